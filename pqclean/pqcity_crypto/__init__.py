@@ -1,0 +1,35 @@
+"""Every KEM, signature and cipher that pqcity can use, behind one small interface each."""
+
+from .catalogue import ALGORITHMS, Algorithm, algorithm
+from .choose import cipher, kem, signature
+from .interface import (
+    Cipher,
+    CryptoError,
+    Decapsulate,
+    Encapsulate,
+    Kem,
+    KeyPair,
+    Scheme,
+    Sign,
+    Signature,
+    Verify,
+)
+
+__all__ = [
+    "ALGORITHMS",
+    "Algorithm",
+    "Cipher",
+    "CryptoError",
+    "Decapsulate",
+    "Encapsulate",
+    "Kem",
+    "KeyPair",
+    "Scheme",
+    "Sign",
+    "Signature",
+    "Verify",
+    "algorithm",
+    "cipher",
+    "kem",
+    "signature",
+]
