@@ -1,0 +1,1 @@
+"""Files that survive power cuts: atomic writes, keys, TOML and SQLite."""

@@ -1,0 +1,1 @@
+"""The wire format and every trust decision. No sockets, files, database or wall clock."""

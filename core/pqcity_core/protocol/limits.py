@@ -1,0 +1,18 @@
+"""The protocol's limits. Both sides rely on them; `docs/protocol.md` lists them."""
+
+MAX_FRAME_BYTES = 1_990_000  # with its topic, under Mosquitto's default packet limit
+MAX_BATCH_BYTES = 1_500_000  # decompressed; fits a frame even if it does not compress
+MAX_RECORD_BYTES = 1_000_000
+MAX_RECORDS = 10_000  # in one batch
+MAX_NESTING = 64  # of JSON; deeper text is carried and stored but not interpreted
+MAX_LABEL = 500  # characters in the name of a source or a series, or in an observation's id
+MAX_HEADER_BYTES = 1_024
+MAX_TOKEN_CHARACTERS = 2_048
+MAX_PROOF_BYTES = 16_000_000
+
+KEY_PIECE_BYTES = 131_072  # a larger KEM key takes several syncs, so a slow link makes progress
+DICTIONARY_BYTES = 4_096  # of a channel's opening batch
+CHANNEL_FRAMES = 1 << 24  # what the counter holds
+CHANNEL_SECONDS = 26 * 3600  # the server then forgets a channel; nodes renew theirs daily
+
+NODE_NAME = r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,62}\Z"  # safe in a topic, an account and a file name

@@ -1,0 +1,52 @@
+"""The typed records that a batch holds."""
+
+from enum import IntEnum
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from .limits import MAX_LABEL, MAX_RECORD_BYTES
+
+Label = Annotated[str, Meta(max_length=MAX_LABEL, pattern=r"\A[^\x00]*\Z")]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class Kind(IntEnum):
+    READING = 1  # an observation's JSON, as its source wrote it
+    SERIES = 2  # a `SeriesInfo`, as JSON
+    STATUS = 3  # a `Status`, as JSON
+    CHECKPOINT = 4  # a list of `BatchId`, as MessagePack
+
+
+class Record(Struct, array_like=True, frozen=True, gc=False):
+    """`kind` is any small number, so that kinds from later releases pass through."""
+
+    kind: Annotated[int, Meta(ge=0, le=255)]
+    series: Label
+    body: Annotated[bytes, Meta(max_length=MAX_RECORD_BYTES)]
+
+
+class SeriesInfo(Struct, omit_defaults=True):
+    name: str | None = None
+    property: str | None = None
+    unit: str | None = None
+    latitude: float | None = None
+    longitude: float | None = None
+
+
+class Status(Struct, omit_defaults=True):
+    """A heartbeat. What the node cannot read on its hardware is None."""
+
+    version: str = ""
+    interval: float | None = None  # seconds between heartbeats
+    backlog: Count = 0  # readings not yet receipted
+    backlog_age: float | None = None  # seconds
+    quarantined: Count = 0
+    lost: Count = 0
+    bytes_sent: Count = 0
+    source_errors: dict[str, str] = {}
+    disk_free: Count | None = None  # bytes
+    temperature: float | None = None  # °C
+    throttled: Count | None = None  # the Pi firmware's bit mask
+    clock: float | None = None  # what the node takes the time to be
+    clock_synced: bool | None = None

@@ -1,0 +1,1 @@
+"""Carriers of frames. They are trusted with nothing."""

@@ -1,0 +1,1 @@
+"""The node: sources fill an outbox, and a sender empties it."""

@@ -1,0 +1,56 @@
+"""What stands between a source of readings and the outbox."""
+
+from collections.abc import Iterable
+from threading import Event
+from typing import NamedTuple, Protocol
+
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.records import Record
+
+
+class OutboxFull(PqcityError):
+    """Nothing of the call was kept and the cursor did not move. Try again later."""
+
+
+class Item(NamedTuple):
+    record: Record
+    # With a key, the record is skipped while its body is what the source last captured under the
+    # same kind, series and key. Without one it is always taken.
+    key: str | None = None
+    time: float | None = None  # what `forget` goes by; None is never forgotten
+
+
+class Sink(Protocol):
+    """The outbox as sources see it. Every method may be called from any thread."""
+
+    def capture(self, source: str, items: Iterable[Item], cursor: bytes | None = None) -> int:
+        """Puts the items and the cursor on disk together, and counts the items that were new.
+
+        Writes nothing if no item is new and the cursor is None or unchanged. A record past the
+        protocol's limits is quarantined and counted, and holds up no other.
+        """
+
+    def cursor(self, source: str) -> bytes | None: ...
+
+    def forget(self, source: str, before: float) -> None:
+        """Drops the keys of items timed before `before`, which the source will not read again."""
+
+    def backlog(self) -> int:
+        """Readings not yet receipted."""
+
+    def report(self, source: str, error: str | None) -> None:
+        """Sets or clears the source's error for the heartbeat. Writes only on a change."""
+
+    def count_lost(self, readings: int) -> None:
+        """For readings that could not be captured and cannot be fetched again."""
+
+
+class Source(Protocol):
+    name: str  # stable, since it is part of each reading's identity; holds no secret
+
+    def run(self, sink: Sink, stop: Event, once: bool) -> None:
+        """Captures until `stop` is set, on a thread of its own, reporting and outliving faults.
+
+        With `once` it returns when all that the source holds is captured, and raises
+        `PqcityError` on a fault that does not pass within a bounded time.
+        """
