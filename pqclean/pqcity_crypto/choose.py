@@ -56,7 +56,7 @@ def _candidates(row: Algorithm, backend: str | None) -> Iterator[tuple[str, Any]
     elif backend not in available:
         raise CryptoError(f"the back end {backend} is not installed: {BACKENDS[backend].remedy}")
     for name in (backend,) if backend else available:
-        yield name, import_module(f"{__package__}.backends.{name}").load(row.name)
+        yield name, import_module(f"{__package__}.backends.{BACKENDS[name].module}").load(row, name)
 
 
 def _reading(

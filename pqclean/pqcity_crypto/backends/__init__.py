@@ -1,10 +1,12 @@
 """The libraries behind the algorithms. Each has a module here, imported when it is first used.
 
-A module's `load(name)` gives a `Primitive`, or a `Cipher`. It may assume that public keys,
+A module's `load(row, backend)` gives a `Primitive`, or a `Cipher`. It may assume that public keys,
 ciphertexts and signatures are no longer or shorter than the table allows, and it raises
 `ValueError` for whatever else is malformed: `guard` does the rest.
 """
 
+import os
+import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Generic, NamedTuple, TypeVar
@@ -15,6 +17,8 @@ SEED = "seed"
 """The format of secret keys that are the seed from which the standard derives the key pair."""
 EXPANDED = "expanded"
 """The format of secret keys in their specification's full encoding."""
+PKCS8 = "pkcs8"
+"""The format of RSA's secret keys: DER, unencrypted."""
 
 Public = TypeVar("Public")
 Secret = TypeVar("Secret")
@@ -31,17 +35,39 @@ RawKem = Primitive[Encapsulate, Decapsulate]
 RawSignature = Primitive[Verify, Sign]
 
 
+BRIDGE = f"{sys.prefix}/share/pqcity/bouncycastle"
+"""Where `make lab` puts Bouncy Castle and the class that serves it."""
+
+
 class Backend(NamedTuple):
+    module: str
+    """The module here that wraps it."""
     package: str
+    """The Python package whose presence means that it is installed."""
     remedy: str
 
 
+_LAB = Backend("lab", "pqcity_lab", "run `make lab` in pqcity's source folder")
+
 BACKENDS = {
-    "cryptography": Backend("cryptography", "run `pip install cryptography`"),
-    "pycryptodome": Backend("Crypto", "run `pip install 'pycryptodome>=4.8,<4.9'`"),
-    "pqclean": Backend("pqcrypto", "run `pip install pqcrypto==0.4.0` on 64-bit Linux"),
+    "native": Backend("native", "pqcity_native", "run `make native` in pqcity's source folder"),
+    "cryptography": Backend("cryptography", "cryptography", "run `pip install cryptography`"),
+    "pycryptodome": Backend("pycryptodome", "Crypto", "run `pip install 'pycryptodome==4.8.*'`"),
+    "pqclean": Backend("pqclean", "pqcrypto", "run `pip install pqcrypto==0.4.0` on 64-bit Linux"),
+    "pqclean-rs": _LAB,
+    "liboqs": _LAB,
+    "pqc-kyber": _LAB,
+    "sqisign-rs": _LAB,
+    "bouncycastle": Backend("bouncycastle", "", _LAB.remedy),
 }
 
 
 def installed(backend: str) -> bool:
+    """Looks without importing. PQCITY_NATIVE=0 hides the native wheel."""
+    if backend == "native" and os.environ.get("PQCITY_NATIVE") == "0":
+        return False
+    if backend == "bouncycastle":
+        from shutil import which
+
+        return os.access(f"{BRIDGE}/Bridge.class", os.R_OK) and which("java") is not None
     return find_spec(BACKENDS[backend].package) is not None

@@ -9,11 +9,17 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM, ChaCha20Poly1305
 
 from ..interface import Cipher, Decapsulate, Encapsulate, Verify
+from ..row import Algorithm
 from . import SEED, Primitive, RawKem, RawSignature, xwing
 from .aead import BadTag, check_sizes
 
 
-def load(name: str) -> RawKem | RawSignature | Cipher:
+def load(row: Algorithm, backend: str) -> RawKem | RawSignature | Cipher:
+    name = row.name
+    if row.status == "classical":
+        from .classical import SCHEMES
+
+        return SCHEMES[name]
     if name == "X-Wing":
         mlkem_to = _mlkem("MLKEM768").with_public
         return xwing.compose(_mlkem768_from, mlkem_to, x25519_from, x25519_to)

@@ -1,53 +1,48 @@
 """PQClean's portable C, through `pqcrypto` 0.4.0. Each algorithm is a library of its own."""
 
 from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
-from ..interface import Encapsulate
+from ..row import Algorithm
 from . import EXPANDED, Primitive, RawKem, RawSignature
-from .checks import check_lattice_key
+from .checks import checked, whole_secret
 
 T = TypeVar("T")
 
 
-def load(name: str) -> RawKem | RawSignature:
-    module = name.lower().replace("classic-mceliece-", "mceliece").replace("-", "_")
-    if module.startswith("sphincs"):
+def load(row: Algorithm, backend: str) -> RawKem | RawSignature:
+    module = row.name.lower().replace("classic-mceliece-", "mceliece").replace("-", "_")
+    if row.family == "SPHINCS+":
         module = module.replace("+", "") + "_simple"
-    if module.startswith(("ml_kem", "hqc", "mceliece")):
-        return _kem(name, import_module(f"pqcrypto.kem.{module}"))
-    library = import_module(f"pqcrypto.sign.{module}")
+    if row.kind == "kem":
+        return checked(row, _kem(row, import_module(f"pqcrypto.kem.{module}")))
+    return _signature(row, import_module(f"pqcrypto.sign.{module}"))
+
+
+def _kem(row: Algorithm, library: Any) -> RawKem:
     return Primitive(
         EXPANDED,
         library.generate_keypair,
-        lambda public: partial(library.verify, public),
-        lambda secret: partial(_call, library.sign, _whole(library, secret)),
+        lambda public: _bind(lambda key: library.encrypt(key)[::-1], public),
+        lambda secret: _bind(library.decrypt, whole_secret(row, secret)),
     )
 
 
-def _kem(name: str, library: Any) -> RawKem:
-    def with_public(public: bytes) -> Encapsulate:
-        check_lattice_key(name, public)
-        return lambda: _call(library.encrypt, public)[::-1]
-
+def _signature(row: Algorithm, library: Any) -> RawSignature:
     return Primitive(
         EXPANDED,
         library.generate_keypair,
-        with_public,
-        lambda secret: partial(_call, library.decrypt, _whole(library, secret)),
+        lambda public: _bind(library.verify, public),
+        lambda secret: _bind(library.sign, whole_secret(row, secret)),
     )
 
 
-def _whole(library: Any, secret: bytes) -> bytes:
-    if len(secret) != library.SECRET_KEY_SIZE:
-        raise ValueError("wrong length")
-    return secret
+def _bind(operation: Callable[..., T], key: bytes) -> Callable[..., T]:
+    def call(*arguments: bytes) -> T:
+        try:
+            return operation(key, *arguments)
+        except RuntimeError as error:  # How pqcrypto reports that the C code refused its input.
+            raise ValueError(error) from error
 
-
-def _call(operation: Callable[..., T], *arguments: bytes) -> T:
-    try:
-        return operation(*arguments)
-    except RuntimeError as error:  # How pqcrypto reports that the C code refused its input.
-        raise ValueError(error) from error
+    return call

@@ -8,11 +8,13 @@ from Crypto.PublicKey import MLDSA, SLHDSA
 from Crypto.Signature import mldsa, slhdsa
 
 from ..interface import Cipher, Verify
+from ..row import Algorithm
 from . import EXPANDED, SEED, Primitive, RawSignature
 from .aead import BadTag, check_sizes
 
 
-def load(name: str) -> RawSignature | Cipher:
+def load(row: Algorithm, backend: str) -> RawSignature | Cipher:
+    name = row.name
     if name.startswith("ML-DSA"):
         return _signature(MLDSA, mldsa, name, SEED, "seed")
     if name.startswith("SLH-DSA"):

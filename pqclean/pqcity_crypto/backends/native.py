@@ -1,0 +1,69 @@
+"""AWS-LC, through the `pqcity_native` wheel built from `pqclean/native`.
+
+Each secret key is in the format of the back end that would serve without the wheel, so the wheel
+can come and go: `cryptography`'s seeds, or PQClean's expanded key for ML-KEM-512.
+"""
+
+import os
+from functools import partial
+
+from pqcity_native import (
+    MlDsaPublic,
+    MlDsaSecret,
+    MlKemPublic,
+    MlKemSecret,
+    X25519Public,
+    X25519Secret,
+)
+
+from ..interface import Decapsulate, Encapsulate
+from ..row import Algorithm
+from . import EXPANDED, SEED, Primitive, RawKem, RawSignature, xwing
+
+
+def load(row: Algorithm, backend: str) -> RawKem | RawSignature:
+    if row.family == "X-Wing":
+        mlkem_from, mlkem_to = partial(_mlkem_from, "ML-KEM-768"), _mlkem("ML-KEM-768").with_public
+        return xwing.compose(
+            mlkem_from, mlkem_to, _x25519_from, lambda public: X25519Public(public).encapsulate
+        )
+    return _mlkem(row.name) if row.family == "ML-KEM" else _mldsa(row.name)
+
+
+def _mlkem(name: str) -> RawKem:
+    def with_public(public: bytes) -> Encapsulate:
+        encapsulate: Encapsulate = MlKemPublic(name, public).encapsulate
+        return encapsulate
+
+    if name == "ML-KEM-512":
+        return Primitive(
+            EXPANDED,
+            lambda: MlKemSecret.expand(name, os.urandom(64)),
+            with_public,
+            lambda expanded: MlKemSecret(name, expanded).decapsulate,
+        )
+    return Primitive(
+        SEED,
+        lambda: (MlKemSecret.expand(name, seed := os.urandom(64))[0], seed),
+        with_public,
+        lambda seed: _mlkem_from(name, seed)[1],
+    )
+
+
+def _mldsa(name: str) -> RawSignature:
+    return Primitive(
+        SEED,
+        lambda: (MlDsaSecret(name, seed := os.urandom(32)).public, seed),
+        lambda public: MlDsaPublic(name, public).verify,
+        lambda seed: MlDsaSecret(name, seed).sign,
+    )
+
+
+def _mlkem_from(name: str, seed: bytes) -> tuple[bytes, Decapsulate]:
+    public, expanded = MlKemSecret.expand(name, seed)
+    return public, MlKemSecret(name, expanded).decapsulate
+
+
+def _x25519_from(secret: bytes) -> tuple[bytes, Decapsulate]:
+    key = X25519Secret(secret)
+    return key.public, key.decapsulate

@@ -1,0 +1,70 @@
+"""The wheels that `make test-native-arm` cross-builds, under qemu's Cortex-A53 and A7."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from pqcity_crypto import ALGORITHMS, kem, signature
+
+pytestmark = pytest.mark.optional
+
+BUILD = Path(__file__).parents[2] / "build"
+
+# The Pi's side: uses the keys that it is sent, and answers with keys of its own.
+PI = """
+import json, platform, sys
+from pqcity_crypto import algorithm, kem, signature
+
+answers = {}
+for name, fields in json.load(sys.stdin).items():
+    public, secret, sent = map(bytes.fromhex, fields)
+    if algorithm(name).kind == "kem":
+        scheme = kem(name)
+        own = scheme.generate()
+        parts = [scheme.decapsulator(secret)(sent), *own, *scheme.encapsulator(own.public)()]
+    else:
+        scheme = signature(name)
+        own, verify = scheme.generate(), scheme.verifier(public)
+        verdicts = bytes([verify(b"down", sent), verify(b"forged", sent)])
+        parts = [verdicts, own.public, scheme.signer(own.secret)(b"up")]
+    answers[name] = [scheme.backend, *(part.hex() for part in parts)]
+json.dump([platform.machine(), answers], sys.stdout)
+"""
+
+ROWS = [row for row in ALGORITHMS if {"native", "cryptography"} <= set(row.backends)]
+
+
+@pytest.mark.parametrize("backend", ["native", "cryptography"])
+@pytest.mark.parametrize(("arch", "machine"), [("arm64", "aarch64"), ("armhf", "armv7l")])
+def test_a_pi_and_this_machine_agree(arch, machine, backend):
+    sent, secrets = {}, {}
+    for row in ROWS:
+        scheme = (kem if row.kind == "kem" else signature)(row.name, "cryptography")
+        pair = scheme.generate()
+        if row.kind == "kem":
+            secrets[row.name], output = scheme.encapsulator(pair.public)()
+        else:
+            output = scheme.signer(pair.secret)(b"down")
+        sent[row.name] = [part.hex() for part in (*pair, output)]
+
+    wheel = {"PYTHONPATH": str(BUILD / arch / "native") if backend == "native" else ""}
+    reply = subprocess.check_output(
+        [BUILD / arch / "python", "-c", PI], input=json.dumps(sent).encode(), env=os.environ | wheel
+    )
+    ran_on, answers = json.loads(reply)
+    assert ran_on == machine
+
+    for row in ROWS:
+        used, *fields = answers[row.name]
+        assert used == backend
+        if row.kind == "kem":
+            opened, _, secret, shared, ciphertext = map(bytes.fromhex, fields)
+            assert opened == secrets[row.name]
+            assert kem(row.name, "cryptography").decapsulator(secret)(ciphertext) == shared
+        else:
+            verdicts, public, made = map(bytes.fromhex, fields)
+            assert list(verdicts) == [True, False]
+            assert signature(row.name, "cryptography").verifier(public)(b"up", made)

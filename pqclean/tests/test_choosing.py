@@ -1,0 +1,114 @@
+"""Names, the choice of a back end, and what that choice imports."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from pqcity_crypto import ALGORITHMS, CryptoError, algorithm, cipher, kem, signature
+
+
+def python(code, without=(), **environment):
+    hide = f"import sys; sys.modules.update(dict.fromkeys({list(without)}))\n"
+    command = [sys.executable, "-c", f"{hide}from pqcity_crypto import *\n{code}"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    return (done.stdout + done.stderr).strip()
+
+
+def test_every_name_matches_in_any_case_and_punctuation():
+    for row in ALGORITHMS:
+        for spelling in row.name.lower(), row.name.replace("-", "_"), row.name.replace("-", " "):
+            assert algorithm(spelling) is row
+    assert algorithm(" ML\N{EN DASH}KEM.768\n").name == "ML-KEM-768"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("kyber768", "standard ML-KEM-768.* Kyber768-R3"),
+        ("CRYSTALS-Kyber", "standard ML-KEM-768"),
+        ("Kyber512-90s", "standard ML-KEM-512.* Kyber512-90s-R3"),
+        ("dilithium3", "standard ML-DSA-65.* Dilithium3-R3"),
+        ("Dilithium5-AES", "standard ML-DSA-87.* Dilithium5-AES-R3"),
+        ("ML-KEM-786", "did you mean ML-KEM-768"),
+        ("falcon", "did you mean Falcon-512"),
+        ("mceliece348864", r"did you mean Classic-McEliece-348864\?"),
+        ("", "`pqcity algorithms` lists"),
+        pytest.param("z" * 100_000, "^unknown algorithm 'z{64}': `pqcity", id="long"),
+    ],
+)
+def test_a_wrong_name_gets_the_right_one(name, message):
+    with pytest.raises(CryptoError, match=message):
+        algorithm(name)
+
+
+@pytest.mark.parametrize(
+    ("choose", "arguments", "message"),
+    [
+        (kem, ["ML-DSA-65"], "is a signature: name a KEM"),
+        (signature, ["X-Wing"], "is a KEM: name a signature"),
+        (cipher, ["X-Wing"], "is a KEM: name a cipher"),
+        (kem, ["X-Wing", "pqclean"], "no back end 'pqclean': choose from native, cryptography"),
+        (kem, ["X-Wing", None, "expanded"], "no installed back end reads"),
+        (kem, ["ML-KEM-768", "cryptography", "expanded"], "cryptography does not read"),
+    ],
+)
+def test_a_wrong_choice_says_what_would_do(choose, arguments, message):
+    with pytest.raises(CryptoError, match=message):
+        choose(*arguments)
+
+
+def test_a_stored_key_narrows_the_choice():
+    assert kem("ML-KEM-768", key_format="expanded").backend == "pqclean"
+    assert signature("ML-DSA-65", key_format="seed").backend in ("native", "cryptography")
+
+
+def test_a_choice_is_made_once():
+    assert kem("X-Wing") is kem("X-Wing")
+
+
+def test_no_standard_algorithm_defaults_to_the_lab():
+    for row in ALGORITHMS:
+        if row.status == "standard":
+            assert set(row.backends) <= {"native", "cryptography", "pycryptodome", "pqclean"}
+            assert "pqclean" not in row.backends[:-1]
+
+
+LOADED = """
+libraries = {"cryptography", "Crypto", "pqcrypto", "pqcity_native", "pqcity_lab"}
+print(sorted(libraries & set(sys.modules)))
+"""
+
+
+def test_the_table_imports_no_library():
+    assert python("[row.available for row in ALGORITHMS]" + LOADED) == "[]"
+
+
+def test_the_default_pair_imports_only_cryptography():
+    code = "kem('X-Wing').generate(); signature('ML-DSA-65').generate(); cipher('AES-256-GCM')"
+    assert python(code + LOADED, PQCITY_NATIVE="0") == "['cryptography']"
+
+
+@pytest.mark.parametrize(
+    ("code", "ending"),
+    [
+        ("print(signature('ML-DSA-65').backend)", "cryptography"),
+        ("kem('HQC-128')", "run `pip install pqcrypto==0.4.0` on 64-bit Linux"),
+        ("kem('BIKE-L1')", "is not installed: run `make lab` in pqcity's source folder"),
+        (
+            "kem('X-Wing', 'native')",
+            "is not installed: run `make native` in pqcity's source folder",
+        ),
+    ],
+)
+def test_with_cryptography_alone(code, ending):
+    without = ["pqcrypto", "Crypto", "pqcity_native", "pqcity_lab"]
+    assert python(code, without).endswith(ending)
+
+
+@pytest.mark.optional
+@pytest.mark.parametrize(("setting", "backend"), [("", "native"), ("0", "cryptography")])
+def test_the_native_wheel_is_picked_up_unless_hidden(setting, backend):
+    code = "print({kem('X-Wing').backend, signature('ML-DSA-65', key_format='seed').backend})"
+    assert python(code, PQCITY_NATIVE=setting) == str({backend})
