@@ -37,8 +37,8 @@ class Machine(Struct, kw_only=True):
     temperature_c: float | None = None
     load: float
     """The one-minute load average: above zero, something else was running."""
-    system: str
-    versions: str
+    system: str = ""
+    versions: str = ""
 
 
 def describe(device: str | None = None, root: Path = ROOT) -> Machine:

@@ -20,8 +20,8 @@ def observation(index: int) -> bytes:
     """One observation, as JSON without white space. Each index has an id of its own."""
     noise = blake2b(b"%d" % index, digest_size=3).digest()
     # As in the real feed: a few milliseconds apart, sometimes tied, and mostly small counts.
-    moment = _START + timedelta(milliseconds=8 * index + noise[0] % 9)
-    bikes = 10 + noise[1] % 12 + noise[2] // 208 * (noise[2] % 16)
+    moment = _START + timedelta(milliseconds=12 * index + noise[0] % 13)
+    bikes = 10 + noise[1] * noise[2] // 800
     link = f"{_LINK}({_FIRST_ID + index})"
     return (
         f'{{"@iot.id":{_FIRST_ID + index},"@iot.selfLink":"{link}",'
