@@ -36,6 +36,14 @@ class Refused(Fault):
     """The service answered, and would not or could not run this query."""
 
 
+class Rejected(Refused):
+    """It calls the query wrong, so asking again at once is of no use."""
+
+
+class Slow(Refused):
+    pass
+
+
 class Denied(PqcityError):
     """Will not pass until somebody changes something."""
 
@@ -59,6 +67,7 @@ class Client:
         self._verify: str | bool = str(folder / config.ca_file) if config.ca_file else True
         self._date: tuple[float, float] | None = None
         self._pause_until = 0.0
+        self._silence: float = SILENCE_SECONDS
         self._authorization = ""
         parts = urlsplit(config.url)
         if config.token:
@@ -76,16 +85,17 @@ class Client:
         return self._date[0] + time.monotonic() - self._date[1] if self._date else time.time()
 
     @contextmanager
-    def page(self, target: str, retry: bool = True) -> Iterator[Page]:
+    def page(self, target: str, patient: bool = True) -> Iterator[Page]:
         """`target` is a path and a query. The page has arrived whole, with its brackets closed."""
+        self._silence = SILENCE_SECONDS if patient else SILENCE_SECONDS / 3
         with SpooledTemporaryFile(PAGE_BYTES_IN_MEMORY) as file:
-            for wait in (*RETRY_SECONDS * retry, None):
+            for wait in (*RETRY_SECONDS * patient, None):
                 try:
                     self._download(target, file)
                     page = _parse(file)
                     break
-                except Fault:
-                    if wait is None:
+                except Fault as fault:
+                    if wait is None or isinstance(fault, Rejected | Slow):
                         raise
                     self.stop.wait(wait)
             try:
@@ -124,7 +134,7 @@ class Client:
                 url,
                 data=form,
                 headers={"Authorization": authorization} if authorization else None,
-                timeout=(CONNECT_SECONDS, SILENCE_SECONDS),
+                timeout=(CONNECT_SECONDS, self._silence),
                 verify=self._verify,
                 allow_redirects=False,
                 stream=True,
@@ -134,7 +144,7 @@ class Client:
                     if self.stop.is_set():
                         raise Stopped
                     if file.tell() > MAX_PAGE_BYTES or time.monotonic() > deadline:
-                        raise Refused(
+                        raise Slow(
                             f"A page is over {MAX_PAGE_BYTES // 10**6} MB or takes over "
                             f"{PAGE_SECONDS} s. Ask the service's operator for smaller pages."
                         )
@@ -145,7 +155,7 @@ class Client:
                 "certificate is a private one."
             ) from None
         except requests.ReadTimeout:
-            raise Refused(f"{host} gave no answer in {SILENCE_SECONDS} s.") from None
+            raise Slow(f"{host} takes too long to answer. Try again later.") from None
         except (requests.RequestException, ValueError):
             raise Fault(f"No whole answer from {host}. Check the url and the network.") from None
         except OSError as error:
@@ -207,7 +217,9 @@ def _check(status: int) -> None:
     if status in (408, 429, 502, 503):
         raise Fault(f"The service is not available (HTTP {status}). Try again later.")
     if status != 200:
-        raise Refused(f"The service fails the query (HTTP {status}). Check the url and filter.")
+        raise (Rejected if status < 500 or status == 501 else Refused)(
+            f"The service fails the query (HTTP {status}). Check the url and filter."
+        )
 
 
 def _parse(file: IO[bytes]) -> Page:

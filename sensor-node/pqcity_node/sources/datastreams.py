@@ -9,15 +9,17 @@ from pqcity_core.protocol.records import SeriesInfo
 from .client import Client, Denied, Missing, Refused
 from .dialect import Dialect, sample, target
 from .entities import Reader
+from .expansion import FALSE
 from .pages import SMALL_PAGE, Part, follow, link_beyond
 
-CLAUSE_CHARACTERS = 2_500  # encoded, a query stays under the 4 kB that some proxies allow
+CLAUSE_CHARACTERS = 2_000  # encoded, a query stays under the 4 kB that some proxies allow
 MAX_DATASTREAMS = 20_000
 
-_DETAILS = (
+_DETAILS: tuple[dict[str, str], ...] = (
     {
         "$select": "id,name,unitOfMeasurement,observedArea",
-        "$expand": "ObservedProperty($select=name),Thing($select=id;$expand=Locations($select=location))",
+        "$expand": "ObservedProperty($select=name),"
+        "Thing($select=id;$expand=Locations($select=location))",
     },
     {"$expand": "ObservedProperty,Thing/Locations"},
     {},
@@ -54,8 +56,8 @@ def catalogue(
 
 def parts(client: Client, dialect: Dialect, ids: list[str]) -> list[Part]:
     """A few queries for many Datastreams, if the service can do that; else one for each."""
-    root = dialect.path.removesuffix("/Observations")
-    if len(ids) > 1 and dialect.filters:
+    root = client.address.root if client.address.resource else dialect.path[: -len("/Observations")]
+    if len(ids) > 1 and dialect.filters and FALSE not in dialect.proven:
         clauses = list(_any_of("Datastream/id", map(dialect.literal, ids)))
         try:
             rows = sample(client, dialect.target(clauses[0], top=3))

@@ -18,9 +18,7 @@ from .series import Fields, Place, describe, merge, place_of, series_in_link, se
 
 MAX_OBSERVATION_BYTES = 8_000_000  # of a larger one, this much goes to quarantine
 
-_NOT_ENTITIES = frozenset(
-    ["properties", "parameters", "metadata", "location", "feature", "observedArea", "unitOfMeasurement"]
-)
+_NOT_ENTITIES = {"properties", "parameters", "metadata", "location", "feature", "observedArea"}
 _DATASTREAM_MARKS = ("unitOfMeasurement", "unitOfMeasurements", "observationType")
 _STRING_OR_SPACE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|\s+')
 _NONE = Raw()

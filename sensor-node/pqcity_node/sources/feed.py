@@ -20,8 +20,9 @@ from .client import Client, Denied, Fault
 from .config import SourceConfig, seconds
 from .datastreams import catalogue, parts
 from .dialect import BY_TIME, discover
+from .expansion import FALSE
 from .handover import hand_over
-from .pages import Part, Step, walk
+from .pages import Part, Step, any_from, walk
 from .series import series_items
 
 log = logging.getLogger(__name__)
@@ -31,27 +32,26 @@ SWEEP_PATIENCE = 20  # pages; see `walk`
 
 
 class Feed:
-    """Lives until a fault; the next one goes on from the saved cursor."""
+    """After a fault, `rewind` before going on."""
 
     def __init__(self, name: str, config: SourceConfig, client: Client, sink: Sink) -> None:
         self._name, self._config, self._client, self._sink = name, config, client, sink
         address = client.address
         self._ids = [] if address.series else list(map(str, config.datastreams))
-        self._condition = config.filter
         asked = address.series or address.resource.removesuffix("/Observations")
         scope = _digest([asked, address.query.get("$filter"), sorted(self._ids), config.filter])
         cursor = cursors.load(sink.cursor(name), scope)
-        self.dialect = discover(client, set(cursor.proven if cursor else ()))
+        proven = set(cursor.proven if cursor else ())
+        self.dialect = discover(client, proven)
         now = client.now()
         is_new = not cursor or (config.since is not None and str(config.since) != cursor.since)
         if is_new and now < CLOCK_IS_SET and config.start(now) != config.start(now + 1):
             raise Fault("The service does not tell the time. Set the clock, or since to a date.")
         self.cursor = cursor or cursors.begin(config, scope, now)
         cursors.follow_since(self.cursor, config, now)
-        works = {"expand": "$expand" in self.dialect.options, "filter": self.dialect.filters}
-        self.cursor.proven = sorted({*self.cursor.proven, *filter(works.get, works)})
+        self._saved = json.encode(self.cursor)
         self._parts = [Part(series=address.series)]
-        self._wanted: set[str] | None = None
+        self._wanted: set[str] | None = None  # None for all
         self._known = {""}
         self.strangers = False  # a series has appeared that the catalogue did not list
         self._quiet = False
@@ -59,29 +59,32 @@ class Feed:
         self._history: Generator[None, None, None] | None = None
         self.describe()
 
-    def close(self) -> None:
+    def rewind(self) -> None:
         if self._history:
             self._history.close()
+        self._history, self.cursor = None, json.decode(self._saved, type=cursors.Cursor)
 
     def describe(self) -> None:
         """Sends changed metadata, and settles which Datastreams are wanted."""
-        self.strangers = False
+        one_by_one = FALSE in self.dialect.proven and not self._client.address.series
+        from_catalogue = bool(self._config.filter) or (one_by_one and not self._ids)
         try:
-            found = catalogue(self._client, self.dialect, self._ids, self._condition)
+            found = catalogue(self._client, self.dialect, self._ids, self._config.filter)
         except PqcityError as error:
-            if self._condition:
+            if from_catalogue:
                 raise
             log.info("%s: no names or units for its series: %s", self._name, error)
             found = {}
-        ids = sorted(found) if self._condition else self._ids
-        if self._condition and not ids:
-            raise Denied("No Datastream meets the filter. Check it against the service.")
+        ids = sorted(found) if from_catalogue else self._ids
+        if from_catalogue and not ids:
+            raise Denied("The service lists no such Datastream. Check the filter.")
+        if ids and not self._client.address.series and (one_by_one or set(ids) != self._wanted):
+            self._parts = parts(self._client, self.dialect, ids)
+            self._wanted = set(ids)
         if found and (unknown := set(ids) - set(found)):
             log.warning("%s has no Datastream %s", self._name, ", ".join(sorted(unknown)))
-            ids = [id for id in ids if id in found]
-        if ids and set(ids) != self._wanted and not self._client.address.series:
-            self._wanted, self._parts = set(ids), parts(self._client, self.dialect, ids)
         self._known |= set(found)
+        self.strangers = False
         self._capture(series_items(found))
 
     def poll(self) -> None:
@@ -119,7 +122,7 @@ class Feed:
                     0,
                     Step(cursor.start),
                 )
-            for backfill.part in range(backfill.part, len(queries)):
+            while backfill.part < len(queries):
                 pages = self._pages(
                     queries[backfill.part],
                     backfill.step,
@@ -134,7 +137,7 @@ class Feed:
                         if backfill.step.time >= backfill.until:
                             break
                         yield
-                backfill.step = Step(cursor.start)
+                backfill.part, backfill.step = backfill.part + 1, Step(cursor.start)
             cursor.backfill = None
             self._capture([])
 
@@ -142,11 +145,11 @@ class Feed:
         """`newest` moves only past times that have been read in full."""
         cursor, now = self.cursor, self._client.now() + 2
         floor = cursor.backfill.until if cursor.backfill else cursor.start
-        if cursor.newest > max(now, floor) and now > CLOCK_IS_SET:  # the clock had run ahead
+        if cursor.newest > max(now + 60, floor) and now > CLOCK_IS_SET:  # the clock had run ahead
             cursor.newest = time = max(floor, min(time, now - 2))
         time, newest = max(floor, time), cursor.newest
         self._new, self._oldest = 0, math.inf
-        for part in self._parts:
+        for part in self._parts if self._worth_reading(time) else []:
             # A service that cannot filter sends old rows anyway, so their changes are taken too.
             earliest = time if self.dialect.filters else floor
             for rows, latest, step in self._pages(
@@ -159,6 +162,19 @@ class Feed:
         cursor.newest = newest
         self._capture([])
         return self._new
+
+    def _worth_reading(self, time: float) -> bool:
+        """Spares an idle poll its many queries."""
+        if len(self._parts) < 3 or not self.dialect.filters:
+            return True
+        rows = any_from(self._client, self.dialect, time)
+        self._meet(rows if not self._ids else [])
+        return bool(rows)
+
+    def _meet(self, rows: list[Item]) -> None:
+        if strangers := {row.record.series for row in rows} - self._known:
+            self._known |= strangers
+            self.strangers = True
 
     def _pages(
         self,
@@ -185,15 +201,15 @@ class Feed:
                     rows = [row for row in rows if row.record.series.partition("#")[0] in wanted]
                 if times := [row.time for row in rows if row.time is not None and row.time <= now]:
                     latest, self._oldest = max(latest, *times), min(self._oldest, *times)
-                if strangers := {row.record.series for row in rows} - self._known:
-                    self._known |= strangers
-                    self.strangers = True
+                self._meet(rows)
         if rows:
-            yield rows, latest, step
+            self._capture(rows)
 
     def _capture(self, items: list[Item]) -> None:
+        self.cursor.proven = sorted(self.dialect.proven)
         cursor = json.encode(self.cursor)
         self._new += hand_over(self._sink, self._client.stop, self._name, items, cursor)
+        self._saved = cursor
 
 
 def _digest(value: object) -> str:

@@ -107,8 +107,9 @@ class FileSource:
                 ) from None
         if empty:
             found = f", only {len(reader.described)} Datastreams" if reader.described else ""
+            found = " of those datastreams" if wanted else found
             raise PqcityError(
-                f"{self._path} holds no observations{' of those datastreams' if wanted else found}. "
+                f"{self._path} holds no observations{found}. "
                 "Save an Observations response, or one with $expand=Observations."
             )
 

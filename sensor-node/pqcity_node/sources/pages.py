@@ -14,9 +14,10 @@ from urllib.parse import unquote, urljoin, urlsplit
 from msgspec import Struct, structs
 
 from ..capture import Item
-from .client import Client, Missing, Refused
+from . import expansion
+from .client import Client, Missing, Refused, Rejected
 from .config import BEGINNING
-from .dialect import BY_ID, BY_TIME, Dialect, from_time
+from .dialect import BY_ID, BY_TIME, Dialect, from_time, sample
 from .entities import Reader
 from .handover import chunks
 
@@ -33,7 +34,7 @@ class Part(NamedTuple):
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
-    """Where a walk goes on. It is kept in the cursor, so it holds no credential."""
+    """Where a walk goes on."""
 
     time: float
     order: str = ""
@@ -74,18 +75,25 @@ def walk(
         while True:
             seen, own = _Seen(), _target(dialect, part, step)
             try:
-                with client.page(
-                    follow(own, step.link), retry=not guessed or bool(step.order)
-                ) as page:
+                with client.page(follow(own, step.link)) as page:
                     for chunk in chunks(reader.read([page.value], part.series)):
+                        if not seen.rows and not part.series:
+                            expansion.check(client, dialect, chunk, *_clauses(dialect, part, step))
                         seen.add(chunk)
                         yield chunk
-            except (Refused, Missing):
-                if guessed and not dialect.top:
-                    return  # it takes no options, and gave no link
-                if dialect.top <= SMALL_PAGE or step.link:
+            except (Refused, Missing) as error:
+                if guessed and not step.order and isinstance(error, Rejected | Missing):
+                    return  # it gave no link, and takes no $skip
+                if part.path and isinstance(error, Missing) and not digests and not step.link:
+                    return  # one listed Datastream that is gone must not hold up the rest
+                if step.link and not digests:
+                    step = first  # a link from an earlier run may have expired
+                elif dialect.top > SMALL_PAGE and not step.link:
+                    dialect.top = SMALL_PAGE
+                elif dialect.top and not step.link and isinstance(error, Rejected):
+                    dialect.top = 0
+                else:
                     raise
-                dialect.top = SMALL_PAGE
                 continue
             repeats = repeats + 1 if seen.digest in digests else 0
             digests.add(seen.digest)
@@ -117,18 +125,21 @@ def _advance(dialect: Dialect, step: Step, seen: _Seen, link: str) -> Step:
     return structs.replace(step, skip=step.skip + seen.rows, link=link)
 
 
+def _clauses(dialect: Dialect, part: Part, step: Step) -> tuple[str, ...]:
+    since = from_time(step.time) if dialect.filters and step.time > BEGINNING + 1 else ""
+    return part.clause, since, step.after
+
+
 def _target(dialect: Dialect, part: Part, step: Step) -> str:
-    since = from_time(step.time) if dialect.filters and step.time > BEGINNING else ""
-    skip = 0 if step.link else step.skip
-    return dialect.target(
-        part.clause,
-        since,
-        step.after,
-        path=part.path,
-        orderby=step.order,
-        top=dialect.top,
-        skip=skip,
-    )
+    options = {"orderby": step.order, "top": dialect.top, "skip": 0 if step.link else step.skip}
+    return dialect.target(*_clauses(dialect, part, step), path=part.path, **options)
+
+
+def any_from(client: Client, dialect: Dialect, time: float) -> list[Item]:
+    """One row from `time` on, if the service has any; where ids rise, the last stored."""
+    clauses = _clauses(dialect, Part(), Step(time))
+    order = "id desc" if dialect.order == BY_ID else ""
+    return sample(client, dialect.target(*clauses, orderby=order, top=1))[:1]
 
 
 def link_beyond(own: str, link: str) -> str:

@@ -1,8 +1,9 @@
 """A SensorThings service as a source: when to poll, sweep and backfill, and when to give up."""
 
 import logging
+import math
 import random
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from threading import Event
 from time import monotonic
@@ -10,10 +11,11 @@ from time import monotonic
 from pqcity_core.errors import PqcityError
 
 from ..capture import Sink
-from .client import Client, Denied
+from .client import Client, Denied, Refused
 from .config import SourceConfig, seconds
 from .datastreams import catalogue
 from .dialect import BY_ID, BY_TIME, discover, sample
+from .expansion import FalseExpansion
 from .feed import Feed
 from .handover import Stopped
 
@@ -32,32 +34,50 @@ class Poller:
         self._client = Client(config, folder)
         self.name = config.name or self._client.address.service
         self._interval = seconds(config.interval)
-        self._sweep_due = 0.0
+        self._poll_due = self._sweep_due = self._glance_due = 0.0
+        self._glanced = math.inf  # what the newest time was at the last glance
         self._failing_since: float | None = None
 
     def run(self, sink: Sink, stop: Event, once: bool) -> None:
         self._client.stop = stop
-        reported, progress = "", None
-        with closing(self._client):
+        feed, made, progress = None, 0.0, None
+        with closing(self._client), suppress(Stopped):
             while not stop.is_set():
                 try:
-                    with closing(Feed(self.name, self._config, self._client, sink)) as feed:
-                        (self._finish if once else self._follow)(feed, sink, stop)
+                    # Made anew now and then, since services and their Datastreams change.
+                    if feed is None or (not once and monotonic() > made + SWEEP_SECONDS):
+                        feed, made = Feed(self.name, self._config, self._client, sink), monotonic()
+                    if feed.strangers:
+                        feed.describe()
+                    (self._finish if once else self._turn)(feed, sink, stop)
                     sink.report(self.name, None)
-                    return
-                except Stopped:
-                    return
+                    self._failing_since = None
+                    if once:
+                        return
+                    stop.wait(self._poll_due - monotonic())
+                except FalseExpansion:
+                    if feed:
+                        feed.rewind()
+                        feed.strangers = True
                 except PqcityError as error:
-                    if self._failing_since is None or str(error) != reported:
-                        log.warning("%s: %s", self.name, reported := str(error))
-                    sink.report(self.name, reported)
-                    if progress != (progress := sink.cursor(self.name)) or not self._failing_since:
-                        self._failing_since = monotonic()
-                    failing = monotonic() - self._failing_since
-                    if once and (isinstance(error, Denied) or failing >= ONCE_SECONDS):
-                        raise PqcityError(f"{self.name}: {error}") from None
-                    wait = min(0.5 + failing / 2, 5 if once else MAX_BACK_OFF_SECONDS)
-                    stop.wait(wait * random.uniform(0.7, 1))
+                    sink.report(self.name, str(error))
+                    if feed:
+                        feed.rewind()
+                    if isinstance(error, Refused | Denied):
+                        feed = None
+                    if once and progress != (progress := sink.cursor(self.name)):
+                        self._failing_since = None
+                    stop.wait(self._back_off(error, once))
+
+    def _back_off(self, error: PqcityError, once: bool) -> float:
+        failing = monotonic() - (self._failing_since or monotonic())
+        if once and (isinstance(error, Denied) or failing >= ONCE_SECONDS):
+            raise PqcityError(f"{self.name}: {error}") from None
+        if self._failing_since is None:
+            log.warning("%s: %s", self.name, error)
+            self._failing_since = monotonic()
+        longest = 5 if once else MAX_BACK_OFF_SECONDS
+        return min(0.5 + failing / 2, longest) * random.uniform(0.7, 1)
 
     def check(self) -> str:
         client, config = self._client, self._config
@@ -94,28 +114,18 @@ class Poller:
         if feed.cursor.newest <= feed.cursor.start and self._config.since is None:
             log.warning("%s has no recent observations. For older ones, use --since.", self.name)
 
-    def _follow(self, feed: Feed, sink: Sink, stop: Event) -> None:
-        glanced, glance_due = feed.cursor.newest, monotonic() + GLANCE_SECONDS
-        described = monotonic()
-        while True:
-            began = monotonic()
-            feed.poll()
-            rest = self._interval if feed.dialect.filters else 4 * (monotonic() - began)
-            if began >= self._sweep_due and not feed.cursor.backfill:
-                self._sweep(feed)
-            elif began >= glance_due:
-                mark, glanced = glanced, feed.cursor.newest
-                feed.look_back(mark - GLANCE_SECONDS)
-                glance_due = began + GLANCE_SECONDS
-            if feed.strangers or began > described + SWEEP_SECONDS:
-                feed.describe()
-                described = began
-            sink.report(self.name, None)
-            self._failing_since = None
-            due = began + max(self._interval, rest)
-            self._backfill(feed, sink, stop, due)
-            if stop.wait(due - monotonic()):
-                raise Stopped
+    def _turn(self, feed: Feed, sink: Sink, stop: Event) -> None:
+        began = monotonic()
+        feed.poll()
+        rest = 0 if feed.dialect.filters else 4 * (monotonic() - began)
+        if began >= self._sweep_due and not feed.cursor.backfill:
+            self._sweep(feed)
+        elif began >= self._glance_due:
+            newest = feed.cursor.newest
+            feed.look_back(min(self._glanced, newest) - GLANCE_SECONDS)
+            self._glanced, self._glance_due = newest, began + GLANCE_SECONDS
+        self._poll_due = began + max(self._interval, rest)
+        self._backfill(feed, sink, stop, self._poll_due)
 
     def _sweep(self, feed: Feed) -> None:
         began = monotonic()
