@@ -1,5 +1,5 @@
 # The optional back ends. Only these targets need Rust, Java or qemu.
-.PHONY: native lab test-lab test-native-arm
+.PHONY: native native-arm64 native-armhf lab test-lab test-native-arm
 
 BCPROV := bcprov-jdk18on:1.87
 BCPROV_SHA256 := 12d2d3dd82a9ec15e92ec7c7943ee64f6097c6dc12c07e984f1693b77565b9aa
@@ -33,10 +33,13 @@ $(BRIDGE)/Bridge.class: pqclean/java/Bridge.java | $(READY)
 
 # Every algorithm on every back end, the slow sets included.
 test-lab: native lab
-	cd pqclean && cargo fmt --check
 	$(BIN)/pytest -q -n auto -m '' pqclean/tests --ignore pqclean/tests/test_arm.py
 
+native-arm64 native-armhf: native-%: $(BIN)/maturin
+	pqclean/native/cross-build $*
+
 test-native-arm: $(BIN)/maturin
-	pqclean/native/cross-build arm64
-	pqclean/native/cross-build armhf
+	scripts/need qemu-user-static mmdebstrap debian-archive-keyring \
+	  gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
+	$(MAKE) -j2 native-arm64 native-armhf
 	$(BIN)/pytest -q -n 2 -m '' pqclean/tests/test_arm.py

@@ -59,10 +59,18 @@ ALGORITHMS: tuple[Algorithm, ...] = (
         "Chosen by NIST, but this 2023 version has flawed implicit rejection (CVE-2025-48946). "
         "PQClean's source has the timing leak CVE-2025-52473, which shows when Clang compiles it; "
         "pqcrypto's Linux wheels are compiled by GCC.",
-        "liboqs pqclean",
+        "pqclean",
         ("HQC-128", 1, 2249, 2305, 4433),
         ("HQC-192", 3, 4522, 4586, 8978),
         ("HQC-256", 5, 7245, 7317, 14421),
+    ),
+    *_family(
+        "kem", "HQC", "candidate",
+        "Chosen by NIST; this 2025 version mends the flaw, and its code is a release candidate.",
+        "hqc-kem",
+        ("HQC-1", 1, 2241, 2321, 4433),
+        ("HQC-3", 3, 4514, 4602, 8978),
+        ("HQC-5", 5, 7237, 7333, 14421),
     ),
     *_family(
         "kem", "Classic-McEliece", "candidate",

@@ -59,6 +59,7 @@ def test_a_wrong_choice_says_what_would_do(choose, arguments, message):
         choose(*arguments)
 
 
+@pytest.mark.skipif(sys.maxsize < 2**32, reason="pqcrypto is 64-bit only")
 def test_a_stored_key_narrows_the_choice():
     assert kem("ML-KEM-768", key_format="expanded").backend == "pqclean"
     assert signature("ML-DSA-65", key_format="seed").backend in ("native", "cryptography")

@@ -1,6 +1,7 @@
 """Every KEM and signature, on every back end, keeps the promises of the interface."""
 
 import random
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -24,8 +25,8 @@ def case(row, *backends):
     """`make test-lab` runs the optional cases, and fails if it has not installed a back end."""
     optional = is_slow(row) or not DEFAULT_INSTALL.issuperset(backends)
     marks = [pytest.mark.optional] if optional else []
-    if "pqclean" in backends and "pqclean" not in row.available:
-        marks.append(pytest.mark.skipif("sys.maxsize < 2**32", reason="pqcrypto is 64-bit only"))
+    if "pqclean" in backends:
+        marks.append(pytest.mark.skipif(sys.maxsize < 2**32, reason="pqcrypto is 64-bit only"))
     return pytest.param(row, *backends, id="/".join((row.name, *backends)), marks=marks)
 
 

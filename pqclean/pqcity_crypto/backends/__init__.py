@@ -56,6 +56,7 @@ BACKENDS = {
     "pqclean": Backend("pqclean", "pqcrypto", "run `pip install pqcrypto==0.4.0` on 64-bit Linux"),
     "pqclean-rs": _LAB,
     "liboqs": _LAB,
+    "hqc-kem": _LAB,
     "pqc-kyber": _LAB,
     "sqisign-rs": _LAB,
     "bouncycastle": Backend("bouncycastle", "", _LAB.remedy),
