@@ -106,15 +106,16 @@ def _time_against_bytes(rows: list[Primitive]) -> Figure:
 
 
 def _steps(pairs: list[Pair]) -> Figure:
-    first = pairs[0].transport, pairs[0].compression
-    pairs = [pair for pair in pairs if (pair.transport, pair.compression) == first]
+    first = pairs[0]
+    pairs = [pair for pair in pairs if pair.job[2:] == first.job[2:]]
     pairs.sort(key=lambda pair: pair.round_trip_us or 0)
     figure, axes = _list([f"{pair.kem} + {pair.signature}" for pair in pairs])
     for step, style in _styles([*STEPS, "round_trip"]).items():
         times = [getattr(pair, f"{step}_us") for pair in pairs]
         axes.plot(times, range(len(pairs)), label=step.replace("_", " "), **style)
-    compression = "compressed" if first[1] else "not compressed"
-    _logarithmic(axes, "x", duration, f"median; 100 observations over {first[0]}, {compression}")
+    compression = "compressed" if first.compression else "not compressed"
+    setting = f"{compression}, over {first.transport} to {first.server}"
+    _logarithmic(axes, "x", duration, f"median for 100 observations, {setting}")
     figure.legend(loc="outside lower center", ncols=5)
     return figure
 

@@ -102,13 +102,13 @@ class Pair(Row, kw_only=True):
     """Times are medians over the messages."""
 
     FILE = "pairs"
-    JOB = ("kem", "signature", "transport", "compression")
+    JOB = ("kem", "signature", "transport", "compression", "server")
 
     kem: str
     signature: str
     transport: str
     compression: bool
-    server: str = ""
+    server: str
     kem_backend: str = ""
     signature_backend: str = ""
     runs: int = 0

@@ -45,6 +45,7 @@ _COLUMNS: dict[type[Row], dict[str, Callable[[Any], object]]] = {
     Pair: {
         "KEM": lambda row: row.kem,
         "Signature": lambda row: row.signature,
+        "Server": lambda row: row.server,
         "Over": lambda row: row.transport,
         "Compressed": lambda row: "yes" if row.compression else "no",
         "Encapsulate": _time("encapsulate"),
