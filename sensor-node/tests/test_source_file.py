@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
 from datetime import UTC, date, datetime
 from io import BytesIO
 from pathlib import Path
@@ -10,9 +11,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import Raw
 
 from pqcity_core.errors import PqcityError
+from pqcity_core.observation import interpret
 from pqcity_node.sources import SourceConfig, check_source, jsontext
+from pqcity_node.sources.entities import Reader
 from support.captured import Captured, until
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
@@ -144,7 +148,8 @@ def test_tokens_are_kept_as_written(read):
         (PAGE[:-20], "cut short"),
         (f"{A}\n{B[:-5]}oops}}\n", r"from line 2"),
         (PAGE.replace("},\n", "}\n"), r"',' is missing \(from line 4"),
-        ("<html>", "not SensorThings JSON"),
+        ("<html>", "'<html>' is not valid JSON"),
+        (f"```json\n{A}\n```", "'```json' is not valid JSON"),
         ("time,result\n2026-01-01,4\n", "not SensorThings JSON"),
         ('{"components":["result"],"dataArray":[[1,2]]}', "2 values for 1 components"),
         ("[" * 5000 + "]" * 5000, "nested over 64"),
@@ -155,6 +160,27 @@ def test_tokens_are_kept_as_written(read):
 def test_mistakes_are_named(read, content, cause):
     with pytest.raises(PqcityError, match=cause):
         read(content)
+
+
+@pytest.mark.parametrize(
+    "id", ["0", "-0", "7", "1.0", "9" * 600, '""', '"\\u00e9"', '"\\u0000"', "null", "[1]", "true"]
+)
+@pytest.mark.parametrize("time", ['"2026-01-01 00:00+01:00"', '"soon"', "null", "5"])
+def test_the_node_knows_a_reading_as_the_server_does(id, time):
+    for result in ("1", "[" * 70 + "]" * 70):
+        body = f'{{"@iot.id":{id},"phenomenonTime":{time},"result":{result}}}'.encode()
+        with closing(Reader(strict=True)) as reader:
+            (item,) = reader.read([Raw(body)])
+        assert (item.record.body, item.key, item.time) == (body, *interpret(body)[:2])
+
+
+@pytest.mark.parametrize(
+    ("coordinates", "latitude"), [(["4.5", "52"], 52), ([[[4, 52]]], 52), ([155e3, 463e3], None)]
+)
+def test_coordinates_count_only_in_degrees(read, sink, coordinates, latitude):
+    stream = {"@iot.id": 1, "name": "n", "observedArea": {"coordinates": coordinates}}
+    read(json.dumps(json.loads(A) | {"Datastream": stream}))
+    assert sink.series()["1"].get("latitude") == latitude
 
 
 def test_a_missing_file(tmp_path):

@@ -2,7 +2,7 @@
 
 import time
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from pathlib import Path
@@ -12,13 +12,14 @@ from typing import IO, NamedTuple
 from urllib.parse import quote_plus, unquote, urljoin, urlsplit
 
 import requests
+from msgspec import Raw, Struct, field, json
 
 from pqcity_core.errors import PqcityError
 
 from .address import Address
 from .config import SourceConfig
 from .handover import Stopped
-from .jsontext import Malformed, Span, Value, documents, members, opener, text_of
+from .jsontext import UNREADABLE, Malformed, Span, Value, documents, members, opener, text_of
 
 MAX_PAGE_BYTES = 128_000_000  # decompressed
 PAGE_BYTES_IN_MEMORY = 2_000_000
@@ -53,8 +54,13 @@ class Missing(Denied):
 
 
 class Page(NamedTuple):
-    value: Value
+    values: Sequence[Value]  # entities, or arrays of them
     link: str  # the nextLink
+
+
+class _PlainPage(Struct):
+    value: list[Raw]
+    link: str | None = field(name="@iot.nextLink", default=None)
 
 
 class Client:
@@ -225,10 +231,14 @@ def _check(status: int) -> None:
 def _parse(file: IO[bytes]) -> Page:
     text = Span(file, 0, file.tell())
     text.start = 3 * (text.read(0, 3) == b"\xef\xbb\xbf")
+    if len(text) <= PAGE_BYTES_IN_MEMORY:
+        with suppress(*UNREADABLE):
+            plain = json.decode(bytes(text), type=_PlainPage)
+            return Page(plain.value, plain.link or "")
     with suppress(Malformed, ValueError):
         (value,) = documents(text)
         if opener(value) == b"[":
-            return Page(value, "")
+            return Page([value], "")
         fields = members(value)
-        return Page(fields.get("value", value), text_of(fields.get("@iot.nextLink")))
+        return Page([fields.get("value", value)], text_of(fields.get("@iot.nextLink")))
     raise Fault("The answer is cut short or is not JSON. Check that url is a SensorThings service.")

@@ -99,7 +99,7 @@ def _list(client: Client, own: str) -> dict[str, SeriesInfo]:
         while len(reader.described) <= MAX_DATASTREAMS:
             known = len(reader.described)
             with client.page(follow(own, link)) as page:
-                if any(reader.read([page.value], key="Datastreams")):
+                if any(reader.read(page.values, key="Datastreams")):
                     return {}  # it answers every path with observations
             link = link_beyond(own, page.link)
             added = len(reader.described) - known

@@ -73,7 +73,7 @@ def from_time(time: float) -> str:
 
 def sample(client: Client, target: str, patient: bool = True) -> list[Item]:
     with client.page(target, patient) as page, closing(Reader(strict=False)) as reader:
-        return list(islice(reader.read([page.value]), 3))
+        return list(islice(reader.read(page.values), 3))
 
 
 def discover(client: Client, proven: set[str]) -> Dialect:

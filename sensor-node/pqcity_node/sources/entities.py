@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Raw, Struct, field, json
 
-from pqcity_core.observation import interpret
-from pqcity_core.protocol.limits import MAX_NESTING, MAX_RECORD_BYTES
+from pqcity_core.observation import interpret, parse_time, too_deep
+from pqcity_core.protocol.limits import MAX_LABEL, MAX_NESTING, MAX_RECORD_BYTES
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo
 
 from ..capture import Item
@@ -21,13 +21,16 @@ MAX_OBSERVATION_BYTES = 8_000_000  # of a larger one, this much goes to quaranti
 _NOT_ENTITIES = {"properties", "parameters", "metadata", "location", "feature", "observedArea"}
 _DATASTREAM_MARKS = ("unitOfMeasurement", "unitOfMeasurements", "observationType")
 _STRING_OR_SPACE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|\s+')
+_ROWS = "row of a data array"
 _NONE = Raw()
 _READING = int(Kind.READING)
 
 
 class _Probe(Struct, gc=False):
     result: Raw = _NONE
-    id: Raw = field(name="@iot.id", default=_NONE)
+    id: int | str | None = field(name="@iot.id", default=None)
+    plain_id: int | str | None = field(name="id", default=None)
+    time: str = field(name="phenomenonTime", default="")
     datastream: Raw = field(name="Datastream", default=_NONE)
     multi: Raw = field(name="MultiDatastream", default=_NONE)
     link: str = field(name="Datastream@iot.navigationLink", default="")
@@ -67,7 +70,7 @@ class Reader:
             if isinstance(value, Raw):
                 try:  # the usual case, which sets the pace of the whole node
                     probe = _probe(value)
-                    if probe.result and probe.id and not probe.multi:
+                    if probe.result and not probe.multi:
                         body = json.format(value, indent=-1)
                 except UNREADABLE:
                     pass
@@ -77,11 +80,13 @@ class Reader:
             own = self._series(probe.datastream) if probe.datastream else ""
             if not own and probe.link.endswith(")"):
                 own = series_in_link(probe.link)
-            id, time, _, _ = interpret(body)
-            if bytes(probe.id) in (b"null", b'""'):
-                yield self._item(body, own or series, has_id=False)
+            id = str(probe.id or "")
+            if 0 < len(id) <= MAX_LABEL and "\0" not in id and not too_deep(body):
+                # What `interpret` would find, without decoding the text again.
+                yield Item(Record(_READING, own or series, body), id, parse_time(probe.time)[0])
             else:
-                yield Item(Record(_READING, own or series, body), id, time)
+                has_id = not {probe.id, probe.plain_id} <= {None, ""}
+                yield self._item(body, own or series, has_id)
 
     def _search(
         self, value: Value, series: str, key: str, place: Place | None, depth: int
@@ -98,10 +103,7 @@ class Reader:
         elif _is_observation(fields := members(value), key):
             yield self._item(self._compact(value), self._owner(fields) or series, _has_id(fields))
         elif "dataArray" in fields:
-            owner, has_id = self._owner(fields) or series, None
-            for row in array_rows(fields):
-                has_id = has_id or _has_id(members(row))
-                yield self._item(self._compact(row), owner, has_id)
+            yield from self.read(array_rows(fields), self._owner(fields) or series, _ROWS)
         else:
             place = place_of(fields) or place
             if _is_datastream(fields, key):
@@ -151,7 +153,9 @@ class Reader:
             pass
         except ValueError as error:
             if self._strict:
-                raise Malformed(getattr(error, "msg", "bad text").lower(), at) from None
+                place = getattr(error, "pos", 0)
+                near = body.decode(errors="replace")[max(0, place - 15) : place + 15]
+                raise Malformed(f"{near!r} is not valid JSON", at) from None
             return body
         return _STRING_OR_SPACE.sub(rb"\1", body)
 
@@ -195,7 +199,7 @@ def _has_id(fields: Fields) -> bool:
 
 
 def _is_observation(fields: Fields, key: str) -> bool:
-    if "result" in fields:
+    if "result" in fields or key == _ROWS:
         return True
     others = {"name", "description", "Observations", *_DATASTREAM_MARKS}
     return "phenomenonTime" in fields and others.isdisjoint(fields) and "Datastream" not in key

@@ -5,7 +5,7 @@ window, nested too deeply or malformed) is delimited by counting brackets, and l
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from io import BytesIO
 from itertools import accumulate
@@ -61,7 +61,12 @@ def documents(text: Span) -> Iterator[Value]:
     return _sequence(text, commas=False)
 
 
-def elements(array: Value) -> Iterator[Value]:
+def elements(array: Value) -> Iterable[Value]:
+    if isinstance(array, Raw):
+        try:
+            return _decode_array(array)
+        except UNREADABLE:
+            pass
     return _sequence(_inside(array, b"[]"), commas=True)
 
 

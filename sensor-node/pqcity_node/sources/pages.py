@@ -76,7 +76,7 @@ def walk(
             seen, own = _Seen(), _target(dialect, part, step)
             try:
                 with client.page(follow(own, step.link)) as page:
-                    for chunk in chunks(reader.read([page.value], part.series)):
+                    for chunk in chunks(reader.read(page.values, part.series)):
                         if not seen.rows and not part.series:
                             expansion.check(client, dialect, chunk, *_clauses(dialect, part, step))
                         seen.add(chunk)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -86,8 +87,11 @@ def _point(value: Any) -> Place | None:
     """The first position of a Thing, a Location or GeoJSON, if it can be in degrees."""
     while value:
         match value:
-            case [int() | float() as x, int() | float() as y, *_]:
-                return (float(x), float(y)) if abs(x) <= 180 and abs(y) <= 90 else None
+            case [int() | float() | str() as x, int() | float() | str() as y, *_]:
+                with suppress(ValueError, OverflowError):
+                    if abs(float(x)) <= 180 and abs(float(y)) <= 90:
+                        return float(x), float(y)
+                break
             case [first, *_]:
                 value = first
             case dict():
