@@ -1,10 +1,35 @@
 BIN := .venv/bin
 READY := .venv/.ready
 
+.PHONY: demo test lint test-install mosquitto
+
+# With no Mosquitto the demo still runs, over HTTP.
+demo: $(READY)
+	-@$(MAKE) -s mosquitto
+	$(BIN)/pqcity demo $(ARGS)
+
+test: lint mosquitto browser
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# Installs a built wheel and a git URL outside the checkout, and runs the demo from each.
+test-install: $(READY) mosquitto
+	$(BIN)/pytest -q -m optional tests/test_install.py
+
+mosquitto:
+	@PATH="$$PATH:/usr/sbin" command -v mosquitto >/dev/null || scripts/need mosquitto
+
 $(READY): pyproject.toml
-	python3 -c 'import ensurepip' 2>/dev/null || scripts/need python3-venv
-	test -x $(BIN)/python || python3 -m venv .venv
+	@command -v python3 >/dev/null || scripts/need python3
+	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pqcity needs Python 3.11 or later")'
+	@python3 -c 'import ensurepip' 2>/dev/null || scripts/need python3-venv
+	test -x $(BIN)/pip || python3 -m venv .venv
 	$(BIN)/pip install -q -e '.[dev]'
-	touch $@
+	@touch $@
 
 include $(wildcard */targets.mk)

@@ -1,0 +1,1 @@
+"""Mosquitto: its configuration, its supervision and its accounts."""

@@ -1,0 +1,51 @@
+"""The entry point, and the one place where a mistake becomes a line of text."""
+
+import importlib
+import sqlite3
+import sys
+
+import click
+
+from pqcity_core import logs
+from pqcity_core.errors import PqcityError
+from pqcity_crypto import CryptoError
+
+COMMANDS = ("demo", "server", "node", "gateway", "algorithms", "bench", "verify")
+
+
+class _Commands(click.Group):
+    """Each command is the attribute of its own name in the module of its own name."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"pqcity.{cmd_name}"), cmd_name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="pqcity")
+def pqcity() -> None:
+    """Post-quantum secure telemetry for smart cities."""
+    logs.start()
+
+
+def main() -> None:
+    try:
+        status = pqcity(prog_name="pqcity", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = error.exit_code
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        help = f" See `{context.command_path} --help`." if context else ""
+        click.echo(f"pqcity: {error.format_message()}{help}", err=True)
+        status = error.exit_code
+    except click.Abort:
+        status = 130
+    except (PqcityError, CryptoError, OSError, sqlite3.DatabaseError) as error:
+        status = f"pqcity: {' '.join(str(error).splitlines())}"
+    sys.exit(status)

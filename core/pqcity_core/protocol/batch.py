@@ -1,0 +1,119 @@
+"""A batch: records from one source, their Merkle root, and their compression."""
+
+import threading
+from hashlib import shake_256
+from typing import Annotated
+
+import zstandard
+from msgspec import Meta, Struct
+
+from . import merkle
+from .frames import Reason, Refused, decode, encode
+from .keys import Digest, Id
+from .limits import MAX_BATCH_BYTES, MAX_RECORDS
+from .records import Count, Label, Record
+
+CODECS = ("zstd", "none")
+SALT_BYTES = 16
+
+
+class BatchId(Struct, array_like=True, frozen=True):
+    """A batch as checkpoints list it."""
+
+    epoch: Count
+    sequence: Count
+    count: Count
+    root: Digest
+
+
+class Leaf(Struct, array_like=True):
+    """One record with all that places it. `Batch.leaves` writes this shape."""
+
+    salt: Id
+    source: Label
+    epoch: Count
+    sequence: Count
+    position: Count
+    kind: int
+    series: Label
+    body: bytes
+
+
+class Batch(Struct, array_like=True):
+    """Of two versions of a reading, the one with the higher (epoch, sequence, position) stands."""
+
+    source: Label
+    epoch: Count
+    sequence: Count
+    seed: Id  # gives each leaf a salt, so that a root or a path lets nobody guess at a record
+    records: Annotated[list[Record], Meta(min_length=1, max_length=MAX_RECORDS)]
+
+    def leaves(self) -> list[bytes]:
+        salts = shake_256(self.seed).digest(SALT_BYTES * len(self.records))
+        source, epoch, sequence = self.source, self.epoch, self.sequence
+        return [
+            encode(
+                (
+                    salts[SALT_BYTES * position : SALT_BYTES * (position + 1)],
+                    source,
+                    epoch,
+                    sequence,
+                    position,
+                    record.kind,
+                    record.series,
+                    record.body,
+                )
+            )
+            for position, record in enumerate(self.records)
+        ]
+
+    def id(self) -> BatchId:
+        return BatchId(self.epoch, self.sequence, len(self.records), merkle.root(self.leaves()))
+
+
+def read_batch(plain: bytes) -> Batch:
+    return decode(plain, Batch, Reason.BAD_BATCH)
+
+
+class _Contexts(threading.local):
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=1)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_contexts = _Contexts()
+
+
+class Codec:
+    """With a `dictionary`, for one thread at a time."""
+
+    def __init__(self, name: str = "zstd", dictionary: bytes = b"") -> None:
+        if name not in CODECS:
+            raise Refused(Reason.NOT_ALLOWED)
+        self.name = name
+        self._dictionary = None
+        self._compressor: zstandard.ZstdCompressor | None = None
+        if dictionary:
+            raw = zstandard.DICT_TYPE_RAWCONTENT
+            self._dictionary = zstandard.ZstdCompressionDict(dictionary, dict_type=raw)
+
+    def compress(self, plain: bytes) -> bytes:
+        if self.name == "none":
+            return plain
+        if self._dictionary and not self._compressor:
+            self._compressor = zstandard.ZstdCompressor(level=6, dict_data=self._dictionary)
+        return (self._compressor or _contexts.compressor).compress(plain)
+
+    def decompress(self, data: bytes) -> bytes:
+        """A zstd frame must state its size, so a bomb is refused before any of it is expanded."""
+        try:
+            size = len(data) if self.name == "none" else zstandard.frame_content_size(data)
+            if not 0 < size <= MAX_BATCH_BYTES:
+                raise Refused(Reason.BAD_BATCH)
+            if self.name == "none":
+                return data
+            if self._dictionary:  # not kept: a context for each open channel would be too large
+                return zstandard.ZstdDecompressor(self._dictionary).decompress(data)
+            return _contexts.decompressor.decompress(data)
+        except zstandard.ZstdError:
+            raise Refused(Reason.BAD_BATCH) from None

@@ -1,0 +1,150 @@
+"""Keys, their ids, signatures under a label for each purpose, and key derivation."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from enum import Enum
+from typing import Annotated
+
+from cryptography.hazmat.primitives.hashes import SHA512
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from msgspec import Meta, Struct
+
+import pqcity_crypto as crypto
+
+from .frames import Reason, Refused
+from .limits import NODE_NAME
+
+DEFAULT_KEM = "X-Wing"
+DEFAULT_SIGNATURE = "ML-DSA-65"
+DEFAULT_CIPHER = "AES-256-GCM"
+ZERO_NONCE = bytes(12)  # for keys that encrypt exactly once
+
+Id = Annotated[bytes, Meta(min_length=16, max_length=16)]
+Digest = Annotated[bytes, Meta(min_length=32, max_length=32)]
+Name = Annotated[str, Meta(pattern=NODE_NAME)]
+Word = Annotated[str, Meta(max_length=100, pattern=r"\A[ -~]*\Z")]
+
+
+class Purpose(Enum):
+    KEY = b"pqcity/1 key\0"
+    INVITE = b"pqcity/1 invite\0"
+    ROOT = b"pqcity/1 root\0"
+    CERTIFICATE = b"pqcity/1 certificate\0"
+    WELCOME = b"pqcity/1 welcome\0"
+    ENROL = b"pqcity/1 enrol\0"
+    ENROLLED = b"pqcity/1 enrolled\0"
+    ENDORSE = b"pqcity/1 endorse\0"
+    SYNC = b"pqcity/1 sync\0"
+    TERMS = b"pqcity/1 terms\0"
+    MESSAGE = b"pqcity/1 message\0"
+
+
+class PublicKey(Struct, array_like=True, frozen=True):
+    algorithm: Word
+    data: bytes
+
+    @property
+    def fingerprint(self) -> bytes:
+        named = Purpose.KEY.value + self.algorithm.encode() + b"\0"
+        return hashlib.sha256(named + self.data).digest()
+
+    @property
+    def id(self) -> bytes:
+        return self.fingerprint[:16]
+
+
+class SecretKey(Struct, frozen=True):
+    public: PublicKey
+    format: str
+    secret: bytes
+
+    @classmethod
+    def generate(cls, scheme: crypto.Scheme) -> "SecretKey":
+        public, secret = scheme.generate()
+        return cls(PublicKey(scheme.name, public), scheme.key_format, secret)
+
+    def __repr__(self) -> str:
+        return f"SecretKey({self.public.algorithm} {self.public.id.hex()})"
+
+
+class Signer:
+    def __init__(self, key: SecretKey, backend: str | None = None) -> None:
+        scheme = crypto.signature(key.public.algorithm, backend, key.format)
+        self.public, self.id, self.backend = key.public, key.public.id, scheme.backend
+        self._sign = scheme.signer(key.secret)
+
+    def sign(self, purpose: Purpose, data: bytes) -> bytes:
+        return self._sign(purpose.value + data)
+
+
+class Verifier:
+    def __init__(self, key: PublicKey, backend: str | None = None) -> None:
+        try:
+            scheme = crypto.signature(key.algorithm, backend)
+            self._verify = scheme.verifier(key.data)
+        except crypto.CryptoError:
+            raise Refused(Reason.BAD_SIGNATURE) from None
+        self.algorithm, self.backend = scheme.name, scheme.backend
+
+    def check(self, purpose: Purpose, data: bytes, signature: bytes) -> None:
+        if not self._verify(purpose.value + data, signature):
+            raise Refused(Reason.BAD_SIGNATURE)
+
+
+class Encapsulator:
+    def __init__(self, key: PublicKey, backend: str | None = None) -> None:
+        scheme = crypto.kem(key.algorithm, backend)
+        self.id, self.algorithm, self.backend = key.id, scheme.name, scheme.backend
+        self.encapsulate = scheme.encapsulator(key.data)
+
+
+class Decapsulator:
+    def __init__(self, key: SecretKey, backend: str | None = None) -> None:
+        scheme = crypto.kem(key.public.algorithm, backend, key.format)
+        self.id, self.algorithm, self.backend = key.public.id, scheme.name, scheme.backend
+        self._decapsulate = scheme.decapsulator(key.secret)
+
+    def decapsulate(self, ciphertext: bytes) -> bytes:
+        try:
+            return self._decapsulate(ciphertext)
+        except crypto.CryptoError:
+            raise Refused(Reason.BAD_CIPHERTEXT) from None
+
+
+def decrypt(cipher: crypto.Cipher, key: bytes, nonce: bytes, data: bytes, context: bytes) -> bytes:
+    try:
+        return cipher.decrypt(key, nonce, data, context)
+    except crypto.CryptoError:
+        raise Refused(Reason.BAD_CIPHERTEXT) from None
+
+
+def derive(secret: bytes, purpose: Purpose, transcript: bytes, count: int = 1) -> list[bytes]:
+    """`count` independent 32-byte keys, bound to the purpose and to all of the transcript."""
+    info = purpose.value + hashlib.sha512(transcript).digest()
+    keys = HKDF(SHA512(), 32 * count, salt=None, info=info).derive(secret)
+    return [keys[start : start + 32] for start in range(0, len(keys), 32)]
+
+
+def standard_name(name: str, kind: str) -> str:
+    """The table's spelling of a name from a config file. Raises `ValueError`."""
+    try:
+        row = crypto.algorithm(name)
+    except crypto.CryptoError as error:
+        raise ValueError(f"{kind}: {error}") from None
+    if row.kind != kind:
+        raise ValueError(f"{row.name} is a {row.kind}, not a {kind}. See `pqcity algorithms`.")
+    return row.name
+
+
+def standard_backends(chosen: Mapping[str, str]) -> dict[str, str]:
+    """A config file's `[backends]`, keyed by the table's spellings. Raises `ValueError`."""
+    load: dict[str, Callable[[str, str], crypto.Scheme | crypto.Cipher]]
+    load = {"kem": crypto.kem, "signature": crypto.signature, "cipher": crypto.cipher}
+    try:
+        rows = {crypto.algorithm(name).name: backend for name, backend in chosen.items()}
+        return {
+            name: load[crypto.algorithm(name).kind](name, backend).backend
+            for name, backend in rows.items()
+        }
+    except crypto.CryptoError as error:
+        raise ValueError(f"backends: {error}") from None

@@ -1,0 +1,200 @@
+"""A message: one batch under a fresh KEM secret and the node's signature.
+
+Nothing is decapsulated until the signature holds. The keys are bound to the header, which names
+the node, so a ciphertext that another node signs as its own does not decrypt.
+"""
+
+from hashlib import sha512
+from time import perf_counter_ns as clock
+from typing import NamedTuple
+
+from msgspec import Struct
+
+import pqcity_crypto as crypto
+
+from .batch import Batch, BatchId, Codec, read_batch
+from .frames import Reason, Refused, Type, decode, encode, join, split
+from .keys import (
+    ZERO_NONCE,
+    Decapsulator,
+    Digest,
+    Encapsulator,
+    Id,
+    Name,
+    Purpose,
+    Signer,
+    Verifier,
+    Word,
+    decrypt,
+    derive,
+)
+from .limits import MAX_HEADER_BYTES
+from .receipt import Ticket
+from .records import Count
+
+TRAILER = 1  # flag: the node's step times follow the signature
+OPENS_CHANNEL = 2  # flag: once receipted, the message starts a channel
+TIMED_RECEIPT = 4  # flag: the receipt should carry the server's step times
+
+
+class Header(Struct, array_like=True):
+    root: Id
+    node: Name
+    signing_key: Id
+    kem_key: Id
+    epoch: Count  # of the sync under which it was sealed
+    cipher: Word
+    codec: Word
+    count: Count
+    batch_root: Digest
+    flags: Count
+
+
+class NodeSteps(Struct, array_like=True):
+    """Nanoseconds, and the back ends that took them. None where a step did not run."""
+
+    encapsulate: Count | None = None
+    encrypt: Count | None = None
+    hash: Count | None = None
+    sign: Count | None = None
+    kem_backend: Word = ""
+    signature_backend: Word = ""
+    cipher_backend: Word = ""
+
+
+class ServerSteps(Struct, array_like=True):
+    hash: Count | None = None
+    verify: Count | None = None
+    decapsulate: Count | None = None
+    decrypt: Count | None = None
+
+
+class Keys(NamedTuple):
+    data: bytes
+    trailer: bytes
+    receipt: bytes
+    channel_data: bytes
+    channel_receipt: bytes
+    channel_id: bytes
+
+
+class Suite(NamedTuple):
+    """All that a sync has settled, and so all that sealing needs."""
+
+    root: bytes
+    node: str
+    epoch: int
+    signer: Signer
+    kem: Encapsulator
+    cipher: crypto.Cipher
+    codec: Codec
+
+
+class Sealed(NamedTuple):
+    frame: bytes
+    ticket: Ticket
+    batch: BatchId
+    steps: NodeSteps
+    keys: Keys
+    plain: bytes
+
+
+def signed_hash(header: bytes, inner: bytes) -> bytes:
+    return sha512(header + inner).digest()
+
+
+def seal(batch: Batch, suite: Suite, flags: int = 0) -> Sealed:
+    root, node, epoch, signer, kem, cipher, codec = suite
+    plain, id = encode(batch), batch.id()
+    packed = codec.compress(plain)
+    header = encode(
+        Header(
+            root, node, signer.id, kem.id, epoch,
+            cipher.name, codec.name, id.count, id.root, flags | TRAILER,
+        )
+    )  # fmt: skip
+    t0 = clock()
+    secret, capsule = kem.encapsulate()
+    t1 = clock()
+    keys = _keys(secret, header, capsule)
+    t2 = clock()
+    ciphertext = cipher.encrypt(keys.data, ZERO_NONCE, packed, b"")
+    t3 = clock()
+    digest = signed_hash(header, sha512(capsule + ciphertext).digest())
+    t4 = clock()
+    signature = signer.sign(Purpose.MESSAGE, digest)
+    t5 = clock()
+    steps = NodeSteps(
+        t1 - t0, t3 - t2, t4 - t3, t5 - t4, kem.backend, signer.backend, cipher.backend
+    )
+    trailer = cipher.encrypt(keys.trailer, ZERO_NONCE, encode(steps), signature)
+    frame = join(Type.MESSAGE, header, capsule, ciphertext, signature, trailer)
+    return Sealed(frame, Ticket.of(keys.receipt, frame), id, steps, keys, plain)
+
+
+class Message(NamedTuple):
+    """A frame taken apart. `claim` is only a claim until `unseal` returns."""
+
+    claim: Header
+    frame: bytes
+    header: bytes
+    capsule: bytes
+    ciphertext: bytes
+    signature: bytes
+    trailer: bytes
+
+
+class Unsealed(NamedTuple):
+    """Authentic, so it has earned a receipt, whether or not it holds a sound batch."""
+
+    packed: bytes
+    inner: bytes
+    keys: Keys
+    ticket: Ticket
+    node_steps: NodeSteps
+    server_steps: ServerSteps
+
+
+def read_message(frame: bytes) -> Message:
+    header, *rest = split(frame, Type.MESSAGE, 5)
+    if len(header) > MAX_HEADER_BYTES or len(rest[-1]) > MAX_HEADER_BYTES:
+        raise Refused(Reason.OVERSIZE)
+    return Message(decode(header, Header), frame, header, *rest)
+
+
+def unseal(
+    message: Message, signer: Verifier, kem: Decapsulator, cipher: crypto.Cipher
+) -> Unsealed:
+    """`signer` is the key that the registry holds for the claimed node."""
+    claim, frame, header, capsule, ciphertext, signature, trailer = message
+    t0 = clock()
+    inner = sha512(capsule + ciphertext).digest()
+    digest = signed_hash(header, inner)
+    t1 = clock()
+    signer.check(Purpose.MESSAGE, digest, signature)
+    t2 = clock()
+    secret = kem.decapsulate(capsule)
+    t3 = clock()
+    keys = _keys(secret, header, capsule)
+    t4 = clock()
+    packed = decrypt(cipher, keys.data, ZERO_NONCE, ciphertext, b"")
+    t5 = clock()
+    steps = NodeSteps()
+    if claim.flags & TRAILER or trailer:
+        steps = decode(decrypt(cipher, keys.trailer, ZERO_NONCE, trailer, signature), NodeSteps)
+    ours = ServerSteps(t1 - t0, t2 - t1, t3 - t2, t5 - t4)
+    return Unsealed(packed, inner, keys, Ticket.of(keys.receipt, frame), steps, ours)
+
+
+def unpack(claim: Header, packed: bytes) -> tuple[Batch, BatchId, bytes]:
+    """The batch, which is the one that the signed header names, with its id and its bytes."""
+    plain = Codec(claim.codec).decompress(packed)
+    batch = read_batch(plain)
+    id = batch.id()
+    if (id.count, id.root) != (claim.count, claim.batch_root):
+        raise Refused(Reason.BAD_BATCH)
+    return batch, id, plain
+
+
+def _keys(secret: bytes, header: bytes, capsule: bytes) -> Keys:
+    return Keys(*derive(secret, Purpose.MESSAGE, header + capsule, len(Keys._fields)))

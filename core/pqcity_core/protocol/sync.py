@@ -1,0 +1,83 @@
+"""Sync: the node declares its signing key, and the server signs the terms on which it listens.
+
+Freshness comes from the node's nonce. No clock is read.
+"""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from .frames import Reason, Refused, Type, decode, encode, join, split
+from .keys import Digest, Id, Name, PublicKey, Purpose, Signer, Verifier, Word
+from .records import Count
+from .roots import Root, follow
+
+
+class Sync(Struct, array_like=True):
+    node: Name
+    root: Digest  # the root that the node trusts
+    nonce: Id
+    run: Id  # random for each start of the node; two that take turns are a cloned card
+    epoch: Count  # the last one granted to this run, or 0
+    signing_key: PublicKey
+    kem: Word
+    kem_key: bytes  # the id of the KEM key that the node holds, whole or in part
+    kem_key_bytes: Count  # how much of it
+    device: Word
+
+
+class Terms(Struct, array_like=True):
+    node: Name
+    nonce: Id
+    roots: list[Root]  # those after the one that the node trusts
+    successor: Digest
+    store: Id  # changes when the server is restored
+    epoch: Count
+    accepts: list[Word]
+    default_kem: Word
+    default_signature: Word
+    refusal: Word = ""  # a `Reason`; if there is one, the terms grant nothing
+    kem_key: bytes = b""  # the id of the current key
+    offset: Count = 0
+    piece: bytes = b""  # of that key, from `offset`; empty if the node has it all
+
+
+class SignedSync(NamedTuple):
+    """`claim` is only a claim until both signatures are checked."""
+
+    claim: Sync
+    body: bytes
+    endorsement: bytes  # by the identity key; kept, as it ties the signing key to the node
+    possession: bytes  # by the signing key
+
+
+def seal_sync(sync: Sync, identity: Signer, signer: Signer) -> bytes:
+    body = encode(sync)
+    return join(
+        Type.SYNC, body, identity.sign(Purpose.ENDORSE, body), signer.sign(Purpose.SYNC, body)
+    )
+
+
+def read_sync(frame: bytes) -> SignedSync:
+    body, endorsement, possession = split(frame, Type.SYNC, 3)
+    return SignedSync(decode(body, Sync), body, endorsement, possession)
+
+
+def seal_terms(terms: Terms, root: Signer) -> bytes:
+    body = encode(terms)
+    return join(Type.TERMS, body, root.sign(Purpose.TERMS, body))
+
+
+def open_terms(frame: bytes, node: str, nonces: Container[bytes], root: Root) -> tuple[Terms, Root]:
+    """The terms, and the root to trust from here on."""
+    body, signature = split(frame, Type.TERMS, 2)
+    terms = decode(body, Terms)
+    if terms.node != node or terms.nonce not in nonces:
+        raise Refused(Reason.REPLAYED_SYNC)
+    if terms.roots:
+        root = follow(root.successor, terms.roots)
+    Verifier(root.key).check(Purpose.TERMS, body, signature)
+    if terms.successor != root.successor:
+        raise Refused(Reason.UNKNOWN_ROOT)
+    return terms, root

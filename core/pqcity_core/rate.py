@@ -1,0 +1,18 @@
+"""A token bucket. One thread at a time may use it."""
+
+
+class Bucket:
+    def __init__(self, burst: float, per_second: float) -> None:
+        self._burst = self._tokens = burst
+        self._per_second = per_second
+        self._filled: float | None = None
+
+    def take(self, now: float) -> bool:
+        """`now` is from a monotonic clock."""
+        if self._filled is not None:
+            self._tokens = min(self._burst, self._tokens + (now - self._filled) * self._per_second)
+        self._filled = now
+        if self._tokens < 1:
+            return False
+        self._tokens -= 1
+        return True

@@ -1,0 +1,89 @@
+"""`node.toml`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field, structs
+
+from pqcity_core import machine
+from pqcity_core.disk import config
+from pqcity_core.disk.config import NotNegative, Port, Positive
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.keys import DEFAULT_CIPHER, standard_backends, standard_name
+from pqcity_core.protocol.limits import MAX_RECORDS
+
+from .sources import SourceConfig
+
+FILE = "node.toml"
+TEMPLATE = """\
+# This node's settings. A line that starts with # shows the default; remove the # to change it.
+
+# The algorithm pair. Unless it is named here, the fleet's default applies. A running node takes up
+# a change within seconds, backlog included. `pqcity algorithms` lists the choices.
+# kem = "X-Wing"
+# signature = "ML-DSA-65"
+
+# "channel" costs far fewer bytes on a slow or metered link.
+# mode = "message"
+
+# A batch leaves when it has this many readings, or after this many seconds.
+# batch_size = 100
+# flush_interval = 5
+
+# What to read: a SensorThings service, an Observations URL, a Datastream or a saved file.
+# Repeat the section for each source, below all the keys above.
+# [[source]]
+# url = "https://sensors.example.org/v1.1"
+"""
+
+
+class BrokerConfig(Struct, frozen=True):
+    """Overrides for what enrolment gave."""
+
+    host: str | None = None
+    port: Port | None = None
+    username: str | None = None
+    password: str | None = None
+
+
+class OutboxConfig(Struct, frozen=True):
+    max_mb: Positive = 512
+    keep_mb: NotNegative = 64  # of receipted batches, in case the server is restored
+    when_full: Literal["pause", "drop-oldest"] = "pause"
+
+
+class NodeConfig(Struct):
+    kem: str | None = None
+    signature: str | None = None
+    cipher: str = DEFAULT_CIPHER
+    mode: Literal["message", "channel"] = "message"
+    compression: Literal["zstd", "none"] = "zstd"
+    transport: Literal["mqtt", "http"] | None = None  # MQTT if enrolment gave a broker
+    server: str | None = None  # the URL in the token, unless given
+    device: str = field(default_factory=machine.device)
+    batch_size: Annotated[int, Meta(ge=1, le=MAX_RECORDS)] = 100
+    flush_interval: NotNegative = 5
+    heartbeat_interval: Positive = 900
+    checkpoint_interval: Positive = 3600
+    backends: dict[str, str] = {}
+    broker: BrokerConfig = BrokerConfig()
+    outbox: OutboxConfig = OutboxConfig()
+    source: list[SourceConfig] = []
+
+    def __post_init__(self) -> None:
+        self.kem = self.kem and standard_name(self.kem, "kem")
+        self.signature = self.signature and standard_name(self.signature, "signature")
+        self.cipher = standard_name(self.cipher, "cipher")
+        self.backends = standard_backends(self.backends)
+        self.device = machine.printable(self.device)
+
+
+def load(folder: Path, **overrides: Any) -> NodeConfig:
+    """The file's settings, with the overrides that are not None."""
+    path = folder / FILE
+    saved = config.load(path, NodeConfig) if path.exists() else NodeConfig()
+    given = {key: value for key, value in overrides.items() if value is not None}
+    try:
+        return NodeConfig(**structs.asdict(saved) | given)
+    except ValueError as error:
+        raise PqcityError(str(error)) from None

@@ -1,0 +1,64 @@
+"""The node's keys and what it knows of its server, as files under `keys/`."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+import pqcity_crypto as crypto
+from pqcity_core.disk import files
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.enrolment import Account
+from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE, PublicKey, SecretKey, Signer
+from pqcity_core.protocol.roots import Root
+
+
+class Membership(Struct, frozen=True):
+    """What enrolment gave, and what syncs have changed since."""
+
+    node: str
+    url: str
+    invite: bytes
+    root: Root
+    broker: Account | None
+    default_kem: str = DEFAULT_KEM
+    default_signature: str = DEFAULT_SIGNATURE
+    kem_key: PublicKey | None = None
+
+
+def membership_path(folder: Path) -> Path:
+    return folder / "keys" / "membership.json"
+
+
+def identity_path(folder: Path, invite: bytes) -> Path:
+    """One for each token, so that a retry uses the same key and a new token never does."""
+    return folder / "keys" / f"identity-{invite[:8].hex()}.key"
+
+
+def saved_key(path: Path, scheme: crypto.Signature) -> SecretKey:
+    """The key in `path`, made and saved first if there is none."""
+    if not path.exists():
+        files.save(path, SecretKey.generate(scheme))
+    return files.load(path, SecretKey)
+
+
+class Credentials:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        if not membership_path(folder).exists():
+            raise PqcityError(
+                f"{folder} holds no enrolled node. Run `pqcity node enroll TOKEN` with this "
+                "--dir, or give the --dir where you enrolled."
+            )
+        self.membership = files.load(membership_path(folder), Membership)
+        self.identity = Signer(files.load(identity_path(folder, self.membership.invite), SecretKey))
+
+    def signer(self, algorithm: str, backend: str | None) -> Signer:
+        scheme = crypto.signature(algorithm, backend)
+        name = f"signing-{self.identity.id[:4].hex()}-{scheme.name}-{scheme.key_format}.key"
+        return Signer(saved_key(self.folder / "keys" / name, scheme), backend)
+
+    def remember(self, membership: Membership) -> None:
+        """Writes only on a change, to spare the card."""
+        if membership != self.membership:
+            self.membership = membership
+            files.save(membership_path(self.folder), membership)

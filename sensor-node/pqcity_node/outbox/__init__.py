@@ -1,0 +1,6 @@
+"""The outbox: every record stays on the node's disk until the server has receipted it."""
+
+from .file import State, Summary, summarise
+from .outbox import CHECKPOINT_BATCHES, NODE_SOURCE, Outbox
+
+__all__ = ["CHECKPOINT_BATCHES", "NODE_SOURCE", "Outbox", "State", "Summary", "summarise"]

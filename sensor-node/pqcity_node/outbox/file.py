@@ -1,0 +1,180 @@
+"""The outbox's SQLite file: its schema, its figures, and its survival of damage."""
+
+import logging
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from enum import IntEnum
+from itertools import count
+from pathlib import Path
+from threading import RLock
+from typing import Any, NamedTuple
+
+from pqcity_core.disk import sqlite
+
+from ..capture import OutboxFull
+
+log = logging.getLogger(__name__)
+FILE = "outbox.db"
+MIGRATIONS = [
+    """
+    CREATE TABLE batch (
+        sequence INTEGER PRIMARY KEY AUTOINCREMENT,
+        state INTEGER NOT NULL,
+        source TEXT NOT NULL,
+        epoch INTEGER NOT NULL,
+        seed BLOB NOT NULL,
+        captured REAL NOT NULL,
+        readings INTEGER NOT NULL,
+        size INTEGER NOT NULL,
+        id BLOB,  -- while it waits for a checkpoint
+        records BLOB NOT NULL  -- MessagePack in zstd, with a checksum
+    );
+    CREATE INDEX batch_by_state ON batch (state, sequence, readings, size);
+    CREATE TABLE source (
+        id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, cursor BLOB, error TEXT
+    );
+    CREATE TABLE seen (
+        source INTEGER, key BLOB, digest BLOB NOT NULL, time REAL, PRIMARY KEY (source, key)
+    ) WITHOUT ROWID;
+    CREATE TABLE note (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+    """
+]
+
+
+class State(IntEnum):
+    PENDING = 2
+    UNPROVED = 3  # receipted on a channel, and in no checkpoint yet
+    KEPT = 4  # receipted; held up to a quota in case the server is restored
+    REJECTED = 5  # quarantined by the server's word, or unreadable
+    OVERSIZE = 6  # quarantined for being past the protocol's limits
+
+
+class Summary(NamedTuple):
+    backlog: int = 0
+    oldest: float | None = None  # when the backlog's first reading was captured
+    quarantined: int = 0
+    lost: int = 0
+    bytes_sent: int = 0
+    last_receipt: float | None = None
+    errors: dict[str, str] = {}  # noqa: RUF012
+
+
+def summarise(folder: Path) -> Summary:
+    """For another process than the running node."""
+    if not (folder / FILE).exists():
+        return Summary()
+    uri = (folder / FILE).resolve().as_uri() + "?mode=rw"
+    with closing(sqlite3.connect(uri, uri=True)) as db:
+        return summary(db)
+
+
+def summary(db: sqlite3.Connection) -> Summary:
+    notes = dict(db.execute("SELECT name, value FROM note"))
+    first = "SELECT captured FROM batch WHERE state = ? ORDER BY sequence LIMIT 1"
+    oldest = db.execute(first, (State.PENDING,)).fetchone()
+    return Summary(
+        backlog=total(db, "readings", State.PENDING),
+        oldest=oldest and oldest[0],
+        quarantined=total(db, "readings", State.REJECTED) + total(db, "readings", State.OVERSIZE),
+        lost=notes.get("lost", 0),
+        bytes_sent=notes.get("bytes_sent", 0),
+        last_receipt=notes.get("last_receipt"),
+        errors=dict(db.execute("SELECT name, error FROM source WHERE error IS NOT NULL")),
+    )
+
+
+def total(db: sqlite3.Connection, column: str, state: State) -> int:
+    query = f"SELECT coalesce(sum({column}), 0) FROM batch WHERE state = ?"
+    return int(db.execute(query, (state,)).fetchone()[0])
+
+
+class OutboxFile:
+    """One connection behind one lock. `generation` rises whenever a transaction is undone or the
+    file is replaced, which tells users to drop what they hold in memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path, self.lock, self.generation = folder / FILE, RLock(), 0
+        self.damage: str | None = None
+        try:
+            self._open()
+            summary(self.db)
+        except sqlite3.DatabaseError as error:
+            if not _is_damage(error):
+                raise
+            self._set_aside()
+
+    @contextmanager
+    def use(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+        """A failing disk raises `OutboxFull`; so does damage, once the file is set aside."""
+        with self.lock:
+            try:
+                if write:
+                    with sqlite.transaction(self.db):
+                        yield self.db
+                else:
+                    yield self.db
+            except BaseException as error:
+                self.generation += 1
+                if not isinstance(error, sqlite3.DatabaseError):
+                    raise
+                if _is_damage(error):
+                    self._set_aside()
+                raise OutboxFull(f"the outbox cannot be written: {error}") from error
+
+    def note(self, name: str) -> Any:
+        row = self.db.execute("SELECT value FROM note WHERE name = ?", (name,)).fetchone()
+        return row and row[0]
+
+    def set_note(self, name: str, value: object) -> None:
+        self.db.execute("INSERT OR REPLACE INTO note VALUES (?, ?)", (name, value))
+
+    def add_to_note(self, name: str, amount: int) -> None:
+        self.set_note(name, (self.note(name) or 0) + amount)
+
+    def used_bytes(self) -> int:
+        pages, free, size = self.db.execute(
+            "SELECT * FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        ).fetchone()
+        return int((pages - free) * size)
+
+    def _open(self) -> None:
+        os.close(os.open(self.path, os.O_CREAT, 0o600))
+        self.db = sqlite.connect(self.path)
+        sqlite.migrate(self.db, MIGRATIONS, self.path)
+
+    def _set_aside(self) -> None:
+        """Keeps the damaged file, and copies out each waiting batch that can still be read."""
+        aside = next(
+            path for n in count(1) if not (path := self.path.with_name(f"damaged-{n}.db")).exists()
+        )
+        old = getattr(self, "db", None)
+        for suffix in ("", "-wal", "-shm"):
+            with suppress(FileNotFoundError):
+                Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")
+        self._open()
+        with sqlite.transaction(self.db):
+            for row in _readable(old) if old else ():
+                self.db.execute(f"INSERT INTO batch VALUES ({','.join('?' * len(row))})", row)
+            rescued = total(self.db, "readings", State.PENDING)
+        if old:
+            old.close()
+        self.damage = f"a damaged outbox was set aside as {aside.name}; {rescued} readings rescued"
+        log.error(self.damage)
+
+
+def _readable(db: sqlite3.Connection) -> Iterator[tuple[Any, ...]]:
+    """Reads in from both ends, so that one bad page costs only the batches on it."""
+    done: set[int] = set()
+    for order in ("ASC", "DESC"):
+        with suppress(sqlite3.DatabaseError):
+            for row in db.execute(f"SELECT * FROM batch NOT INDEXED ORDER BY sequence {order}"):
+                if row[0] not in done and row[1] in (State.PENDING, State.UNPROVED):
+                    done.add(row[0])
+                    yield row
+
+
+def _is_damage(error: sqlite3.DatabaseError) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

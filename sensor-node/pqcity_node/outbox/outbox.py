@@ -1,0 +1,280 @@
+"""Batches on their way from capture to receipt.
+
+Records go straight into a batch, in the transaction that moves their source's cursor. A batch may
+grow until it is first handed to the sender, and only within the run that began it, so its members
+are fixed before any sending. Every method may be called from any thread.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import zstandard
+from msgspec import Raw
+
+from pqcity_core.protocol.batch import Batch, BatchId
+from pqcity_core.protocol.frames import Refused, decode, encode
+from pqcity_core.protocol.limits import MAX_BATCH_BYTES, MAX_LABEL, MAX_RECORD_BYTES
+from pqcity_core.protocol.records import Kind, Record
+
+from ..capture import Item, OutboxFull
+from ..config import NodeConfig
+from . import room, seen
+from .file import OutboxFile, State, Summary, summary, total
+
+log = logging.getLogger(__name__)
+NODE_SOURCE = ""  # of the records that the node itself makes
+CHECKPOINT_BATCHES = 1000
+BATCH_BYTES = MAX_BATCH_BYTES - 4096  # leaves room for the batch's own fields
+ROW_BYTES = 100  # what a batch takes on disk beside its records
+
+
+@dataclass
+class _Growing:
+    began: float
+    sequence: int | None = None
+    records: list[Record] = field(default_factory=list)
+    size: int = 0
+
+
+class Outbox:
+    def __init__(
+        self, folder: Path, config: NodeConfig, on_capture: Callable[[], None] = lambda: None
+    ) -> None:
+        self.config = config
+        self._file, self._on_capture = OutboxFile(folder), on_capture
+        self._compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        self._decompressor = zstandard.ZstdDecompressor()
+        self._growing: dict[str, _Growing] = {}
+        self._totals: dict[tuple[str, State], int] = {}
+        self._generation = self._file.generation
+        self._epoch: int = self._file.note("epoch") or 0
+        self._before_sync: int | None = None  # the first batch captured before this run's sync
+        self._synced = False
+        self._full: str | None = None
+        self._unnoted_loss = 0
+
+    # The sources' side, as `capture.Sink` describes it.
+
+    def capture(self, source: str, items: Iterable[Item], cursor: bytes | None = None) -> int:
+        items = list(items)
+        try:
+            with self._file.use(write=True) as db:
+                self._refresh()
+                id = self._source_id(source)
+                records = seen.fresh(db, id, items)
+                if records and room.make_room(self._file, self.config.outbox):
+                    self._forget_memory()
+                self._append(source, records)
+                if cursor is not None:
+                    update = "UPDATE source SET cursor = ?1 WHERE id = ?2 AND cursor IS NOT ?1"
+                    db.execute(update, (cursor, id))
+        except OutboxFull as error:
+            if self._full != str(error):
+                log.error("%s", error)
+            self._full = str(error)
+            raise
+        if records:
+            self._full = None
+            self._on_capture()
+        return len(records)
+
+    def cursor(self, source: str) -> bytes | None:
+        with self._file.use() as db:
+            row = db.execute("SELECT cursor FROM source WHERE name = ?", (source,)).fetchone()
+        return row[0] if row else None
+
+    def forget(self, source: str, before: float) -> None:
+        with suppress(OutboxFull), self._file.use(write=True) as db:
+            seen.forget(db, self._source_id(source), before)
+
+    def backlog(self) -> int:
+        return self._total("readings", State.PENDING)
+
+    def report(self, source: str, error: str | None) -> None:
+        with suppress(OutboxFull), self._file.use(write=True) as db:
+            update = "UPDATE source SET error = ?1 WHERE id = ?2 AND error IS NOT ?1"
+            db.execute(update, (error and error[:300], self._source_id(source)))
+
+    def count_lost(self, readings: int) -> None:
+        with self._file.lock:
+            self._unnoted_loss += readings
+            with suppress(OutboxFull):
+                with self._file.use(write=True):
+                    self._file.add_to_note("lost", self._unnoted_loss)
+                self._unnoted_loss = 0
+
+    # The sender's side.
+
+    def synced(self, epoch: int, store: bytes) -> bool:
+        """Takes up a new epoch. If the server's store is another, says so and queues all it kept.
+
+        What this run captured before its first sync joins the new epoch: on a card restored from
+        an old image it would otherwise rank below versions that are in truth older.
+        """
+        with self._file.use(write=True) as db:
+            self._epoch = max(self._epoch, epoch)
+            self._file.set_note("epoch", self._epoch)
+            if self._before_sync is not None:
+                update = "UPDATE batch SET epoch = ? WHERE sequence >= ?"
+                db.execute(update, (self._epoch, self._before_sync))
+            if restored := self._file.note("store") != store:
+                self._file.set_note("store", store)
+                self._move((State.UNPROVED, State.KEPT), State.PENDING)
+        self._before_sync, self._synced = None, True
+        return bool(restored)
+
+    def ready(self, limit: int, *, flush: bool = False) -> list[tuple[int, str]]:
+        """The sequence and source of the oldest batches that are full or have waited enough."""
+        with self._file.use() as db:
+            self._refresh()
+            young = time.monotonic() - self.config.flush_interval
+            held = {b.sequence for b in self._growing.values() if b.began > young and not flush}
+            query = "SELECT sequence, source FROM batch WHERE state = ? ORDER BY sequence LIMIT ?"
+            rows = db.execute(query, (State.PENDING, limit + len(held))).fetchall()
+        return [row for row in rows if row[0] not in held]
+
+    def take(self, sequence: int) -> Batch | None:
+        """Fixes the batch's members. None if it has been dropped or has rotted."""
+        with self._file.use() as db:
+            query = "SELECT source, epoch, seed, records FROM batch WHERE sequence = ?"
+            if not (row := db.execute(query, (sequence,)).fetchone()):
+                return None
+            source, epoch, seed, packed = row
+            if source in self._growing and self._growing[source].sequence == sequence:
+                del self._growing[source]
+            with suppress(zstandard.ZstdError, Refused):
+                records = decode(self._decompressor.decompress(packed), list[Record])
+                return Batch(source, epoch, sequence, seed, records)
+        log.error("batch %d is unreadable, and is quarantined", sequence)
+        self.settle({sequence: (State.REJECTED, None)}, 0)
+        return None
+
+    def settle(self, outcomes: Mapping[int, tuple[State, BatchId | None]], sent: int) -> None:
+        """Notes receipts, and `sent` more bytes on the wire."""
+        with self._file.use(write=True) as db:
+            self._refresh()
+            for sequence, (state, id) in outcomes.items():
+                for readings, size in db.execute(
+                    "UPDATE batch SET state = ?, id = ? WHERE sequence = ? AND state = ?"
+                    " RETURNING readings, size",
+                    (state, id and encode(id), sequence, State.PENDING),
+                ).fetchall():
+                    self._count(State.PENDING, -1, -readings, -size)
+                    self._count(state, 1, readings, size)
+            surplus = self._total("size", State.KEPT) - self.config.outbox.keep_mb * room.MB
+            self._count(State.KEPT, 0, 0, -room.drop(self._file, State.KEPT, surplus))
+            self._file.add_to_note("bytes_sent", sent)
+            self._file.set_note("last_receipt", time.time())
+
+    def unproved(self) -> int:
+        return self._total("1", State.UNPROVED)
+
+    def checkpoint(self) -> None:
+        """Queues a checkpoint of the oldest unproved batches. It holds their roots from here on."""
+        with self._file.use(write=True) as db:
+            query = "SELECT sequence, id FROM batch WHERE state = ? ORDER BY sequence LIMIT ?"
+            if rows := db.execute(query, (State.UNPROVED, CHECKPOINT_BATCHES)).fetchall():
+                record = Record(Kind.CHECKPOINT, "", encode([Raw(id) for _, id in rows]))
+                self._write(NODE_SOURCE, _Growing(0, records=[record]))
+                self._move((State.UNPROVED,), State.KEPT, rows[-1][0])
+
+    def release(self) -> None:
+        """Gives rejected batches another try, as after an upgrade of the server."""
+        with self._file.use(write=True):
+            self._move((State.REJECTED,), State.PENDING)
+
+    def summary(self) -> Summary:
+        with self._file.use() as db:
+            figures = summary(db)
+        trouble = self._full or self._file.damage
+        return figures._replace(
+            lost=figures.lost + self._unnoted_loss,
+            errors=figures.errors | ({"outbox": trouble} if trouble else {}),
+        )
+
+    def close(self) -> None:
+        with self._file.lock:
+            self._file.db.close()
+
+    def _append(self, source: str, records: list[Record]) -> None:
+        batch, most = self._growing.pop(source, None), self.config.batch_size
+        written = len(batch.records) if batch else 0
+        for record in records:
+            body, series = len(record.body), record.series
+            if body > MAX_RECORD_BYTES or len(series) > MAX_LABEL or "\0" in series:
+                log.error("%s: a record of %d bytes is past the limits; quarantined", source, body)
+                self._write(source, _Growing(0, records=[record]), State.OVERSIZE)
+                continue
+            size = body + 4 * len(series) + 16
+            if batch and (len(batch.records) >= most or batch.size + size > BATCH_BYTES):
+                self._write(source, batch, written=written)
+                batch, written = None, 0
+            batch = batch or _Growing(time.monotonic())
+            batch.records.append(record)
+            batch.size += size
+        if batch:
+            self._write(source, batch, written=written)
+            if len(batch.records) < most:
+                self._growing[source] = batch
+
+    def _write(
+        self, source: str, batch: _Growing, state: State = State.PENDING, written: int = 0
+    ) -> None:
+        """`written` of the batch's records are on disk already."""
+        if written == len(batch.records):
+            return
+        packed = self._compressor.compress(encode(batch.records))
+        readings = sum(record.kind == Kind.READING for record in batch.records[written:])
+        size, db = len(packed) + len(source) + ROW_BYTES, self._file.db
+        if written:
+            db.execute(
+                "UPDATE batch SET readings = readings + ?, size = ?, records = ?"
+                " WHERE sequence = ?",
+                (readings, size, packed, batch.sequence),
+            )
+        else:
+            batch.sequence = db.execute(
+                "INSERT INTO batch VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL, ?)",
+                (state, source, self._epoch, os.urandom(16), time.time(), readings, size, packed),
+            ).lastrowid
+            if not self._synced and self._before_sync is None:
+                self._before_sync = batch.sequence
+        self._count(state, 0, readings, 0)
+
+    def _source_id(self, name: str) -> int:
+        db = self._file.db
+        if row := db.execute("SELECT id FROM source WHERE name = ?", (name,)).fetchone():
+            return int(row[0])
+        return db.execute("INSERT INTO source (name) VALUES (?)", (name,)).lastrowid or 0
+
+    def _move(self, states: tuple[State, ...], to: State, through: int = 2**62) -> None:
+        update = "UPDATE batch SET state = ?, id = NULL WHERE state = ? AND sequence <= ?"
+        self._file.db.executemany(update, [(to, state, through) for state in states])
+        self._totals.clear()
+
+    def _total(self, column: str, state: State) -> int:
+        """Summed once and then kept up, so that the cost does not grow with the backlog."""
+        with self._file.use() as db:
+            self._refresh()
+            if (column, state) not in self._totals:
+                self._totals[column, state] = total(db, column, state)
+            return self._totals[column, state]
+
+    def _count(self, state: State, batches: int, readings: int, size: int) -> None:
+        for column, amount in (("1", batches), ("readings", readings), ("size", size)):
+            if (column, state) in self._totals:
+                self._totals[column, state] += amount
+
+    def _refresh(self) -> None:
+        if self._generation != self._file.generation:
+            self._generation = self._file.generation
+            self._forget_memory()
+
+    def _forget_memory(self) -> None:
+        self._growing.clear()
+        self._totals.clear()

@@ -1,0 +1,30 @@
+"""How long to wait for an answer, and how many to wait for at once."""
+
+import random
+
+MIN_WAIT = 2.0
+MAX_WAIT = 300.0
+MAX_WINDOW = 32
+QUEUE_SECONDS = 8.0  # the window stops growing once answers take this long
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.window = 1
+        self.failures = 0  # waits in a row that ended with no answer
+        self._round_trip = 0.0
+
+    def wait(self) -> float:
+        """With jitter, so that a fleet does not retry in step."""
+        seconds = max(MIN_WAIT, 3 * self._round_trip) * 2.0 ** min(self.failures, 10)
+        return min(seconds, MAX_WAIT) * random.uniform(0.75, 1.25)
+
+    def answered(self, round_trip: float) -> None:
+        self._round_trip = max(round_trip, 0.8 * self._round_trip)
+        self.window += 1 if round_trip < QUEUE_SECONDS else -1
+        self.window = min(max(self.window, 1), MAX_WINDOW)
+        self.failures = 0
+
+    def unanswered(self) -> None:
+        self.window = 1
+        self.failures += 1

@@ -1,0 +1,210 @@
+"""A running node: a thread for each source, and one loop between the sender and the link."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from threading import Event, Thread
+
+import msgspec
+
+from pqcity_core.disk import files
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.limits import MAX_LABEL
+from pqcity_crypto import CryptoError
+
+from . import health
+from .capture import OutboxFull, Source
+from .config import FILE, NodeConfig
+from .credentials import Credentials
+from .link import open_link
+from .outbox import Outbox
+from .sender import Sender
+from .session import Session
+
+log = logging.getLogger(__name__)
+LOCK = "node.lock"
+TICK_SECONDS = 0.25
+ONCE_SECONDS = 45  # `once` gives up after this long with no answer
+SILENCE_SECONDS = 30  # then the connection may be dead; doubles while reconnecting does not help
+SOURCE_RESTART_SECONDS = 30
+MAX_UNREAD = 256  # frames from the link; a hostile broker cannot fill the memory
+
+
+class Service:
+    def __init__(
+        self, folder: Path, load: Callable[[], NodeConfig], sources: Sequence[Source]
+    ) -> None:
+        """`load` reads the settings, now and whenever `node.toml` changes."""
+        _check_names(sources)
+        self._folder, self._load, self._sources = folder, load, sources
+        self._credentials = Credentials(folder)
+        self._lock = files.lock(folder / LOCK)
+        if not self._lock:
+            raise PqcityError(f"A node is already running in {folder}. Stop it first.")
+        self._edited, config = self._mtime(), load()
+        self._events: SimpleQueue[bytes | None] = SimpleQueue()
+        self.outbox = Outbox(folder, config, self._wake)
+        self.sender = Sender(Session(self._credentials, config), self.outbox, config)
+        self.on_tick: Callable[[], None] = lambda: None
+        self._stop, self._connected = Event(), Event()
+        self._finished: list[str] = []
+        self._failures: list[str] = []
+        self._silence, self._silent_since = float(SILENCE_SECONDS), time.monotonic()
+        self._beat_due = 0.0
+
+    def stop(self) -> None:
+        """Safe in a signal handler."""
+        self._stop.set()
+        self._wake()
+
+    def run(self, *, once: bool = False) -> None:
+        """Until stopped or, with `once`, until all that the sources hold is receipted."""
+        before = self.outbox.summary()
+        for gone in before.errors.keys() - {source.name for source in self._sources}:
+            self.outbox.report(gone, None)
+        self._link = open_link(
+            self._credentials.membership, self.sender.config, self._arrived, self._link_ready
+        )
+        threads = [Thread(target=self._read, args=(s, once), daemon=True) for s in self._sources]
+        try:
+            for thread in threads:
+                thread.start()
+            self._loop(once)
+            if once and (held := self.outbox.summary().quarantined - before.quarantined) > 0:
+                self._failures.append(f"{held} readings were quarantined; the log says why.")
+            if self._failures:
+                raise PqcityError(" ".join(self._failures))
+        finally:
+            self._stop.set()
+            self._link.close()
+            for thread in threads:
+                thread.join(1)
+            self.outbox.close()
+            if self._lock:
+                self._lock.close()
+
+    def _loop(self, once: bool) -> None:
+        ticked = -math.inf
+        while not self._stop.is_set():
+            finished = once and len(self._finished) == len(self._sources)
+            now = time.monotonic()
+            if now - ticked >= TICK_SECONDS:
+                ticked = now
+                self._tick(now, once)
+            if self._connected.is_set():
+                self._connected.clear()
+                self.sender.reconnected(hopeful=self._silence == SILENCE_SECONDS)
+            if self._link.ready:
+                for frame in self.sender.poll(now, flush=finished):
+                    self._link.send(frame)
+            with suppress(OutboxFull):
+                if finished and (self.sender.drained() or self._nothing_but_failure()):
+                    return
+            self._receive()
+        if once:
+            raise PqcityError("Stopped before all was receipted. The rest waits in the outbox.")
+
+    def _nothing_but_failure(self) -> bool:
+        return bool(self._failures) and not self.outbox.ready(1, flush=True)
+
+    def _receive(self) -> None:
+        with suppress(Empty):
+            event = self._events.get(timeout=TICK_SECONDS)
+            for _ in range(MAX_UNREAD):
+                if event:
+                    self.sender.receive(event, time.monotonic())
+                event = self._events.get_nowait()
+            self._events.put(event)
+
+    def _tick(self, now: float, once: bool) -> None:
+        self.on_tick()
+        self._reload()
+        answered = self.sender.answered or -math.inf
+        if answered > self._silent_since or (self._link.ready and not self.sender.waiting):
+            self._silence, self._silent_since = SILENCE_SECONDS, now
+        if once and (self.sender.session.refusal or now - self._silent_since > ONCE_SECONDS):
+            raise PqcityError(self.sender.session.refusal or self._unanswered())
+        if now - self._silent_since > self._silence:
+            log.warning("%s", self._unanswered())
+            self._silence *= 2 if self._silence < 3600 else 1
+            self._silent_since = self._silent_since if once else now
+            self._link.reconnect()
+        if not once and now >= self._beat_due and self.sender.session.suite:
+            with suppress(OutboxFull):
+                self._beat(now)
+
+    def _beat(self, now: float) -> None:
+        interval, figures = self.sender.config.heartbeat_interval, self.outbox.summary()
+        figures = figures._replace(bytes_sent=figures.bytes_sent + self.sender.unnoted_bytes)
+        self.sender.beat(msgspec.json.encode(health.status(self._folder, figures, interval)))
+        self._beat_due = now + interval
+
+    def _unanswered(self) -> str:
+        hinted = self.sender.hinted and f"it seems to refuse this node: {self.sender.hinted}"
+        why = self._link.problem or hinted or "is it running?"
+        return f"No answer from the server ({why}). Readings wait here; try `pqcity node doctor`."
+
+    def _reload(self) -> None:
+        if (edited := self._mtime()) in (self._edited, None):
+            return
+        self._edited = edited
+        try:
+            config = self._load()
+            self.sender.session.configure(config)
+        except (PqcityError, CryptoError, OSError) as error:
+            log.error("%s The settings in use stay as they were.", error)
+            return
+        self.sender.config = self.outbox.config = config
+        self._beat_due = min(self._beat_due, time.monotonic() + config.heartbeat_interval)
+
+    def _mtime(self) -> int | None:
+        """None while an editor swaps the file, or if there is none."""
+        try:
+            return (self._folder / FILE).stat().st_mtime_ns
+        except FileNotFoundError:
+            return None
+
+    def _read(self, source: Source, once: bool) -> None:
+        while True:
+            try:
+                source.run(self.outbox, self._stop, once)
+                break
+            except Exception as error:
+                if self._stop.is_set():
+                    return
+                known = isinstance(error, PqcityError)
+                self.outbox.report(source.name, str(error) if known else type(error).__name__)
+                if not (known and once):
+                    log.error("%s: %s", source.name, error, exc_info=not known)
+                if once:
+                    self._failures.append(str(error))
+                if once or self._stop.wait(SOURCE_RESTART_SECONDS):
+                    break
+        self._finished.append(source.name)
+        self._wake()
+
+    def _arrived(self, frame: bytes) -> None:
+        if self._events.qsize() < (MAX_UNREAD if len(frame) < 1024 else MAX_UNREAD // 32):
+            self._events.put(frame)
+
+    def _link_ready(self) -> None:
+        self._connected.set()
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._events.empty():
+            self._events.put(None)
+
+
+def _check_names(sources: Sequence[Source]) -> None:
+    names = [source.name for source in sources]
+    for name in names:
+        if not 0 < len(name) <= MAX_LABEL or "\0" in name or names.count(name) > 1:
+            raise PqcityError(
+                f"Each source needs a `name` of its own, of 1 to {MAX_LABEL} characters; "
+                f"{name[:80]!r} will not do."
+            )

@@ -1,0 +1,75 @@
+"""Frames that wait for the ingest thread. Senders take turns, so that none can starve another."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Condition
+
+from pqcity_core.protocol.frames import Reason, Refused
+
+SENDER_BYTES = 4_000_000
+TOTAL_BYTES = 64_000_000
+FRAME_OVERHEAD = 1000  # what an empty frame is charged
+GROUP_FRAMES = 200
+
+
+@dataclass(slots=True)
+class Arrival:
+    frame: bytes
+    transport: str
+    reply: Callable[[bytes], None]
+    topic_node: str | None = None  # over MQTT, whose topic it came on
+    claimed: str | None = None
+
+    def claim(self, node: str) -> None:
+        """Notes whom the frame says that it is from."""
+        if self.topic_node not in (None, node):
+            raise Refused(Reason.WRONG_TOPIC)
+        self.claimed = node
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self._changed = Condition()
+        self._lanes: dict[str, deque[Arrival]] = {}
+        self._sizes: dict[str, int] = {}
+        self._total = 0
+        self._dropped: Counter[str | None] = Counter()
+
+    def put(self, sender: str, arrival: Arrival) -> bool:
+        """False if there is no room. The last quarter is for senders with nothing waiting."""
+        size = len(arrival.frame) + FRAME_OVERHEAD
+        with self._changed:
+            held = self._sizes.get(sender, 0)
+            if held > SENDER_BYTES or self._total > TOTAL_BYTES * (0.75 if held else 1):
+                self._dropped[arrival.topic_node if held else None] += 1
+                return False
+            self._lanes.setdefault(sender, deque()).append(arrival)
+            self._sizes[sender] = held + size
+            self._total += size
+            self._changed.notify()
+        return True
+
+    def take(self, timeout: float) -> list[Arrival]:
+        """All that is waiting, up to one group."""
+        group: list[Arrival] = []
+        with self._changed:
+            self._changed.wait_for(lambda: self._lanes, timeout)
+            while self._lanes and len(group) < GROUP_FRAMES:
+                sender = next(iter(self._lanes))
+                lane = self._lanes.pop(sender)
+                group.append(lane.popleft())
+                size = len(group[-1].frame) + FRAME_OVERHEAD
+                self._total -= size
+                self._sizes[sender] -= size
+                if lane:
+                    self._lanes[sender] = lane
+                else:
+                    del self._sizes[sender]
+        return group
+
+    def dropped(self) -> Counter[str | None]:
+        """How many frames found no room since the last call, by node."""
+        with self._changed:
+            dropped, self._dropped = self._dropped, Counter()
+        return dropped

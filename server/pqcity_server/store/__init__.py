@@ -1,0 +1,1 @@
+"""Writing what nodes sent, once, on either database."""
