@@ -1,8 +1,10 @@
-"""What this machine and this release are called, and what counts as staying on the machine."""
+"""This machine: its name, its release of pqcity, and its loopback interface."""
 
 import ipaddress
 import platform
 import re
+import socket
+from contextlib import ExitStack
 from importlib import metadata
 from pathlib import Path
 
@@ -27,3 +29,10 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def free_ports(count: int) -> list[int]:
+    """Loopback ports that nothing used a moment ago."""
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [one.getsockname()[1] for one in held]

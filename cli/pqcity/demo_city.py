@@ -1,0 +1,157 @@
+"""The demo's processes: the ordinary commands, each tied to the life of this one."""
+
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+import requests
+
+import pqcity_crypto as crypto
+from pqcity_broker import mosquitto
+from pqcity_broker.supervisor import tied
+from pqcity_core.disk import files
+from pqcity_core.disk.config import quote
+from pqcity_core.errors import PqcityError
+from pqcity_core.machine import free_ports
+from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE, standard_name
+from pqcity_core.transport.http import HttpClient
+from pqcity_node import config as node_config
+from pqcity_node.enrol import enrol
+from pqcity_node.sources import SourceConfig, check_source
+from pqcity_server import config, registry
+
+from . import replay
+
+START_SECONDS = 60
+MARK = "This folder belongs to `pqcity demo`, which writes its settings anew each time."
+# For each of the replay's stations: a node, and the pairs that it would like, best first.
+FLEET = {
+    "seattle": [(DEFAULT_KEM, DEFAULT_SIGNATURE)],
+    "san-francisco": [("ML-KEM-768", "Falcon-512"), ("ML-KEM-768", "ML-DSA-44")],
+    "seattle-later": [("HQC-128", "ML-DSA-87"), ("ML-KEM-1024", "ML-DSA-87")],
+}
+
+
+class Node(NamedTuple):
+    name: str
+    kem: str
+    signature: str
+    source: str | None  # the replay if None
+    since: str | None = None
+
+
+def plan(
+    source: str | None, since: str | None, kem: str | None, signature: str | None
+) -> list[Node]:
+    """Finds every mistake that it can before anything starts."""
+    try:
+        kem = kem and crypto.kem(standard_name(kem, "kem")).name
+        signature = signature and crypto.signature(standard_name(signature, "signature")).name
+        if source:
+            source = source if "://" in source else str(Path(source).resolve())
+            check_source(SourceConfig(url=source, since=since), Path.cwd())
+            return [Node("demo", kem or DEFAULT_KEM, signature or DEFAULT_SIGNATURE, source, since)]
+    except ValueError as error:
+        raise PqcityError(str(error)) from None
+    nodes = []
+    for name, pairs in FLEET.items():
+        pair = next(p for p in pairs if all(crypto.algorithm(name).available for name in p))
+        nodes.append(Node(name, kem or pair[0], signature or pair[1], None))
+    return nodes
+
+
+class City:
+    def __init__(self, folder: Path, stack: ExitStack) -> None:
+        self.folder, self.server = folder, folder / "server"
+        self._stack = stack
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, nodes: list[Node]) -> None:
+        http_port, mqtt_port, web_port, feed_port = free_ports(4)
+        settings = config.ServerConfig(http_port=http_port, mqtt_port=mqtt_port, web_port=web_port)
+        self._set_up_server(settings, nodes)
+        self._spawn("server", "pqcity", "server", "run", "--dir", self.server)
+        feed = f"http://127.0.0.1:{feed_port}/v1.1"
+        if not nodes[0].source:
+            self._spawn("feed", replay.__name__, "--port", feed_port)
+            click.echo(f"{replay.CREDIT}.")
+            self._await(feed)
+        if not mosquitto.find():
+            click.echo(f"With no Mosquitto, the demo runs over HTTP. {mosquitto.HOW_TO_INSTALL}")
+        self._await(f"{settings.url}/healthz")
+        for number, node in enumerate(nodes, 1):
+            home = self.folder / node.name
+            (token,) = registry.invite(self.server, [node.name], replace=True)
+            enrol(home, token, HttpClient(settings.url).exchange, again=True)
+            url = node.source or f"{feed}/Datastreams({number})/Observations"
+            files.write(home / node_config.FILE, _node_toml(node, url).encode())
+            self._spawn(node.name, "pqcity", "node", "run", "--dir", home)
+        self.nodes = [node.name for node in nodes]
+        click.echo(f"Status page: http://127.0.0.1:{web_port}/")
+        click.echo(f"Try editing the pair in {self.folder / nodes[0].name / node_config.FILE}")
+
+    def check(self) -> None:
+        for name, process in self._processes.items():
+            if process.poll() is not None:
+                last = (self.folder / f"{name}.log").read_text().strip().rpartition("\n")[2]
+                raise PqcityError(f"The demo's {name} ended: {last}")
+
+    def _set_up_server(self, settings: config.ServerConfig, nodes: list[Node]) -> None:
+        path = self.server / config.FILE
+        if not path.exists():
+            registry.init(self.server, settings)
+        elif MARK not in path.read_text():
+            raise PqcityError(f"{self.server} holds a real server. Give the demo another --dir.")
+        elif not files.lock(self.server / "server.lock"):
+            raise PqcityError(f"A demo is already running in {self.folder}. Stop it first.")
+        allowed = {*config.SOUND, *(name for node in nodes for name in (node.kem, node.signature))}
+        lines = [f"# {MARK}", f"allow = [{', '.join(map(quote, sorted(allowed)))}]"]
+        lines.append(config.text(settings))
+        for node, station in zip(nodes, replay.STATIONS.values(), strict=False):
+            if not node.source:
+                district = station.name.partition(",")[0]
+                lines.append(f"[[series]]\nnode = {quote(node.name)}\ndistrict = {quote(district)}")
+        files.write(path, "\n".join(lines).encode() + b"\n")
+
+    def _spawn(self, name: str, *module_and_arguments: object) -> None:
+        with (self.folder / f"{name}.log").open("ab") as log:
+            self._processes[name] = process = subprocess.Popen(
+                tied([sys.executable, "-P", "-m", *module_and_arguments]),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                process_group=0,  # Ctrl-C comes to us, and we stop them in order
+            )
+        self._stack.callback(_stop, process)
+
+    def _await(self, url: str) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline:
+            self.check()
+            with suppress(requests.RequestException):
+                if requests.get(url, timeout=5).ok:
+                    return
+            time.sleep(0.05)
+        raise PqcityError(f"{url} did not come up. The logs are in {self.folder}.")
+
+
+def _node_toml(node: Node, url: str) -> str:
+    lines = [f"kem = {quote(node.kem)}", f"signature = {quote(node.signature)}"]
+    lines += ["flush_interval = 1", "heartbeat_interval = 10", "[[source]]", f"url = {quote(url)}"]
+    if not node.source:
+        lines += ['name = "noaa-replay"', "interval = 1"]
+    if node.since:
+        lines.append(f"since = {quote(node.since)}")
+    return "\n".join(lines) + "\n"
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(10)
+    process.kill()
+    process.wait()

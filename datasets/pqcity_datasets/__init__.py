@@ -1,0 +1,1 @@
+"""Data for the demo. `README.md` beside this package gives the credit."""
