@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 BEGINNING = -62135596800.0  # the year 1, which stands for "all"
+CLOCK_IS_SET = 1.7e9  # 2023; a clock that shows less has lost the time
 _UNITS = {
     **dict.fromkeys(["s", "sec", "second", "seconds"], 1),
     **dict.fromkeys(["m", "min", "minute", "minutes"], 60),

@@ -17,7 +17,7 @@ from pqcity_core.errors import PqcityError
 from ..capture import Item, Sink
 from . import cursor as cursors
 from .client import Client, Denied, Fault
-from .config import SourceConfig, seconds
+from .config import CLOCK_IS_SET, SourceConfig, seconds
 from .datastreams import catalogue, parts
 from .dialect import BY_TIME, discover
 from .expansion import FALSE
@@ -27,7 +27,6 @@ from .series import series_items
 
 log = logging.getLogger(__name__)
 
-CLOCK_IS_SET = 1.7e9  # 2023
 SWEEP_PATIENCE = 20  # pages; see `walk`
 
 

@@ -1,0 +1,87 @@
+"""The gateway's HTTP interface. A 201 means that the readings are in the outbox, on disk."""
+
+import re
+from functools import cache
+from urllib.parse import quote
+
+from flask import Flask, Response, jsonify, request
+from werkzeug.exceptions import Forbidden, HTTPException, NotFound, ServiceUnavailable, Unauthorized
+
+from pqcity_core.observation import interpret
+from pqcity_core.protocol.limits import MAX_FRAME_BYTES
+from pqcity_core.protocol.records import Record
+from pqcity_core.transport.http import CONTENT_TYPE, FRAMES_PATH
+from pqcity_node.capture import Item, OutboxFull, Sink
+from pqcity_node.sources.series import series_in_link
+
+from . import posts, stamp
+from .devices import Devices
+from .relay import Relay
+
+SOURCE = "http"
+_ROOT = "/<any('v1.0', 'v1.1'):version>"
+
+
+def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
+    app = Flask(__name__)
+    app.config["MAX_CONTENT_LENGTH"] = MAX_FRAME_BYTES
+    app.url_map.strict_slashes = False
+
+    def device() -> str:
+        given = request.authorization
+        name = devices.identify((given and (given.token or given.password)) or "")
+        if name is None:
+            raise Unauthorized("Send this device's key as `Authorization: Bearer KEY`.")
+        if not name and "Origin" in request.headers:
+            raise Forbidden("A web page needs a device's key.")  # any site can reach loopback
+        return name
+
+    def keep(records: list[Record]) -> None:
+        try:
+            sink.capture(SOURCE, map(Item, records))
+        except OutboxFull:
+            raise ServiceUnavailable("The outbox is full. Send it again.", retry_after=60) from None
+
+    @app.post(f"{_ROOT}/Observations")
+    @app.post(f"{_ROOT}/<path:owner>/Observations/")
+    def observation(version: str, owner: str = "") -> Response:
+        name, datastream = device(), series_in_link("/" + quote(owner, safe="()'"))
+        if owner and not datastream:
+            raise NotFound("POST to Observations or Datastreams(ID)/Observations.")
+        record = posts.observation(request.get_data(), name, datastream, lambda: stamp.now(sink))
+        keep([record])
+        return Response(status=201, headers={"Location": _location(version, record)})
+
+    @app.post(f"{_ROOT}/CreateObservations")
+    def create_observations(version: str) -> tuple[Response, int]:
+        name = device()
+        rows = posts.data_arrays(request.get_data(), name, cache(lambda: stamp.now(sink)))
+        keep([row for row in rows if row])
+        return jsonify([_location(version, row) if row else "error" for row in rows]), 201
+
+    @app.post(FRAMES_PATH)
+    def frames() -> Response:
+        if not relay:
+            raise NotFound("This gateway does not relay.")
+        return Response(relay.exchange(request.get_data()), content_type=CONTENT_TYPE)
+
+    @app.get("/healthz")
+    def healthz() -> Response:
+        return jsonify(status="ok")
+
+    @app.errorhandler(HTTPException)
+    def refusal(error: HTTPException) -> Response:
+        response = jsonify(code=error.code, message=error.description)
+        response.status_code = error.code or 500
+        response.headers.extend(pair for pair in error.get_headers() if pair[0] != "Content-Type")
+        if error.code == 401:
+            response.headers["WWW-Authenticate"] = 'Basic realm="pqcity"'
+        return response
+
+    return app
+
+
+def _location(version: str, record: Record) -> str:
+    key = interpret(record.body).key
+    written = key if re.fullmatch(r"[0-9]+", key) else f"'{quote(key, safe=':')}'"
+    return f"{request.host_url[:300]}{version}/Observations({written})"

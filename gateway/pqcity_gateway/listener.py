@@ -1,0 +1,70 @@
+"""The HTTP interface as one of the node's sources."""
+
+import logging
+import socket
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from waitress import wasyncore
+from waitress.server import create_server
+
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.limits import MAX_FRAME_BYTES
+from pqcity_node.capture import Sink
+from pqcity_node.sources.address import is_loopback
+
+from .app import SOURCE, create_app
+from .config import GatewayConfig
+from .devices import Devices
+from .relay import CONNECTIONS, Relay
+
+log = logging.getLogger(__name__)
+
+
+class Listener:
+    name = SOURCE
+
+    def __init__(self, folder: Path, config: GatewayConfig, server: str) -> None:
+        """Takes the port at once, so that a mistake stops the start."""
+        self._socket = bind(config)
+        host, port = self._socket.getsockname()[:2]
+        self._devices = Devices(folder, is_loopback(host))
+        self._relay = Relay(server) if config.relay else None
+        log.info("listening for observations on %s, port %d", host, port)
+        if not is_loopback(host) and not config.device:
+            log.warning("No device has a key, so none can POST. Run `pqcity gateway key NAME`.")
+
+    def run(self, sink: Sink, stop: Event, once: bool) -> None:
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        channels: dict[int, Any] = {}
+        server = create_server(
+            create_app(sink, self._devices, self._relay),
+            map=channels,
+            sockets=[self._socket.dup()],
+            threads=CONNECTIONS + 4,
+            connection_limit=500,
+            channel_timeout=30,
+            cleanup_interval=5,
+            max_request_body_size=MAX_FRAME_BYTES + 1,
+            max_request_header_size=16_384,
+            ident="pqcity",
+        )
+        try:
+            while not stop.is_set():
+                wasyncore.loop(timeout=0.2, use_poll=True, map=channels, count=1)
+        finally:
+            server.task_dispatcher.shutdown(timeout=1)
+            wasyncore.close_all(channels)
+
+
+def bind(config: GatewayConfig) -> socket.socket:
+    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+    try:
+        return socket.create_server((config.host, config.http_port), family=family)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise PqcityError(
+            f"Cannot listen on {config.host}, port {config.http_port}: {cause}. "
+            "Stop what holds it, or choose another --host or --http-port."
+        ) from None

@@ -1,0 +1,142 @@
+"""The gateway with real processes and real Mosquittos."""
+
+import json
+import socket
+import subprocess
+from contextlib import closing
+
+import pytest
+import requests
+from msgspec import structs
+from paho.mqtt import client as paho
+from paho.mqtt import publish
+
+from pqcity_broker import mosquitto
+from pqcity_broker.supervisor import tied
+from pqcity_core.errors import PqcityError
+from pqcity_gateway.config import Broker, GatewayConfig, Subscription
+from pqcity_gateway.subscriber import Subscriber
+from support.captured import Captured
+from support.city import City, free_ports, need, pqcity, wait_for, write_page
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def local(tmp_path):
+    """The port of a plain broker, whose log is `local.log`."""
+    need(mosquitto.find(), "Mosquitto")
+    (port,) = free_ports(1)
+    settings = tmp_path / "local.conf"
+    settings.write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\nlog_type all\n")
+    with (tmp_path / "local.log").open("w") as log:
+        process = subprocess.Popen(tied([mosquitto.find()[0], "-c", settings]), stderr=log)
+    wait_for(lambda: listening(port))
+    yield port
+    process.kill()
+    process.wait()
+
+
+def logged(folder, words):
+    return (folder / "local.log").read_text().count(words)
+
+
+def send(port, values, qos=1):
+    publish.multiple([("plain/a", str(value), qos) for value in values], "127.0.0.1", port)
+
+
+def subscriber(port):
+    settings = GatewayConfig(mqtt=Broker(port=port), subscribe=[Subscription("plain/+")])
+    return Subscriber(settings, "gate")
+
+
+def test_nothing_is_acknowledged_before_it_is_in_the_outbox(local, tmp_path):
+    sink = Captured(tmp_path)
+    roomy = sink.config.outbox
+    sink.config.outbox = structs.replace(roomy, max_mb=0.001)
+    with sink.serving(subscriber(local)):
+        wait_for(lambda: logged(tmp_path, "Sending SUBACK"))
+        send(local, [-1], qos=0)
+        send(local, range(10))
+        wait_for(lambda: logged(tmp_path, "Sending PUBLISH to pqcity-gate") == 11 and sink._full)
+    assert (logged(tmp_path, "PUBACK from pqcity-gate"), sink.summary().lost) == (0, 1)
+
+    sink.config.outbox = roomy
+    with sink.serving(subscriber(local)):
+        send(local, ['{"cut', 10])
+        wait_for(lambda: logged(tmp_path, "PUBACK from pqcity-gate") == 12)
+    assert sorted(sink.results().values()) == list(range(11))
+    assert sink.summary().lost == 2
+
+
+def test_a_lost_acknowledgement_doubles_nothing(local, tmp_path, monkeypatch):
+    sink = Captured(tmp_path)
+    with monkeypatch.context() as patch, sink.serving(subscriber(local)):
+        patch.setattr(paho.Client, "ack", lambda *_: None)
+        wait_for(lambda: logged(tmp_path, "Sending SUBACK"))
+        send(local, [7, 7, 7])
+        wait_for(lambda: sink.backlog() == 3)
+    with sink.serving(subscriber(local)):
+        send(local, [7])
+        wait_for(lambda: logged(tmp_path, "PUBACK from pqcity-gate") == 4)
+    assert len(sink.current()) == 4
+
+
+def test_a_missing_broker_is_reported(tmp_path):
+    sink, source = Captured(tmp_path), subscriber(*free_ports(1))
+    with sink.serving(source):
+        wait_for(lambda: "does not answer" in str(sink.errors()))
+    with pytest.raises(PqcityError, match=r"Check \[mqtt\]"):
+        source.check()
+
+
+def test_posts_messages_and_a_relayed_node_reach_the_server(local, tmp_path):
+    with closing(City(tmp_path)) as city:
+        city.start()
+        folder, (port,) = tmp_path / "gate", free_ports(1)
+        url = f"http://127.0.0.1:{port}"
+        pqcity("gateway", "enroll", "--dir", folder, city.invite("gate").text())
+        with (folder / "gateway.toml").open("a") as file:
+            file.write(f'[mqtt]\nport = {local}\n[[subscribe]]\ntopic = "plain/+"\n')
+
+        def start(subscriptions):
+            process = city.spawn("gateway", "run", "--dir", folder, "--http-port", port, log="gate")
+            wait_for(lambda: logged(tmp_path, "Sending SUBACK") == subscriptions)
+            return process
+
+        gateway = start(1)
+        key = pqcity("gateway", "key", "--dir", folder, "meter").stdout.strip()
+        posted = {"phenomenonTime": "2026-01-01T00:00:00Z", "result": 1.5}
+        target = f"{url}/v1.1/Datastreams(4)/Observations"
+        assert requests.post(target, json=posted).status_code == 401
+        send(local, range(300))
+        assert requests.post(target, json=posted, auth=("", key)).status_code == 201
+        gateway.kill()
+        gateway.wait()
+        send(local, range(300, 400))
+        (folder / "node.toml").write_text("flush_interval = 0.1\n")
+        gateway = start(2)
+
+        cellar = tmp_path / "cellar"
+        pqcity("node", "enroll", "--dir", cellar, city.invite("cellar", url=url).text())
+        city.deliver(cellar, write_page(tmp_path / "page.json", range(50)), "--transport", "http")
+        assert city.count("readings WHERE node = 'cellar'") == 50
+
+        wait_for(lambda: city.count("readings WHERE node = 'gate'") >= 401)
+        values = city.rows("SELECT value FROM readings WHERE series = 'plain/a' ORDER BY value")
+        assert [value for (value,) in values] == list(range(400))
+        ((stored,),) = city.rows("SELECT json FROM readings WHERE series = 'meter/4'")
+        assert json.loads(stored) == posted
+
+        city.stop()
+        assert requests.post(f"{url}/v1/frames", data=b"frame").status_code == 502
+        assert requests.post(target, json={"result": 2}, auth=("", key)).status_code == 201
+        second = pqcity("gateway", "run", "--dir", folder, "--http-port", port, check=False)
+        assert (second.returncode, second.stderr.count("\n")) == (1, 1)
+        assert "Cannot listen" in second.stderr
+        gateway.terminate()
+        assert gateway.wait(10) == 0
+        assert "Traceback" not in city.log("gate")
