@@ -2,7 +2,7 @@
 
 OPENSSL ?= build/openssl/bin/openssl
 RESULTS ?= results
-BENCH_SECONDS ?= 0.6
+BENCH_SECONDS ?= 0.8
 BENCH_LARGEST ?= 16GB
 
 openssl: $(OPENSSL)

@@ -39,7 +39,13 @@ class Finding(NamedTuple):
 
 def findings(data: Measurements) -> Iterator[Finding]:
     def rank(among: tuple[str, ...], steps: str, *winners: str, slowest: bool = False) -> Outcome:
-        return _ranking(data, among, steps.split(), winners, slowest)
+        rows = [row for row in data.good(Primitive) if row.family in among]
+        # Rainbow's only code is portable too.
+        portable = [row for row in rows if row.backend == "pqclean" or row.family == "Rainbow"]
+        alike, best = (_ranking(data, r, steps.split(), winners, slowest) for r in (portable, rows))
+        if alike == _NOTHING or alike[0] == best[0]:
+            return best if alike == _NOTHING else alike
+        return alike[0], f"{alike[1]}. But {best[0]} on the fastest back ends: {best[1]}"
 
     def times(hardware: Hardware, names: tuple[str, ...], **ms: float) -> Outcome:
         return _times(data, hardware, names, {step: (t, t) for step, t in ms.items()})
@@ -107,21 +113,22 @@ def fastest(rows: list[Primitive], operation: str) -> list[Primitive]:
 
 def _ranking(
     data: Measurements,
-    among: tuple[str, ...],
+    among: list[Primitive],
     steps: list[str],
     winners: tuple[str, ...],
     slowest: bool,
 ) -> Outcome:
     held, said = [], []
     for device in data.devices:
-        rows = [row for row in data.good(Primitive, device) if row.family in among]
+        rows = [row for row in among if row.device == device]
         for step in steps:
             order = fastest(rows, step)[:: -1 if slowest else 1]
             claimed = [row for row in order if {row.family, row.algorithm} & set(winners)]
             rivals = [row for row in order if row not in claimed]
             if claimed and rivals:
                 held.append(order[0] in claimed)
-                said.append(f"{_on(data, device)}{step}: {_say(claimed[0])}, {_say(rivals[0])}")
+                both = f"{_say(claimed[0])} against {_say(rivals[0])}"
+                said.append(f"{_on(data, device)}{step}: {both}")
     return (_verdict(all(held)), "; ".join(said)) if held else _NOTHING
 
 

@@ -81,7 +81,9 @@ def _sizes(rows: list[Primitive], output: str) -> Figure:
     sizes = {row.algorithm: (row.output_bytes or 0, row.public_bytes or 0) for row in rows}
     names = sorted(sizes, key=sizes.__getitem__)
     figure, axes = _list(names)
-    for index, (label, style) in enumerate(_styles([output, "public key"]).items()):
+    styles = _styles([output, "public key"])
+    styles["public key"] |= {"fillstyle": "none", "markersize": 7}  # the two are often equal
+    for index, (label, style) in enumerate(styles.items()):
         axes.plot([sizes[name][index] for name in names], range(len(names)), label=label, **style)
     _logarithmic(axes, "x", size, "size")
     figure.legend(loc="outside lower center", ncols=2)

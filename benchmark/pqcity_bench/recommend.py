@@ -118,5 +118,5 @@ def _costs(data: Measurements, node: str, server: str, kind: str, needs: Needs) 
         if here and there and one.level >= needs.level and one.status in statuses:
             # The daily sync may carry the public key, which for McEliece outweighs all else.
             sent = (here.output_bytes or 0) + one.public_bytes / (needs.rate * _DAY)
-            costs.append(Cost(one, here.backend, here.mean_us or 0, there.mean_us or 0, sent))
+            costs.append(Cost(one, here.backend, here.median_us or 0, there.median_us or 0, sent))
     return costs

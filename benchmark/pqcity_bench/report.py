@@ -33,10 +33,10 @@ _SECTIONS: dict[type[Row], tuple[str, str]] = {
     Scaling: ("Scaling with cores", "Threads gain only where a back end releases Python's lock."),
 }
 _RULES = f"""\
-A ranking compares the study's families, each algorithm on its fastest back end, and must hold on
-every device. A time is tested only on the study's kind of hardware, where some back end must come
-within a factor of {findings.TIME_FACTOR} of it; so must a ratio. Bytes must agree within \
-{findings.BYTES_MARGIN:.0%}. Our times are medians."""
+A ranking compares the study's families on PQClean's portable code, as the study did, or failing
+that on their fastest back ends; it must hold on every device. A time is tested only on the study's
+kind of hardware, where some back end must come within a factor of {findings.TIME_FACTOR} of it;
+so must a ratio. Bytes must agree within {findings.BYTES_MARGIN:.0%}. Our times are medians."""
 _SUBSTITUTES = f"""\
 Substitutes:
 

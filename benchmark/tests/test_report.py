@@ -6,6 +6,7 @@ import tomllib
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from pqcity.bench import bench
 from pqcity_bench import folder, report
@@ -85,6 +86,14 @@ def verdict(words, *folders):
 )
 def test_a_verdict_follows_the_measurements(tmp_path, words, board, change, expected):
     assert verdict(words, run(tmp_path, board=board, ms=MS | change)) == expected
+
+
+def test_a_ranking_that_turns_on_the_back_end_says_so(tmp_path):
+    rows = folder.read(run(tmp_path), Primitive)
+    vectorised = [replace(r, backend="native", median_us=9) for r in rows if r.family == "ML-DSA"]
+    folder.write(tmp_path, Primitive, rows + vectorised)
+    (found,) = (f for f in findings(folder.load([tmp_path])) if "verifies" in f.claim)
+    assert found.verdict == CONFIRMED and "But contradicted on the fastest" in found.ours
 
 
 def test_a_ranking_with_no_rival_is_not_confirmed(tmp_path):
