@@ -6,6 +6,7 @@ import sys
 from contextlib import closing
 from datetime import UTC, date, datetime
 from io import BytesIO
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -165,9 +166,9 @@ def test_mistakes_are_named(read, content, cause):
 @pytest.mark.parametrize(
     "id", ["0", "-0", "7", "1.0", "9" * 600, '""', '"\\u00e9"', '"\\u0000"', "null", "[1]", "true"]
 )
-@pytest.mark.parametrize("time", ['"2026-01-01 00:00+01:00"', '"soon"', "null", "5"])
-def test_the_node_knows_a_reading_as_the_server_does(id, time):
-    for result in ("1", "[" * 70 + "]" * 70):
+def test_the_node_knows_a_reading_as_the_server_does(id):
+    times = ['"2026-01-01 00:00+01:00"', '"soon"', "null", "5"]
+    for time, result in product(times, ["1", "[" * 70 + "]" * 70]):
         body = f'{{"@iot.id":{id},"phenomenonTime":{time},"result":{result}}}'.encode()
         with closing(Reader(strict=True)) as reader:
             (item,) = reader.read([Raw(body)])

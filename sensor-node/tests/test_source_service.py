@@ -182,6 +182,16 @@ def test_a_row_dated_2099_does_not_stop_the_polls(sink):
             until(lambda: sink.backlog() == 3)
 
 
+def test_a_glance_finds_a_tie_that_the_polls_have_passed(sink, monkeypatch):
+    monkeypatch.setattr(poller, "GLANCE_SECONDS", 0.3)
+    with Service() as service:
+        service.put(1, NOW - 60, 1)
+        with sink.running(service.url, interval=0.01, sweep="1d"):
+            until(lambda: any(".001Z" in request for request in service.requests))
+            service.put(2, NOW - 60, 2)
+            until(lambda: sink.backlog() == 2)
+
+
 def test_an_idle_poll_is_one_empty_page_and_no_write(sink):
     with Service() as service:
         fill(service)
@@ -421,6 +431,17 @@ def test_an_oauth2_token_is_renewed_when_it_expires(sink, in_form):
         assert_exact(sink, service)
         with pytest.raises(PqcityError, match="gave no token"):
             sink.once(service.url, client_secret="wrong", **oauth)
+
+
+def test_https_is_verified_and_kept_to(sink):
+    service = Service("ignores order", page=20)
+    ca_file = service.use_tls(sink.folder)
+    with service:
+        fill(service)
+        with pytest.raises(PqcityError, match="set ca_file"):
+            check_source(SourceConfig(url=service.url), sink.folder)
+        sink.once(service.url, since="all", ca_file=ca_file)
+        assert_exact(sink, service)
 
 
 def test_no_link_or_redirect_takes_credentials_elsewhere(sink):

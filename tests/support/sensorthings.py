@@ -3,11 +3,18 @@
 import gzip
 import json
 import re
+import ssl
 import threading
 import time
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 NOW = 1_780_000_000
 
@@ -35,6 +42,21 @@ class Service:
         self._server.handle_error = lambda *_: None  # clients hang up
         self.origin = f"http://127.0.0.1:{self._server.server_port}"
         self.url = f"{self.origin}/sta/{version}"
+
+    def use_tls(self, folder):
+        """Before entering. Returns the file of its self-signed certificate."""
+        key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=sta")
+        dates = datetime(2020, 1, 1, tzinfo=UTC), datetime(2120, 1, 1, tzinfo=UTC)
+        address = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+        builder = x509.CertificateBuilder(name, name, key.public_key(), 1, *dates)
+        certificate = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
+        secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        (folder / "sta.pem").write_bytes(certificate.public_bytes(Encoding.PEM) + secret)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(folder / "sta.pem")
+        self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+        self.url = self.url.replace("http", "https")  # its links stay with http
+        return "sta.pem"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()

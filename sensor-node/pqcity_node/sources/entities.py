@@ -98,10 +98,14 @@ class Reader:
         elif kind == b"[":
             yield from self.read(elements(value), series, key, place, depth)
         elif kind != b"{":
-            if isinstance(value, Span):
+            if isinstance(value, Span) and kind != b'"':
                 self._compact(value)
         elif _is_observation(fields := members(value), key):
-            yield self._item(self._compact(value), self._owner(fields) or series, _has_id(fields))
+            owner = self._owner(fields) or series
+            if len(value) > 2 * MAX_RECORD_BYTES:
+                yield _oversize(value, fields, owner)
+            else:
+                yield self._item(self._compact(value), owner, _has_id(fields))
         elif "dataArray" in fields:
             yield from self.read(array_rows(fields), self._owner(fields) or series, _ROWS)
         else:
@@ -139,8 +143,6 @@ class Reader:
 
     def _compact(self, value: Value) -> bytes:
         at = value.start if isinstance(value, Span) else None
-        if isinstance(value, Span) and len(value) > MAX_OBSERVATION_BYTES:
-            return value.read(value.start, MAX_OBSERVATION_BYTES)
         body = bytes(value)
         try:
             return json.format(body, indent=-1)
@@ -192,6 +194,16 @@ def array_rows(block: Fields) -> Iterator[Raw]:
             raise Malformed(f"a dataArray row has {len(cells)} values for {len(names)} components")
         pairs = (name + bytes(cell) for name, cell in zip(names, cells, strict=True))
         yield Raw(b"{%b}" % b",".join(pairs))
+
+
+def _oversize(value: Value, fields: Fields, series: str) -> Item:
+    """Bound for quarantine, so it is copied once and never parsed."""
+    body = (
+        value.read(value.start, MAX_OBSERVATION_BYTES) if isinstance(value, Span) else bytes(value)
+    )
+    written = text_of(fields.get("phenomenonTime"))
+    key = text_of(fields.get("@iot.id")) or text_of(fields.get("id")) or written
+    return Item(Record(_READING, series, body), key or "oversize", parse_time(written)[0])
 
 
 def _has_id(fields: Fields) -> bool:

@@ -50,13 +50,14 @@ class _Seen:
         self.rows = 0
         self.times: list[float] = []
         self.digest = 0
-        self.last: Item | None = None
+        self.after = ""  # the clause for what follows the last id
 
-    def add(self, chunk: list[Item]) -> None:
+    def add(self, chunk: list[Item], dialect: Dialect) -> None:
         self.rows += len(chunk)
         self.times += [item.time for item in chunk if item.time is not None]
         self.digest = hash((self.digest, *[(item.record.series, item.key) for item in chunk]))
-        self.last = chunk[-1]
+        if dialect.order == BY_ID:
+            self.after = dialect.after(chunk[-1])
 
 
 def walk(
@@ -79,7 +80,7 @@ def walk(
                     for chunk in chunks(reader.read(page.values, part.series)):
                         if not seen.rows and not part.series:
                             expansion.check(client, dialect, chunk, *_clauses(dialect, part, step))
-                        seen.add(chunk)
+                        seen.add(chunk, dialect)
                         yield chunk
             except (Refused, Missing) as error:
                 if guessed and not step.order and isinstance(error, Rejected | Missing):
@@ -104,7 +105,7 @@ def walk(
                 step = Step(first.time)
                 digests.clear()
             else:
-                step = _advance(dialect, step, seen, link_beyond(own, page.link))
+                step = _advance(step, seen, link_beyond(own, page.link))
             guessed = not page.link
             yield step
             if not dialect.filters and seen.times:
@@ -114,9 +115,9 @@ def walk(
                     return
 
 
-def _advance(dialect: Dialect, step: Step, seen: _Seen, link: str) -> Step:
-    if step.order == BY_ID and seen.last and (after := dialect.after(seen.last)):
-        return Step(step.time, BY_ID, after)
+def _advance(step: Step, seen: _Seen, link: str) -> Step:
+    if step.order == BY_ID and seen.after:
+        return Step(step.time, BY_ID, seen.after)
     if step.order == BY_TIME and seen.times:
         time = math.floor(round(seen.times[-1] * 1000, 3)) / 1000
         if time > step.time and seen.times[0] < time:
