@@ -1,0 +1,98 @@
+"""The Cryptography dashboard: what each algorithm pair costs in time and in bytes."""
+
+from .model import Dashboard, Panel
+from .sql import PAIR, TRAFFIC, hours, real
+
+STEPS = (
+    *("Encapsulate", "Encrypt", "Node hash", "Sign"),
+    *("Server hash", "Verify", "Decapsulate", "Decrypt"),
+)
+_ACCURACY = "From hourly histograms, so within 6.25%, over every hour that the range touches."
+
+# Defines `steps`: a row for each pair, node's device and step, with the nearest-rank percentiles.
+_STEPS = f"""
+WITH buckets AS (
+    SELECT profile, step, ns, sum(frames) AS frames FROM step_time
+    WHERE {hours("hour")} GROUP BY ns, step, profile),
+running AS (
+    SELECT {PAIR} AS pair, p.device, step, ns,
+        sum(frames) OVER (PARTITION BY p.kem, p.signature, p.device, step ORDER BY ns) AS below,
+        sum(frames) OVER (PARTITION BY p.kem, p.signature, p.device, step) AS frames
+    FROM buckets b JOIN profile p ON p.id = b.profile WHERE p.mode = 'message'),
+steps AS (
+    SELECT pair, device, step, max(frames) AS frames,
+        min(ns) FILTER (WHERE below * 2 >= frames) AS median,
+        min(ns) FILTER (WHERE below * 20 >= frames * 19) AS p95
+    FROM running GROUP BY 1, 2, 3)"""
+
+
+def _stacks(title: str, figure: str) -> Panel:
+    columns = (
+        f'{real(f"max({figure}) FILTER (WHERE step = {step})")} AS "{name}"'
+        for step, name in enumerate(STEPS)
+    )
+    return Panel(
+        "stacks",
+        title,
+        f"For one message: the node's four steps, then the server's. {_ACCURACY}",
+        f"""{_STEPS} SELECT pair || ' on ' || device AS "Pair", {", ".join(columns)}
+        FROM steps GROUP BY pair, device ORDER BY pair, device""",
+        height=11,
+        unit="ns",
+    )
+
+
+def _rate(column: str) -> str:
+    return f"""SELECT t.time, {PAIR} AS line, {real(f"sum(t.{column})")} / t.seconds AS value
+        FROM {TRAFFIC} t JOIN profile p ON p.id = t.profile GROUP BY 1, 2, t.seconds ORDER BY 1"""
+
+
+_NAMED = " ".join(f"WHEN {step} THEN '{name}'" for step, name in enumerate(STEPS))
+
+CRYPTOGRAPHY = Dashboard(
+    "Cryptography",
+    panels=[
+        _stacks("The eight steps, median", "median"),
+        _stacks("The eight steps, p95", "p95"),
+        Panel(
+            "table",
+            "Bytes",
+            "Payload is the records before compression. On the wire is the whole frame.",
+            f"""SELECT {PAIR} AS "Pair", p.mode AS "Mode", {real("sum(frames)")} AS "Frames",
+                {real("sum(payload_bytes)")} / sum(frames) AS "Payload a frame",
+                {real("sum(wire_bytes)")} / sum(frames) AS "On the wire a frame",
+                {real("sum(wire_bytes)")} / nullif(sum(readings), 0) AS "On the wire a reading"
+            FROM {TRAFFIC} t JOIN profile p ON p.id = t.profile GROUP BY 1, 2 ORDER BY 1, 2""",
+            width=24,
+            height=7,
+            units=dict.fromkeys(
+                ("Payload a frame", "On the wire a frame", "On the wire a reading"), "decbytes"
+            ),
+        ),
+        Panel(
+            "bars",
+            "Readings a second",
+            "As they arrived, by pair. The last bar is filling.",
+            _rate("readings"),
+        ),
+        Panel(
+            "bars",
+            "Bytes a second",
+            "On the wire, by pair. The last bar is filling.",
+            _rate("wire_bytes"),
+            unit="Bps",
+        ),
+        Panel(
+            "table",
+            "Step times",
+            f"The device is the node's. Frames on a channel are left out. {_ACCURACY}",
+            f"""{_STEPS} SELECT pair AS "Pair", device AS "Device",
+                CASE step {_NAMED} END AS "Step", {real("median")} AS "Median",
+                {real("p95")} AS "p95", {real("frames")} AS "Messages"
+            FROM steps ORDER BY pair, device, step""",
+            width=24,
+            height=12,
+            units={"Median": "ns", "p95": "ns"},
+        ),
+    ],
+)

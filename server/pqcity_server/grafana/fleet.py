@@ -1,0 +1,82 @@
+"""The Fleet dashboard: the nodes' state, from their last heartbeats, and the data that they use."""
+
+from .model import Dashboard, Panel, Variable
+from .sql import AGO, NODES, TRAFFIC, chosen, real
+
+_HERE = chosen("node", "node")
+_SENT = f"{TRAFFIC} t WHERE node IN (SELECT id FROM node WHERE {chosen('node', 'name')})"
+
+FLEET = Dashboard(
+    "Fleet",
+    variables=[Variable("node", "Node", NODES)],
+    panels=[
+        Panel(
+            "numbers",
+            "Nodes now",
+            "A node is silent once it has missed two heartbeats and a half.",
+            f"""SELECT count(*) FILTER (WHERE state = 'active') AS "Active",
+                count(*) FILTER (WHERE state = 'silent') AS "Silent",
+                count(*) FILTER (WHERE state = 'enrolled') AS "Never heard",
+                count(*) FILTER (WHERE state = 'revoked') AS "Revoked",
+                {real("coalesce(sum(backlog) FILTER (WHERE revoked IS NULL), 0)")} AS "Backlog",
+                count(source_errors) FILTER (WHERE revoked IS NULL) AS "With failing sources"
+            FROM nodes WHERE {_HERE}""",
+            width=24,
+            height=4,
+            alarms=["Silent", "With failing sources"],
+        ),
+        Panel(
+            "table",
+            "Nodes",
+            "Trouble first. The backlog is the readings that await a receipt.",
+            f"""SELECT node AS "Node", state AS "State", {real("last_seen * 1000")} AS "Last seen",
+                {real("backlog")} AS "Backlog", {real("backlog_age")} AS "Oldest",
+                source_errors AS "Source errors", {real("quarantined")} AS "Quarantined",
+                {real("lost")} AS "Lost", version AS "Version", device AS "Device",
+                kem || ' + ' || signature AS "Pair", {real("disk_free")} AS "Disk free",
+                {real("temperature")} AS "Temperature", {real("clock_offset")} AS "Clock offset"
+            FROM nodes WHERE {_HERE}
+            ORDER BY state = 'revoked', state = 'active', source_errors IS NULL,
+                backlog DESC NULLS LAST, node""",
+            width=24,
+            height=12,
+            units={
+                "Last seen": AGO,
+                "Oldest": "s",
+                "Disk free": "decbytes",
+                "Temperature": "celsius",
+                "Clock offset": "s",
+            },
+            alarms=["Quarantined", "Lost"],
+        ),
+        Panel(
+            "bars",
+            "Data received",
+            "Stored frames, without the overhead of MQTT, TLS and TCP. The last bar is filling.",
+            f"""SELECT time, 'Frames' AS line, {real("sum(wire_bytes)")} / seconds AS value
+            FROM {_SENT} GROUP BY time, seconds ORDER BY 1""",
+            width=10,
+            unit="Bps",
+        ),
+        Panel(
+            "table",
+            "Data used",
+            "Stored frames in this range, without the overhead of MQTT, TLS and TCP.",
+            f"""SELECT n.name AS "Node", bytes AS "Sent", readings AS "Readings",
+                bytes / nullif(readings, 0) AS "For each reading"
+            FROM (SELECT node, {real("sum(wire_bytes)")} AS bytes,
+                {real("sum(readings)")} AS readings FROM {_SENT} GROUP BY node) used
+            JOIN node n ON n.id = used.node ORDER BY 2 DESC""",
+            width=9,
+            units={"Sent": "decbytes", "For each reading": "decbytes"},
+        ),
+        Panel(
+            "table",
+            "Versions",
+            "Of the nodes that are not revoked.",
+            f"""SELECT coalesce(version, 'Unknown') AS "Version", count(*) AS "Nodes"
+            FROM nodes WHERE revoked IS NULL AND {_HERE} GROUP BY 1 ORDER BY 2 DESC""",
+            width=5,
+        ),
+    ],
+)

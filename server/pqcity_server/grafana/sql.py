@@ -1,0 +1,66 @@
+"""SQL that dashboards share, in what SQLite and PostgreSQL have in common.
+
+Habits that the SQLite plugin needs: a computed number is cast to FLOAT, since its first value
+types the column, and a line's name is an expression, since a declared one fails on no rows.
+Times in tables are milliseconds, which Grafana formats by their unit.
+"""
+
+HOUR = 3600
+FROM, TO = "($__from / 1000)", "($__to / 1000 + 1)"
+NOW, FLOOR = "@now", "@floor"
+WORDS = {
+    "sqlite": {NOW: "CAST(strftime('%s', 'now') AS INTEGER)", FLOOR: ""},
+    "postgres": {NOW: "CAST(extract(epoch FROM now()) AS BIGINT)", FLOOR: "floor"},
+}
+AGO, DATE = "dateTimeFromNow", "dateTimeAsIso"
+RAW_HOURS = 3  # ranges up to this long are drawn from raw rows
+
+# The width of a bucket in seconds, for raw rows and for roll-ups.
+FINE = "(($__interval_ms + 999) / 1000)"
+COARSE = f"(($__interval_ms + {HOUR * 1000 - 1}) / {HOUR * 1000} * {HOUR})"
+
+
+def real(number: str) -> str:
+    return f"CAST({number} AS FLOAT)"
+
+
+def times(column: str) -> str:
+    return f"{column} >= {FROM} AND {column} < {TO}"
+
+
+def hours(column: str) -> str:
+    """Every hour that the range touches."""
+    return f"{column} > {FROM} - {HOUR} AND {column} < {TO}"
+
+
+def fine(time: str) -> str:
+    return f"CAST({FLOOR}({time} / {FINE}) AS BIGINT) * {FINE}"
+
+
+def coarse(hour: str) -> str:
+    return f"{hour} / {COARSE} * {COARSE}"
+
+
+def raw(longest: int = RAW_HOURS) -> str:
+    """Whether the range is short, and retention has left it whole. Grafana's ends may be ragged."""
+    return f"""({TO} - {FROM} <= {longest * HOUR + 60} AND (
+        NOT EXISTS (SELECT 1 FROM setting WHERE name = 'pruned_before')
+        OR {FROM} >= coalesce((SELECT min(time) FROM frame), {TO})))"""
+
+
+def chosen(variable: str, value: str) -> str:
+    values = f"(${{{variable}:sqlstring}})"
+    return f"('' IN {values} OR {value} IN {values})"
+
+
+PAIR = "p.kem || ' + ' || p.signature"
+NODES = 'SELECT name AS "__text", name AS "__value" FROM node ORDER BY name'
+
+# What arrived in the range. A row belongs to the bucket that starts at `time` and lasts `seconds`.
+TRAFFIC = f"""(
+    SELECT {fine("time")} AS time, {FINE} AS seconds, node, profile,
+        1 AS frames, readings, payload_bytes, wire_bytes
+    FROM frame WHERE {raw()} AND {times("time")}
+    UNION ALL
+    SELECT {coarse("hour")}, {COARSE}, node, profile, frames, readings, payload_bytes, wire_bytes
+    FROM traffic WHERE NOT {raw()} AND {hours("hour")})"""
