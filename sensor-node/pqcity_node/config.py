@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field, structs
 
 from pqcity_core import machine
-from pqcity_core.disk import config
+from pqcity_core.disk import config, files
 from pqcity_core.disk.config import NotNegative, Port, Positive
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.keys import DEFAULT_CIPHER, standard_backends, standard_name
@@ -30,8 +30,16 @@ TEMPLATE = """\
 # batch_size = 100
 # flush_interval = 5
 
+# Seconds between heartbeats.
+# heartbeat_interval = 900
+
+# Megabytes of readings to hold while the server is out of reach. When they are used up, "pause"
+# stops reading the sources, and "drop-oldest" drops readings and counts them as lost.
+# outbox.max_mb = 512
+# outbox.when_full = "pause"
+
 # What to read: a SensorThings service, an Observations URL, a Datastream or a saved file.
-# Repeat the section for each source, below all the keys above.
+# Repeat the section for each source, below all the keys above. A change here takes a restart.
 # [[source]]
 # url = "https://sensors.example.org/v1.1"
 """
@@ -87,3 +95,9 @@ def load(folder: Path, **overrides: Any) -> NodeConfig:
         return NodeConfig(**structs.asdict(saved) | given)
     except ValueError as error:
         raise PqcityError(str(error)) from None
+
+
+def write_template(folder: Path) -> None:
+    """Unless there are settings already."""
+    if not (folder / FILE).exists():
+        files.write(folder / FILE, TEMPLATE.encode())

@@ -1,6 +1,11 @@
-"""Joining a server with a token."""
+"""Joining a server with a token, typed or left on the boot partition."""
 
+import logging
+import random
+import re
+import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pqcity_crypto as crypto
@@ -9,12 +14,19 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.enrolment import Applicant
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.keys import DEFAULT_SIGNATURE, Signer
+from pqcity_core.protocol.limits import MAX_TOKEN_CHARACTERS
 from pqcity_core.protocol.receipt import hinted_reason
-from pqcity_core.protocol.token import Token, invite_id
+from pqcity_core.protocol.token import PREFIX, Token, invite_id
+from pqcity_core.transport.http import HttpClient, Unreachable
 
 from . import config
 from .credentials import Membership, identity_path, membership_path, saved_key
+from .outbox.file import FILE as OUTBOX
+from .units import TOKEN_FILES
 
+log = logging.getLogger(__name__)
+TOKEN_FILE_BYTES = 8 * MAX_TOKEN_CHARACTERS
+UNREACHABLE_SECONDS, REFUSED_SECONDS = 60, 600  # the longest waits between tries at first boot
 _NEW_TOKEN = "Ask for a new one from `pqcity server invite`."
 _ADVICE = {
     Reason.TOKEN_USED: f"Another node has used this token. {_NEW_TOKEN}",
@@ -26,7 +38,12 @@ _ADVICE = {
 
 
 def enrol(
-    folder: Path, token: Token, exchange: Callable[[bytes], bytes], *, again: bool = False
+    folder: Path,
+    token: Token,
+    exchange: Callable[[bytes], bytes],
+    *,
+    again: bool = False,
+    before_saving: Callable[[str], None] = lambda node: None,
 ) -> Membership:
     """Safe to repeat after any failure. The outbox and `node.toml` are kept."""
     invite = invite_id(token.secret)
@@ -49,13 +66,68 @@ def enrol(
             f"{token.url} did not prove that it is the server that made this token "
             f"({refused.reason}). Check the address and the network."
         ) from None
-    if not (folder / config.FILE).exists():
-        files.write(folder / config.FILE, config.TEMPLATE.encode())
+    config.write_template(folder)
+    before_saving(node)
     membership = Membership(node, token.url, invite, root, admission.broker)
     files.save(membership_path(folder), membership)
     for old in set((folder / "keys").glob("*.key")) - {identity_path(folder, invite)}:
         files.erase(old)
     return membership
+
+
+def read_token(data: bytes) -> Token:
+    """A bare token, or one line of `server invite`'s list.
+
+    Only a token's own characters count, so encodings, quotes and folded lines make no difference.
+    """
+    tokens = re.sub(rb"[^\w-]", b"", data).decode().split(PREFIX)[1:]
+    if len(tokens) > 1:
+        raise PqcityError("That is more than one token. Give each card only its own line.")
+    return Token.parse(PREFIX + tokens[0] if tokens else "")
+
+
+def first_boot(folder: Path, boot: Path) -> None:
+    """Returns once the token in `boot` is spent, or gone.
+
+    It outlasts refusals too, since anybody on the network can fake one, and reads the file afresh
+    for each try, so that it can be corrected in place.
+    """
+    wait, logged = 0.5, ""
+    while paths := sorted(boot.glob(TOKEN_FILES)):
+        try:
+            log.info("Enrolled as %s.", _spend(folder, paths).node)
+            return
+        except (PqcityError, OSError) as error:
+            if logged != (logged := str(error)):
+                log.warning("%s: %s (trying again until it works)", paths[0], error)
+            longest = UNREACHABLE_SECONDS if isinstance(error, Unreachable) else REFUSED_SECONDS
+            wait = min(2 * wait, longest)
+        time.sleep(wait * random.uniform(0.5, 1))
+
+
+def _spend(folder: Path, paths: list[Path]) -> Membership:
+    """A new token replaces any identity, so a copy of an enrolled card becomes a new node."""
+    tokens, held = set(), None
+    for path in paths:
+        with path.open("rb") as file:
+            tokens.add(read_token(file.read(TOKEN_FILE_BYTES)))
+    if len(tokens) > 1:
+        raise PqcityError(f"{paths[-1].name} holds another token. Keep one file.")
+    token = tokens.pop()
+    with suppress(FileNotFoundError, PqcityError):
+        held = files.load(membership_path(folder), Membership)
+    if held and held.invite == invite_id(token.secret):
+        return held
+
+    def disown(node: str) -> None:
+        """Another node's readings must not go out under this one's name."""
+        if held and held.node != node:
+            for path in sorted(folder.glob(f"{OUTBOX}*")):
+                path.rename(folder / f"{held.node}-{held.invite[:4].hex()}-{path.name}")
+            log.warning("This card was %s. Its outbox is set aside.", held.node)
+
+    with closing(HttpClient(token.url)) as client:
+        return enrol(folder, token, client.exchange, again=True, before_saving=disown)
 
 
 def _unless_hint(answer: bytes) -> bytes:

@@ -11,13 +11,15 @@ from pqcity_core.protocol.records import Status
 from .outbox import Summary
 
 PLAUSIBLE_TIME = 1_767_225_600  # 2026; a clock before this was never set
-TEMPERATURE = Path("/sys/class/thermal/thermal_zone0/temp")  # thousandths of a °C
-THROTTLED = Path("/sys/devices/platform/soc/soc:firmware/get_throttled")  # hexadecimal
-TIMESYNC = Path("/run/systemd/timesync")
+ROOT = Path("/")
+TEMPERATURE = "sys/class/thermal/thermal_zone0/temp"  # thousandths of a °C
+THROTTLED = "sys/devices/platform/soc*/*firmware/get_throttled"  # hexadecimal
+TIMESYNC = "run/systemd/timesync"
+UNDER_VOLTAGE = 0x10001  # in the firmware's mask: at present, or lately
 
 
 def status(folder: Path, outbox: Summary, interval: float) -> Status:
-    now, heat = time.time(), _number(TEMPERATURE, 10)
+    now, heat = time.time(), _number(ROOT / TEMPERATURE, 10)
     dated = outbox.oldest is not None and (outbox.oldest > PLAUSIBLE_TIME) == (now > PLAUSIBLE_TIME)
     return Status(
         version=machine.version(),
@@ -30,7 +32,7 @@ def status(folder: Path, outbox: Summary, interval: float) -> Status:
         source_errors=dict(islice(outbox.errors.items(), 100)),
         disk_free=shutil.disk_usage(folder).free,
         temperature=None if heat is None else heat / 1000,
-        throttled=_number(THROTTLED, 16),
+        throttled=_throttled(),
         clock=round(now),
         clock_synced=_clock_synced(now),
     )
@@ -39,7 +41,17 @@ def status(folder: Path, outbox: Summary, interval: float) -> Status:
 def _clock_synced(now: float) -> bool | None:
     if now < PLAUSIBLE_TIME:
         return False
-    return (TIMESYNC / "synchronized").exists() if TIMESYNC.exists() else None
+    return (ROOT / TIMESYNC / "synchronized").exists() if (ROOT / TIMESYNC).exists() else None
+
+
+def _throttled() -> int | None:
+    """Only Raspberry Pi's own kernels have the mask. All have its bit 0, as a voltage alarm."""
+    for path in ROOT.glob(THROTTLED):
+        return _number(path, 16)
+    for path in ROOT.glob("sys/class/hwmon/*/in0_lcrit_alarm"):
+        if path.with_name("name").read_text().strip() == "rpi_volt":
+            return _number(path, 10)
+    return None
 
 
 def _number(path: Path, base: int) -> int | None:

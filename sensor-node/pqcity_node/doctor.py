@@ -1,0 +1,184 @@
+"""Tests all that a node depends on, and says how to mend what fails.
+
+It is safe beside a running node: it then leaves the broker to the node, and asks it instead.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from msgspec import structs
+
+import pqcity_crypto as crypto
+from pqcity_core.disk import files
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.frames import Reason
+from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE
+from pqcity_core.protocol.records import Status
+from pqcity_core.protocol.sync import Terms
+
+from . import config, health, status
+from .config import NodeConfig
+from .credentials import Credentials
+from .outbox import Summary
+from .probe import NoAnswer, Probe
+from .service import LOCK
+from .sources import check_source, open_source
+from .status import Report
+
+LOW_DISK_BYTES = 100_000_000
+FAULTS = (PqcityError, crypto.CryptoError, OSError)
+
+
+class Finding(NamedTuple):
+    verdict: Literal["ok", "warn", "FAIL"]
+    subject: str
+    text: str
+
+
+def examine(folder: Path, role: str, check_more: Callable[[], object]) -> Iterator[Finding]:
+    """`check_more` raises if the role's own settings are wrong."""
+    settings = None
+    try:
+        settings = _settings(folder)
+        check_more()
+        yield Finding("ok", "config", f"the settings in {folder} are valid")
+    except FAULTS as error:
+        yield Finding("FAIL", "config", str(error))
+    yield from _machine(health.status(folder if folder.exists() else Path("/"), Summary(), 0))
+    for source in settings.source if settings else ():
+        yield _attempt("source", partial(check_source, source, folder))
+    if settings and not settings.source and role == "node":
+        yield Finding("warn", "source", f"There is none. Add a [[source]] to {config.FILE}.")
+    try:
+        credentials = Credentials(folder)
+    except FAULTS as error:
+        yield Finding("FAIL", "identity", str(error))
+        return
+    if not settings:
+        return
+    report = None
+    try:
+        report = status.report(folder)
+        yield from _node(report, role)
+    except FAULTS as error:
+        yield Finding("FAIL", "outbox", str(error))
+    yield from _uplink(credentials, settings, report if report and report.running else None)
+
+
+def _attempt(subject: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding("ok", subject, check())
+    except FAULTS as error:
+        return Finding("FAIL", subject, str(error))
+
+
+def _settings(folder: Path) -> NodeConfig:
+    settings = config.load(folder)
+    kem, signature = settings.kem or DEFAULT_KEM, settings.signature or DEFAULT_SIGNATURE
+    crypto.kem(kem, settings.backends.get(kem))
+    crypto.signature(signature, settings.backends.get(signature))
+    crypto.cipher(settings.cipher, settings.backends.get(settings.cipher))
+    names = [open_source(source, folder).name for source in settings.source]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise PqcityError(f"Two sources are called {twice[0]!r}. Give each a `name` of its own.")
+    return settings
+
+
+def _machine(now: Status) -> Iterator[Finding]:
+    date, mend = status.date(now.clock or 0), "Run `timedatectl set-ntp true`; allow UDP port 123."
+    if (now.clock or 0) < health.PLAUSIBLE_TIME:
+        yield Finding("FAIL", "clock", f"It says {date}, so HTTPS sources will fail. {mend}")
+    elif now.clock_synced is False:
+        yield Finding("warn", "clock", f"It says {date}, and is not synchronised. {mend}")
+    else:
+        yield Finding("ok", "clock", date)
+    if (now.disk_free or 0) < LOW_DISK_BYTES:
+        yield Finding("warn", "disk", "It is nearly full, which will stop capture. Make room.")
+    if (now.throttled or 0) & health.UNDER_VOLTAGE:
+        yield Finding("warn", "power", "The voltage drops. Use a stronger supply or cable.")
+    elif now.throttled:
+        yield Finding("warn", "heat", "The processor is throttled. Give it shade or a heat sink.")
+
+
+def _node(report: Report, role: str) -> Iterator[Finding]:
+    beat = report.heartbeat
+    if report.running:
+        yield Finding("ok", role, f"{report.node} is running, with {beat.backlog:,} to send")
+        for source, error in beat.source_errors.items():  # its sandbox may hide what we can see
+            yield Finding("warn", role, f"It reports: {status.source_error(source, error)}")
+    else:
+        start = f"`pqcity {role} run`, or `systemctl start pqcity-{role}` if it is installed"
+        yield Finding("warn", role, f"{report.node} is not running. Use {start}.")
+    if beat.quarantined:
+        mend = f"The log says why; once that is mended, run `pqcity {role} retry`."
+        yield Finding("warn", "outbox", f"{beat.quarantined:,} readings are quarantined. {mend}")
+    if beat.lost:
+        mend = "If the outbox fills up, raise outbox.max_mb."
+        yield Finding("warn", "outbox", f"{beat.lost:,} readings have been lost. {mend}")
+
+
+def _uplink(
+    credentials: Credentials, settings: NodeConfig, live: Report | None
+) -> Iterator[Finding]:
+    known, probe, problem = credentials.membership, None, ""
+    over_mqtt = settings.transport == "mqtt" or bool(known.broker and not settings.transport)
+    with ExitStack() as stack:
+        if not over_mqtt:
+            yield Finding("ok", "broker", "none is needed, as the transport is HTTP")
+        elif live:
+            problem = live.link_problem or ""
+            yield _broker(problem)
+        elif lock := files.lock(credentials.folder / LOCK):
+            stack.enter_context(lock)
+            try:
+                probe = stack.enter_context(closing(Probe(credentials, settings)))
+                yield _broker(problem := probe.connect())
+            except PqcityError as error:
+                yield Finding("FAIL", "broker", str(error))
+        else:
+            yield Finding("warn", "broker", "Not tested, as another process holds the node's lock.")
+        if problem or not probe:
+            over_http = structs.replace(settings, transport="http")
+            probe = stack.enter_context(closing(Probe(credentials, over_http)))
+        try:
+            yield _sync(probe.terms(), settings)
+        except NoAnswer as error:
+            yield _silence(error, live if over_mqtt and not problem else None)
+        except PqcityError as error:
+            yield Finding("FAIL", "sync", str(error))
+
+
+def _broker(problem: str) -> Finding:
+    if not problem:
+        return Finding("ok", "broker", "connected, and the account works")
+    if "account" in problem:
+        mend = "Unless the sync below says why, check [broker] in node.toml and the server's log."
+    elif "certificate" in problem:
+        mend = "If the server's keys/broker.crt was changed on purpose, enrol again."
+    else:
+        mend = 'Check that the server runs and that port is open, or set transport = "http".'
+    return Finding("FAIL", "broker", f"{problem}. {mend}")
+
+
+def _sync(terms: Terms, settings: NodeConfig) -> Finding:
+    if terms.refusal == Reason.REVOKED:
+        mend = "Get a token from `pqcity server invite --replace`, and enrol with --again."
+        return Finding("FAIL", "sync", f"The server has revoked this node. {mend}")
+    pair = settings.kem or terms.default_kem, settings.signature or terms.default_signature
+    if refused := " or ".join(name for name in pair if name not in terms.accepts):
+        mend = "Choose another in node.toml, or name it under `allow` in server.toml."
+        return Finding("FAIL", "sync", f"The server does not accept {refused}. {mend}")
+    return Finding("ok", "sync", f"the server proved itself, and accepts {' and '.join(pair)}")
+
+
+def _silence(error: NoAnswer, live: Report | None) -> Finding:
+    """A firewall may admit MQTT alone, and then the node's own word is all there is."""
+    age = live.answer_age if live and not live.refusal else None
+    if live and age is not None and age < 1.5 * (live.heartbeat.interval or 0):
+        last = f"The node had an answer through the broker {status.span(age)} ago"
+        return Finding("warn", "sync", f"{error}. {last}; if that keeps growing, check the server.")
+    mend = "Check the network, and that `pqcity server run` is running there."
+    return Finding("FAIL", "sync", f"{error}. {mend}")

@@ -1,0 +1,89 @@
+"""Asks the server for its terms, and changes nothing there.
+
+A sync that is granted starts an epoch, after which a running node's next sync looks like a clone's.
+This one names no real KEM, so it is answered, signed, but never granted.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.frames import Refused
+from pqcity_core.protocol.receipt import hinted_reason
+from pqcity_core.protocol.sync import Sync, Terms, open_terms, seal_sync
+
+from .config import NodeConfig
+from .credentials import Credentials
+from .link import Link, open_link
+
+NO_KEM = "none"
+WAIT_SECONDS = 20
+RESEND_SECONDS = 5
+
+
+class NoAnswer(PqcityError):
+    pass
+
+
+class Probe:
+    """Over MQTT it takes the node's client id, so the node's lock must be held."""
+
+    def __init__(self, credentials: Credentials, config: NodeConfig) -> None:
+        self._credentials = credentials
+        self._frames: SimpleQueue[bytes] = SimpleQueue()
+        self._link: Link = open_link(credentials.membership, config, self._frames.put, lambda: None)
+        self._first_problem = self._link.problem
+
+    def connect(self) -> str:
+        """What is wrong with the link, if anything."""
+        for _ in _patience():
+            if self._link.ready or self._link.problem != self._first_problem:
+                break
+            time.sleep(0.05)
+        return "" if self._link.ready else self._link.problem
+
+    def terms(self) -> Terms:
+        known, identity = self._credentials.membership, self._credentials.identity
+        nonces: list[bytes] = []
+        for elapsed in _patience():
+            if elapsed >= RESEND_SECONDS * len(nonces):
+                nonces.append(os.urandom(16))
+                sync = Sync(
+                    known.node, known.root.key.fingerprint, nonces[-1], os.urandom(16), 0,
+                    identity.public, NO_KEM, b"", 0, "",
+                )  # fmt: skip
+                self._link.send(seal_sync(sync, identity, identity))
+            if self._link.problem:
+                raise NoAnswer(self._link.problem)
+            with suppress(Empty):
+                frame = self._frames.get(timeout=0.05)
+                with suppress(Refused):
+                    return open_terms(frame, known.node, nonces, known.root)[0]
+                raise PqcityError(_why_refused(frame))
+        raise NoAnswer(f"no answer from the server in {WAIT_SECONDS} s")
+
+    def close(self) -> None:
+        self._link.close()
+
+
+def _patience() -> Iterator[float]:
+    began = time.monotonic()
+    while (elapsed := time.monotonic() - began) < WAIT_SECONDS:
+        yield elapsed
+
+
+def _why_refused(frame: bytes) -> str:
+    reason = None
+    with suppress(Refused):
+        reason = hinted_reason(frame)
+    if not reason:
+        return "The answer is not signed by this node's server. Check the address and the network."
+    if reason in ("busy", "too-many-syncs"):
+        return f"The server cannot answer just now ({reason}). See its log, and try again."
+    return (
+        f"The server does not know this identity ({reason}): the node was replaced, or this is "
+        "another server. Get a token from `pqcity server invite --replace`, and enrol with --again."
+    )
