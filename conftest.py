@@ -10,6 +10,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="the `server` fixture uses PostgreSQL")
+
+
+@pytest.fixture(scope="session")
+def new_database(request):
+    """Makes a fresh database and returns its URL, which is None for SQLite."""
+    if not request.config.getoption("--postgres"):
+        yield lambda: None
+        return
+    from support.postgres import Postgres
+
+    with closing(Postgres()) as postgres:
+        yield postgres.url
+
+
 @pytest.fixture
 def city(tmp_path):
     with closing(City(tmp_path)) as city:
@@ -17,6 +33,6 @@ def city(tmp_path):
 
 
 @pytest.fixture
-def server(tmp_path):
-    with closing(Server(tmp_path)) as server:
+def server(tmp_path, new_database):
+    with closing(Server(tmp_path, database=new_database())) as server:
         yield server

@@ -40,14 +40,14 @@ def interpret(text: bytes) -> Facts:
     """Never fails: what cannot be read is None."""
     try:
         fields = _Fields() if too_deep(text) else _decode_fields(text)
-        written = _text(fields.time)
+        written, value = _text(fields.time), _number(bytes(fields.result))
         key = _text(fields.id) or _text(fields.plain_id) or written
     except (DecodeError, UnicodeDecodeError):
-        fields, written, key = _Fields(), "", ""
+        written, value, key = "", None, ""
     if not key or len(key) > MAX_LABEL or "\0" in key:
         key = hashlib.sha256(key.encode() or text).hexdigest()
     time, zoneless = parse_time(written)
-    return Facts(key, time, _number(bytes(fields.result)), zoneless)
+    return Facts(key, time, value, zoneless)
 
 
 def parse_time(written: str) -> tuple[float | None, bool]:
@@ -81,6 +81,8 @@ def _text(token: Raw) -> str:
 
 
 def _number(result: bytes) -> float | None:
+    if result[0] == 34 and 92 in result:  # some servers escape "+"
+        result = b'"%s"' % _decode_string(result).encode()
     if match := _NUMBER.fullmatch(result):
         value = float(match[1])
         return value if math.isfinite(value) else None

@@ -13,6 +13,8 @@ from .keys import Digest, Id, Name, PublicKey, Purpose, Signer, Verifier, Word
 from .records import Count
 from .roots import Root, follow
 
+NO_KEM = "none"  # a sync for this only asks for the terms, and is granted nothing
+
 
 class Sync(Struct, array_like=True):
     node: Name

@@ -11,7 +11,7 @@ from pqcity_core.protocol.frames import Reason, Refused, decode
 from pqcity_core.protocol.keys import Purpose, Verifier
 from pqcity_core.protocol.limits import KEY_PIECE_BYTES, MAX_HEADER_BYTES
 from pqcity_core.protocol.roots import Certificate, Subject
-from pqcity_core.protocol.sync import SignedSync, Sync, Terms, read_sync, seal_terms
+from pqcity_core.protocol.sync import NO_KEM, SignedSync, Sync, Terms, read_sync, seal_terms
 from pqcity_core.rate import Bucket
 
 from .inbox import Arrival
@@ -55,8 +55,9 @@ class Syncs:
                 terms.offset = sync.kem_key_bytes if sync.kem_key == terms.kem_key else 0
                 terms.piece = key.data[terms.offset : terms.offset + KEY_PIECE_BYTES]
         if refusal:
-            state.refusals.count(sync.node, refusal)
             terms.refusal = refusal.value
+            if sync.kem != NO_KEM:
+                state.refusals.count(sync.node, refusal)
         return seal_terms(terms, state.roots.signer)
 
     def _authenticate(self, signed: SignedSync) -> tuple[int, bytes]:

@@ -1,0 +1,149 @@
+"""What the store keeps. `--postgres` runs these on PostgreSQL."""
+
+import itertools
+import json
+
+import pytest
+
+from pqcity_core.protocol.receipt import Outcome
+from pqcity_core.protocol.records import Kind, Record
+from pqcity_server import registry
+from support.simulator import reading
+
+STEPS = "encapsulate encrypt node_hash sign server_hash verify decapsulate decrypt".split()  # noqa: SIM905
+
+
+def test_a_reading_is_stored_as_written_with_both_sides_times(server):
+    when = "1970-01-01T01:00:10+01:00/1970-01-01T02:00:00+01:00"
+    text = f'{{"@iot.id":9007199254740993,"phenomenonTime":"{when}","result":"1.10"}}'
+    node = server.enrol("pi", device="Pi Zero 2 W")
+    node.capture(Record(Kind.READING, "7", text.encode()))
+    frame = node.settle()[-2]
+    columns = "node, source, series, observation_id, time, value, json, proved"
+    assert server.db.rows(f"SELECT {columns} FROM readings") == [
+        ("pi", "test", "7", "9007199254740993", 10, 1.1, text, 1)
+    ]
+    columns = "device, kem, signature, mode, readings, payload_bytes, wire_bytes"
+    assert server.db.rows(f"SELECT {columns} FROM timings") == [
+        ("Pi Zero 2 W", "X-Wing", "ML-DSA-65", "message", 1, len(text), len(frame))
+    ]
+    assert min(server.db.row(f"SELECT {', '.join(f'{s}_ns' for s in STEPS)} FROM timings")) > 0
+    assert server.db.rows("SELECT node, state FROM nodes") == [("pi", "active")]
+    assert node.sender.drained()
+
+
+def test_a_duplicate_is_receipted_and_stores_nothing(server):
+    sealed = server.enrol("pi").seal(reading(1))
+    answers = server.handle([sealed.frame] * 2) + server.handle([sealed.frame])
+    assert [sealed.ticket.open(answer).outcome for answer in answers] == [Outcome.STORED] * 3
+    assert [server.count(what) for what in ("versions", "timings", "seal")] == [1, 1, 1]
+    assert server.refusals() == {"duplicate": 2}
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_the_version_captured_last_stands_in_any_order_of_arrival(server, together):
+    node = server.enrol("pi")
+    for id, order in enumerate(itertools.permutations([(1, 10), (2, 20), (3, 10)])):
+        frames = [node.seal(reading(id, value), sequence=n).frame for n, value in order]
+        for group in [frames] if together else [[frame] for frame in frames]:
+            server.handle(group)
+    assert server.values() == {str(id): 10 for id in range(6)}
+    assert server.count("versions") == 18
+    assert server.db.rows("SELECT readings, total, low, high FROM hourly") == [(6, 60, 10, 10)]
+
+
+def test_within_a_batch_the_later_version_stands(server):
+    server.handle([server.enrol("pi").seal(reading(1, 5), reading(1, 6)).frame])
+    assert server.values() == {"1": 6}
+
+
+def test_no_node_source_or_series_can_touch_anothers_reading(server):
+    for number, name in enumerate(["a", "b"]):
+        node = server.enrol(name)
+        node.capture(reading(1, number), reading(1, number, series="2"))
+        node.capture(reading(1, number), source="other")
+        node.drain()
+    assert server.db.rows(
+        "SELECT node, sum(value), count(*) FROM readings GROUP BY 1 ORDER BY 1"
+    ) == [
+        ("a", 0, 3),
+        ("b", 3, 3),
+    ]
+
+
+def test_what_cannot_be_interpreted_is_stored_raw(server):
+    texts = [b"not JSON", b"[" * 9000 + b"]" * 9000, b'{"@iot.id":"\\ud800"}', b'{"id":"\\u0000"}']
+    others = [
+        Record(Kind.READING, "", b"\xff"),
+        Record(Kind.READING, "", b"\0"),
+        Record(99, "", b"?"),
+    ]
+    others += [Record(kind, "", b"{") for kind in (Kind.SERIES, Kind.STATUS, Kind.CHECKPOINT)]
+    node = server.enrol("pi")
+    node.capture(*(Record(Kind.READING, "", text) for text in texts), *others, reading(1, 1e308))
+    node.drain()
+    stored = server.db.rows("SELECT json FROM readings WHERE value IS NULL ORDER BY id")
+    assert [text.encode() for (text,) in stored] == texts
+    assert server.db.rows("SELECT body FROM record ORDER BY id") == [(r.body,) for r in others]
+    assert server.values()["1"] == 1e308
+
+
+def test_series_take_the_newest_metadata_and_the_operators_names(server):
+    def described(name):
+        info = {"name": name, "property": "heat\0", "unit": "°C", "latitude": 1.5}
+        return Record(Kind.SERIES, "1", json.dumps(info).encode())
+
+    node, in_2099 = server.enrol("pi"), 4_070_908_800
+    server.handle(
+        [node.seal(described("new"), reading(1), reading(2, time=in_2099), sequence=2).frame]
+    )
+    server.handle([node.seal(described("old"), sequence=1).frame])
+    query = "SELECT name, property, unit, latitude, district, last_time FROM series ORDER BY series"
+    assert server.db.rows(query) == [("new", "heat\ufffd", "°C", 1.5, None, 1_700_000_001)]
+    server.configure("series = [{node='pi', district='North'}, {series=1, name='Square'}]")
+    server.handle([node.seal(reading(1, series="2"), sequence=3).frame])
+    assert [(row[0], row[4]) for row in server.db.rows(query)] == [
+        ("Square", "North"),
+        (None, "North"),
+    ]
+
+
+def test_an_older_heartbeat_does_not_replace_a_newer(server):
+    node = server.enrol("pi")
+    for sequence, backlog in [(1, 2), (3, 7), (2, 99)]:
+        status = Record(Kind.STATUS, "", b'{"backlog":%d,"source_errors":{"a":"b"}}' % backlog)
+        server.handle([node.seal(status, sequence=sequence).frame])
+    assert server.db.rows("SELECT backlog, backlog_growth, source_errors FROM nodes") == [
+        (7, 5, "a: b")
+    ]
+
+
+def test_revocation_holds_from_the_next_frame(server):
+    node = server.enrol("pi")
+    first, second = (node.seal(reading(n), sequence=n).frame for n in (1, 2))
+    server.handle([first])
+    with registry.open_database(server.folder) as other:
+        registry.revoke(other, "pi")
+    server.handle([second])
+    assert list(server.values()) == ["1"]
+    assert server.refusals() == {"revoked": 1}
+
+
+def test_a_failed_commit_gives_no_receipt_and_spoils_no_other_batch(server, monkeypatch):
+    from pqcity_server.store import readings
+
+    def failing(db, rows, now):
+        store(db, rows, now)
+        if any(row[4] == "13" for row in rows):
+            raise ValueError("poison")
+
+    store, node = readings.store, server.enrol("pi")
+    monkeypatch.setattr(readings, "store", failing)
+    node.config.batch_size, node.sender.pace.window = 1, 3
+    node.capture(reading(12), reading(13), reading(14))
+    node.settle()
+    assert sorted(server.values()) == ["12", "14"]
+    assert node.outbox.backlog() == 1
+    monkeypatch.undo()
+    node.drain()
+    assert server.count() == server.count("timings") == 3
