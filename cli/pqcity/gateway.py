@@ -1,12 +1,15 @@
 """`pqcity gateway`. Whatever command it lacks is the node's."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
+from pqcity_core.errors import PqcityError
+
 from . import node
-from .options import folder_option
+from .node import folder_option
 
 
 class _Commands(click.Group):
@@ -42,6 +45,28 @@ def key(folder: Path, name: str) -> None:
     from pqcity_gateway import devices
 
     click.echo(devices.add(folder, name))
+
+
+@gateway.command()
+@folder_option
+@click.pass_context
+def doctor(context: click.Context, /, folder: Path) -> None:
+    """Test the local broker, and then all that a node's doctor does."""
+    from pqcity_gateway import config
+    from pqcity_gateway.subscriber import Subscriber
+
+    settings, failed = config.GatewayConfig(), False
+    with suppress(PqcityError, OSError):  # the node's doctor names the mistake
+        settings = config.load(folder)
+    if settings.subscribe:
+        try:
+            click.echo(f"ok    mqtt     {Subscriber(settings, '').check()}")
+        except PqcityError as error:
+            click.echo(f"FAIL  mqtt     {error}")
+            failed = True
+    context.forward(node.doctor)
+    if failed:
+        raise PqcityError("Failed: mqtt.")
 
 
 @gateway.command()

@@ -131,6 +131,9 @@ def test_posts_messages_and_a_relayed_node_reach_the_server(local, tmp_path):
         ((stored,),) = city.rows("SELECT json FROM readings WHERE series = 'meter/4'")
         assert json.loads(stored) == posted
 
+        doctor = pqcity("gateway", "doctor", "--dir", folder, check=False).stdout
+        assert "accepts the gateway" in doctor and "gate is running" in doctor
+
         city.stop()
         assert requests.post(f"{url}/v1/frames", data=b"frame").status_code == 502
         assert requests.post(target, json={"result": 2}, auth=("", key)).status_code == 201
