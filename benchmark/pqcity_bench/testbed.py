@@ -2,19 +2,20 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event, Thread
 from time import monotonic, sleep
+from typing import NamedTuple
 
 import requests
 
 from pqcity_core.errors import PqcityError
+from pqcity_core.machine import free_ports
 from pqcity_core.transport.http import HttpClient
 from pqcity_crypto import ALGORITHMS
 from pqcity_node.enrol import enrol
@@ -24,12 +25,32 @@ from pqcity_server.run import run
 _START_SECONDS = 60
 
 
+class Bed(NamedTuple):
+    folder: Path
+    url: str
+    pid: int
+
+    def enrol(self, name: str) -> Path:
+        """Returns the node's folder."""
+        node = self.folder.parent / name
+        with closing(HttpClient(self.url)) as client:
+            enrol(node, registry.invite(self.folder, [name])[0], client.exchange)
+        return node
+
+
 @contextmanager
 def testbed() -> Iterator[Path]:
-    """Gives the node's folder. The server allows every algorithm."""
+    """Gives the folder of an enrolled node."""
+    with serving() as bed:
+        yield bed.enrol("bench")
+
+
+@contextmanager
+def serving(environment: Mapping[str, str] | None = None) -> Iterator[Bed]:
+    """The server allows every algorithm."""
     with TemporaryDirectory(prefix="pqcity-bench-") as temporary, ExitStack() as stack:
-        server, node, log = (Path(temporary, name) for name in ("server", "node", "log"))
-        http, mqtt, web = _free_ports(3)
+        server, log = Path(temporary, "server"), Path(temporary, "log")
+        http, mqtt, web = free_ports(3)
         settings = config.ServerConfig(http_port=http, mqtt_port=mqtt, web_port=web)
         registry.init(server, settings)
         allow = f"allow = {json.dumps([row.name for row in ALGORITHMS])}\n"
@@ -39,6 +60,7 @@ def testbed() -> Iterator[Path]:
             stdin=subprocess.PIPE,
             stderr=stack.enter_context(log.open("wb")),
             start_new_session=True,
+            env=environment,
         )
         stack.enter_context(process)  # on leaving, closes its input and waits for it
         deadline = monotonic() + _START_SECONDS
@@ -48,15 +70,7 @@ def testbed() -> Iterator[Path]:
                 last = log.read_text().strip().rpartition("\n")[2]
                 raise PqcityError(f"the temporary server did not start ({last}): try --dir")
             sleep(0.05)
-        with closing(HttpClient(settings.url)) as client:
-            enrol(node, registry.invite(server, ["bench"])[0], client.exchange)
-        yield node
-
-
-def _free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [one.getsockname()[1] for one in held]
+        yield Bed(server, settings.url, process.pid)
 
 
 def _healthy(url: str) -> bool:

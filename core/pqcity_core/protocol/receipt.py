@@ -49,7 +49,7 @@ class Ticket(NamedTuple):
         body, mac = frame[:-_MAC_BYTES], frame[-_MAC_BYTES:]
         if not hmac.compare_digest(mac, self._mac(body)):
             raise Refused(Reason.BAD_SIGNATURE)
-        status = body[_REFERENCE.stop]
+        status = int.from_bytes(body[_REFERENCE.stop : _REFERENCE.stop + 1])
         if status & ~_STALE not in tuple(Outcome):
             raise Refused(Reason.MALFORMED)
         return Receipt(

@@ -72,6 +72,7 @@ def _invite(state: State, id: bytes, lock: str = "") -> tuple[str, bytes | None]
 
 def _register(state: State, name: str, identity: PublicKey) -> None:
     """An identity that the name has had before stays retired."""
+    state.refresh()  # so that a root retired a moment ago certifies nobody
     db, now = state.db, time.time()
     ((node,),), _ = db.insert(
         "node (name, identity, enrolled)",

@@ -18,8 +18,7 @@ _ADD_TRAFFIC = "ON CONFLICT (hour, node, profile) DO UPDATE SET " + ", ".join(
     f"{column} = traffic.{column} + excluded.{column}"
     for column in ("frames", "readings", "payload_bytes", "wire_bytes")
 )
-_ADD_STEPS = """ON CONFLICT (hour, profile, step, ns)
-    DO UPDATE SET frames = step_time.frames + excluded.frames"""
+_HISTOGRAMS = (("step_time", "hour", HOUR), ("step_day", "day", 24 * HOUR))
 
 
 def add_readings(db: Database, readings: list[Row]) -> None:
@@ -77,12 +76,18 @@ def add_frames(db: Database, frames: list[Row], now: float) -> None:
     rows = [(*key, len(of), *map(sum, zip(*of, strict=True))) for key, of in traffic.items()]
     db.insert("traffic", sorted(rows), _ADD_TRAFFIC)
     steps = Counter(
-        (hour, frame[1], step, bucket(ns))
+        (frame[1], step, bucket(ns))
         for frame in frames
         for step, ns in enumerate(frame[5:])
         if ns is not None
     )
-    db.insert("step_time", sorted((*key, count) for key, count in steps.items()), _ADD_STEPS)
+    for table, column, span in _HISTOGRAMS:
+        db.insert(
+            table,
+            sorted((hour - hour % span, *key, count) for key, count in steps.items()),
+            f"ON CONFLICT ({column}, profile, step, ns)"
+            f" DO UPDATE SET frames = {table}.frames + excluded.frames",
+        )
 
 
 def bucket(ns: int) -> int:

@@ -228,6 +228,15 @@ CREATE TABLE step_time (  -- a histogram
     PRIMARY KEY (hour, profile, step, ns)
 ) {clustered};
 
+CREATE TABLE step_day (  -- the same by UTC day, for long ranges
+    day BIGINT NOT NULL,
+    profile BIGINT NOT NULL,
+    step INTEGER NOT NULL,
+    ns BIGINT NOT NULL,
+    frames BIGINT NOT NULL,
+    PRIMARY KEY (day, profile, step, ns)
+) {clustered};
+
 CREATE TABLE refusal (
     hour BIGINT NOT NULL,
     node TEXT NOT NULL,
