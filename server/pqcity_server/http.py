@@ -20,7 +20,8 @@ from pqcity_core.transport.http import CONTENT_TYPE, FRAMES_PATH
 from .ingest.inbox import Arrival, Inbox
 
 ANSWER_SECONDS = 20
-MAX_CONNECTIONS = 400  # for each port; paho fails on file descriptors above 1023
+MAX_CONNECTIONS = 400  # paho fails on file descriptors above 1023
+MAX_WEB_CONNECTIONS = 100
 _STATUS = {
     None: 200,
     Reason.MALFORMED: 400,
@@ -63,7 +64,7 @@ def bind(host: str, port: int, setting: str) -> socket.socket:
         ) from None
 
 
-def serve(app: Any, listener: socket.socket, threads: int) -> None:
+def serve(app: Any, listener: socket.socket, threads: int, *, web: bool = False) -> None:
     """In the background, until the process ends."""
     logging.getLogger("waitress").setLevel(logging.ERROR)
     server = create_server(
@@ -71,10 +72,12 @@ def serve(app: Any, listener: socket.socket, threads: int) -> None:
         sockets=[listener],
         threads=threads,
         ident="pqcity",
-        connection_limit=MAX_CONNECTIONS,
+        connection_limit=MAX_WEB_CONNECTIONS if web else MAX_CONNECTIONS,
+        clear_untrusted_proxy_headers=not web,
         channel_timeout=30,
         cleanup_interval=5,
         asyncore_use_poll=True,
-        max_request_body_size=4 * MAX_FRAME_BYTES,  # below this, an oversize frame is counted
+        # The web port reads no body. On the other, an oversize frame below this is counted.
+        max_request_body_size=65_536 if web else 4 * MAX_FRAME_BYTES,
     )
     Thread(target=server.run, name="waitress", daemon=True).start()

@@ -16,10 +16,12 @@ from . import broker, config, http, registry
 from .ingest.loop import Ingest
 from .ingest.state import State
 from .keys.roots import Roots
+from .web import app as web
 
 log = logging.getLogger(__name__)
 LOCK = "server.lock"
 FRAME_THREADS = 16
+WEB_THREADS = 4
 _ONE_WRITER = "SQLite takes one writer; for several workers, move to PostgreSQL (`server migrate`)."
 
 
@@ -40,18 +42,24 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
         ingest = Ingest(State(folder, database, chosen.public if chosen else None))
         if first:
             frames_port = http.bind(settings.listen, settings.http_port, "http_port")
+            web_port = http.bind(settings.web.listen, settings.web_port, "web_port")
             if chosen and chosen.own:
                 stack.enter_context(closing(broker.start_own(folder, settings, chosen)))
         mqtt = chosen and broker.connect(stack, settings, roots, chosen, ingest)
         if first:
-            app = http.frames_app(ingest.inbox, lambda: ingest.healthy and (not mqtt or mqtt.ready))
-            http.serve(app, frames_port, FRAME_THREADS)
+
+            def healthy() -> bool:
+                return ingest.healthy and (not mqtt or mqtt.ready)
+
+            http.serve(web.create(folder, settings, healthy), web_port, WEB_THREADS, web=True)
+            http.serve(http.frames_app(ingest.inbox, healthy), frames_port, FRAME_THREADS)
             for number in range(2, workers + 1):
                 command = [sys.executable, "-m", __spec__.name, folder]
                 stack.enter_context(closing(Supervised(f"worker {number}", command)))
             log.info(
                 "nodes enrol at %s; the root is %s", settings.url, roots.fingerprints[-1].hex()
             )
+            log.info("the status page is at %s", web.url(settings))
         ingest.run(stop)
 
 
