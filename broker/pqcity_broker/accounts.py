@@ -8,6 +8,7 @@ import hashlib
 import json
 import logging
 import os
+import time
 from collections.abc import Mapping
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
@@ -23,7 +24,11 @@ SERVER = "pqcity-server"
 ALL_UP = up_topic("+")
 SHARED_UP = f"$share/pqcity/{ALL_UP}"
 ANSWER_SECONDS = 20
+RETRY_SECONDS = 5
+MAX_UNREAD = 16
 ACCOUNTS_A_REQUEST = 20
+LISTED_A_REQUEST = 1000  # so that an answer fits a packet
+SUSPENSION_SECONDS = 60
 _NODE = client_name("")
 _HARMLESS = ("already exists", "not found")  # another worker came first
 
@@ -35,13 +40,15 @@ class Accounts:
         self._server_password = server_password
         self._wanted: dict[str, str] | None = None
         self._held: dict[str, str] | None = None  # each account's tag, once listed
+        self._suspended: dict[str, float] = {}  # until when
         self._work, self._connected, self._closing = Event(), Event(), False
         self._answers: SimpleQueue[bytes] = SimpleQueue()
+        self._mark = os.urandom(8).hex()
         self._client = MqttClient(
             admin,
             f"pqcity-admin-{os.urandom(6).hex()}",
             [f"{CONTROL}/response"],
-            lambda _, answer: self._answers.put(answer),
+            self._answered,
             self._ready,
             eager=True,
         )
@@ -55,10 +62,23 @@ class Accounts:
         }
         self._work.set()
 
+    def suspend(self, node: str) -> None:
+        """Disconnects a node, and keeps it out for a while."""
+        name, now = client_name(node), time.monotonic()
+        if name in (self._wanted or ()) and self._suspended.get(name, 0) < now:
+            log.warning("%s floods the broker, and is shut out for %d s", node, SUSPENSION_SECONDS)
+            self._suspended[name] = now + SUSPENSION_SECONDS
+            self._work.set()
+
     def close(self) -> None:
         self._closing = True
         self._work.set()
         self._client.close()
+
+    def _answered(self, _: str, answer: bytes) -> None:
+        """Answers to other administrators come on the same topic, so ours carry a mark."""
+        if self._mark.encode() in answer and self._answers.qsize() < MAX_UNREAD:
+            self._answers.put(answer)
 
     def _ready(self) -> None:
         self._connected.set()
@@ -66,26 +86,30 @@ class Accounts:
         self._work.set()
 
     def _run(self) -> None:
-        while self._work.wait() and not self._closing:
+        barred: set[str] = set()
+        while not self._closing:
+            self._work.wait(1 if barred else None)
             self._work.clear()
+            now = time.monotonic()
+            barred = {name for name, until in self._suspended.copy().items() if until > now}
             if self._connected.is_set():
                 self._connected.clear()
                 self._held = None
             try:
-                if self._wanted and self._client.ready:
-                    self._reconcile(self._wanted)
-            except (Empty, ValueError, KeyError):
+                if self._wanted and self._client.ready and not self._closing:
+                    self._reconcile({n: p for n, p in self._wanted.items() if n not in barred})
+            except Exception:  # no answer, or one of any shape at all
                 if not (self._connected.is_set() or self._closing):
                     log.error("the broker did not confirm its accounts; is dynamic security on?")
+                    time.sleep(RETRY_SECONDS)
                 self._held = None
                 self._work.set()
 
     def _reconcile(self, wanted: dict[str, str]) -> None:
         if self._held is None:
-            (listed,) = self._ask([{"command": "listClients", "verbose": True}])
             self._held = {
                 client["username"]: client.get("textname", "")
-                for client in listed["data"]["clients"]
+                for client in self._list()
                 if client["username"].startswith(_NODE) or client["username"] == SERVER
             }
         held = self._held
@@ -105,9 +129,17 @@ class Accounts:
                 if "error" in answer and not answer["error"].endswith(_HARMLESS):
                     log.error("the broker refused %s: %s", answer["command"], answer["error"])
 
+    def _list(self) -> list[Command]:
+        clients: list[Command] = []
+        while True:
+            page = {"verbose": True, "count": LISTED_A_REQUEST, "offset": len(clients)}
+            (answer,) = self._ask([{"command": "listClients", **page}])
+            clients += answer["data"]["clients"]
+            if len(answer["data"]["clients"]) < LISTED_A_REQUEST:
+                return clients
+
     def _ask(self, commands: list[Command]) -> list[Command]:
-        """Answers to other administrators arrive on the same topic, so ours carry a mark."""
-        mark = os.urandom(8).hex()
+        self._mark = mark = os.urandom(8).hex()
         marked = [command | {"correlationData": mark} for command in commands]
         self._client.publish(CONTROL, json.dumps({"commands": marked}).encode())
         while not self._connected.is_set():

@@ -1,18 +1,31 @@
-"""Finds Mosquitto and writes the files that it runs from."""
+"""Finds Mosquitto, writes the files that it runs from, and runs it."""
 
 import base64
 import hashlib
 import json
+import logging
 import os
+import resource
 import shutil
+import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from pqcity_core.disk import files
+from pqcity_core.rate import Bucket
+from pqcity_core.transport.mqtt import MAX_PACKET_BYTES
 
+from .supervisor import Supervised
+
+log = logging.getLogger(__name__)
 ADMIN = "pqcity-admin"
 CONTROL = "$CONTROL/dynamic-security/v1"
 HOW_TO_INSTALL = "Install it with `sudo apt install mosquitto`."
+# `max_queued_bytes` does not count QoS 0, and before 2.0.22 `memory_limit` miscounts at each change
+# of an account until nobody can connect. So the kernel holds the limit.
+MEMORY_BYTES = 1_000_000_000
+MAX_CONNECTIONS = 65_536
 _PLUGIN = "mosquitto_dynamic_security.so"
 _ITERATIONS = 101  # Mosquitto's own default; the passwords are random, so there is nothing to guess
 
@@ -33,6 +46,31 @@ def find() -> Installation | None:
     return None
 
 
+def start(
+    installed: Installation,
+    folder: Path,
+    listen: str,
+    port: int,
+    password: str,
+    tls: tuple[Path, Path] | None = None,
+) -> Supervised:
+    """`password` is the administrator's. Paths must be absolute."""
+    settings = folder / "mosquitto.conf"
+    files.write(settings, configuration(folder, installed.plugin, listen, port, tls).encode())
+    # The usual soft limit would turn away the 1,020th node.
+    descriptors = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], MAX_CONNECTIONS)
+    limits = f"--nofile={descriptors}", f"--data={MEMORY_BYTES}"
+    command = ["prlimit", *limits, installed.program, "-c", settings]
+    relay = partial(_relay, Bucket(burst=10, per_second=0.1))
+    return Supervised("Mosquitto", command, partial(write_admin, folder, password), relay)
+
+
+def _relay(allowance: Bucket, line: str) -> None:
+    """Strangers can make Mosquitto log at will. Whether to be root is the server's matter."""
+    if "should not be run as root" not in line and allowance.take(time.monotonic()):
+        log.warning("Mosquitto: %s", line)
+
+
 def configuration(
     folder: Path, plugin: Path, listen: str, port: int, tls: tuple[Path, Path] | None
 ) -> str:
@@ -46,9 +84,9 @@ def configuration(
         "persistence false",  # nodes resend until they have a receipt
         "retain_available false",
         "set_tcp_nodelay true",
-        "max_packet_size 2000000",
+        "max_qos 1",  # before 2.0.16, unreleased QoS 2 messages leak memory
+        f"max_packet_size {MAX_PACKET_BYTES}",
         "max_queued_messages 20000",
-        "max_queued_bytes 128000000",
         "log_type error",
         "log_type warning",
         "log_timestamp false",
@@ -58,7 +96,11 @@ def configuration(
 
 
 def write_admin(folder: Path, password: str) -> None:
-    """Starts the accounts file with the administrator alone, unless it already has this one."""
+    """Starts the accounts file with the administrator alone, unless it already has this one.
+
+    2.0.11 writes the file in place, so a kill can leave it cut short. 2.1 writes passwords back in
+    another form, so the administrator is known by its text name.
+    """
     path, salt = folder / "accounts.json", hashlib.sha256(password.encode()).digest()[:12]
     hashed = hashlib.pbkdf2_hmac("sha512", password.encode(), salt, _ITERATIONS)
     admin = {
@@ -66,10 +108,11 @@ def write_admin(folder: Path, password: str) -> None:
         "password": base64.b64encode(hashed).decode(),
         "salt": base64.b64encode(salt).decode(),
         "iterations": _ITERATIONS,
+        "textname": salt.hex(),
         "roles": [{"rolename": ADMIN}],
     }
     try:
-        if any(c.get("salt") == admin["salt"] for c in json.loads(path.read_bytes())["clients"]):
+        if any(c.get("textname") == salt.hex() for c in json.loads(path.read_bytes())["clients"]):
             return
     except (FileNotFoundError, ValueError, KeyError):
         pass  # the server makes every other account again when it connects

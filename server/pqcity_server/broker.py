@@ -2,6 +2,9 @@
 
 import logging
 import os
+import ssl
+import time
+from collections import Counter
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -12,7 +15,7 @@ from msgspec import structs
 from pqcity_broker import accounts, mosquitto, tls
 from pqcity_broker.supervisor import Supervised
 from pqcity_core import machine
-from pqcity_core.disk import files
+from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.enrolment import Account
 from pqcity_core.transport.mqtt import MqttClient, down_topic, node_in
 
@@ -23,6 +26,8 @@ from .ingest.loop import Ingest
 from .keys.roots import Roots
 
 log = logging.getLogger(__name__)
+FLOOD_FRAMES, FLOOD_SECONDS = 2000, 10  # unanswered; an honest node stays below a tenth of it
+FRAME_BYTES = 100_000  # a larger one counts as several
 _LOCAL = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -37,7 +42,7 @@ def choose(folder: Path, config: ServerConfig, roots: Roots) -> Broker | None:
     if not named.enabled:
         return None
     if named.host:
-        pem = (folder / named.certificate).read_text() if named.certificate else None
+        pem = _certificate(folder / named.certificate) if named.certificate else None
         ours = Account(named.host, named.port, named.username, named.password, pem)
         host = config.host if machine.is_loopback(named.host) else named.host
         if not (pem or machine.is_loopback(named.public_host or host)):
@@ -45,6 +50,8 @@ def choose(folder: Path, config: ServerConfig, roots: Roots) -> Broker | None:
     elif own := mosquitto.find():
         pem = pair[0].read_text() if (pair := _tls(folder, config)) else None
         local, password = _LOCAL.get(config.listen, config.listen), roots.password(mosquitto.ADMIN)
+        if pem and os.geteuid() == 0:
+            log.warning("The server and its Mosquitto face the network as root. Use another user.")
         ours, host = Account(local, config.mqtt_port, mosquitto.ADMIN, password, pem), config.host
     else:
         log.warning("No Mosquitto was found, so nodes will use HTTP. %s", mosquitto.HOW_TO_INSTALL)
@@ -56,29 +63,33 @@ def choose(folder: Path, config: ServerConfig, roots: Roots) -> Broker | None:
 def start_own(folder: Path, config: ServerConfig, broker: Broker) -> Supervised:
     assert broker.own and broker.ours.password
     http.bind(config.listen, config.mqtt_port, "mqtt_port").close()
-    home = folder.resolve() / "broker"
-    text = mosquitto.configuration(
-        home, broker.own.plugin, config.listen, config.mqtt_port, _tls(folder.resolve(), config)
+    home, pair = folder.resolve() / "broker", _tls(folder.resolve(), config)
+    return mosquitto.start(
+        broker.own, home, config.listen, config.mqtt_port, broker.ours.password, pair
     )
-    files.write(home / "mosquitto.conf", text.encode())
-    prepare = partial(mosquitto.write_admin, home, broker.ours.password)
-    return Supervised("Mosquitto", [broker.own.program, "-c", home / "mosquitto.conf"], prepare)
 
 
 def connect(
     stack: ExitStack, config: ServerConfig, roots: Roots, broker: Broker, ingest: Ingest
 ) -> MqttClient:
     """Feeds the inbox from the nodes' topics and, unless told not to, keeps their accounts."""
-    account = broker.ours
+    account, keeper, floods = broker.ours, None, _Floods()
     if config.broker.accounts:
         password = roots.password(accounts.SERVER)
-        ingest.on_fleet = stack.enter_context(closing(accounts.Accounts(account, password))).want
+        keeper = stack.enter_context(closing(accounts.Accounts(account, password)))
+        ingest.on_fleet = keeper.want
         account = structs.replace(account, username=accounts.SERVER, password=password)
 
+    def reply(node: str, weight: int, answer: bytes) -> None:
+        floods.answered(node, weight)
+        client.publish(down_topic(node), answer)
+
     def received(topic: str, frame: bytes) -> None:
-        node = node_in(topic)
-        reply = partial(client.publish, down_topic(node))
-        ingest.inbox.put(node, Arrival(frame, "mqtt", reply, node))
+        if node := node_in(topic):
+            weight = 1 + len(frame) // FRAME_BYTES
+            if floods.arrived(node, weight) and keeper:
+                keeper.suspend(node)
+            ingest.inbox.put(node, Arrival(frame, "mqtt", partial(reply, node, weight), node))
 
     topic = accounts.SHARED_UP if config.database else accounts.ALL_UP
     client = MqttClient(
@@ -86,6 +97,39 @@ def connect(
     )
     stack.enter_context(closing(client)).start()
     return client
+
+
+class _Floods:
+    """All nodes share the broker's queue to the server, and only the broker can stop one from
+    filling it. The topic shows whose account sent a frame, whatever the frame claims.
+
+    Two threads count without a lock: a count that is off by a few changes nothing.
+    """
+
+    def __init__(self) -> None:
+        self._unanswered: Counter[str] = Counter()
+        self._until = 0.0
+
+    def arrived(self, node: str, weight: int) -> bool:
+        """Whether the node is flooding."""
+        if (now := time.monotonic()) > self._until:
+            self._unanswered, self._until = Counter(), now + FLOOD_SECONDS
+        self._unanswered[node] += weight
+        return self._unanswered[node] > FLOOD_FRAMES
+
+    def answered(self, node: str, weight: int) -> None:
+        self._unanswered[node] -= weight
+
+
+def _certificate(path: Path) -> str:
+    try:
+        pem = path.read_text("utf-8-sig")
+        ssl.create_default_context(cadata=pem or "empty")
+    except (OSError, ValueError, TypeError):
+        raise PqcityError(
+            f"{path} is missing or holds no PEM certificate. Mend `certificate` under [broker]."
+        ) from None
+    return pem
 
 
 def _tls(folder: Path, config: ServerConfig) -> tuple[Path, Path] | None:

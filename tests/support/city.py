@@ -171,3 +171,15 @@ class City:
         for process in self.processes:
             process.kill()
             process.wait()
+
+
+def peak_memory(pid):
+    """The most that the process has had resident, in MB."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 // 1_000_000
+
+
+def start_mosquitto(folder, port, password, tls=None):
+    """One with dynamic security and an administrator. Close it after use."""
+    need(mosquitto.find(), "Mosquitto")
+    return mosquitto.start(mosquitto.find(), folder, "127.0.0.1", port, password, tls)

@@ -4,10 +4,12 @@ import requests
 
 from ..errors import PqcityError
 from ..protocol.limits import MAX_FRAME_BYTES
+from . import SLOW_BYTES_A_SECOND
 
 FRAMES_PATH = "/v1/frames"
 CONTENT_TYPE = "application/octet-stream"
-TIMEOUT_SECONDS = (10, 60)  # to connect, and between bytes
+CONNECT_SECONDS = 10
+ANSWER_SECONDS = 30  # a busy server says so sooner
 
 
 class Unreachable(PqcityError):
@@ -21,16 +23,18 @@ class HttpClient:
 
     def exchange(self, frame: bytes) -> bytes:
         """The answer, which is a hint if the server refused the frame."""
+        upload = len(frame) / SLOW_BYTES_A_SECOND  # the first timeout covers the whole sending
         try:
             with self._session.post(
                 self.url + FRAMES_PATH,
                 data=frame,
                 headers={"Content-Type": CONTENT_TYPE, "Accept-Encoding": "identity"},
-                timeout=TIMEOUT_SECONDS,
+                timeout=(CONNECT_SECONDS + upload, ANSWER_SECONDS + upload),
                 allow_redirects=False,
                 stream=True,
             ) as response:
-                if response.headers.get("Content-Type") != CONTENT_TYPE:
+                packed = response.headers.get("Content-Encoding", "identity") != "identity"
+                if packed or response.headers.get("Content-Type") != CONTENT_TYPE:
                     raise Unreachable(f"{self.url} answered HTTP {response.status_code}, no frame")
                 answer = bytearray()
                 for chunk in response.iter_content(65536):
@@ -40,6 +44,14 @@ class HttpClient:
                 return bytes(answer)
         except requests.RequestException as error:
             raise Unreachable(f"cannot reach {self.url} ({type(error).__name__})") from None
+
+    def reachable(self) -> bool:
+        """Costs far less than a frame. A proxy whose server is down answers with 5xx."""
+        try:
+            url = self.url + FRAMES_PATH
+            return self._session.head(url, timeout=CONNECT_SECONDS).status_code < 500
+        except requests.RequestException:
+            return False
 
     def close(self) -> None:
         self._session.close()

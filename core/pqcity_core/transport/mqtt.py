@@ -1,25 +1,39 @@
 """The one wrapper around paho: MQTT 5, clean sessions, QoS 0.
 
 A broker's acknowledgement proves nothing, and the outbox resends until there is a receipt. So the
-broker is asked to keep nothing, and paho never queues while it is offline.
+broker is asked to keep nothing, and nothing is queued while offline.
+
+paho's own thread ends for good on a packet that it cannot parse, and cannot be stopped while a peer
+is not reading. So the thread is ours, and each connection has a paho client of its own.
 """
 
 import logging
-import random
+import re
 import socket
 import ssl
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from threading import Event, Thread
 from typing import Any
 
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
 from ..protocol.enrolment import Account
+from ..protocol.limits import NODE_NAME
+from . import pauses
 
 log = logging.getLogger(__name__)
 KEEPALIVE_SECONDS = 120
+HANDSHAKE_SECONDS = 20
+QUIET_SECONDS = 5  # at the start, when the broker or the account may still be in the making
+MAX_PACKET_BYTES = 2_000_000
+MAX_UNSENT_BYTES = 16_000_000
+PACKET_OVERHEAD = 1000  # what paho holds for each packet in its queue
 _NO_CHECK_TIME = 0x200000  # OpenSSL's X509_V_FLAG_NO_CHECK_TIME, which `ssl` does not name
+_RETAINED = paho.PUBLISH | 1
+_EXPECTED = {0, paho.CONNACK, paho.SUBACK, paho.PUBLISH, _RETAINED, paho.PINGRESP, paho.DISCONNECT}
 
 
 def up_topic(node: str) -> str:
@@ -35,12 +49,14 @@ def client_name(node: str) -> str:
     return f"pqcity-node-{node}"
 
 
-def node_in(topic: str) -> str:
-    return topic.split("/")[2]
+def node_in(topic: str) -> str | None:
+    """None unless it is the up topic of a name that a node could have."""
+    node = topic.removeprefix("pqcity/v1/").removesuffix("/up")
+    return node if topic == up_topic(node) and re.match(NODE_NAME, node) else None
 
 
 class MqttClient:
-    """Connects in the background, for good. The callbacks run on paho's thread."""
+    """Connects in the background, for good. The callbacks run on that thread."""
 
     def __init__(
         self,
@@ -52,83 +68,113 @@ class MqttClient:
         *,
         eager: bool = False,
     ) -> None:
-        """An `eager` client is a server's: it retries at once, and its first failures are quiet,
-        since its broker may still be starting."""
-        self._quiet_until = time.monotonic() + 5 * eager
+        """An `eager` client is a server's: it is back before the nodes are."""
         self.ready = False  # connected and subscribed
-        self.problem, self._logged = "no answer from the broker yet", ""
-        self._account, self._topics = account, topics
+        self.problem = "no answer from the broker yet"
+        self._account, self._client_id, self._topics = account, client_id, topics
         self._on_message, self._on_ready = on_message, on_ready
-        self._client = client = paho.Client(
-            CallbackAPIVersion.VERSION2, client_id, protocol=MQTTProtocolVersion.MQTTv5
-        )
-        client.username_pw_set(account.username, account.password)
-        if account.certificate:
-            client.tls_set_context(_pinned(account.certificate))
-        client.reconnect_delay_set(*map(_jittered, (0.05, 1) if eager else (0.5, 30)))
-        client.on_socket_open = _no_delay
-        client.on_connect = self._connected
-        client.on_subscribe = self._subscribed
-        client.on_message = self._received
-        client.on_connect_fail = lambda *_: self._failed("cannot connect")
-        client.on_disconnect = self._disconnected
+        self._pace = (0.02, 1) if eager else ()
+        self._tls = _pinned(account.certificate) if account.certificate else None
+        self._client: paho.Client | None = None
+        self._ending = ""  # why this connection must end, once it must
+        self._unsent = 0
+        self._closing = Event()
+        self._thread = Thread(target=self._run, name="mqtt", daemon=True)
 
     def start(self) -> None:
-        host, port = self._account.host, self._account.port
-        self._client.connect_async(host, port, KEEPALIVE_SECONDS, clean_start=True)
-        self._client.loop_start()
+        self._thread.start()
 
     def publish(self, topic: str, payload: bytes) -> None:
-        if self.ready:
-            self._client.publish(topic, payload)
+        """Drops the payload while offline, and while the broker is not reading."""
+        if self.ready and (client := self._client):
+            self._unsent = self._unsent if client.want_write() else 0
+            if self._unsent < MAX_UNSENT_BYTES:
+                self._unsent += len(payload) + PACKET_OVERHEAD
+                client.publish(topic, payload)
 
     def reconnect(self) -> None:
         """Gives up a connection that may have died in silence."""
-        if isinstance(connection := self._client.socket(), socket.socket):
-            try:
-                socket.socket.shutdown(connection, socket.SHUT_RDWR)
-            except OSError:
-                return
+        if self.ready:
+            self._ending = "the connection fell silent"
 
     def close(self) -> None:
-        self._client.on_disconnect = None
-        self._client.disconnect()
-        self._client.loop_stop()
+        self._closing.set()
+        if self.ready and (client := self._client):
+            client.disconnect()
+            self._thread.join(1)
+
+    def _run(self) -> None:
+        waits, logged, quiet_until = pauses(*self._pace), "", time.monotonic() + QUIET_SECONDS
+        while not self._closing.is_set():
+            try:
+                problem = self._converse()
+            except ssl.SSLCertVerificationError:
+                problem = "its certificate is not the one that was expected"
+            except (OSError, UnicodeError) as error:
+                problem = f"cannot connect ({getattr(error, 'strerror', None) or error})"
+            except Exception as error:
+                problem = f"it sent something that is not MQTT 5 ({type(error).__name__})"
+            if self.ready:
+                waits, logged = pauses(*self._pace), ""
+            self.problem = f"broker {self._account.host}:{self._account.port}: {problem}"
+            self.ready = False
+            if problem != logged and time.monotonic() > quiet_until and not self._closing.is_set():
+                logged = problem
+                log.warning("%s", self.problem)
+            self._closing.wait(next(waits))
+
+    def _converse(self) -> str:
+        """One connection, from start to end. Returns why it ended."""
+        client = _Wary(
+            CallbackAPIVersion.VERSION2, self._client_id, protocol=MQTTProtocolVersion.MQTTv5
+        )
+        client.username_pw_set(self._account.username, self._account.password)
+        if self._tls:
+            client.tls_set_context(self._tls)
+        client.on_socket_open = _no_delay
+        client.on_socket_register_write = lambda *_: None  # else `publish` writes on its own thread
+        client.on_connect, client.on_subscribe = self._connected, self._subscribed
+        client.on_message = self._received
+        client.connect_timeout = HANDSHAKE_SECONDS
+        self._client, self._ending = client, ""
+        try:
+            client.connect(self._account.host, self._account.port, KEEPALIVE_SECONDS)
+            deadline = time.monotonic() + HANDSHAKE_SECONDS
+            while not (client.loop(0.25) or self._ending or self._closing.is_set()):
+                if not self.ready and time.monotonic() > deadline:
+                    return "it does not answer"
+            return self._ending or "the connection was lost"
+        finally:
+            self._client = None
+            if connection := client.socket():
+                with suppress(OSError):
+                    connection.close()
 
     def _connected(self, client: paho.Client, _: Any, _flags: Any, code: Any, __: Any) -> None:
         if code.is_failure:
-            self._failed(f"the account was refused ({code})")
-        else:
+            self._ending = f"the account was refused ({code})"
+        elif not self.ready:
             client.subscribe([(topic, 0) for topic in self._topics])
 
     def _subscribed(self, _: Any, __: Any, _mid: int, codes: Sequence[Any], ___: Any) -> None:
         if any(code.is_failure for code in codes):
-            self._failed("the account may not subscribe to its topics")
-        else:
-            self.ready, self.problem, self._logged = True, "", ""
-            self._guarded(self._on_ready)
-
-    def _disconnected(self, *_: Any) -> None:
-        if self.ready:
-            self._failed("the connection was lost")
+            self._ending = f"the account may not subscribe to {', '.join(self._topics)}"
+        elif not self.ready:
+            self.ready, self.problem = True, ""
+            self._on_ready()
 
     def _received(self, _: Any, __: Any, message: paho.MQTTMessage) -> None:
-        self._guarded(lambda: self._on_message(message.topic, bytes(message.payload)))
+        self._on_message(message.topic, bytes(message.payload))
 
-    def _failed(self, problem: str) -> None:
-        problem = f"broker {self._account.host}:{self._account.port}: {problem}"
-        if problem != self._logged and time.monotonic() >= self._quiet_until:
-            self._logged = problem
-            log.warning("%s", problem)
-        self.ready, self.problem = False, problem
 
-    @staticmethod
-    def _guarded(callback: Callable[[], None]) -> None:
-        """An exception would end paho's thread while it still claims to be connected."""
-        try:
-            callback()
-        except Exception:
-            log.exception("an MQTT callback failed")
+class _Wary(paho.Client):
+    """paho would take in a packet of 256 MB, and hold any number of unreleased QoS 2 messages. It
+    has no setting for either, and asks here for the whole rest of a packet at once."""
+
+    def _sock_recv(self, bufsize: int) -> bytes:
+        if bufsize > MAX_PACKET_BYTES or self._in_packet["command"] not in _EXPECTED:
+            raise ConnectionError
+        return super()._sock_recv(bufsize)
 
 
 def _pinned(certificate: str) -> ssl.SSLContext:
@@ -142,8 +188,3 @@ def _pinned(certificate: str) -> ssl.SSLContext:
 
 def _no_delay(_: Any, __: Any, connection: Any) -> None:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-
-def _jittered(seconds: float) -> Any:
-    """So that a fleet does not come back in step."""
-    return seconds * random.uniform(0.5, 1.5)
