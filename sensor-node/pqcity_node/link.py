@@ -4,12 +4,13 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Full, Queue
-from threading import Thread
+from threading import Event, Thread
 from typing import Protocol
 
 from msgspec import structs
 
 from pqcity_core.errors import PqcityError
+from pqcity_core.transport import pauses
 
 from .config import NodeConfig
 from .credentials import Membership
@@ -36,7 +37,7 @@ def open_link(
 ) -> Link:
     """The callbacks run on another thread."""
     if config.transport == "http" or not (config.transport or membership.broker):
-        return HttpLink(config.server or membership.url, on_frame)
+        return HttpLink(config.server or membership.url, on_frame, on_ready)
     return MqttLink(membership, config, on_frame, on_ready)
 
 
@@ -76,14 +77,14 @@ class MqttLink:
 
 
 class HttpLink:
-    """One request at a time, on one connection."""
+    """One request at a time, on one connection. After a failure it is not ready until the server
+    answers a probe, so an outage costs no frames and the node is back soon after the server."""
 
-    ready = True
-
-    def __init__(self, url: str, on_frame: OnFrame) -> None:
-        self.problem = ""
+    def __init__(self, url: str, on_frame: OnFrame, on_ready: Callable[[], None]) -> None:
+        self.ready, self.problem = True, ""
         self._queue: Queue[bytes | None] = Queue(MAX_WINDOW + 2)
-        Thread(target=self._post, args=(url, on_frame), daemon=True).start()
+        self._closing = Event()
+        Thread(target=self._post, args=(url, on_frame, on_ready), daemon=True).start()
 
     def send(self, frame: bytes | None) -> None:
         with suppress(Full):
@@ -93,18 +94,25 @@ class HttpLink:
         """Each request times out by itself."""
 
     def close(self) -> None:
+        self._closing.set()
         self.send(None)
 
-    def _post(self, url: str, on_frame: OnFrame) -> None:
+    def _post(self, url: str, on_frame: OnFrame, on_ready: Callable[[], None]) -> None:
         from pqcity_core.transport.http import HttpClient, Unreachable
 
-        client = HttpClient(url)
-        while frame := self._queue.get():
+        client, waits = HttpClient(url), pauses()
+        while not self._closing.is_set() and (frame := self._queue.get()):
             try:
                 on_frame(client.exchange(frame))
-                self.problem = ""
+                self.problem, waits = "", pauses()
             except Unreachable as error:
                 if self.problem != str(error):
                     log.warning("%s", error)
-                self.problem = str(error)
+                self.ready, self.problem = False, str(error)
+                while not (self._closing.wait(next(waits)) or client.reachable()):
+                    pass
+                while not self._queue.empty():
+                    self._queue.get()
+                self.ready = True
+                on_ready()
         client.close()

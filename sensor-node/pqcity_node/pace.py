@@ -5,6 +5,7 @@ import random
 MIN_WAIT = 2.0
 MAX_WAIT = 300.0
 MAX_WINDOW = 32
+WINDOW_BYTES = 2_000_000  # a further frame leaves only while less than this is unanswered
 QUEUE_SECONDS = 8.0  # the window stops growing once answers take this long
 
 
@@ -15,7 +16,7 @@ class Pace:
         self._round_trip = 0.0
 
     def wait(self) -> float:
-        """With jitter, so that a fleet does not retry in step."""
+        """Beyond what the bytes take on a slow link. With jitter, to keep a fleet out of step."""
         seconds = max(MIN_WAIT, 3 * self._round_trip) * 2.0 ** min(self.failures, 10)
         return min(seconds, MAX_WAIT) * random.uniform(0.75, 1.25)
 

@@ -26,16 +26,18 @@ from pqcity_core.protocol.receipt import (
 )
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_core.protocol.sync import Terms
+from pqcity_core.transport import SLOW_BYTES_A_SECOND
 
 from .capture import OutboxFull
 from .config import NodeConfig
 from .outbox import CHECKPOINT_BATCHES, NODE_SOURCE, Outbox, State
-from .pace import MAX_WINDOW, Pace
+from .pace import MAX_WINDOW, WINDOW_BYTES, Pace
 from .session import Session
 
 log = logging.getLogger(__name__)
 CHANNEL_RENEWAL_FRAMES = 100_000  # and at every sync, so daily
 FAILURES_BEFORE_SYNC = 2
+SIGNING_SECONDS = 0.5  # after this much, what is sealed leaves without waiting for the rest
 HEARTBEAT = 0  # stands for its sequence, as it is never in the outbox
 
 
@@ -88,6 +90,12 @@ class Sender:
     def waiting(self) -> bool:
         return bool(self._active) or self.session.waiting
 
+    @property
+    def transit(self) -> float:
+        """Seconds that a slow link needs for the largest exchange that is still open."""
+        largest = max((flight.wire_bytes for flight in self._active.values()), default=0)
+        return largest / SLOW_BYTES_A_SECOND + self.session.transit
+
     def drained(self) -> bool:
         """Whether the node has synced, and all that it holds is receipted and proved."""
         busy = self._active or self._terms or not self.session.suite
@@ -123,7 +131,9 @@ class Sender:
                 self._receipted(flight, flight.ticket.open(frame), now)
             elif kind is Type.HINT and (flight or reference_in(frame) == self._sync_reference):
                 self.hinted = hinted_reason(frame)
-                if flight and self._current(flight) and self.hinted is not Reason.BUSY:
+                if not flight:
+                    self.session.hinted()
+                elif self._current(flight) and self.hinted is not Reason.BUSY:
                     self.session.prompt()
 
     def _receipted(self, flight: Flight, receipt: Receipt, now: float) -> None:
@@ -180,19 +190,27 @@ class Sender:
             self._outbox.checkpoint()
 
     def _fill_window(self, suite: Suite, now: float, flush: bool, frames: list[bytes]) -> None:
-        if len(self._active) >= self.pace.window:
+        if not self._room():
             return
         waiting = self._outbox.ready(self.pace.window + len(self._settled), flush=flush)
         if self._heartbeat:
             waiting.insert(0, (HEARTBEAT, NODE_SOURCE))
         opening = {flight.source for flight in self._active.values() if flight.opens}
+        signing = 0.0
         for sequence, source in waiting:
             if sequence in self._active or sequence in self._settled or source in opening:
                 continue
-            if len(self._active) < self.pace.window and (batch := self._take(sequence, suite)):
+            if not self._room() or signing > SIGNING_SECONDS:
+                return
+            if batch := self._take(sequence, suite):
                 frames.append(self._seal(sequence, batch, suite, now))
+                signing += _signing(self._active[sequence].steps)
                 if self._active[sequence].opens:
                     opening.add(source)
+
+    def _room(self) -> bool:
+        sizes = [flight.wire_bytes for flight in self._active.values()]
+        return len(sizes) < self.pace.window and sum(sizes) < WINDOW_BYTES
 
     def _take(self, sequence: int, suite: Suite) -> Batch | None:
         if sequence != HEARTBEAT or not self._heartbeat:
@@ -213,10 +231,16 @@ class Sender:
             frame, ticket, id, steps, keys, plain = message.seal(batch, suite, flags)
             if opener:
                 opens = Channel(keys, suite.cipher, suite.codec.name, plain)
+        deadline = now + _signing(steps) + self.pace.wait() + len(frame) / SLOW_BYTES_A_SECOND
         self._active[sequence] = self._tries[ticket.reference] = Flight(
             sequence, batch.source, id, ticket, suite.epoch,
-            now, now + self.pace.wait(), len(frame), steps, opens,
+            now, deadline, len(frame), steps, opens,
         )  # fmt: skip
         if len(self._tries) > 4 * MAX_WINDOW:
             del self._tries[next(iter(self._tries))]
         return frame
+
+
+def _signing(steps: NodeSteps | None) -> float:
+    """Seconds, which some signatures do take on a Pi."""
+    return ((steps and steps.sign) or 0) / 1e9

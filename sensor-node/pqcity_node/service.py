@@ -14,6 +14,7 @@ import msgspec
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.limits import MAX_LABEL
+from pqcity_core.rate import Bucket
 from pqcity_crypto import CryptoError
 
 from . import health
@@ -29,9 +30,10 @@ log = logging.getLogger(__name__)
 LOCK = "node.lock"
 TICK_SECONDS = 0.25
 ONCE_SECONDS = 45  # `once` gives up after this long with no answer
-SILENCE_SECONDS = 30  # then the connection may be dead; doubles while reconnecting does not help
+SILENCE_SECONDS = 20  # then the connection may be dead; doubles while reconnecting does not help
 SOURCE_RESTART_SECONDS = 30
 MAX_UNREAD = 256  # frames from the link; a hostile broker cannot fill the memory
+_FIXED = ("transport", "server", "broker", "source")
 
 
 class Service:
@@ -54,7 +56,9 @@ class Service:
         self._finished: list[str] = []
         self._failures: list[str] = []
         self._silence, self._silent_since = float(SILENCE_SECONDS), time.monotonic()
-        self._beat_due = 0.0
+        self._beat_due, self._early_beats = 0.0, Bucket(burst=3, per_second=1 / 300)
+        self._looks = Bucket(burst=1, per_second=0.5)  # a summary sums the whole backlog
+        self._failing: set[str] = set()
 
     def stop(self) -> None:
         """Safe in a signal handler."""
@@ -66,7 +70,7 @@ class Service:
         before = self.outbox.summary()
         for gone in before.errors.keys() - {source.name for source in self._sources}:
             self.outbox.report(gone, None)
-        self._link = open_link(
+        self.link = self._link = open_link(
             self._credentials.membership, self.sender.config, self._arrived, self._link_ready
         )
         threads = [Thread(target=self._read, args=(s, once), daemon=True) for s in self._sources]
@@ -80,7 +84,7 @@ class Service:
                 raise PqcityError(" ".join(self._failures))
         finally:
             self._stop.set()
-            self._link.close()
+            self.link.close()
             for thread in threads:
                 thread.join(1)
             self.outbox.close()
@@ -98,15 +102,20 @@ class Service:
             if self._connected.is_set():
                 self._connected.clear()
                 self.sender.reconnected(hopeful=self._silence == SILENCE_SECONDS)
-            if self._link.ready:
-                for frame in self.sender.poll(now, flush=finished):
-                    self._link.send(frame)
+            if self.link.ready:
+                self._send(self.sender.poll(now, flush=finished), now)
             with suppress(OutboxFull):
                 if finished and (self.sender.drained() or self._nothing_but_failure()):
                     return
             self._receive()
         if once:
             raise PqcityError("Stopped before all was receipted. The rest waits in the outbox.")
+
+    def _send(self, frames: list[bytes], began: float) -> None:
+        for frame in frames:
+            self.link.send(frame)
+        if frames:  # a slow signer is not a silent server
+            self._silent_since += time.monotonic() - began
 
     def _nothing_but_failure(self) -> bool:
         return bool(self._failures) and not self.outbox.ready(1, flush=True)
@@ -124,28 +133,36 @@ class Service:
         self.on_tick()
         self._reload()
         answered = self.sender.answered or -math.inf
-        if answered > self._silent_since or (self._link.ready and not self.sender.waiting):
+        if answered > self._silent_since or (self.link.ready and not self.sender.waiting):
             self._silence, self._silent_since = SILENCE_SECONDS, now
-        if once and (self.sender.session.refusal or now - self._silent_since > ONCE_SECONDS):
+        silent = now - self._silent_since - (self.sender.transit if self.link.ready else 0)
+        if once and (self.sender.session.refusal or silent > ONCE_SECONDS):
             raise PqcityError(self.sender.session.refusal or self._unanswered())
-        if now - self._silent_since > self._silence:
+        if silent > self._silence:
             log.warning("%s", self._unanswered())
             self._silence *= 2 if self._silence < 3600 else 1
             self._silent_since = self._silent_since if once else now
-            self._link.reconnect()
-        if not once and now >= self._beat_due and self.sender.session.suite:
+            self.link.reconnect()
+        if not once and self.sender.session.suite:
             with suppress(OutboxFull):
-                self._beat(now)
+                if now >= self._beat_due or self._news(now):
+                    self._beat(now)
+
+    def _news(self, now: float) -> bool:
+        """Whether a source has failed or recovered since the last heartbeat, at a bounded rate."""
+        if not self._looks.take(now):
+            return False
+        return self.outbox.summary().errors.keys() != self._failing and self._early_beats.take(now)
 
     def _beat(self, now: float) -> None:
         interval, figures = self.sender.config.heartbeat_interval, self.outbox.summary()
         figures = figures._replace(bytes_sent=figures.bytes_sent + self.sender.unnoted_bytes)
         self.sender.beat(msgspec.json.encode(health.status(self._folder, figures, interval)))
-        self._beat_due = now + interval
+        self._beat_due, self._failing = now + interval, set(figures.errors)
 
     def _unanswered(self) -> str:
         hinted = self.sender.hinted and f"it seems to refuse this node: {self.sender.hinted}"
-        why = self._link.problem or hinted or "is it running?"
+        why = self.link.problem or hinted or "is it running?"
         return f"No answer from the server ({why}). Readings wait here; try `pqcity node doctor`."
 
     def _reload(self) -> None:
@@ -158,6 +175,9 @@ class Service:
         except (PqcityError, CryptoError, OSError) as error:
             log.error("%s The settings in use stay as they were.", error)
             return
+        old = self.sender.config
+        if fixed := [key for key in _FIXED if getattr(config, key) != getattr(old, key)]:
+            log.warning("A change of `%s` takes a restart of the node.", "` or `".join(fixed))
         self.sender.config = self.outbox.config = config
         self._beat_due = min(self._beat_due, time.monotonic() + config.heartbeat_interval)
 

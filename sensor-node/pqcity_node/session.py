@@ -3,6 +3,7 @@
 import logging
 import os
 from contextlib import suppress
+from time import perf_counter
 
 from msgspec import structs
 
@@ -10,9 +11,11 @@ import pqcity_crypto as crypto
 from pqcity_core.protocol.batch import Codec
 from pqcity_core.protocol.frames import Reason
 from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE, Encapsulator, PublicKey
+from pqcity_core.protocol.limits import KEY_PIECE_BYTES
 from pqcity_core.protocol.message import Suite
 from pqcity_core.protocol.sync import Sync, Terms, open_terms, seal_sync
 from pqcity_core.rate import Bucket
+from pqcity_core.transport import SLOW_BYTES_A_SECOND
 
 from .config import NodeConfig
 from .credentials import Credentials
@@ -32,23 +35,28 @@ class Session:
         self._run, self._epoch = os.urandom(16), 0
         self._asked: dict[bytes, float] = {}
         self._kem, self._key_id, self._key = "", b"", b""
-        self._due = 0.0
+        self._due = self._transit = 0.0
         self._prompted, self._prompts = False, Bucket(burst=5, per_second=1 / 60)
         self._choose()
 
     def configure(self, config: NodeConfig) -> None:
-        """Raises `CryptoError`, and changes nothing, if the pair is not installed."""
+        """Raises, and changes nothing, if the pair is not installed or its key cannot be saved."""
         old, self._config = self._config, config
         if _sealing(config) != _sealing(old):
             try:
                 self._choose()
-            except crypto.CryptoError:
+            except (crypto.CryptoError, OSError):
                 self._config = old
                 raise
 
     def prompt(self) -> None:
         """Asks for a sync. The rate is bounded, since a hint from anybody may cause this."""
         self._prompted = True
+
+    def hinted(self) -> None:
+        """The last sync seems to have drawn a hint, so no long answer is on its way."""
+        if self._asked:
+            self._due, self._transit = self._due - self._transit, 0.0
 
     def reconnected(self) -> None:
         if self._asked:
@@ -59,6 +67,11 @@ class Session:
     def waiting(self) -> bool:
         return bool(self._asked)
 
+    @property
+    def transit(self) -> float:
+        """Seconds that a slow link needs for the open sync and its piece of the key."""
+        return self._transit if self._asked else 0.0
+
     def poll(self, now: float) -> bytes | None:
         """A sync frame, if one is due."""
         prompted = self._prompted and self.suite and not self._asked and self._prompts.take(now)
@@ -68,13 +81,17 @@ class Session:
             self.pace.unanswered()
         nonce = os.urandom(16)
         self._asked = dict(list(self._asked.items())[1 - OPEN_NONCES :]) | {nonce: now}
-        self._due = now + self.pace.wait()
         known = self._credentials.membership
         sync = Sync(
             known.node, known.root.key.fingerprint, nonce, self._run, self._epoch,
             self._signer.public, self._kem, self._key_id, len(self._key), self._config.device,
         )  # fmt: skip
-        return seal_sync(sync, self._credentials.identity, self._signer)
+        began = perf_counter()
+        frame = seal_sync(sync, self._credentials.identity, self._signer)
+        piece = min(crypto.algorithm(self._kem).public_bytes, KEY_PIECE_BYTES)
+        self._transit = (len(frame) + piece) / SLOW_BYTES_A_SECOND
+        self._due = now + (perf_counter() - began) + self.pace.wait() + self._transit
+        return frame
 
     def receive(self, frame: bytes, now: float) -> Terms | None:
         """The terms, if they let the node seal. Raises `Refused` unless they are authentic."""
@@ -87,8 +104,11 @@ class Session:
             root=root, default_kem=terms.default_kem, default_signature=terms.default_signature
         )
         if self._pair() != (self._kem, self._signer.public.algorithm):
-            self._choose()
-            return None
+            try:
+                self._choose()
+                return None
+            except OSError as error:
+                log.error("the pair stays as it is, since no new key can be saved: %s", error)
         if terms.refusal:
             self._refused(terms, now)
             return None
