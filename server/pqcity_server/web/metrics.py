@@ -58,9 +58,12 @@ class Totals:
         return Counter({(*row[:width], name): row[at] for row in rows for at, name in sums})
 
 
-class _Collected(list[Metric]):
+class _Collected:
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
+
     def collect(self) -> list[Metric]:
-        return self
+        return self._families
 
 
 def routes(connect: Callable[[], Database], watch: Watch, healthy: Callable[[], bool]) -> Blueprint:

@@ -1,0 +1,93 @@
+"""A store with awkward content, and the web port over it."""
+
+import json
+import time
+from contextlib import contextmanager
+from threading import Thread
+
+from werkzeug.serving import make_server
+
+from pqcity_core.protocol.records import Kind, Record
+from pqcity_server import config
+from pqcity_server.web import app
+
+from .simulator import reading
+
+START = 1_700_000_000  # 2023-11-14T22:13:20Z
+HOSTILE = "=1+1\"'><script>document.title='run'</script><img src=x>{{7*7}}'); DROP TABLE node;--%s?"
+RESULTS = [
+    "0.10000000000000000555111512312578270211815834045410156250",
+    "1e999",
+    "-12.50",
+    "123456789012345678901234567890",
+    '"NaN"',
+    "\"=cmd|' /C calc'!A0\"",
+    '"-2+3"',
+    '{"a":[1.0,null]}',
+    "true",
+    "null",
+]
+UNINTERPRETED = [
+    b"not JSON\nat all",
+    b'{"@iot.id":"nan","phenomenonTime":"2023-11-14T00:00:00Z","result":NaN}',
+    b'{"@iot.id":"timeless","result":4}',
+    b'{"@iot.id":"yesterday","phenomenonTime":"yesterday","result":4}',
+    b'{"result":' + b"[" * 5000 + b"]" * 5000 + b"}",
+    b"[1,\n2]",
+    b"",
+]
+
+
+def described(series, **info):
+    return Record(Kind.SERIES, series, json.dumps(info).encode())
+
+
+def written(series, id, when, result, more=""):
+    text = f'{{"@iot.id":{id},"phenomenonTime":"{when}","result":{result}{more}}}'
+    return Record(Kind.READING, series, text.encode())
+
+
+def fill(server):
+    """Datastreams 1 (air) and 2 (noise) have 150 and 100 readings, tied in time and sent out of
+    order. Datastream 3 has a hostile name, a reading for each of `RESULTS`, and `UNINTERPRETED`.
+    """
+    server.configure('series = [{node = "pi-01", district = "Old town"}]')
+    one, two = server.enrol("pi-01"), server.enrol("pi-02", kem="ML-KEM-768")
+    place = {"latitude": 48.78, "longitude": 9.18}
+    one.capture(
+        described("air", name="Market square", property="Temperature", unit="°C", **place),
+        described("noise", name="Ring road", property="Noise", unit="dB"),
+        *(reading(n, n % 40 - 10, START + n * 37 % 50 * 1800, "air") for n in range(150)),
+        *(reading(n, 40 + n % 7, START + n * 3600.25, "noise") for n in range(100)),
+    )
+    one.drain()
+    two.capture(
+        described("odd", name=HOSTILE, property=HOSTILE, unit=HOSTILE),
+        *(written("odd", n, f"2023-11-15T01:00:0{n}+01:00", r) for n, r in enumerate(RESULTS)),
+        *(Record(Kind.READING, "odd", text) for text in [*UNINTERPRETED, b"\xff\0"]),
+    )
+    two.drain()
+    return one, two
+
+
+def hourly(node, series, hours_ago, name):
+    now = time.time()
+    readings = (reading(n, n % 9, now - n * 3600, series) for n in hours_ago)
+    node.capture(described(series, name=name, property="Level", unit="m"), *readings)
+    node.drain()
+
+
+def web_app(server, healthy=True):
+    return app.create(server.folder, config.load(server.folder), lambda: healthy)
+
+
+@contextmanager
+def served(server):
+    """Gives the address."""
+    listener = make_server("127.0.0.1", 0, web_app(server), threaded=True)
+    Thread(target=listener.serve_forever, args=[0.02], daemon=True).start()
+    try:
+        yield f"http://127.0.0.1:{listener.port}"
+    finally:
+        listener.shutdown()
+        listener.server_close()
