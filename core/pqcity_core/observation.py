@@ -1,53 +1,56 @@
 """What an observation's JSON says about itself. Node and server must agree on its identity."""
 
 import hashlib
-import math
+import json
 import re
 from datetime import UTC, datetime
 from itertools import accumulate
-from typing import NamedTuple
+from math import isfinite
+from typing import Any, NamedTuple
 
-from msgspec import DecodeError, Raw, Struct, field, json
+import msgspec
 
 from .protocol.limits import MAX_LABEL, MAX_NESTING
 
-_NULL = Raw(b"null")
-_NUMBER = re.compile(rb'"? *([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?) *"?')
-_BOOLEANS = {b"true": 1.0, b"false": 0.0}
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # which a database cannot hold
 
 
 class Facts(NamedTuple):
-    key: str  # the id; failing that the time as written; failing that a hash of the text
+    key: str  # the id; failing that the time as written; failing that a hash
     time: float | None  # epoch seconds; an interval's start
     value: float | None
     zoneless: bool  # the time named no zone, and was read as UTC
 
 
-class _Fields(Struct, gc=False):
-    id: Raw = field(name="@iot.id", default=_NULL)
-    time: Raw = field(name="phenomenonTime", default=_NULL)
-    result: Raw = _NULL
-    plain_id: Raw = field(name="id", default=_NULL)  # as data arrays name it
+class _Usual(msgspec.Struct, gc=False):
+    """Nearly every observation has this shape, which is read several times faster."""
+
+    id: int | str = msgspec.field(name="@iot.id")
+    time: str = msgspec.field(name="phenomenonTime")
+    result: float | str | bool | None
 
 
-_decode_fields = json.Decoder(_Fields).decode
-_decode_string = json.Decoder(str).decode
+_decode_usual = msgspec.json.Decoder(_Usual).decode
 
 
 def interpret(text: bytes) -> Facts:
     """Never fails: what cannot be read is None."""
-    try:
-        fields = _Fields() if too_deep(text) else _decode_fields(text)
-        written, value = _text(fields.time), _number(bytes(fields.result))
-        key = _text(fields.id) or _text(fields.plain_id) or written
-    except (DecodeError, UnicodeDecodeError):
-        written, value, key = "", None, ""
-    if not key or len(key) > MAX_LABEL or "\0" in key:
-        key = hashlib.sha256(key.encode() or text).hexdigest()
+    result: Any
+    if too_deep(text):
+        key, written, result = "", "", None
+    else:
+        try:
+            usual = _decode_usual(text)
+            key, written, result = str(usual.id), usual.time, usual.result
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            key, written, result = _read_any(text)
+    key = key or written
+    if not key or len(key) > MAX_LABEL or (not key.isprintable() and _NOT_TEXT.search(key)):
+        key = hashlib.sha256(key.encode(errors="surrogatepass") or text).hexdigest()
     time, zoneless = parse_time(written)
-    return Facts(key, time, value, zoneless)
+    return Facts(key, time, _number(result), zoneless)
 
 
 def parse_time(written: str) -> tuple[float | None, bool]:
@@ -64,7 +67,7 @@ def parse_time(written: str) -> tuple[float | None, bool]:
 
 
 def too_deep(text: bytes) -> bool:
-    if text.count(b"[") + text.count(b"{") <= MAX_NESTING:
+    if len(text) - len(text.translate(None, b"[{")) <= MAX_NESTING:
         return False
     outside_strings = b"".join(_ESCAPE.sub(b"", text).split(b'"')[::2])
     brackets = outside_strings.translate(None, _NOT_BRACKETS)
@@ -72,18 +75,21 @@ def too_deep(text: bytes) -> bool:
     return any(depth > MAX_NESTING for depth in depths)
 
 
-def _text(token: Raw) -> str:
-    """A string's content, or any other token as written."""
-    written = bytes(token)
-    if written[0] == 34:
-        return _decode_string(written)
-    return "" if written == b"null" else written.decode()
+def _read_any(text: bytes) -> tuple[str, str, Any]:
+    """The id, time and result, with numbers as written. It takes the NaN that some servers send."""
+    try:
+        fields = json.loads(text.decode(), parse_int=str, parse_float=str, parse_constant=str)
+        names = ("@iot.id", "id", "phenomenonTime")  # data arrays say "id"
+        id, plain_id, written = (v if isinstance(v := fields.get(n), str) else "" for n in names)
+    except (ValueError, AttributeError):
+        return "", "", None
+    return id or plain_id, written, fields.get("result")
 
 
-def _number(result: bytes) -> float | None:
-    if result[0] == 34 and 92 in result:  # some servers escape "+"
-        result = b'"%s"' % _decode_string(result).encode()
-    if match := _NUMBER.fullmatch(result):
-        value = float(match[1])
-        return value if math.isfinite(value) else None
-    return _BOOLEANS.get(result)
+def _number(result: Any) -> float | None:
+    try:
+        value = float(result)
+    except (ValueError, TypeError):
+        return None
+    spelled_oddly = type(result) is str and ("_" in result or not result.isascii())
+    return value if isfinite(value) and not spelled_oddly else None

@@ -11,11 +11,12 @@ from pqcity_core.observation import interpret, too_deep
         ("7", 7), ('"7"', 7), ('" -1.5e2 "', -150), ("true", 1), ("false", 0), ("null", None),
         ("1e999", None), ('"NaN"', None), ('"inf"', None), ('"1_000"', None), ('"blue"', None),
         ('"1,5"', None), ("[1]", None), ('{"a":1}', None), ('""', None), ('"true"', None),
-        ("1" + "0" * 400, None), ('"\\u0037"', 7), ("-0.0", 0),
+        ("1" + "0" * 400, None), ('"\\u0037"', 7), ("-0.0", 0), ("NaN", None),
     ],
 )  # fmt: skip
 def test_values(result, value):
-    assert interpret(b'{"result":%s}' % result.encode()).value == value
+    for rest in (b"", b',"@iot.id":1,"phenomenonTime":"2026-01-01T00:00:00Z"'):
+        assert interpret(b'{"result":%s%s}' % (result.encode(), rest)).value == value
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,7 @@ def test_times(written, time, zoneless):
         (b'"@iot.id":0', "0"),
         (b'"@iot.id":1.50', "1.50"),
         (b'"id":"a"', "a"),
+        (b'"@iot.id":5,"result":NaN', "5"),
     ],
 )
 def test_ids_are_kept_as_written(fields, key):

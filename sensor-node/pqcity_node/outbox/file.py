@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from pqcity_core.disk import sqlite
 
 from ..capture import OutboxFull
+from . import salvage
 
 log = logging.getLogger(__name__)
 FILE = "outbox.db"
@@ -97,6 +98,7 @@ class OutboxFile:
     def __init__(self, folder: Path) -> None:
         self.path, self.lock, self.generation = folder / FILE, RLock(), 0
         self.damage: str | None = None
+        self.last_sequence = 0  # the highest that this run has handed out
         try:
             self._open()
             summary(self.db)
@@ -145,34 +147,28 @@ class OutboxFile:
         sqlite.migrate(self.db, MIGRATIONS, self.path)
 
     def _set_aside(self) -> None:
-        """Keeps the damaged file, and copies out each waiting batch that can still be read."""
-        aside = next(
-            path for n in count(1) if not (path := self.path.with_name(f"damaged-{n}.db")).exists()
-        )
-        old = getattr(self, "db", None)
+        """Keeps the damaged file, and carries on in a new one with all that can be rescued."""
+        names = (self.path.with_name(f"damaged-{n}.db") for n in count(1))
+        aside, old = next(path for path in names if not path.exists()), getattr(self, "db", None)
         for suffix in ("", "-wal", "-shm"):
             with suppress(FileNotFoundError):
                 Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")
         self._open()
         with sqlite.transaction(self.db):
-            for row in _readable(old) if old else ():
-                self.db.execute(f"INSERT INTO batch VALUES ({','.join('?' * len(row))})", row)
-            rescued = total(self.db, "readings", State.PENDING)
+            # A sequence in flight must never name another batch, or its receipt would drop that.
+            self.db.execute(
+                "INSERT INTO sqlite_sequence VALUES ('batch', ?)", (self.last_sequence,)
+            )
+            lost = salvage.rescue(old, self.db, (State.PENDING, State.UNPROVED)) if old else None
+            self.add_to_note("lost", lost or 0)
         if old:
             old.close()
-        self.damage = f"a damaged outbox was set aside as {aside.name}; {rescued} readings rescued"
+        self.damage = (
+            f"a damaged outbox was set aside as {aside.name}: "
+            f"{total(self.db, 'readings', State.PENDING)} readings rescued, "
+            f"{'an unknown number' if lost is None else lost} lost; sources start again at `since`"
+        )
         log.error(self.damage)
-
-
-def _readable(db: sqlite3.Connection) -> Iterator[tuple[Any, ...]]:
-    """Reads in from both ends, so that one bad page costs only the batches on it."""
-    done: set[int] = set()
-    for order in ("ASC", "DESC"):
-        with suppress(sqlite3.DatabaseError):
-            for row in db.execute(f"SELECT * FROM batch NOT INDEXED ORDER BY sequence {order}"):
-                if row[0] not in done and row[1] in (State.PENDING, State.UNPROVED):
-                    done.add(row[0])
-                    yield row
 
 
 def _is_damage(error: sqlite3.DatabaseError) -> bool:

@@ -145,6 +145,7 @@ class Outbox:
             if not (row := db.execute(query, (sequence,)).fetchone()):
                 return None
             source, epoch, seed, packed = row
+            self._file.last_sequence = max(self._file.last_sequence, sequence)
             if source in self._growing and self._growing[source].sequence == sequence:
                 del self._growing[source]
             with suppress(zstandard.ZstdError, Refused):

@@ -1,0 +1,35 @@
+"""Copies what can still be read out of a damaged outbox."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+_LISTED = "SELECT sequence, readings FROM batch INDEXED BY batch_by_state WHERE state IN (?, ?)"
+
+
+def rescue(old: sqlite3.Connection, new: sqlite3.Connection, states: tuple[int, int]) -> int | None:
+    """Copies the batches in `states`, and the counters. Returns how many readings of the first
+    state were lost, or None if the damage hides that too."""
+    notes = _readable(old, "SELECT * FROM note WHERE name != 'store'")
+    new.executemany("INSERT OR IGNORE INTO note VALUES (?, ?)", notes)
+    try:
+        sequences = [sequence for sequence, _ in old.execute(_LISTED, states)]
+    except sqlite3.DatabaseError:
+        scan = "SELECT * FROM batch NOT INDEXED WHERE state IN (?, ?) ORDER BY sequence"
+        for order in ("ASC", "DESC"):  # in from both ends, as far as each gets
+            _copy(_readable(old, f"{scan} {order}", *states), new)
+        return None
+    for sequence in sequences:  # one by one, so that a bad page costs only what is on it
+        _copy(_readable(old, "SELECT * FROM batch WHERE sequence = ?", sequence), new)
+    held, rescued = (sum(n for _, n in db.execute(_LISTED, states[:1] * 2)) for db in (old, new))
+    return int(held - rescued)
+
+
+def _copy(batches: Iterator[Any], new: sqlite3.Connection) -> None:
+    new.executemany("INSERT OR IGNORE INTO batch VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", batches)
+
+
+def _readable(db: sqlite3.Connection, query: str, *values: object) -> Iterator[Any]:
+    with suppress(sqlite3.DatabaseError):
+        yield from db.execute(query, values)
