@@ -22,4 +22,4 @@ results: $(READY) $(if $(filter build/%,$(OPENSSL)),$(OPENSSL))
 
 test-bench: $(READY) $(if $(filter build/%,$(OPENSSL)),$(OPENSSL))
 	scripts/need mosquitto
-	OPENSSL=$(OPENSSL) $(BIN)/pytest -q -m optional benchmark/tests/test_commands.py benchmark/tests/test_pairs.py
+	OPENSSL=$(OPENSSL) $(BIN)/pytest -q -m optional benchmark/tests --ignore-glob "*postgres*"

@@ -223,7 +223,12 @@ def _report(folders: Sequence[Path], out: Path) -> None:
 
 
 # Each NAME is the click command `NAME` in the module `pqcity.bench_NAME`.
-_ELSEWHERE: tuple[str, ...] = ()
+_ELSEWHERE: tuple[str, ...] = (
+    "memory",
+    "data",
+    "pipeline",
+    "store",
+)
 
 for _name in _ELSEWHERE:
     bench.add_command(getattr(import_module(f"pqcity.bench_{_name}"), _name))

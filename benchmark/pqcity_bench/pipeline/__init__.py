@@ -1,0 +1,1 @@
+"""pqcity from end to end, beside the published prototype's flow and plaintext."""

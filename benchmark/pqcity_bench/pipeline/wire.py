@@ -1,0 +1,63 @@
+"""Bytes in both directions, from the node's own outbox and sender, on the default pair."""
+
+from contextlib import closing
+from time import monotonic
+from typing import NamedTuple
+
+from pqcity_core.protocol.batch import Codec
+from pqcity_core.protocol.frames import Type
+from pqcity_core.transport.http import HttpClient
+from pqcity_node.config import NodeConfig
+from pqcity_node.credentials import Credentials
+from pqcity_node.outbox import Outbox
+from pqcity_node.sender import Sender
+from pqcity_node.session import Session
+
+from .. import workload
+from ..testbed import Bed
+from .node import item
+
+
+class Plain(NamedTuple):
+    raw: int
+    compressed: float
+
+
+def message_bytes(bed: Bed, count: int) -> int:
+    """One message and its receipt."""
+    frames = _exchange(bed, NodeConfig(batch_size=count), count)
+    return sum(len(frame) for frame in frames if frame[1] in (Type.MESSAGE, Type.RECEIPT))
+
+
+def channel_bytes(bed: Bed, count: int) -> float:
+    """For each observation, with the sync, the opener and the checkpoints."""
+    return sum(map(len, _exchange(bed, NodeConfig(batch_size=1, mode="channel"), count))) / count
+
+
+def plain_page(count: int) -> Plain:
+    page = workload.page(count)
+    return Plain(len(page), len(Codec().compress(page)))
+
+
+def plain_singles(count: int) -> Plain:
+    """Compressed as on a channel, against the first."""
+    first, *rest = workload.observations(count)
+    codec = Codec(dictionary=first)
+    sizes = [len(Codec().compress(first)), *(len(codec.compress(each)) for each in rest)]
+    return Plain(len(first), sum(sizes) / count)
+
+
+def _exchange(bed: Bed, config: NodeConfig, count: int) -> list[bytes]:
+    folder, frames = bed.enrol(f"bytes-{config.mode}"), []
+    with closing(Outbox(folder, config)) as outbox, closing(HttpClient(bed.url)) as client:
+        outbox.capture(
+            "toronto-bikeshare-dock.example.org", map(item, workload.observations(count))
+        )
+        sender, now = Sender(Session(Credentials(folder), config), outbox, config), monotonic()
+        while not sender.drained():
+            sent = sender.poll(now, flush=True)
+            now += 0 if sent else 1
+            for frame in sent:
+                frames += [frame, client.exchange(frame)]
+                sender.receive(frames[-1], now)
+    return frames

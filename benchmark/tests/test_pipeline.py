@@ -1,0 +1,24 @@
+import pytest
+
+from pqcity_bench.pipeline import wire
+from pqcity_bench.testbed import serving
+from support.city import pqcity
+
+
+def test_the_bytes_stay_within_their_budgets():
+    with serving() as bed:
+        assert 4400 < wire.message_bytes(bed, 100) <= 7000
+        assert 100 < wire.channel_bytes(bed, 2000) <= 200
+
+
+@pytest.mark.optional
+def test_every_measure_is_taken():
+    shown = pqcity("bench", "pipeline", "--scale", 0.01, "--runs", 1).stdout
+    rows = [line.strip("| ").split(" | ") for line in shown.splitlines() if line.startswith("|")]
+    assert len(rows) == 2 + 11
+    assert all(
+        row[-1] in ("yes", "no") and float(row[1].split()[-2:][0].strip("/s").replace(",", "")) > 0
+        for row in rows[2:]
+    )
+    assert sum("prototype" in row[2] for row in rows) == 2
+    assert sum("compressed" in row[2] for row in rows) == 2
