@@ -17,6 +17,7 @@ from .db import Database
 from .keys import roots
 
 INVITE_HOURS = 7 * 24
+LOCK = "server.lock"  # held by a running server, and by whatever needs it stopped
 
 
 def init(folder: Path, settings: ServerConfig) -> None:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import pqcity_crypto as crypto
 from pqcity_core.disk import files
+from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.keys import Decapsulator, PublicKey, SecretKey
 
@@ -66,10 +67,10 @@ class KemKeys:
             live = "SELECT 1 FROM server_key WHERE id = ? AND kind = 'kem' AND erased IS NULL"
             if not (self._db.row(live, id) and key_path(self._folder, id).exists()):
                 raise Refused(Reason.UNKNOWN_KEM_KEY)
-            key = files.load(key_path(self._folder, id), SecretKey)
             try:
+                key = files.load(key_path(self._folder, id), SecretKey)
                 decapsulator = Decapsulator(key, self.config.backends.get(key.public.algorithm))
-            except crypto.CryptoError:  # made on another back end than is now configured
+            except (PqcityError, crypto.CryptoError):  # damaged, or made on another back end
                 raise Refused(Reason.UNKNOWN_KEM_KEY) from None
             self._loaded[id] = KemKey(key.public, decapsulator)
         return self._loaded[id]
@@ -88,7 +89,6 @@ class KemKeys:
         row = (key.public.id, "kem", algorithm, time.time(), None, None)
         if not self._db.insert("server_key", [row], "ON CONFLICT DO NOTHING")[1]:
             files.erase(key_path(self._folder, key.public.id))  # another worker came first
-        del self.making[algorithm]
         return self.get(self._db.value(query, algorithm)).public
 
     def age(self, now: float) -> bool:
@@ -109,8 +109,15 @@ class KemKeys:
         if algorithm not in self.making:
             scheme = crypto.kem(algorithm, self.config.backends.get(algorithm))
             made: Future[SecretKey] = self.making.setdefault(algorithm, Future())
-            Thread(target=lambda: made.set_result(SecretKey.generate(scheme)), daemon=True).start()
+            Thread(target=_generate, args=(scheme, made), daemon=True).start()
             wait([made], QUICK_SECONDS)
         if not self.making[algorithm].done():
             raise Refused(Reason.BUSY)
-        return self.making[algorithm].result()
+        return self.making.pop(algorithm).result()  # so that a failure is tried afresh
+
+
+def _generate(scheme: crypto.Kem, made: Future[SecretKey]) -> None:
+    try:
+        made.set_result(SecretKey.generate(scheme))
+    except Exception as error:
+        made.set_exception(error)

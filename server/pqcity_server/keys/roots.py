@@ -12,7 +12,7 @@ from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Reason, Refused, decode, encode
 from pqcity_core.protocol.keys import DEFAULT_SIGNATURE, SecretKey, Signer
-from pqcity_core.protocol.roots import Certificate, Root
+from pqcity_core.protocol.roots import Certificate, Root, follow
 
 from ..db import Database
 
@@ -54,42 +54,70 @@ class Roots:
         return hmac.digest(self._lineage.broker_secret, encode((account, identity)), "sha256").hex()
 
 
+def load_chain(folder: Path) -> list[Root]:
+    """The public half, for those that need no secret."""
+    return files.load(lineage_path(folder), Lineage).chain
+
+
 def create(folder: Path, db: Database) -> None:
     _extend(folder, Lineage([], os.urandom(32)), _new_root(folder))
-    register(db, Roots(folder))
+    roots = Roots(folder)
+    with db.transaction():
+        certify(db, roots, since=roots.current)
 
 
 def roll_over(folder: Path, db: Database) -> Roots:
-    """Moves to the announced successor, announces the next, and erases the old root's secret."""
-    lineage = files.load(lineage_path(folder), Lineage)
-    old = lineage.chain[-1]
-    successor = secret_path(folder, old.successor)
-    if not successor.exists():
-        raise PqcityError(f"The announced successor is missing. Put it back as {successor}.")
-    _extend(folder, lineage, files.load(successor, SecretKey))
-    roots = Roots(folder)
-    register(db, roots)
-    files.erase(secret_path(folder, old.key.fingerprint))
+    """Moves to the announced successor, announces the next, and erases the old root's secret.
+
+    If the last roll-over was cut short, this finishes it instead.
+    """
+    lock = files.lock(folder / "keys" / "roots.lock")
+    if not lock:  # two at once would announce two successors, and nodes would follow one each
+        raise PqcityError("Another `rotate --root` is at work. Wait for it.")
+    with lock:
+        lineage = files.load(lineage_path(folder), Lineage)
+        noted = db.value("SELECT id FROM server_key WHERE kind = 'root' AND retired IS NULL")
+        if len(lineage.chain) < 2 or noted != lineage.chain[-2].key.id:
+            _extend(folder, lineage, _successor(folder, lineage.chain[-1]))
+        roots = Roots(folder)
+        with db.transaction():
+            certify(db, roots, since=roots.chain[-2])
+        erase_retired(folder, roots)
     return roots
 
 
-def register(db: Database, roots: Roots) -> None:
-    """Notes the current root, and has it certify every identity that an earlier one did."""
+def certify(db: Database, roots: Roots, since: Root) -> None:
+    """Inside a transaction: notes the current root, and has it certify every identity.
+
+    Only certificates from `since` on are renewed, or one that a thief of an older root slipped
+    into the database would come out genuine.
+    """
     key, now = roots.current.key, time.time()
-    with db.transaction():
-        retire = "UPDATE server_key SET retired = ?, erased = ? WHERE kind = 'root' AND id != ?"
-        db.change(retire + " AND retired IS NULL", now, now, key.id)
-        row = (key.id, "root", key.algorithm, now, None, None)
-        db.insert("server_key", [row], "ON CONFLICT DO NOTHING")
-        for node, id, old in db.rows("SELECT node, id, certificate FROM identity"):
-            try:
-                subject = decode(old, Certificate).check(roots.chain)
-            except Refused:
-                continue  # left as it is, for the audit to find
-            new = encode(Certificate.issue(roots.signer, subject.node, subject.identity))
-            db.change(
-                "UPDATE identity SET certificate = ? WHERE node = ? AND id = ?", new, node, id
-            )
+    retire = "UPDATE server_key SET retired = ?, erased = ? WHERE kind = 'root' AND id != ?"
+    db.change(retire + " AND retired IS NULL", now, now, key.id)
+    row = (key.id, "root", key.algorithm, now, None, None)
+    db.insert("server_key", [row], "ON CONFLICT DO NOTHING")
+    earlier = roots.since(since.key.fingerprint)[:-1]
+    for node, id, old in db.rows("SELECT node, id, certificate FROM identity") if earlier else ():
+        try:
+            subject = decode(old, Certificate).check(earlier)
+        except Refused:
+            continue  # current already, or left for the audit to find
+        new = encode(Certificate.issue(roots.signer, subject.node, subject.identity))
+        db.change("UPDATE identity SET certificate = ? WHERE node = ? AND id = ?", new, node, id)
+
+
+def erase_retired(folder: Path, roots: Roots) -> None:
+    for fingerprint in roots.fingerprints[:-1]:
+        files.erase(secret_path(folder, fingerprint))
+
+
+def _successor(folder: Path, root: Root) -> SecretKey:
+    path = secret_path(folder, root.successor)
+    key = files.load(path, SecretKey) if path.exists() else None
+    if not key or key.public.fingerprint != root.successor:  # no node would follow another
+        raise PqcityError(f"The announced successor is missing. Put it back as {path}.")
+    return key
 
 
 def _new_root(folder: Path) -> SecretKey:
@@ -100,4 +128,5 @@ def _new_root(folder: Path) -> SecretKey:
 
 def _extend(folder: Path, lineage: Lineage, key: SecretKey) -> None:
     lineage.chain.append(Root.announce(Signer(key), _new_root(folder).public))
+    follow(lineage.chain[0].key.fingerprint, lineage.chain)  # a damaged key must not take over
     files.save(lineage_path(folder), lineage)

@@ -1,0 +1,85 @@
+"""What restore and migrate both do to a server's folder."""
+
+import os
+import re
+import time
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from pqcity_core.disk import files
+from pqcity_core.disk.config import quote
+from pqcity_core.errors import PqcityError
+
+from .. import db, registry
+
+ASIDE = "set-aside-"
+_DATABASE_LINE = re.compile(r"""^[ \t]*["']?database["']?[ \t]*=.*\n?""", re.MULTILINE)
+
+
+@contextmanager
+def stopped(folder: Path) -> Iterator[None]:
+    """No server can start in the folder until the block ends."""
+    lock = files.lock(folder / registry.LOCK)
+    if not lock:
+        raise PqcityError(f"A server is running in {folder}. Stop it first.")
+    with lock:
+        yield
+
+
+def check_url(url: str) -> None:
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise PqcityError("A database's URL starts with postgresql://.")
+
+
+def with_database(toml: bytes, url: str | None) -> bytes:
+    """The settings with another `database`, and every comment in its place."""
+    text = toml.decode("utf-8-sig")
+    wanted = {**tomllib.loads(text), "database": url}
+    text = (f"database = {quote(url)}\n" if url else "") + _DATABASE_LINE.sub("", text)
+    with suppress(tomllib.TOMLDecodeError):
+        if {"database": None, **tomllib.loads(text)} == wanted:
+            return text.encode()
+    raise PqcityError("`database` in server.toml cannot be rewritten. Put it on one line.")
+
+
+def new_aside(folder: Path) -> Path:
+    """A place for a database that is no longer in use, on the same file system."""
+    name = ASIDE + time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    data = db.sqlite_path(folder).parent
+    aside = next(path for n in count(1) if not (path := data / f"{name}-{n}").exists())
+    aside.mkdir(parents=True)
+    return aside / db.sqlite_path(folder).name
+
+
+def set_aside(folder: Path) -> Path | None:
+    """Moves the SQLite files, the main one first, so that it is never in use without its log."""
+    path = db.sqlite_path(folder)
+    found = [s for s in ("", "-wal", "-shm", "-journal") if Path(f"{path}{s}").exists()]
+    if not found:
+        return None
+    aside = new_aside(folder)
+    for suffix in found:
+        Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
+    sync(aside.parent)
+    sync(path.parent)
+    return aside
+
+
+def hand_back(folder: Path) -> None:
+    """A command run with sudo must not lock the service out."""
+    if os.geteuid() == 0:
+        owner = folder.stat()
+        for top in (folder / "data", folder / "keys"):
+            for path in (top, *top.glob("*")):
+                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,75 @@
+"""Which keys a restored server has. Nodes never go back to an earlier root, so nor does it."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from pqcity_core.disk import files
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.frames import Refused
+from pqcity_core.protocol.keys import SecretKey
+from pqcity_core.protocol.roots import follow
+
+from .. import config
+from ..keys.roots import Lineage, Roots, erase_retired, lineage_path, secret_path
+from . import archive
+
+
+def stage(folder: Path, scratch: Path, manifest: archive.Manifest, path: Path) -> Roots:
+    """Writes under `scratch` the longer of the two chains, and the secrets that go with it."""
+    lineage, own = manifest.lineage, _own(folder)
+    if not _sound(lineage):
+        raise archive.damaged(path)
+    if own:
+        if any(a != b for a, b in zip(own.chain, lineage.chain, strict=False)):
+            raise PqcityError(
+                f"{path} is from a server with other root keys than {folder}. Restore it into an "
+                "empty folder, with no `server init` first."
+            )
+        lineage = max(own, lineage, key=lambda lineage: len(lineage.chain))
+    current = lineage.chain[-1]
+    for fingerprint in (current.key.fingerprint, current.successor):
+        found = [key for key in manifest.secrets if key.public.fingerprint == fingerprint]
+        with suppress(FileNotFoundError, PqcityError):
+            found.append(files.load(secret_path(folder, fingerprint), SecretKey))
+        if found:
+            files.save(secret_path(scratch, fingerprint), found[0])
+        elif fingerprint != current.successor:
+            raise PqcityError(
+                f"{secret_path(folder, fingerprint)} is missing or damaged, and the backup is from "
+                "before that root. Put the file back, or use a later backup."
+            )
+    files.save(lineage_path(scratch), lineage)
+    return Roots(scratch)
+
+
+def install(folder: Path, scratch: Path, manifest: archive.Manifest) -> None:
+    """Secrets go before the chain that needs them. Other files only fill gaps. No KEM key stays."""
+    for secret in sorted((scratch / "keys").glob("*.key")):
+        files.write(folder / "keys" / secret.name, secret.read_bytes())
+        files.erase(secret)
+    files.write(lineage_path(folder), lineage_path(scratch).read_bytes())
+    erase_retired(folder, Roots(folder))
+    for secret in (folder / "keys" / "kem").glob("*"):
+        files.erase(secret)
+    for name, content in manifest.files.items():
+        if name != config.FILE and not (folder / name).exists():
+            files.write(folder / name, content)
+
+
+def _own(folder: Path) -> Lineage | None:
+    path = lineage_path(folder)
+    if not path.exists():
+        return None
+    with suppress(PqcityError):
+        if _sound(own := files.load(path, Lineage)):
+            return own
+    raise PqcityError(
+        f"{path} is damaged, so it is unknown whether the backup is this server's. If it is, move "
+        "that file away and restore again."
+    )
+
+
+def _sound(lineage: Lineage) -> bool:
+    with suppress(Refused, IndexError):
+        return bool(follow(lineage.chain[0].key.fingerprint, lineage.chain))
+    return False

@@ -1,0 +1,276 @@
+"""The life of keys, as histories: what befalls the server while a node holds a backlog."""
+
+import shutil
+import time
+
+import pytest
+from msgspec import structs
+
+import pqcity_crypto as crypto
+from pqcity_core.disk import files
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.frames import Reason, Type, decode, encode, split
+from pqcity_core.protocol.keys import SecretKey, Signer
+from pqcity_core.protocol.receipt import hinted_reason
+from pqcity_core.protocol.roots import Certificate, Root, Subject
+from pqcity_core.protocol.sync import Terms, seal_terms
+from pqcity_node.enrol import enrol
+from pqcity_server import registry
+from pqcity_server.audit import Audit
+from pqcity_server.keys import kem, roots
+from support.simulator import Node, reading
+
+MODES = pytest.mark.parametrize("mode", ["message", "channel"])
+
+
+def rotate(server):
+    assert kem.retire(server.db, float("inf")) == 1
+    server.upkeep()
+
+
+def erase(server):
+    kem.erase(server.folder, server.db, float("inf"))
+    server.upkeep()
+
+
+def make(server):
+    """Another node asks for the key, which makes it."""
+    server.enrol(f"other-{server.count('nodes')}").settle()
+
+
+def roll(server):
+    roots.roll_over(server.folder, server.db)
+    server.upkeep()
+
+
+def restart(server):
+    server.restart()
+
+
+def secrets(server):
+    return {path.stem for path in (server.folder / "keys" / "kem").glob("*")}
+
+
+def new_signer():
+    return Signer(SecretKey.generate(crypto.signature("ML-DSA-65")))
+
+
+HISTORIES = {
+    "a rotation, within its grace": [rotate],
+    "a rotation, erased": [rotate, erase],
+    "three rotations": [rotate, make, erase] * 3,
+    "a roll-over": [roll],
+    "two roll-overs": [roll, roll],
+    "everything": [roll, rotate, erase, make, restart, roll, rotate, erase, restart],
+}
+
+
+@MODES
+@pytest.mark.parametrize("rebooted", [False, True])
+@pytest.mark.parametrize("history", HISTORIES)
+def test_a_node_that_was_offline_delivers_its_backlog(server, history, rebooted, mode):
+    node = server.enrol("pi", mode=mode, batch_size=2)
+    node.capture(reading(0))
+    node.drain()
+    node.capture(*map(reading, range(1, 7)))
+    for event in HISTORIES[history]:
+        event(server)
+    if rebooted:
+        node.restart()
+    node.drain()
+    node.settle()
+    assert server.count("versions") == server.count() == 7
+    assert node.credentials.membership.root == server.state.roots.current
+    assert node.session.suite.kem.id == server.state.kem_keys.current("X-Wing").id
+    assert not any(Reason(reason).suspicious for reason in server.refusals())
+    assert not list(Audit(server.folder).findings())
+
+
+@MODES
+def test_the_schedule_rotates_then_erases_and_recorded_traffic_closes(server, mode, monkeypatch):
+    node = server.enrol("pi", mode=mode)
+    for id in (1, 2):
+        node.capture(reading(id))
+        recorded = node.settle()[-2]
+    old, start = node.session.suite.kem.id.hex(), time.time()
+    monkeypatch.setattr("pqcity_server.ingest.opener.CHANNEL_SECONDS", 1e9)
+    monkeypatch.setattr("pqcity_server.store.retention.CHANNEL_SECONDS", 1e9)
+    for day, retired, erased in [(6.9, 0, 0), (7.1, 1, 0), (9.0, 1, 0), (9.2, 1, 1)]:
+        monkeypatch.setattr(time, "time", lambda day=day: start + day * kem.DAY)
+        server.upkeep()
+        server.upkeep()
+        assert server.count("server_key WHERE retired IS NOT NULL") == retired
+        assert (old not in secrets(server)) == erased
+        assert (hinted_reason(server.exchange(recorded)) is Reason.UNKNOWN_KEM_KEY) == erased
+
+
+def test_a_key_that_fails_to_be_made_is_tried_again(server, monkeypatch):
+    node = server.enrol("pi", kem="ML-KEM-768")
+    with monkeypatch.context() as patch:
+        patch.setattr(SecretKey, "generate", lambda _: 1 / 0)
+        assert hinted_reason(node.step()[-1]) is Reason.BUSY
+    node.drain()
+    assert node.session.suite.kem.algorithm == "ML-KEM-768"
+
+
+@pytest.mark.parametrize("damage", [None, b""])
+def test_a_kem_secret_that_is_lost_or_damaged_is_replaced(server, damage):
+    node = server.enrol("pi")
+    node.settle()
+    path = kem.key_path(server.folder, node.session.suite.kem.id)
+    path.unlink() if damage is None else path.write_bytes(damage)
+    server.restart()
+    node.capture(reading(1))
+    node.drain()
+    assert server.count() == 1
+
+
+def test_a_roll_over_erases_the_old_root_and_keeps_open_tokens_good(server, tmp_path):
+    (token,) = registry.invite(server.folder, ["pi"])
+    roll(server)
+    roll(server)
+    current = server.state.roots.current
+    kept = {
+        roots.secret_path(server.folder, f) for f in (current.key.fingerprint, current.successor)
+    }
+    assert set((server.folder / "keys").glob("root-*")) == kept
+    assert enrol(tmp_path / "pi", token, server.exchange).root == current
+
+
+def test_a_node_that_enrols_just_after_a_roll_over_is_certified_by_the_new_root(server, tmp_path):
+    (token,) = registry.invite(server.folder, ["pi"])
+    roots.roll_over(server.folder, server.db)
+    try:
+        enrol(tmp_path / "pi", token, server.exchange)
+    except PqcityError:  # the root changed between its two frames
+        enrol(tmp_path / "pi", token, server.exchange)
+    server.upkeep()
+    node = Node(server, tmp_path / "pi")
+    node.capture(reading(1))
+    node.drain()
+    assert not list(Audit(server.folder).findings())
+
+
+@pytest.mark.parametrize("trick", ["own successor", "announces again", "other hash", "old root"])
+def test_a_thief_of_the_old_root_cannot_choose_the_successor(server, trick):
+    node, stolen, own = server.enrol("pi"), server.state.roots.signer, new_signer()
+    roll(server)
+    if trick == "old root":
+        node.settle()
+        node.restart()
+    trusted = node.credentials.membership.root
+    (sync,) = node.poll()
+    answer = server.exchange(sync)
+    terms = decode(split(answer, Type.TERMS, 2)[0], Terms)
+    usurper = Root.announce(own, own.public)
+    chain, successor, signer = {
+        "own successor": ([usurper], usurper.successor, own),
+        "announces again": ([Root.announce(stolen, own.public), usurper], usurper.successor, own),
+        "other hash": ([], own.public.fingerprint, stolen),
+        "old root": ([], trusted.successor, stolen),
+    }[trick]
+    node.receive(seal_terms(structs.replace(terms, roots=chain, successor=successor), signer))
+    assert (node.session.suite, node.credentials.membership.root) == (None, trusted)
+    node.receive(answer)
+    assert node.session.suite.root == server.state.roots.current.key.id
+
+
+def test_a_certificate_from_a_retired_root_is_never_renewed(server):
+    node, stolen = server.enrol("pi"), server.state.roots.signer
+    roll(server)
+    forged = encode(Certificate.issue(stolen, "pi", node.credentials.identity.public))
+    server.db.change("UPDATE identity SET certificate = ?", forged)
+    roll(server)
+    assert server.db.value("SELECT certificate FROM identity") == forged
+
+
+@pytest.mark.parametrize("instead", [None, "another key"])
+def test_the_successor_can_be_kept_elsewhere(server, tmp_path, instead):
+    path = roots.secret_path(server.folder, server.state.roots.current.successor)
+    path.rename(tmp_path / "safe")
+    server.restart()
+    if instead:
+        files.save(path, SecretKey.generate(crypto.signature("ML-DSA-65")))
+    with pytest.raises(PqcityError, match="Put it back"):
+        roll(server)
+    (tmp_path / "safe").replace(path)
+    roll(server)
+    assert len(server.state.roots.chain) == 2
+
+
+def test_a_roll_over_that_was_cut_short_is_finished_by_the_next(server, monkeypatch):
+    server.enrol("pi")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Certificate, "issue", lambda *_: 1 / 0)
+        roll(server)
+    roll(server)
+    certificate = decode(server.db.value("SELECT certificate FROM identity"), Certificate)
+    assert decode(certificate.subject, Subject).root == server.state.roots.fingerprints[1]
+    assert len(server.state.roots.chain) == len(list(server.folder.glob("keys/root-*"))) == 2
+
+
+@MODES
+@pytest.mark.parametrize("how", ["revoke", "replace"])
+def test_a_card_is_refused_from_its_next_frame(server, tmp_path, how, mode):
+    node = server.enrol("pi", mode=mode)
+    node.capture(reading(1))
+    node.settle()
+    node.capture(reading(2))
+    (frame,) = node.poll()
+    assert frame.startswith(Type[mode.upper()].prefix)
+    if how == "revoke":
+        with registry.open_database(server.folder) as other:
+            registry.revoke(other, "pi")
+    else:
+        server.enrol("pi", tmp_path / "new card", replace=True)
+    assert hinted_reason(server.exchange(frame)) is Reason.REVOKED
+    node.restart()
+    node.settle()
+    assert (server.count(), node.session.suite, node.outbox.backlog()) == (1, None, 1)
+
+
+@MODES
+@pytest.mark.parametrize("allow", ["", 'allow = ["ML-KEM-1024", "ML-DSA-87"]'])
+def test_a_new_default_reaches_nodes_with_no_restart(server, allow, mode):
+    node = server.enrol("pi", mode=mode)
+    for id in range(3):
+        node.capture(reading(id))
+        node.drain()
+        if id == 0:
+            server.configure(f'kem = "ML-KEM-1024"\nsignature = "ML-DSA-87"\n{allow}')
+    pairs = server.db.rows("SELECT kem, signature FROM timings WHERE readings > 0 ORDER BY time")
+    assert (pairs[0], pairs[2]) == (("X-Wing", "ML-DSA-65"), ("ML-KEM-1024", "ML-DSA-87"))
+    assert pairs[1] == pairs[2 if allow else 0]
+
+
+@MODES
+def test_a_pair_that_is_struck_off_stops_at_once_and_resumes_when_allowed(server, mode):
+    node = server.enrol("pi", mode=mode, kem="ML-KEM-768")
+    node.capture(reading(1))
+    node.drain()
+    toml = (server.folder / "server.toml").read_bytes()
+    server.configure('allow = ["X-Wing", "ML-DSA-65"]')
+    node.capture(reading(2))
+    node.settle()
+    assert server.count() == 1 and "does not accept ML-KEM-768" in node.session.refusal
+    (server.folder / "server.toml").write_bytes(toml)
+    node.drain()
+    assert server.count() == 2
+
+
+@MODES
+@pytest.mark.parametrize("original_runs", [True, False])
+def test_two_live_copies_of_a_card_are_flagged_and_one_is_not(
+    server, tmp_path, original_runs, mode
+):
+    node = server.enrol("pi", mode=mode)
+    node.drain()
+    shutil.copytree(node.folder, tmp_path / "clone")
+    clone = Node(server, tmp_path / "clone", mode=mode)
+    for id, card in enumerate([clone, node if original_runs else clone] * 2):
+        card.capture(reading(id))
+        card.drain()
+    server.upkeep()
+    flags = server.db.rows("SELECT node, suspicious FROM refusals WHERE reason = 'cloned'")
+    assert set(flags) == ({("pi", 1)} if original_runs else set())
+    assert server.count() == 4

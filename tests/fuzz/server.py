@@ -1,0 +1,148 @@
+"""Frames into the server's handler, from a stranger and from an enrolled node that is hostile.
+
+The first byte says which part of a frame the rest is. All around that part is rightly sealed and
+signed, so the parsers behind the signature are reached. Whatever is stored must pass the audit.
+"""
+
+import logging
+import os
+import time
+from contextlib import suppress
+from hashlib import sha512
+from unittest import mock
+
+from msgspec import json, structs
+
+from pqcity_core.protocol import message
+from pqcity_core.protocol.batch import Batch, Codec, read_batch
+from pqcity_core.protocol.channel import Channel
+from pqcity_core.protocol.enrolment import Applicant
+from pqcity_core.protocol.frames import Refused, Type, decode, encode, join, split
+from pqcity_core.protocol.keys import ZERO_NONCE, Purpose
+from pqcity_core.protocol.records import Kind, Record, SeriesInfo, Status
+from pqcity_core.protocol.sync import read_sync
+from pqcity_server import registry
+from pqcity_server.audit import Audit
+from pqcity_server.store import retention
+from support.simulator import Server, reading
+
+AUDIT_EVERY = 200
+
+
+class Target:
+    def __init__(self, folder):
+        logging.disable()
+        self.server = server = Server(folder)
+        server.db.change("PRAGMA synchronous = OFF")
+        server.ingest.handler.complain = self.complain
+        self.node, self.sequence = server.enrol("pi"), 0
+        sync = self.node.settle()[0]
+        self.suite, self.batch = self.node.session.suite, self.node.batch(reading(1), reading(2))
+        opener = message.seal(self.batch, self.suite, message.OPENS_CHANNEL)
+        self.channel = Channel(opener.keys, self.suite.cipher, "zstd", opener.plain)
+        self.header = message.read_message(opener.frame).claim
+        server.exchange(opener.frame)
+        self.genuine = [opener.frame, self.channel.seal(self.batch)[0]]
+        applicant = Applicant(*registry.invite(server.folder, ["b"]), self.suite.signer)
+        enrol = applicant.enrol(server.exchange(applicant.hello()))
+        self.enrol_parts = split(enrol, Type.ENROL, 4)
+        status = Status("1", 9.0, 1, 2.0, 3, 4, 5, {"a": "b"}, 6, 7.0, 8, 9.0, True)
+        records = [
+            reading(1, 2.5),
+            Record(Kind.SERIES, "1", json.encode(SeriesInfo("a", "b", "c", 1.0, 2.0))),
+            Record(Kind.STATUS, "", json.encode(status)),
+            Record(Kind.CHECKPOINT, "", encode([self.batch.id()])),
+        ]
+        plain = encode(structs.replace(self.batch, records=records))
+        self.parts = {
+            self.as_frame: [*self.genuine, sync, applicant.hello(), enrol],
+            self.as_batch: [plain, opener.plain],
+            self.as_channel_batch: [plain],
+            self.as_compressed: [Codec().compress(opener.plain)],
+            self.as_record: [bytes([record.kind]) + record.body for record in records],
+            self.as_header: [encode(self.header)],
+            self.as_trailer: [encode(opener.steps)],
+            self.as_sync: [read_sync(sync).body],
+            self.as_application: [self.enrol_parts[0]],
+        }
+        self.seeds = [bytes([n]) + s for n, seeds in enumerate(self.parts.values()) for s in seeds]
+
+    def __call__(self, data):
+        mode = int.from_bytes(data[:1])
+        frame = list(self.parts)[mode % len(self.parts)](data[1:])
+        self.sequence += 1
+        answers = self.server.handle([frame], "pi" if mode & 128 else None)
+        assert len(answers) == 1 or mode & 128
+        if mode % len(self.parts) == 0 and frame not in self.genuine:
+            assert not any(a.startswith(Type.RECEIPT.prefix) for a in answers), "forged, yet stored"
+        if self.sequence % AUDIT_EVERY == 0:
+            self.audit()
+
+    def complain(self, error):
+        """The handler would answer busy and go on. Here a fault of its own is a finding."""
+        raise error
+
+    def audit(self):
+        self.server.upkeep()
+        # A hostile node may well list batches that it never sent.
+        assert not [f for f in Audit(self.server.folder).findings() if f.what != "missing"]
+        retention.prune(self.server.db, time.time() + 10, 1e-9)
+
+    def close(self):
+        self.audit()
+        logging.disable(logging.NOTSET)
+        self.server.close()
+
+    def as_frame(self, data):
+        return data
+
+    def as_batch(self, data):
+        header = self.header
+        with suppress(Refused):
+            id = read_batch(data).id()
+            header = structs.replace(header, count=id.count, batch_root=id.root)
+        return self.seal(encode(header), Codec().compress(data))
+
+    def as_channel_batch(self, data):
+        packed = self.channel.codec.compress(data)
+        with mock.patch.object(self.channel.codec, "compress", lambda _: packed):
+            return self.channel.seal(self.batch)[0]
+
+    def as_compressed(self, data):
+        return self.seal(encode(self.header), data)
+
+    def as_record(self, data):
+        record = Record(int.from_bytes(data[:1]), "1", data[1:])
+        batch = Batch("test", self.suite.epoch, self.sequence, os.urandom(16), [record])
+        return message.seal(batch, self.suite).frame
+
+    def as_header(self, data):
+        with suppress(Refused):  # the keys are new in each run, and the corpus is not
+            ids = {name: getattr(self.header, name) for name in ("root", "signing_key", "kem_key")}
+            data = encode(structs.replace(decode(data, message.Header), **ids))
+        return self.seal(data, Codec().compress(encode(self.batch)))
+
+    def as_trailer(self, data):
+        batch = structs.replace(self.batch, sequence=self.sequence)
+        header = structs.replace(self.header, batch_root=batch.id().root)
+        return self.seal(encode(header), Codec().compress(encode(batch)), data)
+
+    def as_sync(self, data):
+        self.server.ingest.handler._syncs._rates.clear()
+        self.server.db.change("DELETE FROM sync_nonce")
+        endorsement = self.node.credentials.identity.sign(Purpose.ENDORSE, data)
+        return join(Type.SYNC, data, endorsement, self.suite.signer.sign(Purpose.SYNC, data))
+
+    def as_application(self, data):
+        _, capsule, sealed, _ = self.enrol_parts
+        signature = self.suite.signer.sign(Purpose.ENROL, data + capsule + sealed)
+        return join(Type.ENROL, data, capsule, sealed, signature)
+
+    def seal(self, header, packed, steps=b"\x90"):
+        secret, capsule = self.suite.kem.encapsulate()
+        keys, cipher = message._keys(secret, header, capsule), self.suite.cipher
+        ciphertext = cipher.encrypt(keys.data, ZERO_NONCE, packed, b"")
+        digest = message.signed_hash(header, sha512(capsule + ciphertext).digest())
+        signature = self.suite.signer.sign(Purpose.MESSAGE, digest)
+        trailer = cipher.encrypt(keys.trailer, ZERO_NONCE, steps, signature)
+        return join(Type.MESSAGE, header, capsule, ciphertext, signature, trailer)
