@@ -34,7 +34,8 @@ class Server:
 
     def __init__(self, root, **settings):
         self.root, self.folder, self.nodes = root, root / "server", []
-        registry.init(self.folder, ServerConfig(**settings))
+        if not self.folder.exists():
+            registry.init(self.folder, ServerConfig(**settings))
         self.db = None
         self.restart()
 
