@@ -1,9 +1,14 @@
 """The store on PostgreSQL. A lost connection is made again by the next call."""
 
+import math
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psycopg
+from psycopg import RawCursor, conninfo, errors
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
 
 from pqcity_core.disk.sqlite import check_version, statements
 from pqcity_core.errors import PqcityError
@@ -19,21 +24,46 @@ MIGRATIONS = migrations(
     now="CAST(extract(epoch FROM now()) AS DOUBLE PRECISION)",
 )
 _MIGRATION_LOCK = 0x70716369  # any number that all workers agree on
+_LINK: dict[
+    str, str | int | None
+] = {  # a host that vanishes is given up in about 20 s; the URL may say otherwise
+    "connect_timeout": 5,
+    "keepalives_idle": 10,
+    "keepalives_interval": 3,
+    "tcp_user_timeout": 20_000,
+    "application_name": "pqcity",
+}
+# One transaction sees one state of the store, as on SQLite.
+_READER = """SET default_transaction_read_only = on;
+    SET default_transaction_isolation = 'repeatable read'"""
+# The row locks count on "read committed", and a worker that vanishes must not keep them.
+_WRITER = """SET default_transaction_isolation = 'read committed';
+    SET idle_in_transaction_session_timeout = '30s'"""
+_PASSING = (
+    psycopg.OperationalError,
+    errors.IdleInTransactionSessionTimeout,
+    errors.ReadOnlySqlTransaction,
+)
 
 
 class Postgres(Database):
     for_update = "FOR UPDATE"
 
     def __init__(self, url: str, read_only: bool) -> None:
-        self._url, self._read_only, self._in_transaction = url, read_only, False
+        self._link, self._read_only, self._in_transaction = _link(url), read_only, False
         self._connection: psycopg.Connection[Row] | None = None
+        self._failure, self._next_try = "", -math.inf
         if not read_only:
-            self._migrate()
+            try:
+                self._migrate()
+            except BaseException:
+                self.close()
+                raise
 
     def run(self, sql: str, values: Sequence[object]) -> tuple[list[Row], int]:
         with self._connected() as connection:
-            cursor = connection.execute(sql.replace("%", "%%").replace("?", "%s"), values)
-            return cursor.fetchall() if cursor.description else [], cursor.rowcount
+            cursor = connection.execute(_numbered(sql) if values else sql, values)
+            return cursor.fetchall() if cursor.rownumber is not None else [], cursor.rowcount
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -41,6 +71,8 @@ class Postgres(Database):
             self._in_transaction = True
             try:
                 yield
+                if connection.closed:  # psycopg would leave the block as if it had committed
+                    raise Unavailable("PostgreSQL: the connection was lost")
             finally:
                 self._in_transaction = False
 
@@ -50,28 +82,49 @@ class Postgres(Database):
 
     @contextmanager
     def _connected(self) -> Iterator[psycopg.Connection[Row]]:
+        """Never reconnects inside a transaction, whose later half would then commit alone."""
         try:
             if not self._connection or (self._connection.closed and not self._in_transaction):
                 self._connection = self._connect()
             yield self._connection
-        except psycopg.OperationalError as error:
-            raise Unavailable(f"PostgreSQL: {' '.join(str(error).split())}") from None
+        except _PASSING as error:
+            if isinstance(error, errors.ReadOnlySqlTransaction):
+                self.close()  # a standby; the next connection may find the primary
+            raise Unavailable(f"PostgreSQL: {_first_line(error)}") from None
+        except errors.InsufficientPrivilege as error:
+            raise PqcityError(
+                f"PostgreSQL: {_first_line(error)}. The role in `database` must own the database."
+            ) from None
+        except (errors.UndefinedTable, errors.DuplicateTable) as error:
+            raise PqcityError(
+                f"PostgreSQL: {_first_line(error)}. `database` must name one that is pqcity's own."
+            ) from None
 
     def _connect(self) -> psycopg.Connection[Row]:
+        """After a failure it rests as long as the try took, so frames are refused, not held up."""
+        if (began := time.monotonic()) < self._next_try:
+            raise Unavailable(self._failure)
         try:
-            connection = psycopg.connect(
-                self._url, autocommit=True, connect_timeout=5, client_encoding="UTF8"
+            connection = psycopg.connect(self._link, autocommit=True, cursor_factory=RawCursor)
+        except psycopg.OperationalError as error:
+            self._next_try = 2 * time.monotonic() - began
+            self._failure = (
+                f"Cannot connect to PostgreSQL ({_first_line(error).rpartition('FATAL: ')[2]}). "
+                "Check that it is running, and that `database` is right."
             )
-        except psycopg.ProgrammingError:  # its text could show the password
-            raise PqcityError("`database` is not a valid PostgreSQL URL.") from None
-        connection.execute("SET lock_timeout = '5s'")
+            raise Unavailable(self._failure) from None
+        connection.adapters.register_loader("numeric", _Number)
+        connection.execute(f"SET lock_timeout = '5s'; {_READER if self._read_only else _WRITER}")
         if connection.execute("SHOW synchronous_commit").fetchone() == ("off",):
             connection.execute("SET synchronous_commit = on")  # a receipt promises the disk
-        if self._read_only:
-            connection.execute("SET default_transaction_read_only = on")
         return connection
 
     def _migrate(self) -> None:
+        if (encoding := self.value("SHOW server_encoding")) not in ("UTF8", "SQL_ASCII"):
+            raise PqcityError(
+                f"The database's encoding, {encoding}, cannot hold every reading. "
+                "Make one with `createdb -E UTF8 -T template0`."
+            )
         with self.transaction():
             self.rows("SELECT pg_advisory_xact_lock(?)", _MIGRATION_LOCK)
             self.change("CREATE TABLE IF NOT EXISTS migration (version INTEGER PRIMARY KEY)")
@@ -81,3 +134,33 @@ class Postgres(Database):
                 for statement in statements(script):
                     self.change(statement)
                 self.insert("migration", [(number,)])
+
+
+class _Number(Loader):
+    """Sums and averages come back as SQLite gives them, not as `Decimal`."""
+
+    def load(self, data: Buffer) -> float:
+        text = bytes(data)
+        return int(text) if text.lstrip(b"-").isdigit() else float(text)
+
+
+def _link(url: str) -> str:
+    """A bare @ or / in a password puts the rest of it in another field, which errors would show."""
+    with suppress(psycopg.ProgrammingError):
+        given = conninfo.conninfo_to_dict(url)
+        if not any("@" in str(given.get(field)) for field in ("host", "port", "dbname")):
+            link = _LINK | given | {"client_encoding": "UTF8"}
+            return conninfo.make_conninfo("", **link)
+    raise PqcityError(
+        "`database` is not a valid PostgreSQL URL. "
+        "In a password, write % as %25, @ as %40 and / as %2F."
+    )
+
+
+def _numbered(sql: str) -> str:
+    first, *rest = sql.split("?")
+    return first + "".join([f"${number}{text}" for number, text in enumerate(rest, 1)])
+
+
+def _first_line(error: psycopg.Error) -> str:
+    return " ".join(str(error).partition("\n")[0].split())
