@@ -31,8 +31,12 @@ _LATEST = real("""(SELECT max(r.value) FROM reading r
     WHERE r.standing = 1 AND r.time = s.last_time AND r.stream = s.id)""")
 
 
-def _chart(series: str, raw_hours: int) -> str:
-    """The mean of each line, in which every series counts alike however often it reports."""
+def _chart(series: str, raw_hours: int, *, few: bool) -> str:
+    """The mean of each line, in which every series counts alike however often it reports.
+
+    SQLite keeps the order of a CROSS JOIN: a few series are looked up, and many are scanned for.
+    """
+    tables = "shown s CROSS JOIN hourly hr" if few else "hourly hr CROSS JOIN shown s"
     return f"""
         WITH shown AS MATERIALIZED ({series})
         SELECT p.time, s.line || '' AS line, {real("avg(p.value)")} AS value
@@ -43,10 +47,10 @@ def _chart(series: str, raw_hours: int) -> str:
             GROUP BY 1, 2) p
         JOIN shown s ON s.id = p.stream GROUP BY 1, 2
         UNION ALL
-        SELECT {coarse("h.hour")}, s.line || '', {real("avg(h.total / h.numbers)")}
-        FROM hourly h JOIN shown s ON s.id = h.stream
-        WHERE NOT {raw(raw_hours)} AND {hours("h.hour")} AND h.numbers > 0 GROUP BY 1, 2
-        ORDER BY 1"""
+        SELECT {coarse("hr.hour")}, s.line || '', {real("avg(hr.total / hr.numbers)")}
+        FROM {tables} WHERE s.id = hr.stream
+            AND NOT {raw(raw_hours)} AND {hours("hr.hour")} AND hr.numbers > 0
+        GROUP BY 1, 2 ORDER BY 1, 2"""
 
 
 CITY = Dashboard(
@@ -93,7 +97,11 @@ CITY = Dashboard(
             "lines",
             "${measure:text} by district",
             f"The mean of each district's series. Past {RAW_HOURS} hours, from hourly means.",
-            _chart(f"SELECT id, {_DISTRICT} AS line FROM series WHERE {_MEASURED}", RAW_HOURS),
+            _chart(
+                f"SELECT id, {_DISTRICT} AS line FROM series WHERE {_MEASURED}",
+                RAW_HOURS,
+                few=False,
+            ),
             height=11,
             interval="5m",
         ),
@@ -117,6 +125,7 @@ CITY = Dashboard(
                 WHERE {_MEASURED} AND {chosen("series", "CAST(id AS TEXT)")}
                 ORDER BY id LIMIT {LINES}""",
                 LINE_RAW_HOURS,
+                few=True,
             ),
             width=24,
             interval="1s",

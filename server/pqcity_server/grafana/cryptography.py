@@ -1,19 +1,30 @@
 """The Cryptography dashboard: what each algorithm pair costs in time and in bytes."""
 
 from .model import Dashboard, Panel
-from .sql import PAIR, TRAFFIC, hours, real
+from .sql import FROM, HOUR, PAIR, TO, TRAFFIC, real
 
 STEPS = (
     *("Encapsulate", "Encrypt", "Node hash", "Sign"),
     *("Server hash", "Verify", "Decapsulate", "Decrypt"),
 )
-_ACCURACY = "From hourly histograms, so within 6.25%, over every hour that the range touches."
+_ACCURACY = "From histograms, so within 6.25%, over every hour that the range touches."
+
+# Whole days come from the daily histograms, and the hours before and after from the hourly ones.
+_DAY = 24 * HOUR
+_FIRST, _END = f"({FROM} + {_DAY - 1}) / {_DAY} * {_DAY}", f"{TO} / {_DAY} * {_DAY}"
+_COUNTS = f"""
+    SELECT profile, step, ns, frames FROM step_day WHERE day >= {_FIRST} AND day < {_END}
+    UNION ALL SELECT profile, step, ns, frames FROM step_time
+    WHERE hour > {FROM} - {HOUR} AND hour < {_FIRST} AND {_FIRST} <= {_END}
+    UNION ALL SELECT profile, step, ns, frames FROM step_time
+    WHERE hour > CASE WHEN {_FIRST} <= {_END} THEN {_END} ELSE {FROM} END - {HOUR}
+        AND hour < {TO}"""
 
 # Defines `steps`: a row for each pair, node's device and step, with the nearest-rank percentiles.
 _STEPS = f"""
 WITH buckets AS (
-    SELECT profile, step, ns, sum(frames) AS frames FROM step_time
-    WHERE {hours("hour")} GROUP BY ns, step, profile),
+    SELECT profile, step, ns, sum(frames) AS frames FROM ({_COUNTS}) counts
+    GROUP BY ns, step, profile),
 running AS (
     SELECT {PAIR} AS pair, p.device, step, ns,
         sum(frames) OVER (PARTITION BY p.kem, p.signature, p.device, step ORDER BY ns) AS below,
@@ -89,7 +100,7 @@ CRYPTOGRAPHY = Dashboard(
             f"""{_STEPS} SELECT pair AS "Pair", device AS "Device",
                 CASE step {_NAMED} END AS "Step", {real("median")} AS "Median",
                 {real("p95")} AS "p95", {real("frames")} AS "Messages"
-            FROM steps ORDER BY pair, device, step""",
+            FROM steps ORDER BY pair, device, steps.step""",
             width=24,
             height=12,
             units={"Median": "ns", "p95": "ns"},

@@ -17,7 +17,9 @@ PLUGINS = {"sqlite": "frser-sqlite-datasource", "postgres": "grafana-postgresql-
 READER = "pqcity_grafana"
 ALERTS = "alerts.json"
 _HIDDEN = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")  # by Grafana's systemd unit
-_REFUSED = (".env", "credentials", ".ssh")  # by the SQLite plugin, anywhere in a path
+# The SQLite plugin blocks the words. It takes the path both as a URI and as a file's name, and the
+# two agree only without the signs.
+_REFUSED = (".env", "credentials", ".ssh", "?", "#", "%")
 
 
 def generated(dialect: str) -> dict[str, bytes]:
@@ -66,11 +68,11 @@ def _sqlite(folder: Path) -> dict[str, Any]:
     path = sqlite_path(folder).resolve()
     if word := next((word for word in _REFUSED if word in str(path).lower()), None):
         raise PqcityError(
-            f"Grafana's SQLite plugin refuses a path with {word!r} in it. Move {folder} elsewhere."
+            f"Grafana's SQLite plugin cannot open a path with {word!r} in it. Move {folder}."
         )
     return {
         "jsonData": {
-            "path": path.as_uri().removeprefix("file://"),  # escaped, as it follows the prefix
+            "path": _literal(path),
             "pathPrefix": "file:",
             "pathOptions": "mode=ro&_pragma=busy_timeout(5000)",
         }

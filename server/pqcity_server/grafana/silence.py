@@ -21,13 +21,13 @@ recent AS MATERIALIZED (
         ORDER BY hour DESC LIMIT 1 OFFSET {HOURS - 1}), -1000000000000) AS since
     FROM stream s),
 waits AS (
-    SELECT r.id, h.last_time, CASE
-        WHEN lag(h.hour) OVER w IS NULL THEN (h.last_time - h.hour) / nullif(h.readings - 1, 0)
-        WHEN lag(h.hour) OVER w < h.hour - {HOUR} THEN h.last_time - lag(h.last_time) OVER w
-        ELSE (h.last_time - lag(h.last_time) OVER w) / h.readings END AS wait
-    FROM recent r CROSS JOIN hourly h
-    WHERE h.stream = r.id AND h.hour >= r.since AND h.hour <= {NOW}
-    WINDOW w AS (PARTITION BY r.id ORDER BY h.hour)),
+    SELECT r.id, hr.last_time, CASE
+        WHEN lag(hr.hour) OVER w IS NULL THEN (hr.last_time - hr.hour) / nullif(hr.readings - 1, 0)
+        WHEN lag(hr.hour) OVER w < hr.hour - {HOUR} THEN hr.last_time - lag(hr.last_time) OVER w
+        ELSE (hr.last_time - lag(hr.last_time) OVER w) / hr.readings END AS wait
+    FROM recent r CROSS JOIN hourly hr
+    WHERE hr.stream = r.id AND hr.hour >= r.since AND hr.hour <= {NOW}
+    WINDOW w AS (PARTITION BY r.id ORDER BY hr.hour)),
 ranked AS (
     SELECT id, last_time, wait, row_number() OVER w AS place, count(wait) OVER w AS known
     FROM waits WINDOW w AS (PARTITION BY id ORDER BY wait NULLS LAST

@@ -1,0 +1,25 @@
+import re
+
+import pytest
+
+from pqcity_bench import store
+from support.city import pqcity
+
+
+def test_one_slow_run_misses_the_target():
+    quick = dict.fromkeys(store.RANGES, (0.1, 0.1, 0.1))
+    slow = dict.fromkeys(store.RANGES, (0.05, 1.5, 0.05))
+    *_, day, month = store._table({("City", "Quick"): quick, ("City", "Slow"): slow})
+    assert day == "| City | 2 | Last day | Slow | 50 ms | 1.5 s | 1 s, MISSED |"
+    assert month.endswith("| 2 s, met |")
+
+
+@pytest.mark.optional
+def test_every_dashboard_is_timed_during_ingest_and_the_store_is_deleted(tmp_path):
+    report = pqcity("bench", "store", "--readings", 20_000, "--rounds", 1, cwd=tmp_path).stdout
+    for board in ("Alerts", "City", "Cryptography", "Fleet", "Security"):
+        assert report.count(f"| {board} |") == 2
+    assert re.search(
+        r"20,000 readings and 2,000 frames.* stored [1-9].* WAL peaked at [1-9]", report
+    )
+    assert list(tmp_path.iterdir()) == []

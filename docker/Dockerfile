@@ -1,0 +1,18 @@
+# The server, a node, and the Compose stack's set-up. Every dependency has a wheel for amd64 and
+# arm64, so nothing is compiled. Build it from the repository's root.
+FROM python:3.11.14-slim-bookworm AS build
+COPY . /src
+RUN python -m venv /opt/pqcity \
+    && /opt/pqcity/bin/pip install --no-cache-dir --only-binary :all: '/src[postgres]'
+
+FROM python:3.11.14-slim-bookworm
+COPY --from=build /opt/pqcity /opt/pqcity
+COPY --chmod=644 docker/entry.py /opt/pqcity/entry.py
+# A new volume takes the owner and the mode of the folder that it is mounted on.
+RUN useradd --uid 10001 --user-group --no-create-home pqcity \
+    && install -d -o pqcity -g pqcity -m 755 \
+        /srv/pqcity /srv/pqcity/server /srv/pqcity/server/data /srv/pqcity/broker \
+        /srv/pqcity/provisioning /srv/pqcity/passwords /srv/pqcity/demo /srv/pqcity/node
+ENV PATH=/opt/pqcity/bin:$PATH PQCITY_DIR=/srv/pqcity/server
+USER 10001:10001
+CMD ["pqcity", "--help"]
