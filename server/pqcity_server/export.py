@@ -2,11 +2,12 @@
 
 import csv
 import re
-import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import IO, NamedTuple
 
-from msgspec import DecodeError, Raw, Struct, json
+from msgspec import DecodeError, Raw, json
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.observation import too_deep
@@ -40,8 +41,12 @@ LOGS = {
         "Device Name": "p.device",
     },
 }
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)  # added to, since a 32-bit `gmtime` ends in 2038
+_CALENDAR_MICROSECONDS = 146_097 * 86_400 * 10**6  # the calendar repeats every 400 years
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]")
 _NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_CONSTANT = re.compile(r'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')
+_HALF_PAIR = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
 _READINGS = """SELECT r.id, n.name, o.name, s.series, coalesce(s.label, s.name), s.property, s.unit,
     s.district, r.key, r.time, r.value, f.time, r.json
 FROM reading r JOIN stream s ON s.id = r.stream JOIN source o ON o.id = r.source
@@ -55,11 +60,7 @@ class Selection(NamedTuple):
     until: float | None = None  # left out
 
 
-class _Result(Struct, gc=False):
-    result: Raw = Raw(b"null")
-
-
-_decode_result = json.Decoder(_Result).decode
+_decode_members = json.Decoder(dict[str, Raw]).decode
 
 
 def check(db: Database, format: str, chosen: Selection) -> None:
@@ -86,10 +87,10 @@ def write(db: Database, out: IO[str], format: str, chosen: Selection) -> None:
 
 def timestamp(seconds: float) -> str:
     """ISO 8601 in UTC, even where an offset has carried the year out of `datetime`'s range."""
-    whole, micro = divmod(round(seconds * 1e6), 1_000_000)
-    t = time.gmtime(whole)
-    fraction = f".{micro:06}".removesuffix("000") if micro else ""
-    return f"{t[0]:04}-{t[1]:02}-{t[2]:02}T{t[3]:02}:{t[4]:02}:{t[5]:02}{fraction}Z"
+    cycles, rest = divmod(round(seconds * 1e6), _CALENDAR_MICROSECONDS)
+    moment = EPOCH + timedelta(microseconds=rest)
+    fraction = f".{moment.microsecond:06}".removesuffix("000") if moment.microsecond else ""
+    return f"{moment.year + 400 * cycles:04}{moment.isoformat()[4:19]}{fraction}Z"
 
 
 def _readings(db: Database, chosen: Selection) -> Iterator[Row]:
@@ -150,18 +151,32 @@ def _inert(cell: object) -> object:
 def _csv_row(row: Row) -> Row:
     *names, when, value, received, text = row
     when = None if when is None else timestamp(when)
-    return *names, when, value, result(text.encode()), timestamp(received), text
+    return *names, when, value, result(text), timestamp(received), text
 
 
-def result(text: bytes) -> str | None:
+def result(text: str) -> str | None:
     """A string's content, or any other result as written."""
-    try:
-        written = b"null" if too_deep(text) else bytes(_decode_result(text).result)
-        if written.startswith(b'"'):
-            return json.decode(written, type=str)
-        return None if written == b"null" else written.decode()
-    except (DecodeError, UnicodeDecodeError):
-        return None
+    written = members(text).get("result", b"null")
+    if (token := bytes(written)).startswith(b'"'):
+        return json.decode(token, type=str)
+    return None if token == b"null" else token.decode()
+
+
+def members(text: str) -> dict[str, Raw]:
+    """An observation's members as valid JSON; none if it is no object.
+
+    Ingest accepts two things that JSON does not. A bare NaN or Infinity is quoted, and half a
+    surrogate pair becomes U+FFFD.
+    """
+    if too_deep(text.encode()):
+        return {}
+    with suppress(DecodeError):
+        return _decode_members(text)
+    text = _CONSTANT.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], text)
+    text = _HALF_PAIR.sub(lambda found: "\ufffd" if found[1] else found[0], text)
+    with suppress(DecodeError):
+        return _decode_members(text)
+    return {}
 
 
 def _json_line(row: Row) -> str:

@@ -19,7 +19,6 @@ from .keys.roots import Roots
 from .web import app as web
 
 log = logging.getLogger(__name__)
-LOCK = "server.lock"
 FRAME_THREADS = 16
 WEB_THREADS = 4
 _ONE_WRITER = "SQLite takes one writer; for several workers, move to PostgreSQL (`server migrate`)."
@@ -31,7 +30,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
     if workers > 1 and not settings.database:
         raise PqcityError(_ONE_WRITER)
     with ExitStack() as stack:
-        lock = files.lock(folder / LOCK, shared=bool(settings.database))
+        lock = files.lock(folder / registry.LOCK, shared=bool(settings.database))
         if not lock:
             raise PqcityError(f"A server is already running in {folder}. {_ONE_WRITER}")
         stack.enter_context(lock)

@@ -139,6 +139,19 @@ def test_results_are_as_the_source_wrote_them(client):
     assert text == '{"value":[' + ",".join(f'{{"result":{r}}}' for r in RESULTS) + "]}"
 
 
+def test_what_ingest_forgives_comes_out_as_valid_json(server):
+    cases = {
+        "NaN": '"NaN"',
+        '[-Infinity,1.0,"a \\"NaN"]': '["-Infinity",1.0,"a \\"NaN"]',
+        '"\\ud800 \\ud83d\\ude00 \\\\ud800"': '"\ufffd \\ud83d\\ude00 \\\\ud800"',
+    }
+    node = server.enrol("pi")
+    node.capture(*(written("1", n, "2020-01-01", result) for n, result in enumerate(cases)))
+    node.drain()
+    text = web_app(server).test_client().get("/v1.1/Observations?$select=result").text
+    assert text == '{"value":[' + ",".join(f'{{"result":{r}}}' for r in cases.values()) + "]}"
+
+
 def test_times_are_in_the_standard_form(server):
     cases = {
         "0001-01-01T00:00+05:00": "0000-12-31T19:00:00Z",

@@ -29,7 +29,7 @@ RESULTS = [
 ]
 UNINTERPRETED = [
     b"not JSON\nat all",
-    b'{"@iot.id":"nan","phenomenonTime":"2023-11-14T00:00:00Z","result":NaN}',
+    b'{"@iot.id":"nan","result":NaN}',
     b'{"@iot.id":"timeless","result":4}',
     b'{"@iot.id":"yesterday","phenomenonTime":"yesterday","result":4}',
     b'{"result":' + b"[" * 5000 + b"]" * 5000 + b"}",

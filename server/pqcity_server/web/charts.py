@@ -1,7 +1,7 @@
 """The page's charts, drawn by pygal. They hold only numbers and our own words, never a name."""
 
 import math
-import time
+from datetime import timedelta
 from typing import Any
 
 import pygal
@@ -9,9 +9,11 @@ from markupsafe import Markup
 from pygal.etree import etree
 
 from ..db import Row
+from ..export import EPOCH
 from ..store.rollups import HOUR
 
 DAY = 24 * HOUR
+YEAR_ONE = -62_135_596_800
 TICKS = 5  # at most, along the time axis
 _TIME_STEPS = (
     1,
@@ -98,7 +100,11 @@ def _moments(start: float, end: float) -> list[tuple[int, str]]:
     form = "%b %Y" if step > 60 * DAY else form
     moments = range(math.ceil(start / step) * step, math.floor(end) + 1, step)
     dated = "%d %b" if HOUR <= step < DAY else form
-    return [(m, time.strftime(form if m % DAY else dated, time.gmtime(m))) for m in moments]
+    return [
+        (m, (EPOCH + timedelta(seconds=m)).strftime(form if m % DAY else dated))
+        for m in moments
+        if m >= YEAR_ONE
+    ]
 
 
 def _svg(chart: Any, **attributes: str) -> Markup:

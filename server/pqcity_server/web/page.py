@@ -104,7 +104,7 @@ def _card(db: Database, series: Series) -> Card:
     latest = recent[0][1] if recent else None
     if recent and latest is None:
         text = db.value("SELECT json FROM reading WHERE id = ?", recent[0][2])
-        latest = text and export.result(text.encode())
+        latest = text and export.result(text)
     return Card(series, latest, charts.line(points[::-1]) if points else None, caption)
 
 

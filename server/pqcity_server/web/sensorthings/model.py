@@ -7,15 +7,15 @@ Location if its place is known. All six have the series' id.
 import re
 from typing import Any, NamedTuple
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw
 
 from pqcity_core.observation import parse_time
 
 from ...db import Row
-from ...export import timestamp
+from ...export import members, timestamp
 
 _INSTANT = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,12})?(Z|[-+]\d\d:\d\d)"
-_TIME = re.compile(f'"{_INSTANT}(/{_INSTANT})?"'.encode())
+_TIME = re.compile(f"{_INSTANT}(/{_INSTANT})?")
 _TYPES = "http://www.opengis.net/def/observationType/OGC-OM/2.0/"
 _NAME = "coalesce(s.name, s.node || ' ' || s.series)"
 _PROPERTY = "coalesce(s.property, 'unknown')"
@@ -95,44 +95,32 @@ SINGLE = {
 }
 
 
-class _Written(Struct, rename="camel", gc=False):
-    phenomenon_time: Raw
-    result: Raw = Raw(b"null")
-    result_time: Raw = Raw()
-    valid_time: Raw = Raw()
-    result_quality: Raw = Raw()
-    parameters: Raw = Raw()
-
-
-_decode = json.Decoder(_Written).decode
-
-
 def observation(row: Row) -> dict[str, Any]:
-    """The reading has a time, so its text is JSON. No token passes through a float."""
+    """No token passes through a float."""
     _, _, key, time, text = row
-    written = _decode(text)
+    written = members(text)
     fields = {
         "@pqcity.observation_id": key,
-        "phenomenonTime": _time(written.phenomenon_time) or timestamp(time),
-        "resultTime": _time(written.result_time),
-        "result": written.result,
+        "phenomenonTime": _time(written.get("phenomenonTime")) or timestamp(time),
+        "resultTime": _time(written.get("resultTime")),
+        "result": written.get("result"),
     }
-    is_object = bytes(written.parameters).startswith(b"{")
+    period, parameters = _time(written.get("validTime")), written.get("parameters")
     optional = {
-        "validTime": _time(written.valid_time) if b"/" in bytes(written.valid_time) else None,
-        "resultQuality": written.result_quality,
-        "parameters": written.parameters if is_object else None,
+        "validTime": period if period and "/" in period else None,
+        "resultQuality": written.get("resultQuality"),
+        "parameters": parameters if bytes(parameters or b"").startswith(b"{") else None,
     }
     return fields | {name: value for name, value in optional.items() if value}
 
 
-def _time(token: Raw) -> Raw | str | None:
+def _time(token: Raw | None) -> str | None:
     """As written if that is the standard's form, which clients insist on; otherwise in UTC."""
-    text = bytes(token).decode().strip('"')
+    text = bytes(token or b"").decode().strip('"')
     times = [parse_time(end)[0] for end in text.split("/")[:2]]
-    if None not in times and _TIME.fullmatch(token):
-        return token
-    return None if None in times else "/".join(timestamp(time or 0) for time in times)
+    if None in times:
+        return None
+    return text if _TIME.fullmatch(text) else "/".join(timestamp(time or 0) for time in times)
 
 
 def describe(kind: str, s: Series) -> dict[str, Any]:
