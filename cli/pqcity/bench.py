@@ -228,6 +228,7 @@ _ELSEWHERE: tuple[str, ...] = (
     "data",
     "pipeline",
     "store",
+    "fleet",
 )
 
 for _name in _ELSEWHERE:

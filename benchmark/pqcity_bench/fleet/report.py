@@ -1,0 +1,99 @@
+"""The figures as Markdown, and the sizing that follows from them."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from pqcity_broker.mosquitto import MAX_CONNECTIONS
+from pqcity_node.pace import MIN_WAIT
+
+from ..stats import percentile
+from .links import SHARED
+from .members import READINGS
+from .run import BACKLOG, WORKERS, Figures, Rate
+
+FLEETS = (1_000, 10_000, 100_000, 1_000_000)
+BUSY = 0.5  # the rest of each core is for syncs, and for catching up after an outage
+
+
+def lines(figures: Figures) -> Iterator[str]:
+    yield from _table(("Measured", "Result"), list(_measured(figures)))
+    yield ""
+    heading = ("Store", "Workers", "Messages a second", "Readings a second")
+    cpu = "CPU ms a message: workers, PostgreSQL, Mosquitto, generator"
+    yield from _table((*heading, cpu), [_rate(rate) for rate in figures.rates])
+    yield ""
+    yield f"Extrapolated, for one message of {READINGS} readings a minute from each node:"
+    yield ""
+    heading = ("Nodes", "Workers", "PostgreSQL cores", "Mosquitto's one core")
+    rows = [sizing(figures, nodes) for nodes in FLEETS]
+    yield from _table((*heading, "A new account", "Disk a day"), rows)
+    yield ""
+    ordered = "; ".join(f"at {_round(nodes):,} nodes, {what}" for nodes, what in limits(figures))
+    yield f"What gives out, first to last (extrapolated): {ordered}."
+
+
+def sizing(figures: Figures, nodes: int) -> tuple[str, ...]:
+    rate, messages = figures.rates[-1], nodes / 60
+    return (
+        f"{nodes:,}",
+        f"{math.ceil(messages * rate.cpu.workers / BUSY)}",
+        f"{math.ceil(messages * rate.cpu.database / BUSY)}",
+        f"{messages * rate.cpu.broker:.0%}",
+        f"{nodes * _account_slope(figures):.2g} s",
+        f"{messages * 86400 * rate.stored_bytes / 1e9:,.0f} GB",
+    )
+
+
+def limits(figures: Figures) -> list[tuple[float, str]]:
+    """The size of fleet at which each part that more workers do not help is used up."""
+    sqlite, postgres = figures.rates[0], figures.rates[-1]
+    stall = f"a new account holds Mosquitto up for the {MIN_WAIT:g} s that a node waits"
+    found = [
+        (60 * BUSY * sqlite.per_second, "SQLite's one worker is half busy"),
+        (MIN_WAIT / _account_slope(figures), stall),
+        (MAX_CONNECTIONS, "the server's own Mosquitto takes no more connections"),
+    ]
+    if postgres.cpu.broker:
+        found.append((60 * BUSY / postgres.cpu.broker, "Mosquitto's core is half busy"))
+    return sorted(found)
+
+
+def _measured(figures: Figures) -> Iterator[tuple[str, str]]:
+    outage, sync = figures.outage, figures.sync
+    fleet = f"{figures.shared:,} nodes on {SHARED} connections and {figures.own} on their own"
+    yield "Fleet", f"{fleet}; {WORKERS} workers on PostgreSQL"
+    for kind, times in sorted(figures.latencies.items(), reverse=True):
+        spread = ", ".join(f"{1000 * percentile(times, p):,.0f}" for p in (50, 99, 100))
+        what = f"A message every {figures.period:g} s, {kind} connections: median, p99, worst"
+        yield what, f"{spread} ms"
+    drained = f"{outage.frames:,} messages in {outage.seconds:.1f} s"
+    yield f"All return at once, with {BACKLOG} messages each", drained
+    yield "Sent again meanwhile", f"{outage.sent - outage.frames:,}"
+    yield "Fairness half way (Jain's index; 1 is even)", f"{outage.fairness():.2f}"
+    last = max(times[0] for times in outage.receipts.values())
+    yield "Every node has had a receipt after", f"{last:.1f} s"
+    yield "Peak memory of each worker", ", ".join(f"{mb:.0f}" for mb in figures.megabytes) + " MB"
+    cost = f"{1000 * sync.workers:.2f}, {1000 * sync.database:.2f} ms"
+    yield "CPU for a sync: worker, PostgreSQL", cost
+    held = ", ".join(f"{count:,}" for count in figures.accounts)
+    seconds = ", ".join(f"{seconds:.2f}" for seconds in figures.accounts.values())
+    yield f"A new broker account, with {held} there", f"{seconds} s"
+
+
+def _rate(rate: Rate) -> tuple[str, ...]:
+    speeds = (f"{rate.per_second * each:,.0f}" for each in (1, READINGS))
+    cpu = ", ".join(f"{1000 * seconds:.2f}" for seconds in rate.cpu)
+    return rate.database, str(rate.workers), *speeds, cpu
+
+
+def _account_slope(figures: Figures) -> float:
+    return figures.accounts[figures.shared] / figures.shared
+
+
+def _round(number: float) -> int:
+    return int(float(f"{number:.2g}"))
+
+
+def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    for row in (heading, ["---"] * len(heading), *rows):
+        yield f"| {' | '.join(row)} |"

@@ -1,0 +1,170 @@
+"""The benchmark's stages. After each, the store must hold every reading exactly once."""
+
+import logging
+import os
+import random
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from pqcity_core.errors import PqcityError
+from pqcity_core.machine import free_ports
+from pqcity_server import registry
+
+from .. import machine
+from ..postgres import Postgres
+from . import broker, members, workers
+from .links import Links
+from .members import READINGS, Member, Sealed
+from .traffic import Traffic, drive
+
+log = logging.getLogger(__name__)
+WORKERS = 2
+BACKLOG = 3  # messages that each node holds after the outage
+IN_FLIGHT = 800  # keeps two workers' groups full
+
+
+class Cpu(NamedTuple):
+    """Seconds."""
+
+    workers: float
+    database: float
+    broker: float
+    generator: float
+
+
+class Rate(NamedTuple):
+    database: str
+    workers: int
+    per_second: float
+    cpu: Cpu  # for each message
+    stored_bytes: float  # likewise
+
+
+class Figures(NamedTuple):
+    shared: int
+    own: int
+    period: float
+    sync: Cpu  # for each
+    latencies: dict[str, list[float]]  # on "shared" connections, and on "own"
+    outage: Traffic
+    megabytes: list[float]  # each worker's peak
+    rates: list[Rate]
+    accounts: dict[int, float]  # seconds for a new one, by how many the broker holds
+
+
+def measure(shared: int, own: int, period: float) -> Figures:
+    """Each node sends a message every `period` seconds, and that stage lasts one period."""
+    with TemporaryDirectory(prefix="pqcity-bench-") as temporary:
+        with ExitStack() as stack:
+            city = _City(stack, Path(temporary), shared, own)
+            with city.serving(city.folder, WORKERS) as links:
+                sync, sealed = city.join(links)
+                first = {name: frames[:1] for name, frames in sealed.items()}
+                latencies = city.steady(links, first, period)
+            with city.serving(city.folder, WORKERS) as links:
+                log.info("all return at once, with %d messages each", BACKLOG)
+                outage = drive(links, {name: frames[1:] for name, frames in sealed.items()})
+            _check(city.folder, len(sealed) * (1 + BACKLOG))
+            rates = [
+                city.rate(database, count, first)
+                for database, count in (("SQLite", 1), ("PostgreSQL", 1), ("PostgreSQL", 2))
+            ]
+        log.info("timing new accounts")
+        accounts = {
+            held: broker.account_seconds(Path(temporary, f"broker-{held}"), held)
+            for held in (shared // 100, shared // 10, shared)
+        }
+    return Figures(shared, own, period, sync, latencies, outage, city.megabytes, rates, accounts)
+
+
+class _City:
+    def __init__(self, stack: ExitStack, root: Path, shared: int, own: int) -> None:
+        self._names = [f"node-{number}" for number in range(shared + own)]
+        self._own = set(self._names[shared:])
+        random.Random(0).shuffle(self._names)
+        (port,), password = free_ports(1), os.urandom(16).hex()
+        self._postgres = stack.enter_context(closing(Postgres(port, password)))
+        self._account = stack.enter_context(broker.broker(root / "broker", self._names))
+        self.folder, self.megabytes = root / "server", [0.0] * WORKERS
+        workers.init(self.folder, self._postgres.url(), self._account)
+
+    @contextmanager
+    def serving(self, folder: Path, count: int, all_shared: bool = False) -> Iterator[Links]:
+        own = set() if all_shared else self._own
+        shared = [name for name in self._names if name not in own]
+        with (
+            workers.running(folder, count, self._account) as self._workers,
+            closing(Links(self._account, shared, list(own))) as links,
+        ):
+            yield links
+            for number, pid in enumerate(self._workers):
+                self.megabytes[number] = max(self.megabytes[number], workers.peak_megabytes(pid))
+
+    def join(self, links: Links) -> tuple[Cpu, dict[str, list[Sealed]]]:
+        log.info("enrolling %d nodes", len(self._names))
+        fleet = [Member(name) for name in self._names]
+        invited = zip(fleet, registry.invite(self.folder, self._names), strict=True)
+        members.converse(links, ((one.name, one.enrol(token)) for one, token in invited))
+        log.info("syncing")
+        before = self._cpu()
+        members.converse(links, ((one.name, one.sync()) for one in fleet))
+        cost = self._each(before, len(fleet))
+        log.info("sealing")
+        return cost, members.seal_all(fleet, 1 + BACKLOG)
+
+    def steady(
+        self, links: Links, frames: Mapping[str, Sequence[Sealed]], period: float
+    ) -> dict[str, list[float]]:
+        """Timed from when each message was due, so that a late generator hides nothing."""
+        log.info("one message each, in %g s", period)
+        chance = random.Random(0)
+        starts = dict(zip(frames, sorted(chance.uniform(0, period) for _ in frames), strict=True))
+        latencies: dict[str, list[float]] = {}
+        for name, (at,) in drive(links, frames, starts).receipts.items():
+            kind = "own" if name in self._own else "shared"
+            latencies.setdefault(kind, []).append(at - starts[name])
+        _check(self.folder, len(frames))
+        return latencies
+
+    def rate(self, database: str, count: int, frames: Mapping[str, Sequence[Sealed]]) -> Rate:
+        log.info("full speed: %s, %d worker(s)", database, count)
+        folder = self.folder.with_name(f"{database}-{count}")
+        url = self._postgres.url() if database == "PostgreSQL" else None
+        workers.init(folder, url, self._account)
+        workers.copy_fleet(self.folder, folder)
+        empty = _bytes(folder, url)
+        with self.serving(folder, count, all_shared=True) as links:
+            before = self._cpu()
+            traffic = drive(links, frames, at_once=IN_FLIGHT)
+            cost = self._each(before, traffic.frames)
+        _check(folder, len(frames))
+        size = (_bytes(folder, url) - empty) / traffic.frames
+        return Rate(database, count, traffic.frames / traffic.seconds, cost, size)
+
+    def _cpu(self) -> Cpu:
+        ours = workers.family(os.getpid())
+        mosquitto = [pid for pid in ours if machine.read(Path(f"/proc/{pid}/comm")) == "mosquitto"]
+        groups = self._workers, workers.family(self._postgres.process.pid), mosquitto
+        serving, storing, carrying = map(workers.cpu_seconds, groups)
+        return Cpu(serving, storing, carrying, time.process_time())
+
+    def _each(self, before: Cpu, count: int) -> Cpu:
+        return Cpu(*((now - then) / count for now, then in zip(self._cpu(), before, strict=True)))
+
+
+def _bytes(folder: Path, url: str | None) -> int:
+    postgres = "SELECT pg_database_size(current_database())"
+    sqlite = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    with registry.open_database(folder, read_only=True) as db:
+        return int(db.value(postgres if url else sqlite))
+
+
+def _check(folder: Path, messages: int) -> None:
+    with registry.open_database(folder, read_only=True) as db:
+        found = db.row("SELECT count(*), sum(standing) FROM reading")
+    if found != (messages * READINGS,) * 2:
+        raise PqcityError(f"{messages * READINGS} readings were sent, but the store has {found}.")

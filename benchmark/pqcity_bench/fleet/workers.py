@@ -1,0 +1,96 @@
+"""`pqcity server run` as an operator starts it, and what its processes use."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pqcity_broker.supervisor import tied
+from pqcity_core.errors import PqcityError
+from pqcity_core.machine import free_ports
+from pqcity_core.protocol.enrolment import Account
+from pqcity_server import config, registry
+
+from .. import machine
+
+START_SECONDS = 120
+_REGISTRY = ("setting", "node", "identity", "signing_key", "server_key", "source", "stream")
+
+
+def init(folder: Path, database: str | None, broker: Account) -> None:
+    http, mqtt, web = free_ports(3)
+    settings = config.ServerConfig(http_port=http, mqtt_port=mqtt, web_port=web, database=database)
+    registry.init(folder, settings)
+    with (folder / config.FILE).open("a") as file:
+        file.write(
+            f'[broker]\nhost = "{broker.host}"\nport = {broker.port}\naccounts = false\n'
+            f'username = "{broker.username}"\npassword = "{broker.password}"\n'
+        )
+
+
+def copy_fleet(source: Path, target: Path) -> None:
+    """The target then takes the source's frames as new, since it has none of them."""
+    (target / "keys").rename(target / "unused")
+    (target / "keys").symlink_to(source / "keys")
+    with (
+        registry.open_database(source, read_only=True) as old,
+        registry.open_database(target) as new,
+        new.transaction(),
+    ):
+        for table in _REGISTRY:
+            new.change(f"DELETE FROM {table}")
+            new.insert(table, old.rows(f"SELECT * FROM {table}"))
+        new.change("ANALYZE")
+
+
+@contextmanager
+def running(folder: Path, count: int, broker: Account) -> Iterator[list[int]]:
+    """Gives the workers' process ids, once all are at the broker. Nobody else may be there."""
+    command = [sys.executable, "-P", "-m", "pqcity", "server", "run", "--dir", folder]
+    log = folder / "log"
+    with log.open("wb") as file:
+        process = subprocess.Popen(
+            tied([*command, "--workers", count]), stderr=file, process_group=0
+        )
+    try:
+        deadline = time.monotonic() + START_SECONDS
+        while _connections(broker.port) < count:
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise PqcityError(f"The temporary server did not start: {log.read_text()[-300:]}")
+            time.sleep(0.1)
+        pids = family(process.pid)
+        yield pids
+        if family(process.pid) != pids or process.poll() is not None:
+            raise PqcityError(f"A worker ended during the run: {log.read_text()[-300:]}")
+    finally:
+        process.kill()
+        process.wait()
+
+
+def family(pid: int) -> list[int]:
+    """The process and its children."""
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [pid, *(int(child) for path in lists for child in machine.read(path).split())]
+
+
+def cpu_seconds(pids: list[int]) -> float:
+    ticks = 0
+    for pid in pids:
+        with suppress(OSError):
+            ticks += sum(
+                map(int, Path(f"/proc/{pid}/stat").read_text().split(")")[-1].split()[11:13])
+            )
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def peak_megabytes(pid: int) -> float:
+    return (machine.kilobytes(Path(f"/proc/{pid}/status"), "VmHWM") or 0) * 1024 / 1e6
+
+
+def _connections(port: int) -> int:
+    established = [f"0100007F:{port:04X}", "01"]
+    lines = Path("/proc/net/tcp").read_text().splitlines()
+    return sum(line.split()[2:4] == established for line in lines)
