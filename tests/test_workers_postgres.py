@@ -60,8 +60,8 @@ def hosts(postgres, tmp_path_factory):
         b.toml.write_text(config.text(settings))
         for host in (a, b):
             host.toml.write_text(
-                f'device = "{host.root.name}"\n{host.toml.read_text()}[broker]\nhost = "127.0.0.1"\n'
-                f'port = {port}\nusername = "{mosquitto.ADMIN}"\npassword = "secret"\n'
+                f'device = "{host.root.name}"\n{host.toml.read_text()}[broker]\nport = {port}\n'
+                f'host = "127.0.0.1"\nusername = "{mosquitto.ADMIN}"\npassword = "secret"\n'
             )
         yield a.start(), b.start()
         for host in (a, b):

@@ -22,7 +22,7 @@ from pqcity_core.transport.mqtt import MqttClient, client_name, down_topic, up_t
 
 PRIVILEGED = "bench"  # may speak for every node, and for the server
 CONNECT_SECONDS = 120
-TRIES = 5
+TRIES = 3
 
 
 @contextmanager
@@ -58,6 +58,7 @@ def account_seconds(folder: Path, held: int) -> float:
                     if not ready.wait(CONNECT_SECONDS):
                         raise PqcityError(f"A new account did not work ({client.problem}).")
                     times.append(time.monotonic() - began)
+                time.sleep(times[-1])  # each comes to a broker at rest
     return statistics.median(times[1:])  # the first includes the broker's start
 
 

@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from itertools import islice
 from multiprocessing import get_context
 from typing import NamedTuple
@@ -76,9 +75,9 @@ class Member:
         return sealed
 
 
-def seal_all(members: Sequence[Member], count: int) -> dict[str, list[Sealed]]:
+def seal_all(members: Sequence[Member], counts: Sequence[int]) -> dict[str, list[Sealed]]:
     with ProcessPoolExecutor(machine.cores(), get_context("spawn")) as pool:
-        sealed = pool.map(partial(Member.seal, count=count), members, chunksize=100)
+        sealed = pool.map(Member.seal, members, counts, chunksize=50)
         return {member.name: frames for member, frames in zip(members, sealed, strict=True)}
 
 

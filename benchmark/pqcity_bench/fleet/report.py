@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from pqcity_broker.mosquitto import MAX_CONNECTIONS
 from pqcity_node.pace import MIN_WAIT
+from pqcity_server.ingest.opener import CACHED
 
 from ..stats import percentile
 from .links import SHARED
 from .members import READINGS
-from .run import BACKLOG, WORKERS, Figures, Rate
+from .run import BACKLOG, WORKERS, Figures
 
 FLEETS = (1_000, 10_000, 100_000, 1_000_000)
 BUSY = 0.5  # the rest of each core is for syncs, and for catching up after an outage
@@ -18,9 +19,9 @@ BUSY = 0.5  # the rest of each core is for syncs, and for catching up after an o
 def lines(figures: Figures) -> Iterator[str]:
     yield from _table(("Measured", "Result"), list(_measured(figures)))
     yield ""
-    heading = ("Store", "Workers", "Messages a second", "Readings a second")
+    heading = ("Store", "Workers", "Keys", f"Messages of {READINGS} readings a second")
     cpu = "CPU ms a message: workers, PostgreSQL, Mosquitto, generator"
-    yield from _table((*heading, cpu), [_rate(rate) for rate in figures.rates])
+    yield from _table((*heading, cpu), list(_rates(figures)))
     yield ""
     yield f"Extrapolated, for one message of {READINGS} readings a minute from each node:"
     yield ""
@@ -33,20 +34,21 @@ def lines(figures: Figures) -> Iterator[str]:
 
 
 def sizing(figures: Figures, nodes: int) -> tuple[str, ...]:
-    rate, messages = figures.rates[-1], nodes / 60
+    rates, messages = figures.rates[-1], nodes / 60
+    rate = rates.cached if nodes <= CACHED else rates.fetched
     return (
         f"{nodes:,}",
         f"{math.ceil(messages * rate.cpu.workers / BUSY)}",
         f"{math.ceil(messages * rate.cpu.database / BUSY)}",
         f"{messages * rate.cpu.broker:.0%}",
-        f"{nodes * _account_slope(figures):.2g} s",
-        f"{messages * 86400 * rate.stored_bytes / 1e9:,.0f} GB",
+        f"{nodes * _account_slope(figures):.2f} s",
+        f"{messages * 86400 * rates.stored_bytes / 1e9:,.0f} GB",
     )
 
 
 def limits(figures: Figures) -> list[tuple[float, str]]:
     """The size of fleet at which each part that more workers do not help is used up."""
-    sqlite, postgres = figures.rates[0], figures.rates[-1]
+    sqlite, postgres = figures.rates[0].fetched, figures.rates[-1].cached
     stall = f"a new account holds Mosquitto up for the {MIN_WAIT:g} s that a node waits"
     found = [
         (60 * BUSY * sqlite.per_second, "SQLite's one worker is half busy"),
@@ -80,14 +82,16 @@ def _measured(figures: Figures) -> Iterator[tuple[str, str]]:
     yield f"A new broker account, with {held} there", f"{seconds} s"
 
 
-def _rate(rate: Rate) -> tuple[str, ...]:
-    speeds = (f"{rate.per_second * each:,.0f}" for each in (1, READINGS))
-    cpu = ", ".join(f"{1000 * seconds:.2f}" for seconds in rate.cpu)
-    return rate.database, str(rate.workers), *speeds, cpu
+def _rates(figures: Figures) -> Iterator[tuple[str, ...]]:
+    for each in figures.rates:
+        for keys, rate in (("cached", each.cached), ("fetched", each.fetched)):
+            cpu = ", ".join(f"{1000 * seconds:.2f}" for seconds in rate.cpu)
+            yield each.database, str(each.workers), keys, f"{rate.per_second:,.0f}", cpu
 
 
 def _account_slope(figures: Figures) -> float:
-    return figures.accounts[figures.shared] / figures.shared
+    held, seconds = max(figures.accounts.items())
+    return seconds / held
 
 
 def _round(number: float) -> int:

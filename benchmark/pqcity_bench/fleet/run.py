@@ -24,7 +24,10 @@ from .traffic import Traffic, drive
 log = logging.getLogger(__name__)
 WORKERS = 2
 BACKLOG = 3  # messages that each node holds after the outage
-IN_FLIGHT = 800  # keeps two workers' groups full
+IN_FLIGHT = 1000  # keeps two workers' groups full
+WARM_UP, TIMED = 5, 10  # messages from each of the regulars, who are a tenth of the fleet
+ACCOUNTS = (100, 1_000, 10_000)
+Frames = Mapping[str, Sequence[Sealed]]
 
 
 class Cpu(NamedTuple):
@@ -37,11 +40,16 @@ class Cpu(NamedTuple):
 
 
 class Rate(NamedTuple):
-    database: str
-    workers: int
     per_second: float
     cpu: Cpu  # for each message
-    stored_bytes: float  # likewise
+
+
+class Rates(NamedTuple):
+    database: str
+    workers: int
+    cached: Rate  # the workers have each node's key and series in memory
+    fetched: Rate  # they look them up for every message
+    stored_bytes: float  # for each message
 
 
 class Figures(NamedTuple):
@@ -52,7 +60,7 @@ class Figures(NamedTuple):
     latencies: dict[str, list[float]]  # on "shared" connections, and on "own"
     outage: Traffic
     megabytes: list[float]  # each worker's peak
-    rates: list[Rate]
+    rates: list[Rates]
     accounts: dict[int, float]  # seconds for a new one, by how many the broker holds
 
 
@@ -63,20 +71,19 @@ def measure(shared: int, own: int, period: float) -> Figures:
             city = _City(stack, Path(temporary), shared, own)
             with city.serving(city.folder, WORKERS) as links:
                 sync, sealed = city.join(links)
-                first = {name: frames[:1] for name, frames in sealed.items()}
-                latencies = city.steady(links, first, period)
+                latencies = city.steady(links, {n: f[:1] for n, f in sealed.items()}, period)
             with city.serving(city.folder, WORKERS) as links:
                 log.info("all return at once, with %d messages each", BACKLOG)
-                outage = drive(links, {name: frames[1:] for name, frames in sealed.items()})
+                outage = drive(links, {n: f[1 : 1 + BACKLOG] for n, f in sealed.items()})
             _check(city.folder, len(sealed) * (1 + BACKLOG))
             rates = [
-                city.rate(database, count, first)
+                city.rates(database, count, sealed)
                 for database, count in (("SQLite", 1), ("PostgreSQL", 1), ("PostgreSQL", 2))
             ]
         log.info("timing new accounts")
         accounts = {
             held: broker.account_seconds(Path(temporary, f"broker-{held}"), held)
-            for held in (shared // 100, shared // 10, shared)
+            for held in ACCOUNTS
         }
     return Figures(shared, own, period, sync, latencies, outage, city.megabytes, rates, accounts)
 
@@ -86,6 +93,7 @@ class _City:
         self._names = [f"node-{number}" for number in range(shared + own)]
         self._own = set(self._names[shared:])
         random.Random(0).shuffle(self._names)
+        self._regulars = set(self._names[: shared // 10])
         (port,), password = free_ports(1), os.urandom(16).hex()
         self._postgres = stack.enter_context(closing(Postgres(port, password)))
         self._account = stack.enter_context(broker.broker(root / "broker", self._names))
@@ -104,7 +112,7 @@ class _City:
             for number, pid in enumerate(self._workers):
                 self.megabytes[number] = max(self.megabytes[number], workers.peak_megabytes(pid))
 
-    def join(self, links: Links) -> tuple[Cpu, dict[str, list[Sealed]]]:
+    def join(self, links: Links) -> tuple[Cpu, Frames]:
         log.info("enrolling %d nodes", len(self._names))
         fleet = [Member(name) for name in self._names]
         invited = zip(fleet, registry.invite(self.folder, self._names), strict=True)
@@ -114,11 +122,10 @@ class _City:
         members.converse(links, ((one.name, one.sync()) for one in fleet))
         cost = self._each(before, len(fleet))
         log.info("sealing")
-        return cost, members.seal_all(fleet, 1 + BACKLOG)
+        counts = [WARM_UP + TIMED if n in self._regulars else 1 + BACKLOG for n in self._names]
+        return cost, members.seal_all(fleet, counts)
 
-    def steady(
-        self, links: Links, frames: Mapping[str, Sequence[Sealed]], period: float
-    ) -> dict[str, list[float]]:
+    def steady(self, links: Links, frames: Frames, period: float) -> dict[str, list[float]]:
         """Timed from when each message was due, so that a late generator hides nothing."""
         log.info("one message each, in %g s", period)
         chance = random.Random(0)
@@ -130,20 +137,29 @@ class _City:
         _check(self.folder, len(frames))
         return latencies
 
-    def rate(self, database: str, count: int, frames: Mapping[str, Sequence[Sealed]]) -> Rate:
-        log.info("full speed: %s, %d worker(s)", database, count)
+    def rates(self, database: str, count: int, sealed: Frames) -> Rates:
+        """In a fresh store with the same fleet, so that the same frames are new again."""
+        log.info("full speed on %s, workers: %d", database, count)
         folder = self.folder.with_name(f"{database}-{count}")
         url = self._postgres.url() if database == "PostgreSQL" else None
         workers.init(folder, url, self._account)
         workers.copy_fleet(self.folder, folder)
-        empty = _bytes(folder, url)
+        empty, regulars = _bytes(folder, url), len(self._regulars)
+        stages = (
+            {name: sealed[name][:1] for name in self._names[regulars : 5 * regulars]},
+            {name: sealed[name][:WARM_UP] for name in self._regulars},
+            {name: sealed[name][WARM_UP:] for name in self._regulars},
+        )
         with self.serving(folder, count, all_shared=True) as links:
-            before = self._cpu()
-            traffic = drive(links, frames, at_once=IN_FLIGHT)
-            cost = self._each(before, traffic.frames)
-        _check(folder, len(frames))
-        size = (_bytes(folder, url) - empty) / traffic.frames
-        return Rate(database, count, traffic.frames / traffic.seconds, cost, size)
+            fetched, _, cached = (self._rate(links, frames) for frames in stages)
+        messages = sum(len(each) for frames in stages for each in frames.values())
+        _check(folder, messages)
+        return Rates(database, count, cached, fetched, (_bytes(folder, url) - empty) / messages)
+
+    def _rate(self, links: Links, frames: Frames) -> Rate:
+        before = self._cpu()
+        traffic = drive(links, frames, at_once=IN_FLIGHT, window=1)
+        return Rate(traffic.frames / traffic.seconds, self._each(before, traffic.frames))
 
     def _cpu(self) -> Cpu:
         ours = workers.family(os.getpid())

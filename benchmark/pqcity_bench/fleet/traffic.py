@@ -14,7 +14,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Type, type_of
 from pqcity_core.protocol.receipt import Outcome, reference_in
 from pqcity_core.transport import SLOW_BYTES_A_SECOND
-from pqcity_node.pace import Pace
+from pqcity_node.pace import MAX_WINDOW, Pace
 
 from .links import Links
 from .members import Sealed
@@ -47,15 +47,15 @@ class Traffic(NamedTuple):
 
 
 class _Node:
-    def __init__(self, backlog: Sequence[Sealed]) -> None:
-        self.pace, self.answered = Pace(), -math.inf
+    def __init__(self, backlog: Sequence[Sealed], window: int) -> None:
+        self.pace, self.window, self.answered = Pace(), window, -math.inf
         self.backlog = {sealed.ticket.reference: sealed for sealed in backlog}
         self.first_sent: dict[bytes, float] = {}
         self.active: dict[bytes, float] = {}  # when each open try left
 
     def fill(self, now: float) -> list[Sealed]:
         waiting = [reference for reference in self.backlog if reference not in self.active]
-        leaving = waiting[: max(self.pace.window - len(self.active), 0)]
+        leaving = waiting[: max(min(self.pace.window, self.window) - len(self.active), 0)]
         for reference in leaving:
             self.active[reference] = now
             self.first_sent.setdefault(reference, now)
@@ -86,9 +86,10 @@ def drive(
     backlogs: Mapping[str, Sequence[Sealed]],
     starts: Mapping[str, float] | None = None,
     at_once: float = math.inf,
+    window: int = MAX_WINDOW,
 ) -> Traffic:
     """Nodes begin at their `starts`, which are in order, while fewer than `at_once` are at work."""
-    nodes = {name: _Node(backlog) for name, backlog in backlogs.items()}
+    nodes = {name: _Node(backlog, window) for name, backlog in backlogs.items()}
     receipts: dict[str, list[float]] = {name: [] for name in nodes}
     idle = deque((starts or dict.fromkeys(nodes, 0.0)).items())
     deadlines: list[tuple[float, str, bytes, float]] = []
