@@ -12,6 +12,7 @@ from .inbox import Inbox
 from .state import State
 
 TICK_SECONDS = 0.25
+STALLED_SECONDS = 30
 
 
 class Ingest:
@@ -20,12 +21,12 @@ class Ingest:
         # If set, it is told each standing node's broker password whenever the fleet changes.
         self.on_fleet: Callable[[Mapping[str, str]], None] | None = None
         self._fleet: str | None = ""
-        self._upkeep_failed = True
+        self._healthy_until = 0.0
 
     @property
     def healthy(self) -> bool:
         """A failed commit is a refusal, so upkeep too fails until the database takes writes."""
-        return not self._upkeep_failed
+        return time.monotonic() < self._healthy_until
 
     def run(self, stop: Event) -> None:
         due = 0.0
@@ -45,7 +46,7 @@ class Ingest:
             except Exception as error:
                 self.handler.complain(error)
                 failed = True
-        self._upkeep_failed = failed
+        self._healthy_until = 0 if failed else time.monotonic() + STALLED_SECONDS
 
     def _refresh(self) -> None:
         state = self._state

@@ -55,8 +55,11 @@ class Store:
         locked = self._db.rows(f"{query} ORDER BY id {self._db.for_update}", *ids)
         nodes = {id: _Node(*rest) for id, *rest in locked}
         reasons = [_objection(d, nodes[d.origin.peer.node], now) for d in group]
+        profiles = [self._profile(d, nodes[d.origin.peer.node]) for d in group]
+        # Workers share these rows. Making them in one order rules out deadlock.
+        profile_ids = {profile: self.names.profile(profile) for profile in sorted(set(profiles))}
         sound = {
-            index: self._frame_row(d, *d.content, nodes[d.origin.peer.node], now)
+            index: self._frame_row(d, *d.content, profile_ids[profiles[index]], now)
             for index, d in enumerate(group)
             if d.content and not reasons[index]
         }
@@ -88,18 +91,22 @@ class Store:
             for delivery, reason in zip(group, reasons, strict=True)
         ]
 
-    def _frame_row(self, d: Delivery, batch: Batch, id: BatchId, node: _Node, now: float) -> Row:
-        peer, theirs, ours = d.origin.peer, d.node_steps, d.server_steps
-        profile = (
-            *(node.device, self._state.config.device),
-            *(d.arrival.transport, "message" if d.seal else "channel"),
+    def _profile(self, d: Delivery, node: _Node) -> tuple[str, ...]:
+        how = d.arrival.transport, "message" if d.seal else "channel"
+        return (
+            node.device,
+            self._state.config.device,
+            *how,
             *d.origin.algorithms,
             *d.origin.backends,
         )
+
+    def _frame_row(self, d: Delivery, batch: Batch, id: BatchId, profile: int, now: float) -> Row:
+        peer, theirs, ours = d.origin.peer, d.node_steps, d.server_steps
         return (
             *(peer.node, id.epoch, id.sequence, id.root, id.count),
             *(self.names.source(peer.node, batch.source), batch.seed, now),
-            self.names.profile(profile),
+            profile,
             [record.kind for record in batch.records].count(Kind.READING.value),
             sum([len(record.body) for record in batch.records]),
             len(d.arrival.frame),

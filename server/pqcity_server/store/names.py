@@ -64,6 +64,7 @@ class Names:
         for id, node, source, series, *held in self._db.rows(
             "SELECT s.id, n.name, o.name, s.series, s.label, s.district FROM stream s"
             f" JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node {where}"
+            " ORDER BY s.id"
         ):
             name = district = None
             places = product((None, node), (None, source), (None, series))
