@@ -7,8 +7,9 @@ from threading import Lock
 from typing import NamedTuple
 
 from ..db import Database, Row
+from ..db.sqlite import Sqlite
 from ..grafana.silence import PULSE
-from ..grafana.sql import NOW
+from ..grafana.sql import WORDS
 from ..store.rollups import HOUR
 
 REST = 10  # an overview is reused for this many times as long as it took to make
@@ -83,7 +84,7 @@ def survey(db: Database, now: float) -> Overview:
     since = hour - 23 * HOUR
     nodes = db.rows(f"SELECT {', '.join(Node._fields)} FROM nodes ORDER BY node")
     series = db.rows(
-        f"WITH {PULSE.replace(NOW, str(int(now)))}"
+        f"WITH {_pulse(db)}"
         " SELECT s.id, coalesce(s.label, s.name, 'Series ' || s.series), s.property, s.unit,"
         " s.district, p.node, p.last_time, p.cadence, p.state"
         " FROM pulse p JOIN stream s ON s.id = p.id ORDER BY 2, 1"
@@ -117,6 +118,13 @@ def survey(db: Database, now: float) -> Overview:
         _costs(db, traffic, since),
         refusals,
     )
+
+
+def _pulse(db: Database) -> str:
+    sql = PULSE
+    for word, meaning in WORDS["sqlite" if isinstance(db, Sqlite) else "postgres"].items():
+        sql = sql.replace(word, meaning)
+    return sql
 
 
 def _costs(db: Database, traffic: list[Row], since: int) -> list[Cost]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from itertools import islice
 from operator import itemgetter
 
 from msgspec import DecodeError, json
@@ -13,6 +14,7 @@ from ...scan import FAR, Span
 from .filters import Condition, all_of, any_of
 
 MAX_SKIP = 100_000
+TRIAL_WINDOWS = 10  # by id, which often fill a page in that order, before all is searched by time
 ROWS_AT_ONCE = 25  # a reading can be a megabyte
 _SORTED = {"r.value": "coalesce(r.value, -1.7976931348623157e308)"}  # what is no number is least
 
@@ -21,21 +23,29 @@ Order = list[tuple[str, bool]]
 
 def find(db: Database, where: Condition, order: Order, limit: int, deadline: float) -> list[Row]:
     """The first `limit` in order. Each is its values of the order's columns, and then its id."""
-    columns = [_SORTED.get(column, column) for column, _ in order]
-    falling = [falls for _, falls in order]
-    terms = ", ".join(f"{n} DESC" if falls else str(n) for n, falls in enumerate(falling, 1))
-    walked, found = _walked(where, order[0][0]), list[Row]()
-    for window, values in _windows(db, where, walked, falling[0], deadline):
-        select = f"SELECT {', '.join(columns)}, r.id FROM reading r WHERE {window}"
-        if walked == order[0][0]:
-            found += db.rows(f"{select} ORDER BY {terms} LIMIT ?", *values, limit - len(found))
+    columns = ", ".join(_SORTED.get(column, column) for column, _ in order)
+    terms = ", ".join(f"{n} DESC" if falls else str(n) for n, (_, falls) in enumerate(order, 1))
+    (first, backwards), walked = order[0], _walked(where, order[0][0])
+
+    def search(window: scan.Window, most: int) -> list[Row]:
+        query = f"SELECT {columns}, r.id FROM reading r WHERE {window[0]} ORDER BY {terms} LIMIT ?"
+        return db.rows(query, *window[1], most)
+
+    found: list[Row] = []
+    if first in (walked, "r.id"):
+        windows = _windows(db, where, first, backwards, deadline)
+        for window in islice(windows, None if first == walked else TRIAL_WINDOWS):
+            found += search(window, limit - len(found))
             if len(found) == limit:
                 break
-        else:  # any window may hold some of the first
-            found += db.rows(f"{select} ORDER BY {terms} LIMIT ?", *values, limit)
-            for index in reversed(range(len(order))):
-                found.sort(key=itemgetter(index), reverse=falling[index])
-            del found[limit:]
+        if first == walked or len(found) == limit:
+            return found
+    found = []
+    for window in _windows(db, where, walked, backwards, deadline):  # any may hold the first
+        found += search(window, limit)
+        for index in reversed(range(len(order))):
+            found.sort(key=itemgetter(index), reverse=order[index][1])
+        del found[limit:]
     return found
 
 
