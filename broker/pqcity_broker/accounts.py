@@ -12,12 +12,11 @@ import time
 from collections.abc import Mapping
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
-from typing import Any
 
 from pqcity_core.protocol.enrolment import Account
 from pqcity_core.transport.mqtt import MqttClient, client_name, down_topic, up_topic
 
-from .mosquitto import CONTROL
+from .mosquitto import CONTROL, Command
 
 log = logging.getLogger(__name__)
 SERVER = "pqcity-server"
@@ -26,13 +25,10 @@ SHARED_UP = f"$share/pqcity/{ALL_UP}"
 ANSWER_SECONDS = 20
 RETRY_SECONDS = 5
 MAX_UNREAD = 16
-ACCOUNTS_A_REQUEST = 20
 LISTED_A_REQUEST = 1000  # so that an answer fits a packet
 SUSPENSION_SECONDS = 60
 _NODE = client_name("")
 _HARMLESS = ("already exists", "not found")  # another worker came first
-
-Command = dict[str, Any]
 
 
 class Accounts:
@@ -57,9 +53,7 @@ class Accounts:
 
     def want(self, passwords: Mapping[str, str]) -> None:
         """`passwords` has every node that may connect."""
-        self._wanted = {SERVER: self._server_password} | {
-            client_name(node): password for node, password in passwords.items()
-        }
+        self._wanted = _named(self._server_password, passwords)
         self._work.set()
 
     def suspend(self, node: str) -> None:
@@ -116,18 +110,21 @@ class Accounts:
         tags = {name: _tag(password) for name, password in wanted.items()}
         changed = [name for name in held if held[name] != tags.get(name)]
         changed += [name for name in wanted if name not in held]
-        for start in range(0, len(changed), ACCOUNTS_A_REQUEST):
-            commands = []
-            for name in changed[start : start + ACCOUNTS_A_REQUEST]:
-                if held.pop(name, None) is not None:
-                    commands.append({"command": "deleteClient", "username": name})
-                    commands.append({"command": "deleteRole", "rolename": name})
-                if name in wanted:
-                    commands += _create(name, wanted[name])
-                    held[name] = tags[name]
+        for name in changed:
+            commands, began = [], time.monotonic()
+            if held.pop(name, None) is not None:
+                commands.append({"command": "deleteClient", "username": name})
+                commands.append({"command": "deleteRole", "rolename": name})
+            if name in wanted:
+                commands += _create(name, wanted[name])
+                held[name] = tags[name]
             for answer in self._ask(commands):
                 if "error" in answer and not answer["error"].endswith(_HARMLESS):
                     log.error("the broker refused %s: %s", answer["command"], answer["error"])
+            # Mosquitto 2.0 carries no frame while it rewrites its whole file for each command, so
+            # frames get half of its time. A newer wish, which may be a revocation, goes first.
+            if self._work.wait(time.monotonic() - began):
+                return
 
     def _list(self) -> list[Command]:
         clients: list[Command] = []
@@ -148,6 +145,16 @@ class Accounts:
                 if answers and answers[0].get("correlationData") == mark:
                     return answers
         raise Empty
+
+
+def creating(server_password: str, passwords: Mapping[str, str]) -> list[Command]:
+    """The commands that make every account from nothing."""
+    accounts = _named(server_password, passwords).items()
+    return [command for account in accounts for command in _create(*account)]
+
+
+def _named(server_password: str, passwords: Mapping[str, str]) -> dict[str, str]:
+    return {SERVER: server_password} | {client_name(n): secret for n, secret in passwords.items()}
 
 
 def _create(name: str, password: str) -> list[Command]:

@@ -8,9 +8,11 @@ import os
 import resource
 import shutil
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pqcity_core.disk import files
 from pqcity_core.rate import Bucket
@@ -28,6 +30,11 @@ MEMORY_BYTES = 1_000_000_000
 MAX_CONNECTIONS = 65_536
 _PLUGIN = "mosquitto_dynamic_security.so"
 _ITERATIONS = 101  # Mosquitto's own default; the passwords are random, so there is nothing to guess
+
+Command = dict[str, Any]
+# Commands that create roles and clients. They go straight into a new accounts file, which for
+# thousands of nodes takes seconds, where sending them takes many minutes.
+Others = Callable[[], list[Command]]
 
 
 class Installation(NamedTuple):
@@ -53,6 +60,7 @@ def start(
     port: int,
     password: str,
     tls: tuple[Path, Path] | None = None,
+    others: Others = list,
 ) -> Supervised:
     """`password` is the administrator's. Paths must be absolute."""
     settings = folder / "mosquitto.conf"
@@ -62,7 +70,7 @@ def start(
     limits = f"--nofile={descriptors}", f"--data={MEMORY_BYTES}"
     command = ["prlimit", *limits, installed.program, "-c", settings]
     relay = partial(_relay, Bucket(burst=10, per_second=0.1))
-    return Supervised("Mosquitto", command, partial(write_admin, folder, password), relay)
+    return Supervised("Mosquitto", command, partial(write_admin, folder, password, others), relay)
 
 
 def _relay(allowance: Bucket, line: str) -> None:
@@ -95,33 +103,38 @@ def configuration(
     return "\n".join(lines) + "\n"
 
 
-def write_admin(folder: Path, password: str) -> None:
-    """Starts the accounts file with the administrator alone, unless it already has this one.
+def write_admin(folder: Path, password: str, others: Others = list) -> None:
+    """Starts the accounts file afresh, unless it is whole and has this administrator.
 
     2.0.11 writes the file in place, so a kill can leave it cut short. 2.1 writes passwords back in
     another form, so the administrator is known by its text name.
     """
-    path, salt = folder / "accounts.json", hashlib.sha256(password.encode()).digest()[:12]
-    hashed = hashlib.pbkdf2_hmac("sha512", password.encode(), salt, _ITERATIONS)
-    admin = {
-        "username": ADMIN,
-        "password": base64.b64encode(hashed).decode(),
-        "salt": base64.b64encode(salt).decode(),
-        "iterations": _ITERATIONS,
-        "textname": salt.hex(),
-        "roles": [{"rolename": ADMIN}],
-    }
-    try:
-        if any(c.get("textname") == salt.hex() for c in json.loads(path.read_bytes())["clients"]):
+    path, mark = folder / "accounts.json", hashlib.sha256(password.encode()).hexdigest()[:24]
+    with suppress(FileNotFoundError, ValueError, KeyError):
+        if any(c.get("textname") == mark for c in json.loads(path.read_bytes())["clients"]):
             return
-    except (FileNotFoundError, ValueError, KeyError):
-        pass  # the server makes every other account again when it connects
     kinds = ("publishClientSend", "publishClientReceive", "subscribePattern")
     acls = [{"acltype": kind, "topic": f"{CONTROL}/#", "allow": True} for kind in kinds]
+    admin: Command = {"username": ADMIN, "password": password, "textname": mark}
+    entries: list[Command] = [
+        {"rolename": ADMIN, "acls": acls},
+        admin | {"roles": [{"rolename": ADMIN}]},
+    ]
+    entries += [{k: v for k, v in command.items() if k != "command"} for command in others()]
     denied = dict.fromkeys(("publishClientSend", "publishClientReceive", "subscribe"), False)
     accounts = {
         "defaultACLAccess": denied | {"unsubscribe": True},
-        "clients": [admin],
-        "roles": [{"rolename": ADMIN, "acls": acls}],
+        "clients": [_hashed(entry) for entry in entries if "username" in entry],
+        "roles": [entry for entry in entries if "rolename" in entry],
     }
     files.write(path, json.dumps(accounts).encode())
+
+
+def _hashed(client: Command) -> Command:
+    salt = os.urandom(12)
+    hashed = hashlib.pbkdf2_hmac("sha512", client["password"].encode(), salt, _ITERATIONS)
+    return client | {
+        "password": base64.b64encode(hashed).decode(),
+        "salt": base64.b64encode(salt).decode(),
+        "iterations": _ITERATIONS,
+    }

@@ -118,6 +118,16 @@ def test_accounts_outlive_a_kill_that_cuts_their_file(broker, kept):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
+def test_a_new_file_holds_every_account_before_any_command_is_sent(tmp_path):
+    (port,), fleet = free_ports(1), {f"n{number}": f"p{number}" for number in range(300)}
+    mosquitto.write_admin(tmp_path, "admin", lambda: accounts.creating("s", fleet))
+    assert b'"p299"' not in (tmp_path / "accounts.json").read_bytes()
+    with closing(start_mosquitto(tmp_path, port, "admin")):
+        last = Peer.once_admitted(port, client_name("n299"), "p299")
+        assert last.publish(up_topic("n299"), b"mine") and not last.publish(up_topic("n1"), b"no")
+        assert not Peer(port, client_name("n299"), "p299", client_name("n1")).admitted
+
+
 def test_a_subscriber_that_stops_reading_cannot_exhaust_the_memory(broker):
     pid, server = mosquitto_pid(broker.folder), Peer(broker.port, SERVER, "s")
     assert server.subscribe(ALL_UP)

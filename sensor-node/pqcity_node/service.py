@@ -70,7 +70,7 @@ class Service:
         before = self.outbox.summary()
         for gone in before.errors.keys() - {source.name for source in self._sources}:
             self.outbox.report(gone, None)
-        self.link = self._link = open_link(
+        self.link = open_link(
             self._credentials.membership, self.sender.config, self._arrived, self._link_ready
         )
         threads = [Thread(target=self._read, args=(s, once), daemon=True) for s in self._sources]

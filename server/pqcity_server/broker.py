@@ -19,7 +19,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.enrolment import Account
 from pqcity_core.transport.mqtt import MqttClient, down_topic, node_in
 
-from . import http
+from . import http, registry
 from .config import ServerConfig
 from .ingest.inbox import Arrival
 from .ingest.loop import Ingest
@@ -47,6 +47,8 @@ def choose(folder: Path, config: ServerConfig, roots: Roots) -> Broker | None:
         host = config.host if machine.is_loopback(named.host) else named.host
         if not (pem or machine.is_loopback(named.public_host or host)):
             log.warning("[broker] names no `certificate`, so account passwords travel in the clear")
+    elif not named.accounts:
+        raise PqcityError("`accounts = false` is for a broker of your own. Give [broker] a `host`.")
     elif own := mosquitto.find():
         pem = pair[0].read_text() if (pair := _tls(folder, config)) else None
         local, password = _LOCAL.get(config.listen, config.listen), roots.password(mosquitto.ADMIN)
@@ -64,9 +66,22 @@ def start_own(folder: Path, config: ServerConfig, broker: Broker) -> Supervised:
     assert broker.own and broker.ours.password
     http.bind(config.listen, config.mqtt_port, "mqtt_port").close()
     home, pair = folder.resolve() / "broker", _tls(folder.resolve(), config)
+    password, others = broker.ours.password, partial(_standing_accounts, folder)
     return mosquitto.start(
-        broker.own, home, config.listen, config.mqtt_port, broker.ours.password, pair
+        broker.own, home, config.listen, config.mqtt_port, password, pair, others
     )
+
+
+def _standing_accounts(folder: Path) -> list[mosquitto.Command]:
+    """Empty if the registry cannot be read just now; accounts are then made one by one."""
+    try:
+        with registry.open_database(folder, read_only=True) as db:
+            nodes = db.rows("SELECT name, identity FROM node WHERE revoked IS NULL")
+        roots = Roots(folder)
+    except PqcityError:
+        return []
+    passwords = {name: roots.password(name, identity) for name, identity in nodes}
+    return accounts.creating(roots.password(accounts.SERVER), passwords)
 
 
 def connect(
