@@ -224,3 +224,14 @@ def test_without_mosquitto_nodes_use_http_and_outlast_a_restart(city, monkeypatc
     compare([feed])
     assert routes(city, "pi") == {("X-Wing", "ML-DSA-65", "http", 60)}
     assert "apt install mosquitto" in city.log("server")
+
+
+def test_a_source_that_fails_or_recovers_is_reported_before_the_next_heartbeat(running):
+    def errors():
+        return running.rows("SELECT source_errors FROM nodes WHERE node = 'late'")[0][0]
+
+    feed = Feed(running, "late").start()
+    assert "Cannot read" in wait_for(errors)
+    feed.add(1)
+    wait_for(lambda: not errors())
+    feed.kill()

@@ -36,3 +36,8 @@ class Insider:
     def exchange(self, frame):
         assert self.peer.publish(up_topic(self.name), frame)
         return self.peer.receive()
+
+    def connection(self):
+        """For writing packets as fast as the broker takes them."""
+        self.peer.client.socket().settimeout(60)
+        return self.peer.client.socket()
