@@ -83,7 +83,8 @@ class NodeConfig(Struct):
         self.signature = self.signature and standard_name(self.signature, "signature")
         self.cipher = standard_name(self.cipher, "cipher")
         self.backends = standard_backends(self.backends)
-        self.device = machine.printable(self.device)
+        if self.device != machine.printable(self.device):
+            raise ValueError("device must be at most 100 plain ASCII characters, with no accents")
 
 
 def load(folder: Path, **overrides: Any) -> NodeConfig:
@@ -91,6 +92,7 @@ def load(folder: Path, **overrides: Any) -> NodeConfig:
     path = folder / FILE
     saved = config.load(path, NodeConfig) if path.exists() else NodeConfig()
     given = {key: value for key, value in overrides.items() if value is not None}
+    given["device"] = machine.printable(given.get("device", saved.device))
     try:
         return NodeConfig(**structs.asdict(saved) | given)
     except ValueError as error:

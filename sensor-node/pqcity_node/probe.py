@@ -13,15 +13,15 @@ from queue import Empty, SimpleQueue
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Refused
 from pqcity_core.protocol.receipt import hinted_reason
-from pqcity_core.protocol.sync import Sync, Terms, open_terms, seal_sync
+from pqcity_core.protocol.sync import NO_KEM, Sync, Terms, open_terms, seal_sync
 
 from .config import NodeConfig
 from .credentials import Credentials
 from .link import Link, open_link
 
-NO_KEM = "none"
 WAIT_SECONDS = 20
 RESEND_SECONDS = 5
+GRACE_SECONDS = 5  # just after enrolment, the broker account is still in the making
 
 
 class NoAnswer(PqcityError):
@@ -35,12 +35,13 @@ class Probe:
         self._credentials = credentials
         self._frames: SimpleQueue[bytes] = SimpleQueue()
         self._link: Link = open_link(credentials.membership, config, self._frames.put, lambda: None)
-        self._first_problem = self._link.problem
 
     def connect(self) -> str:
         """What is wrong with the link, if anything."""
-        for _ in _patience():
-            if self._link.ready or self._link.problem != self._first_problem:
+        for elapsed in _patience():
+            problem = self._link.problem
+            may_pass = problem.endswith("yet") or ("account" in problem and elapsed < GRACE_SECONDS)
+            if self._link.ready or (problem and not may_pass):
                 break
             time.sleep(0.05)
         return "" if self._link.ready else self._link.problem

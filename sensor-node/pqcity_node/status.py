@@ -80,7 +80,7 @@ def answer(folder: Path, service: Service, request: bytes) -> bytes:
     heartbeat = health.status(folder, figures, sender.config.heartbeat_interval)
     live = Report(known.node, sender.config.server or known.url, figures.last_receipt, heartbeat)
     live.running, live.refusal = True, sender.session.refusal
-    live.link_problem = service._link.problem or None
+    live.link_problem = service.link.problem or None
     live.answer_age = sender.answered and round(time.monotonic() - sender.answered, 1)
     if suite := sender.session.suite:
         live.kem, live.signature = suite.kem.algorithm, suite.signer.public.algorithm

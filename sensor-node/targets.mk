@@ -1,0 +1,17 @@
+.PHONY: test-arm node-tools
+
+# What the tests of the service run: systemd's own checks, a false clock and a tracer.
+test: node-tools
+node-tools:
+	-@scripts/need systemd faketime strace
+
+# A node on an emulated Raspberry Pi, 64-bit and 32-bit, against a native server.
+test-arm: $(READY) mosquitto
+	scripts/need qemu-user-static mmdebstrap debian-archive-keyring gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
+	scripts/arm-root arm64 & other=$$!; scripts/arm-root armhf; status=$$?; wait $$other && exit $$status
+	$(BIN)/pytest -q -n 2 -m optional tests/test_arm.py
+
+test-bench: test-node-costs
+.PHONY: test-node-costs
+test-node-costs: $(READY) mosquitto
+	$(BIN)/pytest -q -m optional benchmark/tests/test_node_costs.py
