@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from pqcity_core.disk import files
@@ -26,9 +27,10 @@ def init(folder: Path, settings: ServerConfig) -> None:
         raise PqcityError(f"{folder} already holds a server. Edit its {config.FILE} instead.")
     folder.mkdir(parents=True, exist_ok=True)
     with db.connect(folder, settings.database) as database:
-        if database.value("SELECT count(*) FROM node"):
+        anothers = database.setting("store") and not roots.lineage_path(folder).exists()
+        if database.value("SELECT count(*) FROM node") or (settings.database and anothers):
             raise PqcityError(
-                "That database already has a fleet. Bring back its server.toml and keys/ instead."
+                "That database is a server's already. Bring back its server.toml and keys/ instead."
             )
         new_store(database)
         roots.create(folder, database)
@@ -39,7 +41,15 @@ def open_database(folder: Path, *, read_only: bool = False) -> Database:
     url = config.load(folder).database
     if not url and not db.sqlite_path(folder).exists():
         raise PqcityError(f"{db.sqlite_path(folder)} is missing. Use `pqcity server restore`.")
-    return db.connect(folder, url, read_only=read_only)
+    with ExitStack() as stack:
+        database = stack.enter_context(db.connect(folder, url, read_only=read_only))
+        if not database.setting("store"):
+            raise PqcityError(
+                "The database holds no store. Mend `database` in server.toml, or fill it with "
+                "`pqcity server restore` or `migrate`."
+            )
+        stack.pop_all()
+    return database
 
 
 def new_store(database: Database) -> None:

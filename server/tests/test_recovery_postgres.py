@@ -14,7 +14,7 @@ from pqcity_server.recovery import tables
 from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.migrate import migrate
 from pqcity_server.recovery.restore import restore
-from support.city import pqcity
+from support.city import pqcity, prepend
 from support.postgres import Postgres
 from support.simulator import Server, reading
 
@@ -77,7 +77,15 @@ def test_a_database_in_use_by_another_server_is_left_alone(server, postgres, tmp
     for attempt in (lambda: migrate(server.folder, url), lambda: restore(server.folder, file, url)):
         with pytest.raises(PqcityError, match="another server's store"):
             attempt()
+    with pytest.raises(PqcityError, match="a server's already"):
+        registry.init(tmp_path / "third", config.ServerConfig(database=url))
     assert dump(tmp_path / "other") == before and config.load(server.folder).database is None
+
+
+def test_an_empty_database_is_not_taken_for_the_store(server, postgres):
+    prepend(server.folder / "server.toml", f'database = "{postgres.url()}"')
+    with pytest.raises(PqcityError, match="holds no store"):
+        registry.open_database(server.folder)
 
 
 def test_a_rehearsal_cannot_overwrite_the_real_store(server, postgres, tmp_path):

@@ -209,6 +209,22 @@ def test_the_root_never_goes_back(server, file, bring_back, tmp_path, ahead):
     assert len(roots.roll_over(server.folder, server.db).chain) == 4
 
 
+def test_a_stolen_server_is_left_behind_with_the_successor_from_the_safe(server, file, bring_back):
+    node, stolen = server.enrol("pi"), server.state.roots.current
+    send(node, 1)
+    successor, safe = roots.secret_path(server.folder, stolen.successor), file.with_name("safe")
+    successor.rename(safe)
+    backup(server.folder, file)
+    bring_back(empty=True)
+    assert not successor.exists()
+    safe.rename(successor)
+    roots.roll_over(server.folder, server.db)
+    server.upkeep()
+    send(node, 2)
+    assert node.credentials.membership.root.key.fingerprint == stolen.successor
+    assert server.count() == 2 and not list(Audit(server.folder).findings())
+
+
 def rewrite(file, change=lambda manifest: None, extra=()):
     """With a right digest."""
     with file.open("rb") as old:

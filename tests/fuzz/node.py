@@ -10,6 +10,7 @@ from pqcity_core.protocol.frames import Reason, Refused, Type, decode, encode, j
 from pqcity_core.protocol.keys import Purpose
 from pqcity_core.protocol.receipt import Outcome, Receipt, hint
 from pqcity_core.protocol.sync import Terms
+from pqcity_crypto import CryptoError
 from pqcity_server import registry
 from support.simulator import Server, reading
 
@@ -30,6 +31,7 @@ class Target:
         self.receipt = self.flight.ticket.seal(Receipt(Outcome.STORED))
         (token,) = registry.invite(self.server.folder, ["other"])
         self.applicant = Applicant(token, self.node.credentials.identity)
+        self.applicant._nonce = NONCE
         welcome = self.server.exchange(self.applicant.hello())
         enrolled = self.server.exchange(self.applicant.enrol(welcome))
         fresh = structs.replace(decode(split(terms, Type.TERMS, 2)[0], Terms), nonce=NONCE)
@@ -62,7 +64,7 @@ class Target:
             if mode == 4:
                 body = join(Type.WELCOME, body, self.root.sign(Purpose.WELCOME, body))
             for step in (self.applicant.finish, self.applicant.enrol):
-                with suppress(Refused):
+                with suppress(Refused, CryptoError):  # each ends the command with one line
                     step(body)
 
     def close(self):

@@ -82,7 +82,11 @@ class KemKeys:
             try:
                 return self.get(id).public
             except Refused:
-                log.warning("the %s key cannot be loaded, so a new one replaces it", algorithm)
+                log.warning(
+                    "the %s key cannot be loaded, so a new one replaces it; servers on several "
+                    "hosts must share keys/",
+                    algorithm,
+                )
                 self._db.change("UPDATE server_key SET retired = ? WHERE id = ?", time.time(), id)
         key = self._make(algorithm)
         files.save(key_path(self._folder, key.public.id), key)

@@ -26,6 +26,7 @@ from .folder import ASIDE, check_url, hand_back, new_aside, set_aside, stopped, 
 
 log = logging.getLogger(__name__)
 SQLITE = "sqlite"  # in place of a URL
+LINGER_SECONDS = 2  # PostgreSQL lists a connection for a moment after it closes
 
 
 class Restored(NamedTuple):
@@ -105,11 +106,13 @@ def _require_ours(target: Database, keys: roots.Roots, *, named: bool) -> None:
         )
     others = (
         "SELECT 1 FROM pg_stat_activity WHERE datname = current_database()"
-        " AND usename = current_user AND backend_type = 'client backend'"
-        " AND pid != pg_backend_pid()"
+        " AND application_name = current_setting('application_name') AND pid != pg_backend_pid()"
     )
-    if target.row(others):
-        raise PqcityError("The database is in use. Stop the server on every host first.")
+    deadline = time.monotonic() + LINGER_SECONDS
+    while target.row(others):
+        if time.monotonic() > deadline:
+            raise PqcityError("The database is in use. Stop the server on every host first.")
+        time.sleep(0.05)
 
 
 def _load(scratch: Path, manifest: Manifest, content: Iterator[tables.Chunk], path: Path) -> Sqlite:
@@ -183,6 +186,7 @@ def _swap_postgres(folder: Path, staged: Database, target: Database) -> Path | N
     """The old rows go to a SQLite file. The tables stay, and with them Grafana's rights."""
     aside = None
     with target.transaction():
+        tables.be_patient(target)
         target.change(f"LOCK TABLE {', '.join(tables.schema())} IN EXCLUSIVE MODE")
         if target.setting("store"):
             aside = new_aside(folder)

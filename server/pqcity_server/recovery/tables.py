@@ -70,9 +70,16 @@ def read(db: Database) -> Iterator[Chunk]:
             yield name, rows
 
 
+def be_patient(db: Database) -> None:
+    """Lets this transaction wait for a slow disk at the other end of a copy."""
+    if not isinstance(db, Sqlite):
+        db.change("SET LOCAL idle_in_transaction_session_timeout = 0")
+
+
 def replace(db: Database, content: Iterable[Chunk], version: int = VERSION) -> None:
     """Inside a transaction. New ids then lie above all that were copied or pruned."""
     tables = schema(version)
+    be_patient(db)
     for name in tables:
         db.change(f"DELETE FROM {name}")
     for name, rows in content:
