@@ -53,7 +53,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
             http.serve(web.create(folder, settings, healthy), web_port, WEB_THREADS, web=True)
             http.serve(http.frames_app(ingest.inbox, healthy), frames_port, FRAME_THREADS)
             for number in range(2, workers + 1):
-                command = [sys.executable, "-m", __spec__.name, folder]
+                command = [sys.executable, "-P", "-m", __spec__.name, folder]
                 stack.enter_context(closing(Supervised(f"worker {number}", command)))
             log.info(
                 "nodes enrol at %s; the root is %s", settings.url, roots.fingerprints[-1].hex()

@@ -24,6 +24,7 @@ PATHS = ["/", "/metrics", "/v1.1", "/v1.1/Observations", "/static/status.js"]
 @pytest.fixture(autouse=True)
 def always_fresh(monkeypatch):
     monkeypatch.setattr(overview, "REST", 0)
+    monkeypatch.setattr(overview, "SERIES_AT_ONCE", 3)
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from ..grafana.sql import WORDS
 from ..store.rollups import HOUR
 
 REST = 10  # an overview is reused for this many times as long as it took to make
+SERIES_AT_ONCE = 500
 STEPS = (
     *("encapsulate", "encrypt", "node_hash", "sign"),
     *("server_hash", "verify", "decapsulate", "decrypt"),
@@ -83,12 +84,6 @@ def survey(db: Database, now: float) -> Overview:
     hour = int(now // HOUR) * HOUR
     since = hour - 23 * HOUR
     nodes = db.rows(f"SELECT {', '.join(Node._fields)} FROM nodes ORDER BY node")
-    series = db.rows(
-        f"WITH {_pulse(db)}"
-        " SELECT s.id, coalesce(s.label, s.name, 'Series ' || s.series), s.property, s.unit,"
-        " s.district, p.node, p.last_time, p.cadence, p.state"
-        " FROM pulse p JOIN stream s ON s.id = p.id ORDER BY 2, 1"
-    )
     districts = db.rows(
         "SELECT s.district, s.property, s.unit, sum(h.total) / sum(h.numbers), min(h.low),"
         " max(h.high) FROM hourly h JOIN stream s ON s.id = h.stream"
@@ -112,7 +107,7 @@ def survey(db: Database, now: float) -> Overview:
     return Overview(
         now,
         [Node(*row) for row in nodes],
-        [Series(*row) for row in series],
+        _series(db),
         districts,
         sum(row[-1] for row in traffic),
         _costs(db, traffic, since),
@@ -120,11 +115,21 @@ def survey(db: Database, now: float) -> Overview:
     )
 
 
-def _pulse(db: Database) -> str:
-    sql = PULSE
+def _series(db: Database) -> list[Series]:
+    """By the dashboards' own rule for silence, applied to a range of ids at a time."""
+    pulse = PULSE.replace("FROM stream s)", "FROM stream s WHERE s.id >= ? AND s.id < ?)")
     for word, meaning in WORDS["sqlite" if isinstance(db, Sqlite) else "postgres"].items():
-        sql = sql.replace(word, meaning)
-    return sql
+        pulse = pulse.replace(word, meaning)
+    query = (
+        f"WITH {pulse} SELECT s.id, coalesce(s.label, s.name, 'Series ' || s.series), s.property,"
+        " s.unit, s.district, p.node, p.last_time, p.cadence, p.state"
+        " FROM pulse p JOIN stream s ON s.id = p.id"
+    )
+    series, end = list[Series](), 0
+    while (start := db.value("SELECT min(id) FROM stream WHERE id >= ?", end)) is not None:
+        end = start + SERIES_AT_ONCE
+        series += (Series(*row) for row in db.rows(query, start, end))
+    return sorted(series, key=lambda each: (each.name, each.id))
 
 
 def _costs(db: Database, traffic: list[Row], since: int) -> list[Cost]:
