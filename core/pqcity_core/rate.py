@@ -7,12 +7,12 @@ class Bucket:
         self._per_second = per_second
         self._filled: float | None = None
 
-    def take(self, now: float) -> bool:
-        """`now` is from a monotonic clock."""
+    def take(self, now: float, amount: float = 1) -> bool:
+        """`now` is from a monotonic clock. While one token is left, any amount may be taken."""
         if self._filled is not None:
             self._tokens = min(self._burst, self._tokens + (now - self._filled) * self._per_second)
         self._filled = now
         if self._tokens < 1:
             return False
-        self._tokens -= 1
+        self._tokens -= amount
         return True

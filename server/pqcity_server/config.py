@@ -99,6 +99,7 @@ class ServerConfig(Struct):
     rotate_days: Positive = 7
     grace_days: NotNegative = 2
     retention_days: Positive | None = None
+    node_gb_a_day: Positive = 5
     backends: dict[str, str] = {}
     broker: BrokerConfig = BrokerConfig()
     web: WebConfig = WebConfig()

@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 from hashlib import sha512
 
 import pytest
@@ -234,4 +235,4 @@ def test_a_flooding_sender_waits_its_turn_and_is_bounded():
     assert box.put("quiet", Arrival(b"", "mqtt", print, "quiet"))
     assert taken * 9000 <= inbox.SENDER_BYTES
     assert box.dropped() == {"loud": 1000 - taken}
-    assert box.take(0)[1].topic_node == "quiet"
+    assert [each.topic_node for each in box.take(time.monotonic() + 600)][:2] == ["loud", "quiet"]

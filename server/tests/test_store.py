@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from pqcity_core.protocol import message
 from pqcity_core.protocol.receipt import Outcome
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server import registry
@@ -124,9 +125,10 @@ def test_revocation_holds_from_the_next_frame(server):
     server.handle([first])
     with registry.open_database(server.folder) as other:
         registry.revoke(other, "pi")
-    server.handle([second])
+    server.handle([second], topic_node="pi")
     assert list(server.values()) == ["1"]
     assert server.refusals() == {"revoked": 1}
+    assert server.count("profile") == 1
 
 
 def test_a_failed_commit_gives_no_receipt_and_spoils_no_other_batch(server, monkeypatch):
@@ -147,3 +149,50 @@ def test_a_failed_commit_gives_no_receipt_and_spoils_no_other_batch(server, monk
     monkeypatch.undo()
     node.drain()
     assert server.count() == server.count("timings") == 3
+
+
+def test_a_batch_that_retention_removed_is_not_stored_again(server):
+    node = server.enrol("pi")
+    old, new = (node.seal(reading(1, 10 * n), sequence=n) for n in (1, 2))
+    server.handle([old.frame, new.frame])
+    server.db.change("UPDATE frame SET time = 0")
+    server.configure("retention_days = 1")
+    assert old.ticket.open(server.exchange(old.frame)).outcome is Outcome.STORED
+    assert server.count("versions") == 0
+    assert server.db.rows("SELECT readings, total FROM hourly") == [(1, 20)]
+
+
+def test_a_new_card_outranks_its_thief_even_before_its_first_sync(server, tmp_path):
+    thief = server.enrol("pi")
+    batch = thief.batch(reading(1, 666))
+    batch.epoch += 80_000_000
+    server.handle([message.seal(batch, thief.session.suite).frame])
+    assert server.values() == {"1": 666}
+    card = server.enrol("pi", tmp_path / "new card", replace=True)
+    card.capture(reading(1, 20))
+    card.restart()
+    card.drain()
+    assert server.values() == {"1": 20}
+
+
+def test_a_node_recovers_from_an_epoch_that_a_wrong_clock_gave(server):
+    node = server.enrol("pi")
+    server.db.change("UPDATE node SET epoch = 2 * epoch")
+    node.settle()
+    node.capture(reading(1))
+    server.db.change("UPDATE node SET epoch = 0")  # as after a restore
+    node.restart()
+    node.capture(reading(2))
+    node.drain()
+    assert server.count() == 2
+
+
+def test_a_node_past_its_quota_waits_and_replays_use_none_of_it(server):
+    node, other = server.enrol("pi"), server.enrol("other")
+    server.configure("node_gb_a_day = 0.000001")
+    first = node.seal(reading(1)).frame
+    for _ in range(9):
+        server.handle([first])
+    server.handle([node.seal(*map(reading, range(2, 9)), sequence=2).frame])
+    server.handle([node.seal(reading(9), sequence=3).frame, other.seal(reading(9)).frame])
+    assert (server.count(), server.refusals()) == (9, {"duplicate": 8, "over-quota": 1})

@@ -104,8 +104,9 @@ class Node:
         """Loses all that was only in memory."""
         if self.outbox:
             self.outbox.close()
-        self.outbox = Outbox(self.folder, self.config)
         self.credentials = Credentials(self.folder)
+        epoch = getattr(self.credentials.membership, "epoch", 0)
+        self.outbox = Outbox(self.folder, self.config, epoch=epoch)
         self.session = Session(self.credentials, self.config)
         self.sender = Sender(self.session, self.outbox, self.config)
 

@@ -27,6 +27,7 @@ from .keys import (
     derive,
 )
 from .limits import MAX_HEADER_BYTES
+from .records import Count
 from .roots import Certificate, Root, follow
 from .token import Token, invite_id
 
@@ -65,6 +66,7 @@ class Account(Struct, array_like=True):
 class Admission(Struct, array_like=True):
     certificate: Certificate
     broker: Account | None
+    epoch: Count  # for what the node captures before its first sync
 
 
 class Enrolled(NamedTuple):

@@ -58,6 +58,7 @@ class Reason(StrEnum):
     BAD_BATCH = "bad-batch"
     REPLAYED_SYNC = "replayed-sync"
     TOO_MANY_SYNCS = "too-many-syncs"
+    OVER_QUOTA = "over-quota"
     REVOKED = "revoked"
     CLONED = "cloned"
 

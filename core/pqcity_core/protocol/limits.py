@@ -13,6 +13,7 @@ MAX_PROOF_BYTES = 16_000_000
 KEY_PIECE_BYTES = 131_072  # a larger KEM key takes several syncs, so a slow link makes progress
 DICTIONARY_BYTES = 4_096  # of a channel's opening batch
 CHANNEL_FRAMES = 1 << 24  # what the counter holds
-CHANNEL_SECONDS = 26 * 3600  # the server then forgets a channel; nodes renew theirs daily
+CHANNEL_SECONDS = 26 * 3600  # from its sync, until the server forgets it; nodes sync daily
+EPOCH_SLACK_MS = 86_400_000  # how far the server's clock may have gone back across a restore
 
 NODE_NAME = r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,62}\Z"  # safe in a topic, an account and a file name

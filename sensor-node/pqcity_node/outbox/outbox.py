@@ -18,7 +18,7 @@ from msgspec import Raw
 
 from pqcity_core.protocol.batch import Batch, BatchId
 from pqcity_core.protocol.frames import Refused, decode, encode
-from pqcity_core.protocol.limits import MAX_BATCH_BYTES, MAX_LABEL, MAX_RECORD_BYTES
+from pqcity_core.protocol.limits import EPOCH_SLACK_MS, MAX_BATCH_BYTES, MAX_LABEL, MAX_RECORD_BYTES
 from pqcity_core.protocol.records import Kind, Record
 
 from ..capture import Item, OutboxFull
@@ -43,8 +43,13 @@ class _Growing:
 
 class Outbox:
     def __init__(
-        self, folder: Path, config: NodeConfig, on_capture: Callable[[], None] = lambda: None
+        self,
+        folder: Path,
+        config: NodeConfig,
+        on_capture: Callable[[], None] = lambda: None,
+        epoch: int = 0,
     ) -> None:
+        """`epoch` is the one that enrolment gave."""
         self.config = config
         self._file, self._on_capture = OutboxFile(folder), on_capture
         self._compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
@@ -52,7 +57,7 @@ class Outbox:
         self._growing: dict[str, _Growing] = {}
         self._totals: dict[tuple[str, State], int] = {}
         self._generation = self._file.generation
-        self._epoch: int = self._file.note("epoch") or 0
+        self._epoch: int = max(self._file.note("epoch") or 0, epoch)
         self._before_sync: int | None = None  # the first batch captured before this run's sync
         self._synced = False
         self._full: str | None = None
@@ -117,6 +122,9 @@ class Outbox:
         an old image it would otherwise rank below versions that are in truth older.
         """
         with self._file.use(write=True) as db:
+            if self._epoch > epoch + EPOCH_SLACK_MS:  # from a wrong clock; the server rejects it
+                db.execute("UPDATE batch SET epoch = ?1 WHERE epoch > ?1", (epoch,))
+                self._epoch = epoch
             self._epoch = max(self._epoch, epoch)
             self._file.set_note("epoch", self._epoch)
             if self._before_sync is not None:

@@ -19,6 +19,7 @@ from pqcity_core.protocol.roots import Certificate
 from pqcity_core.transport.mqtt import client_name
 
 from .. import registry
+from ..db import Row
 from .state import State
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,9 @@ def welcome(state: State, frame: bytes) -> bytes:
     """Signs only for the holder of a live invite, so strangers cost one look-up."""
     hello = read_hello(frame)
     roots = state.roots.since(hello.root)
-    _invite(state, hello.invite)
+    name, used_by = _invite(state, hello.invite)
+    if used_by:
+        _standing(state, name, used_by)
     key = state.kem_keys.current(DEFAULT_KEM)
     return seal_welcome(Welcome(hello.nonce, roots, key), state.roots.signer)
 
@@ -47,17 +50,22 @@ def admit(state: State, frame: bytes) -> bytes:
             state.db.change("UPDATE invite SET used_by = ? WHERE id = ?", identity.id, invite)
         elif used_by != identity.id:
             raise Refused(Reason.TOKEN_USED)
-        certificate = state.db.value(
-            "SELECT certificate FROM node JOIN identity i ON i.node = node.id AND i.id = identity"
-            " WHERE name = ? AND identity = ? AND revoked IS NULL",
-            name,
-            identity.id,
-        )
-        if not certificate:
-            raise Refused(Reason.REVOKED)
-    return enrolment.admit(
-        Admission(decode(certificate, Certificate), _account(state, name, identity))
+        certificate, epoch = _standing(state, name, identity.id)
+    account = _account(state, name, identity)
+    return enrolment.admit(Admission(decode(certificate, Certificate), account, epoch))
+
+
+def _standing(state: State, name: str, identity: bytes) -> Row:
+    """The certificate and epoch of an identity that is neither revoked nor replaced."""
+    row = state.db.row(
+        "SELECT certificate, epoch FROM node JOIN identity i ON i.node = node.id"
+        " WHERE name = ? AND i.id = ? AND identity = i.id AND revoked IS NULL",
+        name,
+        identity,
     )
+    if not row:
+        raise Refused(Reason.REVOKED)
+    return row
 
 
 def _invite(state: State, id: bytes, lock: str = "") -> tuple[str, bytes | None]:
@@ -84,6 +92,9 @@ def _register(state: State, name: str, identity: PublicKey) -> None:
     row = (node, identity.id, certificate, now)
     if not db.insert("identity", [row], "ON CONFLICT DO NOTHING")[1]:
         raise Refused(Reason.REVOKED)
+    # A new card outranks all that an earlier one sent, even with the epochs that a thief chose.
+    highest = max(db.value("SELECT max(epoch) FROM frame WHERE node = ?", node) or 0, now * 1000)
+    db.change("UPDATE node SET epoch = greatest(epoch, ?) + 1 WHERE id = ?", int(highest), node)
     registry.touch(db)
     log.info("%s enrolled", name)
 

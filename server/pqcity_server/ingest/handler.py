@@ -6,6 +6,7 @@ No frame raises past `handle`, and no receipt leaves before its commit is on dis
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 
 from pqcity_core.protocol.frames import Reason, Refused, Type, encode, type_of
 from pqcity_core.protocol.receipt import Outcome, Receipt, hint
@@ -20,7 +21,7 @@ from .state import State
 from .syncs import Syncs
 
 log = logging.getLogger(__name__)
-GROUP_BYTES = 4_000_000  # decompressed, in one commit
+GROUP_BYTES = 4_000_000  # to store in one commit
 HINT_BURST, HINTS_A_SECOND = 10, 1  # on each node's topic
 MAX_HINTED = 20_000
 
@@ -30,9 +31,10 @@ class Handler:
         self.state, self.opener, self.store = state, Opener(state), Store(state)
         self._syncs = Syncs(state)
         self._hints: dict[str, Bucket] = defaultdict(lambda: Bucket(HINT_BURST, HINTS_A_SECOND))
+        self._quotas: dict[tuple[int, float], Bucket] = {}
         self._complaints = Bucket(burst=5, per_second=0.1)
 
-    def handle(self, arrivals: list[Arrival]) -> None:
+    def handle(self, arrivals: Iterable[Arrival]) -> None:
         group: list[Delivery] = []
         size = 0
         for arrival in arrivals:
@@ -61,9 +63,9 @@ class Handler:
     def _dispatch(self, arrival: Arrival) -> Delivery | bytes:
         match type_of(arrival.frame):
             case Type.MESSAGE:
-                return self.opener.message(arrival)
+                return self._within_quota(self.opener.message(arrival))
             case Type.CHANNEL:
-                return self.opener.channel_frame(arrival)
+                return self._within_quota(self.opener.channel_frame(arrival))
             case Type.SYNC:
                 return self._syncs.answer(arrival)
             case Type.HELLO:
@@ -71,6 +73,19 @@ class Handler:
             case Type.ENROL:
                 return enrolment.admit(self.state, arrival.frame)
         raise Refused(Reason.MALFORMED)
+
+    def _within_quota(self, delivery: Delivery) -> Delivery:
+        if not self._charge(delivery, 0):
+            raise Refused(Reason.OVER_QUOTA)
+        return delivery
+
+    def _charge(self, delivery: Delivery, size: int) -> bool:
+        """A few bytes can unpack to a megabyte, so what a node stores is bounded. Only what was
+        stored is charged, so replays use up nothing."""
+        daily = self.state.config.node_gb_a_day * 1e9
+        if (key := (delivery.origin.peer.node, daily)) not in self._quotas:
+            self._quotas[key] = Bucket(daily, daily / 86400)
+        return self._quotas[key].take(time.monotonic(), size)
 
     def _commit(self, group: list[Delivery]) -> None:
         try:
@@ -88,6 +103,8 @@ class Handler:
                 continue
             if reason:
                 self.state.refusals.count(delivery.origin.peer.name, reason)
+            else:
+                self._charge(delivery, delivery.size)
             outcome = Outcome.REJECTED if reason is Reason.BAD_BATCH else Outcome.STORED
             extra = encode(delivery.server_steps) if delivery.timed else b""
             delivery.arrival.reply(delivery.ticket.seal(Receipt(outcome, stale, extra)))

@@ -1,9 +1,10 @@
 """Frames that wait for the ingest thread. Senders take turns, so that none can starve another."""
 
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from threading import Condition
+from time import monotonic
 
 from pqcity_core.protocol.frames import Reason, Refused
 
@@ -50,23 +51,30 @@ class Inbox:
             self._changed.notify()
         return True
 
-    def take(self, timeout: float) -> list[Arrival]:
-        """All that is waiting, up to one group."""
-        group: list[Arrival] = []
+    def take(self, until: float) -> Iterator[Arrival]:
+        """Waits for a frame, then gives one group, or as much as there is monotonic time for.
+
+        Each is chosen as it is asked for, so a newcomer waits for one frame of each other sender.
+        """
         with self._changed:
-            self._changed.wait_for(lambda: self._lanes, timeout)
-            while self._lanes and len(group) < GROUP_FRAMES:
+            self._changed.wait_for(lambda: self._lanes, until - monotonic())
+        for _ in range(GROUP_FRAMES):
+            with self._changed:
+                if not self._lanes:
+                    return
                 sender = next(iter(self._lanes))
                 lane = self._lanes.pop(sender)
-                group.append(lane.popleft())
-                size = len(group[-1].frame) + FRAME_OVERHEAD
+                arrival = lane.popleft()
+                size = len(arrival.frame) + FRAME_OVERHEAD
                 self._total -= size
                 self._sizes[sender] -= size
                 if lane:
                     self._lanes[sender] = lane
                 else:
                     del self._sizes[sender]
-        return group
+            yield arrival
+            if monotonic() > until:
+                return
 
     def dropped(self) -> Counter[str | None]:
         """How many frames found no room since the last call, by node."""

@@ -34,7 +34,7 @@ class Ingest:
             if time.monotonic() >= due:
                 self.upkeep()
                 due = time.monotonic() + TICK_SECONDS
-            self.handler.handle(self.inbox.take(due - time.monotonic()))
+            self.handler.handle(self.inbox.take(due))
         self.upkeep()
 
     def upkeep(self) -> None:

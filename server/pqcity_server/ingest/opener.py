@@ -24,7 +24,9 @@ from pqcity_core.protocol.sync import Sync
 from .inbox import Arrival
 from .state import State
 
+RECORD_OVERHEAD = 200
 CACHED = 12_000  # signing keys, and channels
+_BACKENDS = {"", *(backend for row in crypto.ALGORITHMS for backend in row.backends)}
 
 
 class Peer(NamedTuple):
@@ -52,7 +54,7 @@ class Delivery:
     node_steps: NodeSteps
     server_steps: ServerSteps
     content: tuple[Batch, BatchId] | None = None  # None if the node sealed something unsound
-    size: int = 0  # decompressed
+    size: int = 0  # about what storing it takes
     seal: tuple[bytes, bytes, bytes] | None = None  # header, inner hash, signature
     opens: Channel | None = None
     timed: bool = False
@@ -88,8 +90,9 @@ class Opener:
         packed, inner, keys, ticket, theirs, ours = message.unseal(
             parts, peer.verifier, kem, cipher
         )
+        claimed = theirs.kem_backend, theirs.signature_backend, theirs.cipher_backend
         backends = (
-            *(theirs.kem_backend, theirs.signature_backend, theirs.cipher_backend),
+            *(name if name in _BACKENDS else "other" for name in claimed),
             *(kem.backend, peer.verifier.backend, cipher.backend),
         )
         origin = Origin(peer, claim.epoch, claim.kem_key, algorithms, backends)
@@ -98,7 +101,7 @@ class Opener:
             batch, id, plain = message.unpack(claim, packed)
         except Refused:
             return delivery
-        delivery.content, delivery.size = (batch, id), len(plain)
+        delivery.content, delivery.size = (batch, id), _size(batch, plain)
         delivery.seal = parts.header, inner, parts.signature
         delivery.timed = bool(claim.flags & message.TIMED_RECEIPT)
         if claim.flags & message.OPENS_CHANNEL:
@@ -119,7 +122,7 @@ class Opener:
             batch = read_batch(plain)
         except Refused:
             return delivery
-        delivery.content, delivery.size = (batch, batch.id()), len(plain)
+        delivery.content, delivery.size = (batch, batch.id()), _size(batch, plain)
         return delivery
 
     def _allowed(self, algorithms: tuple[str, str, str]) -> None:
@@ -148,3 +151,7 @@ class Opener:
             if opener.opens:
                 return _OpenChannel(opener.opens, opener.origin, row[1])
         raise Refused(Reason.UNKNOWN_CHANNEL)
+
+
+def _size(batch: Batch, plain: bytes) -> int:
+    return len(plain) + RECORD_OVERHEAD * len(batch.records)

@@ -28,11 +28,6 @@ class State:
         self.kem_keys = KemKeys(folder, db, self.config)
         self.refusals = Refusals(db)
         self.store_id = bytes.fromhex(db.setting("store") or "")
-        if not self.store_id:
-            raise PqcityError(
-                "That database holds no pqcity store. Mend `database` in server.toml, or fill it "
-                "with `pqcity server migrate` or `restore`."
-            )
 
     @cached_property
     def accepts(self) -> dict[str, str]:

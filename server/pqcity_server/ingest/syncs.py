@@ -17,7 +17,6 @@ from pqcity_core.rate import Bucket
 from .inbox import Arrival
 from .state import State
 
-NONCES_KEPT = 4096  # for each node; a decade of daily syncs
 MAX_SIGNING_KEYS = 256  # for each identity
 SYNC_BURST, SYNCS_A_SECOND = 100, 2
 
@@ -45,7 +44,8 @@ class Syncs:
         with self._db.transaction():
             query = "SELECT epoch, run FROM node WHERE id = ? AND identity = ? AND revoked IS NULL"
             standing = self._db.row(f"{query} {self._db.for_update}", node, identity)
-            self._spend_nonce(node, sync.nonce)
+            if not self._db.insert("sync_nonce", [(node, sync.nonce)], "ON CONFLICT DO NOTHING")[1]:
+                raise Refused(Reason.REPLAYED_SYNC)  # another worker has just taken it
             if not standing:
                 refusal = Reason.REVOKED
             elif not refusal:
@@ -79,15 +79,6 @@ class Syncs:
         if not self._rates[node].take(time.monotonic()):
             raise Refused(Reason.TOO_MANY_SYNCS)
         return node, identity
-
-    def _spend_nonce(self, node: int, nonce: bytes) -> None:
-        db = self._db
-        number = (db.value("SELECT max(number) FROM sync_nonce WHERE node = ?", node) or 0) + 1
-        if not db.insert("sync_nonce", [(node, nonce, number)], "ON CONFLICT DO NOTHING")[1]:
-            raise Refused(Reason.REPLAYED_SYNC)
-        db.change(
-            "DELETE FROM sync_nonce WHERE node = ? AND number <= ?", node, number - NONCES_KEPT
-        )
 
     def _declare_key(self, node: int, identity: bytes, signed: SignedSync) -> None:
         """Earlier keys stay: they prove what they signed, and their frames may be on the way."""

@@ -7,8 +7,8 @@ every uniqueness key starts with the node, no other worker can race for the same
 import time
 from typing import NamedTuple
 
-from pqcity_core.protocol.batch import Batch, BatchId
 from pqcity_core.protocol.frames import Reason
+from pqcity_core.protocol.limits import CHANNEL_SECONDS, EPOCH_SLACK_MS
 from pqcity_core.protocol.records import Kind
 
 from ..db import Row, marks
@@ -18,7 +18,6 @@ from . import readings, records, rollups
 from .names import Names
 
 MAX_CHANNELS = 256  # for each node
-EPOCH_SLACK_MS = 86_400_000  # how far our clock may have gone back across a restore
 _COLUMNS = """frame (node, epoch, sequence, root, records, source, seed, time, profile,
     readings, payload_bytes, wire_bytes, encapsulate_ns, encrypt_ns, node_hash_ns, sign_ns,
     server_hash_ns, verify_ns, decapsulate_ns, decrypt_ns)"""
@@ -55,13 +54,18 @@ class Store:
         locked = self._db.rows(f"{query} ORDER BY id {self._db.for_update}", *ids)
         nodes = {id: _Node(*rest) for id, *rest in locked}
         reasons = [_objection(d, nodes[d.origin.peer.node], now) for d in group]
-        profiles = [self._profile(d, nodes[d.origin.peer.node]) for d in group]
-        # Workers share these rows. Making them in one order rules out deadlock.
-        profile_ids = {profile: self.names.profile(profile) for profile in sorted(set(profiles))}
-        sound = {
-            index: self._frame_row(d, *d.content, profile_ids[profiles[index]], now)
+        if self._db.setting("pruned_before"):
+            reasons = [why or self._pruned(d) for d, why in zip(group, reasons, strict=True)]
+        profiles = {
+            index: self._profile(d, nodes[d.origin.peer.node])
             for index, d in enumerate(group)
-            if d.content and not reasons[index]
+            if not reasons[index]
+        }
+        # Workers share these rows. Making them in one order rules out deadlock.
+        profile_ids = {each: self.names.profile(each) for each in sorted(set(profiles.values()))}
+        sound = {
+            index: self._frame_row(group[index], profile_ids[profile], now)
+            for index, profile in profiles.items()
         }
         returned, _ = self._db.insert(
             _COLUMNS,
@@ -91,6 +95,11 @@ class Store:
             for delivery, reason in zip(group, reasons, strict=True)
         ]
 
+    def _pruned(self, d: Delivery) -> Reason | None:
+        query = "SELECT 1 FROM pruned WHERE node = ? AND root = ?"
+        gone = d.content and self._db.row(query, d.origin.peer.node, d.content[1].root)
+        return Reason.DUPLICATE if gone else None
+
     def _profile(self, d: Delivery, node: _Node) -> tuple[str, ...]:
         how = d.arrival.transport, "message" if d.seal else "channel"
         return (
@@ -101,7 +110,9 @@ class Store:
             *d.origin.backends,
         )
 
-    def _frame_row(self, d: Delivery, batch: Batch, id: BatchId, profile: int, now: float) -> Row:
+    def _frame_row(self, d: Delivery, profile: int, now: float) -> Row:
+        assert d.content
+        batch, id = d.content
         peer, theirs, ours = d.origin.peer, d.node_steps, d.server_steps
         return (
             *(peer.node, id.epoch, id.sequence, id.root, id.count),
@@ -119,7 +130,10 @@ class Store:
         return int(self._db.value(query, *row[:4]))
 
     def _keep_opener(self, node: int, id: bytes, opener: Delivery, now: float) -> None:
-        row = (node, id, now, opener.arrival.frame)
+        opened = min(now, opener.origin.epoch / 1000)
+        if opened < now - CHANNEL_SECONDS:
+            return
+        row = (node, id, opened, opener.arrival.frame)
         if self._db.insert("channel", [row], "ON CONFLICT DO NOTHING")[1]:
             newest = "SELECT id FROM channel WHERE node = ? ORDER BY opened DESC LIMIT ?"
             delete = f"DELETE FROM channel WHERE node = ? AND id NOT IN ({newest})"

@@ -1,8 +1,19 @@
 """Readings and their versions. Every version is kept, and the one captured last stands."""
 
+from collections.abc import Callable
+from functools import cache, partial
+from hashlib import sha256
+from typing import NamedTuple
+
 from ..db import Database, Row
 from . import rollups
 from .records import IDS_A_FRAME
+
+
+class _Version(NamedTuple):
+    id: int
+    content: bytes  # a hash
+    figures: Row  # stream, time and value, as roll-ups take them
 
 
 def store(db: Database, rows: list[Row], now: float) -> None:
@@ -14,7 +25,8 @@ def store(db: Database, rows: list[Row], now: float) -> None:
         rivals = [row for row in rows if row[0] not in present]
         rows = [row for row in rows if row[0] in present]
     rollups.add_readings(db, [(row[2], row[5], row[6]) for row in rows])
-    rollups.replace_readings(db, [swap for row in rivals if (swap := _contest(db, row, now))])
+    if rivals:
+        _contest(db, rivals, now)
 
 
 def _present(db: Database, frames: set[int]) -> set[int]:
@@ -23,24 +35,37 @@ def _present(db: Database, frames: set[int]) -> set[int]:
     return {id for span in spans for (id,) in db.rows(query, *span)}
 
 
-def _contest(db: Database, row: Row, now: float) -> tuple[Row, Row] | None:
-    """Stores a further version. If it wins with new content, returns what roll-ups must swap."""
-    id, source, stream, _, key, time, value, _, json = row
-    query = "SELECT id, time, value, json FROM reading WHERE source = ? AND key = ? AND stream = ?"
-    ((old, old_time, old_value, old_json),) = db.rows(
-        f"{query} AND standing = 1", source, key, stream
+def _contest(db: Database, rivals: list[Row], now: float) -> None:
+    """Stores further versions of readings that have one, reading each stored version only once."""
+    rank = partial(_rank, cache(partial(db.rows, "SELECT epoch, sequence FROM frame WHERE id = ?")))
+    before = {place: _standing(db, *place) for place in {(r[1], r[4], r[2]) for r in rivals}}
+    after, corrections = dict(before), []
+    for id, source, stream, _, key, time, value, _, json in rivals:
+        pair = after[source, key, stream], _version(id, json, stream, time, value)
+        loser, winner = sorted(pair, key=rank)
+        after[source, key, stream] = winner
+        if loser.content != winner.content:
+            corrections.append((winner.id, loser.id, now))
+    swaps = [(old, after[place]) for place, old in before.items() if after[place] is not old]
+    for old, _ in swaps:
+        db.change("UPDATE reading SET standing = 0 WHERE id = ?", old.id)
+    winners = {new.id for _, new in swaps}
+    db.insert("reading", [(*row[:3], int(row[0] in winners), *row[4:]) for row in rivals])
+    db.insert("correction", corrections, "ON CONFLICT DO NOTHING")
+    rollups.replace_readings(
+        db, [(a.figures, b.figures) for a, b in swaps if a.figures != b.figures]
     )
-    wins = _rank(db, id) > _rank(db, old)
-    if wins:
-        db.change("UPDATE reading SET standing = 0 WHERE id = ?", old)
-    db.insert("reading", [(*row[:3], int(wins), *row[4:])])
-    if json == old_json:
-        return None
-    pair = (id, old) if wins else (old, id)
-    db.insert("correction", [(*pair, now)], "ON CONFLICT DO NOTHING")
-    return ((stream, old_time, old_value), (stream, time, value)) if wins else None
 
 
-def _rank(db: Database, id: int) -> Row:
-    frame, position = divmod(id, IDS_A_FRAME)
-    return (*db.rows("SELECT epoch, sequence FROM frame WHERE id = ?", frame)[0], position)
+def _standing(db: Database, source: int, key: str, stream: int) -> _Version:
+    query = "SELECT id, json, stream, time, value FROM reading WHERE standing = 1 AND source = ?"
+    return _version(*db.rows(f"{query} AND key = ? AND stream = ?", source, key, stream)[0])
+
+
+def _version(id: int, json: str, *figures: object) -> _Version:
+    return _Version(id, sha256(json.encode()).digest(), figures)
+
+
+def _rank(batch: Callable[[int], list[Row]], version: _Version) -> Row:
+    frame, position = divmod(version.id, IDS_A_FRAME)
+    return (*batch(frame)[0], position)

@@ -1,7 +1,7 @@
 """Removes what has aged out, a little at a time so that ingest goes on.
 
 Batches go whole and oldest first. So every batch that remains still has its root, and the
-checkpoint that proves it, which came later.
+checkpoint that proves it, which came later. Its root stays, so that it is never stored again.
 """
 
 from pqcity_core.protocol.limits import CHANNEL_SECONDS
@@ -36,5 +36,7 @@ def prune(db: Database, now: float, days: float | None) -> None:
         for table, column in (("reading", "id"), ("record", "id"), ("correction", "reading")):
             db.change(f"DELETE FROM {table} WHERE {column} < ?", end * IDS_A_FRAME)
         db.change("DELETE FROM seal WHERE frame < ?", end)
+        gone = "SELECT node, root FROM frame WHERE id < ?"
+        db.change(f"INSERT INTO pruned {gone} ON CONFLICT DO NOTHING", end)
         db.change("DELETE FROM frame WHERE id < ?", end)
         db.set("pruned_before", str(end))

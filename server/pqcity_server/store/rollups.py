@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from ..db import Database, Row
+from ..db import Database, Row, marks
 
 HOUR = 3600
 LARGEST = 1e100  # a value beyond this is left out, so that no sum can overflow
@@ -46,7 +46,7 @@ def replace_readings(db: Database, swaps: list[tuple[Row, Row]]) -> None:
     Where retention has removed part of an hour, the old value may live on as its low or high.
     """
     add_readings(db, [new for _, new in swaps])
-    touched = set()
+    touched: dict[int, set[int]] = {}
     for (stream, time, value), _ in swaps:
         if time is not None:
             hour, counted = int(time // HOUR) * HOUR, value is not None and abs(value) < LARGEST
@@ -55,13 +55,18 @@ def replace_readings(db: Database, swaps: list[tuple[Row, Row]]) -> None:
                 " total = total - ? WHERE hour = ? AND stream = ?",
                 *(int(counted), value if counted else 0.0, hour, stream),
             )
-            touched.add((hour, stream))
-    for hour, stream in touched:
-        query = "SELECT stream, time, value FROM reading WHERE standing = 1 AND time >= ?"
-        left = db.rows(f"{query} AND time < ? AND stream = ?", hour, hour + HOUR, stream)
+            touched.setdefault(hour, set()).add(stream)
+    for hour, streams in touched.items():
+        left: dict[int, list[Row]] = {stream: [] for stream in streams}
+        for row in db.rows(
+            "SELECT stream, time, value FROM reading WHERE standing = 1 AND time >= ? AND time < ?"
+            f" AND stream + 0 IN {marks(list(streams))}",  # the sum keeps the planner on the time
+            *(hour, hour + HOUR, *streams),
+        ):
+            left[row[0]].append(row)
         whole = "DELETE FROM hourly WHERE hour = ? AND stream = ? AND readings = ?"
-        if db.change(whole, hour, stream, len(left)):
-            add_readings(db, left)
+        again = [rows for s, rows in left.items() if db.change(whole, hour, s, len(rows))]
+        add_readings(db, [row for rows in again for row in rows])
 
 
 def add_frames(db: Database, frames: list[Row], now: float) -> None:

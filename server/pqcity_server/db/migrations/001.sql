@@ -39,10 +39,10 @@ CREATE TABLE signing_key (
     PRIMARY KEY (node, id)
 );
 
+-- Kept for good: were any forgotten, recorded syncs could be replayed in a ring.
 CREATE TABLE sync_nonce (
-    node BIGINT NOT NULL, nonce {blob} NOT NULL, number BIGINT NOT NULL, PRIMARY KEY (node, nonce)
+    node BIGINT NOT NULL, nonce {blob} NOT NULL, PRIMARY KEY (node, nonce)
 ) {clustered};
-CREATE INDEX sync_nonce_by_number ON sync_nonce (node, number);
 
 CREATE TABLE invite (
     id {blob} PRIMARY KEY,  -- a hash of the token's secret
@@ -65,7 +65,7 @@ CREATE UNIQUE INDEX current_key ON server_key (kind, algorithm) WHERE retired IS
 CREATE TABLE channel (
     node BIGINT NOT NULL,
     id {blob} NOT NULL,
-    opened {real} NOT NULL,
+    opened {real} NOT NULL,  -- when its opener's epoch was granted, which no replay changes
     opener {blob} NOT NULL,  -- the frame as it came, still sealed
     PRIMARY KEY (node, id)
 );
@@ -140,6 +140,10 @@ CREATE TABLE frame (  -- one for each batch
     UNIQUE (node, epoch, sequence, root)
 );
 CREATE INDEX frame_by_time ON frame (time);
+
+CREATE TABLE pruned (  -- batches that retention has removed, which still count as stored
+    node BIGINT NOT NULL, root {blob} NOT NULL, PRIMARY KEY (node, root)
+) {clustered};
 
 CREATE TABLE seal (  -- what proves a batch that came as a message
     frame {key},
