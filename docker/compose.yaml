@@ -21,7 +21,7 @@ x-demo-node: &demo-node
   <<: *pqcity
   profiles: [demo]
   command: [pqcity, node, run]
-  healthcheck: {<<: *often, interval: 1m, timeout: 30s, test: [CMD, pqcity, node, doctor]}
+  healthcheck: {<<: *often, interval: 5m, timeout: 1m, test: [CMD, pqcity, node, doctor]}
   volumes: [demo:/srv/pqcity/demo]
   depends_on:
     demo-enrol: {condition: service_completed_successfully}
@@ -141,7 +141,7 @@ services:
     <<: *pqcity
     profiles: [demo]
     restart: "no"
-    command: [python, /opt/pqcity/entry.py, enrol]
+    command: [python, /opt/pqcity/entry.py, demo]
     environment:
       ROOT: /srv/pqcity
       SERVER_URL: http://server:${PQCITY_HTTP_PORT:-8470}

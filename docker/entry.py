@@ -1,9 +1,11 @@
 """The Compose stack's one-off jobs. compose.yaml gives their settings."""
 
 import secrets
+import shutil
 import sys
 from os import environ
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import psycopg
 from psycopg import sql
@@ -19,6 +21,8 @@ from pqcity_node.enrol import enrol
 from pqcity_server import config, registry
 from pqcity_server.grafana import provision
 from pqcity_server.recovery.migrate import migrate as move
+from pqcity_server.recovery.restore import SQLITE
+from pqcity_server.recovery.restore import restore as bring_back
 
 ROOT = Path(environ["ROOT"])
 SERVER, BROKER, PASSWORDS = ROOT / "server", ROOT / "broker", ROOT / "passwords"
@@ -68,14 +72,25 @@ def migrate() -> None:
     setup()
 
 
+def restore() -> None:
+    """From standard input, since a file of the operator's is closed to the container's user."""
+    database = _prepare_postgres() if (PASSWORDS / "postgres").exists() else SQLITE
+    with NamedTemporaryFile(dir=SERVER) as file:
+        shutil.copyfileobj(sys.stdin.buffer, file)
+        file.flush()
+        restored = bring_back(SERVER, Path(file.name), database)
+    print(f"Restored. Nodes that may send: {restored.standing}.")
+    setup()
+
+
 def passwords() -> None:
     """Readable by PostgreSQL's user. Only it and the set-up mount their volume."""
     for role in (OWNER, provision.READER, "postgres"):
         _password(PASSWORDS / role, 0o644)
 
 
-def enrol_demo() -> None:
-    """The nodes reach the server and the broker by their names inside the stack."""
+def demo() -> None:
+    """Enrols the nodes, which reach the server and the broker by their names inside the stack."""
     url, broker = environ["SERVER_URL"], config.load(SERVER).broker
     for number, (name, (kem, signature)) in enumerate(DEMO.items(), 1):
         folder = ROOT / "demo" / name
@@ -157,7 +172,6 @@ def _prepare_postgres() -> str:
 
 if __name__ == "__main__":
     try:
-        jobs = {"setup": setup, "migrate": migrate, "passwords": passwords, "enrol": enrol_demo}
-        jobs[sys.argv[1]]()
+        {job.__name__: job for job in (setup, migrate, restore, passwords, demo)}[sys.argv[1]]()
     except (PqcityError, OSError) as error:
         sys.exit(f"pqcity: {' '.join(str(error).split())}")

@@ -74,7 +74,7 @@ def measure(readings: int, rounds: int, within: Path, say: Callable[[str], None]
             *_table(times),
             "",
             f"{readings:,} readings and {readings // large_store.SERIES_A_NODE:,} frames, "
-            f"{units.size(size)}. Each query ran {rounds} times while the server stored "
+            f"{units.size(size)}. Rounds: {rounds}, while the server stored "
             f"{rate:,.0f} more readings a second. The WAL peaked at {units.size(max(peak))}. "
             f"{hardware.cpu}, {hardware.cores} cores, load {hardware.load} at the start, "
             f"SQLite {sqlite3.sqlite_version}.",

@@ -95,7 +95,7 @@ def test_the_build_context_makes_a_whole_wheel(tmp_path):
     assert (tmp_path / "context/docker/entry.py").exists()
 
 
-def test_the_demo_profile_delivers_through_the_external_broker_and_comes_up_again(stack):
+def test_the_demo_profile_delivers_through_the_external_broker_and_survives_a_restore(stack):
     stack.up(COMPOSE_PROFILES="demo")
     enrol(stack)
     assert deliver(stack, range(5)) == 5
@@ -115,13 +115,21 @@ def test_the_demo_profile_delivers_through_the_external_broker_and_comes_up_agai
     source = (stack.root / "provisioning/datasources/pqcity.yaml").read_text()
     assert str(sqlite_path(stack.root / "server")) in source
 
+    backup = stack.root / "city.backup"
+    assert stack.run("server", "pqcity", "server", "backup", str(backup)).returncode == 0
     stack.stop("mosquitto")
     assert not stack.healthy("mosquitto")
     wait_for(lambda: not stack.healthy("server"))
     stack.stop()
-    stack.up(only=["setup", "mosquitto", "server", "demo-enrol"], COMPOSE_PROFILES="demo")
-    assert deliver(stack, range(9)) == 9
-    assert rows(stack, "SELECT count(*) FROM identity") == [(3,)]
+    assert stack.run("demo-enrol").returncode == 0  # already enrolled, so it needs no server
+
+    stack.new_volumes()
+    with backup.open("rb") as file:
+        done = stack.run("setup", "python", "/opt/pqcity/entry.py", "restore", stdin=file)
+    assert "Nodes that may send: 3" in done.stdout, done.stderr
+    stack.up()
+    stack.wait_until_healthy("server")
+    assert deliver(stack, range(5, 9)) == 9
 
 
 def test_settings_are_applied_unless_they_are_wrong(stack):

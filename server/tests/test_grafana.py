@@ -15,7 +15,7 @@ from pqcity_bench import panels
 from pqcity_broker.supervisor import tied
 from pqcity_server import config
 from pqcity_server.db import sqlite_path
-from pqcity_server.grafana import generate, provision
+from pqcity_server.grafana import provision
 from pqcity_server.grafana.cryptography import STEPS
 from support.city import PQCITY, pqcity, wait_for
 from support.grafana import DAY, HOUR, Grafana
@@ -123,6 +123,8 @@ def test_a_reader_who_cannot_write_sees_the_demo_running_and_stopped():
 @pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
 @pytest.mark.parametrize("dialect", provision.PLUGINS)
 def test_the_committed_json_is_current(dialect):
+    from pqcity_server.grafana import generate  # slow to import
+
     assert provision.generated(dialect) == generate.files(dialect), "run `make dashboards`"
 
 
@@ -153,6 +155,7 @@ def test_no_query_reads_a_large_table_whole(server, seconds):
         for *_, step in server.db.rows(f"EXPLAIN QUERY PLAN {query.sql}"):
             how, table, *rest = [*step.split(), ""]
             assert not (table in large and (how == "SCAN" or "AUTOMATIC" in rest)), query.title
+            assert table != "frame" or "frame_by_time" in rest, query.title
 
 
 def test_provisioning_needs_no_sdk_and_leaves_other_files_alone(server, tmp_path):

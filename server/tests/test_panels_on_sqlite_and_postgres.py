@@ -215,7 +215,7 @@ def test_districts_come_from_raw_readings_then_from_roll_ups(store, grafana):
 
 def test_costs_agree_with_the_raw_timings(store, grafana, monkeypatch):
     node, now = store.enrol("pi", kem="ML-KEM-768", batch_size=2), time.time()
-    for n, hours_ago in enumerate([*range(100, 0, -3), 0, 0]):
+    for n, hours_ago in enumerate([*range(101, 0, -3), 0, 0]):
         clock = SimpleNamespace(time=lambda at=now - hours_ago * HOUR: at)
         monkeypatch.setattr(frames, "time", clock)
         send(node, reading(2 * n), reading(2 * n + 1))

@@ -56,8 +56,12 @@ class Stack:
         self.root, self.running, self.postgres = root, {}, None
         self.http_port, self.mqtt_port, self.web_port, self.feed_port = free_ports(4)
         shutil.copy(DOCKER / "server.toml", root)
-        for made in re.findall(r"/srv/pqcity/(\S+)", (DOCKER / "Dockerfile").read_text()):
-            (root / made).mkdir(exist_ok=True)
+        self.new_volumes()
+
+    def new_volumes(self):
+        for volume in sorted(re.findall(r"/srv/pqcity/(\S+)", (DOCKER / "Dockerfile").read_text())):
+            shutil.rmtree(self.root / volume, ignore_errors=True)
+            (self.root / volume).mkdir()
 
     def up(self, only=None, **answers):
         """All but Grafana, or `only` those named, each after those that it depends on."""
@@ -71,10 +75,10 @@ class Stack:
                     self.wait_until_healthy(other)
                 self._start(name)
 
-    def run(self, name, *command):
+    def run(self, name, *command, stdin=subprocess.DEVNULL):
         """As `docker compose run`."""
         command = command or self.services[name]["command"]
-        how = {"capture_output": True, "text": True, "timeout": 120}
+        how = {"capture_output": True, "text": True, "timeout": 120, "stdin": stdin}
         done = subprocess.run([*map(self._here, command)], env=self._environment(name), **how)
         assert "Traceback" not in done.stderr or "-c" in command, done.stderr
         return done

@@ -4,6 +4,7 @@ from .model import Alert
 from .silence import PULSE
 from .sql import HOUR, NOW, real
 
+NOTHING = "(none)"  # labels the row that each rule gets, and that never fires
 BACKLOG_SECONDS = 600
 BACKLOG_READINGS = 1000  # stands in for its age on a node whose clock is not set
 REFUSAL_SECONDS = 900

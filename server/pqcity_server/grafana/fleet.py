@@ -4,7 +4,8 @@ from .model import Dashboard, Panel, Variable
 from .sql import AGO, NODES, TRAFFIC, chosen, real
 
 _HERE = chosen("node", "node")
-_SENT = f"{TRAFFIC} t WHERE node IN (SELECT id FROM node WHERE {chosen('node', 'name')})"
+# The sum keeps SQLite from going by the index on nodes, through every frame that they ever sent.
+_SENT = f"{TRAFFIC} t WHERE node + 0 IN (SELECT id FROM node WHERE {chosen('node', 'name')})"
 
 FLEET = Dashboard(
     "Fleet",

@@ -15,7 +15,7 @@ from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models.common import DataSourceRef
 
 from . import looks
-from .alerts import ALERTS
+from .alerts import ALERTS, NOTHING
 from .city import CITY
 from .cryptography import CRYPTOGRAPHY
 from .fleet import FLEET
@@ -26,7 +26,6 @@ from .security import SECURITY
 from .sql import WORDS
 
 DASHBOARDS = (CITY, FLEET, CRYPTOGRAPHY, SECURITY)
-NOTHING = "(none)"
 POINTS = 800  # at most, across a chart
 
 

@@ -6,7 +6,7 @@ outage does not move. Hours that have not begun are left out, so a reading dated
 The oldest hour has nothing before it, and gives the longest wait that its readings leave room for.
 """
 
-from .sql import HOUR, NOW
+from .sql import HOUR, HOURS_OF_R, NOW
 
 HOURS = 12
 CADENCES = 3  # of silence, before a series counts as silent
@@ -25,7 +25,7 @@ waits AS (
         WHEN lag(hr.hour) OVER w IS NULL THEN (hr.last_time - hr.hour) / nullif(hr.readings - 1, 0)
         WHEN lag(hr.hour) OVER w < hr.hour - {HOUR} THEN hr.last_time - lag(hr.last_time) OVER w
         ELSE (hr.last_time - lag(hr.last_time) OVER w) / hr.readings END AS wait
-    FROM recent r CROSS JOIN hourly hr
+    FROM recent r CROSS JOIN {HOURS_OF_R} hr
     WHERE hr.stream = r.id AND hr.hour >= r.since AND hr.hour <= {NOW}
     WINDOW w AS (PARTITION BY r.id ORDER BY hr.hour)),
 ranked AS (

@@ -8,9 +8,15 @@ Times in tables are milliseconds, which Grafana formats by their unit.
 HOUR = 3600
 FROM, TO = "($__from / 1000)", "($__to / 1000 + 1)"
 NOW, FLOOR = "@now", "@floor"
+HOURS_OF_R = "@hours_of_r"  # after CROSS JOIN: `hourly`, looked up for each series `r`, not scanned
 WORDS = {
-    "sqlite": {NOW: "CAST(strftime('%s', 'now') AS INTEGER)", FLOOR: ""},
-    "postgres": {NOW: "CAST(extract(epoch FROM now()) AS BIGINT)", FLOOR: "floor"},
+    "sqlite": {NOW: "CAST(strftime('%s', 'now') AS INTEGER)", FLOOR: "", HOURS_OF_R: "hourly"},
+    "postgres": {
+        NOW: "CAST(extract(epoch FROM now()) AS BIGINT)",
+        FLOOR: "floor",
+        HOURS_OF_R: """LATERAL (
+            SELECT * FROM hourly WHERE stream = r.id AND hour >= r.since OFFSET 0)""",
+    },
 }
 AGO, DATE = "dateTimeFromNow", "dateTimeAsIso"
 RAW_HOURS = 3  # ranges up to this long are drawn from raw rows
