@@ -1,7 +1,7 @@
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint test-install mosquitto
+.PHONY: demo test lint test-install test-postgres mosquitto
 
 # With no Mosquitto the demo still runs, over HTTP.
 demo: $(READY)
@@ -20,6 +20,13 @@ lint: $(READY)
 # Installs a built wheel and a git URL outside the checkout, and runs the demo from each.
 test-install: $(READY) mosquitto
 	$(BIN)/pytest -q -m optional tests/test_install.py
+
+# The store's tests again on PostgreSQL, and then all that only PostgreSQL does.
+STORE_TESTS := $(addprefix server/tests/test_,store.py refusals.py keys.py audit.py proofs.py)
+test-postgres: $(READY) mosquitto
+	scripts/need postgresql
+	$(BIN)/pytest -q -n 2 --postgres $(STORE_TESTS)
+	$(BIN)/pytest -q -n 2 -m optional $(wildcard tests/*postgres*.py */tests/*postgres*.py)
 
 mosquitto:
 	@PATH="$$PATH:/usr/sbin" command -v mosquitto >/dev/null || scripts/need mosquitto
