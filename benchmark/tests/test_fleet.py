@@ -68,7 +68,7 @@ def test_sizing_follows_from_the_cost_of_a_message():
         "1,000,000",
         "67",
         "34",
-        "100%",
+        "167%",
         "25.00 s",
         "14,400 GB",
     )

@@ -1,19 +1,19 @@
-"""Nodes with real keys that live in memory: they enrol, sync and seal as any other does."""
+"""Nodes with real keys that live in memory: they sync and seal as any other does."""
 
 import os
 import time
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 from multiprocessing import get_context
+from pathlib import Path
 from typing import NamedTuple
 
 import pqcity_crypto as crypto
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol import message
 from pqcity_core.protocol.batch import Batch, Codec
-from pqcity_core.protocol.enrolment import Applicant
-from pqcity_core.protocol.frames import Reason
+from pqcity_core.protocol.frames import Reason, encode
 from pqcity_core.protocol.keys import (
     DEFAULT_CIPHER,
     DEFAULT_KEM,
@@ -25,8 +25,10 @@ from pqcity_core.protocol.keys import (
 )
 from pqcity_core.protocol.receipt import Ticket, hinted_reason
 from pqcity_core.protocol.records import Kind, Record
+from pqcity_core.protocol.roots import Certificate, Root
 from pqcity_core.protocol.sync import Sync, open_terms, seal_sync
-from pqcity_core.protocol.token import Token
+from pqcity_server import registry
+from pqcity_server.keys.roots import Roots
 
 from .. import machine, workload
 from .links import Links
@@ -34,7 +36,6 @@ from .links import Links
 READINGS = 10  # in each message
 AT_ONCE = 32
 ANSWER_SECONDS = 60
-Talk = Generator[bytes, bytes, None]  # gives frames, and is sent their answers
 
 
 class Sealed(NamedTuple):
@@ -43,22 +44,20 @@ class Sealed(NamedTuple):
 
 
 class Member:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, root: Root) -> None:
         scheme = crypto.signature(DEFAULT_SIGNATURE)
-        self.name, self._identity, self._key = name, *(SecretKey.generate(scheme) for _ in "12")
+        self.name, self._root, self._nonce = name, root, os.urandom(16)
+        self.identity, self._key = SecretKey.generate(scheme), SecretKey.generate(scheme)
 
-    def enrol(self, token: Token) -> Talk:
-        applicant = Applicant(token, Signer(self._identity))
-        welcome = yield applicant.hello()
-        self._root = applicant.finish((yield applicant.enrol(welcome))).root
-
-    def sync(self) -> Talk:
+    def sync(self) -> bytes:
         sync = Sync(
-            self.name, self._root.key.fingerprint, os.urandom(16), os.urandom(16), 0,
+            self.name, self._root.key.fingerprint, self._nonce, os.urandom(16), 0,
             self._key.public, DEFAULT_KEM, b"", 0, "bench",
         )  # fmt: skip
-        answer = yield seal_sync(sync, Signer(self._identity), Signer(self._key))
-        terms, _ = open_terms(answer, self.name, [sync.nonce], self._root)
+        return seal_sync(sync, Signer(self.identity), Signer(self._key))
+
+    def accept(self, answer: bytes) -> None:
+        terms, _ = open_terms(answer, self.name, [self._nonce], self._root)
         self._epoch, self._kem = terms.epoch, PublicKey(DEFAULT_KEM, terms.piece)
 
     def seal(self, count: int) -> list[Sealed]:
@@ -81,30 +80,39 @@ def seal_all(members: Sequence[Member], counts: Sequence[int]) -> dict[str, list
         return {member.name: frames for member, frames in zip(members, sealed, strict=True)}
 
 
-def converse(links: Links, talks: Iterable[tuple[str, Talk]]) -> None:
-    """Carries each node's talk to its end, a few at a time."""
-    waiting, asked = iter(talks), dict[str, tuple[Talk, bytes]]()
+def enrol_all(folder: Path, names: Sequence[str]) -> list[Member]:
+    """Writes what enrolment leaves in the registry, without the exchange that leads to it."""
+    roots, now = Roots(folder), time.time()
+    members = [Member(name, roots.current) for name in names]
+    nodes, identities = [], []
+    for id, member in enumerate(members, 1):
+        key = member.identity.public
+        nodes.append((id, member.name, key.id, now))
+        identities.append(
+            (id, key.id, encode(Certificate.issue(roots.signer, member.name, key)), now)
+        )
+    with registry.open_database(folder) as db, db.transaction():
+        db.insert("node (id, name, identity, enrolled)", nodes)
+        db.insert("identity", identities)
+    return members
 
-    def ask(node: str, talk: Talk, frame: bytes) -> None:
-        asked[node] = talk, frame
-        links.send(node, frame)
 
+def sync_all(links: Links, members: Sequence[Member]) -> None:
+    """A few at a time."""
+    waiting, asked = iter(members), dict[str, Member]()
     while True:
-        for node, talk in islice(waiting, AT_ONCE - len(asked)):
-            ask(node, talk, next(talk))
+        for member in islice(waiting, AT_ONCE - len(asked)):
+            asked[member.name] = member
+            links.send(member.name, member.sync())
         if not asked:
             return
         if not (arrival := links.receive(ANSWER_SECONDS)):
-            raise PqcityError(f"The server left {len(asked)} nodes unanswered.")
+            raise PqcityError(f"The server left {len(asked)} syncs unanswered.")
         node, answer, _ = arrival
-        talk, frame = asked.pop(node)
         if (reason := hinted_reason(answer)) is Reason.BUSY:  # as while it makes its KEM key
             time.sleep(0.05)
-            ask(node, talk, frame)
+            links.send(node, asked[node].sync())
         elif reason:
             raise PqcityError(f"The server refused {node} ({reason}).")
         else:
-            try:
-                ask(node, talk, talk.send(answer))
-            except StopIteration:
-                continue
+            asked.pop(node).accept(answer)

@@ -40,7 +40,7 @@ def sizing(figures: Figures, nodes: int) -> tuple[str, ...]:
         f"{nodes:,}",
         f"{math.ceil(messages * rate.cpu.workers / BUSY)}",
         f"{math.ceil(messages * rate.cpu.database / BUSY)}",
-        f"{messages * rate.cpu.broker:.0%}",
+        f"{messages * rates.cached.cpu.broker:.0%}",
         f"{nodes * _account_slope(figures):.2f} s",
         f"{messages * 86400 * rates.stored_bytes / 1e9:,.0f} GB",
     )

@@ -18,7 +18,7 @@ from .. import machine
 from ..postgres import Postgres
 from . import broker, members, workers
 from .links import Links
-from .members import READINGS, Member, Sealed
+from .members import READINGS, Sealed
 from .traffic import Traffic, drive
 
 log = logging.getLogger(__name__)
@@ -114,12 +114,10 @@ class _City:
 
     def join(self, links: Links) -> tuple[Cpu, Frames]:
         log.info("enrolling %d nodes", len(self._names))
-        fleet = [Member(name) for name in self._names]
-        invited = zip(fleet, registry.invite(self.folder, self._names), strict=True)
-        members.converse(links, ((one.name, one.enrol(token)) for one, token in invited))
+        fleet = members.enrol_all(self.folder, self._names)
         log.info("syncing")
         before = self._cpu()
-        members.converse(links, ((one.name, one.sync()) for one in fleet))
+        members.sync_all(links, fleet)
         cost = self._each(before, len(fleet))
         log.info("sealing")
         counts = [WARM_UP + TIMED if n in self._regulars else 1 + BACKLOG for n in self._names]
