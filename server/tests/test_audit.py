@@ -79,6 +79,11 @@ def test_tampering_is_named(filled, case):
     [
         ("message", DROP, [("removed", NOWHERE)]),
         ("channel", f"{DROP}; DELETE FROM traffic", [("missing", NOWHERE)]),
+        (
+            "channel",
+            f"{DROP}; INSERT INTO setting VALUES ('pruned_before', '1')",
+            [("missing", NOWHERE)],
+        ),
         ("message", "DELETE FROM seal WHERE frame = {frame}", [("forged", BATCH)]),
         (
             "message",

@@ -18,6 +18,7 @@ from pqcity_node.enrol import enrol
 from pqcity_server import registry
 from pqcity_server.audit import Audit
 from pqcity_server.keys import kem, roots
+from pqcity_server.recovery.backup import backup
 from support.simulator import Node, reading
 
 MODES = pytest.mark.parametrize("mode", ["message", "channel"])
@@ -180,6 +181,8 @@ def test_a_certificate_from_a_retired_root_is_never_renewed(server):
     roll(server)
     forged = encode(Certificate.issue(stolen, "pi", node.credentials.identity.public))
     server.db.change("UPDATE identity SET certificate = ?", forged)
+    server.db.change("DELETE FROM server_key WHERE kind = 'root' AND retired IS NULL")
+    server.db.change("UPDATE server_key SET retired = NULL WHERE id = ?", stolen.id)
     roll(server)
     assert server.db.value("SELECT certificate FROM identity") == forged
 
@@ -199,10 +202,16 @@ def test_the_successor_can_be_kept_elsewhere(server, tmp_path, instead):
 
 
 def test_a_roll_over_that_was_cut_short_is_finished_by_the_next(server, monkeypatch):
-    server.enrol("pi")
+    node = server.enrol("pi")
+    node.capture(reading(1))
+    node.drain()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Certificate, "issue", lambda *_: 1 / 0)
         roll(server)
+    with pytest.raises(PqcityError, match="cut short"):
+        backup(server.folder, server.root / "backup")
+    with pytest.raises(PqcityError, match="cut short"):
+        list(Audit(server.folder).findings())
     roll(server)
     certificate = decode(server.db.value("SELECT certificate FROM identity"), Certificate)
     assert decode(certificate.subject, Subject).root == server.state.roots.fingerprints[1]

@@ -10,6 +10,7 @@ from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Reason, Type
 from pqcity_core.protocol.keys import SecretKey
+from pqcity_node.config import OutboxConfig
 from pqcity_node.enrol import enrol
 from pqcity_server import config, db, registry
 from pqcity_server.audit import Audit
@@ -85,6 +86,19 @@ def test_nodes_send_again_what_came_after_the_backup(server, file, bring_back, e
     assert not any(Reason(reason).suspicious for reason in server.refusals())
     audit = Audit(server.folder)
     assert (list(audit.findings()), audit.proved, audit.lost) == ([], 14, 0)
+
+
+def test_a_batch_that_the_node_no_longer_has_is_noted_and_is_no_finding(server, file, bring_back):
+    node = server.enrol("pi", mode="channel", batch_size=1, outbox=OutboxConfig(keep_mb=0))
+    backup(server.folder, file)
+    node.capture(reading(1), reading(2))
+    node.settle()
+    node.outbox.checkpoint()
+    node.outbox.settle({}, 0)  # drops what is past the quota
+    bring_back()
+    node.drain()
+    audit = Audit(server.folder)
+    assert (list(audit.findings()), audit.lost) == ([], 1)
 
 
 def test_a_backup_is_private_and_holds_no_kem_secret(server, file):
@@ -300,8 +314,8 @@ def test_the_folders_settings_stay_and_pruned_ids_are_not_used_again(server, fil
     backup(server.folder, file)
     server.configure("grace_days = 1")
     bring_back()
-    beat(node)
-    assert config.load(server.folder).grace_days == 1
+    send(node, 2)
+    assert config.load(server.folder).grace_days == 1 and list(server.values()) == ["2"]
     assert server.db.value("SELECT min(id) FROM frame") > old // 65536
 
 

@@ -71,8 +71,8 @@ class Audit:
                 found += self._superseded(frame, reading)
         if frame.seal:
             found += self._listed(frame, others)
-        if not signed:
-            self.unproved += Counter({frame.name: len(readings)})
+        if readings and not signed:
+            self.unproved[frame.name] += len(readings)
         elif not found:
             self.proved += len(readings)
         return found
@@ -99,12 +99,13 @@ class Audit:
         """Each batch in a checkpoint was receipted, so it was here."""
         listed: list[BatchId] = []
         for record in others.values():
-            if record.kind == Kind.CHECKPOINT and not self._pruned:
+            if record.kind == Kind.CHECKPOINT:
                 with suppress(Refused):
                     listed += decode(record.body, list[BatchId])
         query = "SELECT 1 FROM frame WHERE node = ? AND epoch = ? AND sequence = ? AND root = ?"
+        query += " UNION ALL SELECT 1 FROM pruned WHERE node = ? AND root = ?"
         for id in listed:
-            if self._db.row(query, frame.node, id.epoch, id.sequence, id.root):
+            if self._db.row(query, frame.node, id.epoch, id.sequence, id.root, frame.node, id.root):
                 continue
             if id.epoch < 1000 * _whole_since(self._db, frame.node):
                 self.lost += 1

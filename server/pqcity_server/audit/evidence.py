@@ -4,6 +4,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from pqcity_core.errors import PqcityError
 from pqcity_core.protocol import proof
 from pqcity_core.protocol.batch import Batch, BatchId
 from pqcity_core.protocol.frames import Refused, decode
@@ -14,7 +15,7 @@ from pqcity_core.protocol.roots import Certificate
 
 from ..db import Database
 from ..db.sqlite import Sqlite
-from ..keys.roots import load_chain
+from ..keys.roots import load_chain, settled
 from ..store.records import IDS_A_FRAME
 
 # SQLite lets any column hold any type, so an edited row may raise any of these.
@@ -82,7 +83,7 @@ class Evidence:
     """The roots come from `keys/`, which whoever can edit the database need not be able to."""
 
     def __init__(self, folder: Path, db: Database) -> None:
-        self.roots, self._db = load_chain(folder), db
+        self.roots, self._folder, self._db = load_chain(folder), folder, db
         self._signatory = lru_cache(20_000)(self._find_signatory)
         self.listed = lru_cache(64)(self._listed)
         if isinstance(db, Sqlite):  # text that is not UTF-8 is a finding, not the end of the audit
@@ -146,4 +147,10 @@ class Evidence:
         return set(decode(record.body, list[BatchId]))
 
     def _find_signatory(self, node: int, key_id: bytes) -> Signatory:
-        return proof.check_pedigree(self.pedigree(node, key_id), self.roots[-1])
+        try:
+            return proof.check_pedigree(self.pedigree(node, key_id), self.roots[-1])
+        except Unproved:
+            with settled(self._folder) as chain:
+                if chain != self.roots:
+                    raise PqcityError("The root rolled over meanwhile. Run this again.") from None
+            raise

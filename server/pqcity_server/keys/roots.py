@@ -3,7 +3,10 @@
 import hmac
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from msgspec import Struct
 
@@ -71,19 +74,25 @@ def roll_over(folder: Path, db: Database) -> Roots:
 
     If the last roll-over was cut short, this finishes it instead.
     """
-    lock = files.lock(folder / "keys" / "roots.lock")
-    if not lock:  # two at once would announce two successors, and nodes would follow one each
-        raise PqcityError("Another `rotate --root` is at work. Wait for it.")
-    with lock:
+    with _lock(folder):  # two at once would announce two successors, and split the fleet
         lineage = files.load(lineage_path(folder), Lineage)
-        noted = db.value("SELECT id FROM server_key WHERE kind = 'root' AND retired IS NULL")
-        if len(lineage.chain) < 2 or noted != lineage.chain[-2].key.id:
+        if not _unfinished(folder, lineage.chain):
             _extend(folder, lineage, _successor(folder, lineage.chain[-1]))
         roots = Roots(folder)
         with db.transaction():
             certify(db, roots, since=roots.chain[-2])
         erase_retired(folder, roots)
     return roots
+
+
+@contextmanager
+def settled(folder: Path) -> Iterator[list[Root]]:
+    """The chain. Within the block, its last root is the one that the certificates are from."""
+    with _lock(folder, shared=True):
+        chain = load_chain(folder)
+        if _unfinished(folder, chain):
+            raise PqcityError("A roll-over was cut short. Run `pqcity server rotate --root` again.")
+        yield chain
 
 
 def certify(db: Database, roots: Roots, since: Root) -> None:
@@ -110,6 +119,17 @@ def certify(db: Database, roots: Roots, since: Root) -> None:
 def erase_retired(folder: Path, roots: Roots) -> None:
     for fingerprint in roots.fingerprints[:-1]:
         files.erase(secret_path(folder, fingerprint))
+
+
+def _lock(folder: Path, *, shared: bool = False) -> IO[bytes]:
+    if lock := files.lock(folder / "keys" / "roots.lock", shared=shared):
+        return lock
+    raise PqcityError("Another command is using the root keys. Try again when it is done.")
+
+
+def _unfinished(folder: Path, chain: list[Root]) -> bool:
+    """Erasing the old secret is a roll-over's last step. The database has no say in this."""
+    return len(chain) > 1 and secret_path(folder, chain[-2].key.fingerprint).exists()
 
 
 def _successor(folder: Path, root: Root) -> SecretKey:

@@ -25,8 +25,8 @@ def backup(folder: Path, path: Path) -> None:
     if path.exists() and not _replaceable(path):
         raise PqcityError(f"{path} exists and is not a backup. Choose another name.")
     with registry.open_database(folder, read_only=True) as db, tables.snapshot(db):
-        # The query fixes the snapshot first, so the keys are never older than the certificates.
-        manifest = _manifest(folder, tables.version(db))
+        with roots.settled(folder):  # the first query fixes the snapshot, so it matches the keys
+            manifest = _manifest(folder, tables.version(db))
         descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}-")
         try:
             with os.fdopen(descriptor, "wb") as file:
