@@ -40,3 +40,14 @@ def test_a_piece_of_a_large_key_has_time_to_arrive_unless_the_server_is_busy(ser
     assert node.poll() == []
     node.receive(*server.handle([sync]))  # the key is still in the making
     assert [type_of(again) for again in node.poll()] == [Type.SYNC]
+
+
+def test_a_heartbeat_made_while_the_last_is_on_its_way_is_sent_too(server):
+    node = server.enrol("pi")
+    node.settle()
+    node.sender.beat(b'{"backlog": 1}')
+    (first,) = node.poll()
+    node.sender.beat(b'{"backlog": 2}')
+    node.receive(server.exchange(first))
+    node.settle()
+    assert server.db.value("SELECT backlog FROM nodes") == 2

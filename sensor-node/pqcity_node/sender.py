@@ -78,6 +78,7 @@ class Sender:
     def beat(self, status: bytes) -> None:
         """Replaces any heartbeat that is still waiting."""
         self._heartbeat = Record(Kind.STATUS, "", status)
+        self._beats += 1  # so that the receipt for an earlier one does not stand for this
 
     def reconnected(self, *, hopeful: bool) -> None:
         """What was in flight is gone. If `hopeful`, the back-off starts over too."""

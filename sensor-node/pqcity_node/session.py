@@ -134,9 +134,11 @@ class Session:
     def _pair(self) -> tuple[str, str]:
         """A fleet default that this machine lacks gives way to the built-in one."""
         known = self._credentials.membership
+        kem = _installed(known.default_kem, "kem")
+        signature = _installed(known.default_signature, "signature")
         return (
-            self._config.kem or _installed(known.default_kem) or DEFAULT_KEM,
-            self._config.signature or _installed(known.default_signature) or DEFAULT_SIGNATURE,
+            self._config.kem or kem or DEFAULT_KEM,
+            self._config.signature or signature or DEFAULT_SIGNATURE,
         )
 
     def _choose(self) -> None:
@@ -171,8 +173,9 @@ def _sealing(config: NodeConfig) -> tuple[object, ...]:
     return config.kem, config.signature, config.cipher, config.compression, config.backends
 
 
-def _installed(name: str) -> str | None:
+def _installed(name: str, kind: str) -> str | None:
     try:
-        return name if crypto.algorithm(name).available else None
+        row = crypto.algorithm(name)
     except crypto.CryptoError:
         return None
+    return row.name if row.kind == kind and row.available else None

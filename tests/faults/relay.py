@@ -43,8 +43,8 @@ class Listener:
 class HostileBroker(Listener):
     """Lets anybody in, and wrongs frames in both directions. `acts` counts how."""
 
-    ACTS = ("dropped", "repeated", "reordered", "altered", "cut", "misrouted", "replayed")
-    ACTS += ("forged receipts", "forged hints", "bad topics")
+    UP_ONLY = ("forged receipts", "forged hints", "misrouted", "bad topics")
+    ACTS = ("dropped", "repeated", "reordered", "altered", "cut", "replayed", *UP_ONLY)
 
     def __init__(self, seed, share):
         self.acts, self.share = Counter(), share
@@ -81,7 +81,7 @@ class HostileBroker(Listener):
         if self._rng.random() < self.share:
             self._turns = self._turns or self._rng.sample(self.ACTS, len(self.ACTS))
             up = node_in(topic) and frame[1] != Type.SYNC
-            act = self._turns.pop() if up or "forged" not in self._turns[-1] else "repeated"
+            act = self._turns.pop() if up or self._turns[-1] not in self.UP_ONLY else "repeated"
             self.acts[act] += 1
             self._wrong(act, topic, frame)
         else:
@@ -100,8 +100,8 @@ class HostileBroker(Listener):
             case "cut":
                 sent = [(topic, frame[:at])]
             case "misrouted":
-                sent = [(other, frame) for other in self._subscribers if node not in other]
-                sent = [(other.replace("+", "channel"), frame) for other, frame in sent]
+                other = min({name.split("/")[2] for name in self._subscribers} - {node, "+"})
+                sent = [(up_topic(other), frame), (down_topic(other), frame)]
             case "replayed":
                 sent = [(old_topic, old), (topic, frame)]
             case "forged receipts":  # and the frame goes nowhere, so to believe one is to lose it

@@ -24,10 +24,10 @@ def test_a_hostile_broker(city, conclude):
         broker.break_protocol()
         wait_for(lambda: all(feed.waiting() < 100 for feed in feeds), 300)
         assert all(broker.acts[act] for act in broker.ACTS), broker.acts
-        assert city.refused("duplicate") and city.refused("wrong-topic")
         broker.share = 0  # a broker that never relents can always hold up the last frame
         did = ", ".join(f"{count} {act}" for act, count in sorted(broker.acts.items()))
         conclude("Hostile broker", feeds, did)
+        assert city.refused("duplicate") and city.refused("wrong-topic")
 
 
 def test_a_slow_link(city, conclude):
