@@ -14,6 +14,7 @@ BUILD = Path(__file__).resolve().parents[1] / "build"
 
 
 @pytest.mark.optional
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(("arch", "machine"), [("arm64", "aarch64"), ("armhf", "armv7l")])
 def test_an_emulated_pi_enrols_and_delivers(city, tmp_path, arch, machine):
     need((BUILD / arch / "stamp").exists(), f"build/{arch}")

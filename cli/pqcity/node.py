@@ -60,7 +60,7 @@ def node() -> None:
 @node.command()
 @folder_option
 @click.argument("token")
-@click.option("--again", is_flag=True, help="Replace this folder's identity; keep its outbox.")
+@click.option("--again", is_flag=True, help="Replace this folder's identity.")
 def enroll(folder: Path, token: str, again: bool) -> None:
     """Join a server. With - as TOKEN, read it from standard input."""
     from pqcity_core.transport.http import HttpClient

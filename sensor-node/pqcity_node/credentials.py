@@ -23,6 +23,7 @@ class Membership(Struct, frozen=True):
     default_kem: str = DEFAULT_KEM
     default_signature: str = DEFAULT_SIGNATURE
     kem_key: PublicKey | None = None
+    epoch: int = 0  # at enrolment; above all that an earlier card of this name sent
 
 
 def membership_path(folder: Path) -> Path:
@@ -58,7 +59,8 @@ class Credentials:
         return Signer(saved_key(self.folder / "keys" / name, scheme), backend)
 
     def remember(self, membership: Membership) -> None:
-        """Writes only on a change, to spare the card."""
+        """Writes only on a change, to spare the card, and never over a later enrolment."""
         if membership != self.membership:
             self.membership = membership
-            files.save(membership_path(self.folder), membership)
+            if identity_path(self.folder, membership.invite).exists():
+                files.save(membership_path(self.folder), membership)

@@ -38,17 +38,11 @@ _ADVICE = {
 
 
 def enrol(
-    folder: Path,
-    token: Token,
-    exchange: Callable[[bytes], bytes],
-    *,
-    again: bool = False,
-    before_saving: Callable[[str], None] = lambda node: None,
+    folder: Path, token: Token, exchange: Callable[[bytes], bytes], *, again: bool = False
 ) -> Membership:
-    """Safe to repeat after any failure. The outbox and `node.toml` are kept."""
-    invite = invite_id(token.secret)
-    if membership_path(folder).exists() and not again:
-        held = files.load(membership_path(folder), Membership)
+    """Safe to repeat after any failure. `node.toml` is kept, and under the same name the outbox."""
+    invite, held = invite_id(token.secret), _held(folder)
+    if held and not again:
         if held.invite == invite:
             return held
         raise PqcityError(
@@ -67,8 +61,9 @@ def enrol(
             f"({refused.reason}). Check the address and the network."
         ) from None
     config.write_template(folder)
-    before_saving(node)
-    membership = Membership(node, token.url, invite, root, admission.broker)
+    if held and held.node != node:
+        _disown(folder, held)
+    membership = Membership(node, token.url, invite, root, admission.broker, epoch=admission.epoch)
     files.save(membership_path(folder), membership)
     for old in set((folder / "keys").glob("*.key")) - {identity_path(folder, invite)}:
         files.erase(old)
@@ -107,27 +102,32 @@ def first_boot(folder: Path, boot: Path) -> None:
 
 def _spend(folder: Path, paths: list[Path]) -> Membership:
     """A new token replaces any identity, so a copy of an enrolled card becomes a new node."""
-    tokens, held = set(), None
+    tokens, held = set(), _held(folder)
     for path in paths:
         with path.open("rb") as file:
             tokens.add(read_token(file.read(TOKEN_FILE_BYTES)))
     if len(tokens) > 1:
         raise PqcityError(f"{paths[-1].name} holds another token. Keep one file.")
     token = tokens.pop()
-    with suppress(FileNotFoundError, PqcityError):
-        held = files.load(membership_path(folder), Membership)
     if held and held.invite == invite_id(token.secret):
         return held
-
-    def disown(node: str) -> None:
-        """Another node's readings must not go out under this one's name."""
-        if held and held.node != node:
-            for path in sorted(folder.glob(f"{OUTBOX}*")):
-                path.rename(folder / f"{held.node}-{held.invite[:4].hex()}-{path.name}")
-            log.warning("This card was %s. Its outbox is set aside.", held.node)
-
     with closing(HttpClient(token.url)) as client:
-        return enrol(folder, token, client.exchange, again=True, before_saving=disown)
+        return enrol(folder, token, client.exchange, again=True)
+
+
+def _held(folder: Path) -> Membership | None:
+    """None if it is damaged too, since enrolling is the cure for that."""
+    with suppress(FileNotFoundError, PqcityError):
+        return files.load(membership_path(folder), Membership)
+    return None
+
+
+def _disown(folder: Path, old: Membership) -> None:
+    """One node's readings must not go out under another's name."""
+    for path in sorted(folder.glob(f"{OUTBOX}*")):
+        aside = path.rename(folder / f"{old.node}-{old.invite[:4].hex()}-{path.name}")
+        if path.name == OUTBOX:
+            log.warning("This was %s. Its outbox is set aside as %s.", old.node, aside)
 
 
 def _unless_hint(answer: bytes) -> bytes:

@@ -119,6 +119,14 @@ def test_a_new_token_for_the_same_name_keeps_the_backlog(server, boot):
     assert server.values() == {"1": 1}
 
 
+def test_a_node_that_is_still_running_does_not_undo_a_new_enrolment(server):
+    old = server.enrol("pi")
+    new = server.enrol("pi-new", old.folder)
+    old.settle()  # it learns a KEM key, which it would save
+    assert old.session.suite
+    assert Credentials(old.folder).identity.id == new.credentials.identity.id
+
+
 def test_a_new_card_takes_a_dead_ones_name_and_history(server):
     dead = server.enrol("pi")
     dead.capture(reading(1), reading(2))
