@@ -105,8 +105,7 @@ class Node:
         if self.outbox:
             self.outbox.close()
         self.credentials = Credentials(self.folder)
-        epoch = getattr(self.credentials.membership, "epoch", 0)
-        self.outbox = Outbox(self.folder, self.config, epoch=epoch)
+        self.outbox = Outbox(self.folder, self.config, epoch=self.credentials.membership.epoch)
         self.session = Session(self.credentials, self.config)
         self.sender = Sender(self.session, self.outbox, self.config)
 
