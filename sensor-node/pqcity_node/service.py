@@ -49,7 +49,7 @@ class Service:
             raise PqcityError(f"A node is already running in {folder}. Stop it first.")
         self._edited, config = self._mtime(), load()
         self._events: SimpleQueue[bytes | None] = SimpleQueue()
-        self.outbox = Outbox(folder, config, self._wake)
+        self.outbox = Outbox(folder, config, self._wake, epoch=self._credentials.membership.epoch)
         self.sender = Sender(Session(self._credentials, config), self.outbox, config)
         self.on_tick: Callable[[], None] = lambda: None
         self._stop, self._connected = Event(), Event()

@@ -9,7 +9,7 @@ from msgspec import structs
 
 import pqcity_crypto as crypto
 from pqcity_core.protocol.batch import Codec
-from pqcity_core.protocol.frames import Reason
+from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE, Encapsulator, PublicKey
 from pqcity_core.protocol.limits import KEY_PIECE_BYTES
 from pqcity_core.protocol.message import Suite
@@ -120,12 +120,17 @@ class Session:
         if key.id != terms.kem_key:  # more pieces to come
             self._due = 0.0
             return None
+        backends, cipher = self._config.backends, self._config.cipher
+        try:
+            kem = Encapsulator(key, backends.get(self._kem))
+            kem.encapsulate()  # some back ends look at a key only when it is used
+        except crypto.CryptoError:
+            self._key_id = self._key = b""
+            raise Refused(Reason.MALFORMED) from None
         self._remember(kem_key=key)
         self._due = now + SYNC_SECONDS
-        backends, cipher = self._config.backends, self._config.cipher
         self.suite = Suite(
-            root.key.id, known.node, terms.epoch, self._signer,
-            Encapsulator(key, backends.get(self._kem)),
+            root.key.id, known.node, terms.epoch, self._signer, kem,
             crypto.cipher(cipher, backends.get(cipher)), Codec(self._config.compression),
         )  # fmt: skip
         log.info("synced: sealing with %s and %s", self._kem, self._signer.public.algorithm)
