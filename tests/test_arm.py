@@ -1,8 +1,10 @@
 """A node under qemu, as `scripts/arm-root` leaves it, against a native server: `make test-arm`."""
 
 import json
+import os
 import subprocess
 import time
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -19,10 +21,14 @@ BUILD = Path(__file__).resolve().parents[1] / "build"
 def test_an_emulated_pi_enrols_and_delivers(city, tmp_path, arch, machine):
     need((BUILD / arch / "stamp").exists(), f"build/{arch}")
     folder = tmp_path / "node"
+    # The checkout is importable there but not installed, and compiling under qemu is slow.
+    (tmp_path / "pqcity.dist-info").mkdir()
+    (tmp_path / "pqcity.dist-info/METADATA").write_text(f"Version: {metadata.version('pqcity')}\n")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "PYTHONDONTWRITEBYTECODE": ""}
 
     def node(*arguments):
         command = [BUILD / arch / "python", "-m", "pqcity", "node", *arguments, "--dir", folder]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=150)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
