@@ -51,3 +51,16 @@ def test_a_heartbeat_made_while_the_last_is_on_its_way_is_sent_too(server):
     node.receive(server.exchange(first))
     node.settle()
     assert server.db.value("SELECT backlog FROM nodes") == 2
+
+
+def test_a_late_receipt_settles_a_heartbeat_that_was_sent_again(server):
+    node = server.enrol("pi")
+    node.settle()
+    node.sender.beat(b"{}")
+    (first,) = node.poll()
+    node.now += 5
+    (second,) = node.poll()
+    node.receive(server.exchange(first))
+    assert node.poll() == []
+    server.exchange(second)
+    assert server.count("timings") == 1

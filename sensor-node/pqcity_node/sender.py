@@ -72,13 +72,14 @@ class Sender:
         self._terms: Terms | None = None  # until the outbox has them
         self._sync_reference = b""
         self._heartbeat: Record | None = None
-        self._beats = 0
+        self._beats, self._beat_seed = 0, b""
         self._checkpoint_due: float | None = 0.0
 
     def beat(self, status: bytes) -> None:
         """Replaces any heartbeat that is still waiting."""
         self._heartbeat = Record(Kind.STATUS, "", status)
-        self._beats += 1  # so that the receipt for an earlier one does not stand for this
+        # Every try is the same batch, so a late receipt counts, and one for an earlier beat cannot.
+        self._beats, self._beat_seed = self._beats + 1, os.urandom(16)
 
     def reconnected(self, *, hopeful: bool) -> None:
         """What was in flight is gone. If `hopeful`, the back-off starts over too."""
@@ -216,8 +217,7 @@ class Sender:
     def _take(self, sequence: int, suite: Suite) -> Batch | None:
         if sequence != HEARTBEAT or not self._heartbeat:
             return self._outbox.take(sequence)
-        self._beats += 1
-        return Batch(NODE_SOURCE, suite.epoch, self._beats, os.urandom(16), [self._heartbeat])
+        return Batch(NODE_SOURCE, suite.epoch, self._beats, self._beat_seed, [self._heartbeat])
 
     def _seal(self, sequence: int, batch: Batch, suite: Suite, now: float) -> bytes:
         kinds = {record.kind for record in batch.records}

@@ -57,6 +57,7 @@ def test_a_slow_link(city, conclude):
         wait_for(cut_on_cue, 200)
         delivered(feeds.values(), 300)
         assert city.count(f"timings WHERE kem = '{MCELIECE}' AND readings > 0")
+        assert city.count("timings WHERE readings = 0 AND node = 'message'") < 5
         carried = links["mceliece"].bytes
         assert key_bytes < carried < 3 * key_bytes
         did = (
