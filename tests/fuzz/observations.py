@@ -74,6 +74,8 @@ def check_items(data, strict):
     with closing(Reader(strict)) as reader, suppress(Malformed):
         for record, key, _ in reader.read(documents(span(data))):
             record.series.encode()
-            if record.kind == Kind.READING and key:
+            # What is not UTF-8 the server stores raw, under no identity.
+            text = record.body.decode(errors="ignore").encode() == record.body
+            if record.kind == Kind.READING and key and text:
                 assert key == interpret(record.body).key, "node and server disagree on identity"
         list(series_items(reader.described))
