@@ -22,7 +22,7 @@ test-install: $(READY) mosquitto
 	$(BIN)/pytest -q -m optional tests/test_install.py
 
 # The store's tests again on PostgreSQL, and then all that only PostgreSQL does.
-STORE_TESTS := $(addprefix server/tests/test_,store.py refusals.py keys.py audit.py proofs.py)
+STORE_TESTS := $(addprefix server/tests/test_,store.py refusals.py keys.py audit.py proofs.py restore.py)
 test-postgres: $(READY) mosquitto
 	scripts/need postgresql
 	$(BIN)/pytest -q -n 2 --postgres $(STORE_TESTS)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from pqcity_core.disk import files
 from pqcity_core.rate import Bucket
-from pqcity_core.transport.mqtt import MAX_PACKET_BYTES
+from pqcity_core.transport.connection import MAX_PACKET_BYTES
 
 from .supervisor import Supervised
 

@@ -20,7 +20,7 @@ from pqcity_core.transport.http import CONTENT_TYPE, FRAMES_PATH
 from .ingest.inbox import Arrival, Inbox
 
 ANSWER_SECONDS = 20
-MAX_CONNECTIONS = 400  # paho fails on file descriptors above 1023
+MAX_CONNECTIONS = 400  # both ports together stay under the usual limit of 1,024 open files
 MAX_WEB_CONNECTIONS = 100
 _STATUS = {
     None: 200,

@@ -91,17 +91,14 @@ class Codec:
         if name not in CODECS:
             raise Refused(Reason.NOT_ALLOWED)
         self.name = name
-        self._dictionary = None
+        self._dictionary = dictionary
         self._compressor: zstandard.ZstdCompressor | None = None
-        if dictionary:
-            raw = zstandard.DICT_TYPE_RAWCONTENT
-            self._dictionary = zstandard.ZstdCompressionDict(dictionary, dict_type=raw)
 
     def compress(self, plain: bytes) -> bytes:
         if self.name == "none":
             return plain
         if self._dictionary and not self._compressor:
-            self._compressor = zstandard.ZstdCompressor(level=6, dict_data=self._dictionary)
+            self._compressor = zstandard.ZstdCompressor(level=6, dict_data=self._digested())
         return (self._compressor or _contexts.compressor).compress(plain)
 
     def decompress(self, data: bytes) -> bytes:
@@ -113,7 +110,10 @@ class Codec:
             if self.name == "none":
                 return data
             if self._dictionary:  # not kept: a context for each open channel would be too large
-                return zstandard.ZstdDecompressor(self._dictionary).decompress(data)
+                return zstandard.ZstdDecompressor(self._digested()).decompress(data)
             return _contexts.decompressor.decompress(data)
         except zstandard.ZstdError:
             raise Refused(Reason.BAD_BATCH) from None
+
+    def _digested(self) -> zstandard.ZstdCompressionDict:
+        return zstandard.ZstdCompressionDict(self._dictionary, zstandard.DICT_TYPE_RAWCONTENT)

@@ -9,31 +9,26 @@ is not reading. So the thread is ours, and each connection has a paho client of 
 
 import logging
 import re
-import socket
 import ssl
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from threading import Event, Thread
 from typing import Any
 
 from paho.mqtt import client as paho
-from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
 from ..protocol.enrolment import Account
 from ..protocol.limits import NODE_NAME
 from . import pauses
+from .connection import Connection
 
 log = logging.getLogger(__name__)
 KEEPALIVE_SECONDS = 120
 HANDSHAKE_SECONDS = 20
 QUIET_SECONDS = 5  # at the start, when the broker or the account may still be in the making
-MAX_PACKET_BYTES = 2_000_000
 MAX_UNSENT_BYTES = 16_000_000
 PACKET_OVERHEAD = 1000  # what paho holds for each packet in its queue
 _NO_CHECK_TIME = 0x200000  # OpenSSL's X509_V_FLAG_NO_CHECK_TIME, which `ssl` does not name
-_RETAINED = paho.PUBLISH | 1
-_EXPECTED = {0, paho.CONNACK, paho.SUBACK, paho.PUBLISH, _RETAINED, paho.PINGRESP, paho.DISCONNECT}
 
 
 def up_topic(node: str) -> str:
@@ -75,7 +70,7 @@ class MqttClient:
         self._on_message, self._on_ready = on_message, on_ready
         self._pace = (0.02, 1) if eager else ()
         self._tls = _pinned(account.certificate) if account.certificate else None
-        self._client: paho.Client | None = None
+        self._client: Connection | None = None
         self._ending = ""  # why this connection must end, once it must
         self._unsent = 0
         self._closing = Event()
@@ -100,7 +95,7 @@ class MqttClient:
     def close(self) -> None:
         self._closing.set()
         if self.ready and (client := self._client):
-            client.disconnect()
+            client.wake()
             self._thread.join(1)
 
     def _run(self) -> None:
@@ -125,14 +120,10 @@ class MqttClient:
 
     def _converse(self) -> str:
         """One connection, from start to end. Returns why it ended."""
-        client = _Wary(
-            CallbackAPIVersion.VERSION2, self._client_id, protocol=MQTTProtocolVersion.MQTTv5
-        )
+        client = Connection(self._client_id)
         client.username_pw_set(self._account.username, self._account.password)
         if self._tls:
             client.tls_set_context(self._tls)
-        client.on_socket_open = _no_delay
-        client.on_socket_register_write = lambda *_: None  # else `publish` writes on its own thread
         client.on_connect, client.on_subscribe = self._connected, self._subscribed
         client.on_message = self._received
         client.connect_timeout = HANDSHAKE_SECONDS
@@ -140,15 +131,13 @@ class MqttClient:
         try:
             client.connect(self._account.host, self._account.port, KEEPALIVE_SECONDS)
             deadline = time.monotonic() + HANDSHAKE_SECONDS
-            while not (client.loop(0.25) or self._ending or self._closing.is_set()):
+            while client.turn(0.25) and not (self._ending or self._closing.is_set()):
                 if not self.ready and time.monotonic() > deadline:
                     return "it does not answer"
             return self._ending or "the connection was lost"
         finally:
             self._client = None
-            if connection := client.socket():
-                with suppress(OSError):
-                    connection.close()
+            client.end()
 
     def _connected(self, client: paho.Client, _: Any, _flags: Any, code: Any, __: Any) -> None:
         if code.is_failure:
@@ -167,16 +156,6 @@ class MqttClient:
         self._on_message(message.topic, bytes(message.payload))
 
 
-class _Wary(paho.Client):
-    """paho would take in a packet of 256 MB, and hold any number of unreleased QoS 2 messages. It
-    has no setting for either, and asks here for the whole rest of a packet at once."""
-
-    def _sock_recv(self, bufsize: int) -> bytes:
-        if bufsize > MAX_PACKET_BYTES or self._in_packet["command"] not in _EXPECTED:
-            raise ConnectionError
-        return super()._sock_recv(bufsize)
-
-
 def _pinned(certificate: str) -> ssl.SSLContext:
     """Trusts `certificate` alone, whatever the clock says. A pinned leaf needs no host name."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -184,7 +163,3 @@ def _pinned(certificate: str) -> ssl.SSLContext:
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN | _NO_CHECK_TIME
     context.check_hostname = bool(context.get_ca_certs())
     return context
-
-
-def _no_delay(_: Any, __: Any, connection: Any) -> None:
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
