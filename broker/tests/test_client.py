@@ -10,6 +10,7 @@ import pytest
 
 from pqcity_core.protocol.enrolment import Account
 from pqcity_core.transport import mqtt
+from pqcity_core.transport.connection import MAX_UNSENT_BYTES
 from support.city import wait_for
 from support.mqtt_peer import CONNACK, length, packets, publish_packet, suback
 
@@ -57,7 +58,8 @@ BAD_PACKETS = {
     "with QoS 1": b"\x32\x07\x00\x01t\x00\x01\x00x",
     "cut short": b"\x30\x01\x00",
     "with a topic that is not text": b"\x30\x05\x00\x01\xff\x00x",
-    "with an unknown property": b"\x30\x07\x00\x01t\x02\x7f\x00x",
+    "with an endless length": b"\x30\x80\x80\x80\x80\x80",
+    "with properties past its end": b"\x30\x05\x00\x01t\x09x",
     "with an unknown reason": b"\xe0\x03\x07\x01\x7f",
     "of no type": b"\xf0\x00",
 }
@@ -68,6 +70,19 @@ def test_a_packet_ends_only_its_connection(script, name):
     with script.accept() as connection:
         connection.sendall(BAD_PACKETS[name])
         assert script.recovers()
+
+
+def test_packets_arrive_whole_however_they_are_cut_and_with_any_properties(script):
+    payloads = [bytes([size % 251]) * size for size in (0, 123, 124, 16_379, 16_380, 300_000)]
+    stream = b"".join(publish_packet("t", payload) for payload in payloads)
+    stream += b"\x31\x07\x00\x01t\x02\x01\x01x"  # retained, and marked as text
+    with script.accept() as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for byte in stream[:300]:
+            connection.sendall(bytes([byte]))
+        connection.sendall(stream[300:])
+        wait_for(lambda: len(script.got) > len(payloads))
+        assert script.got == [*payloads, b"x"]
 
 
 def test_a_refused_subscription_is_tried_again(script):
@@ -90,7 +105,7 @@ def test_a_broker_that_stops_reading_costs_bounded_memory_and_holds_up_no_exit(s
             script.client.publish("t", bytes(1_000_000))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert peak < 2 * mqtt.MAX_UNSENT_BYTES
+        assert peak < 2 * MAX_UNSENT_BYTES
         script.client.close()
         wait_for(lambda: not script.client.ready)
 

@@ -1,6 +1,7 @@
 """A batch: records from one source, their Merkle root, and their compression."""
 
 import threading
+from functools import lru_cache
 from hashlib import shake_256
 from typing import Annotated
 
@@ -78,7 +79,8 @@ def read_batch(plain: bytes) -> Batch:
 class _Contexts(threading.local):
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=1)
-        self.decompressor = zstandard.ZstdDecompressor()
+        # A context for each open channel would be too large, so only the busiest keep theirs.
+        self.decompressor = lru_cache(64)(lambda raw: zstandard.ZstdDecompressor(_digested(raw)))
 
 
 _contexts = _Contexts()
@@ -98,7 +100,9 @@ class Codec:
         if self.name == "none":
             return plain
         if self._dictionary and not self._compressor:
-            self._compressor = zstandard.ZstdCompressor(level=6, dict_data=self._digested())
+            self._compressor = zstandard.ZstdCompressor(
+                level=6, dict_data=_digested(self._dictionary)
+            )
         return (self._compressor or _contexts.compressor).compress(plain)
 
     def decompress(self, data: bytes) -> bytes:
@@ -109,11 +113,10 @@ class Codec:
                 raise Refused(Reason.BAD_BATCH)
             if self.name == "none":
                 return data
-            if self._dictionary:  # not kept: a context for each open channel would be too large
-                return zstandard.ZstdDecompressor(self._digested()).decompress(data)
-            return _contexts.decompressor.decompress(data)
+            return _contexts.decompressor(self._dictionary).decompress(data)
         except zstandard.ZstdError:
             raise Refused(Reason.BAD_BATCH) from None
 
-    def _digested(self) -> zstandard.ZstdCompressionDict:
-        return zstandard.ZstdCompressionDict(self._dictionary, zstandard.DICT_TYPE_RAWCONTENT)
+
+def _digested(raw: bytes) -> zstandard.ZstdCompressionDict | None:
+    return zstandard.ZstdCompressionDict(raw, zstandard.DICT_TYPE_RAWCONTENT) if raw else None

@@ -1,98 +1,146 @@
-"""One MQTT connection: paho, with its socket read and written in bulk.
+"""One MQTT connection. paho connects, subscribes and keeps it alive; messages bypass it.
 
-paho makes about seven system calls for a message and its answer, and each hands the GIL to the
-ingest thread and waits to get it back. Here one read and one write serve all that is waiting.
+On a channel, paho's handling of a frame and its receipt costs as much as opening and storing the
+frame. It would also take in a packet of 256 MB, and queue without bound. So the socket is read and
+written in bulk here, and the one packet that matters, a PUBLISH at QoS 0, is framed here too
+(MQTT 5.0, sections 2.1 and 3.3).
 """
 
 import select
 import socket
+from collections.abc import Callable
 from contextlib import suppress
+from threading import Lock
 from typing import Any
 
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
 MAX_PACKET_BYTES = 2_000_000
-BUFFER_BYTES = 262_144
-PACKETS_A_TURN = 200  # so that a flood cannot hold up the answers
-_RETAINED = paho.PUBLISH | 1
-_EXPECTED = {0, paho.CONNACK, paho.SUBACK, paho.PUBLISH, _RETAINED, paho.PINGRESP, paho.DISCONNECT}
+MAX_UNSENT_BYTES = 16_000_000
+BUFFER_BYTES = 262_144  # more than a TLS record, so none stays behind where poll cannot see it
+_CONTROL = {paho.CONNACK, paho.SUBACK, paho.PINGRESP, paho.DISCONNECT}
+_RETAINED = 1
 
 
 class Connection(paho.Client):
-    """Any thread may `publish` and `wake`. One thread does all the rest."""
+    """Any thread may `send` and `wake`. One thread does all the rest."""
 
-    def __init__(self, client_id: str) -> None:
+    def __init__(self, client_id: str, deliver: Callable[[str, bytes], None]) -> None:
         super().__init__(
             CallbackAPIVersion.VERSION2, client_id, protocol=MQTTProtocolVersion.MQTTv5
         )
-        self._read, self._taken, self._unwritten = b"", 0, bytearray()
+        self._deliver = deliver
+        self._unread, self._control = b"", bytearray()
+        self._unsent, self._sending = bytearray(), Lock()
         self._waker, self._woken = socket.socketpair()
         self._waker.setblocking(False)
         self.on_socket_open = _no_delay
-        self.on_socket_register_write = lambda *_: self.wake()
+
+    def send(self, topic: str, payload: bytes) -> None:
+        """Drops the payload while the broker is not reading."""
+        name = topic.encode()
+        body = len(name).to_bytes(2) + name + b"\0" + payload
+        if len(self._unsent) < MAX_UNSENT_BYTES:
+            self._sock_send(bytes((paho.PUBLISH,)) + _encode_length(len(body)) + body)
 
     def wake(self) -> None:
         with suppress(OSError):
             self._waker.send(b"!")
 
     def turn(self, seconds: float) -> bool:
-        """Waits that long at most, then reads and writes what it can. False once it has ended."""
+        """Waits that long at most, then reads and writes what it can. False once it has ended.
+
+        Raises `ValueError` on what is not MQTT, or not what we asked for.
+        """
         if not (peer := self.socket()):
             return False
-        poll, writing = select.poll(), self._unwritten or self.want_write()
-        poll.register(peer, select.POLLIN | (select.POLLOUT if writing else 0))
+        poll = select.poll()
+        poll.register(peer, select.POLLIN | (select.POLLOUT if self._unsent else 0))
         poll.register(self._woken, select.POLLIN)
-        events = dict(poll.poll(0 if self._buffered() else 1000 * seconds))
+        events = dict(poll.poll(1000 * seconds))
         if self._woken.fileno() in events:
             self._woken.recv(4096)
-        # A TLS record is smaller than the buffer, so no data stays behind where poll cannot see it.
-        if self._buffered() or events.get(peer.fileno(), 0) & ~select.POLLOUT:
-            for _ in range(PACKETS_A_TURN):
-                if self.loop_read():
-                    return False
-                if not self._buffered():
-                    break
-        return not (self.loop_misc() or self.loop_write()) and self._flush()
+        if events.get(peer.fileno(), 0) & ~select.POLLOUT and not self._read():
+            return False
+        return not (self.loop_misc() or self.loop_write()) and self._write()
 
     def end(self) -> None:
         """Sends what it can without waiting."""
         if peer := self.socket():
-            self.loop_write()
-            self._flush()
+            self._write()
             with suppress(OSError):
                 peer.close()
         self._waker.close()
         self._woken.close()
 
-    def _buffered(self) -> bool:
-        return self._taken < len(self._read)
-
-    def _flush(self) -> bool:
+    def _read(self) -> bool:
         try:
-            if self._unwritten:
-                del self._unwritten[: super()._sock_send(bytes(self._unwritten))]
-        except BlockingIOError:
-            pass
-        except OSError:
-            return False
+            more = super()._sock_recv(BUFFER_BYTES)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        data, at = self._unread + more, 0
+        while (span := _span(data, at + 1)) and span[1] <= len(data):
+            if data[at] & ~_RETAINED == paho.PUBLISH:
+                body = data[span[0] : span[1]]
+                name_end = 2 + int.from_bytes(body[:2])
+                if not (properties := _span(body, name_end)) or properties[1] > len(body):
+                    raise ValueError
+                self._deliver(body[2:name_end].decode(), body[properties[1] :])
+            elif data[at] in _CONTROL:
+                self._control += data[at : span[1]]
+                while self._control:
+                    if self.loop_read():
+                        return False
+            else:
+                raise ValueError
+            at = span[1]
+        self._unread = data[at:]
+        return bool(more)
+
+    def _write(self) -> bool:
+        try:
+            if self._unsent:
+                with self._sending:
+                    some = bytes(self._unsent[:BUFFER_BYTES])
+                sent = super()._sock_send(some)
+                with self._sending:
+                    del self._unsent[:sent]
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
         return True
 
     def _sock_send(self, buf: Any) -> int:
-        if len(self._unwritten) >= BUFFER_BYTES:
-            raise BlockingIOError
-        self._unwritten += buf[:BUFFER_BYTES]
-        return min(len(buf), BUFFER_BYTES)
+        with self._sending:
+            idle = not self._unsent
+            self._unsent += buf
+        if idle:
+            self.wake()
+        return len(buf)
 
     def _sock_recv(self, bufsize: int) -> bytes:
-        """paho would take in a packet of 256 MB, and hold any number of unreleased QoS 2 messages.
-        It has no setting for either, and asks here for the whole rest of a packet at once."""
-        if bufsize > MAX_PACKET_BYTES or self._in_packet["command"] not in _EXPECTED:
-            raise ConnectionError
-        if not self._buffered():
-            self._read, self._taken = super()._sock_recv(BUFFER_BYTES), 0
-        self._taken += bufsize
-        return self._read[self._taken - bufsize : self._taken]
+        """paho reads only the whole control packets that `_read` sets aside for it."""
+        taken = bytes(self._control[:bufsize])
+        del self._control[:bufsize]
+        return taken
+
+
+def _span(data: bytes, at: int) -> tuple[int, int] | None:
+    """The start and end of what the length at `at` covers. None if the length is cut short."""
+    length = 0
+    for index, byte in enumerate(data[at : at + 4]):
+        length |= (byte & 0x7F) << 7 * index
+        if length > MAX_PACKET_BYTES or (index == 3 and byte >= 0x80):
+            raise ValueError
+        if byte < 0x80:
+            return at + index + 1, at + index + 1 + length
+    return None
+
+
+def _encode_length(length: int) -> bytes:
+    if length < 0x80:
+        return bytes((length,))
+    return bytes((length & 0x7F | 0x80,)) + _encode_length(length >> 7)
 
 
 def _no_delay(_: Any, __: Any, connection: Any) -> None:

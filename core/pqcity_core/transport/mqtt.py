@@ -26,8 +26,6 @@ log = logging.getLogger(__name__)
 KEEPALIVE_SECONDS = 120
 HANDSHAKE_SECONDS = 20
 QUIET_SECONDS = 5  # at the start, when the broker or the account may still be in the making
-MAX_UNSENT_BYTES = 16_000_000
-PACKET_OVERHEAD = 1000  # what paho holds for each packet in its queue
 _NO_CHECK_TIME = 0x200000  # OpenSSL's X509_V_FLAG_NO_CHECK_TIME, which `ssl` does not name
 
 
@@ -72,7 +70,6 @@ class MqttClient:
         self._tls = _pinned(account.certificate) if account.certificate else None
         self._client: Connection | None = None
         self._ending = ""  # why this connection must end, once it must
-        self._unsent = 0
         self._closing = Event()
         self._thread = Thread(target=self._run, name="mqtt", daemon=True)
 
@@ -82,10 +79,7 @@ class MqttClient:
     def publish(self, topic: str, payload: bytes) -> None:
         """Drops the payload while offline, and while the broker is not reading."""
         if self.ready and (client := self._client):
-            self._unsent = self._unsent if client.want_write() else 0
-            if self._unsent < MAX_UNSENT_BYTES:
-                self._unsent += len(payload) + PACKET_OVERHEAD
-                client.publish(topic, payload)
+            client.send(topic, payload)
 
     def reconnect(self) -> None:
         """Gives up a connection that may have died in silence."""
@@ -120,12 +114,11 @@ class MqttClient:
 
     def _converse(self) -> str:
         """One connection, from start to end. Returns why it ended."""
-        client = Connection(self._client_id)
+        client = Connection(self._client_id, self._on_message)
         client.username_pw_set(self._account.username, self._account.password)
         if self._tls:
             client.tls_set_context(self._tls)
         client.on_connect, client.on_subscribe = self._connected, self._subscribed
-        client.on_message = self._received
         client.connect_timeout = HANDSHAKE_SECONDS
         self._client, self._ending = client, ""
         try:
@@ -151,9 +144,6 @@ class MqttClient:
         elif not self.ready:
             self.ready, self.problem = True, ""
             self._on_ready()
-
-    def _received(self, _: Any, __: Any, message: paho.MQTTMessage) -> None:
-        self._on_message(message.topic, bytes(message.payload))
 
 
 def _pinned(certificate: str) -> ssl.SSLContext:
