@@ -9,13 +9,13 @@ demo: $(READY)
 	$(BIN)/pqcity demo $(ARGS)
 
 test: lint mosquitto browser
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 3 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo
 
 # Installs a built wheel and a git URL outside the checkout, and runs the demo from each.
 test-install: $(READY) mosquitto

@@ -8,6 +8,7 @@ written in bulk here, and the one packet that matters, a PUBLISH at QoS 0, is fr
 
 import select
 import socket
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Lock
@@ -32,7 +33,8 @@ class Connection(paho.Client):
         )
         self._deliver = deliver
         self._unread, self._control = b"", bytearray()
-        self._unsent, self._sending = bytearray(), Lock()
+        self._unsent: deque[bytes] = deque()
+        self._writing, self._owed, self._counting = bytearray(), 0, Lock()  # owed: bytes in both
         self._waker, self._woken = socket.socketpair()
         self._waker.setblocking(False)
         self.on_socket_open = _no_delay
@@ -41,7 +43,7 @@ class Connection(paho.Client):
         """Drops the payload while the broker is not reading."""
         name = topic.encode()
         body = len(name).to_bytes(2) + name + b"\0" + payload
-        if len(self._unsent) < MAX_UNSENT_BYTES:
+        if self._owed < MAX_UNSENT_BYTES:
             self._sock_send(bytes((paho.PUBLISH,)) + _encode_length(len(body)) + body)
 
     def wake(self) -> None:
@@ -56,7 +58,7 @@ class Connection(paho.Client):
         if not (peer := self.socket()):
             return False
         poll = select.poll()
-        poll.register(peer, select.POLLIN | (select.POLLOUT if self._unsent else 0))
+        poll.register(peer, select.POLLIN | (select.POLLOUT if self._owed else 0))
         poll.register(self._woken, select.POLLIN)
         events = dict(poll.poll(1000 * seconds))
         if self._woken.fileno() in events:
@@ -99,21 +101,22 @@ class Connection(paho.Client):
         return bool(more)
 
     def _write(self) -> bool:
+        while self._unsent and len(self._writing) < BUFFER_BYTES:
+            self._writing += self._unsent.popleft()
         try:
-            if self._unsent:
-                with self._sending:
-                    some = bytes(self._unsent[:BUFFER_BYTES])
-                sent = super()._sock_send(some)
-                with self._sending:
-                    del self._unsent[:sent]
+            sent = super()._sock_send(bytes(self._writing)) if self._writing else 0
         except OSError as error:
             return isinstance(error, BlockingIOError)
+        del self._writing[:sent]
+        with self._counting:
+            self._owed -= sent
         return True
 
     def _sock_send(self, buf: Any) -> int:
-        with self._sending:
-            idle = not self._unsent
-            self._unsent += buf
+        with self._counting:
+            idle = not self._owed
+            self._owed += len(buf)
+            self._unsent.append(bytes(buf))
         if idle:
             self.wake()
         return len(buf)
