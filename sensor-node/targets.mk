@@ -10,8 +10,3 @@ test-arm: $(READY) mosquitto
 	scripts/need qemu-user-static mmdebstrap debian-archive-keyring gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
 	scripts/arm-root arm64 & other=$$!; scripts/arm-root armhf; status=$$?; wait $$other && exit $$status
 	$(BIN)/pytest -q -n 2 -m optional tests/test_arm.py
-
-test-bench: test-node-costs
-.PHONY: test-node-costs
-test-node-costs: $(READY) mosquitto
-	$(BIN)/pytest -q -m optional benchmark/tests/test_node_costs.py

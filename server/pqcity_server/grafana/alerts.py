@@ -1,7 +1,7 @@
 """Alert rules. They read the database's clock, so they need none of Grafana's variables."""
 
 from .model import Alert
-from .silence import PULSE
+from .silence import pulse
 from .sql import HOUR, NOW, real
 
 NOTHING = "(none)"  # labels the row that each rule gets, and that never fires
@@ -23,7 +23,7 @@ ALERTS = [
         "Silent series",
         "Series {{ $labels.series }} of {{ $labels.node }} is overdue, though the node reports.",
         ["node", "source", "series"],
-        f"""WITH {PULSE}
+        f"""WITH {pulse()}
         SELECT node, source, series, {real(f"{NOW} - p.last_time")} AS value
         FROM pulse p JOIN series USING (id, node)
         WHERE state = 'silent' AND node IN (SELECT node FROM nodes WHERE state = 'active')""",

@@ -5,7 +5,7 @@ macros even inside a quoted string.
 """
 
 from .model import Dashboard, Panel, Variable
-from .silence import CADENCES, LEAST_SECONDS, PULSE
+from .silence import CADENCES, LEAST_SECONDS, pulse
 from .sql import AGO, NODES, RAW_HOURS, chosen, coarse, fine, hours, raw, real, times
 
 LINES = 20
@@ -71,7 +71,7 @@ CITY = Dashboard(
             "numbers",
             "Series now",
             "A series is new until it has two readings. Those of revoked nodes are left out.",
-            f"""WITH {PULSE}
+            f"""WITH {pulse()}
             SELECT count(*) FILTER (WHERE state = 'active') AS "Active",
                 count(*) FILTER (WHERE state = 'silent') AS "Silent",
                 count(*) FILTER (WHERE state = 'new') AS "New"
@@ -84,7 +84,7 @@ CITY = Dashboard(
             "table",
             "Silent series",
             f"Nothing for {CADENCES} times the usual wait, and for {LEAST_SECONDS // 60} minutes.",
-            f"""WITH {PULSE}
+            f"""WITH {pulse()}
             SELECT {_NAME} AS "Series", {_DISTRICT} AS "District", node AS "Node",
                 {real("p.last_time * 1000")} AS "Last reading", {real("cadence")} AS "Usual wait"
             FROM pulse p JOIN series USING (id, node)

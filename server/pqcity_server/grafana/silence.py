@@ -12,14 +12,17 @@ HOURS = 12
 CADENCES = 3  # of silence, before a series counts as silent
 LEAST_SECONDS = 900  # polling, batching and the link may take this long
 
-# After WITH, defines `pulse`: id, node, last_time, cadence and state, for each series that has a
-# dated reading. `state` is the node's where that is revoked, and new until there is a cadence.
-PULSE = f"""
+
+def pulse(streams: str = "stream s") -> str:
+    """After WITH, defines `pulse`: id, node, last_time, cadence and state, for each of `streams`
+    that has a dated reading. `state` is the node's where that is revoked, and new until there is
+    a cadence."""
+    return f"""
 recent AS MATERIALIZED (
     SELECT id, coalesce((
         SELECT hour FROM hourly WHERE stream = s.id AND hour <= {NOW}
         ORDER BY hour DESC LIMIT 1 OFFSET {HOURS - 1}), -1000000000000) AS since
-    FROM stream s),
+    FROM {streams}),
 waits AS (
     SELECT r.id, hr.last_time, CASE
         WHEN lag(hr.hour) OVER w IS NULL THEN (hr.last_time - hr.hour) / nullif(hr.readings - 1, 0)

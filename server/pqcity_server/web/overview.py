@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..db import Database, Row
 from ..db.sqlite import Sqlite
-from ..grafana.silence import PULSE
+from ..grafana import silence
 from ..grafana.sql import WORDS
 from ..store.rollups import HOUR
 
@@ -117,7 +117,7 @@ def survey(db: Database, now: float) -> Overview:
 
 def _series(db: Database) -> list[Series]:
     """By the dashboards' own rule for silence, applied to a range of ids at a time."""
-    pulse = PULSE.replace("FROM stream s)", "FROM stream s WHERE s.id >= ? AND s.id < ?)")
+    pulse = silence.pulse("stream s WHERE s.id >= ? AND s.id < ?")
     for word, meaning in WORDS["sqlite" if isinstance(db, Sqlite) else "postgres"].items():
         pulse = pulse.replace(word, meaning)
     query = (
