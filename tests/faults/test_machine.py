@@ -134,6 +134,7 @@ class Clock:
             patch.setenv("FAKETIME_TIMESTAMP_FILE", str(self.path))
             for switch in ("FAKETIME_NO_CACHE", "FAKETIME_DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"):
                 patch.setenv(switch, "1")
+            patch.setenv("FAKETIME_FORCE_MONOTONIC_FIX", "0")  # it ends every timed wait at once
             yield
 
 
