@@ -1,5 +1,5 @@
 # The optional back ends. Only these targets need Rust, Java or qemu.
-.PHONY: native native-arm64 native-armhf lab test-lab test-native-arm
+.PHONY: native native-arm64 native-armhf lab wheel-native wheel-lab test-lab test-native-arm
 
 BCPROV := bcprov-jdk18on:1.87
 BCPROV_SHA256 := 12d2d3dd82a9ec15e92ec7c7943ee64f6097c6dc12c07e984f1693b77565b9aa
@@ -8,21 +8,16 @@ BRIDGE := $(BIN)/../share/pqcity/bouncycastle
 $(BIN)/maturin: | $(READY)
 	$(BIN)/pip install -q 'maturin>=1.9.4,<2'
 
-# $(call wheel,NAME) builds pqclean/NAME into build/wheels/NAME and installs it.
-define wheel
+wheel-lab: TOOLS := cmake libclang-dev
+wheel-native wheel-lab: wheel-%: $(BIN)/maturin
 	@command -v cargo >/dev/null || { echo 'Install Rust 1.85 or later (rustup.rs), then try again.' >&2; exit 1; }
-	rm -rf build/wheels/$(1)
-	$(BIN)/maturin build --release -m pqclean/$(1)/Cargo.toml -i $(BIN)/python -o build/wheels/$(1)
-	$(BIN)/pip install -q --force-reinstall --no-index build/wheels/$(1)/*.whl
-endef
+	scripts/need gcc libc6-dev $(TOOLS)
+	rm -rf build/wheels/$*
+	$(BIN)/maturin build --release -m pqclean/$*/Cargo.toml -i $(BIN)/python -o build/wheels/$*
 
-native: $(BIN)/maturin
-	scripts/need gcc libc6-dev
-	$(call wheel,native)
-
-lab: $(BIN)/maturin $(BRIDGE)/Bridge.class
-	scripts/need gcc libc6-dev cmake libclang-dev
-	$(call wheel,lab)
+lab: $(BRIDGE)/Bridge.class
+native lab: %: wheel-%
+	$(BIN)/pip install -q --force-reinstall --no-index build/wheels/$*/*.whl
 
 $(BRIDGE)/Bridge.class: pqclean/java/Bridge.java | $(READY)
 	command -v javac >/dev/null || scripts/need default-jdk-headless
