@@ -31,11 +31,13 @@ test-postgres: $(READY) mosquitto
 mosquitto:
 	@PATH="$$PATH:/usr/sbin" command -v mosquitto >/dev/null || scripts/need mosquitto
 
-$(READY): pyproject.toml
+$(BIN)/pip:
 	@command -v python3 >/dev/null || scripts/need python3
 	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pqcity needs Python 3.11 or later")'
 	@python3 -c 'import ensurepip' 2>/dev/null || scripts/need python3-venv
-	test -x $(BIN)/pip || python3 -m venv .venv
+	python3 -m venv .venv
+
+$(READY): pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e '.[dev]'
 	@touch $@
 

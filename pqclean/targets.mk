@@ -5,7 +5,7 @@ BCPROV := bcprov-jdk18on:1.87
 BCPROV_SHA256 := 12d2d3dd82a9ec15e92ec7c7943ee64f6097c6dc12c07e984f1693b77565b9aa
 BRIDGE := $(BIN)/../share/pqcity/bouncycastle
 
-$(BIN)/maturin: | $(READY)
+$(BIN)/maturin: | $(BIN)/pip
 	$(BIN)/pip install -q 'maturin>=1.9.4,<2'
 
 wheel-lab: TOOLS := cmake libclang-dev
@@ -16,7 +16,7 @@ wheel-native wheel-lab: wheel-%: $(BIN)/maturin
 	$(BIN)/maturin build --release -m pqclean/$*/Cargo.toml -i $(BIN)/python -o build/wheels/$*
 
 lab: $(BRIDGE)/Bridge.class
-native lab: %: wheel-%
+native lab: %: $(READY) wheel-%
 	$(BIN)/pip install -q --force-reinstall --no-index build/wheels/$*/*.whl
 
 $(BRIDGE)/Bridge.class: pqclean/java/Bridge.java | $(READY)
@@ -30,10 +30,10 @@ $(BRIDGE)/Bridge.class: pqclean/java/Bridge.java | $(READY)
 test-lab: native lab
 	$(BIN)/pytest -q -n auto -m '' pqclean/tests --ignore pqclean/tests/test_arm.py
 
-native-arm64 native-armhf: native-%: $(BIN)/maturin
+native-arm64 native-armhf: native-%: $(READY) $(BIN)/maturin
 	pqclean/native/cross-build $*
 
-test-native-arm: $(BIN)/maturin
+test-native-arm: $(READY) $(BIN)/maturin
 	scripts/need qemu-user-static mmdebstrap debian-archive-keyring \
 	  gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
 	$(MAKE) -j2 native-arm64 native-armhf
