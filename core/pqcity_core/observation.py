@@ -67,7 +67,8 @@ def parse_time(written: str) -> tuple[float | None, bool]:
 
 
 def too_deep(text: bytes) -> bool:
-    if len(text) - len(text.translate(None, b"[{")) <= MAX_NESTING:
+    flat = text.rfind(b"{") <= 0 and text.rfind(b"[") < 0
+    if flat or len(text) - len(text.translate(None, b"[{")) <= MAX_NESTING:
         return False
     outside_strings = b"".join(_ESCAPE.sub(b"", text).split(b'"')[::2])
     brackets = outside_strings.translate(None, _NOT_BRACKETS)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from threading import Event
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.records import Record
@@ -12,7 +14,7 @@ class OutboxFull(PqcityError):
     """Nothing of the call was kept and the cursor did not move. Try again later."""
 
 
-class Item(NamedTuple):
+class Item(Struct, frozen=True, gc=False):
     record: Record
     # With a key, the record is skipped while its body is what the source last captured under the
     # same kind, series and key. Without one it is always taken.

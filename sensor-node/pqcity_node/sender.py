@@ -37,7 +37,8 @@ from .session import Session
 log = logging.getLogger(__name__)
 CHANNEL_RENEWAL_FRAMES = 100_000  # and at every sync, so daily
 FAILURES_BEFORE_SYNC = 2
-SIGNING_SECONDS = 0.5  # after this much, what is sealed leaves without waiting for the rest
+# After this much, what is sealed leaves, so that the server works while the rest is sealed.
+BURST_FRAMES, SIGNING_SECONDS = 8, 0.5
 HEARTBEAT = 0  # stands for its sequence, as it is never in the outbox
 
 
@@ -104,7 +105,7 @@ class Sender:
         return not (busy or self._outbox.ready(1, flush=True) or self._outbox.unproved())
 
     def poll(self, now: float, *, flush: bool = False) -> list[bytes]:
-        """The frames to send now. With `flush`, nothing waits for its interval."""
+        """Frames to send now; if any, poll again. With `flush`, nothing waits for its interval."""
         self._expire(now)
         frames = []
         if sync := self.session.poll(now):
@@ -173,7 +174,9 @@ class Sender:
             self._active.pop(flight.sequence, None)
 
     def _write_down(self, now: float, flush: bool) -> None:
-        if self._settled:
+        # While many receipts are due, one commit serves them all. A crash only sends those again.
+        gathering = len(self._active) >= BURST_FRAMES and len(self._settled) < MAX_WINDOW
+        if self._settled and (self._terms or not gathering):
             self._outbox.settle(self._settled, self.unnoted_bytes)
             self._settled, self.unnoted_bytes = {}, 0
         if self._terms:
@@ -198,17 +201,18 @@ class Sender:
         if self._heartbeat:
             waiting.insert(0, (HEARTBEAT, NODE_SOURCE))
         opening = {flight.source for flight in self._active.values() if flight.opens}
-        signing = 0.0
-        for sequence, source in waiting:
-            if sequence in self._active or sequence in self._settled or source in opening:
-                continue
+        sent, signing = self._active.keys() | self._settled.keys(), 0.0
+        due = [n for n, source in waiting if n not in sent and source not in opening]
+        del due[min(BURST_FRAMES, self.pace.window - len(self._active)) :]
+        # All are taken first, so that sealing goes on while a source holds the outbox.
+        for sequence, batch in [(n, self._take(n, suite)) for n in due]:
             if not self._room() or signing > SIGNING_SECONDS:
                 return
-            if batch := self._take(sequence, suite):
+            if batch and batch.source not in opening:
                 frames.append(self._seal(sequence, batch, suite, now))
                 signing += _signing(self._active[sequence].steps)
                 if self._active[sequence].opens:
-                    opening.add(source)
+                    opening.add(batch.source)
 
     def _room(self) -> bool:
         sizes = [flight.wire_bytes for flight in self._active.values()]

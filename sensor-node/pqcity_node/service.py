@@ -32,6 +32,7 @@ TICK_SECONDS = 0.25
 ONCE_SECONDS = 45  # `once` gives up after this long with no answer
 SILENCE_SECONDS = 20  # then the connection may be dead; doubles while reconnecting does not help
 SOURCE_RESTART_SECONDS = 30
+BULK_RECORDS = 500
 MAX_UNREAD = 256  # frames from the link; a hostile broker cannot fill the memory
 _FIXED = ("transport", "server", "broker", "source")
 
@@ -49,10 +50,10 @@ class Service:
             raise PqcityError(f"A node is already running in {folder}. Stop it first.")
         self._edited, config = self._mtime(), load()
         self._events: SimpleQueue[bytes | None] = SimpleQueue()
-        self.outbox = Outbox(folder, config, self._wake, epoch=self._credentials.membership.epoch)
+        self.outbox = Outbox(folder, config, self._captured, self._credentials.membership.epoch)
         self.sender = Sender(Session(self._credentials, config), self.outbox, config)
         self.on_tick: Callable[[], None] = lambda: None
-        self._stop, self._connected = Event(), Event()
+        self._stop, self._connected, self._caught_up = Event(), Event(), Event()
         self._finished: list[str] = []
         self._failures: list[str] = []
         self._silence, self._silent_since = float(SILENCE_SECONDS), time.monotonic()
@@ -102,8 +103,7 @@ class Service:
             if self._connected.is_set():
                 self._connected.clear()
                 self.sender.reconnected(hopeful=self._silence == SILENCE_SECONDS)
-            if self.link.ready:
-                self._send(self.sender.poll(now, flush=finished), now)
+            self._send(self.sender.poll(now, flush=finished) if self.link.ready else [], now)
             with suppress(OutboxFull):
                 if finished and (self.sender.drained() or self._nothing_but_failure()):
                     return
@@ -114,8 +114,11 @@ class Service:
     def _send(self, frames: list[bytes], began: float) -> None:
         for frame in frames:
             self.link.send(frame)
-        if frames:  # a slow signer is not a silent server
-            self._silent_since += time.monotonic() - began
+        if frames:
+            self._silent_since += time.monotonic() - began  # a slow signer is not a silent server
+            self._wake()
+        else:
+            self._caught_up.set()
 
     def _nothing_but_failure(self) -> bool:
         return bool(self._failures) and not self.outbox.ready(1, flush=True)
@@ -206,6 +209,13 @@ class Service:
                     break
         self._finished.append(source.name)
         self._wake()
+
+    def _captured(self, records: int) -> None:
+        """A source that reads in bulk gives way, or it would starve the sender of the GIL."""
+        self._caught_up.clear()
+        self._wake()
+        if records >= BULK_RECORDS:
+            self._caught_up.wait(TICK_SECONDS)
 
     def _arrived(self, frame: bytes) -> None:
         if self._events.qsize() < (MAX_UNREAD if len(frame) < 1024 else MAX_UNREAD // 32):

@@ -156,3 +156,19 @@ def test_the_server_keeps_a_channel_over_a_restart_and_forgets_an_old_one(server
     server.restart()
     node.capture(reading(2))
     assert kinds(node.settle()) == ["CHANNEL", "HINT", "SYNC", "TERMS", "MESSAGE", "RECEIPT"]
+
+
+def test_a_full_window_leaves_in_bursts_and_a_crash_among_its_receipts_loses_nothing(server):
+    node = server.enrol("pi", batch_size=1)
+    node.settle()
+    node.sender.pace.window = 20
+    node.capture(*map(reading, range(30)))
+    bursts = [node.poll() for _ in range(4)]
+    assert list(map(len, bursts)) == [8, 8, 4, 0]
+    for frame in bursts[0]:
+        node.receive(server.exchange(frame))
+    assert len(node.poll()) == 8
+    assert node.outbox.backlog() == 30  # the commit waits for the other receipts
+    node.restart()
+    node.drain()
+    assert (node.outbox.backlog(), server.count("versions")) == (0, 30)

@@ -294,3 +294,10 @@ def test_since(since, start):
 def test_a_wrong_setting_is_named(settings, cause):
     with pytest.raises(ValueError, match=cause):
         SourceConfig(**{"url": "http://a"} | settings)
+
+
+@pytest.mark.parametrize("space", [b" ", b"\t", b"\r", b"\n"])
+def test_each_kind_of_white_space_between_tokens_is_dropped(space):
+    with closing(Reader(strict=True)) as reader:
+        (item,) = reader.read([Raw(b'{"@iot.id":1,%b"result":2}' % space)])
+    assert item.record.body == b'{"@iot.id":1,"result":2}'

@@ -6,6 +6,8 @@ from contextlib import closing, suppress
 from io import BytesIO
 from unittest import mock
 
+from msgspec.structs import astuple
+
 from pqcity_core.observation import interpret
 from pqcity_core.protocol.limits import MAX_LABEL
 from pqcity_core.protocol.records import Kind
@@ -72,7 +74,7 @@ def parse(text):
 
 def check_items(data, strict):
     with closing(Reader(strict)) as reader, suppress(Malformed):
-        for record, key, _ in reader.read(documents(span(data))):
+        for record, key, _ in map(astuple, reader.read(documents(span(data)))):
             record.series.encode()
             # What is not UTF-8 the server stores raw, under no identity.
             text = record.body.decode(errors="ignore").encode() == record.body

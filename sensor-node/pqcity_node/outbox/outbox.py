@@ -46,7 +46,7 @@ class Outbox:
         self,
         folder: Path,
         config: NodeConfig,
-        on_capture: Callable[[], None] = lambda: None,
+        on_capture: Callable[[int], None] = lambda count: None,
         epoch: int = 0,
     ) -> None:
         """`epoch` is the one that enrolment gave."""
@@ -85,7 +85,7 @@ class Outbox:
             raise
         if records:
             self._full = None
-            self._on_capture()
+            self._on_capture(len(records))
         return len(records)
 
     def cursor(self, source: str) -> bytes | None:

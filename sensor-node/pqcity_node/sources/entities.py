@@ -71,9 +71,11 @@ class Reader:
                 try:  # the usual case, which sets the pace of the whole node
                     probe = _probe(value)
                     if probe.result and not probe.multi:
-                        body = json.format(value, indent=-1)
+                        body = bytes(value)
+                        if 32 in body or 10 in body or 13 in body or 9 in body:  # white space
+                            body = json.format(body, indent=-1)
                 except UNREADABLE:
-                    pass
+                    body = None
             if body is None:
                 yield from self._search(value, series, key, place, depth + 1)
                 continue

@@ -5,7 +5,7 @@ from threading import Event
 
 from ..capture import Item, OutboxFull, Sink
 
-CHUNK_READINGS = 2_000
+CHUNK_READINGS = 1_000
 CHUNK_BYTES = 1_000_000
 
 

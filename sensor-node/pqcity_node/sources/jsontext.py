@@ -13,7 +13,7 @@ from typing import IO
 
 from msgspec import DecodeError, Raw, json
 
-WINDOW = 1 << 18
+WINDOW = 640_000  # holds a usual page of 1,000 observations, even an indented one
 UNREADABLE = (DecodeError, RecursionError, UnicodeDecodeError)
 
 _decode_array = json.Decoder(list[Raw]).decode
