@@ -32,6 +32,9 @@ _SECTIONS: dict[type[Row], tuple[str, str]] = {
     Handshake: ("TLS 1.3 handshakes", "Over loopback; the server sends one certificate."),
     Scaling: ("Scaling with cores", "Threads gain only where a back end releases Python's lock."),
 }
+_SHARED_HOST = """\
+A virtual machine shares its host, and its speed can halve or double between one row and the next. The
+intervals do not show that, so treat a ranking or a recommendation between close times as a tie."""
 _RULES = f"""\
 A ranking compares the study's families on PQClean's portable code, as the study did, or failing
 that on their fastest back ends; it must hold on every device. A time is tested only on the study's
@@ -86,6 +89,8 @@ def _page(data: Measurements, figures: dict[str, str], out: Path) -> Iterator[st
     links = ", ".join(f"[{escape(name)}]({quote(name)})" for name in files)
     yield f"{_TITLE}\n\nWritten by `pqcity bench report`. All the figures: {links}."
     yield "## Devices\n\n" + _devices(data)
+    if any(machine.virtual for machine in data.all(Machine)):
+        yield _SHARED_HOST
     yield "## Published findings beside ours\n\n" + _RULES
     found = list(findings.findings(data))
     for study in dict.fromkeys(finding.study for finding in found):
