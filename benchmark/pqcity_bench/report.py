@@ -34,7 +34,7 @@ _SECTIONS: dict[type[Row], tuple[str, str]] = {
 }
 _SHARED_HOST = """\
 A virtual machine shares its host, and its speed can halve or double between one row and the next.
-The intervals do not show that, so treat a ranking or recommendation between close times as a tie."""
+The intervals do not show that, so treat close times as a tie, in recommendations too."""
 _RULES = f"""\
 A ranking compares the study's families on PQClean's portable code, as the study did, or failing
 that on their fastest back ends; it must hold on every device. A time is tested only on the study's
