@@ -70,7 +70,7 @@ class FileSource:
                 count += len(chunk)
         if name and reader.described:
             hand_over(sink, stop, name, series_items(reader.described))
-        log.info("%s: %d observations, %d of them new", self._path, count, new)
+        log.info("%s: observations read: %d, new: %d", self._path, count, new)
 
     def _identify(self, first: list[Item], sink: Sink, stop: Event) -> str:
         """The name that the readings go by, which outlasts moving, copying and editing the file.
