@@ -134,7 +134,7 @@ services:
   demo-feed:
     <<: *pqcity
     profiles: [demo]
-    command: [python, -m, pqcity.replay, --host, 0.0.0.0, --port, "8480"]
+    command: [python, -m, pqcity.demo.replay, --host, 0.0.0.0, --port, "8480"]
     healthcheck: {<<: *often, test: [CMD, python, -c, *get, "http://127.0.0.1:8480/v1.1"]}
 
   demo-enrol:

@@ -19,7 +19,7 @@ from pqcity_node import config as node_config
 from pqcity_node.credentials import membership_path
 from pqcity_node.enrol import enrol
 from pqcity_server import config, registry
-from pqcity_server.grafana import provision
+from pqcity_server.publish.grafana import provision
 from pqcity_server.recovery.migrate import migrate as move
 from pqcity_server.recovery.restore import SQLITE
 from pqcity_server.recovery.restore import restore as bring_back

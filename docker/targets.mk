@@ -2,9 +2,9 @@
 
 COMPOSE ?= build/compose/bin/docker-compose
 
-# Rewrites Grafana's JSON from the definitions in server/pqcity_server/grafana.
+# Rewrites Grafana's JSON from the definitions in server/pqcity_server/publish/grafana.
 dashboards: $(READY)
-	$(BIN)/python -m pqcity_server.grafana.generate
+	$(BIN)/python -m pqcity_server.publish.grafana.generate
 
 build/compose/bin/docker-compose:
 	@command -v micromamba >/dev/null || { echo 'Install micromamba, or name a Compose program with COMPOSE="docker compose".' >&2; exit 1; }

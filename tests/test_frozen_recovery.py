@@ -6,7 +6,7 @@ import pytest
 
 from pqcity_core.protocol.proof import verify
 from pqcity_server import registry
-from pqcity_server.audit import Audit, find_reading, prove
+from pqcity_server.evidence import Audit, find_reading, prove
 from pqcity_server.recovery.restore import restore
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("frozen/*/fingerprint"))

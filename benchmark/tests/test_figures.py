@@ -7,8 +7,8 @@ import pytest
 import zstandard
 
 from pqcity_bench import machine, units, workload
-from pqcity_bench.energy import Meter
 from pqcity_bench.stats import summarise
+from pqcity_bench.studies.energy import Meter
 from pqcity_core.errors import PqcityError
 from pqcity_core.observation import interpret
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from pqcity_bench import store
+from pqcity_bench.store import run as store
 from support.city import pqcity
 
 

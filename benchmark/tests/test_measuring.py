@@ -9,11 +9,11 @@ import pytest
 from msgspec import structs
 
 import pqcity_crypto as crypto
-from pqcity_bench import folder, payload, primitives, timing, tls
-from pqcity_bench.isolate import Failed, isolated, peak_kb
 from pqcity_bench.machine import Machine
-from pqcity_bench.rows import Payload, Primitive, Scaling
-from pqcity_bench.run import Run
+from pqcity_bench.studies import folder, payload, primitives, timing, tls
+from pqcity_bench.studies.isolate import Failed, isolated, peak_kb
+from pqcity_bench.studies.rows import Payload, Primitive, Scaling
+from pqcity_bench.studies.run import Run
 from pqcity_core.errors import PqcityError
 
 BRIEF = timing.Budget(seconds=60, runs=5)

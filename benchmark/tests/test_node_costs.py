@@ -4,7 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from pqcity_bench import data_cost, field, memory
+from pqcity_bench.node import data_cost, memory
+from pqcity_bench.studies import field
 from pqcity_bench.testbed import serving
 from pqcity_broker import mosquitto
 from support.city import need, wait_for

@@ -5,10 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from pqcity_bench import pairs, testbed
-from pqcity_bench.run import Run
-from pqcity_bench.tables import STEPS
-from pqcity_bench.timing import Budget
+from pqcity_bench import testbed
+from pqcity_bench.results.tables import STEPS
+from pqcity_bench.studies import pairs
+from pqcity_bench.studies.run import Run
+from pqcity_bench.studies.timing import Budget
 from pqcity_core.errors import PqcityError
 from pqcity_crypto import ALGORITHMS, algorithm
 

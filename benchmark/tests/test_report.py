@@ -9,12 +9,13 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from pqcity.bench import bench
-from pqcity_bench import folder, report
-from pqcity_bench.findings import CONFIRMED, CONTRADICTED, NEEDS_PI, NOT_MEASURED, findings
 from pqcity_bench.machine import Machine
-from pqcity_bench.recommend import Needs, recommend
-from pqcity_bench.rows import Handshake, Payload, Primitive
-from pqcity_bench.timing import OPERATIONS
+from pqcity_bench.results import report
+from pqcity_bench.results.findings import CONFIRMED, CONTRADICTED, NEEDS_PI, NOT_MEASURED, findings
+from pqcity_bench.results.recommend import Needs, recommend
+from pqcity_bench.studies import folder
+from pqcity_bench.studies.rows import Handshake, Payload, Primitive
+from pqcity_bench.studies.timing import OPERATIONS
 from pqcity_core.errors import PqcityError
 from pqcity_crypto import algorithm
 from pqcity_node import config

@@ -91,7 +91,7 @@ def test_the_build_context_makes_a_whole_wheel(tmp_path):
     subprocess.run([sys.executable, "-m", "pip", *build], cwd=tmp_path, check=True)
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     assert sum("/grafana/generated/" in name for name in names) == 10
-    assert {"pqcity/replay.py", "pqcity_datasets/noaa-2010.csv"} <= set(names)
+    assert {"pqcity/demo/replay.py", "pqcity_datasets/noaa-2010.csv"} <= set(names)
     assert (tmp_path / "context/docker/entry.py").exists()
 
 

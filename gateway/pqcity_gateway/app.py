@@ -12,7 +12,7 @@ from pqcity_core.protocol.limits import MAX_FRAME_BYTES
 from pqcity_core.protocol.records import Record
 from pqcity_core.transport.http import CONTENT_TYPE, FRAMES_PATH
 from pqcity_node.capture import Item, OutboxFull, Sink
-from pqcity_node.sources.series import series_in_link
+from pqcity_node.sources.sensorthings.series import series_in_link
 
 from . import posts, stamp
 from .devices import Devices

@@ -12,7 +12,7 @@ from waitress.server import create_server
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.limits import MAX_FRAME_BYTES
 from pqcity_node.capture import Sink
-from pqcity_node.sources.address import is_loopback
+from pqcity_node.sources.sensorthings.address import is_loopback
 
 from .app import SOURCE, create_app
 from .config import GatewayConfig

@@ -10,8 +10,15 @@ from pqcity_core.observation import parse_time, too_deep
 from pqcity_core.protocol.limits import MAX_LABEL
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo
 from pqcity_node.capture import Item
-from pqcity_node.sources.jsontext import UNREADABLE, Malformed, Value, members, opener, text_of
-from pqcity_node.sources.series import series_items
+from pqcity_node.sources.sensorthings.jsontext import (
+    UNREADABLE,
+    Malformed,
+    Value,
+    members,
+    opener,
+    text_of,
+)
+from pqcity_node.sources.sensorthings.series import series_items
 
 from . import stamp
 from .config import Subscription

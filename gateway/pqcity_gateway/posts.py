@@ -9,9 +9,16 @@ from werkzeug.exceptions import BadRequest, RequestEntityTooLarge
 from pqcity_core.observation import parse_time, too_deep
 from pqcity_core.protocol.limits import MAX_LABEL, MAX_NESTING, MAX_RECORD_BYTES
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_node.sources.entities import array_rows
-from pqcity_node.sources.jsontext import UNREADABLE, Malformed, elements, members, opener, text_of
-from pqcity_node.sources.series import Fields, series_of
+from pqcity_node.sources.sensorthings.entities import array_rows
+from pqcity_node.sources.sensorthings.jsontext import (
+    UNREADABLE,
+    Malformed,
+    elements,
+    members,
+    opener,
+    text_of,
+)
+from pqcity_node.sources.sensorthings.series import Fields, series_of
 
 from . import stamp
 

@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime
 
 from pqcity_node.capture import Sink
-from pqcity_node.sources.config import CLOCK_IS_SET
+from pqcity_node.sources.sensorthings.config import CLOCK_IS_SET
 
 
 def iso(seconds: float) -> str:

@@ -19,7 +19,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.records import Kind
 from pqcity_node.capture import Item, OutboxFull, Sink
-from pqcity_node.sources.jsontext import Malformed
+from pqcity_node.sources.sensorthings.jsontext import Malformed
 
 from . import messages, stamp
 from .config import GatewayConfig

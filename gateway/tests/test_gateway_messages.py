@@ -12,7 +12,7 @@ from pqcity_core.protocol.records import Kind
 from pqcity_gateway import config
 from pqcity_gateway.config import Subscription
 from pqcity_gateway.messages import readings
-from pqcity_node.sources.jsontext import Malformed
+from pqcity_node.sources.sensorthings.jsontext import Malformed
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "gateway.md").read_text()
 ZIGBEE, CHIRPSTACK = (

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from pqcity_node.sources import SourceConfig, check_source, client
+from pqcity_node.sources import SourceConfig, check_source
+from pqcity_node.sources.sensorthings import client
 from support.captured import Captured
 
 SCRIPT = Path(__file__).parents[2] / "tests" / "support" / "django_service.py"

@@ -16,8 +16,9 @@ from msgspec import Raw
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.observation import interpret
-from pqcity_node.sources import SourceConfig, check_source, jsontext
-from pqcity_node.sources.entities import Reader
+from pqcity_node.sources import SourceConfig, check_source
+from pqcity_node.sources.sensorthings import jsontext
+from pqcity_node.sources.sensorthings.entities import Reader
 from support.captured import Captured, until
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"

@@ -10,7 +10,8 @@ import pytest
 
 from pqcity_core.errors import PqcityError
 from pqcity_node.capture import OutboxFull
-from pqcity_node.sources import SourceConfig, check_source, client, open_source, poller
+from pqcity_node.sources import SourceConfig, check_source, open_source
+from pqcity_node.sources.sensorthings import client, poller
 from support.captured import Captured, until
 from support.sensorthings import NOW, Service, iso
 

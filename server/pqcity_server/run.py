@@ -12,11 +12,13 @@ from pqcity_core import logs
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 
-from . import broker, config, http, registry
+from . import config, registry
 from .ingest.loop import Ingest
 from .ingest.state import State
 from .keys.roots import Roots
-from .web import app as web
+from .listen import http
+from .listen import mqtt as broker
+from .publish.web import app as web
 
 log = logging.getLogger(__name__)
 FRAME_THREADS = 16

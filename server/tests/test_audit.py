@@ -7,9 +7,9 @@ import pytest
 from pqcity_core.protocol.frames import encode
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_core.protocol.roots import Certificate
-from pqcity_server.audit import Audit
-from pqcity_server.audit import audit as walk
-from pqcity_server.audit.evidence import Evidence
+from pqcity_server.evidence import Audit
+from pqcity_server.evidence import audit as walk
+from pqcity_server.evidence.evidence import Evidence
 from pqcity_server.keys import roots
 from pqcity_server.store import retention
 from support.simulator import reading

@@ -7,8 +7,9 @@ from contextlib import closing
 import pytest
 from click.testing import CliRunner
 
-from pqcity.server_export import export as command
-from pqcity_server import export, registry, scan
+from pqcity.server.export import export as command
+from pqcity_server import registry
+from pqcity_server.publish import export, scan
 from support.city import PQCITY, pqcity
 from support.simulator import Server, reading
 from support.web import HOSTILE, RESULTS, UNINTERPRETED, fill

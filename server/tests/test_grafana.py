@@ -11,12 +11,12 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from pqcity_bench import panels
+from pqcity_bench.store import panels
 from pqcity_broker.supervisor import tied
 from pqcity_server import config
 from pqcity_server.db import sqlite_path
-from pqcity_server.grafana import provision
-from pqcity_server.grafana.cryptography import STEPS
+from pqcity_server.publish.grafana import provision
+from pqcity_server.publish.grafana.cryptography import STEPS
 from support.city import PQCITY, pqcity, wait_for
 from support.grafana import DAY, HOUR, Grafana
 
@@ -123,7 +123,7 @@ def test_a_reader_who_cannot_write_sees_the_demo_running_and_stopped():
 @pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
 @pytest.mark.parametrize("dialect", provision.PLUGINS)
 def test_the_committed_json_is_current(dialect):
-    from pqcity_server.grafana import generate  # slow to import
+    from pqcity_server.publish.grafana import generate
 
     assert provision.generated(dialect) == generate.files(dialect), "run `make dashboards`"
 

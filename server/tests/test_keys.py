@@ -16,7 +16,7 @@ from pqcity_core.protocol.roots import Certificate, Root, Subject
 from pqcity_core.protocol.sync import Terms, seal_terms
 from pqcity_node.enrol import enrol
 from pqcity_server import registry
-from pqcity_server.audit import Audit
+from pqcity_server.evidence import Audit
 from pqcity_server.keys import kem, roots
 from pqcity_server.recovery.backup import backup
 from support.simulator import Node, reading

@@ -13,7 +13,7 @@ import pytest
 
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo, Status
 from pqcity_server import registry
-from pqcity_server.grafana.cryptography import STEPS
+from pqcity_server.publish.grafana.cryptography import STEPS
 from pqcity_server.store import frames, retention
 from support.grafana import DAY, DIALECTS, HOUR, Grafana, postgres_for_a_module, store_on
 from support.simulator import reading

@@ -8,7 +8,7 @@ from pqcity_core.protocol.frames import decode, encode
 from pqcity_core.protocol.keys import SecretKey, Signer
 from pqcity_core.protocol.proof import PREFIX, Branch, Proof, Unproved, verify
 from pqcity_core.protocol.roots import Certificate, Root
-from pqcity_server.audit import find_reading, prove
+from pqcity_server.evidence import find_reading, prove
 from pqcity_server.keys import roots
 from support.simulator import reading
 

@@ -9,7 +9,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.proof import verify
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server import config, db, registry
-from pqcity_server.audit import Audit, find_reading, prove
+from pqcity_server.evidence import Audit, find_reading, prove
 from pqcity_server.recovery import tables
 from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.migrate import migrate

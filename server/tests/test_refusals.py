@@ -19,9 +19,9 @@ from pqcity_core.protocol.keys import Purpose, SecretKey, Signer
 from pqcity_core.protocol.limits import MAX_FRAME_BYTES
 from pqcity_core.protocol.receipt import Outcome, hinted_reason
 from pqcity_node.enrol import enrol
-from pqcity_server import http, registry
-from pqcity_server.ingest import inbox
-from pqcity_server.ingest.inbox import Arrival, Inbox
+from pqcity_server import registry
+from pqcity_server.listen import http, inbox
+from pqcity_server.listen.inbox import Arrival, Inbox
 from support.simulator import reading
 
 

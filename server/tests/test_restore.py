@@ -13,7 +13,7 @@ from pqcity_core.protocol.keys import SecretKey
 from pqcity_node.config import OutboxConfig
 from pqcity_node.enrol import enrol
 from pqcity_server import config, db, registry
-from pqcity_server.audit import Audit
+from pqcity_server.evidence import Audit
 from pqcity_server.keys import roots
 from pqcity_server.recovery import archive, restore, tables
 from pqcity_server.recovery.backup import backup

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pqcity_server import scan
-from pqcity_server.web.sensorthings import model, service
+from pqcity_server.publish import scan
+from pqcity_server.publish.web.sensorthings import model, service
 from support.simulator import Server, reading
 from support.web import HOSTILE, RESULTS, START, fill, served, web_app, written
 

@@ -13,7 +13,7 @@ from selenium import webdriver
 
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server import db
-from pqcity_server.web import charts, metrics, overview, page
+from pqcity_server.publish.web import charts, metrics, overview, page
 from support.city import need, prepend, wait_for, write_page
 from support.simulator import reading
 from support.web import HOSTILE, described, fill, hourly, served, web_app

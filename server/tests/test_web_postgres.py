@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from pqcity_server import export, scan
+from pqcity_server.publish import export, scan
 from support.postgres import Postgres
 from support.simulator import Server
 from support.web import START, fill, hourly, web_app

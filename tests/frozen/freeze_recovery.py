@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 from pqcity_server import registry
-from pqcity_server.audit import find_reading, prove
+from pqcity_server.evidence import find_reading, prove
 from pqcity_server.keys import roots
 from pqcity_server.recovery.backup import backup
 from support.simulator import Server, reading

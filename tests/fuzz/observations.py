@@ -11,10 +11,10 @@ from msgspec.structs import astuple
 from pqcity_core.observation import interpret
 from pqcity_core.protocol.limits import MAX_LABEL
 from pqcity_core.protocol.records import Kind
-from pqcity_node.sources import jsontext
-from pqcity_node.sources.entities import Reader
-from pqcity_node.sources.jsontext import Malformed, Span, documents, elements
-from pqcity_node.sources.series import series_items
+from pqcity_node.sources.sensorthings import jsontext
+from pqcity_node.sources.sensorthings.entities import Reader
+from pqcity_node.sources.sensorthings.jsontext import Malformed, Span, documents, elements
+from pqcity_node.sources.sensorthings.series import series_items
 
 ONE = {"@iot.id": 1, "phenomenonTime": "2024-01-01T00:00:00Z/2024-01-02T00:00:00Z", "result": 1.5}
 DATASTREAM = {"@iot.id": "a", "name": "Air", "unitOfMeasurement": {"symbol": "°C"}}

@@ -4,7 +4,7 @@ from msgspec import structs
 
 from pqcity_core.protocol.frames import Refused, decode, encode
 from pqcity_core.protocol.proof import PREFIX, Branch, Proof, Unproved, verify
-from pqcity_server.audit import prove
+from pqcity_server.evidence import prove
 from pqcity_server.keys import roots
 from support.simulator import Server, reading
 

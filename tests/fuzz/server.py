@@ -22,7 +22,7 @@ from pqcity_core.protocol.keys import ZERO_NONCE, Purpose
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo, Status
 from pqcity_core.protocol.sync import read_sync
 from pqcity_server import registry
-from pqcity_server.audit import Audit
+from pqcity_server.evidence import Audit
 from pqcity_server.store import retention
 from support.simulator import Server, reading
 

@@ -16,7 +16,7 @@ from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
 from pqcity_core.disk import sqlite
-from pqcity_server.ingest.inbox import GROUP_FRAMES
+from pqcity_server.listen.inbox import GROUP_FRAMES
 
 
 def serve(path: Path, port: int) -> None:

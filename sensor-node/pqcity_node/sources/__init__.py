@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .config import SourceConfig
-from .file import FileSource
+from .sensorthings.config import SourceConfig
+from .sensorthings.file import FileSource
 
 if TYPE_CHECKING:
-    from .poller import Poller
+    from .sensorthings.poller import Poller
 
 __all__ = ["SourceConfig", "check_source", "open_source"]
 
@@ -19,7 +19,7 @@ def open_source(config: SourceConfig, folder: Path) -> "FileSource | Poller":
     """
     if not config.is_service:
         return FileSource(config, folder)
-    from .poller import Poller  # `requests` costs memory that a file does not need
+    from .sensorthings.poller import Poller
 
     return Poller(config, folder)
 

@@ -13,9 +13,9 @@ from pqcity_core.protocol.receipt import Outcome, Receipt, hint
 from pqcity_core.rate import Bucket
 
 from ..db import Unavailable
+from ..listen.inbox import Arrival
 from ..store.frames import Store
 from . import enrolment
-from .inbox import Arrival
 from .opener import Delivery, Opener
 from .state import State
 from .syncs import Syncs

@@ -6,9 +6,9 @@ from threading import Event
 
 from pqcity_core.protocol.frames import Reason
 
+from ..listen.inbox import Inbox
 from ..store import retention
 from .handler import Handler
-from .inbox import Inbox
 from .state import State
 
 TICK_SECONDS = 0.25

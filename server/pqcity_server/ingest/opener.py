@@ -21,7 +21,7 @@ from pqcity_core.protocol.message import NodeSteps, ServerSteps
 from pqcity_core.protocol.receipt import Ticket
 from pqcity_core.protocol.sync import Sync
 
-from .inbox import Arrival
+from ..listen.inbox import Arrival
 from .state import State
 
 RECORD_OVERHEAD = 200

@@ -14,7 +14,7 @@ from pqcity_core.protocol.roots import Certificate, Subject
 from pqcity_core.protocol.sync import NO_KEM, SignedSync, Sync, Terms, read_sync, seal_terms
 from pqcity_core.rate import Bucket
 
-from .inbox import Arrival
+from ..listen.inbox import Arrival
 from .state import State
 
 MAX_SIGNING_KEYS = 256  # for each identity

@@ -1,0 +1,1 @@
+"""What a node costs in memory and in bytes on the wire."""

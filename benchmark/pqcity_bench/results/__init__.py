@@ -1,0 +1,1 @@
+"""Turns measurements into a report, plots and a recommendation."""

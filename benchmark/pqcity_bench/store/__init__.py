@@ -1,0 +1,1 @@
+"""The panels and queries on a large store."""

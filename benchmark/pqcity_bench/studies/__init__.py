@@ -1,0 +1,1 @@
+"""Measurements that repeat the published studies of algorithms."""

@@ -1,0 +1,21 @@
+"""`pqcity bench`."""
+
+import click
+
+from . import data, fleet, memory, pipeline, store, studies
+
+
+@click.group(context_settings={"show_default": True})
+def bench() -> None:
+    """Measure the algorithms and the system on this machine."""
+
+
+for command in (
+    *studies.COMMANDS,
+    data.data,
+    fleet.fleet,
+    memory.memory,
+    pipeline.pipeline,
+    store.store,
+):
+    bench.add_command(command)

@@ -1,0 +1,245 @@
+"""`pqcity node`. The gateway takes its commands and options from here."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pqcity_core.errors import PqcityError
+
+from ..options import F, on_signal
+
+if TYPE_CHECKING:
+    from pqcity_node.capture import Source
+
+
+FOLDER = click.Path(file_okay=False, readable=False, path_type=Path)
+
+
+def _role() -> str:
+    return (
+        "gateway"
+        if click.get_current_context().find_root().invoked_subcommand == "gateway"
+        else "node"
+    )
+
+
+def _choose_folder(context: click.Context, _: object, given: Path | None) -> Path:
+    from pqcity_node.install import hand_back, installed_folder
+
+    folder = given or installed_folder(_role()) or Path.home() / ".pqcity" / _role()
+    if folder.exists() and not os.access(folder, os.R_OK | os.X_OK):
+        raise PqcityError(f"{folder} belongs to another user. Use sudo, or give another --dir.")
+    context.call_on_close(partial(hand_back, folder))
+    return folder
+
+
+def folder_option(command: F) -> F:
+    """Finds the installed service's folder, and under sudo leaves no file of root's in it."""
+    usual = "$PQCITY_DIR, the installed service's, or a folder in ~/.pqcity"
+    return click.option(
+        "--dir",
+        "folder",
+        envvar="PQCITY_DIR",
+        type=FOLDER,
+        callback=_choose_folder,
+        help=f"Where the state is kept.  [default: {usual}]",
+    )(command)
+
+
+@click.group()
+def node() -> None:
+    """Read sensors, and send their readings sealed."""
+
+
+@node.command()
+@folder_option
+@click.argument("token")
+@click.option("--again", is_flag=True, help="Replace this folder's identity.")
+def enroll(folder: Path, token: str, again: bool) -> None:
+    """Join a server. With - as TOKEN, read it from standard input."""
+    from pqcity_core.transport.http import HttpClient
+    from pqcity_node.config import FILE
+    from pqcity_node.enrol import TOKEN_FILE_BYTES, enrol, read_token
+    from pqcity_node.install import installed_folder
+
+    data = sys.stdin.buffer.read(TOKEN_FILE_BYTES) if token == "-" else os.fsencode(token)
+    parsed = read_token(data)
+    membership = enrol(folder, parsed, HttpClient(parsed.url).exchange, again=again)
+    click.echo(f"Enrolled as {membership.node}. Its settings are in {folder / FILE}.")
+    if folder == installed_folder(_role()):
+        click.echo(f"Start it with `sudo systemctl restart pqcity-{_role()}`.")
+
+
+@node.command(hidden=True)
+@folder_option
+@click.argument("boot", type=FOLDER)
+def first_boot(folder: Path, boot: Path) -> None:
+    """Enrol with the token file in BOOT, trying until it works. Installed units call this."""
+    from pqcity_node.enrol import first_boot
+
+    first_boot(folder, boot)
+
+
+def sending_options(command: F) -> F:
+    """Flags that override the key of the same name in node.toml."""
+    options: list[Callable[[F], F]] = [
+        click.option("--kem", help="See `pqcity algorithms`."),
+        click.option("--signature"),
+        click.option("--mode", type=click.Choice(["message", "channel"])),
+        click.option("--transport", type=click.Choice(["mqtt", "http"])),
+        click.option("--batch-size", type=click.IntRange(1, 10_000)),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def serve(folder: Path, sources: "Sequence[Source]", once: bool, overrides: dict[str, Any]) -> None:
+    from pqcity_node import config
+    from pqcity_node.control import Control
+    from pqcity_node.service import Service
+    from pqcity_node.status import answer
+    from pqcity_node.watchdog import Watchdog
+
+    service = Service(folder, lambda: config.load(folder, **overrides), sources)
+    watchdog, control = Watchdog(), Control(folder, partial(answer, folder, service))
+
+    def tick() -> None:
+        watchdog.feed()
+        control.attend()
+
+    service.on_tick = tick
+    on_signal(service.stop)
+    service.run(once=once)
+
+
+@node.command()
+@folder_option
+@click.option("--once", is_flag=True, help="Exit when all that the sources hold is receipted.")
+@click.option("--source", "urls", metavar="URL_OR_FILE", multiple=True, help="Read only this.")
+@click.option("--since", metavar="TIME_OR_all", help="How far back a new source starts.")
+@sending_options
+def run(folder: Path, once: bool, urls: tuple[str, ...], since: str | None, **flags: Any) -> None:
+    """Poll the sources and deliver. Flags override node.toml."""
+    from msgspec import structs
+
+    from pqcity_node import config
+    from pqcity_node.sources import SourceConfig, open_source
+
+    saved = config.load(folder, **flags).source
+    try:
+        named = {source.url: source for source in saved}
+        chosen = [named.get(url) or SourceConfig(url=url) for url in urls] or saved
+        if since:
+            chosen = [SourceConfig(**{**structs.asdict(each), "since": since}) for each in chosen]
+    except ValueError as error:
+        raise PqcityError(str(error)) from None
+    sources = [open_source(each, Path.cwd() if urls else folder) for each in chosen]
+    if not sources and (folder / config.FILE).exists():
+        click.echo(
+            f"{folder / config.FILE} has no [[source]], so only the outbox is sent.", err=True
+        )
+    serve(folder, sources, once, flags)
+
+
+@node.command()
+@folder_option
+@click.option("--json", "as_json", is_flag=True)
+def status(folder: Path, as_json: bool) -> None:
+    """Show the backlog, the last receipt, and all that a heartbeat says."""
+    from pqcity_node import status
+
+    report = status.report(folder)
+    click.echo(json.dumps(report.flat(), indent=2) if as_json else "\n".join(status.lines(report)))
+
+
+@node.command()
+@folder_option
+def doctor(folder: Path) -> None:
+    """Test config, clock, sources, broker and sync. Exits 1 if any fails."""
+    import logging
+
+    from pqcity_node.doctor import examine
+    from pqcity_node.status import plain
+
+    def check_gateway() -> None:
+        if _role() == "gateway":
+            from pqcity_gateway import config
+
+            config.load(folder)
+
+    logging.disable()  # the findings say it all
+    failed = []
+    for verdict, subject, text in examine(folder, _role(), check_gateway):
+        click.echo(f"{verdict:<5} {subject:<9}{plain(text)}")
+        failed += [subject] * (verdict == "FAIL")
+    if failed:
+        raise PqcityError(f"Failed: {', '.join(dict.fromkeys(failed))}. Mend the first one first.")
+
+
+@node.command()
+@folder_option
+def retry(folder: Path) -> None:
+    """Give the batches that the server rejected another try."""
+    from pqcity_node import status
+
+    click.echo(f"Quarantined readings queued again: {status.retry(folder):,}")
+
+
+@node.command()
+@click.option(
+    "--dir",
+    "folder",
+    envvar="PQCITY_DIR",
+    type=FOLDER,
+    help="The service's folder.  [default: the one you enrolled in, or one in /var/lib]",
+)
+@click.option(
+    "--boot",
+    type=FOLDER,
+    default="/boot/firmware",
+    show_default=True,
+    help="Where to look for pqcity-token.txt at each start.",
+)
+@click.option(
+    "--root",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="Install into the image mounted here, or / in a chroot, and start nothing.",
+)
+@click.option("--print", "only_print", is_flag=True, help="Print the units and change nothing.")
+def install(folder: Path | None, boot: Path, root: Path | None, only_print: bool) -> None:
+    """Set up the systemd service, with a user of its own, and start it."""
+    from pqcity_core.disk import files
+    from pqcity_node import install
+    from pqcity_node.credentials import membership_path
+
+    role, boot = _role(), boot.absolute()
+    folder = Path(os.path.normpath((folder or install.usual_folder(role, root)).absolute()))
+    if only_print:
+        texts = install.texts(role, folder, boot, root).items()
+        click.echo(
+            "\n".join(f"# /{install.UNITS}/{name}\n{text}" for name, text in texts), nl=False
+        )
+        return
+    state = install.install(role, folder, boot, root)
+    if role == "gateway":
+        from pqcity_gateway.config import FILE, TEMPLATE
+
+        if not (state / FILE).exists():
+            files.write(state / FILE, TEMPLATE.encode())
+    if not root:
+        install.start(role)
+    click.echo(f"Installed pqcity-{role}.service. Its settings are in {state}.")
+    if root:
+        click.echo(f"It runs {install.python(root)}, so the image must have pqcity there.")
+    if not membership_path(state).exists():
+        click.echo(
+            f"To enrol, put a token in {boot}/pqcity-token.txt and boot, "
+            f"or run `sudo pqcity {role} enroll TOKEN`."
+        )

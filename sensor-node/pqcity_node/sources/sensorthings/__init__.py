@@ -1,0 +1,1 @@
+"""SensorThings services, and responses saved from them, as sources."""

@@ -1,0 +1,1 @@
+"""The transports, which put frames in the inbox. They know nothing of the database."""

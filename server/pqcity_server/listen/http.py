@@ -1,0 +1,83 @@
+"""The port that nodes reach, and waitress, which serves it and the web port."""
+
+import logging
+import os
+import socket
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import Any
+
+from flask import Flask, Response, request
+from waitress.server import create_server
+
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.frames import Reason
+from pqcity_core.protocol.limits import MAX_FRAME_BYTES
+from pqcity_core.protocol.receipt import hint, hinted_reason
+from pqcity_core.transport.http import CONTENT_TYPE, FRAMES_PATH
+
+from .inbox import Arrival, Inbox
+
+ANSWER_SECONDS = 20
+MAX_CONNECTIONS = 400  # both ports together stay under the usual limit of 1,024 open files
+MAX_WEB_CONNECTIONS = 100
+_STATUS = {
+    None: 200,
+    Reason.MALFORMED: 400,
+    Reason.UNKNOWN_VERSION: 400,
+    Reason.OVERSIZE: 413,
+    Reason.TOO_MANY_SYNCS: 429,
+    Reason.BUSY: 503,
+}
+
+
+def frames_app(inbox: Inbox, healthy: Callable[[], bool]) -> Flask:
+    app = Flask(__name__, static_folder=None)
+
+    @app.post(FRAMES_PATH)
+    def frames() -> Response:
+        answers: SimpleQueue[bytes] = SimpleQueue()
+        frame = request.get_data()[: MAX_FRAME_BYTES + 1]
+        try:
+            queued = inbox.put(f"http {request.remote_addr}", Arrival(frame, "http", answers.put))
+            answer = answers.get(timeout=ANSWER_SECONDS if queued else 0)
+        except Empty:
+            answer = hint(frame, Reason.BUSY)
+        return Response(answer, _STATUS.get(hinted_reason(answer), 403), content_type=CONTENT_TYPE)
+
+    @app.get("/healthz")
+    def healthz() -> Response:
+        return Response("ok\n") if healthy() else Response("not ingesting\n", 503)
+
+    return app
+
+
+def bind(host: str, port: int, setting: str) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        raise PqcityError(
+            f"Cannot listen on {host}:{port} ({os.strerror(error.errno or 0)})."
+            f" Change `{setting}` in server.toml, or stop what uses the port."
+        ) from None
+
+
+def serve(app: Any, listener: socket.socket, threads: int, *, web: bool = False) -> None:
+    """In the background, until the process ends."""
+    logging.getLogger("waitress").setLevel(logging.ERROR)
+    server = create_server(
+        app,
+        sockets=[listener],
+        threads=threads,
+        ident="pqcity",
+        connection_limit=MAX_WEB_CONNECTIONS if web else MAX_CONNECTIONS,
+        clear_untrusted_proxy_headers=not web,
+        channel_timeout=30,
+        cleanup_interval=5,
+        asyncore_use_poll=True,
+        # The web port reads no body. On the other, an oversize frame below this is counted.
+        max_request_body_size=65_536 if web else 4 * MAX_FRAME_BYTES,
+    )
+    Thread(target=server.run, name="waitress", daemon=True).start()

@@ -1,0 +1,1 @@
+"""Pages, API, metrics, dashboards and exports. They only read telemetry."""

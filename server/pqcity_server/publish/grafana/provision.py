@@ -1,0 +1,115 @@
+"""Writes a folder that Grafana provisions itself from."""
+
+import json
+from importlib import resources
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from pqcity_core.disk import files
+from pqcity_core.errors import PqcityError
+
+from ... import config
+from ...db import sqlite_path
+
+UID = "pqcity"
+PLUGINS = {"sqlite": "frser-sqlite-datasource", "postgres": "grafana-postgresql-datasource"}
+READER = "pqcity_grafana"
+ALERTS = "alerts.json"
+_HIDDEN = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")  # by Grafana's systemd unit
+# The SQLite plugin blocks the words. It takes the path both as a URI and as a file's name, and the
+# two agree only without the signs.
+_REFUSED = (".env", "credentials", ".ssh", "?", "#", "%")
+
+
+def generated(dialect: str) -> dict[str, bytes]:
+    """The dashboards and the alert rules, by the names of their files."""
+    folder = resources.files(__package__) / "generated" / dialect
+    return {file.name: file.read_bytes() for file in sorted(folder.iterdir(), key=str)}
+
+
+def write(folder: Path, out: Path, user: str = READER, password_file: Path | None = None) -> None:
+    """Replaces pqcity's own files in `out`, and no others. None of them holds a secret."""
+    url, out = config.load(folder).database, out.resolve()
+    dialect = "postgres" if url else "sqlite"
+    source = _postgres(url, user, password_file) if url else _sqlite(folder)
+    source |= {"name": UID, "uid": UID, "type": PLUGINS[dialect], "access": "proxy"}
+    boards = out / "dashboards" / UID
+    provider = {"name": UID, "folder": UID, "type": "file", "options": {"path": _literal(boards)}}
+    contents = {
+        out / "datasources" / f"{UID}.yaml": _yaml(datasources=[source]),
+        out / "dashboards" / f"{UID}.yaml": _yaml(providers=[provider]),
+    }
+    for name, data in generated(dialect).items():
+        contents[out / "alerting" / f"{UID}.json" if name == ALERTS else boards / name] = data
+    for made in (out, out / "datasources", out / "alerting", boards.parent, boards):
+        if not made.exists():
+            made.mkdir(parents=True)
+            made.chmod(0o755)  # whatever the umask, since Grafana is another user
+    for path, data in contents.items():
+        files.write(path, data, 0o644)
+
+
+def obstacles(folder: Path) -> list[str]:
+    """Why a Grafana installed as a service could not open this server's SQLite database."""
+    if config.load(folder).database:
+        return []
+    path = sqlite_path(folder).resolve()
+    if hidden := [place for place in _HIDDEN if path.is_relative_to(place)]:
+        return [f"Grafana's service cannot see {hidden[0]}. Move the server's folder to /var/lib."]
+    return [
+        f"Grafana's user may be unable to enter {parent}. Allow it with `chmod o+x {parent}`."
+        for parent in path.parents
+        if parent.exists() and not parent.stat().st_mode & 0o001
+    ]
+
+
+def _sqlite(folder: Path) -> dict[str, Any]:
+    path = sqlite_path(folder).resolve()
+    if word := next((word for word in _REFUSED if word in str(path).lower()), None):
+        raise PqcityError(
+            f"Grafana's SQLite plugin cannot open a path with {word!r} in it. Move {folder}."
+        )
+    return {
+        "jsonData": {
+            "path": _literal(path),
+            "pathPrefix": "file:",
+            "pathOptions": "mode=ro&_pragma=busy_timeout(5000)",
+        }
+    }
+
+
+def _postgres(url: str, user: str, password_file: Path | None) -> dict[str, Any]:
+    """The server's own account stays out: whoever can open Grafana can run any SQL with this."""
+    if not password_file:
+        raise PqcityError(
+            "On PostgreSQL, Grafana needs a role that can only read. Make one as "
+            "docs/operations.md shows, and name the file with its password in --password-file."
+        )
+    parts = urlsplit(url)
+    query = dict(parse_qsl(parts.query))
+    address = query.get("host") or unquote(parts.netloc.rpartition("@")[2]) or "localhost"
+    mode = query.get("sslmode")  # Grafana has no mode that falls back
+    return {
+        "url": _literal(address + (f":{query['port']}" if "port" in query else "")),
+        "user": _literal(user),
+        "jsonData": {
+            "database": _literal(
+                query.get("dbname") or unquote(parts.path[1:] or parts.username or "")
+            ),
+            "sslmode": mode if mode in ("require", "verify-ca", "verify-full") else "disable",
+            "sslRootCertFile": _literal(query.get("sslrootcert", "")),
+            "postgresVersion": 1500,
+        },
+        "secureJsonData": {"password": f"$__file{{{password_file.resolve()}}}"},
+    }
+
+
+def _literal(text: object) -> str:
+    """Grafana reads a single $ as the start of an environment variable."""
+    return str(text).replace("$", "$$")
+
+
+def _yaml(**content: object) -> bytes:
+    """JSON is YAML."""
+    return json.dumps({"apiVersion": 1, **content}, indent=2, ensure_ascii=False).encode() + b"\n"
