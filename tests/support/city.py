@@ -56,8 +56,8 @@ def wait_for(condition, seconds=60):
     return value
 
 
-def pqcity(*arguments, check=True, **how):
-    command = [*PQCITY, *map(str, arguments)]
+def pqcity(*arguments, check=True, program=PQCITY, **how):
+    command = [*program, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=150, **how)
     assert "Traceback" not in done.stderr, done.stderr
     assert not check or done.returncode == 0, done.stderr
@@ -97,23 +97,32 @@ def alive(pid):
 class City:
     """The `city` fixture gives one whose server has not started. Logs are in `root`."""
 
-    def __init__(self, root, **settings):
-        self.root, self.folder, self.processes = root, root / "server", []
+    def __init__(self, root, program=PQCITY, **settings):
+        """`program` runs the server, and may be an earlier release."""
+        self.root, self.folder, self.processes, self.program = root, root / "server", [], program
         self.http_port, self.mqtt_port, self.web_port = free_ports(3)
         ports = {name: getattr(self, name) for name in ("http_port", "mqtt_port", "web_port")}
-        registry.init(self.folder, ServerConfig(**ports, **settings))
+        if program is PQCITY:
+            registry.init(self.folder, ServerConfig(**ports, **settings))
+        else:
+            self.command("init", *(f"--{key.replace('_', '-')}={n}" for key, n in ports.items()))
         self.toml = self.folder / "server.toml"
         self.url = f"http://127.0.0.1:{self.http_port}"
 
-    def spawn(self, *arguments, log):
+    def command(self, *arguments, **how):
+        """Runs `pqcity server` with these arguments."""
+        return pqcity("server", *arguments, "--dir", self.folder, program=self.program, **how)
+
+    def spawn(self, *arguments, log, program=PQCITY):
         with (self.root / f"{log}.log").open("a") as file:
-            process = subprocess.Popen(tied([*PQCITY, *arguments]), stdout=file, stderr=file)
+            process = subprocess.Popen(tied([*program, *arguments]), stdout=file, stderr=file)
         self.processes.append(process)
         return process
 
     def start(self, *flags):
         need(mosquitto.find(), "Mosquitto")
-        self.server = self.spawn("server", "run", "--dir", self.folder, *flags, log="server")
+        arguments = "server", "run", "--dir", self.folder, *flags
+        self.server = self.spawn(*arguments, log="server", program=self.program)
         wait_for(self.healthy)
         return self
 

@@ -7,8 +7,8 @@ from decimal import Decimal
 
 import pytest
 
-from pqcity_bench import panels
-from pqcity_server.grafana.alerts import NOTHING
+from pqcity_bench.store import panels
+from pqcity_server.publish.grafana.alerts import NOTHING
 
 from .postgres import Postgres
 from .simulator import Server

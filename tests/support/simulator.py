@@ -18,9 +18,9 @@ from pqcity_node.sender import Sender
 from pqcity_node.session import Session
 from pqcity_server import registry
 from pqcity_server.config import ServerConfig
-from pqcity_server.ingest.inbox import Arrival
 from pqcity_server.ingest.loop import Ingest
 from pqcity_server.ingest.state import State
+from pqcity_server.listen.inbox import Arrival
 
 from .city import observation, prepend
 

@@ -9,7 +9,7 @@ from werkzeug.serving import make_server
 
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server import config
-from pqcity_server.web import app
+from pqcity_server.publish.web import app
 
 from .simulator import reading
 
