@@ -15,7 +15,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports --config imports.toml --no-cache --no-logo
+	$(BIN)/lint-imports imports.toml --no-cache --no-logo
 
 # Installs a built wheel and a git URL outside the checkout, and runs the demo from each.
 test-install: $(READY) mosquitto

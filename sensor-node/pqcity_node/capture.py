@@ -1,6 +1,6 @@
 """What stands between a source of readings and the outbox."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from threading import Event
 from typing import Protocol
 
@@ -33,6 +33,10 @@ class Sink(Protocol):
         """
 
     def cursor(self, source: str) -> bytes | None: ...
+
+    def delivered(self) -> Mapping[str, float]:
+        """By source, the time of the newest reading that the server held from earlier cards of
+        this name when this one enrolled. Empty for a new name, and with a version 1 server."""
 
     def forget(self, source: str, before: float) -> None:
         """Drops the keys of items timed before `before`, which the source will not read again."""

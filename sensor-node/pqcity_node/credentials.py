@@ -24,6 +24,7 @@ class Membership(Struct, frozen=True):
     default_signature: str = DEFAULT_SIGNATURE
     kem_key: PublicKey | None = None
     epoch: int = 0  # at enrolment; above all that an earlier card of this name sent
+    delivered: dict[str, float] = {}  # by source, the newest reading that earlier cards delivered
 
 
 def membership_path(folder: Path) -> Path:

@@ -63,7 +63,15 @@ def enrol(
     config.write_template(folder)
     if held and held.node != node:
         _disown(folder, held)
-    membership = Membership(node, token.url, invite, root, admission.broker, epoch=admission.epoch)
+    membership = Membership(
+        node,
+        token.url,
+        invite,
+        root,
+        admission.broker,
+        epoch=admission.epoch,
+        delivered=admission.delivered,
+    )
     files.save(membership_path(folder), membership)
     for old in set((folder / "keys").glob("*.key")) - {identity_path(folder, invite)}:
         files.erase(old)

@@ -50,7 +50,8 @@ class Service:
             raise PqcityError(f"A node is already running in {folder}. Stop it first.")
         self._edited, config = self._mtime(), load()
         self._events: SimpleQueue[bytes | None] = SimpleQueue()
-        self.outbox = Outbox(folder, config, self._captured, self._credentials.membership.epoch)
+        enrolled = self._credentials.membership
+        self.outbox = Outbox(folder, config, self._captured, enrolled.epoch, enrolled.delivered)
         self.sender = Sender(Session(self._credentials, config), self.outbox, config)
         self.on_tick: Callable[[], None] = lambda: None
         self._stop, self._connected, self._caught_up = Event(), Event(), Event()

@@ -105,7 +105,10 @@ class Node:
         if self.outbox:
             self.outbox.close()
         self.credentials = Credentials(self.folder)
-        self.outbox = Outbox(self.folder, self.config, epoch=self.credentials.membership.epoch)
+        enrolled = self.credentials.membership
+        self.outbox = Outbox(
+            self.folder, self.config, epoch=enrolled.epoch, delivered=enrolled.delivered
+        )
         self.session = Session(self.credentials, self.config)
         self.sender = Sender(self.session, self.outbox, self.config)
 

@@ -67,6 +67,8 @@ class Admission(Struct, array_like=True):
     certificate: Certificate
     broker: Account | None
     epoch: Count  # for what the node captures before its first sync
+    # For a card that takes over a name: the time of the newest stored reading, by source.
+    delivered: dict[str, float] = {}
 
 
 class Enrolled(NamedTuple):

@@ -48,9 +48,10 @@ class Outbox:
         config: NodeConfig,
         on_capture: Callable[[int], None] = lambda count: None,
         epoch: int = 0,
+        delivered: Mapping[str, float] = {},
     ) -> None:
-        """`epoch` is the one that enrolment gave."""
-        self.config = config
+        """`epoch` and `delivered` are what enrolment gave."""
+        self.config, self._delivered = config, delivered
         self._file, self._on_capture = OutboxFile(folder), on_capture
         self._compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
         self._decompressor = zstandard.ZstdDecompressor()
@@ -92,6 +93,9 @@ class Outbox:
         with self._file.use() as db:
             row = db.execute("SELECT cursor FROM source WHERE name = ?", (source,)).fetchone()
         return row[0] if row else None
+
+    def delivered(self) -> Mapping[str, float]:
+        return self._delivered
 
     def forget(self, source: str, before: float) -> None:
         with suppress(OutboxFull), self._file.use(write=True) as db:

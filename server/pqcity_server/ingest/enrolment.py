@@ -52,7 +52,9 @@ def admit(state: State, frame: bytes) -> bytes:
             raise Refused(Reason.TOKEN_USED)
         certificate, epoch = _standing(state, name, identity.id)
     account = _account(state, name, identity)
-    return enrolment.admit(Admission(decode(certificate, Certificate), account, epoch))
+    query = "SELECT source, max(last_time) FROM series WHERE node = ? AND last_time IS NOT NULL"
+    delivered = dict(state.db.rows(f"{query} GROUP BY source LIMIT 1000", name))
+    return enrolment.admit(Admission(decode(certificate, Certificate), account, epoch, delivered))
 
 
 def _standing(state: State, name: str, identity: bytes) -> Row:
