@@ -53,7 +53,7 @@ def admit(state: State, frame: bytes) -> bytes:
         certificate, epoch = _standing(state, name, identity.id)
     account = _account(state, name, identity)
     query = "SELECT source, max(last_time) FROM series WHERE node = ? AND last_time IS NOT NULL"
-    delivered = dict(state.db.rows(f"{query} GROUP BY source LIMIT 1000", name))
+    delivered: dict[str, float] = dict(state.db.rows(f"{query} GROUP BY source LIMIT 1000", name))
     return enrolment.admit(Admission(decode(certificate, Certificate), account, epoch, delivered))
 
 
