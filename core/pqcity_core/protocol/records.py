@@ -32,6 +32,7 @@ class SeriesInfo(Struct, omit_defaults=True):
     unit: str | None = None
     latitude: float | None = None
     longitude: float | None = None
+    no_data: float | None = None  # a result that stands for a missing value, such as -9999
 
 
 class Status(Struct, omit_defaults=True):
