@@ -76,6 +76,8 @@ def doctor(context: click.Context, /, folder: Path) -> None:
 @node.sending_options
 def run(folder: Path, host: str | None, http_port: int | None, **flags: Any) -> None:
     """Listen and deliver. Flags override gateway.toml and node.toml."""
-    from pqcity_gateway.sources import open_sources
+    from pqcity_gateway.sources import open_listeners
+    from pqcity_node import config
 
-    node.serve(folder, open_sources(folder, host, http_port), False, flags)
+    listeners = open_listeners(folder, host, http_port)
+    node.serve(folder, lambda: config.load(folder, **flags), listeners, False)

@@ -12,7 +12,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.keys import DEFAULT_CIPHER, standard_backends, standard_name
 from pqcity_core.protocol.limits import MAX_RECORDS
 
-from .sources import SourceConfig
+from .sources import Table
 
 FILE = "node.toml"
 TEMPLATE = """\
@@ -38,8 +38,10 @@ TEMPLATE = """\
 # outbox.max_mb = 512
 # outbox.when_full = "pause"
 
-# What to read: a SensorThings service, an Observations URL, a Datastream or a saved file.
-# Repeat the section for each source, below all the keys above. A change here takes a restart.
+# What to read. Repeat the section for each source, below all the keys above; a running node takes
+# up a change within seconds. Its `type` is w1, iio, modbus, serial, command or csv, and
+# `pqcity node sensors` prints the lines for what is attached. With no type, the source is a
+# SensorThings service, an Observations URL, a Datastream or a saved response.
 # [[source]]
 # url = "https://sensors.example.org/v1.1"
 """
@@ -76,7 +78,7 @@ class NodeConfig(Struct):
     backends: dict[str, str] = {}
     broker: BrokerConfig = BrokerConfig()
     outbox: OutboxConfig = OutboxConfig()
-    source: list[SourceConfig] = []
+    source: list[Table] = []
 
     def __post_init__(self) -> None:
         self.kem = self.kem and standard_name(self.kem, "kem")

@@ -15,6 +15,7 @@ from pqcity_core.errors import PqcityError
 
 ANSWER_SECONDS = 30
 STATUS, RETRY = b"s", b"r"
+MAKE_WAY = b"e"  # for a new enrolment: the node stops, and starts again under it
 
 
 class Control:

@@ -26,6 +26,7 @@ from .outbox import Summary
 from .probe import NoAnswer, Probe
 from .service import LOCK
 from .sources import check_source, open_source
+from .sources.threads import check_names
 from .status import Report
 
 LOW_DISK_BYTES = 100_000_000
@@ -81,9 +82,7 @@ def _settings(folder: Path) -> NodeConfig:
     crypto.kem(kem, settings.backends.get(kem))
     crypto.signature(signature, settings.backends.get(signature))
     crypto.cipher(settings.cipher, settings.backends.get(settings.cipher))
-    names = [open_source(source, folder).name for source in settings.source]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise PqcityError(f"Two sources are called {twice[0]!r}. Give each a `name` of its own.")
+    check_names([open_source(source, folder).name for source in settings.source])
     return settings
 
 

@@ -5,8 +5,9 @@ import random
 import re
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
+from typing import IO
 
 import pqcity_crypto as crypto
 from pqcity_core.disk import files
@@ -19,14 +20,17 @@ from pqcity_core.protocol.receipt import hinted_reason
 from pqcity_core.protocol.token import PREFIX, Token, invite_id
 from pqcity_core.transport.http import HttpClient, Unreachable
 
-from . import config
+from . import config, control
 from .credentials import Membership, identity_path, membership_path, saved_key
 from .outbox.file import FILE as OUTBOX
+from .service import LOCK
+from .sources.clock import FILE as UNDATED
 from .units import TOKEN_FILES
 
 log = logging.getLogger(__name__)
 TOKEN_FILE_BYTES = 8 * MAX_TOKEN_CHARACTERS
 UNREACHABLE_SECONDS, REFUSED_SECONDS = 60, 600  # the longest waits between tries at first boot
+STOP_SECONDS = 30  # for a running node to make way
 _NEW_TOKEN = "Ask for a new one from `pqcity server invite`."
 _ADVICE = {
     Reason.TOKEN_USED: f"Another node has used this token. {_NEW_TOKEN}",
@@ -40,7 +44,10 @@ _ADVICE = {
 def enrol(
     folder: Path, token: Token, exchange: Callable[[bytes], bytes], *, again: bool = False
 ) -> Membership:
-    """Safe to repeat after any failure. `node.toml` is kept, and under the same name the outbox."""
+    """Safe to repeat after any failure. `node.toml` is kept, and under the same name the outbox.
+
+    A node that runs in `folder` stops for the change, and then starts again by itself.
+    """
     invite, held = invite_id(token.secret), _held(folder)
     if held and not again:
         if held.invite == invite:
@@ -61,8 +68,6 @@ def enrol(
             f"({refused.reason}). Check the address and the network."
         ) from None
     config.write_template(folder)
-    if held and held.node != node:
-        _disown(folder, held)
     membership = Membership(
         node,
         token.url,
@@ -72,10 +77,40 @@ def enrol(
         epoch=admission.epoch,
         delivered=admission.delivered,
     )
-    files.save(membership_path(folder), membership)
-    for old in set((folder / "keys").glob("*.key")) - {identity_path(folder, invite)}:
-        files.erase(old)
+    replaces = membership_path(folder).exists() and not (held and held.invite == invite)
+    with _node_stopped(folder) if replaces else nullcontext():
+        if held and held.node != node:
+            _set_readings_aside(folder, held)
+        files.save(membership_path(folder), membership)
+        for old in set((folder / "keys").glob("*.key")) - {identity_path(folder, invite)}:
+            files.erase(old)
     return membership
+
+
+def await_enrolment(folder: Path, old_invite: bytes) -> None:
+    """For a node that has made way. Returns when the enrolment is complete, or has died."""
+    deadline = time.monotonic() + STOP_SECONDS
+    while time.monotonic() < deadline:
+        held = _held(folder)
+        if held and held.invite != old_invite and (lock := files.lock(folder / LOCK)):
+            lock.close()
+            return
+        time.sleep(0.05)
+
+
+def _node_stopped(folder: Path) -> IO[bytes]:
+    """The node's lock, which a running node is asked to give up."""
+    deadline = time.monotonic() + STOP_SECONDS
+    with suppress(PqcityError):
+        control.ask(folder, control.MAKE_WAY)
+    while not (lock := files.lock(folder / LOCK)):
+        if time.monotonic() > deadline:
+            raise PqcityError(
+                f"A node runs in {folder} and does not make way. Stop it, and enrol again with "
+                "the same token."
+            )
+        time.sleep(0.05)
+    return lock
 
 
 def read_token(data: bytes) -> Token:
@@ -130,9 +165,9 @@ def _held(folder: Path) -> Membership | None:
     return None
 
 
-def _disown(folder: Path, old: Membership) -> None:
+def _set_readings_aside(folder: Path, old: Membership) -> None:
     """One node's readings must not go out under another's name."""
-    for path in sorted(folder.glob(f"{OUTBOX}*")):
+    for path in sorted([*folder.glob(f"{OUTBOX}*"), *folder.glob(f"{UNDATED}*")]):
         aside = path.rename(folder / f"{old.node}-{old.invite[:4].hex()}-{path.name}")
         if path.name == OUTBOX:
             log.warning("This was %s. Its outbox is set aside as %s.", old.node, aside)

@@ -1,4 +1,4 @@
-"""A running node: a thread for each source, and one loop between the sender and the link."""
+"""A running node: its sources, and one loop between the sender and the link."""
 
 import logging
 import math
@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from threading import Event, Thread
+from threading import Event
 
 import msgspec
 
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
-from pqcity_core.protocol.limits import MAX_LABEL
 from pqcity_core.rate import Bucket
 from pqcity_crypto import CryptoError
 
@@ -25,38 +24,37 @@ from .link import open_link
 from .outbox import Outbox
 from .sender import Sender
 from .session import Session
+from .sources.threads import SourceThreads
 
 log = logging.getLogger(__name__)
 LOCK = "node.lock"
 TICK_SECONDS = 0.25
 ONCE_SECONDS = 45  # `once` gives up after this long with no answer
 SILENCE_SECONDS = 20  # then the connection may be dead; doubles while reconnecting does not help
-SOURCE_RESTART_SECONDS = 30
 BULK_RECORDS = 500
 MAX_UNREAD = 256  # frames from the link; a hostile broker cannot fill the memory
-_FIXED = ("transport", "server", "broker", "source")
+_FIXED = ("transport", "server", "broker")
 
 
 class Service:
     def __init__(
-        self, folder: Path, load: Callable[[], NodeConfig], sources: Sequence[Source]
+        self, folder: Path, load: Callable[[], NodeConfig], sources: Sequence[Source] = ()
     ) -> None:
-        """`load` reads the settings, now and whenever `node.toml` changes."""
-        _check_names(sources)
-        self._folder, self._load, self._sources = folder, load, sources
+        """`load` reads the settings, now and whenever `node.toml` changes. `sources` run beside
+        those that the settings list."""
+        self._folder, self._load = folder, load
         self._credentials = Credentials(folder)
         self._lock = files.lock(folder / LOCK)
         if not self._lock:
             raise PqcityError(f"A node is already running in {folder}. Stop it first.")
         self._edited, config = self._mtime(), load()
+        self._sources = SourceThreads(folder, sources, config.source)
         self._events: SimpleQueue[bytes | None] = SimpleQueue()
         enrolled = self._credentials.membership
         self.outbox = Outbox(folder, config, self._captured, enrolled.epoch, enrolled.delivered)
         self.sender = Sender(Session(self._credentials, config), self.outbox, config)
         self.on_tick: Callable[[], None] = lambda: None
         self._stop, self._connected, self._caught_up = Event(), Event(), Event()
-        self._finished: list[str] = []
-        self._failures: list[str] = []
         self._silence, self._silent_since = float(SILENCE_SECONDS), time.monotonic()
         self._beat_due, self._early_beats = 0.0, Bucket(burst=3, per_second=1 / 300)
         self._looks = Bucket(burst=1, per_second=0.5)  # a summary sums the whole backlog
@@ -70,25 +68,23 @@ class Service:
     def run(self, *, once: bool = False) -> None:
         """Until stopped or, with `once`, until all that the sources hold is receipted."""
         before = self.outbox.summary()
-        for gone in before.errors.keys() - {source.name for source in self._sources}:
+        for gone in before.errors.keys() - self._sources.names:
             self.outbox.report(gone, None)
         self.link = open_link(
             self._credentials.membership, self.sender.config, self._arrived, self._link_ready
         )
-        threads = [Thread(target=self._read, args=(s, once), daemon=True) for s in self._sources]
+        failures = self._sources.failures
         try:
-            for thread in threads:
-                thread.start()
+            self._sources.start(self.outbox, once, self._wake, lambda: bool(self.sender.answered))
             self._loop(once)
             if once and (held := self.outbox.summary().quarantined - before.quarantined) > 0:
-                self._failures.append(f"{held} readings were quarantined; the log says why.")
-            if self._failures:
-                raise PqcityError(" ".join(self._failures))
+                failures.append(f"{held} readings were quarantined; the log says why.")
+            if failures:
+                raise PqcityError(" ".join(failures))
         finally:
             self._stop.set()
             self.link.close()
-            for thread in threads:
-                thread.join(1)
+            self._sources.close()
             self.outbox.close()
             if self._lock:
                 self._lock.close()
@@ -96,7 +92,7 @@ class Service:
     def _loop(self, once: bool) -> None:
         ticked = -math.inf
         while not self._stop.is_set():
-            finished = once and len(self._finished) == len(self._sources)
+            finished = once and self._sources.finished
             now = time.monotonic()
             if now - ticked >= TICK_SECONDS:
                 ticked = now
@@ -122,7 +118,7 @@ class Service:
             self._caught_up.set()
 
     def _nothing_but_failure(self) -> bool:
-        return bool(self._failures) and not self.outbox.ready(1, flush=True)
+        return bool(self._sources.failures) and not self.outbox.ready(1, flush=True)
 
     def _receive(self) -> None:
         with suppress(Empty):
@@ -175,10 +171,14 @@ class Service:
         self._edited = edited
         try:
             config = self._load()
+            sources = self._sources.plan(config.source)
             self.sender.session.configure(config)
         except (PqcityError, CryptoError, OSError) as error:
             log.error("%s The settings in use stay as they were.", error)
+            self.outbox.report(FILE, str(error))
             return
+        self.outbox.report(FILE, None)
+        self._sources.apply(sources)
         old = self.sender.config
         if fixed := [key for key in _FIXED if getattr(config, key) != getattr(old, key)]:
             log.warning("A change of `%s` takes a restart of the node.", "` or `".join(fixed))
@@ -191,25 +191,6 @@ class Service:
             return (self._folder / FILE).stat().st_mtime_ns
         except FileNotFoundError:
             return None
-
-    def _read(self, source: Source, once: bool) -> None:
-        while True:
-            try:
-                source.run(self.outbox, self._stop, once)
-                break
-            except Exception as error:
-                if self._stop.is_set():
-                    return
-                known = isinstance(error, PqcityError)
-                self.outbox.report(source.name, str(error) if known else type(error).__name__)
-                if not (known and once):
-                    log.error("%s: %s", source.name, error, exc_info=not known)
-                if once:
-                    self._failures.append(str(error))
-                if once or self._stop.wait(SOURCE_RESTART_SECONDS):
-                    break
-        self._finished.append(source.name)
-        self._wake()
 
     def _captured(self, records: int) -> None:
         """A source that reads in bulk gives way, or it would starve the sender of the GIL."""
@@ -229,13 +210,3 @@ class Service:
     def _wake(self) -> None:
         if self._events.empty():
             self._events.put(None)
-
-
-def _check_names(sources: Sequence[Source]) -> None:
-    names = [source.name for source in sources]
-    for name in names:
-        if not 0 < len(name) <= MAX_LABEL or "\0" in name or names.count(name) > 1:
-            raise PqcityError(
-                f"Each source needs a `name` of its own, of 1 to {MAX_LABEL} characters; "
-                f"{name[:80]!r} will not do."
-            )

@@ -16,6 +16,7 @@ from ..options import F, on_signal
 
 if TYPE_CHECKING:
     from pqcity_node.capture import Source
+    from pqcity_node.config import NodeConfig
 
 
 FOLDER = click.Path(file_okay=False, readable=False, path_type=Path)
@@ -100,23 +101,46 @@ def sending_options(command: F) -> F:
     return command
 
 
-def serve(folder: Path, sources: "Sequence[Source]", once: bool, overrides: dict[str, Any]) -> None:
-    from pqcity_node import config
-    from pqcity_node.control import Control
+def serve(
+    folder: Path, load: "Callable[[], NodeConfig]", listeners: "Sequence[Source]", once: bool
+) -> None:
+    """Runs until stopped. After a new enrolment the process starts afresh under the same id."""
+    from pqcity_node import control, status
+    from pqcity_node.credentials import Credentials
     from pqcity_node.service import Service
-    from pqcity_node.status import answer
     from pqcity_node.watchdog import Watchdog
 
-    service = Service(folder, lambda: config.load(folder, **overrides), sources)
-    watchdog, control = Watchdog(), Control(folder, partial(answer, folder, service))
+    service, invite = Service(folder, load, listeners), Credentials(folder).membership.invite
+    making_way = False
+
+    def answer(request: bytes) -> bytes:
+        nonlocal making_way
+        if request != control.MAKE_WAY:
+            return status.answer(folder, service, request)
+        making_way = not once
+        service.stop()
+        return b"stopping"
 
     def tick() -> None:
         watchdog.feed()
-        control.attend()
+        commands.attend()
 
+    def stop() -> None:
+        nonlocal making_way
+        making_way = False
+        service.stop()
+
+    watchdog, commands = Watchdog(), control.Control(folder, answer)
     service.on_tick = tick
-    on_signal(service.stop)
+    on_signal(stop)
     service.run(once=once)
+    if making_way:
+        from pqcity_node.enrol import await_enrolment
+
+        await_enrolment(folder, invite)
+    if making_way:
+        click.echo("Starting again, under the new enrolment.", err=True)
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 @node.command()
@@ -127,25 +151,19 @@ def serve(folder: Path, sources: "Sequence[Source]", once: bool, overrides: dict
 @sending_options
 def run(folder: Path, once: bool, urls: tuple[str, ...], since: str | None, **flags: Any) -> None:
     """Poll the sources and deliver. Flags override node.toml."""
-    from msgspec import structs
-
     from pqcity_node import config
-    from pqcity_node.sources import SourceConfig, open_source
+    from pqcity_node.sources import choose_sources
 
-    saved = config.load(folder, **flags).source
-    try:
-        named = {source.url: source for source in saved}
-        chosen = [named.get(url) or SourceConfig(url=url) for url in urls] or saved
-        if since:
-            chosen = [SourceConfig(**{**structs.asdict(each), "since": since}) for each in chosen]
-    except ValueError as error:
-        raise PqcityError(str(error)) from None
-    sources = [open_source(each, Path.cwd() if urls else folder) for each in chosen]
-    if not sources and (folder / config.FILE).exists():
+    def load() -> config.NodeConfig:
+        settings = config.load(folder, **flags)
+        settings.source = choose_sources(settings.source, urls, since)
+        return settings
+
+    if not load().source and (folder / config.FILE).exists():
         click.echo(
             f"{folder / config.FILE} has no [[source]], so only the outbox is sent.", err=True
         )
-    serve(folder, sources, once, flags)
+    serve(folder, load, [], once)
 
 
 @node.command()

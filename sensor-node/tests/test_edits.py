@@ -1,0 +1,119 @@
+"""Edits of `node.toml`, and a new enrolment, beside a running node."""
+
+import json
+import re
+from contextlib import closing
+from threading import Event
+
+import pytest
+import requests
+
+from pqcity_core.disk import files
+from pqcity_core.errors import PqcityError
+from pqcity_node import enrol, status
+from pqcity_node.credentials import Credentials
+from pqcity_node.service import LOCK
+from pqcity_node.sources import parse_sources, threads
+from support.captured import Captured
+from support.city import free_ports, pqcity, wait_for, write_page
+
+
+def test_only_edited_sources_restart(tmp_path, monkeypatch):
+    events, old_may_end = [], Event()
+
+    class Recorder:
+        def __init__(self, table, folder):
+            self.name, self.url = table.name, table.url
+
+        def run(self, sink, stop, once):
+            events.append(f"start {self.url}")
+            stop.wait()
+            old_may_end.wait()
+            sink.report(self.name, "interrupted")
+            events.append(f"stop {self.url}")
+
+    def tables(**urls):
+        return parse_sources([{"name": name, "url": url} for name, url in urls.items()])
+
+    monkeypatch.setattr(threads, "open_source", Recorder)
+    sink = Captured(tmp_path)
+    with closing(threads.SourceThreads(tmp_path, [], tables(a="a1", b="b1", c="c1"))) as running:
+        running.start(sink, False, lambda: None, lambda: False)
+        wait_for(lambda: len(events) == 3)
+        with pytest.raises(PqcityError, match="Two sources are called 'a'"):
+            running.plan(tables(a="a1") + tables(a="a2"))
+        running.apply(running.plan(tables(b="b2", a="a1", d="d1")))
+        wait_for(lambda: "start d1" in events)  # though two others are slow to stop
+        old_may_end.set()
+        wait_for(lambda: len(events) == 7 and not sink.errors())
+        assert events.index("stop b1") < events.index("start b2")
+        assert "stop c1" in events and "stop a1" not in events
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ({"url": "a", "intervall": 1}, "'source.intervall'. Did you mean 'interval'"),
+        ({"url": "a", "type": "sensorthing"}, "Did you mean 'sensorthings'"),
+        ({"url": "a", "typ": "w1"}, "Did you mean 'type'"),
+        ({"url": "a", "since": "soon"}, "since cannot be"),
+        ({}, "`url`"),
+    ],
+)
+def test_a_wrong_table_is_named(table, cause):
+    with pytest.raises(PqcityError, match=re.escape(cause)):
+        parse_sources([table])
+
+
+@pytest.mark.parametrize(
+    ("table", "allowed"),
+    [
+        ({"url": "https://example.org/v1.1", "username": "a", "password": "b"}, True),
+        ({"url": "https://example.org/v1.1", "ca_file": "keys/membership.json"}, False),
+        ({"url": "keys/membership.json"}, False),
+    ],
+)
+def test_a_server_may_name_no_file_device_or_program(table, allowed):
+    assert (parse_sources([table])[0].local_only() is None) == allowed
+
+
+def test_a_running_gateway_follows_edits_and_a_new_enrolment(city):
+    folder, (port,) = city.start().enrol("old"), free_ports(1)
+
+    def save(text):
+        files.write(folder / "node.toml", f"flush_interval = 0\n{text}".encode())
+
+    def post(result):
+        try:
+            url = f"http://127.0.0.1:{port}/v1.1/Datastreams(1)/Observations"
+            answer = requests.post(url, json={"result": result}, timeout=30)
+        except requests.ConnectionError:
+            return False
+        assert answer.status_code == 201
+        return True
+
+    def errors():
+        return city.rows("SELECT source_errors FROM nodes WHERE node = 'old'")[0][0] or ""
+
+    save("")
+    gateway = city.spawn("gateway", "run", "--dir", folder, "--http-port", port, log="gateway")
+    wait_for(lambda: post(1))
+    save("[[source]]\nurll = 'page.json'")
+    wait_for(lambda: "Did you mean 'url'" in errors())
+    save(f"[[source]]\nurl = {json.dumps(str(write_page(city.root / 'page.json', range(3))))}")
+    wait_for(lambda: city.count() == 4 and not status.report(folder).heartbeat.source_errors)
+
+    save("")
+    pqcity("gateway", "enroll", "--again", "--dir", folder, city.invite("new").text())
+    wait_for(lambda: post(2))
+    query = "SELECT value FROM readings WHERE node = 'new'"
+    assert wait_for(lambda: city.rows(query)) == [(2,)]
+    assert gateway.poll() is None and "Traceback" not in city.log("gateway")
+
+
+def test_a_node_that_does_not_make_way_keeps_its_files(server, monkeypatch):
+    folder = server.enrol("old").folder
+    monkeypatch.setattr(enrol, "STOP_SECONDS", 0)
+    with files.lock(folder / LOCK), pytest.raises(PqcityError, match="does not make way"):
+        server.enrol("new", folder)
+    assert Credentials(folder).membership.node == "old" and (folder / "outbox.db").exists()
