@@ -4,13 +4,10 @@ import logging
 import socket
 from pathlib import Path
 from threading import Event
-from typing import Any
-
-from waitress import wasyncore
-from waitress.server import create_server
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.limits import MAX_FRAME_BYTES
+from pqcity_core.transport import http_server
 from pqcity_node.capture import Sink
 from pqcity_node.sources.sensorthings.address import is_loopback
 
@@ -20,6 +17,7 @@ from .devices import Devices
 from .relay import CONNECTIONS, Relay
 
 log = logging.getLogger(__name__)
+MAX_CONNECTIONS = 400  # at two files each, under the usual limit of 1,024 open files
 
 
 class Listener:
@@ -36,26 +34,15 @@ class Listener:
             log.warning("No device has a key, so none can POST. Run `pqcity gateway key NAME`.")
 
     def run(self, sink: Sink, stop: Event, once: bool) -> None:
-        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-        channels: dict[int, Any] = {}
-        server = create_server(
+        http_server.serve(
             create_app(sink, self._devices, self._relay),
-            map=channels,
-            sockets=[self._socket.dup()],
+            self._socket.dup(),
+            stop,
+            connections=MAX_CONNECTIONS,
             threads=CONNECTIONS + 4,
-            connection_limit=500,
-            channel_timeout=30,
-            cleanup_interval=5,
             max_request_body_size=MAX_FRAME_BYTES + 1,
             max_request_header_size=16_384,
-            ident="pqcity",
         )
-        try:
-            while not stop.is_set():
-                wasyncore.loop(timeout=0.2, use_poll=True, map=channels, count=1)
-        finally:
-            server.task_dispatcher.shutdown(timeout=1)
-            wasyncore.close_all(channels)
 
 
 def bind(config: GatewayConfig) -> socket.socket:

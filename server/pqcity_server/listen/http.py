@@ -1,27 +1,27 @@
-"""The port that nodes reach, and waitress, which serves it and the web port."""
+"""The port that nodes reach, and the serving of it and of the web port."""
 
-import logging
 import os
 import socket
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
-from threading import Thread
+from threading import Event, Thread
 from typing import Any
 
 from flask import Flask, Response, request
-from waitress.server import create_server
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Reason
 from pqcity_core.protocol.limits import MAX_FRAME_BYTES
 from pqcity_core.protocol.receipt import hint, hinted_reason
+from pqcity_core.transport import http_server
 from pqcity_core.transport.http import CONTENT_TYPE, FRAMES_PATH
 
 from .inbox import Arrival, Inbox
 
 ANSWER_SECONDS = 20
-MAX_CONNECTIONS = 400  # both ports together stay under the usual limit of 1,024 open files
-MAX_WEB_CONNECTIONS = 100
+# At two files a connection, both ports together stay under the usual limit of 1,024 open files.
+MAX_CONNECTIONS = 300
+MAX_WEB_CONNECTIONS = 128
 _STATUS = {
     None: 200,
     Reason.MALFORMED: 400,
@@ -66,18 +66,12 @@ def bind(host: str, port: int, setting: str) -> socket.socket:
 
 def serve(app: Any, listener: socket.socket, threads: int, *, web: bool = False) -> None:
     """In the background, until the process ends."""
-    logging.getLogger("waitress").setLevel(logging.ERROR)
-    server = create_server(
-        app,
-        sockets=[listener],
-        threads=threads,
-        ident="pqcity",
-        connection_limit=MAX_WEB_CONNECTIONS if web else MAX_CONNECTIONS,
-        clear_untrusted_proxy_headers=not web,
-        channel_timeout=30,
-        cleanup_interval=5,
-        asyncore_use_poll=True,
+    settings = {
+        "threads": threads,
+        "connections": MAX_WEB_CONNECTIONS if web else MAX_CONNECTIONS,
+        "clear_untrusted_proxy_headers": not web,
         # The web port reads no body. On the other, an oversize frame below this is counted.
-        max_request_body_size=65_536 if web else 4 * MAX_FRAME_BYTES,
-    )
-    Thread(target=server.run, name="waitress", daemon=True).start()
+        "max_request_body_size": 65_536 if web else 4 * MAX_FRAME_BYTES,
+    }
+    arguments = app, listener, Event()
+    Thread(target=http_server.serve, args=arguments, kwargs=settings, daemon=True).start()
