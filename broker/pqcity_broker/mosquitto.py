@@ -15,9 +15,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pqcity_core.disk import files
+from pqcity_core.errors import PqcityError
 from pqcity_core.rate import Bucket
 from pqcity_core.transport.connection import MAX_PACKET_BYTES
 
+from . import apparmor
 from .supervisor import Supervised
 
 log = logging.getLogger(__name__)
@@ -63,12 +65,15 @@ def start(
     others: Others = list,
 ) -> Supervised:
     """`password` is the administrator's. Paths must be absolute."""
+    if obstacle := apparmor.obstacle(installed.program, folder, tls or ()):
+        raise PqcityError(obstacle)
     settings = folder / "mosquitto.conf"
     files.write(settings, configuration(folder, installed.plugin, listen, port, tls).encode())
     # The usual soft limit would turn away the 1,020th node.
     descriptors = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], MAX_CONNECTIONS)
     limits = f"--nofile={descriptors}", f"--data={MEMORY_BYTES}"
-    command = ["prlimit", *limits, installed.program, "-c", settings]
+    wrapper = apparmor.STOP_WITH_PARENT if apparmor.has_profile() else ()
+    command = [*wrapper, "prlimit", *limits, installed.program, "-c", settings]
     relay = partial(_relay, Bucket(burst=10, per_second=0.1))
     return Supervised("Mosquitto", command, partial(write_admin, folder, password, others), relay)
 
