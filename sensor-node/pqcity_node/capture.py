@@ -1,8 +1,8 @@
 """What stands between a source of readings and the outbox."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from threading import Event
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -17,9 +17,17 @@ class OutboxFull(PqcityError):
 class Item(Struct, frozen=True, gc=False):
     record: Record
     # With a key, the record is skipped while its body is what the source last captured under the
-    # same kind, series and key. Without one it is always taken.
+    # same kind, series and key. Without one it is always taken. An outbox that runs short of room
+    # forgets keys, and then takes such a record again.
     key: str | None = None
-    time: float | None = None  # what `forget` goes by; None is never forgotten
+    time: float | None = None  # what `forget` goes by; it leaves None alone
+
+
+class Earlier(NamedTuple):
+    """What a source last captured under an item's key."""
+
+    same: bool  # it had the item's body
+    time: float | None
 
 
 class Sink(Protocol):
@@ -33,6 +41,9 @@ class Sink(Protocol):
         """
 
     def cursor(self, source: str) -> bytes | None: ...
+
+    def earlier(self, source: str, items: Sequence[Item]) -> list[Earlier | None]:
+        """One for each item; None where its key is new or forgotten."""
 
     def delivered(self) -> Mapping[str, float]:
         """By source, the time of the newest reading that the server held from earlier cards of
@@ -48,7 +59,10 @@ class Sink(Protocol):
         """Sets or clears the source's error for the heartbeat. Writes only on a change."""
 
     def count_lost(self, readings: int) -> None:
-        """For readings that could not be captured and cannot be fetched again."""
+        """For readings that could not be captured and cannot be fetched again.
+
+        A negative number takes back readings that were counted and have come after all.
+        """
 
 
 class Source(Protocol):

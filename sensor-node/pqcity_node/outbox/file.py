@@ -3,6 +3,7 @@
 import logging
 import os
 import sqlite3
+import stat
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from enum import IntEnum
@@ -12,12 +13,14 @@ from threading import RLock
 from typing import Any, NamedTuple
 
 from pqcity_core.disk import sqlite
+from pqcity_core.errors import PqcityError
 
 from ..capture import OutboxFull
 from . import salvage
 
 log = logging.getLogger(__name__)
 FILE = "outbox.db"
+SUFFIXES = ("", "-wal", "-shm")  # of the files that make up an SQLite database
 MIGRATIONS = [
     """
     CREATE TABLE batch (
@@ -40,7 +43,16 @@ MIGRATIONS = [
         source INTEGER, key BLOB, digest BLOB NOT NULL, time REAL, PRIMARY KEY (source, key)
     ) WITHOUT ROWID;
     CREATE TABLE note (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+    """,
     """
+    -- What the source's rows in `seen` take on disk.
+    ALTER TABLE source ADD COLUMN key_bytes INTEGER NOT NULL DEFAULT 0;
+    -- Numbers the captures of all sources, so that no clock is needed to tell an idle one.
+    ALTER TABLE source ADD COLUMN last_capture INTEGER NOT NULL DEFAULT 0;
+    UPDATE source SET key_bytes = (
+        SELECT total(length(key) + 40) FROM seen WHERE seen.source = source.id
+    );
+    """,
 ]
 
 
@@ -60,6 +72,23 @@ class Summary(NamedTuple):
     bytes_sent: int = 0
     last_receipt: float | None = None
     errors: dict[str, str] = {}  # noqa: RUF012
+
+
+def check_writable(folder: Path) -> None:
+    """Raises `PqcityError` if the node could not write its outbox. Safe beside a running node.
+
+    Root may write to any file, so it also answers for the folder's owner, whom a service runs as.
+    """
+    owner = folder.stat().st_uid
+    for path in (folder, *(folder / f"{FILE}{suffix}" for suffix in SUFFIXES)):
+        with suppress(FileNotFoundError):
+            found = path.stat()
+            owner_may = found.st_uid == owner and found.st_mode & stat.S_IWUSR
+            if not os.access(path, os.W_OK) or (os.geteuid() == 0 != owner and not owner_may):
+                raise PqcityError(
+                    f"The outbox cannot be written: {path} is read-only for the node. "
+                    "Check its owner and mode, and that the disk is not mounted read-only."
+                )
 
 
 def summarise(folder: Path) -> Summary:
@@ -92,10 +121,11 @@ def total(db: sqlite3.Connection, column: str, state: State) -> int:
 
 
 class OutboxFile:
-    """One connection behind one lock. `generation` rises whenever a transaction is undone or the
-    file is replaced, which tells users to drop what they hold in memory."""
+    """One connection behind one lock. `generation` rises whenever a transaction is undone, room is
+    made or the file is replaced, which tells users to drop what they hold in memory."""
 
     def __init__(self, folder: Path) -> None:
+        check_writable(folder)
         self.path, self.lock, self.generation = folder / FILE, RLock(), 0
         self.damage: str | None = None
         self.last_sequence = 0  # the highest that this run has handed out
@@ -133,7 +163,7 @@ class OutboxFile:
         self.db.execute("INSERT OR REPLACE INTO note VALUES (?, ?)", (name, value))
 
     def add_to_note(self, name: str, amount: int) -> None:
-        self.set_note(name, (self.note(name) or 0) + amount)
+        self.set_note(name, max(0, (self.note(name) or 0) + amount))
 
     def used_bytes(self) -> int:
         pages, free, size = self.db.execute(
@@ -150,7 +180,7 @@ class OutboxFile:
         """Keeps the damaged file, and carries on in a new one with all that can be rescued."""
         names = (self.path.with_name(f"damaged-{n}.db") for n in count(1))
         aside, old = next(path for path in names if not path.exists()), getattr(self, "db", None)
-        for suffix in ("", "-wal", "-shm"):
+        for suffix in SUFFIXES:
             with suppress(FileNotFoundError):
                 Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")
         self._open()

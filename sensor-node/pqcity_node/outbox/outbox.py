@@ -8,29 +8,28 @@ are fixed before any sending. Every method may be called from any thread.
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import zstandard
 from msgspec import Raw
 
 from pqcity_core.protocol.batch import Batch, BatchId
-from pqcity_core.protocol.frames import Refused, decode, encode
+from pqcity_core.protocol.frames import encode
 from pqcity_core.protocol.limits import EPOCH_SLACK_MS, MAX_BATCH_BYTES, MAX_LABEL, MAX_RECORD_BYTES
 from pqcity_core.protocol.records import Kind, Record
 
-from ..capture import Item, OutboxFull
+from ..capture import Earlier, Item, OutboxFull
 from ..config import NodeConfig
 from . import room, seen
 from .file import OutboxFile, State, Summary, summary, total
+from .packing import Packer
 
 log = logging.getLogger(__name__)
 NODE_SOURCE = ""  # of the records that the node itself makes
 CHECKPOINT_BATCHES = 1000
 BATCH_BYTES = MAX_BATCH_BYTES - 4096  # leaves room for the batch's own fields
-ROW_BYTES = 100  # what a batch takes on disk beside its records
 
 
 @dataclass
@@ -53,8 +52,7 @@ class Outbox:
         """`epoch` and `delivered` are what enrolment gave."""
         self.config, self._delivered = config, delivered
         self._file, self._on_capture = OutboxFile(folder), on_capture
-        self._compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
-        self._decompressor = zstandard.ZstdDecompressor()
+        self._packer = Packer()
         self._growing: dict[str, _Growing] = {}
         self._totals: dict[tuple[str, State], int] = {}
         self._generation = self._file.generation
@@ -67,18 +65,25 @@ class Outbox:
     # The sources' side, as `capture.Sink` describes it.
 
     def capture(self, source: str, items: Iterable[Item], cursor: bytes | None = None) -> int:
-        items = list(items)
+        items, limits = list(items), self.config.outbox
         try:
+            # A receipted batch cannot give way until a checkpoint covers it.
+            if self._total("size", State.UNPROVED) > room.UNPROVED_SHARE * limits.max_mb * room.MB:
+                self.checkpoint()
             with self._file.use(write=True) as db:
-                self._refresh()
                 id = self._source_id(source)
-                records = seen.fresh(db, id, items)
-                if records and room.make_room(self._file, self.config.outbox):
-                    self._forget_memory()
-                self._append(source, records)
-                if cursor is not None:
-                    update = "UPDATE source SET cursor = ?1 WHERE id = ?2 AND cursor IS NOT ?1"
-                    db.execute(update, (cursor, id))
+                new = seen.fresh(db, id, items)
+                records = new.records
+                full = room.make_room(self._file, limits, self._packer) if records else None
+                self._refresh()
+                if not full:
+                    seen.remember(db, id, new)
+                    self._append(source, records)
+                    if cursor is not None:
+                        update = "UPDATE source SET cursor = ?1 WHERE id = ?2 AND cursor IS NOT ?1"
+                        db.execute(update, (cursor, id))
+            if full:  # after the commit, so that the room that was made stays
+                raise OutboxFull(full)
         except OutboxFull as error:
             if self._full != str(error):
                 log.error("%s", error)
@@ -93,6 +98,11 @@ class Outbox:
         with self._file.use() as db:
             row = db.execute("SELECT cursor FROM source WHERE name = ?", (source,)).fetchone()
         return row[0] if row else None
+
+    def earlier(self, source: str, items: Sequence[Item]) -> list[Earlier | None]:
+        with self._file.use() as db:
+            row = db.execute("SELECT id FROM source WHERE name = ?", (source,)).fetchone()
+            return seen.earlier(db, row[0], items) if row else [None] * len(items)
 
     def delivered(self) -> Mapping[str, float]:
         return self._delivered
@@ -160,8 +170,7 @@ class Outbox:
             self._file.last_sequence = max(self._file.last_sequence, sequence)
             if source in self._growing and self._growing[source].sequence == sequence:
                 del self._growing[source]
-            with suppress(zstandard.ZstdError, Refused):
-                records = decode(self._decompressor.decompress(packed), list[Record])
+            if records := self._packer.unpack(packed):
                 return Batch(source, epoch, sequence, seed, records)
         log.error("batch %d is unreadable, and is quarantined", sequence)
         self.settle({sequence: (State.REJECTED, None)}, 0)
@@ -206,7 +215,7 @@ class Outbox:
             figures = summary(db)
         trouble = self._full or self._file.damage
         return figures._replace(
-            lost=figures.lost + self._unnoted_loss,
+            lost=max(0, figures.lost + self._unnoted_loss),
             errors=figures.errors | ({"outbox": trouble} if trouble else {}),
         )
 
@@ -241,9 +250,9 @@ class Outbox:
         """`written` of the batch's records are on disk already."""
         if written == len(batch.records):
             return
-        packed = self._compressor.compress(encode(batch.records))
+        packed, size = self._packer.pack(source, batch.records)
         readings = sum(record.kind == Kind.READING for record in batch.records[written:])
-        size, db = len(packed) + len(source) + ROW_BYTES, self._file.db
+        db = self._file.db
         if written:
             db.execute(
                 "UPDATE batch SET readings = readings + ?, size = ?, records = ?"
@@ -286,8 +295,5 @@ class Outbox:
     def _refresh(self) -> None:
         if self._generation != self._file.generation:
             self._generation = self._file.generation
-            self._forget_memory()
-
-    def _forget_memory(self) -> None:
-        self._growing.clear()
-        self._totals.clear()
+            self._growing.clear()
+            self._totals.clear()

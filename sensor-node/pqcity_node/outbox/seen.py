@@ -1,43 +1,116 @@
-"""What each source has already captured, so that overlapping polls send nothing twice."""
+"""The keys of what each source has captured, so that overlapping reads send nothing twice.
+
+Forgetting a key loses nothing: at worst its record is sent again.
+"""
 
 import sqlite3
 from collections.abc import Sequence
 from hashlib import blake2b
+from typing import NamedTuple
 
 from pqcity_core.protocol.frames import encode
 from pqcity_core.protocol.records import Record
 
-from ..capture import Item
+from ..capture import Earlier, Item
 
-CHUNK = 500
+CHUNK = 500  # keys in one statement
+ROW_BYTES = 40  # what a row takes on disk beside its key; the second migration uses it too
+MAX_TRIMMED_BYTES = 1_000_000  # in one call, so that no capture holds the outbox for long
+
+_Rows = dict[bytes, tuple[bytes, float | None]]  # the body's digest and the time, by key
 
 
-def fresh(db: sqlite3.Connection, source: int, items: Sequence[Item]) -> list[Record]:
-    """The records that are new or changed, which from here on count as seen."""
-    keys = [i.key and encode((i.key, i.record.series, i.record.kind)) for i in items]
-    named = [key for key in keys if key]
-    known: dict[bytes, bytes] = {}
-    for start in range(0, len(named), CHUNK):
-        chunk = named[start : start + CHUNK]
-        marks = ",".join("?" * len(chunk))
-        query = f"SELECT key, digest FROM seen WHERE source = ? AND key IN ({marks})"
-        known.update(db.execute(query, (source, *chunk)))
-    records: list[Record] = []
-    cells: list[object] = []
+class Fresh(NamedTuple):
+    records: list[Record]  # those that are new or changed
+    rows: _Rows  # their keys
+    added_bytes: int
+
+
+def fresh(db: sqlite3.Connection, source: int, items: Sequence[Item]) -> Fresh:
+    keys = list(map(_key, items))
+    stored, records = _stored(db, source, keys), []
+    rows: _Rows = {}
     for key, item in zip(keys, items, strict=True):
         if key:
-            digest = blake2b(item.record.body).digest()[:12]
-            if known.get(key) == digest:
+            digest, last = _digest(item), rows.get(key) or stored.get(key)
+            if last and last[0] == digest:
                 continue
-            known[key] = digest
-            cells += source, key, digest, item.time
+            rows[key] = digest, item.time
         records.append(item.record)
+    return Fresh(records, rows, sum(len(key) + ROW_BYTES for key in rows if key not in stored))
+
+
+def earlier(db: sqlite3.Connection, source: int, items: Sequence[Item]) -> list[Earlier | None]:
+    keys = list(map(_key, items))
+    rows = map(_stored(db, source, keys).get, keys)
+    return [
+        Earlier(row[0] == _digest(item), row[1]) if row else None
+        for row, item in zip(rows, items, strict=True)
+    ]
+
+
+def remember(db: sqlite3.Connection, source: int, new: Fresh) -> None:
+    if not new.rows:
+        return
+    cells = [cell for key, row in new.rows.items() for cell in (source, key, *row)]
     for start in range(0, len(cells), 4 * CHUNK):  # a row at a time would trade the GIL for each
         some = cells[start : start + 4 * CHUNK]
         rows = ",".join(["(?, ?, ?, ?)"] * (len(some) // 4))
         db.execute(f"INSERT OR REPLACE INTO seen VALUES {rows}", some)
-    return records
+    db.execute(
+        "UPDATE source SET key_bytes = key_bytes + ?,"
+        " last_capture = (SELECT max(last_capture) + 1 FROM source) WHERE id = ?",
+        (new.added_bytes, source),
+    )
 
 
 def forget(db: sqlite3.Connection, source: int, before: float) -> None:
-    db.execute("DELETE FROM seen WHERE source = ? AND time < ?", (source, before))
+    _delete(db, source, "time < ?", before)
+
+
+def trim(db: sqlite3.Connection, most_bytes: float) -> None:
+    """Forgets keys while they take more than `most_bytes`.
+
+    They go from the source with the most keys for the longest idle time, in the table's order,
+    which is oldest first for rising ids and for times.
+    """
+    (held,) = db.execute("SELECT total(key_bytes) FROM source").fetchone()
+    wanted = min(held - most_bytes, MAX_TRIMMED_BYTES)
+    while wanted > 0:
+        (source,) = db.execute(
+            "SELECT id FROM source ORDER BY"
+            " key_bytes * ((SELECT max(last_capture) + 1 FROM source) - last_capture) DESC LIMIT 1"
+        ).fetchone()
+        first = "SELECT key FROM seen WHERE source = ? ORDER BY key LIMIT ?"
+        if not (freed := _delete(db, source, f"key IN ({first})", source, CHUNK)):
+            return
+        wanted -= freed
+
+
+def _delete(db: sqlite3.Connection, source: int, condition: str, *values: object) -> int:
+    """Returns the bytes that were freed."""
+    rows = f"FROM seen WHERE source = ? AND {condition}"
+    size = f"SELECT total(length(key) + {ROW_BYTES}) {rows}"
+    if freed := int(db.execute(size, (source, *values)).fetchone()[0]):
+        db.execute(f"DELETE {rows}", (source, *values))
+        db.execute("UPDATE source SET key_bytes = key_bytes - ? WHERE id = ?", (freed, source))
+    return freed
+
+
+def _stored(db: sqlite3.Connection, source: int, keys: list[bytes]) -> _Rows:
+    named = list(filter(None, keys))
+    found: _Rows = {}
+    for start in range(0, len(named), CHUNK):
+        chunk = named[start : start + CHUNK]
+        marks = ",".join("?" * len(chunk))
+        query = f"SELECT key, digest, time FROM seen WHERE source = ? AND key IN ({marks})"
+        found |= {key: (digest, time) for key, digest, time in db.execute(query, (source, *chunk))}
+    return found
+
+
+def _key(item: Item) -> bytes:
+    return encode((item.key, item.record.series, item.record.kind)) if item.key else b""
+
+
+def _digest(item: Item) -> bytes:
+    return blake2b(item.record.body).digest()[:12]
