@@ -36,6 +36,7 @@ services:
     environment:
       PQCITY_HOST: ${PQCITY_HOST:?name this machine in docker/.env, as env.example shows}
       PQCITY_WEB_PASSWORD: ${PQCITY_WEB_PASSWORD:?choose one in docker/.env}
+      PQCITY_GRAFANA_PASSWORD: ${PQCITY_GRAFANA_PASSWORD:?choose one in docker/.env} # to check it
       PQCITY_HTTP_PORT: ${PQCITY_HTTP_PORT:-8470}
       PQCITY_MQTT_PORT: ${PQCITY_MQTT_PORT:-8471}
       PQCITY_WEB_PORT: ${PQCITY_WEB_PORT:-8472}

@@ -1,5 +1,6 @@
 """The Compose stack's one-off jobs. compose.yaml gives their settings."""
 
+import re
 import secrets
 import shutil
 import sys
@@ -32,6 +33,12 @@ DEMO = {"demo-1": ("X-Wing", "ML-DSA-65"), "demo-2": ("ML-KEM-768", "Falcon-512"
 
 
 def setup() -> None:
+    # Grafana expands this form in its own settings, which have no escape for it.
+    if re.search(r"\$\{[^}]+\}", environ["PQCITY_GRAFANA_PASSWORD"]):
+        raise PqcityError(
+            "Grafana would replace the ${...} in PQCITY_GRAFANA_PASSWORD with a variable's value. "
+            "Choose another password in docker/.env."
+        )
     new, postgres = not (SERVER / config.FILE).exists(), (PASSWORDS / "postgres").exists()
     url = _prepare_postgres() if postgres else None
     database = url if new else config.load(SERVER).database

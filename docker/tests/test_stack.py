@@ -145,6 +145,14 @@ def test_settings_are_applied_unless_they_are_wrong(stack):
         assert config.load(stack.root / "server").retention_days == 90
 
 
+@pytest.mark.parametrize(("password", "refused"), [("pa$word$$1", False), ("a${HOME}b", True)])
+def test_a_password_that_grafana_would_change_is_refused(stack, password, refused):
+    stack.up(only=["nothing"], PQCITY_GRAFANA_PASSWORD=password)
+    assert stack.services["grafana"]["environment"]["GF_SECURITY_ADMIN_PASSWORD"] == password
+    done = stack.run("setup")
+    assert bool(done.returncode) == ("PQCITY_GRAFANA_PASSWORD" in done.stderr) == refused
+
+
 def check_grafana_can_only_read(stack, series):
     text = (stack.root / "provisioning/datasources/pqcity.yaml").read_text()
     (source,) = json.loads(text)["datasources"]

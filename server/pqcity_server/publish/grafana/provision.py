@@ -1,6 +1,8 @@
 """Writes a folder that Grafana provisions itself from."""
 
 import json
+import os
+import stat
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -29,15 +31,21 @@ def generated(dialect: str) -> dict[str, bytes]:
 
 
 def write(folder: Path, out: Path, user: str = READER, password_file: Path | None = None) -> None:
-    """Replaces pqcity's own files in `out`, and no others. None of them holds a secret."""
+    """Replaces pqcity's own files in `out`, and no others.
+
+    They hold no secret, unless Grafana cannot take the password from its file. The data source then
+    holds it, and gets that file's owner and permissions.
+    """
     url, out = config.load(folder).database, out.resolve()
     dialect = "postgres" if url else "sqlite"
-    source = _postgres(url, user, password_file) if url else _sqlite(folder)
+    password = _password_to_copy(password_file.resolve()) if url and password_file else None
+    source = _postgres(url, user, password_file, password) if url else _sqlite(folder)
     source |= {"name": UID, "uid": UID, "type": PLUGINS[dialect], "access": "proxy"}
     boards = out / "dashboards" / UID
     provider = {"name": UID, "folder": UID, "type": "file", "options": {"path": _literal(boards)}}
+    source_file = out / "datasources" / f"{UID}.yaml"
     contents = {
-        out / "datasources" / f"{UID}.yaml": _yaml(datasources=[source]),
+        source_file: _yaml(datasources=[source]),
         out / "dashboards" / f"{UID}.yaml": _yaml(providers=[provider]),
     }
     for name, data in generated(dialect).items():
@@ -47,7 +55,11 @@ def write(folder: Path, out: Path, user: str = READER, password_file: Path | Non
             made.mkdir(parents=True)
             made.chmod(0o755)  # whatever the umask, since Grafana is another user
     for path, data in contents.items():
-        files.write(path, data, 0o644)
+        files.write(path, data, 0o600 if password and path == source_file else 0o644)
+    if password and password_file:
+        original = password_file.stat()
+        os.chown(source_file, original.st_uid, original.st_gid)
+        source_file.chmod(original.st_mode & 0o660)
 
 
 def obstacles(folder: Path) -> list[str]:
@@ -79,7 +91,32 @@ def _sqlite(folder: Path) -> dict[str, Any]:
     }
 
 
-def _postgres(url: str, user: str, password_file: Path | None) -> dict[str, Any]:
+def _password_to_copy(path: Path) -> str | None:
+    """The password in `path`, if Grafana's `$__file{path}` would not give it back unchanged.
+
+    Grafana expands each $ in what it reads from the file, and nothing there can escape one.
+    """
+    try:
+        password = path.read_text(errors="replace").strip()
+    except OSError:  # it may exist only where Grafana runs
+        password = ""
+    path_breaks_syntax = "}" in str(path) or "$$" in str(path)
+    if not (path_breaks_syntax or "$" in password):
+        return None
+    if not password:
+        raise PqcityError(f"Grafana cannot read a path with }} or $$ in it. Move {path}.")
+    if path.stat().st_mode & stat.S_IROTH:
+        raise PqcityError(
+            f"Grafana would misread {path} because of a $ or a }}, so the password must be copied "
+            "with that file's permissions, which let everybody read it. Give the file to the "
+            "group `grafana`, with mode 640."
+        )
+    return password
+
+
+def _postgres(
+    url: str, user: str, password_file: Path | None, password: str | None
+) -> dict[str, Any]:
     """The server's own account stays out: whoever can open Grafana can run any SQL with this."""
     if not password_file:
         raise PqcityError(
@@ -101,7 +138,9 @@ def _postgres(url: str, user: str, password_file: Path | None) -> dict[str, Any]
             "sslRootCertFile": _literal(query.get("sslrootcert", "")),
             "postgresVersion": 1500,
         },
-        "secureJsonData": {"password": f"$__file{{{password_file.resolve()}}}"},
+        "secureJsonData": {
+            "password": _literal(password) if password else f"$__file{{{password_file.resolve()}}}"
+        },
     }
 
 
