@@ -1,5 +1,6 @@
-.PHONY: test-slow-upload
+.PHONY: test-transport
 
-# The largest frame at 64 kbit/s, through a crowd of slow connections. It takes five minutes.
-test-slow-upload: $(READY) mosquitto
-	$(BIN)/pytest -q -m optional tests/test_idle_connections.py
+# The largest frame at 64 kbit/s through a crowd of slow connections, and a key that is too large
+# for the broker. It takes five minutes.
+test-transport: $(READY) mosquitto
+	$(BIN)/pytest -q -m optional tests/test_idle_connections.py broker/tests/test_limits.py

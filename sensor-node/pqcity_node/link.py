@@ -10,6 +10,8 @@ from typing import Protocol
 from msgspec import structs
 
 from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.frames import Type
+from pqcity_core.protocol.limits import MAX_FRAME_BYTES
 from pqcity_core.transport import pauses
 
 from .config import NodeConfig
@@ -27,6 +29,10 @@ class Link(Protocol):
     def ready(self) -> bool: ...
     @property
     def problem(self) -> str: ...
+    @property
+    def largest_frame(self) -> int:
+        """Bytes that the transport carries. A larger frame goes over HTTP, if that is open."""
+
     def send(self, frame: bytes) -> None: ...
     def reconnect(self) -> None: ...
     def close(self) -> None: ...
@@ -42,6 +48,12 @@ def open_link(
 
 
 class MqttLink:
+    """What is over the broker's packet limit goes over HTTP, beside the other frames.
+
+    The limit may stop a sync's answer too, which only the server sees. So under a low limit, a sync
+    that follows an unanswered one takes the other transport.
+    """
+
     def __init__(
         self, known: Membership, config: NodeConfig, on_frame: OnFrame, on_ready: Callable[[], None]
     ) -> None:
@@ -53,15 +65,20 @@ class MqttLink:
                 "enrol again."
             )
         given = {key: value for key, value in structs.asdict(config.broker).items() if value}
-        self._up = mqtt.up_topic(known.node)
+        self._up, self._on_frame = mqtt.up_topic(known.node), on_frame
+        self._url = config.server or known.url
+        self._http: HttpLink | None = None  # until a frame needs it
+        self._http_frame_bytes = 0  # of the last one
+        self._sync_unanswered = self._syncs_over_http = False
         self._client = mqtt.MqttClient(
             structs.replace(known.broker, **given),
             mqtt.client_name(known.node),
             [mqtt.down_topic(known.node)],
-            lambda _, frame: on_frame(frame),
+            lambda _, frame: self._received(frame),
             on_ready,
+            aliased_topic=self._up,
         )
-        self.reconnect, self.close = self._client.reconnect, self._client.close
+        self.reconnect = self._client.reconnect
         self._client.start()
 
     @property
@@ -70,17 +87,53 @@ class MqttLink:
 
     @property
     def problem(self) -> str:
+        needs_http = self._http_frame_bytes > self.largest_frame or self._sync_unanswered
+        if self.ready and needs_http and self._http and self._http.problem:
+            return (
+                f"the broker takes frames of at most {self.largest_frame:,} bytes, and larger ones "
+                f"need HTTP: {self._http.problem}; raise the broker's `max_packet_size`"
+            )
         return self._client.problem
 
+    @property
+    def largest_frame(self) -> int:
+        return min(self._client.largest_payload(self._up), MAX_FRAME_BYTES)
+
     def send(self, frame: bytes) -> None:
-        self._client.publish(self._up, frame)
+        largest = self.largest_frame
+        over_http = len(frame) > largest
+        if largest < MAX_FRAME_BYTES and frame.startswith(Type.SYNC.prefix):
+            if self._sync_unanswered:
+                self._syncs_over_http = not self._syncs_over_http
+            self._sync_unanswered, over_http = True, over_http or self._syncs_over_http
+        if not over_http:
+            self._client.publish(self._up, frame)
+            return
+        if not self._http:
+            log.info("the broker takes at most %d bytes; larger frames go over HTTP", largest)
+            self._http = HttpLink(self._url, self._received, None)
+        self._http_frame_bytes = len(frame)
+        self._http.send(frame)
+
+    def close(self) -> None:
+        self._client.close()
+        if self._http:
+            self._http.close()
+
+    def _received(self, frame: bytes) -> None:
+        if self._sync_unanswered and frame.startswith(Type.TERMS.prefix):
+            self._sync_unanswered = False
+        self._on_frame(frame)
 
 
 class HttpLink:
     """One request at a time, on one connection. After a failure it is not ready until the server
     answers a probe, so an outage costs no frames and the node is back soon after the server."""
 
-    def __init__(self, url: str, on_frame: OnFrame, on_ready: Callable[[], None]) -> None:
+    largest_frame = MAX_FRAME_BYTES
+
+    def __init__(self, url: str, on_frame: OnFrame, on_ready: Callable[[], None] | None) -> None:
+        """With no `on_ready` it sends no probes, and simply tries the next frame."""
         self.ready, self.problem = True, ""
         self._queue: Queue[bytes | None] = Queue(MAX_WINDOW + 2)
         self._closing = Event()
@@ -97,7 +150,7 @@ class HttpLink:
         self._closing.set()
         self.send(None)
 
-    def _post(self, url: str, on_frame: OnFrame, on_ready: Callable[[], None]) -> None:
+    def _post(self, url: str, on_frame: OnFrame, on_ready: Callable[[], None] | None) -> None:
         from pqcity_core.transport.http import HttpClient, Unreachable
 
         client, waits = HttpClient(url), pauses()
@@ -109,10 +162,11 @@ class HttpLink:
                 if self.problem != str(error):
                     log.warning("%s", error)
                 self.ready, self.problem = False, str(error)
-                while not (self._closing.wait(next(waits)) or client.reachable()):
+                while on_ready and not (self._closing.wait(next(waits)) or client.reachable()):
                     pass
                 while not self._queue.empty():
                     self._queue.get()
                 self.ready = True
-                on_ready()
+                if on_ready:
+                    on_ready()
         client.close()

@@ -10,8 +10,6 @@ from pqcity_node.credentials import Credentials
 
 from .city import wait_for
 
-CONNACK = b"\x20\x03\x00\x00\x00"
-
 
 class Peer:
     """Works only while one of its methods runs. `admitted` says whether the broker let it in."""
@@ -63,6 +61,13 @@ class Peer:
 def length(number):
     low, high = number % 128, number // 128
     return bytes([low | 128]) + length(high) if high else bytes([low])
+
+
+def connack(properties=b""):
+    return b"\x20" + length(3 + len(properties)) + b"\0\0" + length(len(properties)) + properties
+
+
+CONNACK = connack()
 
 
 def publish_packet(topic, payload):

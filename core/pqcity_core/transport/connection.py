@@ -1,4 +1,4 @@
-"""One MQTT connection. paho connects, subscribes and keeps it alive; messages bypass it.
+"""One MQTT connection. paho connects and subscribes; messages and pings bypass it.
 
 On a channel, paho's handling of a frame and its receipt costs as much as opening and storing the
 frame. It would also take in a packet of 256 MB, and queue without bound. So the socket is read and
@@ -12,26 +12,39 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Lock
+from time import monotonic
 from typing import Any
 
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
+from .keepalive import KeepAlive
+
 MAX_PACKET_BYTES = 2_000_000
 MAX_UNSENT_BYTES = 16_000_000
 BUFFER_BYTES = 262_144  # more than a TLS record, so none stays behind where poll cannot see it
-_CONTROL = {paho.CONNACK, paho.SUBACK, paho.PINGRESP, paho.DISCONNECT}
+_CONTROL = {paho.CONNACK, paho.SUBACK, paho.DISCONNECT}
 _RETAINED = 1
+_PING = bytes((paho.PINGREQ, 0))
+_NO_PROPERTIES = b"\0"
+_ALIAS_PROPERTY = b"\x03\x23\x00\x01"  # 3 bytes of properties: Topic Alias 1
+_ALIAS_HEADER = b"\0\0" + _ALIAS_PROPERTY  # with an empty topic
 
 
 class Connection(paho.Client):
     """Any thread may `send` and `wake`. One thread does all the rest."""
 
-    def __init__(self, client_id: str, deliver: Callable[[str, bytes], None]) -> None:
+    def __init__(
+        self, client_id: str, deliver: Callable[[str, bytes], None], keep_alive: KeepAlive
+    ) -> None:
+        """`deliver` gets an empty topic where the broker sent an alias."""
         super().__init__(
             CallbackAPIVersion.VERSION2, client_id, protocol=MQTTProtocolVersion.MQTTv5
         )
-        self._deliver = deliver
+        self.max_packet_bytes = MAX_PACKET_BYTES  # the broker may lower it
+        self.aliased_topic = ""  # set it only if the broker allows an alias
+        self._deliver, self._keep_alive = deliver, keep_alive
+        self._alias_known = False  # to the broker
         self._unread, self._control = b"", bytearray()
         self._unsent: deque[bytes] = deque()
         self._writing, self._owed, self._counting = bytearray(), 0, Lock()  # owed: bytes in both
@@ -39,12 +52,23 @@ class Connection(paho.Client):
         self._waker.setblocking(False)
         self.on_socket_open = _no_delay
 
-    def send(self, topic: str, payload: bytes) -> None:
-        """Drops the payload while the broker is not reading."""
-        name = topic.encode()
-        body = len(name).to_bytes(2) + name + b"\0" + payload
+    def send(self, topic: str, payload: bytes) -> bool:
+        """False if it is too large. Also drops the payload while the broker is not reading."""
+        aliased = topic == self.aliased_topic
+        header = _ALIAS_HEADER if aliased and self._alias_known else self._full_header(topic)
+        length = _encode_length(len(header) + len(payload))
+        packet = b"".join((bytes((paho.PUBLISH,)), length, header, payload))
+        if len(packet) > self.max_packet_bytes:
+            return False
         if self._owed < MAX_UNSENT_BYTES:
-            self._sock_send(bytes((paho.PUBLISH,)) + _encode_length(len(body)) + body)
+            self._sock_send(packet)
+            if aliased:
+                self._alias_known = True
+        return True
+
+    def largest_payload(self, topic: str) -> int:
+        fixed_header = 1 + len(_encode_length(self.max_packet_bytes))
+        return self.max_packet_bytes - fixed_header - len(self._full_header(topic))
 
     def wake(self) -> None:
         with suppress(OSError):
@@ -63,9 +87,14 @@ class Connection(paho.Client):
         events = dict(poll.poll(1000 * seconds))
         if self._woken.fileno() in events:
             self._woken.recv(4096)
-        if events.get(peer.fileno(), 0) & ~select.POLLOUT and not self._read():
+        now = monotonic()
+        if events.get(peer.fileno(), 0) & ~select.POLLOUT and not self._read(now):
             return False
-        return not (self.loop_misc() or self.loop_write()) and self._write()
+        if self._keep_alive.should_ping(now):
+            self._sock_send(_PING)
+        if self._owed:
+            self._keep_alive.sent(now)
+        return not (self._keep_alive.timed_out(now) or self.loop_write()) and self._write()
 
     def end(self) -> None:
         """Sends what it can without waiting."""
@@ -76,11 +105,19 @@ class Connection(paho.Client):
         self._waker.close()
         self._woken.close()
 
-    def _read(self) -> bool:
+    def _full_header(self, topic: str) -> bytes:
+        name = topic.encode()
+        properties = _ALIAS_PROPERTY if topic == self.aliased_topic else _NO_PROPERTIES
+        return len(name).to_bytes(2) + name + properties
+
+    def _read(self, now: float) -> bool:
         try:
             more = super()._sock_recv(BUFFER_BYTES)
         except OSError as error:
             return isinstance(error, BlockingIOError)
+        if not more:
+            return False
+        self._keep_alive.received(now)
         data, at = self._unread + more, 0
         while (span := _span(data, at + 1)) and span[1] <= len(data):
             if data[at] & ~_RETAINED == paho.PUBLISH:
@@ -94,11 +131,11 @@ class Connection(paho.Client):
                 while self._control:
                     if self.loop_read():
                         return False
-            else:
+            elif data[at] != paho.PINGRESP:
                 raise ValueError
             at = span[1]
         self._unread = data[at:]
-        return bool(more)
+        return True
 
     def _write(self) -> bool:
         while self._unsent and len(self._writing) < BUFFER_BYTES:

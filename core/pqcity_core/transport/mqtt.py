@@ -8,24 +8,33 @@ is not reading. So the thread is ours, and each connection has a paho client of 
 """
 
 import logging
+import math
 import re
 import ssl
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from threading import Event, Thread
 from typing import Any
 
-from paho.mqtt import client as paho
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 from ..protocol.enrolment import Account
 from ..protocol.limits import NODE_NAME
-from . import pauses
-from .connection import Connection
+from ..rate import Bucket
+from . import SLOW_BYTES_A_SECOND, pauses
+from .connection import MAX_PACKET_BYTES, Connection
+from .keepalive import KeepAlive
 
 log = logging.getLogger(__name__)
-KEEPALIVE_SECONDS = 120
+KEEPALIVE_SECONDS = 1200  # a node's; its heartbeats come sooner by default, so it needs no ping
+EAGER_KEEPALIVE_SECONDS = 120
+PING_ANSWER_SECONDS = 2 * MAX_PACKET_BYTES / SLOW_BYTES_A_SECOND  # it may queue behind two frames
+STABLE_SECONDS = 60  # a node's connection that lasts this long resets the back-off
+LONGEST_PAUSE_SECONDS = 900  # between a node's connections that each cost a TLS handshake
 HANDSHAKE_SECONDS = 20
 QUIET_SECONDS = 5  # at the start, when the broker or the account may still be in the making
+_SILENT = "the connection fell silent"
 _NO_CHECK_TIME = 0x200000  # OpenSSL's X509_V_FLAG_NO_CHECK_TIME, which `ssl` does not name
 
 
@@ -60,13 +69,25 @@ class MqttClient:
         on_ready: Callable[[], None] = lambda: None,
         *,
         eager: bool = False,
+        aliased_topic: str = "",
     ) -> None:
-        """An `eager` client is a server's: it is back before the nodes are."""
+        """An `eager` client is a server's: it is back before the nodes are.
+
+        A client with an `aliased_topic` to publish on must subscribe to one topic, with no
+        wildcard. Where the broker agrees, it sends and receives a number in place of each.
+        """
         self.ready = False  # connected and subscribed
         self.problem = "no answer from the broker yet"
         self._account, self._client_id, self._topics = account, client_id, topics
         self._on_message, self._on_ready = on_message, on_ready
-        self._pace = (0.02, 1) if eager else ()
+        self._eager, self._aliased_topic = eager, aliased_topic
+        self._keep_alive = (
+            KeepAlive(EAGER_KEEPALIVE_SECONDS, EAGER_KEEPALIVE_SECONDS)
+            if eager
+            else KeepAlive(KEEPALIVE_SECONDS, PING_ANSWER_SECONDS)
+        )
+        self._size_warnings = Bucket(burst=1, per_second=1 / 600)
+        self._reached = False  # whether this try got as far as the broker
         self._tls = _pinned(account.certificate) if account.certificate else None
         self._client: Connection | None = None
         self._ending = ""  # why this connection must end, once it must
@@ -77,14 +98,25 @@ class MqttClient:
         self._thread.start()
 
     def publish(self, topic: str, payload: bytes) -> None:
-        """Drops the payload while offline, and while the broker is not reading."""
-        if self.ready and (client := self._client):
-            client.send(topic, payload)
+        """Drops the payload while offline, while the broker is not reading, and if too large."""
+        client = self._client
+        too_large = self.ready and client and not client.send(topic, payload)
+        if too_large and self._size_warnings.take(time.monotonic()):
+            log.warning(
+                "%d bytes for %s were not sent, as the broker takes at most %d. Raise its "
+                "`max_packet_size` to %d.",
+                *(len(payload), topic, self.largest_payload(topic), MAX_PACKET_BYTES),
+            )
+
+    def largest_payload(self, topic: str) -> int:
+        """What the broker takes. While offline, what any broker is assumed to take."""
+        client = self._client
+        return client.largest_payload(topic) if client else MAX_PACKET_BYTES
 
     def reconnect(self) -> None:
         """Gives up a connection that may have died in silence."""
         if self.ready:
-            self._ending = "the connection fell silent"
+            self._ending = _SILENT
 
     def close(self) -> None:
         self._closing.set()
@@ -93,36 +125,57 @@ class MqttClient:
             self._thread.join(1)
 
     def _run(self) -> None:
-        waits, logged, quiet_until = pauses(*self._pace), "", time.monotonic() + QUIET_SECONDS
+        unreachable_pauses, dropped_pauses = self._pauses()
+        logged, quiet_until = "", time.monotonic() + QUIET_SECONDS
         while not self._closing.is_set():
+            self._reached, began = False, time.monotonic()
             try:
                 problem = self._converse()
             except ssl.SSLCertVerificationError:
+                self._reached = True
                 problem = "its certificate is not the one that was expected"
             except (OSError, UnicodeError) as error:
                 problem = f"cannot connect ({getattr(error, 'strerror', None) or error})"
             except Exception as error:
                 problem = f"it sent something that is not MQTT 5 ({type(error).__name__})"
             if self.ready:
-                waits, logged = pauses(*self._pace), ""
+                self._keep_alive.lost(now := time.monotonic())
+                unreachable_pauses = self._pauses()[0]
+                # Whoever calls `reconnect` has a back-off of its own.
+                if now - began > (1 if self._eager else STABLE_SECONDS) or problem == _SILENT:
+                    dropped_pauses, logged = self._pauses()[1], ""
             self.problem = f"broker {self._account.host}:{self._account.port}: {problem}"
             self.ready = False
             if problem != logged and time.monotonic() > quiet_until and not self._closing.is_set():
                 logged = problem
                 log.warning("%s", self.problem)
-            self._closing.wait(next(waits))
+            self._closing.wait(next(dropped_pauses if self._reached else unreachable_pauses))
+
+    def _pauses(self) -> tuple[Iterator[float], Iterator[float]]:
+        """After tries that reach no broker, which are cheap, and after those that it ends."""
+        if self._eager:
+            return pauses(0.02, 1), pauses(0.02, 1)
+        return pauses(), pauses(longest=LONGEST_PAUSE_SECONDS)
 
     def _converse(self) -> str:
         """One connection, from start to end. Returns why it ended."""
-        client = Connection(self._client_id, self._on_message)
+        deliver = self._on_aliased_message if self._aliased_topic else self._on_message
+        client = Connection(self._client_id, deliver, self._keep_alive)
         client.username_pw_set(self._account.username, self._account.password)
         if self._tls:
             client.tls_set_context(self._tls)
         client.on_connect, client.on_subscribe = self._connected, self._subscribed
         client.connect_timeout = HANDSHAKE_SECONDS
         self._client, self._ending = client, ""
+        limits = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+        limits.MaximumPacketSize = MAX_PACKET_BYTES  # so the broker drops a larger one, not us
+        if self._aliased_topic:
+            limits.TopicAliasMaximum = 1
         try:
-            client.connect(self._account.host, self._account.port, KEEPALIVE_SECONDS)
+            host, port = self._account.host, self._account.port
+            client.connect(host, port, self._keep_alive.longest, properties=limits)
+            self._reached = True
+            self._keep_alive.connected(time.monotonic())
             deadline = time.monotonic() + HANDSHAKE_SECONDS
             while client.turn(0.25) and not (self._ending or self._closing.is_set()):
                 if not self.ready and time.monotonic() > deadline:
@@ -132,10 +185,18 @@ class MqttClient:
             self._client = None
             client.end()
 
-    def _connected(self, client: paho.Client, _: Any, _flags: Any, code: Any, __: Any) -> None:
+    def _on_aliased_message(self, topic: str, payload: bytes) -> None:
+        self._on_message(topic or self._topics[0], payload)
+
+    def _connected(self, client: Any, _: Any, _flags: Any, code: Any, limits: Any) -> None:
         if code.is_failure:
             self._ending = f"the account was refused ({code})"
         elif not self.ready:
+            broker_bytes = getattr(limits, "MaximumPacketSize", MAX_PACKET_BYTES)
+            client.max_packet_bytes = min(broker_bytes, MAX_PACKET_BYTES)
+            self._keep_alive.broker_seconds = getattr(limits, "ServerKeepAlive", 0) or math.inf
+            if getattr(limits, "TopicAliasMaximum", 0):
+                client.aliased_topic = self._aliased_topic
             client.subscribe([(topic, 0) for topic in self._topics])
 
     def _subscribed(self, _: Any, __: Any, _mid: int, codes: Sequence[Any], ___: Any) -> None:
