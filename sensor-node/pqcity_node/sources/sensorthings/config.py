@@ -9,6 +9,7 @@ from msgspec import Struct
 
 BEGINNING = -62135596800.0  # the year 1, which stands for "all"
 CLOCK_IS_SET = 1.7e9  # 2023; a clock that shows less has lost the time
+POLL_SECONDS = 10.0  # unless `interval` is set, or a service's rhythm is followed
 _UNITS = {
     **dict.fromkeys(["s", "sec", "second", "seconds"], 1),
     **dict.fromkeys(["m", "min", "minute", "minutes"], 60),
@@ -22,7 +23,7 @@ class SourceConfig(Struct, kw_only=True):
     url: str
     name: str | None = None
     since: Any = None  # text, or one of TOML's dates and times
-    interval: float | str = 10.0
+    interval: float | str | None = None
     look_back: float | str = "48h"
     sweep: float | str | None = None
     datastreams: list[int | str] = []
@@ -61,6 +62,14 @@ class SourceConfig(Struct, kw_only=True):
     @property
     def is_service(self) -> bool:
         return "://" in self.url
+
+    @property
+    def poll_seconds(self) -> float:
+        return POLL_SECONDS if self.interval is None else seconds(self.interval)
+
+    @property
+    def since_is_relative(self) -> bool:
+        return self.start(CLOCK_IS_SET) != self.start(CLOCK_IS_SET + 1)
 
     def start(self, now: float) -> float:
         """The earliest time that `since` asks for."""

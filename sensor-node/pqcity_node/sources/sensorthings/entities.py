@@ -14,7 +14,16 @@ from pqcity_core.protocol.records import Kind, Record, SeriesInfo
 
 from ...capture import Item
 from .jsontext import UNREADABLE, Malformed, Span, Value, elements, members, opener, text_of
-from .series import Fields, Place, describe, merge, place_of, series_in_link, series_of
+from .series import (
+    Fields,
+    Place,
+    describe,
+    describe_components,
+    merge,
+    place_of,
+    series_in_link,
+    series_of,
+)
 
 MAX_OBSERVATION_BYTES = 8_000_000  # of a larger one, this much goes to quarantine
 
@@ -141,6 +150,8 @@ class Reader:
         series = series_of(datastream, multi)
         if series and (info := describe(datastream, place)) != SeriesInfo():
             self.described[series] = merge(self.described.get(series, info), info)
+            if multi:
+                self.described |= describe_components(series, datastream, self.described[series])
         return series
 
     def _compact(self, value: Value) -> bytes:

@@ -38,6 +38,10 @@ class Span:
     start: int
     end: int
 
+    @classmethod
+    def of(cls, text: bytes | Raw) -> "Span":
+        return cls(BytesIO(text), 0, len(text))
+
     def __len__(self) -> int:
         return self.end - self.start
 
@@ -101,7 +105,7 @@ def text_of(value: Value | None) -> str:
 
 
 def _inside(value: Value, brackets: bytes) -> Span:
-    span = value if isinstance(value, Span) else Span(BytesIO(value), 0, len(value))
+    span = value if isinstance(value, Span) else Span.of(value)
     if opener(span) + span.read(span.end - 1, 1) != brackets:
         raise Malformed(f"expected {brackets.decode()}", span.start if span is value else None)
     return Span(span.file, span.start + 1, span.end - 1)

@@ -33,7 +33,7 @@ class Poller:
         self._config = config
         self._client = Client(config, folder)
         self.name = config.name or self._client.address.service
-        self._interval = seconds(config.interval)
+        self._interval = config.poll_seconds
         self._poll_due = self._sweep_due = self._glance_due = 0.0
         self._glanced = math.inf  # what the newest time was at the last glance
         self._failing_since: float | None = None

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import zip_longest
+from math import isfinite
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,9 +17,13 @@ from ...capture import Item
 from .jsontext import UNREADABLE, WINDOW, Value, text_of
 
 Fields = Mapping[str, Value]
+Described = dict[str, SeriesInfo]  # by series
 Place = tuple[float, float]  # longitude, latitude
 
 MULTI = "multi-"  # MultiDatastreams number themselves apart from Datastreams
+MAX_COMPONENTS = 100  # a result with more stays whole
+_NO_DATA_KEYS = {"nodatavalue", "nodata", "missingvalue", "fillvalue"}  # in letters alone
+_UNIT_KEYS = ("symbol", "unit", "name")
 _LINK = re.compile(r"/(Multi)?Datastreams\(([^)]+)\)(?:/Observations)?/?$", re.IGNORECASE)
 
 
@@ -44,10 +50,31 @@ def describe(datastream: Fields, place: Place | None) -> SeriesInfo:
     return SeriesInfo(
         name=_words(_load(datastream, "name")),
         property=_words(observed, "name"),
-        unit=_words(unit, "symbol", "unit", "name"),
+        unit=_words(unit, *_UNIT_KEYS),
         longitude=place[0] if place else None,
         latitude=place[1] if place else None,
+        no_data=_no_data(_load(datastream, "properties")),
     )
+
+
+def component_series(series: str, index: int) -> str:
+    return f"{series}[{index}]"
+
+
+def describe_components(series: str, datastream: Fields, whole: SeriesInfo) -> Described:
+    """A MultiDatastream lists its units and properties in the order of its components."""
+    lists = (_load(datastream, key) for key in ("unitOfMeasurements", "ObservedProperties"))
+    pairs = zip_longest(
+        *(each[:MAX_COMPONENTS] if isinstance(each, list) else [] for each in lists)
+    )
+    found = {}
+    for index, (unit, observed) in enumerate(pairs):
+        property = _words(observed, "name")
+        name = f"{whole.name or series}: {property or index}"[:MAX_LABEL]
+        found[component_series(series, index)] = structs.replace(
+            whole, name=name, property=property, unit=_words(unit, *_UNIT_KEYS)
+        )
+    return found
 
 
 def place_of(entity: Fields) -> Place | None:
@@ -73,6 +100,16 @@ def _load(entity: Fields, key: str) -> Any:
         return json.decode(bytes(value)) if value and len(value) <= WINDOW else None
     except UNREADABLE:
         return None
+
+
+def _no_data(properties: Any) -> float | None:
+    """The standard has no field for it. HydroServer's is `noDataValue`, among the properties."""
+    for key, value in properties.items() if isinstance(properties, dict) else ():
+        if re.sub("[^a-z]", "", key.lower()) in _NO_DATA_KEYS and not isinstance(value, bool):
+            with suppress(TypeError, ValueError, OverflowError):
+                if isfinite(number := float(value)):
+                    return number
+    return None
 
 
 def _words(value: Any, *keys: str) -> str | None:
