@@ -1,20 +1,30 @@
 """The gateway's HTTP interface. A 201 means that the readings are in the outbox, on disk."""
 
 import re
-from functools import cache
 from urllib.parse import quote
 
 from flask import Flask, Response, jsonify, request
-from werkzeug.exceptions import Forbidden, HTTPException, NotFound, ServiceUnavailable, Unauthorized
+from werkzeug.exceptions import (
+    BadRequest,
+    Forbidden,
+    HTTPException,
+    NotFound,
+    RequestEntityTooLarge,
+    ServiceUnavailable,
+    Unauthorized,
+)
 
 from pqcity_core.observation import interpret
 from pqcity_core.protocol.limits import MAX_FRAME_BYTES
-from pqcity_core.protocol.records import Record
 from pqcity_core.transport.http import CONTENT_TYPE, FRAMES_PATH
 from pqcity_node.capture import Item, OutboxFull, Sink
+from pqcity_node.sources import clock, unusable
+from pqcity_node.sources.messages.mapping import MAX_MESSAGE_BYTES, map_message
+from pqcity_node.sources.readings import to_items
 from pqcity_node.sources.sensorthings.series import series_in_link
 
-from . import posts, stamp
+from . import posts
+from .config import PostRule
 from .devices import Devices
 from .relay import Relay
 
@@ -36,9 +46,9 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
             raise Forbidden("A web page needs a device's key.")  # any site can reach loopback
         return name
 
-    def keep(records: list[Record]) -> None:
+    def keep(items: list[Item]) -> None:
         try:
-            sink.capture(SOURCE, map(Item, records))
+            sink.capture(SOURCE, items)
         except OutboxFull:
             raise ServiceUnavailable("The outbox is full. Send it again.", retry_after=60) from None
 
@@ -48,16 +58,31 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
         name, datastream = device(), series_in_link("/" + quote(owner, safe="()'"))
         if owner and not datastream:
             raise NotFound("POST to Observations or Datastreams(ID)/Observations.")
-        record = posts.observation(request.get_data(), name, datastream, lambda: stamp.now(sink))
-        keep([record])
-        return Response(status=201, headers={"Location": _location(version, record)})
+        item = posts.observation(request.get_data(), name, datastream, clock.now())
+        keep([item])
+        return Response(status=201, headers={"Location": _location(version, item)})
 
     @app.post(f"{_ROOT}/CreateObservations")
     def create_observations(version: str) -> tuple[Response, int]:
         name = device()
-        rows = posts.data_arrays(request.get_data(), name, cache(lambda: stamp.now(sink)))
+        rows = posts.data_arrays(request.get_data(), name, clock.now())
         keep([row for row in rows if row])
         return jsonify([_location(version, row) if row else "error" for row in rows]), 201
+
+    @app.post("/")
+    @app.post("/<path:topic>")
+    def plain_message(topic: str = "") -> tuple[Response, int]:
+        if re.match(r"v1(\.[01])?(/|$)", topic):
+            raise NotFound("POST to Observations or Datastreams(ID)/Observations.")
+        name, topic = device(), topic.strip("/")
+        rule, body = devices.config.post_rule_for(topic) or PostRule(), request.get_data()
+        readings, cases = map_message(rule, body, topic, prefix=name)
+        keep(to_items(readings, rule))
+        unusable.record(sink, SOURCE, [case.at(f"/{topic}") for case in cases])
+        if cases and not readings:
+            refusal = RequestEntityTooLarge if len(body) > MAX_MESSAGE_BYTES else BadRequest
+            raise refusal(f"The message gives no reading: {cases[-1]}.")
+        return jsonify(readings=len(readings), unusable=len(cases)), 201
 
     @app.post(FRAMES_PATH)
     def frames() -> Response:
@@ -81,7 +106,7 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
     return app
 
 
-def _location(version: str, record: Record) -> str:
-    key = interpret(record.body).key
+def _location(version: str, item: Item) -> str:
+    key = interpret(item.record.body).key
     written = key if re.fullmatch(r"[0-9]+", key) else f"'{quote(key, safe=':')}'"
     return f"{request.host_url[:300]}{version}/Observations({written})"

@@ -5,15 +5,17 @@ from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from paho.mqtt.client import topic_matches_sub
 
 from pqcity_core.disk import config
 from pqcity_core.disk.config import Port
 from pqcity_core.protocol.limits import NODE_NAME
+from pqcity_node.sources.messages.rule import MappingRule
 
 FILE = "gateway.toml"
 TEMPLATE = """\
 # What this gateway listens to. A line that starts with # shows the default or an example.
-# How it sends is in node.toml. Restart the gateway after a change; only [[device]] needs none.
+# How it sends is in node.toml. All but [[device]] and [[post]] take a restart to change.
 
 # Where devices POST observations. Off loopback each needs a key: `pqcity gateway key NAME`.
 # host = "127.0.0.1"
@@ -30,6 +32,12 @@ TEMPLATE = """\
 # [[subscribe]]
 # topic = "zigbee2mqtt/+"
 # fields = ["temperature", "humidity"]
+
+# Any JSON may be POSTed to a path of your choosing. A [[post]] takes the keys of [[subscribe]].
+# `pqcity gateway try --topic TOPIC --message TEXT` shows what either makes of a message.
+# [[post]]
+# path = "weather/+"
+# time = "ts"
 """
 _TOPIC_FILTER = re.compile(r"((\+|[^/+#\0]*)/)*(\+|#|[^/+#\0]*)")
 
@@ -44,25 +52,32 @@ class Broker(Struct, frozen=True):
     port: Port = 1883
     username: str | None = None
     password: str | None = None
+    count_drops: bool = True  # by the broker's own counter, which covers all its clients
 
 
-class Subscription(Struct, frozen=True):
-    """Fields are paths into a message's JSON, such as `object.temperature`."""
-
+class Subscription(MappingRule, frozen=True, kw_only=True):
     topic: str
-    device: str = "{topic}"  # each series is called DEVICE/FIELD
-    fields: list[str] = []  # all at the top level, if none is named
-    time: str | None = None
-    id: str | None = None
-    units: dict[str, str] = {}
+    device: str = "{topic}"
+    exclude: tuple[str, ...] = ()  # topic filters
 
     def __post_init__(self) -> None:
-        if not self.topic or not _TOPIC_FILTER.fullmatch(self.topic):
-            raise ValueError("in a topic, + and # stand alone between slashes, and # comes last")
-        levels = self.topic.count("/") + 1
-        for number in re.findall(r"\{(\d+)\}", self.device):
-            if not 1 <= int(number) <= levels:
-                raise ValueError(f"{{{number}}} is no level of the topic; use 1 to {levels}")
+        super().__post_init__()
+        _check_filters(self.topic, self.exclude, self.device)
+
+    def matches(self, topic: str) -> bool:
+        excluded = any(topic_matches_sub(one, topic) for one in self.exclude)
+        return topic_matches_sub(self.topic, topic) and not excluded
+
+
+class PostRule(MappingRule, frozen=True, kw_only=True):
+    """For plain messages over HTTP. The URL's path is their topic."""
+
+    path: str = "#"
+    device: str = "{topic}"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_filters(self.path.strip("/") or "#", (), self.device)
 
 
 class GatewayConfig(Struct):
@@ -72,8 +87,25 @@ class GatewayConfig(Struct):
     device: list[Device] = []
     mqtt: Broker = Broker()
     subscribe: list[Subscription] = []
+    post: list[PostRule] = []
+
+    def subscription_for(self, topic: str) -> Subscription | None:
+        return next((rule for rule in self.subscribe if rule.matches(topic)), None)
+
+    def post_rule_for(self, path: str) -> PostRule | None:
+        path = path.strip("/")
+        return next((r for r in self.post if topic_matches_sub(r.path.strip("/"), path)), None)
 
 
 def load(folder: Path) -> GatewayConfig:
     path = folder / FILE
     return config.load(path, GatewayConfig) if path.exists() else GatewayConfig()
+
+
+def _check_filters(topic: str, others: tuple[str, ...], device: str) -> None:
+    if not all(one and _TOPIC_FILTER.fullmatch(one) for one in (topic, *others)):
+        raise ValueError("in a topic, + and # stand alone between slashes, and # comes last")
+    levels = 99 if topic.endswith("#") else topic.count("/") + 1
+    for number in re.findall(r"\{(\d+)\+?\}", device):
+        if not 1 <= int(number) <= levels:
+            raise ValueError(f"{{{number}}} is no level of the topic; use 1 to {levels}")

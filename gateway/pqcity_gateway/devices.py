@@ -36,8 +36,8 @@ class Devices:
     def __init__(self, folder: Path, loopback: bool) -> None:
         self._folder = folder
         self._version = self._stat()
-        self._listed = config.load(folder).device
-        self._keyless = loopback and not self._listed
+        self.config = config.load(folder)  # as of the latest `identify`
+        self._keyless = loopback and not self.config.device
 
     def identify(self, key: str) -> str | None:
         """The device's name; empty if none is needed; None to refuse.
@@ -46,14 +46,16 @@ class Devices:
         """
         if (version := self._stat()) != self._version:
             try:
-                self._listed = config.load(self._folder).device
+                self.config = config.load(self._folder)
             except (PqcityError, OSError) as error:
                 log.error("%s The devices' keys stay as they were.", error)
-            self._version, self._keyless = version, self._keyless and not self._listed
+            self._version, self._keyless = version, self._keyless and not self.config.device
         if self._keyless:
             return ""
         digest = _digest(key)
-        names = [d.name for d in self._listed if hmac.compare_digest(d.key_sha256.lower(), digest)]
+        names = [
+            d.name for d in self.config.device if hmac.compare_digest(d.key_sha256.lower(), digest)
+        ]
         return names[0] if key and names else None
 
     def _stat(self) -> tuple[int, int] | None:

@@ -1,6 +1,7 @@
 """SensorThings POST bodies as readings. A device's own tokens are kept as it wrote them."""
 
-from collections.abc import Callable, Iterator
+import secrets
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from msgspec import Raw, json
@@ -9,6 +10,8 @@ from werkzeug.exceptions import BadRequest, RequestEntityTooLarge
 from pqcity_core.observation import parse_time, too_deep
 from pqcity_core.protocol.limits import MAX_LABEL, MAX_NESTING, MAX_RECORD_BYTES
 from pqcity_core.protocol.records import Kind, Record
+from pqcity_node.capture import Item
+from pqcity_node.sources.clock import Moment, Stamped, iso
 from pqcity_node.sources.sensorthings.entities import array_rows
 from pqcity_node.sources.sensorthings.jsontext import (
     UNREADABLE,
@@ -20,24 +23,20 @@ from pqcity_node.sources.sensorthings.jsontext import (
 )
 from pqcity_node.sources.sensorthings.series import Fields, series_of
 
-from . import stamp
-
 MAX_ROWS = 10_000  # in one CreateObservations
 MAX_ROW_BYTES = 8_000_000  # of them all, once each has its components' names
 
-Clock = Callable[[], str]
 
-
-def observation(body: bytes, device: str, datastream: str, clock: Clock) -> Record:
+def observation(body: bytes, device: str, datastream: str, arrival: Moment) -> Item:
     with _parsed(body, b"{", "one Observation, as a JSON object") as value:
         fields = members(value)
         series = _series(fields, device, datastream)
-        return Record(Kind.READING, series, _complete(value, fields, clock))
+        return _item(series, value, fields, arrival)
 
 
-def data_arrays(body: bytes, device: str, clock: Clock) -> list[Record | None]:
+def data_arrays(body: bytes, device: str, arrival: Moment) -> list[Item | None]:
     """None for a row that is no observation, which the standard answers with "error"."""
-    records: list[Record | None] = []
+    items: list[Item | None] = []
     size = 0
     with _parsed(body, b"[", "a JSON array of Datastream, components and dataArray") as value:
         for block in map(members, elements(value)):
@@ -46,15 +45,13 @@ def data_arrays(body: bytes, device: str, clock: Clock) -> list[Record | None]:
             series = _series(block, device, "")
             for row in array_rows(block):
                 size += len(row)
-                if len(records) >= MAX_ROWS or size > MAX_ROW_BYTES:
+                if len(items) >= MAX_ROWS or size > MAX_ROW_BYTES:
                     raise RequestEntityTooLarge(f"Send at most {MAX_ROWS} rows and 8 MB at once.")
                 try:
-                    records.append(
-                        Record(Kind.READING, series, _complete(row, members(row), clock))
-                    )
+                    items.append(_item(series, row, members(row), arrival))
                 except (BadRequest, RequestEntityTooLarge):
-                    records.append(None)
-    return records
+                    items.append(None)
+    return items
 
 
 @contextmanager
@@ -85,18 +82,19 @@ def _series(fields: Fields, device: str, datastream: str) -> str:
     return series
 
 
-def _complete(value: Raw, fields: Fields, clock: Clock) -> bytes:
+def _item(series: str, value: Raw, fields: Fields, arrival: Moment) -> Item:
     body, time = bytes(value), fields.get("phenomenonTime")
     if "result" not in fields:
         raise BadRequest('An Observation needs a "result".')
-    if time is None or bytes(time) == b"null":
+    if untimed := time is None or bytes(time) == b"null":
         stamped: dict[str, object] = {key: Raw(bytes(inner)) for key, inner in fields.items()}
-        stamped["phenomenonTime"] = clock()
+        stamped["phenomenonTime"] = iso(arrival.clock)
         if not text_of(fields.get("@iot.id")) and not text_of(fields.get("id")):
-            stamped["@iot.id"] = stamp.new_id()
+            stamped["@iot.id"] = secrets.token_hex(8)  # the clock may repeat a time
         body = json.encode(stamped)
     elif parse_time(text_of(time))[0] is None:
         raise BadRequest('Write phenomenonTime as "2026-01-31T12:00:00Z", or leave it out.')
     if len(body) > MAX_RECORD_BYTES:
         raise RequestEntityTooLarge(f"An Observation has at most {MAX_RECORD_BYTES} bytes.")
-    return body
+    record = Record(Kind.READING, series, body)
+    return Stamped(record, moment=arrival) if untimed else Item(record)

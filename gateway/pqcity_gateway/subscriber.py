@@ -9,47 +9,54 @@ import hashlib
 import logging
 import select
 import time
-from functools import cache
+from contextlib import suppress
 from threading import Event
 from typing import Any
 
+from msgspec import json
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 
 from pqcity_core.errors import PqcityError
-from pqcity_core.protocol.records import Kind
 from pqcity_node.capture import Item, OutboxFull, Sink
-from pqcity_node.sources.sensorthings.jsontext import Malformed
+from pqcity_node.sources import unusable
+from pqcity_node.sources.messages.mapping import map_message
+from pqcity_node.sources.readings import to_items
+from pqcity_node.sources.unusable import Unusable
 
-from . import messages, stamp
+from . import topics
 from .config import GatewayConfig
 
 log = logging.getLogger(__name__)
 
-GROUP = 100  # messages in one write
+MESSAGES_PER_WRITE = 100
 MAX_HELD = 20_000  # readings that wait in memory while the outbox is full
 MAX_HELD_BYTES = 4_000_000
-REMEMBERED = 256  # messages, in case their acknowledgement is lost
-MARK_BYTES = 8
+RECENT_MESSAGES = 256  # remembered, in case their acknowledgement is lost
+DIGEST_BYTES = 8
 RETRY_SECONDS = 1
+DROPPED_TOPIC = "$SYS/broker/publish/messages/dropped"  # Mosquitto's count since its start
+# The names of two more cursors:
+FILTERS_CURSOR, DROPPED_CURSOR = "\tmqtt filters", "\tmqtt dropped"
 
 
 class Subscriber:
     name = "mqtt"
 
     def __init__(self, config: GatewayConfig, node: str) -> None:
-        self._broker, self._rules, self._node = config.mqtt, config.subscribe, node
+        self._config, self._broker, self._node = config, config.mqtt, node
         self._problem: str | None = None
-        self._warned = -float("inf")
+        self._wanted = [rule.topic for rule in config.subscribe]
+        self._filters = topics.disjoint(self._wanted + [DROPPED_TOPIC] * config.mqtt.count_drops)
 
     def run(self, sink: Sink, stop: Event, once: bool) -> None:
         self._sink = sink
         while not stop.is_set():
             self._items: list[Item] = []
-            self._marks = sink.cursor(self.name) or b""
+            self._recent_digests = sink.cursor(self.name) or b""
             self._unacknowledged: list[int] = []
-            self._lost = 0  # unusable messages not yet counted
-            self._unrepeatable = 0  # readings in `_items` that came with QoS 0
+            self._unusable: list[Unusable] = []  # not yet counted
+            self._qos0_readings = 0  # readings in `_items` that the broker will not send again
             try:
                 client = self._connect(f"pqcity-{self._node}", clean=False)
                 try:
@@ -88,10 +95,10 @@ class Subscriber:
         return client
 
     def _listen(self, client: paho.Client, stop: Event) -> None:
-        client.subscribe([(rule.topic, 1) for rule in self._rules])
+        self._subscribe(client)
         while not stop.is_set():
             failed = client.loop(0.2)
-            for _ in range(GROUP):
+            for _ in range(MESSAGES_PER_WRITE):
                 connection = client.socket()
                 if failed or not connection or not select.select([connection], [], [], 0)[0]:
                     break
@@ -103,26 +110,34 @@ class Subscriber:
             if failed:
                 raise PqcityError("The connection to the local broker was lost.")
 
+    def _subscribe(self, client: paho.Client) -> None:
+        """The session outlives an edit, so the filters of earlier runs are taken out of it."""
+        earlier = json.decode(self._sink.cursor(FILTERS_CURSOR) or b"[]", type=list[str])
+        client.subscribe([(one, int(one != DROPPED_TOPIC)) for one in self._filters])
+        if stale := {*earlier, *self._wanted} - set(self._filters):
+            client.unsubscribe(sorted(stale))
+        self._sink.capture(FILTERS_CURSOR, [], json.encode(self._filters))
+
     def _keep(self, final: bool) -> bool:
         """Whether all that has arrived is in the outbox."""
-        if self._lost:
-            self._sink.count_lost(self._lost)
-            self._lost = 0
+        unusable.record(self._sink, self.name, self._unusable)
+        self._unusable = []
         try:
             if self._items:
-                self._sink.capture(self.name, self._items, self._marks)
+                self._sink.capture(self.name, self._items, self._recent_digests)
         except OutboxFull:
             size = sum(len(item.record.body) for item in self._items)
             if final or len(self._items) > MAX_HELD or size > MAX_HELD_BYTES:
-                self._sink.count_lost(self._unrepeatable)
-                self._unrepeatable = 0
+                self._sink.count_lost(self._qos0_readings)
+                self._qos0_readings = 0
                 raise  # the broker sends the rest again
             return False
-        self._items, self._unrepeatable = [], 0
+        self._items, self._qos0_readings = [], 0
         return True
 
     def _subscribed(self, _: Any, __: Any, _mid: int, codes: list[Any], ___: Any) -> None:
-        denied = [r.topic for r, code in zip(self._rules, codes, strict=False) if code.is_failure]
+        answers = zip(self._filters, codes, strict=False)
+        denied = [one for one, code in answers if code.is_failure and one != DROPPED_TOPIC]
         self._report(
             f"The local broker denies {', '.join(denied)}. Check its ACL." if denied else None
         )
@@ -133,25 +148,34 @@ class Subscriber:
         if message.qos:
             self._unacknowledged.append(message.mid)
             whole = b"%d %b %b" % (message.mid, message.topic.encode(), payload)
-            mark = hashlib.sha256(whole).digest()[:MARK_BYTES]
-            if message.dup and mark in self._marks:
+            digest = hashlib.sha256(whole).digest()[:DIGEST_BYTES]
+            if message.dup and digest in self._recent_digests:
                 return
-            self._marks = (self._marks + mark)[-REMEMBERED * MARK_BYTES :]
-        clock = cache(lambda: stamp.now(self._sink))
-        for rule in self._rules:
-            if payload and paho.topic_matches_sub(rule.topic, message.topic):
-                try:
-                    items = messages.readings(rule, message.topic, payload, message.retain, clock)
-                except Malformed as error:
-                    self._lost += not message.retain
-                    if time.monotonic() > self._warned + 60:
-                        self._warned = time.monotonic()
-                        log.warning("a message on %.100r is dropped: %s", message.topic, error)
-                    return
-                self._items += items
-                if not message.qos:
-                    self._unrepeatable += sum(item.record.kind == Kind.READING for item in items)
-                return
+            self._recent_digests = (self._recent_digests + digest)[
+                -RECENT_MESSAGES * DIGEST_BYTES :
+            ]
+        if message.topic == DROPPED_TOPIC and payload.isdigit() and self._broker.count_drops:
+            self._count_drops(int(payload[:15]))
+        if not payload or not (rule := self._config.subscription_for(message.topic)):
+            return  # an empty message only clears a retained one
+        readings, cases = map_message(rule, payload, message.topic)
+        if message.retain:  # the broker repeats it at each connection, and only a time tells that
+            readings, cases = [one for one in readings if isinstance(one.time, str)], []
+        self._items += to_items(readings, rule)
+        self._unusable += (case.at(message.topic) for case in cases)
+        self._qos0_readings += 0 if message.qos else len(readings)
+
+    def _count_drops(self, total: int) -> None:
+        """The first total is only a baseline. A smaller one means that the broker has restarted."""
+        before = int(self._sink.cursor(DROPPED_CURSOR) or total)
+        with suppress(OutboxFull):
+            self._sink.capture(DROPPED_CURSOR, [], b"%d" % total)
+            if dropped := total - before if total >= before else total:
+                reason = (
+                    f"the local broker dropped {dropped:,} messages from a full queue, this "
+                    "gateway's or another client's; raise its max_queued_messages"
+                )
+                self._unusable.append(Unusable(reason, count=dropped))
 
     def _report(self, problem: str | None) -> None:
         if problem and problem != self._problem:

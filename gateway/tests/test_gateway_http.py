@@ -1,7 +1,6 @@
 """The HTTP interface, over a real outbox."""
 
 import json
-import time
 
 import pytest
 from msgspec import structs
@@ -9,6 +8,7 @@ from msgspec import structs
 from pqcity_core.errors import PqcityError
 from pqcity_gateway import config, devices
 from pqcity_gateway.app import create_app
+from pqcity_node.sources import clock
 from support.captured import Captured
 
 TIME = '"phenomenonTime":"2026-01-01T09:00:00.123456789+09:00"'
@@ -42,18 +42,34 @@ def test_an_observation_is_kept_as_written(sink, path, more, series):
     assert [(r.series, r.body.decode()) for _, r in sink.records()] == [(series, body)]
 
 
-def test_posts_with_no_time_stay_apart_even_if_the_clock_stands_at_1970(sink, monkeypatch):
-    post = client(sink).post
-    with monkeypatch.context() as patch:
-        patch.setattr(time, "time", lambda: 60.0)
-        for body in ('{"result":1.50}', '{"result":1.50,"phenomenonTime":null}'):
-            assert post(ONE, data=body).status_code == 201
+def test_posts_with_no_time_stay_apart_and_wait_for_the_clock(sink, monkeypatch):
+    dating = clock.DatingSink(sink, sink.folder, lambda: True)
+    post = client(dating).post
+    monkeypatch.setattr(clock, "ROOT", sink.folder)
+    monkeypatch.setattr(clock, "now", lambda: clock.Moment(60, 60))
+    for body in ('{"result":1.50}', '{"result":1.50,"phenomenonTime":null}'):
+        assert post(ONE, data=body).status_code == 201
+    assert sink.backlog() == 0
+    monkeypatch.setattr(clock, "now", lambda: clock.Moment(1_772_366_400, 120))
+    dating.release()
     assert len(sink.current()) == 2
     for body in sink.bodies():
-        assert b'"result":1.50,"phenomenonTime":"1970-01-01T00:01:00Z"' in body
-    assert "clock is not set" in sink.errors()["clock"]
-    post(ONE, data='{"result":2}')
-    assert sink.errors() == {}
+        assert b'"result":1.50,"phenomenonTime":"2026-03-01T11:59:00Z"' in body
+
+
+def test_plain_messages_follow_their_rule_and_a_useless_one_is_counted(sink):
+    post = client(sink).post
+    assert post("/roof", json={"wind": {"speed": 4.2}}).json == {"readings": 1, "unusable": 0}
+    key = devices.add(sink.folder, "a")
+    with (sink.folder / config.FILE).open("a") as file:
+        file.write('[[post]]\npath = "/well/+"\ndevice = "{2}"\nfields = ["level"]\ntime = "t"')
+    assert post("/well/7", json={"level": 1}).status_code == 401
+    for path in ("/well/7", "/well/7/", "/"):
+        assert post(path, json={"level": 1, "t": 1_772_366_400}, auth=("", key)).status_code == 201
+    refused = post("/well/7", json={"depth": 1}, auth=("", key))
+    assert refused.status_code == 400 and "no value for 'level'" in refused.json["message"]
+    kept = sorted(series for series, _ in sink.results())
+    assert kept == ["a/7/level", "a/level", "a/t", "roof/wind.speed"] and sink.summary().lost == 1
 
 
 def test_data_arrays_answer_for_each_row(sink):

@@ -15,9 +15,10 @@ from pqcity_broker import mosquitto
 from pqcity_broker.supervisor import tied
 from pqcity_core.errors import PqcityError
 from pqcity_gateway.config import Broker, GatewayConfig, Subscription
-from pqcity_gateway.subscriber import Subscriber
+from pqcity_gateway.subscriber import DROPPED_CURSOR, Subscriber
 from support.captured import Captured
 from support.city import City, free_ports, need, pqcity, wait_for, write_page
+from support.sensors import Bench
 
 
 def listening(port):
@@ -26,12 +27,12 @@ def listening(port):
 
 
 @pytest.fixture
-def local(tmp_path):
+def local(tmp_path, request):
     """The port of a plain broker, whose log is `local.log`."""
     need(mosquitto.find(), "Mosquitto")
     (port,) = free_ports(1)
-    settings = tmp_path / "local.conf"
-    settings.write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\nlog_type all\n")
+    settings, more = tmp_path / "local.conf", getattr(request, "param", "")
+    settings.write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\nlog_type all\n" + more)
     with (tmp_path / "local.log").open("w") as log:
         process = subprocess.Popen(tied([mosquitto.find()[0], "-c", settings]), stderr=log)
     wait_for(lambda: listening(port))
@@ -48,9 +49,11 @@ def send(port, values, qos=1):
     publish.multiple([("plain/a", str(value), qos) for value in values], "127.0.0.1", port)
 
 
-def subscriber(port):
-    settings = GatewayConfig(mqtt=Broker(port=port), subscribe=[Subscription("plain/+")])
-    return Subscriber(settings, "gate")
+def subscriber(port, *topics):
+    rules = [Subscription(topic=topic) for topic in topics or ["plain/+"]]
+    return Subscriber(
+        GatewayConfig(mqtt=Broker(port=port, count_drops=bool(topics)), subscribe=rules), "gate"
+    )
 
 
 def test_nothing_is_acknowledged_before_it_is_in_the_outbox(local, tmp_path):
@@ -83,6 +86,42 @@ def test_a_lost_acknowledgement_doubles_nothing(local, tmp_path, monkeypatch):
         send(local, [7])
         wait_for(lambda: logged(tmp_path, "PUBACK from pqcity-gate") == 4)
     assert len(sink.current()) == 4
+
+
+@pytest.mark.parametrize("local", ["allow_duplicate_messages true\n"], indirect=True)
+def test_a_message_that_two_subscriptions_match_is_one(local, tmp_path):
+    sink = Captured(tmp_path)
+    for run, topics in enumerate([("plain/+", "+/a"), ("plain/#", "plain/a")], 1):
+        with sink.serving(subscriber(local, *topics)):
+            wait_for(lambda run=run: logged(tmp_path, "Sending UNSUBACK") == run)
+            send(local, [7, 7, -run])
+            wait_for(lambda run=run: -run in sink.results().values())
+    assert sorted(sink.results().values()) == [-2, -1, 7, 7, 7, 7]
+
+
+@pytest.mark.optional
+@pytest.mark.parametrize("local", ["max_queued_messages 5\nsys_interval 1\n"], indirect=True)
+def test_what_the_broker_drops_is_counted(local, tmp_path):
+    sink = Bench(tmp_path)
+    with sink.serving(subscriber(local, "plain/+")):
+        wait_for(lambda: sink.cursor(DROPPED_CURSOR))
+    wait_for(lambda: logged(tmp_path, "Client pqcity-gate "))
+    send(local, range(12))
+    with sink.serving(subscriber(local, "plain/+")):
+        wait_for(lambda: sink.backlog() + sink.summary().lost == 12)
+    assert sink.backlog() == 5 and "max_queued_messages" in sink.tally("mqtt").reason
+
+
+def test_a_retained_message_counts_once_and_only_with_a_time(local, tmp_path):
+    sink, rule = Captured(tmp_path), Subscription(topic="plain/+", time="t")
+    for topic, text in (("plain/b", '{"v": 1, "t": 1772366400}'), ("plain/c", '{"v": 2}')):
+        publish.single(topic, text, 1, True, "127.0.0.1", local)
+    for run in (1, 2):
+        with sink.serving(
+            Subscriber(GatewayConfig(mqtt=Broker(port=local), subscribe=[rule]), "gate")
+        ):
+            wait_for(lambda run=run: logged(tmp_path, "PUBACK from pqcity-gate") >= 2 * run)
+    assert list(sink.results().values()) == [1] and sink.summary().lost == 0
 
 
 def test_a_missing_broker_is_reported(tmp_path):

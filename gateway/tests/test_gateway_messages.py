@@ -1,4 +1,4 @@
-"""Mapping MQTT messages to series, with the manual's own examples."""
+"""The manual's examples, against messages in the form that each product documents."""
 
 import json
 import re
@@ -6,85 +6,103 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from paho.mqtt.client import topic_matches_sub
 
+from pqcity_core.disk.config import convert
 from pqcity_core.errors import PqcityError
-from pqcity_core.protocol.records import Kind
-from pqcity_gateway import config
-from pqcity_gateway.config import Subscription
-from pqcity_gateway.messages import readings
-from pqcity_node.sources.sensorthings.jsontext import Malformed
+from pqcity_core.observation import parse_time
+from pqcity_gateway import config, topics
+from pqcity_node.sources.messages.mapping import map_message
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "gateway.md").read_text()
-ZIGBEE, CHIRPSTACK = (
-    Subscription(**tomllib.loads(example)["subscribe"][0])
-    for example in re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
-)
-NOW, THEN = "2026-06-01T00:00:00Z", "2026-01-01T00:00:00Z"
-
-
-def mapped(rule, topic, payload, retained=False, kind=Kind.READING):
-    payload = json.dumps(payload).encode() if isinstance(payload, dict) else payload
-    records = [item.record for item in readings(rule, topic, payload, retained, lambda: NOW)]
-    return {r.series: json.loads(r.body, parse_float=str) for r in records if r.kind == kind}
-
-
-def test_zigbee2mqtt():
-    payload = b'{"temperature": 21.50, "linkquality": 80, "last_seen": "%b"}' % THEN.encode()
-    assert mapped(ZIGBEE, "zigbee2mqtt/hall", payload) == {
-        "hall/temperature": {"phenomenonTime": THEN, "result": "21.50"}
-    }
-    series = mapped(ZIGBEE, "zigbee2mqtt/hall", payload, kind=Kind.SERIES)
-    assert series["hall/temperature"]["unit"] == "°C"
-    assert mapped(ZIGBEE, "zigbee2mqtt/button", {"action": "single"}) == {}
-
-
-def test_chirpstack():
-    event = {
-        "deduplicationId": "3ac7e3c4",
-        "time": THEN,
-        "deviceInfo": {"devEui": "0101"},
-        "object": {"level": 41, "open": True, "history": [1]},
-    }
-    head = {"@iot.id": "3ac7e3c4", "phenomenonTime": THEN}
-    assert mapped(CHIRPSTACK, "application/1/device/0101/event/up", event) == {
-        "0101/object.level": head | {"result": 41},
-        "0101/object.open": head | {"result": True},
-    }
+EXAMPLES = "".join(re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL))
+RULES = convert(tomllib.loads(EXAMPLES), config.GatewayConfig)
+NOON, THEN = 1_772_366_400, "2026-03-01T12:00:00Z"
 
 
 @pytest.mark.parametrize(
-    ("payload", "fields", "results"),
+    ("topic", "message", "expected"),
     [
-        (b"21\r\n", [], {"a/b": 21}),
-        (b"ON", [], {"a/b": "ON"}),
-        ({"pm2.5": 3, "t": THEN, "inner": {"x": 1}}, [], {"a/b/pm2.5": 3}),
-        ({"pm2.5": 3, "x": {"y": None}}, ["pm2.5", "x.y", "z"], {"a/b/pm2.5": 3, "a/b/x.y": None}),
+        (
+            "tele/shed/SENSOR",
+            {
+                "Time": "2026-03-01T13:00:00",
+                "AM2301": {"Temperature": 4.5, "DewPoint": 1},
+                "ENERGY": {"Power": 7},
+                "TempUnit": "C",
+            },
+            {"shed/AM2301.Temperature": (4.5, "°C"), "shed/ENERGY.Power": (7, "W")},
+        ),
+        (
+            "shellyplusht-01/events/rpc",
+            {
+                "method": "NotifyFullStatus",
+                "params": {"ts": NOON + 0.0, "humidity:0": {"id": 0, "rh": 42.2}},
+            },
+            {"shellyplusht-01/params.humidity:0.rh": (42.2, "%")},
+        ),
+        ("shellyplusht-01/events/rpc", {"method": "NotifyEvent", "params": {"events": []}}, {}),
+        (
+            "zigbee2mqtt/hall",
+            {"temperature": 21.5, "linkquality": 80, "last_seen": THEN},
+            {"hall/temperature": (21.5, "°C")},
+        ),
+        (
+            "zigbee2mqtt/floor 2/hall",
+            {"battery": 90, "last_seen": THEN},
+            {"floor 2/hall/battery": (90, "%")},
+        ),
+        ("zigbee2mqtt/hall/availability", {"state": "online"}, {}),
+        (
+            "application/1/device/0101/event/up",
+            {
+                "deduplicationId": "3ac7",
+                "time": THEN,
+                "deviceInfo": {"devEui": "0101"},
+                "object": {"level": 41, "temperatureSensor": {"1": 9.5}},
+            },
+            {"0101/object.level": (41, "cm"), "0101/object.temperatureSensor.1": (9.5, None)},
+        ),
+        (
+            "rtl_433/pi/events",
+            {"time": str(NOON), "model": "Nexus-TH", "id": 71, "channel": 1, "temperature_C": -3.2},
+            {"Nexus-TH-71/temperature_C": (-3.2, "°C")},
+        ),
+        ("rtl_433/pi/events", {"time": str(NOON), "model": "Generic-Remote", "cmd": 1}, {}),
     ],
 )
-def test_fields(payload, fields, results):
-    found = mapped(Subscription("#", fields=fields, time="t"), "a/b", payload)
-    assert {series: body["result"] for series, body in found.items()} == results
+def test_the_manuals_examples(topic, message, expected):
+    rule = RULES.subscription_for(topic)
+    readings, unusable = map_message(rule, json.dumps(message).encode(), topic)
+    found = {
+        one.series: (
+            one.result if type(one.result) is int else float(bytes(one.result)),
+            rule.describe(one).unit,
+        )
+        for one in readings
+    }
+    assert (found, unusable) == (expected, [])
+    assert all(parse_time(one.time) == (NOON, False) for one in readings)
 
 
-@pytest.mark.parametrize(
-    ("written", "time"),
-    [(1767225600, THEN), ("1767225600000", THEN), (86400, NOW), ("soon", NOW), (None, NOW)],
-)
-def test_times(written, time):
-    rule, payload = Subscription("a", time="t"), {"v": 1, "t": written}
-    body = mapped(rule, "a", payload)["a/v"]
-    assert (body["phenomenonTime"], "@iot.id" in body) == (time, time == NOW)
-    assert bool(mapped(rule, "a", payload, retained=True)) == (time == THEN)
+def test_an_excluded_topic_has_no_rule():
+    assert RULES.subscription_for("zigbee2mqtt/bridge/logging") is None
 
 
-@pytest.mark.parametrize(
-    "payload",
-    [b'{"v": 1', b"\xff", b"[" * 9000, b" " * 300_000, {"v": 1}, {"d": "x" * 501}, {"d": "\0"}],
-    ids=lambda value: str(value)[:12],
-)
-def test_unusable_messages(payload):
-    with pytest.raises(Malformed):
-        mapped(Subscription("a", device="{d}"), "a", payload)
+def paths(*levels):
+    return st.lists(st.sampled_from(levels), min_size=1, max_size=3).map("/".join)
+
+
+FILTERS = st.just("#") | st.tuples(paths("a", "$b", "+"), st.sampled_from(["", "/#"])).map("".join)
+
+
+@given(st.lists(FILTERS, max_size=5), st.lists(paths("a", "$b", "c"), min_size=5, max_size=5))
+def test_a_wanted_topic_matches_exactly_one_subscription(filters, names):
+    for name in names:
+        matches = sum(topic_matches_sub(one, name) for one in topics.disjoint(filters))
+        assert any(topic_matches_sub(one, name) for one in filters) <= matches <= 1
 
 
 @pytest.mark.parametrize(
@@ -93,6 +111,7 @@ def test_unusable_messages(payload):
         ('[[subscribe]]\ntopic = "a/#/b"', "# comes last"),
         ('[[subscribe]]\ntopic = "a/+"\ndevice = "{3}"', "use 1 to 2"),
         ('[[subscribe]]\ntopic = "a"\nfield = ["x"]', "Did you mean 'fields'"),
+        ('[[post]]\nformat = "senml"\ntime = "t"', "not for senml"),
     ],
 )
 def test_a_wrong_setting_is_named(tmp_path, text, cause):

@@ -27,8 +27,8 @@ class Control:
             self._socket.bind(_address(folder))
             self._socket.listen()
 
-    def attend(self) -> None:
-        """Answers one caller, if there is one."""
+    def answer_one(self) -> None:
+        """Returns at once if nobody is calling."""
         with suppress(OSError, PqcityError), self._socket.accept()[0] as caller:
             caller.settimeout(1)
             if _trusted(caller, self._folder):

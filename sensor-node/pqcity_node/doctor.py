@@ -19,13 +19,14 @@ from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE
 from pqcity_core.protocol.records import Status
 from pqcity_core.protocol.sync import Terms
 
-from . import config, health, status
+from . import config, health, install, status
 from .config import NodeConfig
 from .credentials import Credentials
-from .outbox import Summary
+from .outbox import Summary, check_writable
 from .probe import NoAnswer, Probe
 from .service import LOCK
 from .sources import check_source, open_source
+from .sources.access import Needs
 from .sources.threads import check_names
 from .status import Report
 
@@ -51,6 +52,10 @@ def examine(folder: Path, role: str, check_more: Callable[[], object]) -> Iterat
     yield from _machine(health.status(folder if folder.exists() else Path("/"), Summary(), 0))
     for source in settings.source if settings else ():
         yield _attempt("source", partial(check_source, source, folder))
+    needs = Needs.of(settings.source if settings else [])
+    for device in install.devices_not_granted(role, folder, needs):
+        mend = f"Run `sudo pqcity {role} install` again."
+        yield Finding("FAIL", "source", f"The service may not open {device}. {mend}")
     if settings and not settings.source and role == "node":
         yield Finding("warn", "source", f"There is none. Add a [[source]] to {config.FILE}.")
     try:
@@ -64,6 +69,7 @@ def examine(folder: Path, role: str, check_more: Callable[[], object]) -> Iterat
     try:
         report = status.report(folder)
         yield from _node(report, role)
+        check_writable(folder)
     except FAULTS as error:
         yield Finding("FAIL", "outbox", str(error))
     yield from _uplink(credentials, settings, report if report and report.running else None)
@@ -114,9 +120,11 @@ def _node(report: Report, role: str) -> Iterator[Finding]:
     if beat.quarantined:
         mend = f"The log says why; once that is mended, run `pqcity {role} retry`."
         yield Finding("warn", "outbox", f"{beat.quarantined:,} readings are quarantined. {mend}")
-    if beat.lost:
+    for source, tally in report.unusable.items():
+        yield Finding("warn", "source", f"Unusable: {status.unusable_line(source, tally)}")
+    if (lost := beat.lost - sum(tally.count for tally in report.unusable.values())) > 0:
         mend = "If the outbox fills up, raise outbox.max_mb."
-        yield Finding("warn", "outbox", f"{beat.lost:,} readings have been lost. {mend}")
+        yield Finding("warn", "outbox", f"{lost:,} readings have been lost. {mend}")
 
 
 def _uplink(
@@ -145,7 +153,7 @@ def _uplink(
         try:
             yield _sync(probe.terms(), settings)
         except NoAnswer as error:
-            yield _silence(error, live if over_mqtt and not problem else None)
+            yield _no_answer(error, live if over_mqtt and not problem else None)
         except PqcityError as error:
             yield Finding("FAIL", "sync", str(error))
 
@@ -173,8 +181,8 @@ def _sync(terms: Terms, settings: NodeConfig) -> Finding:
     return Finding("ok", "sync", f"the server proved itself, and accepts {' and '.join(pair)}")
 
 
-def _silence(error: NoAnswer, live: Report | None) -> Finding:
-    """A firewall may admit MQTT alone, and then the node's own word is all there is."""
+def _no_answer(error: NoAnswer, live: Report | None) -> Finding:
+    """A firewall may admit MQTT alone, and then only the running node can tell."""
     age = live.answer_age if live and not live.refusal else None
     if live and age is not None and age < 1.5 * (live.heartbeat.interval or 0):
         last = f"The node had an answer through the broker {status.span(age)} ago"

@@ -48,20 +48,22 @@ def enrol(
 
     A node that runs in `folder` stops for the change, and then starts again by itself.
     """
-    invite, held = invite_id(token.secret), _held(folder)
-    if held and not again:
-        if held.invite == invite:
-            return held
+    invite, current = invite_id(token.secret), _current_membership(folder)
+    if current and not again:
+        if current.invite == invite:
+            return current
         raise PqcityError(
-            f"{folder} is already enrolled as {held.node}. Give another --dir, or --again to "
+            f"{folder} is already enrolled as {current.node}. Give another --dir, or --again to "
             "replace its identity."
         )
     folder.mkdir(parents=True, exist_ok=True)
     identity = saved_key(identity_path(folder, invite), crypto.signature(DEFAULT_SIGNATURE))
     applicant = Applicant(token, Signer(identity))
     try:
-        welcome = _unless_hint(exchange(applicant.hello()))
-        node, root, admission = applicant.finish(_unless_hint(exchange(applicant.enrol(welcome))))
+        welcome = _raise_if_refused(exchange(applicant.hello()))
+        node, root, admission = applicant.finish(
+            _raise_if_refused(exchange(applicant.enrol(welcome)))
+        )
     except Refused as refused:
         raise PqcityError(
             f"{token.url} did not prove that it is the server that made this token "
@@ -77,10 +79,10 @@ def enrol(
         epoch=admission.epoch,
         delivered=admission.delivered,
     )
-    replaces = membership_path(folder).exists() and not (held and held.invite == invite)
+    replaces = membership_path(folder).exists() and not (current and current.invite == invite)
     with _node_stopped(folder) if replaces else nullcontext():
-        if held and held.node != node:
-            _set_readings_aside(folder, held)
+        if current and current.node != node:
+            _set_readings_aside(folder, current)
         files.save(membership_path(folder), membership)
         for old in set((folder / "keys").glob("*.key")) - {identity_path(folder, invite)}:
             files.erase(old)
@@ -91,8 +93,8 @@ def await_enrolment(folder: Path, old_invite: bytes) -> None:
     """For a node that has made way. Returns when the enrolment is complete, or has died."""
     deadline = time.monotonic() + STOP_SECONDS
     while time.monotonic() < deadline:
-        held = _held(folder)
-        if held and held.invite != old_invite and (lock := files.lock(folder / LOCK)):
+        current = _current_membership(folder)
+        if current and current.invite != old_invite and (lock := files.lock(folder / LOCK)):
             lock.close()
             return
         time.sleep(0.05)
@@ -125,15 +127,15 @@ def read_token(data: bytes) -> Token:
 
 
 def first_boot(folder: Path, boot: Path) -> None:
-    """Returns once the token in `boot` is spent, or gone.
+    """Returns once the token in `boot` is used, or gone.
 
-    It outlasts refusals too, since anybody on the network can fake one, and reads the file afresh
-    for each try, so that it can be corrected in place.
+    It retries after refusals too, since anybody on the network can fake one, and reads the file
+    afresh for each try, so that it can be corrected in place.
     """
     wait, logged = 0.5, ""
     while paths := sorted(boot.glob(TOKEN_FILES)):
         try:
-            log.info("Enrolled as %s.", _spend(folder, paths).node)
+            log.info("Enrolled as %s.", _enrol_from_files(folder, paths).node)
             return
         except (PqcityError, OSError) as error:
             if logged != (logged := str(error)):
@@ -143,22 +145,22 @@ def first_boot(folder: Path, boot: Path) -> None:
         time.sleep(wait * random.uniform(0.5, 1))
 
 
-def _spend(folder: Path, paths: list[Path]) -> Membership:
+def _enrol_from_files(folder: Path, paths: list[Path]) -> Membership:
     """A new token replaces any identity, so a copy of an enrolled card becomes a new node."""
-    tokens, held = set(), _held(folder)
+    tokens, current = set(), _current_membership(folder)
     for path in paths:
         with path.open("rb") as file:
             tokens.add(read_token(file.read(TOKEN_FILE_BYTES)))
     if len(tokens) > 1:
         raise PqcityError(f"{paths[-1].name} holds another token. Keep one file.")
     token = tokens.pop()
-    if held and held.invite == invite_id(token.secret):
-        return held
+    if current and current.invite == invite_id(token.secret):
+        return current
     with closing(HttpClient(token.url)) as client:
         return enrol(folder, token, client.exchange, again=True)
 
 
-def _held(folder: Path) -> Membership | None:
+def _current_membership(folder: Path) -> Membership | None:
     """None if it is damaged too, since enrolling is the cure for that."""
     with suppress(FileNotFoundError, PqcityError):
         return files.load(membership_path(folder), Membership)
@@ -173,7 +175,7 @@ def _set_readings_aside(folder: Path, old: Membership) -> None:
             log.warning("This was %s. Its outbox is set aside as %s.", old.node, aside)
 
 
-def _unless_hint(answer: bytes) -> bytes:
+def _raise_if_refused(answer: bytes) -> bytes:
     if reason := hinted_reason(answer):
         raise PqcityError(_ADVICE.get(reason, f"The server refused ({reason}). Try again."))
     return answer

@@ -13,6 +13,7 @@ from pqcity_core.errors import PqcityError
 
 from . import config, units
 from .credentials import membership_path
+from .sources.access import Needs
 
 ROOT = Path("/")
 UNITS = "etc/systemd/system"
@@ -37,12 +38,27 @@ def usual_folder(role: str, root: Path | None) -> Path:
 
 
 def python(root: Path | None) -> Path:
-    return _inside(root, Path(sys.executable))
+    return _path_in_image(root, Path(sys.executable))
+
+
+def needs(folder: Path, root: Path | None) -> Needs:
+    """Of the sources in `node.toml`. With --print, the user may be unable to read it."""
+    with suppress(PermissionError):
+        return Needs.of(config.load(root / folder.relative_to("/") if root else folder).source)
+    return Needs()
+
+
+def devices_not_granted(role: str, folder: Path, wanted: Needs) -> list[Path]:
+    """By the installed service, if it is this folder's."""
+    if installed_folder(role) != folder.absolute():
+        return []
+    unit = (ROOT / UNITS / f"{units.name_of(role)}.service").read_text()
+    return [device for device in wanted.devices if f"DeviceAllow={device} rw" not in unit]
 
 
 def texts(role: str, folder: Path, boot: Path, root: Path | None) -> dict[str, str]:
-    code = [_inside(root, path) for path in units.code_folders()]
-    return units.units(role, folder, boot, python(root), code)
+    code = [_path_in_image(root, path) for path in units.code_folders()]
+    return units.units(role, folder, boot, python(root), code, needs(folder, root))
 
 
 def install(role: str, folder: Path, boot: Path, root: Path | None) -> Path:
@@ -56,7 +72,7 @@ def install(role: str, folder: Path, boot: Path, root: Path | None) -> Path:
     state.mkdir(parents=True, exist_ok=True)
     state.chmod(0o700)
     config.write_template(state)
-    give(state, *_ids(top, name))
+    set_owner(state, *_ids(top, name))
     for file, text in written.items():
         files.write(top / UNITS / file, text.encode(), 0o644)
     _run("systemctl", f"--root={top}", "enable", f"{name}.service")
@@ -68,7 +84,7 @@ def start(role: str) -> None:
     _run("systemctl", "restart", "--no-block", f"{units.name_of(role)}.service")
 
 
-def give(folder: Path, user: int, group: int) -> None:
+def set_owner(folder: Path, user: int, group: int) -> None:
     """Follows no link, since the folder's owner is trusted less than root."""
     for _, folders, names, descriptor in os.fwalk(folder.resolve()):
         for name in (".", *folders, *names):
@@ -78,17 +94,17 @@ def give(folder: Path, user: int, group: int) -> None:
                     os.chown(name, user, group, dir_fd=descriptor, follow_symlinks=False)
 
 
-def hand_back(folder: Path) -> None:
+def restore_owner(folder: Path) -> None:
     """After a command that ran as root, so that the service can use the files that it made."""
-    if os.geteuid() == 0 and _is_a_nodes(folder) and (owner := folder.stat()).st_uid != 0:
-        give(folder, owner.st_uid, owner.st_gid)
+    if os.geteuid() == 0 and _is_node_folder(folder) and (owner := folder.stat()).st_uid != 0:
+        set_owner(folder, owner.st_uid, owner.st_gid)
 
 
-def _inside(root: Path | None, path: Path) -> Path:
+def _path_in_image(root: Path | None, path: Path) -> Path:
     return "/" / path.relative_to(root) if root and path.is_relative_to(root) else path
 
 
-def _is_a_nodes(folder: Path) -> bool:
+def _is_node_folder(folder: Path) -> bool:
     """A home folder may hold a node too, but much else."""
     home = folder.resolve().parent in (Path("/home"), Path("/"))
     return (folder / config.FILE).exists() and not home
@@ -102,7 +118,7 @@ def _check(role: str, state: Path, root: Path | None) -> None:
             "systemd does not run here. For an image or a chroot, give --root; with another "
             f"init system, have it start `pqcity {role} run`."
         )
-    if state.is_dir() and any(state.iterdir()) and not _is_a_nodes(state):
+    if state.is_dir() and any(state.iterdir()) and not _is_node_folder(state):
         raise PqcityError(f"{state} holds other files. Give the service a --dir of its own.")
     if root and any((state / "keys").glob("*")):
         raise PqcityError(

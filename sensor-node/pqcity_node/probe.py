@@ -38,10 +38,12 @@ class Probe:
 
     def connect(self) -> str:
         """What is wrong with the link, if anything."""
-        for elapsed in _patience():
+        for elapsed in _seconds_waited():
             problem = self._link.problem
-            may_pass = problem.endswith("yet") or ("account" in problem and elapsed < GRACE_SECONDS)
-            if self._link.ready or (problem and not may_pass):
+            temporary = problem.endswith("yet") or (
+                "account" in problem and elapsed < GRACE_SECONDS
+            )
+            if self._link.ready or (problem and not temporary):
                 break
             time.sleep(0.05)
         return "" if self._link.ready else self._link.problem
@@ -49,7 +51,7 @@ class Probe:
     def terms(self) -> Terms:
         known, identity = self._credentials.membership, self._credentials.identity
         nonces: list[bytes] = []
-        for elapsed in _patience():
+        for elapsed in _seconds_waited():
             if elapsed >= RESEND_SECONDS * len(nonces):
                 nonces.append(os.urandom(16))
                 sync = Sync(
@@ -70,7 +72,7 @@ class Probe:
         self._link.close()
 
 
-def _patience() -> Iterator[float]:
+def _seconds_waited() -> Iterator[float]:
     began = time.monotonic()
     while (elapsed := time.monotonic() - began) < WAIT_SECONDS:
         yield elapsed

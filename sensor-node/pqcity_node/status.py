@@ -2,10 +2,11 @@
 
 import sqlite3
 import time
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
-from msgspec import Struct, json, structs
+from msgspec import Struct, json, structs, to_builtins
 
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
@@ -14,7 +15,9 @@ from pqcity_core.protocol.records import Status
 from . import config, control, health
 from .credentials import Credentials
 from .outbox import Outbox, summarise
+from .outbox.file import FILE as OUTBOX
 from .service import LOCK, Service
+from .sources.unusable import CURSOR_PREFIX, Tally
 
 
 class Report(Struct):
@@ -22,6 +25,7 @@ class Report(Struct):
     server: str
     last_receipt: float | None
     heartbeat: Status
+    unusable: dict[str, Tally] = {}  # by source
     running: bool = False
     # The rest is known only while it runs.
     kem: str | None = None
@@ -33,23 +37,24 @@ class Report(Struct):
     def flat(self) -> dict[str, object]:
         fields = structs.asdict(self) | structs.asdict(self.heartbeat)
         del fields["heartbeat"]
-        return fields
+        return fields | {"unusable": to_builtins(self.unusable)}
 
 
 def report(folder: Path) -> Report:
     known = Credentials(folder).membership
     if live := control.ask(folder, control.STATUS):
-        return json.decode(live, type=Report)
+        return structs.replace(json.decode(live, type=Report), unusable=_unusable(folder))
     settings = config.load(folder)
     try:
-        figures = summarise(folder)
+        figures, unusable = summarise(folder), _unusable(folder)
     except sqlite3.DatabaseError as error:
         raise PqcityError(
             f"The outbox in {folder} cannot be read ({error}). Start the node: it sets a damaged "
             "outbox aside and rescues what it can."
         ) from None
     heartbeat = health.status(folder, figures, settings.heartbeat_interval)
-    return Report(known.node, settings.server or known.url, figures.last_receipt, heartbeat)
+    server = settings.server or known.url
+    return Report(known.node, server, figures.last_receipt, heartbeat, unusable)
 
 
 def retry(folder: Path) -> int:
@@ -104,6 +109,7 @@ def lines(report: Report) -> list[str]:
         ("last receipt", date(report.last_receipt) if report.last_receipt else "never"),
         ("quarantined", f"{beat.quarantined:,}"),
         ("lost", f"{beat.lost:,}"),
+        *(("unusable", unusable_line(*pair)) for pair in report.unusable.items()),
         *(("error", source_error(*pair)) for pair in beat.source_errors.items()),
         ("sent", f"{beat.bytes_sent / 1e6:,.2f} MB"),
         ("disk free", f"{(beat.disk_free or 0) / 1e6:,.0f} MB"),
@@ -119,8 +125,12 @@ def source_error(source: str, error: str) -> str:
     return error if source in error else f"{source}: {error}"
 
 
+def unusable_line(source: str, tally: Tally) -> str:
+    return f"{tally.count:,} from {source}; the latest, at {date(tally.time)}: {tally.latest()}"
+
+
 def plain(text: str) -> str:
-    """A source's errors may quote a stranger, who must not drive the terminal."""
+    """A source's errors may quote untrusted text, whose control codes must not reach a terminal."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 
@@ -130,6 +140,17 @@ def date(seconds: float) -> str:
 
 def span(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 120 else str(timedelta(seconds=round(seconds)))
+
+
+def _unusable(folder: Path) -> dict[str, Tally]:
+    if not (folder / OUTBOX).exists():
+        return {}
+    query = "SELECT name, cursor FROM source WHERE name LIKE ? AND cursor IS NOT NULL"
+    with closing(
+        sqlite3.connect((folder / OUTBOX).resolve().as_uri() + "?mode=rw", uri=True)
+    ) as db:
+        rows = db.execute(query, (CURSOR_PREFIX + "%",)).fetchall()
+    return {name.removeprefix(CURSOR_PREFIX): json.decode(data, type=Tally) for name, data in rows}
 
 
 def _release(outbox: Outbox) -> int:

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_node import health
 from pqcity_node.capture import OutboxFull
 from pqcity_node.sources import clock
 from support.captured import Captured
@@ -19,7 +18,7 @@ def pi(tmp_path, monkeypatch):
     """Thirty seconds after a boot with no RTC."""
     root = tmp_path / "root"
     pi = SimpleNamespace(now=clock.Moment(30, 30), online=False, outbox=Captured(tmp_path))
-    monkeypatch.setattr(health, "ROOT", root)
+    monkeypatch.setattr(clock, "ROOT", root)
     monkeypatch.setattr(clock, "now", lambda: pi.now)
 
     def write(path, text=""):

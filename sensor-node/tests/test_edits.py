@@ -1,6 +1,7 @@
 """Edits of `node.toml`, and a new enrolment, beside a running node."""
 
 import json
+import os
 import re
 from contextlib import closing
 from threading import Event
@@ -10,7 +11,7 @@ import requests
 
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
-from pqcity_node import enrol, status
+from pqcity_node import doctor, enrol, status
 from pqcity_node.credentials import Credentials
 from pqcity_node.service import LOCK
 from pqcity_node.sources import parse_sources, threads
@@ -77,6 +78,7 @@ def test_a_server_may_name_no_file_device_or_program(table, allowed):
     assert (parse_sources([table])[0].local_only() is None) == allowed
 
 
+@pytest.mark.optional
 def test_a_running_gateway_follows_edits_and_a_new_enrolment(city):
     folder, (port,) = city.start().enrol("old"), free_ports(1)
 
@@ -117,3 +119,13 @@ def test_a_node_that_does_not_make_way_keeps_its_files(server, monkeypatch):
     with files.lock(folder / LOCK), pytest.raises(PqcityError, match="does not make way"):
         server.enrol("new", folder)
     assert Credentials(folder).membership.node == "old" and (folder / "outbox.db").exists()
+
+
+def test_the_doctor_fails_on_an_outbox_that_cannot_be_written(server, monkeypatch):
+    folder = server.enrol("pi").folder
+    (folder / "outbox.db").chmod(0o400)
+    if os.geteuid() == 0:
+        os.chown(folder, 999, 999)
+    monkeypatch.setattr(doctor, "_uplink", lambda *_: [])
+    (failure,) = [one for one in doctor.examine(folder, "node", list) if one.verdict == "FAIL"]
+    assert failure.subject == "outbox" and "read-only" in failure.text

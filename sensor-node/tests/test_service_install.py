@@ -16,7 +16,7 @@ from click.testing import CliRunner
 from pqcity.main import pqcity as command
 from pqcity_broker.supervisor import tied
 from pqcity_core.errors import PqcityError
-from pqcity_node import config, install, units
+from pqcity_node import config, doctor, install, units
 from pqcity_node.credentials import Credentials
 from support.city import PQCITY, need, pqcity, wait_for, write_page
 
@@ -61,6 +61,52 @@ def test_systemd_accepts_the_units_and_scores_them_safe(role, tmp_path):
     paths = [tmp_path / name for name in texts]
     for check in ("verify --recursive-errors=no", "security --offline=true --threshold=30"):
         done = subprocess.run(["systemd-analyze", *check.split(), *paths], capture_output=True)
+        assert done.returncode == 0 and b"pqcity" not in done.stderr, done
+
+
+SOURCES = """source = [
+  {type = "serial", port = "/dev/ttyUSB97"},
+  {type = "modbus", url = "rtu:///dev/ttyAMA97", registers = [{name = "a", address = 0}]},
+  {type = "command", command = ["/home/pi/bin/read"], devices = ["/dev/../etc/shadow"]},
+  {type = "csv", path = "/home/pi/logs/well.csv"},
+  {type = "w1"},
+]"""
+
+
+def test_the_service_is_granted_only_what_its_sources_need(tmp_path, image):
+    def grants(unit):
+        return re.findall(r"(?m)^(?:\w*Device\w*=|Supplementary|BindReadOnlyPaths=.-).*", unit)
+
+    def units_for(toml):
+        (folder / "node.toml").write_text(toml)
+        return printed("node", "install", "--dir", folder)
+
+    (folder := tmp_path / "node").mkdir()
+    service, _ = units_for('source = [{type = "w1"}, {type = "iio"}]').values()
+    assert grants(service) == ["PrivateDevices=yes"]
+    (image / install.UNITS).mkdir(parents=True)
+    (image / install.UNITS / "pqcity-node.service").write_text(service)
+    texts = units_for(SOURCES)
+    assert "may not open /dev/ttyUSB97" in str(list(doctor.examine(folder, "node", list)))
+    assert grants(texts["pqcity-node-enroll.service"]) == ["PrivateDevices=yes"]
+    assert grants(texts["pqcity-node.service"]) == [
+        "DevicePolicy=closed",
+        "DeviceAllow=/dev/ttyAMA97 rw",
+        "DeviceAllow=/dev/ttyUSB97 rw",
+        "DeviceAllow=/dev/char/188:97 rw",
+        "SupplementaryGroups=dialout",
+        'BindReadOnlyPaths="-/home/pi/bin"',
+        'BindReadOnlyPaths="-/home/pi/logs"',
+    ]
+    need(shutil.which("systemd-analyze"), "systemd")
+    texts = units_for(SOURCES.replace("ttyUSB97", "serial/by-path/usb-0:1.2:1.0-port0"))
+    assert "DeviceAllow=char-ttyUSB rw" in grants(texts["pqcity-node.service"])
+    for name, text in texts.items():
+        (folder / name).write_text(text)
+    for check in ("verify --recursive-errors=no", "security --offline=true --threshold=30"):
+        done = subprocess.run(
+            ["systemd-analyze", *check.split(), folder / "pqcity-node.service"], capture_output=True
+        )
         assert done.returncode == 0 and b"pqcity" not in done.stderr, done
 
 

@@ -1,6 +1,7 @@
 """`python -m fuzz.run TARGET SECONDS`. The corpus grows in build/fuzz/ from one run to the next."""
 
 import importlib
+import logging
 import os
 import sys
 import tempfile
@@ -16,6 +17,7 @@ def main(name, seconds):
     """Prints a row: the target, its executions, seconds, and seconds of processor time."""
     with atheris.instrument_imports(include=["pqcity_core", "pqcity_node", "pqcity_server"]):
         module = importlib.import_module(f"fuzz.{name}")
+    logging.disable()
     corpus = HERE.parents[1] / "build" / "fuzz" / name
     corpus.mkdir(parents=True, exist_ok=True)
     scratch = tempfile.TemporaryDirectory(dir=corpus.parent)

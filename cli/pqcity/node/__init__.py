@@ -4,7 +4,6 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,49 +12,21 @@ import click
 from pqcity_core.errors import PqcityError
 
 from ..options import F, on_signal
+from .folder import FOLDER, current_role, folder_option
+from .sensors import sensors, try_
 
 if TYPE_CHECKING:
     from pqcity_node.capture import Source
     from pqcity_node.config import NodeConfig
 
 
-FOLDER = click.Path(file_okay=False, readable=False, path_type=Path)
-
-
-def _role() -> str:
-    return (
-        "gateway"
-        if click.get_current_context().find_root().invoked_subcommand == "gateway"
-        else "node"
-    )
-
-
-def _choose_folder(context: click.Context, _: object, given: Path | None) -> Path:
-    from pqcity_node.install import hand_back, installed_folder
-
-    folder = given or installed_folder(_role()) or Path.home() / ".pqcity" / _role()
-    if folder.exists() and not os.access(folder, os.R_OK | os.X_OK):
-        raise PqcityError(f"{folder} belongs to another user. Use sudo, or give another --dir.")
-    context.call_on_close(partial(hand_back, folder))
-    return folder
-
-
-def folder_option(command: F) -> F:
-    """Finds the installed service's folder, and under sudo leaves no file of root's in it."""
-    usual = "$PQCITY_DIR, the installed service's, or a folder in ~/.pqcity"
-    return click.option(
-        "--dir",
-        "folder",
-        envvar="PQCITY_DIR",
-        type=FOLDER,
-        callback=_choose_folder,
-        help=f"Where the state is kept.  [default: {usual}]",
-    )(command)
-
-
 @click.group()
 def node() -> None:
     """Read sensors, and send their readings sealed."""
+
+
+node.add_command(sensors)
+node.add_command(try_)
 
 
 @node.command()
@@ -73,8 +44,8 @@ def enroll(folder: Path, token: str, again: bool) -> None:
     parsed = read_token(data)
     membership = enrol(folder, parsed, HttpClient(parsed.url).exchange, again=again)
     click.echo(f"Enrolled as {membership.node}. Its settings are in {folder / FILE}.")
-    if folder == installed_folder(_role()):
-        click.echo(f"Start it with `sudo systemctl restart pqcity-{_role()}`.")
+    if folder == installed_folder(current_role()):
+        click.echo(f"Start it with `sudo systemctl restart pqcity-{current_role()}`.")
 
 
 @node.command(hidden=True)
@@ -123,7 +94,7 @@ def serve(
 
     def tick() -> None:
         watchdog.feed()
-        commands.attend()
+        commands.answer_one()
 
     def stop() -> None:
         nonlocal making_way
@@ -146,7 +117,7 @@ def serve(
 @node.command()
 @folder_option
 @click.option("--once", is_flag=True, help="Exit when all that the sources hold is receipted.")
-@click.option("--source", "urls", metavar="URL_OR_FILE", multiple=True, help="Read only this.")
+@click.option("--source", "urls", metavar="NAME_URL_OR_FILE", multiple=True, help="Read only this.")
 @click.option("--since", metavar="TIME_OR_all", help="How far back a new source starts.")
 @sending_options
 def run(folder: Path, once: bool, urls: tuple[str, ...], since: str | None, **flags: Any) -> None:
@@ -187,14 +158,14 @@ def doctor(folder: Path) -> None:
     from pqcity_node.status import plain
 
     def check_gateway() -> None:
-        if _role() == "gateway":
+        if current_role() == "gateway":
             from pqcity_gateway import config
 
             config.load(folder)
 
     logging.disable()  # the findings say it all
     failed = []
-    for verdict, subject, text in examine(folder, _role(), check_gateway):
+    for verdict, subject, text in examine(folder, current_role(), check_gateway):
         click.echo(f"{verdict:<5} {subject:<9}{plain(text)}")
         failed += [subject] * (verdict == "FAIL")
     if failed:
@@ -237,7 +208,7 @@ def install(folder: Path | None, boot: Path, root: Path | None, only_print: bool
     from pqcity_node import install
     from pqcity_node.credentials import membership_path
 
-    role, boot = _role(), boot.absolute()
+    role, boot = current_role(), boot.absolute()
     folder = Path(os.path.normpath((folder or install.usual_folder(role, root)).absolute()))
     if only_print:
         texts = install.texts(role, folder, boot, root).items()
@@ -254,6 +225,8 @@ def install(folder: Path | None, boot: Path, root: Path | None, only_print: bool
     if not root:
         install.start(role)
     click.echo(f"Installed pqcity-{role}.service. Its settings are in {state}.")
+    if granted := install.needs(folder, root).describe():
+        click.echo(f"For its sources it may use {granted}.")
     if root:
         click.echo(f"It runs {install.python(root)}, so the image must have pqcity there.")
     if not membership_path(state).exists():

@@ -53,6 +53,12 @@ def _check_keys(value: Any, shape: inspect.Type, top: type, where: str) -> None:
         _check_section(value, sections, top, where)
     for option in options:
         match option, value:
+            case inspect.LiteralType(values=choices), str() if len(
+                options
+            ) == 1 and value not in map(str, choices):
+                raise PqcityError(
+                    f"{where[:-1]} cannot be {value!r}; give {' or '.join(map(repr, choices))}."
+                )
             case inspect.ListType(item_type=item), list():
                 for inner in value:
                     _check_keys(inner, item, top, where)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import Struct, structs
 
@@ -12,13 +12,17 @@ from .sensorthings.config import SourceConfig
 from .tables import CheckedSource, SensorThingsTable, Table
 
 __all__ = [
+    "TYPES",
     "SourceConfig",
     "Table",
     "check_source",
     "choose_sources",
+    "find_sources",
     "open_source",
     "parse_sources",
 ]
+
+TYPES = [table.__struct_config__.tag for table in get_args(Table)]
 
 
 class _Sources(Struct):
@@ -34,17 +38,30 @@ def parse_sources(tables: Iterable[Mapping[str, Any]]) -> list[Table]:
 
 
 def choose_sources(saved: list[Table], wanted: Sequence[str], since: str | None) -> list[Table]:
-    """Applies `--source` and `--since`. Each of `wanted` is a saved source's url, or a new one."""
-    by_url = {table.url: table for table in saved}
-    chosen = [by_url.get(url) or parse_sources([{"url": url}])[0] for url in wanted] or saved
-    return [_override(table, bool(wanted), since) for table in chosen]
+    """Applies `--source` and `--since`. Each of `wanted` is a saved source, or a URL or a file."""
+    chosen: list[Table] = []
+    for word in wanted:
+        for table in find_sources(saved, word) or parse_sources([{"url": word}]):
+            if isinstance(table, SensorThingsTable) and table.url == word and not table.is_service:
+                # A path on the command line starts at the shell's folder.
+                table = structs.replace(table, url=str(Path.cwd() / Path(word).expanduser()))
+            chosen.append(table)
+    return [
+        parse_sources([structs.asdict(table) | {"since": since}])[0]
+        if since and isinstance(table, SensorThingsTable)
+        else table
+        for table in chosen or saved
+    ]
 
 
-def _override(table: Table, typed: bool, since: str | None) -> Table:
-    keys = structs.asdict(table) | ({"since": since} if since else {})
-    if typed and not table.is_service:  # a path on the command line starts at the shell's folder
-        keys["url"] = str(Path.cwd() / Path(table.url).expanduser())
-    return parse_sources([keys])[0]
+def find_sources(saved: list[Table], word: str) -> list[Table]:
+    """Those that have `word` as their name, type, url, path or port."""
+    keys = ("name", "url", "path", "port")
+    return [
+        table
+        for table in saved
+        if word in (table.__struct_config__.tag, *(getattr(table, key, None) for key in keys))
+    ]
 
 
 def open_source(table: Table | SourceConfig, folder: Path) -> CheckedSource:

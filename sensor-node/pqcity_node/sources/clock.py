@@ -19,11 +19,12 @@ from msgspec import Raw, json
 from pqcity_core.disk import sqlite
 from pqcity_core.protocol.records import Kind, Record
 
-from .. import health
 from ..capture import Item, OutboxFull, Sink
 
 log = logging.getLogger(__name__)
+ROOT = Path("/")
 FILE = "undated.db"
+CLOCK_IS_SET = 1_767_225_600  # 2026; a clock that shows less was never set
 REPORTED_AS = "clock"
 MAX_BYTES = 64_000_000
 NTP_SECONDS = 600  # with the server in reach for this long and no NTP, none is coming
@@ -71,7 +72,7 @@ class DatingSink:
 
     def __init__(self, outbox: Sink, folder: Path, server_answers: Callable[[], bool]) -> None:
         self._outbox, self._path, self._server_answers = outbox, folder / FILE, server_answers
-        self._boot_id = (health.ROOT / "proc/sys/kernel/random/boot_id").read_text()
+        self._boot_id = (ROOT / "proc/sys/kernel/random/boot_id").read_text()
         self._lock, self._trusted = Lock(), False
         self._holding = self._path.exists()
         self.online_since: float | None = None  # the uptime at the server's first answer
@@ -93,7 +94,7 @@ class DatingSink:
             return self._outbox.capture(source, dated, cursor)
         with self._open() as db:
             if self._path.stat().st_size > MAX_BYTES:
-                self._trusted = present.clock >= health.PLAUSIBLE_TIME  # better than losing them
+                self._trusted = present.clock >= CLOCK_IS_SET  # better than losing them
                 if not self._trusted:
                     raise OutboxFull("the clock is not set, and no more readings can wait for it")
             new = self._outbox.capture(source, dated)
@@ -156,7 +157,7 @@ class DatingSink:
         if boot_id == self._boot_id:
             present = now()
             fields["phenomenonTime"] = iso(round(present.clock - present.uptime + taken.uptime, 3))
-        elif taken.clock >= health.PLAUSIBLE_TIME:
+        elif taken.clock >= CLOCK_IS_SET:
             fields["resultQuality"] = "clock not synchronised"
         else:
             return None
@@ -166,9 +167,9 @@ class DatingSink:
         """Only timesyncd tells when it has no time yet. Without it, a plausible time will do."""
         if self.online_since is None and self._server_answers():
             self.online_since = present.uptime
-        if present.clock < health.PLAUSIBLE_TIME:
+        if present.clock < CLOCK_IS_SET:
             return False
-        timesync = health.ROOT / health.TIMESYNC
+        timesync = ROOT / "run/systemd/timesync"
         self._trusted = (
             self._trusted
             or not timesync.exists()
@@ -200,6 +201,6 @@ def _same_clock(then: Moment, present: Moment) -> bool:
 
 def _rtc_agrees(clock: float) -> bool:
     try:
-        return abs(int((health.ROOT / "sys/class/rtc/rtc0/since_epoch").read_text()) - clock) < 60
+        return abs(int((ROOT / "sys/class/rtc/rtc0/since_epoch").read_text()) - clock) < 60
     except (OSError, ValueError):
         return False

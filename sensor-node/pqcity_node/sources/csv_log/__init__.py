@@ -1,0 +1,1 @@
+"""A data logger's CSV file, read from its start and as it grows."""

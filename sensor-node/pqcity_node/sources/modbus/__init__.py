@@ -1,0 +1,1 @@
+"""Modbus devices, over TCP or a serial line."""

@@ -1,0 +1,176 @@
+"""A data logger's file, as it is saved, grows and rotates."""
+
+import json
+import os
+import re
+
+import pytest
+
+from pqcity_core.errors import PqcityError
+from pqcity_node.sources.csv_log import source
+from support.captured import until
+from support.sensors import Bench
+
+CLEAN = "time,level,flow\n2026-03-14T12:00:00,1234.5,-2\n2026-03-14T13:00:00,0.25,\n"
+NOON, ONE = "2026-03-14T12:00:00", "2026-03-14T13:00:00"
+RIGHT = {("level", NOON): 1234.5, ("flow", NOON): -2, ("level", ONE): 0.25}
+
+
+@pytest.fixture
+def log(tmp_path):
+    bench = Bench(tmp_path)
+    bench.path = tmp_path / "log.csv"
+
+    def add(data, mode="ab", **keys):
+        with bench.path.open(mode) as file:
+            file.write(data if isinstance(data, bytes) else data.encode())
+        bench.read(type="csv", path="log.csv", **keys)
+        return [json.loads(body)["result"] for body in bench.bodies()]
+
+    bench.add = add
+    return bench
+
+
+def rows(*numbers):
+    return "".join(f"2026-03-14T12:{n // 60:02}:{n % 60:02}Z,{n}\n" for n in numbers)
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"),
+    [
+        (CLEAN.replace("\n", "\r\n").encode("utf-8-sig"), {"time": "Time"}),
+        (CLEAN.replace("-2", "(2)\0\0").replace("0.25", "\uff10.25\0\0"), {}),
+        ("time,level,flow\n46095.5,1234.5,2-\n46095.5416666667,0.25,\n", {"time_format": "excel"}),
+        (CLEAN.replace("\n", "\r").replace(",", " | "), {}),
+        (CLEAN.replace(",", "\t").encode("utf-16"), {"encoding": "utf-16"}),
+        (
+            "Well 7\nTime,09:00\n\n"
+            + CLEAN.replace("\n2", "\n,,\n# note\n2")
+            + "time,level,flow\n",
+            {},
+        ),
+        (
+            "sep=;\nDate;Time;level;flow;\n14.03.2026;12:00;1.234,5;\u22122;\n14.03.2026;13:00;,25;-9999,0;\n",
+            {},
+        ),
+        ('time,level,flow\n3/14/26 12:00 PM,"1,234.50",-2\n3/14/26 1:00 PM,2.5E-1,#N/A\n', {}),
+        (
+            "level,Tag,Zeit,flow\n1234.5 m,14-Mar-26,12:00,-2\n0.25 m,14-Mar-26,13:00\n",
+            {"time": ["Tag", "Zeit"]},
+        ),
+        (
+            "t,level,flow\n2026031412,1234.5,-2\n2026031413,0.25,-1\n",
+            {"time": "t", "time_format": "%Y%m%d%H", "no_data": -1},
+        ),
+        (
+            '"TOA5","Well","CR1000"\n"TIMESTAMP","level","flow"\n"TS","m","l/s"\n"","Avg","Smp"\n'
+            '"2026-03-14 12:00:00",1234.5,-2\n"2026-03-14 13:00:00",0.25,"NAN"\n',
+            {},
+        ),
+    ],
+    ids=range(11),
+)
+def test_each_way_of_saving_gives_the_same_readings(log, text, keys):
+    log.add(text, **keys)
+    assert log.results() == RIGHT and log.summary().lost == 0
+
+
+def test_units_and_names_come_from_the_header(log):
+    text = (
+        'Time (UTC),Air (°C),"Rain\n[mm]",Wind,Wind,note\n,,,m/s,kn,\n1773489600,1,2,3,4,"a\nb"\n'
+    )
+    assert log.add(text.encode("cp1252"), encoding="cp1252") == [1, 2, 3, 4, "a\nb"]
+    assert {name: (i["property"], i.get("unit")) for name, i in log.series().items()} == {
+        "Air (°C)": ("Air", "°C"), "Rain [mm]": ("Rain", "mm"),
+        "Wind": ("Wind", "m/s"), "Wind #2": ("Wind", "kn"), "note": ("note", None),
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "keys", "expected"),
+    [
+        (
+            "time,a\n01/02/2026 12:00,1\n",
+            "line 2: 01/02/2026 may",
+            {"time_format": "%d/%m/%Y %H:%M"},
+            1,
+        ),
+        ("time,a\n26/03/01 12:00,1\n", "day or the year", {"time_format": "%y/%m/%d %H:%M"}, 1),
+        (f'time,a\n{NOON},"1,234"\n', "1,234 may have", {"decimal": "."}, 1234),
+        (f"time;a\n{NOON};1.234\n", "1.234 may have", {"decimal": "."}, 1.234),
+        (f"time,°C\n{NOON},1\n".encode("cp1252"), 'encoding = "cp1252"', {"encoding": "cp1252"}, 1),
+        (f"when,a\n{NOON},1\n", "Set `time`", {"time": "when"}, 1),
+        ("time,a\n1200 14032026,1\n", "is not a date", {"time_format": "%H%M %d%m%Y"}, 1),
+    ],
+    ids=range(7),
+)
+def test_what_is_ambiguous_waits_for_the_key_that_settles_it(log, text, cause, keys, expected):
+    with pytest.raises(PqcityError, match=re.escape(cause)):
+        log.add(text)
+    assert log.add("", **keys) == [expected] and log.summary().lost == 0
+
+
+@pytest.mark.parametrize(
+    "hours",
+    [["01:30", "02:00", "02:30", "02:00", "02:30", "03:00"], ["01:00", "02:00", "02:00", "03:00"]],
+)
+def test_the_hour_that_autumn_repeats_is_kept_twice(log, hours):
+    log.add("time,a\n")
+    for hour in hours:
+        log.add(f"2025-10-26 {hour},1\n", zone="Europe/Berlin")
+    times = [time for _, time in log.results()]
+    assert times == sorted(times) and len(times) == len(hours) and "#" not in "".join(times)
+    assert times[-1] == "2025-10-26T02:00:00Z"
+
+
+def test_neighbours_with_one_time_are_two_readings(log):
+    log.add(f"time,a\n{NOON},1\n{NOON},2\n")
+    assert sorted(log.results().values()) == [1, 2]
+
+
+def test_a_bad_row_costs_only_itself(log):
+    bad = ['"2026-03-14T1\n', "2026-03-14T12:0" + rows(9), "total,7\n", rows(8)[:-1] + ",5\n"]
+    text = "".join(
+        line + rows(n) for n, line in enumerate(["time,a\n" + rows(0), *bad, "20\0\0"], 1)
+    )
+    assert log.add(text) == list(range(7))
+    assert log.summary().lost == 4 and "line 10: it has more cells" in log.tally("log.csv").reason
+
+
+def test_a_half_written_line_waits_and_a_spreadsheets_last_line_does_not(log):
+    assert log.add("ti") == log.add("me,a\n") == []
+    assert log.add(rows(10) + rows(11)[:-2]) == [10]
+    assert log.add("1") == log.add("\r") == log.add("\n") == [10, 11]
+    assert log.add(rows(5)[:-1]) == [10, 11]
+    os.utime(log.path, (0, 0))
+    assert log.add("") == [10, 11, 5] and log.summary().lost == 0
+
+
+@pytest.mark.parametrize("how", ["rename", "copy and truncate", "rewrite", "save again"])
+def test_a_running_source_sends_each_row_once(log, how):
+    def save(path, text):
+        (log.folder / "draft").write_text("time,a\n" + text)
+        (log.folder / "draft").replace(path)
+
+    save(log.path, rows(0, 1))
+    with log.serving(log.source(type="csv", path="log.csv", interval=0.01)):
+        until(lambda: log.backlog() == 2)
+        with log.path.open("a") as file:
+            file.write(rows(2))
+        until(lambda: log.backlog() == 3)
+        if how in ("rename", "copy and truncate"):
+            save(log.folder / "log.csv.1", rows(0, 1, 2, 3))
+        if how == "copy and truncate":
+            log.path.write_text("time,a\n" + rows(4, 5, 6, 7))
+        else:
+            save(log.path, rows(*range({"rename": 4, "rewrite": 2, "save again": 0}[how], 8)))
+        until(lambda: log.backlog() >= 8)
+    assert log.add("") == list(range(8))
+
+
+def test_a_long_file_resumes_and_an_edit_corrects(log, monkeypatch):
+    monkeypatch.setattr(source, "REMEMBERED_BYTES", 0)
+    log.add("time,a\n" + rows(*range(2500)))
+    assert log.add(rows(2500)) == list(range(2501))
+    log.add(log.path.read_text().replace("Z,7\n", "Z,8\n"), "wb")
+    assert len(log.results()) == 2501 and log.results()["a", "2026-03-14T12:00:07Z"] == 8
