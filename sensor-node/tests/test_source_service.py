@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import time
+from contextlib import nullcontext
 from itertools import count
 
 import pytest
@@ -183,8 +184,8 @@ def test_a_row_dated_2099_does_not_stop_the_polls(sink):
             until(lambda: sink.backlog() == 3)
 
 
-def test_a_glance_finds_a_tie_that_the_polls_have_passed(sink, monkeypatch):
-    monkeypatch.setattr(poller, "GLANCE_SECONDS", 0.3)
+def test_reading_the_recent_past_finds_a_tie_that_the_polls_have_passed(sink, monkeypatch):
+    monkeypatch.setattr(poller, "RECENT_SECONDS", 0.3)
     with Service() as service:
         service.put(1, NOW - 60, 1)
         with sink.running(service.url, interval=0.01, sweep="1d"):
@@ -455,6 +456,61 @@ def test_no_link_or_redirect_takes_credentials_elsewhere(sink):
         with pytest.raises(PqcityError, match=re.escape(f"redirects to {other.origin}")):
             sink.once(url, token="secret")
         assert other.requests == []
+
+
+@pytest.mark.parametrize(
+    ("location", "secret", "target"),
+    [
+        ("/moved?a=1", True, "http://sta.example/moved?a=1"),
+        ("https://sta.example/v1.1", True, "https://sta.example/v1.1"),
+        ("https://sta.example:8443/v1.1", False, "https://sta.example:8443/v1.1"),
+        ("https://sta.example:8443/v1.1", True, None),
+        ("https://other.example\\@sta.example/v1.1", True, "https://sta.example/v1.1"),
+        ("//other.example/v1.1", False, None),
+        ("file:///etc/hostname", False, None),
+        ("file://sta.example/etc/hostname", False, None),
+    ],
+)
+def test_where_a_redirect_may_lead(location, secret, target):
+    with nullcontext() if target else pytest.raises(client.Denied):
+        assert client._redirect("http://sta.example/v1.1", location, secret) == target
+
+
+@pytest.mark.parametrize("key", ["url", "token_url"])
+def test_a_url_with_a_scheme_is_never_a_file(key):
+    settings = {"url": "http://a", "token_url": "http://a", "client_id": "a", "client_secret": "b"}
+    with pytest.raises(ValueError, match=f"{key} must start with http"):
+        SourceConfig(**settings | {key: "file:///etc/hostname"})
+
+
+def test_a_link_to_a_file_is_asked_of_the_service(sink):
+    (sink.folder / "local.json").write_text('{"@iot.id": 99, "result": "local"}')
+    with Service("ignores options") as service:
+        page = {"value": [{"@iot.id": 1, "result": 1}]}
+        page["@iot.nextLink"] = (sink.folder / "local.json").as_uri()
+        service.intercept = lambda request: (200, json.dumps(page).encode())
+        sink.once(service.url)
+        assert any("local.json" in request for request in service.requests)
+    assert list(sink.results().values()) == [1]
+
+
+def test_a_token_request_follows_no_redirect(sink):
+    with Service() as service, Service() as other:
+        service.intercept = lambda request: (307, b"", ("Location", other.url))
+        oauth = {"token_url": service.origin + "/token", "client_id": "a", "client_secret": "b"}
+        with pytest.raises(PqcityError, match="gave no token"):
+            sink.once(service.url, **oauth)
+        assert other.requests == []
+
+
+def test_no_password_is_taken_from_netrc(sink, monkeypatch):
+    (sink.folder / "netrc").write_text("default login ann password secret\n")
+    monkeypatch.setenv("NETRC", str(sink.folder / "netrc"))
+    with Service() as service:
+        service.put(1, NOW, 1)
+        service.intercept = guard(None)
+        sink.once(service.url)
+        assert_exact(sink, service)
 
 
 @pytest.mark.parametrize(("status", "cause"), [(401, "credentials"), (404, "path"), (0, "network")])

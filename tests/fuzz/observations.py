@@ -3,7 +3,6 @@
 import json
 import math
 from contextlib import closing, suppress
-from io import BytesIO
 from unittest import mock
 
 from msgspec.structs import astuple
@@ -11,7 +10,7 @@ from msgspec.structs import astuple
 from pqcity_core.observation import interpret
 from pqcity_core.protocol.limits import MAX_LABEL
 from pqcity_core.protocol.records import Kind
-from pqcity_node.sources.sensorthings import jsontext
+from pqcity_node.sources.sensorthings import components, jsonlines, jsontext
 from pqcity_node.sources.sensorthings.entities import Reader
 from pqcity_node.sources.sensorthings.jsontext import Malformed, Span, documents, elements
 from pqcity_node.sources.sensorthings.series import series_items
@@ -42,13 +41,10 @@ class Target:
                 check_split(data)
                 for strict in (True, False):
                     check_items(data, strict)
+        check_lines(data)
 
     def close(self):
         pass
-
-
-def span(data):
-    return Span(BytesIO(data), 0, len(data))
 
 
 def check_facts(data):
@@ -62,7 +58,7 @@ def check_split(data):
         expected = parse(data)
     except (ValueError, RecursionError):
         return
-    (document,) = documents(span(data))
+    (document,) = documents(Span.of(data))
     if data.lstrip().startswith(b"["):
         assert [parse(bytes(value)) for value in elements(document)] == expected
     assert parse(bytes(document)) == expected
@@ -74,10 +70,19 @@ def parse(text):
 
 def check_items(data, strict):
     with closing(Reader(strict)) as reader, suppress(Malformed):
-        for record, key, _ in map(astuple, reader.read(documents(span(data)))):
+        for record, key, _ in map(astuple, reader.read(documents(Span.of(data)))):
             record.series.encode()
             # What is not UTF-8 the server stores raw, under no identity.
             text = record.body.decode(errors="ignore").encode() == record.body
             if record.kind == Kind.READING and key and text:
                 assert key == interpret(record.body).key, "node and server disagree on identity"
         list(series_items(reader.described))
+
+
+def check_lines(data):
+    """No line, however broken, costs the lines around it."""
+    whole = json.dumps(ONE, separators=(",", ":")).encode()
+    with closing(Reader(strict=True)) as reader:
+        items = jsonlines.Lines(reader).read(Span.of(b"\n".join([whole, data, whole, whole])))
+        bodies = [item.record.body for item in components.split(items, keep_whole=True)]
+    assert bodies[0] == bodies[-1] == bodies[-2] == whole

@@ -23,8 +23,8 @@ def iso(seconds):
     return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
 
 
-def _seconds(written):
-    return datetime.fromisoformat(written.partition("/")[0]).timestamp()
+def _seconds(written, end=False):
+    return datetime.fromisoformat(written.split("/")[-end]).timestamp()
 
 
 class Service:
@@ -33,6 +33,7 @@ class Service:
     def __init__(self, *faults, page=100, version="v1.1"):
         self.faults, self.page, self.version = set(faults), page, version
         self.rows = {}
+        self.properties = {}  # by Datastream
         self.requests = []
         self.bytes_sent = 0
         self.now = NOW
@@ -67,7 +68,8 @@ class Service:
         self._server.server_close()
 
     def put(self, id, when, result, datastream=1):
-        """`result` may be bytes, which are served as they are."""
+        """`result` may be bytes, which are served as they are. A `datastream` below zero stands
+        for a MultiDatastream."""
         written = when if isinstance(when, str) else iso(when)
         self.rows[id] = (id, _seconds(written), written, result, datastream)
 
@@ -81,20 +83,30 @@ class Service:
         match = re.fullmatch(rf"/sta/{self.version}(?:/Datastreams\((.+)\))?(/\w+)?", path)
         if match and match[2] == "/Observations":
             return self._observations(request, query, match[1])
+        if match and match[2] == "/MultiDatastreams":
+            ids = sorted({-row[4] for row in list(self.rows.values()) if row[4] < 0})
+            return 200, json.dumps({"value": list(map(_multidatastream, ids))}).encode()
         if match and (match[1] or match[2] == "/Datastreams"):
             return self._datastreams(query, match[1])
         return 404, b"{}"
 
     def _datastreams(self, query, only):
-        ids = sorted({row[4] for row in list(self.rows.values())})
+        ids = sorted({row[4] for row in list(self.rows.values()) if row[4] >= 0})
+
+        def describe(id):
+            selected = "properties" in query.get("$select", "properties") and id in self.properties
+            return _datastream(id) | ({"properties": self.properties[id]} if selected else {})
+
         if only:
-            return 200, json.dumps(_datastream(int(only))).encode()
+            return (
+                (200, json.dumps(describe(int(only))).encode()) if int(only) in ids else (404, b"")
+            )
         if match := re.search(r"name eq 'stream (\d+)'", query.get("$filter", "")):
             ids = [id for id in ids if id == int(match[1])]
         if listed := re.findall(r"\bid eq (\d+)", query.get("$filter", "")):
             ids = [id for id in ids if str(id) in listed]
         skip = int(query.get("$skip", 0))
-        return 200, json.dumps({"value": list(map(_datastream, ids[skip : skip + 100]))}).encode()
+        return 200, json.dumps({"value": list(map(describe, ids[skip : skip + 100]))}).encode()
 
     def _observations(self, request, query, only):
         faults, rows = self.faults, list(self.rows.values())
@@ -126,6 +138,11 @@ class Service:
         if match := re.search(r"phenomenonTime ge (\S+Z)", condition):
             start = _seconds(match[1])
             rows = [row for row in rows if row[1] >= start]
+        if "ignores not" not in faults:  # as FROST-Server compares intervals
+            if match := re.search(r"not \(phenomenonTime gt (\S+Z)", condition):
+                rows = [row for row in rows if row[1] <= _seconds(match[1])]
+            if match := re.search(r"not \(phenomenonTime le (\S+Z)", condition):
+                rows = [row for row in rows if _seconds(row[2], end=True) > _seconds(match[1])]
         if match := re.search(r"\bid gt (\d+)", condition):
             rows = [row for row in rows if row[0] > int(match[1])]
         if match := re.search(r"result gt (\d+)", condition):
@@ -138,7 +155,7 @@ class Service:
         size = min(top, self.page if "short pages" not in faults else 7 + skip % 5)
         if "endless link" in faults and skip >= len(rows):
             skip = max(0, len(rows) - size)
-        expand = "Datastream" in query.get("$expand", "")
+        expand = re.findall(r"\w*Datastream", query.get("$expand", ""))
         served = rows[skip : skip + size]
         if "false expansion" in faults:
             served = [(*row[:4], served[0][4]) for row in served]
@@ -166,10 +183,22 @@ def _datastream(id):
     }
 
 
+def _multidatastream(id):
+    return {
+        "@iot.id": id,
+        "name": f"mast {id}",
+        "unitOfMeasurements": [{"symbol": "m/s"}, {"symbol": "°"}],
+        "ObservedProperties": [{"name": "speed"}, {"name": "direction"}],
+    }
+
+
 def _row(row, expand):
     id, _, written, result, datastream = row
     result = result if isinstance(result, bytes) else json.dumps(result).encode()
-    more = b', "Datastream": {"@iot.id": %d}' % datastream if expand else b""
+    owner = "MultiDatastream" if datastream < 0 else "Datastream"
+    more = (
+        b', "%b": {"@iot.id": %d}' % (owner.encode(), abs(datastream)) if owner in expand else b""
+    )
     head = json.dumps({"@iot.id": id, "phenomenonTime": written})[:-1].encode()
     return b'%b, "result": %b%b}' % (head, result, more)
 

@@ -1,9 +1,13 @@
-"""Runs a SensorThings or file source against any outbox."""
+"""Runs a SensorThings or file source against any outbox, in real or simulated time."""
 
+import time
 from pathlib import Path
 from threading import Event
+from types import SimpleNamespace
+from unittest.mock import patch
 
 from pqcity_node.sources import SourceConfig, open_source
+from pqcity_node.sources.sensorthings import address, client, poller
 
 
 def read_once(outbox, url, **settings):
@@ -14,3 +18,27 @@ def kinds(outbox):
     """The series and kind of each waiting record, in order."""
     batches = [outbox.take(sequence) for sequence, _ in outbox.ready(10**6, flush=True)]
     return [(record.series, record.kind) for batch in batches for record in batch.records]
+
+
+def poll_remotely(outbox, service, seconds, on_wait, url=None, **settings):
+    """Polls `service` as if it were not on loopback, while `seconds` pass on its clock and the
+    node's. `on_wait(source, seconds)` is called after each jump of the clocks."""
+    end = service.now + seconds
+
+    class Stop(Event):
+        def wait(self, timeout=None):
+            if timeout > 0:
+                service.now += timeout
+                on_wait(source, timeout)
+            if service.now >= end:
+                self.set()
+            return self.is_set()
+
+    clock = SimpleNamespace(monotonic=lambda: service.now, time=time.time)
+    with (
+        patch.object(address, "is_loopback", lambda host: False),
+        patch.object(poller, "monotonic", clock.monotonic),
+        patch.object(client, "time", clock),
+    ):
+        source = open_source(SourceConfig(url=url or service.url, **settings), Path.cwd())
+        source.run(outbox, Stop(), once=False)

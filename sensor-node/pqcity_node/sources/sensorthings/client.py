@@ -13,6 +13,7 @@ from urllib.parse import quote_plus, unquote, urljoin, urlsplit
 
 import requests
 from msgspec import Raw, Struct, field, json
+from requests.structures import CaseInsensitiveDict
 
 from pqcity_core.errors import PqcityError
 
@@ -27,6 +28,7 @@ CONNECT_SECONDS = 10
 SILENCE_SECONDS = 30
 PAGE_SECONDS = 600
 RETRY_SECONDS = (0.1, 0.5)
+_HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "pqcity"}
 
 
 class Fault(PqcityError):
@@ -69,7 +71,8 @@ class Client:
         self.stop = Event()
         self._config = config
         self._session = requests.Session()
-        self._session.headers.update({"Accept": "application/json", "User-Agent": "pqcity"})
+        self._session.headers = CaseInsensitiveDict(_HEADERS)
+        self._session.auth = lambda request: request  # or it would add what ~/.netrc holds
         self._verify: str | bool = str(folder / config.ca_file) if config.ca_file else True
         self._date: tuple[float, float] | None = None
         self._pause_until = 0.0
@@ -118,7 +121,8 @@ class Client:
                 self._authorization, renewed = self._fetch_token(self._config.token_url), True
             response = self._request(url, self._authorization, file)
             if response.is_redirect:
-                url = _redirect(url, response.headers["Location"])
+                has_secret = bool(self._authorization or self.address.query)
+                url = _redirect(url, response.headers["Location"], has_secret)
             elif response.status_code in (401, 403) and self._config.token_url and not renewed:
                 self._authorization = ""
             else:
@@ -202,14 +206,18 @@ def _basic(user: str, password: str) -> str:
     return "Basic " + b64encode(f"{user}:{password}".encode()).decode()
 
 
-def _redirect(url: str, location: str) -> str:
+def _redirect(url: str, location: str, has_secret: bool) -> str:
+    """Keeps to the origin, or to HTTPS on its host. The URL is built from the checked parts,
+    because URL parsers disagree on where an odd one leads."""
     with suppress(ValueError):
         old, new = urlsplit(url), urlsplit(urljoin(url, location))
+        origin = Address(new.geturl()).origin
         upgraded = (old.scheme, new.scheme, old.hostname) == ("http", "https", new.hostname)
-        if old[:2] == new[:2] or upgraded:
-            return new.geturl()
+        usual_ports = old.port in (None, 80) and new.port in (None, 443)
+        if origin == Address(url).origin or (upgraded and (usual_ports or not has_secret)):
+            return f"{origin}/{new.path.removeprefix('/')}?{new.query}".removesuffix("?")
         raise Denied(
-            f"The service redirects to {Address(new.geturl()).origin}. "
+            f"The service redirects to {origin}. "
             "If it has moved, put that in url; if that is a login page, give credentials."
         )
     raise Denied("The service redirects to no valid address. Check the url.")

@@ -18,6 +18,7 @@ from .jsontext import Malformed, members, text_of
 BY_TIME = "phenomenonTime asc,id asc"
 BY_ID = "id asc"
 EXPAND = "Datastream($select=id)"
+MULTI_EXPAND = "MultiDatastream($select=id)"
 FAR_FUTURE = 7e9  # 2191
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _OURS = {"$top", "$skip", "$count", "$orderby", "$skipFilter", "$skiptoken"}
@@ -31,11 +32,18 @@ class Dialect:
     filters: bool = False  # by time
     order: str = ""
     bare_uuids: bool = True
+    largest_page: int = 0  # the most rows that the service has sent at once
     proven: set[str] = field(default_factory=set)  # what has been found out for good
 
     def target(self, *clauses: str, path: str = "", **more: object) -> str:
         options = self.options | {f"${key}": str(value) for key, value in more.items() if value}
         return target(path or self.path, options, *clauses)
+
+    def collection(self, client: Client, name: str) -> str:
+        """The path of another of the service's collections."""
+        address = client.address
+        root = address.root if address.resource else self.path.removesuffix("/Observations")
+        return f"{root}/{name}"
 
     def literal(self, id: str) -> str:
         if re.fullmatch(r"-?(0|[1-9]\d*)", id) or (self.bare_uuids and _UUID.fullmatch(id)):
@@ -65,10 +73,13 @@ def quoted(id: str) -> str:
 
 
 def from_time(time: float) -> str:
+    return f"phenomenonTime ge {time_literal(time)}"
+
+
+def time_literal(time: float) -> str:
     """Unquoted UTC, rounded down to the millisecond."""
     moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=time)
-    written = moment.isoformat(timespec="milliseconds")[:-6].removesuffix(".000")
-    return f"phenomenonTime ge {written}Z"
+    return moment.isoformat(timespec="milliseconds")[:-6].removesuffix(".000") + "Z"
 
 
 def sample(client: Client, target: str, patient: bool = True) -> list[Item]:
@@ -83,8 +94,7 @@ def discover(client: Client, proven: set[str]) -> Dialect:
     it would put readings in another series or download the whole history.
     """
     dialect, rows = _reach(client)
-    dialect.proven = proven
-    expand = dialect.options.get("$expand", "")
+    dialect.proven, dialect.largest_page = proven, len(rows)
 
     def attempt(option: str, target: str) -> list[Item] | None:
         for _ in range(2):
@@ -101,16 +111,30 @@ def discover(client: Client, proven: set[str]) -> Dialect:
                 return rows
         return None
 
-    if not client.address.series and not re.search(r"\bDatastream\b", expand):
-        for option in (EXPAND, "Datastream"):
-            expanded = f"{expand},{option}".lstrip(",")
+    def expand(name: str, *options: str) -> None:
+        given = dialect.options.get("$expand", "")
+        for option in () if re.search(rf"\b{name}\b", given) else options:
+            expanded = f"{given},{option}".lstrip(",")
             if attempt(option, dialect.target(expand=expanded, top=1)) is not None:
                 dialect.options["$expand"] = expanded
-                break
+                return
+
+    if not client.address.series:
+        expand("Datastream", EXPAND, "Datastream")
+        if MULTI_EXPAND in proven or _has_multidatastreams(client, dialect):
+            expand("MultiDatastream", MULTI_EXPAND)
     dialect.filters = attempt("filter", dialect.target(from_time(FAR_FUTURE), top=1)) == []
     if dialect.filters and len(rows) > 1:
         _find_order(client, dialect)
     return dialect
+
+
+def _has_multidatastreams(client: Client, dialect: Dialect) -> bool:
+    options = {k: v for k, v in dialect.options.items() if k == "$count" or not k.startswith("$")}
+    query = target(dialect.collection(client, "MultiDatastreams"), options | {"$top": "1"})
+    with suppress(Fault, Denied), client.page(query) as page, closing(Reader(False)) as reader:
+        return not any(reader.read(page.values, key="MultiDatastreams")) and bool(reader.described)
+    return False
 
 
 def _reach(client: Client) -> tuple[Dialect, list[Item]]:

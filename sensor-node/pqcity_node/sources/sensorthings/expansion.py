@@ -7,6 +7,7 @@ with one series is believed only once the service has shown two on a page, or ha
 from ...capture import Item
 from .client import Client, Refused, Rejected, Slow
 from .dialect import Dialect, sample
+from .series import MULTI
 
 TRUE, FALSE = "true expansion", "false expansion"  # as `Dialect.proven` holds them
 
@@ -19,7 +20,7 @@ def check(client: Client, dialect: Dialect, rows: list[Item], *clauses: str) -> 
     """`rows` came from a query with `clauses`."""
     if TRUE in dialect.proven or not dialect.filters or "$expand" not in dialect.options:
         return
-    named = [row for row in rows if row.record.series]
+    named = [row for row in rows if row.record.series and not row.record.series.startswith(MULTI)]
     if len({row.record.series for row in named}) > 1:
         dialect.proven.add(TRUE)
     elif len(named) > 1:

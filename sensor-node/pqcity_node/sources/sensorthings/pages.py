@@ -61,12 +61,13 @@ class _Seen:
 
 
 def walk(
-    client: Client, dialect: Dialect, part: Part, step: Step, patience: int
+    client: Client, dialect: Dialect, part: Part, step: Step, patience: int, brief: bool = False
 ) -> Generator[list[Item] | Step, None, None]:
     """Yields each page's rows, and then the step that follows them. Rows may repeat.
 
     A service that cannot filter is left once `patience` pages are older than `step.time`, if it
-    has served newest first throughout.
+    has served newest first throughout. If `brief`, a walk by time ends at a page that is short and
+    has no link, without asking for another.
     """
     first = Step(step.time, dialect.order)
     step = step if step.order == dialect.order else first
@@ -108,6 +109,9 @@ def walk(
                 step = _advance(step, seen, link_beyond(own, page.link))
             guessed = not page.link
             yield step
+            if brief and step.order == BY_TIME and guessed and seen.rows < dialect.largest_page:
+                return
+            dialect.largest_page = max(dialect.largest_page, seen.rows)
             if not dialect.filters and seen.times:
                 oldest = seen.times[-1] if _sorted([*seen.times[::-1], oldest]) else -math.inf
                 patience -= -math.inf < oldest < seen.times[0] < first.time

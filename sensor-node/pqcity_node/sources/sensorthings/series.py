@@ -61,6 +61,10 @@ def component_series(series: str, index: int) -> str:
     return f"{series}[{index}]"
 
 
+def is_component(series: str) -> bool:
+    return series.startswith(MULTI) and series.endswith("]")
+
+
 def describe_components(series: str, datastream: Fields, whole: SeriesInfo) -> Described:
     """A MultiDatastream lists its units and properties in the order of its components."""
     lists = (_load(datastream, key) for key in ("unitOfMeasurements", "ObservedProperties"))
