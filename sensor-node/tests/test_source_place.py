@@ -252,3 +252,20 @@ def test_a_datastream_that_does_not_exist_is_reported_until_it_does(sink, servic
         until(lambda: sink.backlog() == 1 and "no Datastream 7" in str(sink.errors()))
         service.put(2, NOW, 2, datastream=7)
         until(lambda: sink.backlog() == 2 and not sink.errors())
+
+
+def test_a_reset_is_noticed_in_a_backfill(sink, service):
+    publish(service, [1, 2], NOW, 0)
+    sink.once(service.url, datastreams=[1])
+    service.rows.clear()
+    publish(service, [1, 2], NOW + DAY, 2)
+    service.now += DAY
+    sink.once(service.url)
+    assert results(sink) == [0, 1, 2, 3]
+
+
+def test_a_quiet_datastream_that_has_rows_but_no_description_is_not_missing(sink, service):
+    service.put(1, NOW - WEEK, 1)
+    service.intercept = lambda request: (404, b"") if request.route.endswith(")") else None
+    sink.once(service.url + "/Datastreams(1)")
+    assert sink.errors() == {}

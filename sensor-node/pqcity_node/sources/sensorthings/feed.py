@@ -259,9 +259,9 @@ class Feed:
         self._ids_checked = any(resets.may_reuse_id(marks, *pair) for pair in pairs)
         marks = structs.replace(marks, latest=latest)
         if self._ids_checked and resets.were_reset(marks, self._rows_from, self._look_back):
-            self.rewind()
-            self.cursor.landmarks, self.cursor.reset = resets.Landmarks(), self._client.now()
-            hand_over(self._sink, self._client.stop, self._next_name, [], json.encode(self.cursor))
+            cursor = json.decode(self._saved, type=cursors.Cursor)
+            cursor.landmarks, cursor.reset = resets.Landmarks(), self._client.now()
+            hand_over(self._sink, self._client.stop, self._next_name, [], json.encode(cursor))
             raise resets.IdsWereReset
 
     def _rows_from(self, time: float) -> Iterator[Item]:

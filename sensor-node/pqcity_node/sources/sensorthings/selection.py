@@ -27,7 +27,7 @@ class Selection:
         self.missing: set[str] = set()  # asked for, but neither listed by the service nor seen
         self.retry_catalogue = False  # it failed in a way that may pass
         self._wanted: set[str] | None = None  # None for all
-        self._listed, self._seen = {""}, set[str]()
+        self._listed, self._seen = {""}, {self._only} if dialect.largest_page else set[str]()
         self._has_catalogue = False
 
     @property
