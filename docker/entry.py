@@ -19,11 +19,12 @@ from pqcity_core.transport.http import HttpClient
 from pqcity_node import config as node_config
 from pqcity_node.credentials import membership_path
 from pqcity_node.enrol import enrol
-from pqcity_server import config, registry
+from pqcity_server import config
+from pqcity_server.control import registry
 from pqcity_server.publish.grafana import provision
-from pqcity_server.recovery.migrate import migrate as move
 from pqcity_server.recovery.restore import SQLITE
 from pqcity_server.recovery.restore import restore as bring_back
+from pqcity_server.recovery.to_postgres import migrate as move
 
 ROOT = Path(environ["ROOT"])
 SERVER, BROKER, PASSWORDS = ROOT / "server", ROOT / "broker", ROOT / "passwords"
@@ -86,7 +87,7 @@ def restore() -> None:
         shutil.copyfileobj(sys.stdin.buffer, file)
         file.flush()
         restored = bring_back(SERVER, Path(file.name), database)
-    print(f"Restored. Nodes that may send: {restored.standing}.")
+    print(f"Restored. Nodes that may send: {restored.active}.")
     setup()
 
 

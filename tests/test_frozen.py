@@ -52,6 +52,6 @@ def test_sync_and_enrolment_are_understood(frozen):
     answers = [server.exchange(bytes.fromhex(frame)) for frame in frames["sync, hello and enrol"]]
     assert [answer[1] for answer in answers] == [Type.TERMS, Type.WELCOME, Type.ENROLLED]
     sync, terms = map(bytes.fromhex, frames["answered sync"])
-    root = server.state.roots.current
+    root = server.authority.roots.current
     assert open_terms(terms, "pi", [read_sync(sync).claim.nonce], root)[0].default_kem == "X-Wing"
     assert Token.parse(frames["token"]).root == root.key.fingerprint

@@ -9,7 +9,6 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from msgspec import structs
 
 from pqcity_core.protocol.frames import Type
-from pqcity_server.keys import kem
 from support.simulator import Server, reading
 
 anywhere = st.integers(0, 50)
@@ -81,10 +80,7 @@ class History(RuleBasedStateMachine):
 
     @rule(erase=st.booleans())
     def rotate(self, erase):
-        kem.retire(self.server.db, float("inf"))
-        if erase:
-            kem.erase(self.server.folder, self.server.db, float("inf"))
-        self.server.upkeep()
+        self.server.rotate(erase_now=erase)
 
     @invariant()
     def all_that_the_node_has_let_go_is_stored(self):

@@ -80,6 +80,6 @@ def test_a_mistake_gets_one_line(city, tmp_path, monkeypatch, arguments, message
 
 
 def test_an_audit_with_a_finding_fails(server):
-    server.db.insert("reading", [(7, 1, 1, 1, "x", None, None, 0, "{}")])
+    server.db.insert("reading", [(7, 1, 1, 1, "x", None, None, 0, 0, None, "", "", "{}")])
     done = pqcity("server", "audit", "--dir", server.folder, check=False)
     assert done.returncode == 1 and done.stdout.startswith("added: id 7: 1 in no batch\n")

@@ -17,8 +17,8 @@ from pqcity_core.disk import files
 from pqcity_node import config, doctor, health, probe, status
 from pqcity_node.capture import Item
 from pqcity_node.credentials import Credentials, membership_path
-from pqcity_node.outbox import Outbox, State
-from pqcity_server import registry
+from pqcity_node.outbox import Outbox, Settled, State
+from pqcity_server.control import registry
 from support.city import PQCITY, City, need, pqcity, prepend, wait_for, write_page
 from support.sensorthings import Service
 from support.simulator import reading
@@ -160,7 +160,7 @@ def test_status_doctor_and_retry_do_not_disturb_a_running_node(city, source):
     folder = enrol(city, "pi-busy", source)
     with closing(Outbox(folder, config.load(folder))) as outbox:
         outbox.capture("old", [Item(reading(7))])
-        outbox.settle({1: (State.REJECTED, None)}, 0)
+        outbox.settle({1: Settled(State.REJECTED)}, 0)
     node = city.start_node(folder)
     wait_for(lambda: stored(city, "pi-busy") and not status.report(folder).heartbeat.backlog)
     standing = "SELECT epoch, run, kem, device FROM node WHERE name = 'pi-busy'"
@@ -208,14 +208,13 @@ def test_the_doctor_finds_one_fault_and_its_remedy(city, monkeypatch, toml, subj
     assert list(failures) == [subject] and remedy in failures[subject]
 
 
-def test_the_doctor_tells_a_revoked_card_from_a_replaced_one(city, tmp_path):
+def test_the_doctor_names_a_revoked_or_replaced_card(city, tmp_path):
     folder = enrol(city, "pi-gone", toml='transport = "http"')
-    with registry.open_database(city.folder) as db:
-        registry.revoke(db, "pi-gone")
+    registry.revoke(city.folder, "pi-gone")
     assert "has revoked" in examine(folder)["sync"]
     shutil.move(folder, tmp_path / "old")
     assert examine(city.enrol("pi-gone", replace=True)) == {}
-    assert "was replaced" in examine(tmp_path / "old")["sync"]
+    assert "revoked or replaced" in examine(tmp_path / "old")["sync"]
 
 
 def test_the_doctor_of_a_gateway_reads_its_settings_and_the_board(tmp_path, monkeypatch):

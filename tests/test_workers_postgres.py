@@ -26,13 +26,15 @@ from pqcity_core.protocol.receipt import Outcome, hinted_reason
 from pqcity_core.transport.http import HttpClient
 from pqcity_node.enrol import enrol
 from pqcity_node.outbox import summarise
-from pqcity_server import config, registry
+from pqcity_server import config
 from pqcity_server.config import ServerConfig
-from pqcity_server.db import Unavailable
+from pqcity_server.control import registry
+from pqcity_server.control.ledger import Ledger
+from pqcity_server.store import Unavailable, open_store
 from support.city import City, children, free_ports, pqcity, start_mosquitto, wait_for
 from support.mqtt_peer import Peer
 from support.postgres import Postgres
-from support.simulator import Node, Server, reading
+from support.simulator import Clocks, Node, Server, reading
 
 pytestmark = pytest.mark.optional
 
@@ -93,13 +95,17 @@ def roaming(hosts, name, **settings):
         return wait_for(lambda: hinted_reason(a := post(host, frame)) is not Reason.BUSY and a)
 
     enrol(folder, hosts[0].invite(name), exchange)
-    node = Node(SimpleNamespace(exchange=exchange, upkeep=list, nodes=[]), folder, **settings)
+    node = Node(
+        SimpleNamespace(exchange=exchange, upkeep=list, nodes=[], clocks=Clocks()),
+        folder,
+        **settings,
+    )
     node.settle()
     return node
 
 
 def change(city, sql):
-    with registry.open_database(city.folder) as db:
+    with open_store(city.folder) as db:
         db.change(sql)
 
 
@@ -142,14 +148,14 @@ def test_a_worker_is_killed_and_the_database_restarted_in_mid_flight(postgres, c
     ports = [f"--{n}-port={getattr(city, f'{n}_port')}" for n in ("http", "mqtt", "web")]
     pqcity("server", "init", "--dir", city.folder, "--database", url, *ports)
     assert not (city.folder / "data").exists()
-    change(city, "ALTER TABLE frame ADD writer INTEGER DEFAULT pg_backend_pid()")
+    change(city, "ALTER TABLE batch ADD writer INTEGER DEFAULT pg_backend_pid()")
     city.start("--workers", "2")
     feeds = [Feed(city, mode, batch_size=5).add(5).start() for mode in MODES]
 
     def shared():
         """Until two connections, and so both workers, have stored frames in each mode."""
-        since = city.rows("SELECT coalesce(max(id), 0) FROM frame")[0][0]
-        query = "SELECT DISTINCT mode, writer FROM frame f JOIN profile p ON p.id = profile"
+        since = city.rows("SELECT coalesce(max(id), 0) FROM batch")[0][0]
+        query = "SELECT DISTINCT mode, writer FROM batch f JOIN profile p ON p.id = profile"
         while len(city.rows(f"{query} WHERE f.id > ?", since)) < 4:
             delivered([feed.add(40) for feed in feeds])
 
@@ -241,9 +247,11 @@ def test_any_worker_takes_any_frame_and_stores_it_once(hosts):
     for id in range(6):
         node.capture(reading(id))
         (frame,) = node.poll()
-        assert type_of(frame) is (Type.CHANNEL if id else Type.MESSAGE)
+        assert type_of(frame) is (Type.COMPACT if id else Type.MESSAGE)
         answers = at_once(post, hosts, [frame] * 2) if id > 2 else [post(hosts[id % 2], frame)]
-        assert {type_of(answer) for answer in answers} == {Type.RECEIPT}
+        assert {type_of(answer) for answer in answers} == {
+            Type.COMPACT_RECEIPT if id else Type.RECEIPT
+        }
         node.receive(answers[0])
     node.drain()
     versions = "versions WHERE node = 'roaming'"
@@ -257,7 +265,7 @@ def test_a_token_raced_at_two_workers_is_spent_once(hosts):
         rivals = [Applicant(token, Signer(SecretKey.generate(scheme))) for _ in hosts]
         frames = [rival.enrol(post(hosts[0], rival.hello())) for rival in rivals]
         assert set(map(hinted_reason, at_once(post, hosts, frames))) == {None, Reason.TOKEN_USED}
-    assert hosts[0].count("identity i JOIN node n ON n.id = i.node WHERE name LIKE 'raced-%'") == 10
+    assert [len(Ledger(hosts[0].folder).cards[f"raced-{n}"]) for n in range(10)] == [1] * 10
 
 
 def test_revocation_holds_on_every_worker(hosts):
@@ -281,14 +289,15 @@ def test_rotation_happens_once(hosts):
     nodes = [roaming([host], f"at-{host.root.name}") for host in hosts]
     keys, files = "server_key WHERE kind = 'kem'", a.folder / "keys" / "kem"
     for _ in range(3):
+        wait_for(lambda: a.count(keys) == len(list(files.iterdir())))
         before, old = a.count(keys), nodes[0].session.suite.kem.id
-        change(a, "UPDATE server_key SET created = 0 WHERE kind = 'kem'")
-        wait_for(lambda: not a.count(f"{keys} AND retired IS NULL"))
+        b.command("rotate")
         for node in nodes:
             node.restart()
         at_once(Node.settle, nodes)
         (new,) = {node.session.suite.kem.id for node in nodes}
-        assert new != old and a.count(keys) == before + 1 == len(list(files.iterdir()))
+        assert new != old and wait_for(lambda n=before: a.count(keys) > n)
+        assert a.count(keys) == before + 1 == len(list(files.iterdir()))
     sealed, old_root = nodes[0].seal(reading(1)), nodes[0].session.suite.root
     assert [type_of(post(host, sealed.frame)) for host in hosts] == [Type.RECEIPT] * 2
 
@@ -299,7 +308,7 @@ def test_rotation_happens_once(hosts):
         node.capture(reading(2))
         node.drain()
     assert nodes[0].session.suite.root == nodes[1].session.suite.root != old_root
-    assert a.count("server_key WHERE retired IS NULL") == 2
+    assert wait_for(lambda: a.count("server_key WHERE retired IS NULL") == 2)
 
 
 def test_groups_with_overlapping_nodes_do_not_deadlock(hosts):
@@ -333,6 +342,6 @@ def test_groups_that_bring_the_same_new_profiles_do_not_deadlock(postgres, tmp_p
             " AS 'BEGIN PERFORM pg_sleep(0.1); RETURN NULL; END';"
             " CREATE TRIGGER slow AFTER INSERT ON profile EXECUTE FUNCTION slow()"
         )
-        with other.db:
+        with other.db, other.reader:
             answers = at_once(Server.handle, (one, other), (frames[:4], frames[:3:-1]))
         assert {type_of(answer) for group in answers for answer in group} == {Type.RECEIPT}

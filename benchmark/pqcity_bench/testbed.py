@@ -19,7 +19,8 @@ from pqcity_core.machine import free_ports
 from pqcity_core.transport.http import HttpClient
 from pqcity_crypto import ALGORITHMS
 from pqcity_node.enrol import enrol
-from pqcity_server import config, registry
+from pqcity_server import config
+from pqcity_server.control import registry
 from pqcity_server.run import run
 
 _START_SECONDS = 60

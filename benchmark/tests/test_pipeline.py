@@ -8,7 +8,7 @@ from support.city import pqcity
 def test_the_bytes_stay_within_their_budgets():
     with serving() as bed:
         assert 4400 < wire.message_bytes(bed, 100) <= 7000
-        assert 100 < wire.channel_bytes(bed, 2000) <= 200
+        assert 40 < wire.channel_bytes(bed, 2000) <= 80
 
 
 @pytest.mark.optional

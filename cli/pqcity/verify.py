@@ -2,12 +2,22 @@
 
 import json
 import logging
+import math
 import re
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
 from pqcity_core.errors import PqcityError
+
+if TYPE_CHECKING:
+    from pqcity_core.protocol.proof import Proved, ProvedReading
+
+log = logging.getLogger(__name__)
+_CSV = (
+    *("node", "source", "series", "name", "unit", "observation_id", "time", "value"),
+    *("received", "revoked", "json"),
+)
 
 
 @click.command()
@@ -15,32 +25,85 @@ from pqcity_core.errors import PqcityError
 @click.option(
     "--root", required=True, metavar="FINGERPRINT", help="As `pqcity server fingerprint` prints it."
 )
-def verify(proof: BinaryIO, root: str) -> None:
-    """Check a proof of one reading, and print what it proves."""
-    import pqcity_crypto as crypto
+@click.option("--format", type=click.Choice(["json", "csv"]), default="json", show_default=True)
+@click.option("--csv", "format", flag_value="csv", help="The same as --format csv.")
+def verify(proof: BinaryIO, root: str, format: str) -> None:
+    """Check a proof, and print what it proves."""
     from pqcity_core.protocol.limits import MAX_PROOF_BYTES
     from pqcity_core.protocol.proof import Unproved, verify
+    from pqcity_core.tabular import write_csv
 
     digits = re.sub(r"[\s:]", "", root)
     if not re.fullmatch("[0-9a-fA-F]{64}", digits):
         raise PqcityError("--root takes all 64 hexadecimal digits of `pqcity server fingerprint`.")
     try:
-        node, algorithm, reading = verify(proof.read(MAX_PROOF_BYTES + 1), bytes.fromhex(digits))
+        proved = verify(proof.read(MAX_PROOF_BYTES + 1), bytes.fromhex(digits))
     except Unproved as error:
         raise PqcityError(f"{proof.name} proves nothing: {error}.") from None
-    if (status := crypto.algorithm(algorithm).status) in ("classical", "broken"):
-        logging.getLogger(__name__).warning(
-            "the node signed with %s, which is %s", algorithm, status
-        )
+    _warn(proved)
+    readings = sorted((_reading(proved.node, each) for each in proved.readings), key=_in_time)
+    if format == "csv":
+        rows = (tuple(each[column] for column in _CSV) for each in readings)
+        write_csv(click.open_file("-", "w", encoding="utf-8"), _CSV, rows)
+        if proved.selection and not proved.selection.gaps:
+            log.info("the range is shown to be complete")
+        return
+    whole = {"countersigned": _time(proved.countersigned), "readings": readings}
+    if chosen := proved.selection:
+        asked = {"node": proved.node, "source": chosen.source, "series": chosen.series}
+        ends = {"since": _time(chosen.since), "until": _time(chosen.until)}
+        result = asked | ends | {"complete": not chosen.gaps, "gaps": chosen.gaps} | whole
+    else:
+        result = readings[0] | whole
     # As ASCII JSON, so that nothing a node wrote can pass for a line of ours or steer a terminal.
-    proved = {
+    click.echo(json.dumps(result, indent=2))
+
+
+def _warn(proved: "Proved") -> None:
+    import pqcity_crypto as crypto
+
+    for algorithm in sorted({each.algorithm for each in proved.readings}):
+        if (status := crypto.algorithm(algorithm).status) in ("classical", "broken"):
+            log.warning("the node signed with %s, which is %s", algorithm, status)
+    if proved.countersigned is None:
+        log.warning(
+            "this proof is of format 1: it does not show that the server accepted the reading, "
+            "or that the node had not been revoked"
+        )
+    if revoked := [each.revoked for each in proved.readings if each.revoked is not None]:
+        log.warning("the card that sent this was revoked or replaced at %s", _time(min(revoked)))
+    for gap in proved.selection.gaps if proved.selection else ():
+        log.warning("the range is not shown to be complete: %s", ascii(gap)[1:-1])
+
+
+def _reading(node: str, proved: "ProvedReading") -> dict[str, object]:
+    from pqcity_core.observation import interpret
+
+    leaf, facts = proved.leaf, interpret(proved.leaf.body)
+    return {
         "node": node,
-        "source": reading.source,
-        "series": reading.series,
-        "json": reading.body.decode(errors="backslashreplace"),
-        "signature": algorithm,
-        "epoch": reading.epoch,
-        "sequence": reading.sequence,
-        "position": reading.position,
+        "source": leaf.source,
+        "series": leaf.series,
+        "name": proved.name,
+        "unit": proved.unit,
+        "observation_id": facts.key,
+        "time": _time(facts.time),
+        "value": facts.value,
+        "json": leaf.body.decode(errors="backslashreplace"),
+        "received": _time(proved.received),
+        "revoked": _time(proved.revoked),
+        "signature": proved.algorithm,
+        "epoch": leaf.epoch,
+        "sequence": leaf.sequence,
+        "position": leaf.position,
     }
-    click.echo(json.dumps(proved, indent=2))
+
+
+def _in_time(reading: dict[str, object]) -> str:
+    return str(reading["time"]).removesuffix("Z")
+
+
+def _time(seconds: float | None) -> str | None:
+    from pqcity_core.tabular import timestamp
+
+    return timestamp(seconds) if seconds is not None and math.isfinite(seconds) else None

@@ -16,3 +16,6 @@ class Bucket:
             return False
         self._tokens -= amount
         return True
+
+    def give(self, amount: float) -> None:
+        self._tokens = min(self._burst, self._tokens + amount)

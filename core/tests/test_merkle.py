@@ -1,6 +1,8 @@
 from hashlib import sha256
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pqcity_core.protocol import merkle
 
@@ -16,11 +18,23 @@ def tree_hash(leaves):
 @pytest.mark.parametrize("count", [*range(1, 19), 100])
 def test_roots_and_paths_agree_with_the_rfc(count):
     leaves = [b"leaf %d" % n for n in range(count)]
-    root = merkle.root(leaves)
+    hashes = merkle.leaf_hashes(leaves)
+    root = merkle.root(hashes)
     assert root == tree_hash(leaves)
-    for index, leaf in enumerate(leaves):
-        path = merkle.path(leaves, index)
-        assert merkle.climb(leaf, index, count, path) == root
-        assert merkle.climb(b"other", index, count, path) != root
-        assert merkle.climb(leaf, index + 1, count, path) != root
-        assert merkle.climb(leaf, index, count, [*path, root]) is None
+    for index, leaf in enumerate(hashes):
+        path = merkle.path(hashes, [index])
+        assert merkle.climb({index: leaf}, count, path) == root
+        assert merkle.climb({index: root[::-1]}, count, path) != root
+        assert merkle.climb({index + 1: leaf}, count, path) != root
+        assert merkle.climb({index: leaf}, count, [*path, root]) is None
+
+
+@given(st.integers(1, 70), st.data())
+def test_several_leaves_share_one_path(count, data):
+    hashes = merkle.leaf_hashes(b"%d" % n for n in range(count))
+    known = {at: hashes[at] for at in data.draw(st.sets(st.integers(0, count - 1), min_size=1))}
+    path = merkle.path(hashes, known)
+    assert merkle.climb(known, count, path) == merkle.root(hashes)
+    assert len(path) <= count - len(known)
+    for at in known:
+        assert merkle.climb(known | {at: bytes(32)}, count, path) != merkle.root(hashes)

@@ -14,8 +14,8 @@ import psycopg
 import pytest
 import requests
 
-from pqcity_server import config, registry
-from pqcity_server.db import sqlite_path
+from pqcity_server import config
+from pqcity_server.store import open_store, sqlite_path
 from support.city import pqcity, wait_for, write_page
 from support.compose import ANSWERS, DOCKER, Stack, compose, services
 from support.grafana import Grafana
@@ -31,7 +31,7 @@ def stack(tmp_path):
 
 
 def rows(stack, sql):
-    with registry.open_database(stack.root / "server", read_only=True) as db:
+    with open_store(stack.root / "server", read_only=True) as db:
         return db.rows(sql)
 
 

@@ -5,10 +5,12 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field, structs
 
+import pqcity_crypto as crypto
 from pqcity_core import machine
 from pqcity_core.disk import config, files
 from pqcity_core.disk.config import NotNegative, Port, Positive
 from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.allow import SOUND, allows, standard_entries
 from pqcity_core.protocol.keys import DEFAULT_CIPHER, standard_backends, standard_name
 from pqcity_core.protocol.limits import MAX_RECORDS
 
@@ -23,14 +25,18 @@ TEMPLATE = """\
 # kem = "X-Wing"
 # signature = "ML-DSA-65"
 
-# "channel" costs far fewer bytes on a slow or metered link.
-# mode = "message"
+# The floor: the server's default is used only if it has one of these statuses or names.
+# allow = ["standard", "candidate", "legacy"]
+
+# "auto" signs a large batch at once, and sends a small one on a channel, for a checkpoint to sign.
+# "message" signs every batch, and "channel" costs the fewest bytes.
+# mode = "auto"
 
 # A batch leaves when it has this many readings, or after this many seconds.
 # batch_size = 100
 # flush_interval = 5
 
-# Seconds between heartbeats.
+# Seconds between heartbeats. Unless this is set, one that says nothing new is an empty frame.
 # heartbeat_interval = 900
 
 # Megabytes of readings to hold while the server is out of reach. When they are used up, "pause"
@@ -66,15 +72,16 @@ class NodeConfig(Struct):
     kem: str | None = None
     signature: str | None = None
     cipher: str = DEFAULT_CIPHER
-    mode: Literal["message", "channel"] = "message"
+    allow: tuple[str, ...] = SOUND
+    mode: Literal["auto", "message", "channel"] | None = None  # or the default at enrolment
     compression: Literal["zstd", "none"] = "zstd"
     transport: Literal["mqtt", "http"] | None = None  # MQTT if enrolment gave a broker
     server: str | None = None  # the URL in the token, unless given
     device: str = field(default_factory=machine.device)
     batch_size: Annotated[int, Meta(ge=1, le=MAX_RECORDS)] = 100
     flush_interval: NotNegative = 5
-    heartbeat_interval: Positive = 900
-    checkpoint_interval: Positive = 3600
+    heartbeat_interval: Positive | None = None
+    checkpoint_interval: Positive | None = None
     backends: dict[str, str] = {}
     broker: BrokerConfig = BrokerConfig()
     outbox: OutboxConfig = OutboxConfig()
@@ -85,6 +92,13 @@ class NodeConfig(Struct):
         self.signature = self.signature and standard_name(self.signature, "signature")
         self.cipher = standard_name(self.cipher, "cipher")
         self.backends = standard_backends(self.backends)
+        self.allow = standard_entries(self.allow)
+        for kind in ("kem", "signature"):
+            rows = (
+                row for row in crypto.ALGORITHMS if row.kind == kind and allows(self.allow, row)
+            )
+            if not (getattr(self, kind) or any(row.available for row in rows)):
+                raise ValueError(f"`allow` holds no {kind} that is installed. Add one.")
         if self.device != machine.printable(self.device):
             raise ValueError("device must be at most 100 plain ASCII characters, with no accents")
 

@@ -1,6 +1,7 @@
 """The node's keys and what it knows of its server, as files under `keys/`."""
 
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
@@ -24,6 +25,8 @@ class Membership(Struct, frozen=True):
     default_signature: str = DEFAULT_SIGNATURE
     kem_key: PublicKey | None = None
     epoch: int = 0  # at enrolment; above all that an earlier card of this name sent
+    default_mode: Literal["auto", "message"] = "message"  # as under the release that enrolled it
+    coap_port: int = 0
     delivered: dict[str, float] = {}  # by source, the newest reading that earlier cards delivered
 
 

@@ -21,8 +21,9 @@ from pqcity_core.protocol.sync import Terms
 
 from . import config, health, install, status
 from .config import NodeConfig
-from .credentials import Credentials
+from .credentials import Credentials, Membership
 from .outbox import Summary, check_writable
+from .pair import choose_pair
 from .probe import NoAnswer, Probe
 from .service import LOCK
 from .sources import check_source, open_source
@@ -151,7 +152,7 @@ def _uplink(
             over_http = structs.replace(settings, transport="http")
             probe = stack.enter_context(closing(Probe(credentials, over_http)))
         try:
-            yield _sync(probe.terms(), settings)
+            yield _sync(probe.terms(), settings, known)
         except NoAnswer as error:
             yield _no_answer(error, live if over_mqtt and not problem else None)
         except PqcityError as error:
@@ -170,11 +171,12 @@ def _broker(problem: str) -> Finding:
     return Finding("FAIL", "broker", f"{problem}. {mend}")
 
 
-def _sync(terms: Terms, settings: NodeConfig) -> Finding:
+def _sync(terms: Terms, settings: NodeConfig, known: Membership) -> Finding:
     if terms.refusal == Reason.REVOKED:
         mend = "Get a token from `pqcity server invite --replace`, and enrol with --again."
-        return Finding("FAIL", "sync", f"The server has revoked this node. {mend}")
-    pair = settings.kem or terms.default_kem, settings.signature or terms.default_signature
+        return Finding("FAIL", "sync", f"The server has revoked or replaced this node. {mend}")
+    defaults = {"default_kem": terms.default_kem, "default_signature": terms.default_signature}
+    pair = choose_pair(settings, structs.replace(known, **defaults))[:2]
     if refused := " or ".join(name for name in pair if name not in terms.accepts):
         mend = "Choose another in node.toml, or name it under `allow` in server.toml."
         return Finding("FAIL", "sync", f"The server does not accept {refused}. {mend}")

@@ -77,6 +77,8 @@ def enrol(
         root,
         admission.broker,
         epoch=admission.epoch,
+        default_mode="auto",
+        coap_port=admission.coap_port,
         delivered=admission.delivered,
     )
     replaces = membership_path(folder).exists() and not (current and current.invite == invite)

@@ -11,6 +11,7 @@ from pqcity_core.protocol.records import Status
 from .outbox import Summary
 
 PLAUSIBLE_TIME = 1_767_225_600  # 2026; a clock before this was never set
+HEARTBEAT_SECONDS = 900.0
 ROOT = Path("/")
 TEMPERATURE = "sys/class/thermal/thermal_zone0/temp"  # thousandths of a °C
 THROTTLED = "sys/devices/platform/soc*/*firmware/get_throttled"  # hexadecimal
@@ -18,12 +19,12 @@ TIMESYNC = "run/systemd/timesync"
 UNDER_VOLTAGE = 0x10001  # in the firmware's mask: at present, or lately
 
 
-def status(folder: Path, outbox: Summary, interval: float) -> Status:
+def status(folder: Path, outbox: Summary, interval: float | None) -> Status:
     now, heat = time.time(), _number(ROOT / TEMPERATURE, 10)
     dated = outbox.oldest is not None and (outbox.oldest > PLAUSIBLE_TIME) == (now > PLAUSIBLE_TIME)
     return Status(
         version=machine.version(),
-        interval=interval,
+        interval=interval or HEARTBEAT_SECONDS,
         backlog=outbox.backlog,
         backlog_age=round(max(0, now - (outbox.oldest or 0))) if dated else None,
         quarantined=outbox.quarantined,
@@ -36,6 +37,12 @@ def status(folder: Path, outbox: Summary, interval: float) -> Status:
         clock=round(now),
         clock_synced=_clock_synced(now),
     )
+
+
+def trusted_time() -> int | None:
+    """The time, unless this machine knows that it has not found it."""
+    now = time.time()
+    return None if _clock_synced(now) is False else round(now)
 
 
 def _clock_synced(now: float) -> bool | None:

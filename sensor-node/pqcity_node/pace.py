@@ -2,11 +2,15 @@
 
 import random
 
+from pqcity_core.rate import Bucket
+
 MIN_WAIT = 2.0
 MAX_WAIT = 300.0
 MAX_WINDOW = 32
 WINDOW_BYTES = 2_000_000  # a further frame leaves only while less than this is unanswered
 QUEUE_SECONDS = 8.0  # the window stops growing once answers take this long
+UNANSWERED_BYTES, UNANSWERED_BYTES_A_SECOND = 4_000_000, 100  # of batches: 8.6 MB a day
+HURRIES = 3  # new connections in a row
 
 
 class Pace:
@@ -29,3 +33,29 @@ class Pace:
     def unanswered(self) -> None:
         self.window = 1
         self.failures += 1
+
+
+class Allowance:
+    """Bounds what a node spends while nothing authentic comes back, whatever the broker does."""
+
+    def __init__(self) -> None:
+        self._bytes = Bucket(UNANSWERED_BYTES, UNANSWERED_BYTES_A_SECOND)
+        self._hurries = HURRIES
+
+    def may_hurry(self) -> bool:
+        """Whether a new connection may cut the back-off short."""
+        self._hurries -= 1
+        return self._hurries >= 0
+
+    def may_send(self, now: float) -> bool:
+        return self._bytes.take(now, 0)
+
+    def sent(self, size: int) -> None:
+        self._bytes.give(-size)
+
+    def answered(self) -> None:
+        self._hurries = HURRIES
+
+    def receipted(self, size: int) -> None:
+        """Gives back more than it took, so that a lossy link is not held up."""
+        self._bytes.give(4 * size)

@@ -87,6 +87,7 @@ def _why_refused(frame: bytes) -> str:
     if reason in ("busy", "too-many-syncs"):
         return f"The server cannot answer just now ({reason}). See its log, and try again."
     return (
-        f"The server does not know this identity ({reason}): the node was replaced, or this is "
-        "another server. Get a token from `pqcity server invite --replace`, and enrol with --again."
+        f"The server does not know this identity ({reason}): it was restored from an earlier "
+        "backup, or is another server. Get a token from `pqcity server invite --replace`, and "
+        "enrol with --again."
     )

@@ -9,19 +9,16 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Event
 
-import msgspec
-
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
-from pqcity_core.rate import Bucket
 from pqcity_crypto import CryptoError
 
-from . import health
 from .capture import OutboxFull, Source
 from .config import FILE, NodeConfig
 from .credentials import Credentials
+from .heartbeats import Heartbeats
 from .link import open_link
-from .outbox import Outbox
+from .outbox import Outbox, check_writable
 from .sender import Sender
 from .session import Session
 from .sources.threads import SourceThreads
@@ -31,6 +28,7 @@ LOCK = "node.lock"
 TICK_SECONDS = 0.25
 ONCE_SECONDS = 45  # `once` gives up after this long with no answer
 SILENCE_SECONDS = 20  # then the connection may be dead; doubles while reconnecting does not help
+FLUSH_SECONDS, STOP_SECONDS = 3, 20  # at a stop: for the backlog or an answer, and in all
 BULK_RECORDS = 500
 MAX_UNREAD = 256  # frames from the link; a hostile broker cannot fill the memory
 _FIXED = ("transport", "server", "broker")
@@ -56,9 +54,8 @@ class Service:
         self.on_tick: Callable[[], None] = lambda: None
         self._stop, self._connected, self._caught_up = Event(), Event(), Event()
         self._silence, self._silent_since = float(SILENCE_SECONDS), time.monotonic()
-        self._beat_due, self._early_beats = 0.0, Bucket(burst=3, per_second=1 / 300)
-        self._looks = Bucket(burst=1, per_second=0.5)  # a summary sums the whole backlog
-        self._failing: set[str] = set()
+        self._heartbeats = Heartbeats(folder, self.outbox, self.sender)
+        self._below_floor: str | None = None
 
     def stop(self) -> None:
         """Safe in a signal handler."""
@@ -99,14 +96,29 @@ class Service:
                 self._tick(now, once)
             if self._connected.is_set():
                 self._connected.clear()
-                self.sender.reconnected(hopeful=self._silence == SILENCE_SECONDS)
+                self.sender.reconnected()
             self._send(self.sender.poll(now, flush=finished) if self.link.ready else [], now)
             with suppress(OutboxFull):
                 if finished and (self.sender.drained() or self._nothing_but_failure()):
                     return
             self._receive()
+        self._sources.close()
+        with suppress(OutboxFull):
+            self._prove_before_stopping()
         if once:
             raise PqcityError("Stopped before all was receipted. The rest waits in the outbox.")
+
+    def _prove_before_stopping(self) -> None:
+        """Sends what it quickly can, and then a checkpoint of all that has been delivered."""
+        began, sender = time.monotonic(), self.sender
+        while self.link.ready and (sender.session.suite or sender.session.waiting):
+            now = time.monotonic()
+            sender.stopping = now - began > FLUSH_SECONDS
+            self._send(sender.poll(now, flush=True), now)
+            silent = now - max(began, sender.answered or began) - sender.transit
+            if sender.drained() or silent > FLUSH_SECONDS or now - began > STOP_SECONDS:
+                return
+            self._receive()
 
     def _send(self, frames: list[bytes], began: float) -> None:
         for frame in frames:
@@ -136,6 +148,8 @@ class Service:
         if answered > self._silent_since or (self.link.ready and not self.sender.waiting):
             self._silence, self._silent_since = SILENCE_SECONDS, now
         silent = now - self._silent_since - (self.sender.transit if self.link.ready else 0)
+        if once:
+            check_writable(self._folder)
         if once and (self.sender.session.refusal or silent > ONCE_SECONDS):
             raise PqcityError(self.sender.session.refusal or self._unanswered())
         if silent > self._silence:
@@ -143,22 +157,14 @@ class Service:
             self._silence *= 2 if self._silence < 3600 else 1
             self._silent_since = self._silent_since if once else now
             self.link.reconnect()
+        if self._below_floor != (below_floor := self.sender.session.below_floor):
+            self._below_floor = below_floor
+            self.outbox.report("allow", below_floor)
+            if below_floor:
+                log.warning("%s", below_floor)
         if not once and self.sender.session.suite:
             with suppress(OutboxFull):
-                if now >= self._beat_due or self._news(now):
-                    self._beat(now)
-
-    def _news(self, now: float) -> bool:
-        """Whether a source has failed or recovered since the last heartbeat, at a bounded rate."""
-        if not self._looks.take(now):
-            return False
-        return self.outbox.summary().errors.keys() != self._failing and self._early_beats.take(now)
-
-    def _beat(self, now: float) -> None:
-        interval, figures = self.sender.config.heartbeat_interval, self.outbox.summary()
-        figures = figures._replace(bytes_sent=figures.bytes_sent + self.sender.unnoted_bytes)
-        self.sender.beat(msgspec.json.encode(health.status(self._folder, figures, interval)))
-        self._beat_due, self._failing = now + interval, set(figures.errors)
+                self._heartbeats.tick(now)
 
     def _unanswered(self) -> str:
         hinted = self.sender.hinted and f"it seems to refuse this node: {self.sender.hinted}"
@@ -183,7 +189,6 @@ class Service:
         if fixed := [key for key in _FIXED if getattr(config, key) != getattr(old, key)]:
             log.warning("A change of `%s` takes a restart of the node.", "` or `".join(fixed))
         self.sender.config = self.outbox.config = config
-        self._beat_due = min(self._beat_due, time.monotonic() + config.heartbeat_interval)
 
     def _mtime(self) -> int | None:
         """None while an editor swaps the file, or if there is none."""

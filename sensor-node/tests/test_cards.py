@@ -10,7 +10,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.token import Token
 from pqcity_node import config, enrol
 from pqcity_node.credentials import Credentials
-from pqcity_server import registry
+from pqcity_server.control import registry
 from support.city import pqcity
 from support.simulator import Node, reading
 
@@ -111,7 +111,7 @@ def test_a_copy_of_an_enrolled_card_becomes_a_node_of_its_own(server, boot):
 def test_a_new_token_for_the_same_name_keeps_the_backlog(server, boot):
     node = server.enrol("pi")
     node.capture(reading(1))
-    registry.revoke(server.db, "pi")
+    server.revoke("pi")
     leave_token(server, boot, "pi", replace=True)
     enrol.first_boot(node.folder, boot)
     node.restart()
@@ -160,7 +160,9 @@ def test_settings_saved_on_windows_mean_the_same(tmp_path):
 def test_the_template_shows_the_real_defaults(tmp_path):
     shown = [line[2:] for line in config.TEMPLATE.splitlines() if " = " in line]
     (tmp_path / "node.toml").write_text("\n".join(shown[:-1]))
-    assert config.load(tmp_path) == config.NodeConfig(kem="X-Wing", signature="ML-DSA-65")
+    assert config.load(tmp_path) == config.NodeConfig(
+        kem="X-Wing", signature="ML-DSA-65", mode="auto", heartbeat_interval=900
+    )
 
 
 def test_a_device_name_that_cannot_be_sent_is_refused_not_mangled(tmp_path):

@@ -1,9 +1,11 @@
 import pytest
 
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.allow import SOUND
 from pqcity_core.protocol.frames import Reason, Type
-from pqcity_core.protocol.limits import CHANNEL_SECONDS
 from pqcity_core.protocol.receipt import Outcome, Receipt, Ticket, hint
-from pqcity_node import sender
+from pqcity_core.protocol.records import Kind, Record
+from pqcity_server.control import enrolment
 from support.simulator import reading
 
 
@@ -61,7 +63,7 @@ def test_hints_cause_few_syncs_and_hold_up_nothing(server):
         for frame in node.poll():
             node.receive(hint(frame, Reason.UNKNOWN_KEM_KEY))
             node.receive(server.exchange(frame))
-        syncs += kinds(node.settle()).count("SYNC")
+        syncs += kinds(node.settle()).count("TERMS")
     assert (server.count(), syncs) == (40, 5)
 
 
@@ -73,7 +75,11 @@ def test_batches_leave_by_size_and_wait_for_the_interval(server):
     assert server.count() == 6
     node.outbox.config.flush_interval = 0
     node.settle()
-    assert server.db.rows("SELECT readings FROM timings ORDER BY time") == [(3,), (3,), (1,)]
+    assert server.db.rows("SELECT readings FROM timings WHERE readings > 0 ORDER BY time") == [
+        (3,),
+        (3,),
+        (1,),
+    ]
 
 
 def test_a_batchs_members_are_fixed_before_its_first_sending(server):
@@ -117,47 +123,6 @@ def test_other_suites_deliver(server, settings):
         assert used == [("pqclean", "pycryptodome")]
 
 
-def test_a_channel_proves_its_readings_by_checkpoint(server):
-    node = server.enrol("pi", mode="channel", batch_size=1, checkpoint_interval=60)
-    node.capture(*map(reading, range(4)))
-    assert kinds(node.settle()).count("CHANNEL") == 3
-    assert server.count("readings WHERE proved = 0") == 3
-    row = server.db.row(
-        "SELECT encrypt_ns, decrypt_ns, sign_ns FROM timings WHERE mode = 'channel'"
-    )
-    assert min(row[:2]) > 0
-    assert row[2] is None
-    node.now += 61
-    assert kinds(node.settle()) == ["MESSAGE", "RECEIPT"]
-    assert server.count("readings WHERE proved = 1") == 4
-
-
-def test_a_channel_is_renewed_by_count_and_by_time(server, monkeypatch):
-    monkeypatch.setattr(sender, "CHANNEL_RENEWAL_FRAMES", 2)
-    node = server.enrol("pi", mode="channel", batch_size=1, checkpoint_interval=1e9)
-    node.capture(*map(reading, range(5)))
-    node.settle()
-    assert server.count("channel") == 2
-    node.now += 86_401
-    node.settle()
-    node.capture(reading(5))
-    assert kinds(node.settle())[0] == "MESSAGE"
-    assert server.count("channel") == 3
-
-
-def test_the_server_keeps_a_channel_over_a_restart_and_forgets_an_old_one(server):
-    node = server.enrol("pi", mode="channel")
-    for id in range(2):
-        node.capture(reading(id))
-        frames = node.settle()
-        server.restart()
-    assert kinds(frames) == ["CHANNEL", "RECEIPT"]
-    server.db.change("UPDATE channel SET opened = opened - ?", CHANNEL_SECONDS + 1)
-    server.restart()
-    node.capture(reading(2))
-    assert kinds(node.settle()) == ["CHANNEL", "HINT", "SYNC", "TERMS", "MESSAGE", "RECEIPT"]
-
-
 def test_a_full_window_leaves_in_bursts_and_a_crash_among_its_receipts_loses_nothing(server):
     node = server.enrol("pi", batch_size=1)
     node.settle()
@@ -172,3 +137,65 @@ def test_a_full_window_leaves_in_bursts_and_a_crash_among_its_receipts_loses_not
     node.restart()
     node.drain()
     assert (node.outbox.backlog(), server.count("versions")) == (0, 30)
+
+
+def test_a_broker_that_drops_the_connection_at_each_frame_draws_few_syncs(server):
+    node, sent = server.enrol("pi"), []
+    for quarter in range(4 * 86_400 // 24):
+        node.now = quarter / 4
+        if frames := node.poll():
+            sent += [(node.now, len(frame)) for frame in frames]
+            node.sender.reconnected()
+    assert sum(when < 30 for when, _ in sent) <= 8
+    assert sum(size for _, size in sent) < 250_000  # in an hour
+    node.now += 400
+    node.drain()
+
+
+def test_the_bytes_that_go_unanswered_are_capped(server):
+    node, sent = server.enrol("pi", batch_size=1, compression="none"), 0
+    node.settle()
+    node.capture(Record(Kind.READING, "1", bytes(900_000)))
+    for node.now in range(0, 86_400, 20):
+        for frame in node.poll():
+            sent += len(frame)
+            if len(frame) < 100_000:  # the broker passes all else
+                node.receive(server.exchange(frame))
+    assert 4e6 < sent < 15e6
+
+
+def test_a_batch_that_cannot_get_through_holds_up_no_other(server):
+    node = server.enrol("pi", batch_size=1, compression="none")
+    node.settle()
+    node.capture(Record(Kind.READING, "1", b" " * 100_000), *map(reading, range(3)))
+    for node.now in range(0, 600, 5):
+        for frame in node.poll():
+            if len(frame) < 50_000:
+                node.receive(server.exchange(frame))
+    assert (server.count(), node.outbox.backlog()) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("allow", "used"),
+    [
+        (SOUND, ("X-Wing", "ML-DSA-65")),
+        (("ML-KEM-1024", "ML-DSA-87"), ("ML-KEM-1024", "ML-DSA-87")),
+        ((*SOUND, "X25519", "Ed25519"), ("X25519", "Ed25519")),
+    ],
+)
+def test_no_default_takes_a_node_below_its_floor(server, allow, used):
+    server.configure(
+        'kem = "X25519"\nsignature = "Ed25519"\n'
+        'allow = ["standard", "candidate", "X25519", "Ed25519"]'
+    )
+    node = server.enrol("pi", allow=allow)
+    node.capture(reading(1))
+    node.drain()
+    assert server.db.rows("SELECT DISTINCT kem, signature FROM timings") == [used]
+    assert bool(node.session.below_floor) == (used[0] != "X25519")
+
+
+def test_no_server_takes_a_node_below_its_floor_at_enrolment(server, monkeypatch):
+    monkeypatch.setattr(enrolment, "DEFAULT_KEM", "X25519")
+    with pytest.raises(PqcityError, match="not-allowed"):
+        server.enrol("pi")

@@ -12,7 +12,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_node import health, status
 from pqcity_node.capture import OutboxFull
 from pqcity_node.config import OutboxConfig
-from pqcity_node.outbox import State, Summary, room
+from pqcity_node.outbox import Settled, State, Summary, room
 from support.simulator import reading
 
 PAGE = 4096
@@ -122,7 +122,7 @@ def test_status_names_a_damaged_outbox(server):
 def test_quarantined_batches_can_be_tried_again(server):
     node = server.enrol("pi")
     node.capture(reading(1), reading(2))
-    node.outbox.settle({1: (State.REJECTED, None)}, 0)
+    node.outbox.settle({1: Settled(State.REJECTED)}, 0)
     node.drain()
     assert (server.count(), status.report(node.folder).heartbeat.quarantined) == (0, 2)
     assert [status.retry(node.folder), status.retry(node.folder)] == [2, 0]

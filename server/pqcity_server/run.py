@@ -7,18 +7,20 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from threading import Event
 
+from pqcity_broker.accounts import SERVER
 from pqcity_broker.supervisor import Supervised
 from pqcity_core import logs
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 
-from . import config, registry
-from .ingest.loop import Ingest
-from .ingest.state import State
-from .keys.roots import Roots
-from .listen import http
-from .listen import mqtt as broker
+from . import config, store
+from .control.authority import Authority
+from .control.registry import LOCK
+from .evidence.background import BackgroundAudit
+from .ingest.pipeline import Ingest
+from .listen import http, mqtt
 from .publish.web import app as web
+from .recovery.upgrade import upgrade
 
 log = logging.getLogger(__name__)
 FRAME_THREADS = 16
@@ -28,38 +30,48 @@ _ONE_WRITER = "SQLite takes one writer; for several workers, move to PostgreSQL 
 
 def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> None:
     """Until `stop` is set. Only the `first` worker on a host listens and starts the others."""
-    settings, roots = config.load(folder), Roots(folder)
+    settings = config.load(folder)
     if workers > 1 and not settings.database:
         raise PqcityError(_ONE_WRITER)
+    upgrade(folder)
     with ExitStack() as stack:
-        lock = files.lock(folder / registry.LOCK, shared=bool(settings.database))
+        lock = files.lock(folder / LOCK, shared=bool(settings.database))
         if not lock:
             raise PqcityError(f"A server is already running in {folder}. {_ONE_WRITER}")
         stack.enter_context(lock)
-        database = stack.enter_context(registry.open_database(folder))
-        chosen = broker.choose(folder, settings, roots)
-        if workers > 1 and not chosen:
+        db = stack.enter_context(store.open_store(folder))
+        reader = stack.enter_context(store.open_store(folder, read_only=True))
+        authority = Authority(folder)
+        password = authority.roots.password(SERVER)
+        broker = mqtt.choose(folder, settings, authority.roots.password)
+        if workers > 1 and not broker:
             raise PqcityError("Workers share the load through a broker, and there is none.")
-        ingest = Ingest(State(folder, database, chosen.public if chosen else None))
+        ingest, listener = Ingest(authority, db, reader, broker.public if broker else None), None
         if first:
             frames_port = http.bind(settings.listen, settings.http_port, "http_port")
             web_port = http.bind(settings.web.listen, settings.web_port, "web_port")
-            if chosen and chosen.own:
-                stack.enter_context(closing(broker.start_own(folder, settings, chosen)))
-        mqtt = chosen and broker.connect(stack, settings, roots, chosen, ingest)
+            if broker and broker.own:
+                own = mqtt.start_own(folder, settings, broker, password, authority.passwords)
+                stack.enter_context(closing(own))
+        if broker:
+            listener = mqtt.Listener(settings, broker, password, ingest.inbox)
+            stack.enter_context(closing(listener))
+            ingest.upkeep.push = listener.push
+            ingest.upkeep.on_fleet = listener.accounts.want if listener.accounts else None
         if first:
 
             def healthy() -> bool:
-                return ingest.healthy and (not mqtt or mqtt.ready)
+                return ingest.upkeep.healthy and (not listener or listener.client.ready)
 
+            ingest.start()
             http.serve(web.create(folder, settings, healthy), web_port, WEB_THREADS, web=True)
             http.serve(http.frames_app(ingest.inbox, healthy), frames_port, FRAME_THREADS)
             for number in range(2, workers + 1):
                 command = [sys.executable, "-P", "-m", __spec__.name, folder]
                 stack.enter_context(closing(Supervised(f"worker {number}", command)))
-            log.info(
-                "nodes enrol at %s; the root is %s", settings.url, roots.fingerprints[-1].hex()
-            )
+            stack.enter_context(closing(BackgroundAudit(folder)))
+            root = authority.roots.fingerprints[-1].hex()
+            log.info("nodes enrol at %s; the root is %s", settings.url, root)
             log.info("the status page is at %s", web.url(settings))
         ingest.run(stop)
 

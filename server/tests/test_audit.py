@@ -1,33 +1,33 @@
 """Each row of TAMPERINGS is something that a hand in the database might do."""
 
-import time
-
 import pytest
 
-from pqcity_core.protocol.frames import encode
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_core.protocol.roots import Certificate
-from pqcity_server.evidence import Audit
 from pqcity_server.evidence import audit as walk
-from pqcity_server.evidence.evidence import Evidence
-from pqcity_server.keys import roots
+from pqcity_server.evidence.audit import Audit
+from pqcity_server.evidence.background import audit_and_note
+from pqcity_server.evidence.stored import Evidence
 from pqcity_server.store import retention
 from support.simulator import reading
 
-EDIT = "UPDATE reading SET json = replace(json, '\"result\": 6', '\"result\": 60')"
-DROP = "DELETE FROM reading WHERE id / 65536 = {frame}; DELETE FROM frame WHERE id = {frame}"
-COPY = "INSERT INTO reading SELECT {}, source, stream, 1, 'x', time, value, 0, json FROM reading"
+EDIT = "UPDATE reading SET result_text = ' 60}}'"
+DROP = "DELETE FROM reading WHERE id / 65536 = {batch}; DELETE FROM batch WHERE id = {batch}"
+COPY = (
+    "INSERT INTO reading SELECT {}, source, series_id, 1, 'x', time, value, 0, 0, NULL, '', '',"
+    " json FROM reading_text"
+)
 # The SQL, and what must be found: at reading 6 exactly, at its batch of four, or at other offsets.
 ID, BATCH, NOWHERE = (0, 0), (-2, 1), None
 TAMPERINGS = {
-    "json": (EDIT, [("edited", ID), ("edited", BATCH)]),
+    "json": (f"{EDIT} WHERE id = {{id}}", [("edited", ID), ("edited", BATCH)]),
     "json and value": (f"{EDIT}, value = 60 WHERE id = {{id}}", [("edited", BATCH)]),
     "value": ("UPDATE reading SET value = 60 WHERE id = {id}", [("edited", ID)]),
     "time": ("UPDATE reading SET time = time + 1 WHERE id = {id}", [("edited", ID)]),
-    "key": ("UPDATE reading SET key = 'x' WHERE id = {id}", [("edited", ID)]),
+    "key": ("UPDATE reading SET key = 'x' WHERE id = {id}", [("edited", ID), ("edited", BATCH)]),
     "source": ("UPDATE reading SET source = 99 WHERE id = {id}", [("edited", ID)]),
     "series": (
-        "UPDATE reading SET stream = (SELECT id FROM stream WHERE series = '2') WHERE id = {id}",
+        "UPDATE reading SET series_id = (SELECT id FROM series_info WHERE series = '2')"
+        " WHERE id = {id}",
         [("edited", BATCH)],
     ),
     "removed": ("DELETE FROM reading WHERE id = {id}", [("removed", ID)]),
@@ -37,7 +37,17 @@ TAMPERINGS = {
         COPY.format("id + 6553600") + " WHERE id = {id}",
         [("added", (6553600, 6553600))],
     ),
-    "marked as old": ("UPDATE reading SET standing = 0 WHERE id = {id}", [("hidden", ID)]),
+    "marked as old": ("UPDATE reading SET state = 0 WHERE id = {id}", [("hidden", ID)]),
+    "marked as a repeat": ("UPDATE reading SET state = 2 WHERE id = {id}", [("hidden", ID)]),
+    "received": ("UPDATE batch SET time = time - 1 WHERE id = {batch}", [("forged", BATCH)]),
+    "aged": ("UPDATE batch SET elapsed = 0 WHERE id = {batch}", [("forged", BATCH)]),
+    "unit": ("UPDATE series_info SET unit = 'K' WHERE series = '1'", [("edited", NOWHERE)]),
+    "removed whole": (f"{DROP}; DELETE FROM traffic", [("missing", NOWHERE)]),
+    "posing as retention": (
+        "INSERT INTO expired SELECT node, merkle_root, 0, 0, tag FROM batch WHERE id = {batch};"
+        f"{DROP}; DELETE FROM traffic; INSERT INTO setting VALUES ('retention', 'yes')",
+        [("missing", NOWHERE)],
+    ),
     "moved from the view": (
         "INSERT INTO record SELECT id, 1, '1', ? FROM reading WHERE id = {id};"
         "DELETE FROM reading WHERE id = {id}",
@@ -59,10 +69,15 @@ def audit(server):
     return list(audit.findings()), audit
 
 
+def expire_a_step(server):
+    authority = server.authority
+    retention.expire(server.db, authority.ledger.acceptance, authority.progress, lambda _: True)
+
+
 def tamper(server, script):
     """Returns what was found, with ids as offsets from reading 6."""
     id = server.db.value("SELECT id FROM readings WHERE observation_id = '6'")
-    for sql in script.format(id=id, frame=id // 65536).split(";"):
+    for sql in script.format(id=id, batch=id // 65536).split(";"):
         server.db.change(sql, *[reading(6).body] * sql.count("?"))
     return [(f.what, f.first and (f.first - id, f.last - id)) for f in audit(server)[0]]
 
@@ -77,28 +92,26 @@ def test_tampering_is_named(filled, case):
 @pytest.mark.parametrize(
     ("mode", "script", "expected"),
     [
-        ("message", DROP, [("removed", NOWHERE)]),
-        ("channel", f"{DROP}; DELETE FROM traffic", [("missing", NOWHERE)]),
-        (
-            "channel",
-            f"{DROP}; INSERT INTO setting VALUES ('pruned_before', '1')",
-            [("missing", NOWHERE)],
-        ),
-        ("message", "DELETE FROM seal WHERE frame = {frame}", [("forged", BATCH)]),
+        ("message", DROP, [("missing", NOWHERE), ("removed", NOWHERE)]),
+        ("message", "DELETE FROM seal WHERE batch = {batch}", [("forged", BATCH)]),
         (
             "message",
-            "UPDATE seal SET signature = (SELECT signature FROM seal WHERE frame = {frame} + 1)"
-            " WHERE frame = {frame}",
+            "UPDATE seal SET signature = (SELECT signature FROM seal WHERE batch = {batch} + 1)"
+            " WHERE batch = {batch}",
             [("forged", BATCH)],
         ),
         (
             "message",
             "DELETE FROM reading WHERE id = {id} + 1;"
-            "UPDATE frame SET records = 3 WHERE id = {frame}",
+            "UPDATE batch SET records = 3 WHERE id = {batch}",
             [("removed", (1, 1))],
         ),
-        ("message", "UPDATE frame SET sequence = 99 WHERE id = {frame}", [("edited", BATCH)]),
-        ("channel", "UPDATE frame SET checkpoint = 7 WHERE id = {frame}", [("forged", BATCH)]),
+        (
+            "message",
+            "UPDATE batch SET sequence = 99 WHERE id = {batch}",
+            [("edited", BATCH), ("missing", NOWHERE)],
+        ),
+        ("channel", "UPDATE batch SET checkpoint = 7 WHERE id = {batch}", [("forged", BATCH)]),
     ],
 )
 def test_tampering_with_a_batch_is_named(filled, script, expected):
@@ -111,33 +124,72 @@ def test_working_out_the_root_again_does_not_help(filled, strip):
     tamper(filled, f"{EDIT}, value = 60 WHERE id = {{id}}")
     with filled.db.transaction():
         evidence = Evidence(filled.folder, filled.db)
-        frame = evidence.frame_of(filled.db.value("SELECT id FROM reading WHERE key = '6'"))
-        update = "UPDATE frame SET root = ?, checkpoint = ? WHERE id = ?"
-        root = evidence.batch(frame).id().root
-        filled.db.change(update, root, None if strip else frame.checkpoint, frame.id)
+        batch = evidence.batch_of(filled.db.value("SELECT id FROM reading WHERE key = '6'"))
+        update = "UPDATE batch SET merkle_root = ?, checkpoint = ? WHERE id = ?"
+        merkle_root = evidence.whole(batch)[0].merkle_root()
+        filled.db.change(update, merkle_root, None if strip else batch.checkpoint, batch.id)
     findings, counts = audit(filled)
-    assert findings and counts.proved == 5
+    assert findings and counts.proved == 5 and not counts.unproved
+
+
+@pytest.mark.parametrize("mode", ["message", "channel"])
+def test_a_removed_checkpoint_breaks_the_chain(filled):
+    last = filled.db.value("SELECT max(id) FROM batch")
+    filled.nodes[0].capture(reading(9))
+    filled.nodes[0].drain()
+    for table, column in (("reading", "id / 65536"), ("record", "id / 65536"), ("batch", "id")):
+        filled.db.change(f"DELETE FROM {table} WHERE {column} <= ?", last)
+    filled.db.change("DELETE FROM traffic")
+    (finding,), _ = audit(filled)
+    assert finding.what == "missing" and "the checkpoint before" in finding.detail
+
+
+@pytest.mark.parametrize("mode", ["channel"])
+def test_a_removed_batch_unproves_no_other(filled):
+    tamper(filled, DROP)
+    assert audit(filled)[1].proved == 5
+
+
+@pytest.mark.parametrize("mode", ["message"])
+@pytest.mark.parametrize("retention_ran", [False, True])
+def test_no_mark_of_retention_excuses_hidden_readings(filled, retention_ran):
+    if retention_ran:
+        filled.configure("retention_days = 1")
+        filled.run_for(86_402)
+        filled.nodes[0].capture(*map(reading, range(10, 19)))
+        filled.nodes[0].drain()
+    filled.db.set("retention", "planted")
+    filled.db.change("UPDATE reading SET state = 0")
+    assert [finding.what for finding in audit(filled)[0]] == ["hidden"] * 9
+
+
+@pytest.mark.parametrize("mode", ["message"])
+def test_the_background_audit_notes_its_result(filled, caplog):
+    query = "SELECT ok, detail FROM task WHERE name = 'audit'"
+    audit_and_note(filled.folder)
+    assert filled.db.rows(query) == [(1, "Readings proved: 9. Not yet proved: 0. Findings: 0.")]
+    tamper(filled, "UPDATE reading SET value = 60 WHERE id = {id}")
+    audit_and_note(filled.folder)
+    assert filled.db.value(query) == 0 and "The audit failed" in caplog.text
 
 
 @pytest.mark.parametrize("mode", ["channel"])
 @pytest.mark.parametrize(
     ("script", "why"),
     [
-        ("UPDATE node SET name = 'other'", "signed by pi"),
+        ("UPDATE node SET name = 'other'", "never enrolled"),
         ("UPDATE signing_key SET endorsement = sync", "did not endorse"),
         ("DELETE FROM signing_key", "not registered"),
-        ("UPDATE identity SET certificate = ?", "certificate is not from the current root"),
     ],
 )
-def test_a_broken_pedigree_fails_every_batch(filled, script, why):
-    stolen, identity = filled.state.roots.signer, filled.nodes[0].credentials.identity.public
-    roots.roll_over(filled.folder, filled.db)
+def test_a_broken_chain_of_keys_fails_every_batch(filled, script, why):
+    filled.rotate(root=True)
     assert not audit(filled)[0]
-    forged = encode(Certificate.issue(stolen, "pi", identity))
-    filled.db.change(script, *[forged] * script.count("?"))
+    filled.db.change(script)
     findings, counts = audit(filled)
-    assert len(findings) == filled.count("frame") and counts.proved == 0
-    assert all(why in finding.detail for finding in findings)
+    forged = [finding for finding in findings if finding.what == "forged"]
+    assert len(forged) == filled.count("batch") and counts.proved == 0
+    assert all(why in finding.detail for finding in forged)
 
 
 @pytest.mark.parametrize("mode", ["channel"])
@@ -146,13 +198,15 @@ def test_a_value_of_any_type_in_any_column_is_found(filled, junk):
     if filled.db.for_update:
         pytest.skip("PostgreSQL's columns hold one type")
     columns = {
-        "reading": "source stream standing key time value zoneless json",
-        "frame": "node epoch sequence root records source seed checkpoint",
+        "reading": "source series_id state key time value zoneless shape result_text",
+        "batch": "node epoch sequence merkle_root records source seed time elapsed tag checkpoint",
+        "shape": "text",
+        "checkpoint": "link members",
         "seal": "header inner_hash signature",
         "record": "kind series body",
     }
     for table, names in columns.items():
-        where = "checkpoint IS NOT NULL" if table == "frame" else "1"
+        where = "checkpoint IS NOT NULL" if table == "batch" else "1"
         last = filled.db.value(f"SELECT max(rowid) FROM {table} WHERE {where}")
         for column in names.split():
             held = filled.db.value(f"SELECT {column} FROM {table} WHERE rowid = ?", last)
@@ -168,8 +222,8 @@ def test_an_undone_correction_is_found(server):
         node.capture(reading(1, result))
         node.drain()
     assert not audit(server)[0]
-    server.db.change("UPDATE reading SET standing = 0")
-    server.db.change("UPDATE reading SET standing = 1 WHERE value = 1")
+    server.db.change("UPDATE reading SET state = 0")
+    server.db.change("UPDATE reading SET state = 1 WHERE value = 1")
     (finding,), _ = audit(server)
     assert (finding.what, finding.first) == (
         "hidden",
@@ -184,7 +238,7 @@ def test_odd_records_pass_and_readings_that_await_a_checkpoint_are_counted_apart
     node.sender.beat(b"{}")
     node.settle()
     findings, counts = audit(server)
-    assert (findings, counts.proved, counts.unproved) == ([], 1, {"pi": 5})
+    assert (findings, counts.proved, counts.unproved) == ([], 0, {"pi": 6})
     node.drain()
     findings, counts = audit(server)
     assert (findings, counts.proved, counts.unproved) == ([], 6, {})
@@ -195,9 +249,9 @@ def test_retention_trips_nothing_wherever_it_stops(filled, monkeypatch):
     node = filled.nodes[0]
     for result, sequence in ((2, 102), (1, 101), (0, 100)):  # versions that arrive out of order
         filled.exchange(node.seal(reading(50, result), sequence=sequence).frame)
-    monkeypatch.setattr(retention, "FRAMES_A_STEP", 1)
-    while filled.count("frame"):
-        retention.prune(filled.db, time.time() + 86401, 1)
+    monkeypatch.setattr(retention, "BATCHES_A_STEP", 1)
+    while filled.count("batch"):
+        expire_a_step(filled)
         findings, counts = audit(filled)
         assert (findings, counts.proved) == ([], filled.count("versions"))
 
@@ -206,14 +260,14 @@ def test_retention_trips_nothing_wherever_it_stops(filled, monkeypatch):
 def test_ingest_and_retention_go_on_in_the_middle_of_an_audit(filled, monkeypatch):
     node, check = filled.nodes[0], Audit._check
 
-    def meanwhile(self, frame):
-        node.capture(reading(0, frame.id))
+    def meanwhile(self, evidence, batch):
+        node.capture(reading(0, batch.id))
         node.drain()
-        retention.prune(filled.db, time.time() + 86401, 1)
-        return check(self, frame)
+        expire_a_step(filled)
+        return check(self, evidence, batch)
 
-    monkeypatch.setattr(retention, "FRAMES_A_STEP", 1)
-    monkeypatch.setattr(walk, "FRAMES_A_STEP", 2)
+    monkeypatch.setattr(retention, "BATCHES_A_STEP", 1)
+    monkeypatch.setattr(walk, "BATCHES_A_STEP", 2)
     monkeypatch.setattr(Audit, "_check", meanwhile)
     findings, counts = audit(filled)
     assert findings == [] and counts.proved >= 9

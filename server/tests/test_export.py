@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 from pqcity.server.export import export as command
-from pqcity_server import registry
 from pqcity_server.publish import export, scan
+from pqcity_server.store import open_store
 from support.city import PQCITY, pqcity
 from support.simulator import Server, reading
 from support.web import HOSTILE, RESULTS, UNINTERPRETED, fill
@@ -119,7 +119,7 @@ def test_a_slow_reader_holds_no_snapshot(server):
                 blocked.append(server.db.value("PRAGMA wal_checkpoint(TRUNCATE)"))
             return super().write(text)
 
-    with registry.open_database(server.folder, read_only=True) as db:
+    with open_store(server.folder, read_only=True) as db:
         export.write(db, Slow(), "csv", export.Selection())
     assert blocked == [0]
 

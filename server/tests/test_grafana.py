@@ -14,9 +14,9 @@ import pytest
 from pqcity_bench.store import panels
 from pqcity_broker.supervisor import tied
 from pqcity_server import config
-from pqcity_server.db import sqlite_path
 from pqcity_server.publish.grafana import provision
 from pqcity_server.publish.grafana.cryptography import STEPS
+from pqcity_server.store import sqlite_path
 from support.city import PQCITY, pqcity, wait_for
 from support.grafana import DAY, HOUR, Grafana
 
@@ -149,13 +149,13 @@ def test_targets_have_the_shape_that_the_sqlite_plugin_reads(server):
 
 @pytest.mark.parametrize("seconds", [HOUR, DAY, 30 * DAY])
 def test_no_query_reads_a_large_table_whole(server, seconds):
-    large = {"reading", "frame", "hourly", "traffic", "step_time", "step_day", "correction"}
+    large = {"reading", "batch", "hourly", "traffic", "step_time", "step_day", "correction"}
     large |= {"refusal", "hr", "later", "earlier"}
     for query in panels.queries("sqlite", server.db.rows, 1.8e9 - seconds, 1.8e9):
         for *_, step in server.db.rows(f"EXPLAIN QUERY PLAN {query.sql}"):
             how, table, *rest = [*step.split(), ""]
             assert not (table in large and (how == "SCAN" or "AUTOMATIC" in rest)), query.title
-            assert table != "frame" or "frame_by_time" in rest, query.title
+            assert table != "batch" or "batch_by_time" in rest, query.title
 
 
 def test_provisioning_needs_no_sdk_and_leaves_other_files_alone(server, tmp_path):

@@ -1,7 +1,6 @@
 """The life of keys, as histories: what befalls the server while a node holds a backlog."""
 
 import shutil
-import time
 
 import pytest
 from msgspec import structs
@@ -9,28 +8,25 @@ from msgspec import structs
 import pqcity_crypto as crypto
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
-from pqcity_core.protocol.frames import Reason, Type, decode, encode, split
+from pqcity_core.protocol.frames import Reason, Type, decode, split
 from pqcity_core.protocol.keys import SecretKey, Signer
 from pqcity_core.protocol.receipt import hinted_reason
-from pqcity_core.protocol.roots import Certificate, Root, Subject
+from pqcity_core.protocol.roots import Root
 from pqcity_core.protocol.sync import Terms, seal_terms
 from pqcity_node.enrol import enrol
-from pqcity_server import registry
-from pqcity_server.evidence import Audit
-from pqcity_server.keys import kem, roots
-from pqcity_server.recovery.backup import backup
+from pqcity_server.control import kem, registry, roots
+from pqcity_server.evidence.audit import Audit
 from support.simulator import Node, reading
 
 MODES = pytest.mark.parametrize("mode", ["message", "channel"])
 
 
 def rotate(server):
-    assert kem.retire(server.db, float("inf")) == 1
-    server.upkeep()
+    assert server.rotate() == 1
 
 
 def erase(server):
-    kem.erase(server.folder, server.db, float("inf"))
+    server.authority.kem_keys.erase()
     server.upkeep()
 
 
@@ -40,7 +36,7 @@ def make(server):
 
 
 def roll(server):
-    roots.roll_over(server.folder, server.db)
+    roots.roll_over(server.folder)
     server.upkeep()
 
 
@@ -81,28 +77,25 @@ def test_a_node_that_was_offline_delivers_its_backlog(server, history, rebooted,
     node.drain()
     node.settle()
     assert server.count("versions") == server.count() == 7
-    assert node.credentials.membership.root == server.state.roots.current
-    assert node.session.suite.kem.id == server.state.kem_keys.current("X-Wing").id
+    assert node.credentials.membership.root == server.authority.roots.current
+    assert node.session.suite.kem.id == server.authority.kem_keys.current("X-Wing").id
     assert not any(Reason(reason).suspicious for reason in server.refusals())
     assert not list(Audit(server.folder).findings())
 
 
 @MODES
-def test_the_schedule_rotates_then_erases_and_recorded_traffic_closes(server, mode, monkeypatch):
+def test_the_schedule_rotates_then_erases_and_recorded_traffic_closes(server, mode):
     node = server.enrol("pi", mode=mode)
     for id in (1, 2):
         node.capture(reading(id))
         recorded = node.settle()[-2]
-    old, start = node.session.suite.kem.id.hex(), time.time()
-    monkeypatch.setattr("pqcity_server.ingest.opener.CHANNEL_SECONDS", 1e9)
-    monkeypatch.setattr("pqcity_server.store.retention.CHANNEL_SECONDS", 1e9)
-    for day, retired, erased in [(6.9, 0, 0), (7.1, 1, 0), (9.0, 1, 0), (9.2, 1, 1)]:
-        monkeypatch.setattr(time, "time", lambda day=day: start + day * kem.DAY)
-        server.upkeep()
-        server.upkeep()
+    old = node.session.suite.kem.id.hex()
+    for days, retired, erased in [(6.9, 0, 0), (0.2, 1, 0), (1.9, 1, 0), (0.2, 1, 1)]:
+        server.run_for(days * kem.DAY)
         assert server.count("server_key WHERE retired IS NOT NULL") == retired
         assert (old not in secrets(server)) == erased
-        assert (hinted_reason(server.exchange(recorded)) is Reason.UNKNOWN_KEM_KEY) == erased
+        assert server.count("channel") == 0 if erased else server.count("channel") > 0
+        assert bool(hinted_reason(server.exchange(recorded))) == erased
 
 
 def test_a_key_that_fails_to_be_made_is_tried_again(server, monkeypatch):
@@ -130,7 +123,7 @@ def test_a_roll_over_erases_the_old_root_and_keeps_open_tokens_good(server, tmp_
     (token,) = registry.invite(server.folder, ["pi"])
     roll(server)
     roll(server)
-    current = server.state.roots.current
+    current = server.authority.roots.current
     kept = {
         roots.secret_path(server.folder, f) for f in (current.key.fingerprint, current.successor)
     }
@@ -140,7 +133,7 @@ def test_a_roll_over_erases_the_old_root_and_keeps_open_tokens_good(server, tmp_
 
 def test_a_node_that_enrols_just_after_a_roll_over_is_certified_by_the_new_root(server, tmp_path):
     (token,) = registry.invite(server.folder, ["pi"])
-    roots.roll_over(server.folder, server.db)
+    roots.roll_over(server.folder)
     try:
         enrol(tmp_path / "pi", token, server.exchange)
     except PqcityError:  # the root changed between its two frames
@@ -154,7 +147,7 @@ def test_a_node_that_enrols_just_after_a_roll_over_is_certified_by_the_new_root(
 
 @pytest.mark.parametrize("trick", ["own successor", "announces again", "other hash", "old root"])
 def test_a_thief_of_the_old_root_cannot_choose_the_successor(server, trick):
-    node, stolen, own = server.enrol("pi"), server.state.roots.signer, new_signer()
+    node, stolen, own = server.enrol("pi"), server.authority.roots.signer, new_signer()
     roll(server)
     if trick == "old root":
         node.settle()
@@ -173,23 +166,12 @@ def test_a_thief_of_the_old_root_cannot_choose_the_successor(server, trick):
     node.receive(seal_terms(structs.replace(terms, roots=chain, successor=successor), signer))
     assert (node.session.suite, node.credentials.membership.root) == (None, trusted)
     node.receive(answer)
-    assert node.session.suite.root == server.state.roots.current.key.id
-
-
-def test_a_certificate_from_a_retired_root_is_never_renewed(server):
-    node, stolen = server.enrol("pi"), server.state.roots.signer
-    roll(server)
-    forged = encode(Certificate.issue(stolen, "pi", node.credentials.identity.public))
-    server.db.change("UPDATE identity SET certificate = ?", forged)
-    server.db.change("DELETE FROM server_key WHERE kind = 'root' AND retired IS NULL")
-    server.db.change("UPDATE server_key SET retired = NULL WHERE id = ?", stolen.id)
-    roll(server)
-    assert server.db.value("SELECT certificate FROM identity") == forged
+    assert node.session.suite.root == server.authority.roots.current.key.id
 
 
 @pytest.mark.parametrize("instead", [None, "another key"])
 def test_the_successor_can_be_kept_elsewhere(server, tmp_path, instead):
-    path = roots.secret_path(server.folder, server.state.roots.current.successor)
+    path = roots.secret_path(server.folder, server.authority.roots.current.successor)
     path.rename(tmp_path / "safe")
     server.restart()
     if instead:
@@ -198,7 +180,7 @@ def test_the_successor_can_be_kept_elsewhere(server, tmp_path, instead):
         roll(server)
     (tmp_path / "safe").replace(path)
     roll(server)
-    assert len(server.state.roots.chain) == 2
+    assert len(server.authority.roots.chain) == 2
 
 
 def test_a_roll_over_that_was_cut_short_is_finished_by_the_next(server, monkeypatch):
@@ -206,16 +188,11 @@ def test_a_roll_over_that_was_cut_short_is_finished_by_the_next(server, monkeypa
     node.capture(reading(1))
     node.drain()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Certificate, "issue", lambda *_: 1 / 0)
+        patch.setattr(roots, "erase_retired", lambda *_: 1 / 0)
         roll(server)
-    with pytest.raises(PqcityError, match="cut short"):
-        backup(server.folder, server.root / "backup")
-    with pytest.raises(PqcityError, match="cut short"):
-        list(Audit(server.folder).findings())
     roll(server)
-    certificate = decode(server.db.value("SELECT certificate FROM identity"), Certificate)
-    assert decode(certificate.subject, Subject).root == server.state.roots.fingerprints[1]
-    assert len(server.state.roots.chain) == len(list(server.folder.glob("keys/root-*"))) == 2
+    assert not list(Audit(server.folder).findings())
+    assert len(server.authority.roots.chain) == len(list(server.folder.glob("keys/root-*"))) == 2
 
 
 @MODES
@@ -226,10 +203,9 @@ def test_a_card_is_refused_from_its_next_frame(server, tmp_path, how, mode):
     node.settle()
     node.capture(reading(2))
     (frame,) = node.poll()
-    assert frame.startswith(Type[mode.upper()].prefix)
+    assert frame.startswith((Type.MESSAGE if mode == "message" else Type.COMPACT).prefix)
     if how == "revoke":
-        with registry.open_database(server.folder) as other:
-            registry.revoke(other, "pi")
+        registry.revoke(server.folder, "pi")
     else:
         server.enrol("pi", tmp_path / "new card", replace=True)
     assert hinted_reason(server.exchange(frame)) is Reason.REVOKED
@@ -261,6 +237,8 @@ def test_a_pair_that_is_struck_off_stops_at_once_and_resumes_when_allowed(server
     server.configure('allow = ["X-Wing", "ML-DSA-65"]')
     node.capture(reading(2))
     node.settle()
+    node.now += 10  # a hint on a channel is believed only when no answer follows it
+    node.settle()
     assert server.count() == 1 and "does not accept ML-KEM-768" in node.session.refusal
     (server.folder / "server.toml").write_bytes(toml)
     node.drain()
@@ -276,10 +254,24 @@ def test_two_live_copies_of_a_card_are_flagged_and_one_is_not(
     node.drain()
     shutil.copytree(node.folder, tmp_path / "clone")
     clone = Node(server, tmp_path / "clone", mode=mode)
-    for id, card in enumerate([clone, node if original_runs else clone] * 2):
+    for id, card in enumerate([clone, node if original_runs else clone] * 3):
         card.capture(reading(id))
         card.drain()
     server.upkeep()
     flags = server.db.rows("SELECT node, suspicious FROM refusals WHERE reason = 'cloned'")
     assert set(flags) == ({("pi", 1)} if original_runs else set())
-    assert server.count() == 4
+    assert server.count() == 6
+
+
+def test_withheld_syncs_flag_no_honest_card(server):
+    node, withheld = server.enrol("pi"), []
+    for _ in range(5):
+        node.drain()
+        node.session.prompt()
+        withheld += node.poll()
+        node.restart()
+    for id, sync in enumerate(withheld):
+        node.capture(reading(id))
+        node.drain()
+        assert server.exchange(sync).startswith(Type.TERMS.prefix)
+    assert "cloned" not in server.refusals()

@@ -5,16 +5,13 @@ import os
 import re
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import msgspec
 import psycopg
 import pytest
 
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo, Status
-from pqcity_server import registry
 from pqcity_server.publish.grafana.cryptography import STEPS
-from pqcity_server.store import frames, retention
 from support.grafana import DAY, DIALECTS, HOUR, Grafana, postgres_for_a_module, store_on
 from support.simulator import reading
 
@@ -32,7 +29,7 @@ def grafana(store):
     """On PostgreSQL, as the role that the manual's statements make."""
     db = store.db.connection if store.dialect == "sqlite" else None
     if not db:
-        url, role = store.state.config.database, f"reader_{os.urandom(4).hex()}"
+        url, role = store.authority.config.database, f"reader_{os.urandom(4).hex()}"
         (statements,) = re.findall(r"```sql\n(CREATE ROLE.*?)```", MANUAL.read_text(), re.S)
         with psycopg.connect(url, autocommit=True) as owner:
             owner.execute(statements.replace("pqcity_grafana", role))
@@ -116,7 +113,7 @@ def test_silence_goes_by_each_series_own_cadence(store, grafana):
 
     store.db.change("UPDATE node SET last_seen = last_seen - 3600")
     assert grafana.firing() == {"Silent node": {("pi",)}}  # which speaks for its series
-    registry.revoke(store.db, "pi")
+    store.revoke("pi")
     assert grafana.firing() == {} and grafana.view()["Silent series"] == []
 
 
@@ -172,7 +169,7 @@ def test_corrections_and_revocations_are_listed(store, grafana):
     send(node, about("1", name="Square", unit="°C"), reading(7, 20.5))
     send(node, reading(7, 21.5))
     store.enrol("stolen")
-    registry.revoke(store.db, "stolen")
+    store.revoke("stolen")
     view = grafana.view()
     assert column(view["Corrections"], "Series", "Was", "Became") == [("Square", 20.5, 21.5)]
     assert column(view["Revoked nodes"], "Node") == ["stolen"]
@@ -209,16 +206,17 @@ def test_districts_come_from_raw_readings_then_from_roll_ups(store, grafana):
     assert column(view["Measure now"], "latitude", "Value") == [(53.5, 3)]
     assert column(view["Latest readings"], "Value", "Unit") == [(3, "°C"), (99, None)]
 
-    retention.prune(store.db, time.time() + 2 * DAY, 1)
+    store.configure("retention_days = 1")
+    store.run_for(2 * DAY)
     assert store.count() == 0 and lines("Measure by district", 2 * HOUR) == means
 
 
 def test_costs_agree_with_the_raw_timings(store, grafana, monkeypatch):
     node, now = store.enrol("pi", kem="ML-KEM-768", batch_size=2), time.time()
     for n, hours_ago in enumerate([*range(101, 0, -3), 0, 0]):
-        clock = SimpleNamespace(time=lambda at=now - hours_ago * HOUR: at)
-        monkeypatch.setattr(frames, "time", clock)
-        send(node, reading(2 * n), reading(2 * n + 1))
+        monkeypatch.setattr(store.authority.clock, "now", lambda at=now - hours_ago * HOUR: at)
+        node.capture(reading(2 * n), reading(2 * n + 1))
+        node.settle()
     steps = "encapsulate encrypt node_hash sign server_hash verify decapsulate decrypt".split()  # noqa: SIM905
     for hours in (0.5, 20.5, 50.5, 74.5, 720):
         view, since = grafana.view(hours * HOUR, now + 1), now - hours * HOUR

@@ -2,21 +2,26 @@
 
 import shutil
 from contextlib import closing
+from pathlib import Path
 
+import psycopg
 import pytest
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.proof import verify
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_server import config, db, registry
-from pqcity_server.evidence import Audit, find_reading, prove
-from pqcity_server.recovery import tables
+from pqcity_server import config, store
+from pqcity_server.control import registry
+from pqcity_server.evidence.audit import Audit
+from pqcity_server.evidence.prove import find_reading, prove
 from pqcity_server.recovery.backup import backup
-from pqcity_server.recovery.migrate import migrate
 from pqcity_server.recovery.restore import restore
+from pqcity_server.recovery.to_postgres import migrate
+from pqcity_server.store import open_store, tables
 from support.city import pqcity, prepend
 from support.postgres import Postgres
-from support.simulator import Server, reading
+from support.release import released
+from support.simulator import Node, Server, reading
 
 pytestmark = pytest.mark.optional
 
@@ -42,31 +47,30 @@ def server(tmp_path):
 
 
 def dump(folder):
-    with registry.open_database(folder, read_only=True) as store, tables.snapshot(store):
-        return sorted(repr((name, row)) for name, rows in tables.read(store) for row in rows)
+    with open_store(folder, read_only=True) as db, db.snapshot():
+        return sorted(repr((name, row)) for name, rows in tables.read(db) for row in rows)
 
 
 def resume(server):
-    server.db = None
     server.restart()
 
 
 def test_migrate_moves_the_store_whole_and_nodes_notice_nothing(server, postgres):
     before, url = dump(server.folder), postgres.url()
-    server.db.close()
+    server.stop()
     pqcity("server", "migrate", url, "--dir", server.folder)
     assert config.load(server.folder).database == url and dump(server.folder) == before
-    assert not db.sqlite_path(server.folder).exists()
+    assert not store.sqlite_path(server.folder).exists()
     resume(server)
     server.nodes[1].capture(reading(500))
-    assert len(server.nodes[1].settle()) == 2  # on the channel that was open, with no sync
+    assert all(len(frame) < 400 for frame in server.nodes[1].settle()[::2])  # on the open channel
     for node in (*server.nodes, server.enrol("new", kem="ML-KEM-768")):
         node.capture(reading(501), source="new")
         node.drain()
     audit = Audit(server.folder)
     assert (list(audit.findings()), audit.proved) == ([], 2 * 452 + 4)
     proof = prove(server.folder, find_reading(server.folder, "channel", "500"))
-    assert verify(proof, server.state.roots.fingerprints[0]).node == "channel"
+    assert verify(proof, server.authority.roots.fingerprints[0]).node == "channel"
 
 
 def test_a_database_in_use_by_another_server_is_left_alone(server, postgres, tmp_path):
@@ -85,23 +89,45 @@ def test_a_database_in_use_by_another_server_is_left_alone(server, postgres, tmp
 def test_an_empty_database_is_not_taken_for_the_store(server, postgres):
     prepend(server.folder / "server.toml", f'database = "{postgres.url()}"')
     with pytest.raises(PqcityError, match="holds no store"):
-        registry.open_database(server.folder)
+        open_store(server.folder)
 
 
 def test_a_rehearsal_cannot_overwrite_the_real_store(server, postgres, tmp_path):
     url, file, spare = postgres.url(), tmp_path / "backup", tmp_path / "spare"
-    server.db.close()
+    server.stop()
     migrate(server.folder, url)
     resume(server)
     backup(server.folder, file)
-    registry.revoke(server.db, "message")
+    server.revoke("message")
     for database, message in ((None, "for a rehearsal"), (url, "in use")):
         with pytest.raises(PqcityError, match=message):
             restore(spare, file, database)
-    assert restore(spare, file, "sqlite").standing == 2
+    assert restore(spare, file, "sqlite").active == 2
     assert config.load(spare).database is None and not list(Audit(spare).findings())
-    server.db.close()
+    server.stop()
     shutil.rmtree(server.folder)  # the host is lost, and its database is not
-    assert restore(server.folder, file, url).standing == 1
+    assert restore(server.folder, file, url).active == 1
     resume(server)
     assert server.count() == 900
+
+
+def test_a_store_of_the_first_release_is_upgraded_in_place(postgres, tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[2] / "tests/frozen/1/folders.tar.gz", tmp_path)
+    url, folder = postgres.url(), tmp_path / "server"
+    pqcity("server", "migrate", url, "--dir", folder, program=released())
+    postgres.execute("CREATE ROLE panels")
+    with psycopg.connect(url, autocommit=True) as db:
+        db.execute("CREATE VIEW own AS SELECT json FROM readings")
+        db.execute("GRANT SELECT ON ALL TABLES IN SCHEMA public TO panels")
+
+        def views():
+            names = ("readings", "versions", "series", "timings", "refusals", "own")
+            return [db.execute(f"SELECT * FROM {name} ORDER BY 1").fetchall() for name in names]
+
+        before = views()
+        assert "Findings: 0" in pqcity("server", "audit", "--dir", folder).stdout
+        db.execute("SET ROLE panels")
+        assert views() == before and db.execute("SELECT count(*) FROM batch").fetchone()[0]
+    with closing(Server(tmp_path)) as server:
+        Node(server, tmp_path / "waiting").drain()
+        assert server.values() == {"1": 11, "2": 20, "9": 90}

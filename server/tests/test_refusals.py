@@ -19,7 +19,7 @@ from pqcity_core.protocol.keys import Purpose, SecretKey, Signer
 from pqcity_core.protocol.limits import MAX_FRAME_BYTES
 from pqcity_core.protocol.receipt import Outcome, hinted_reason
 from pqcity_node.enrol import enrol
-from pqcity_server import registry
+from pqcity_server.control import registry
 from pqcity_server.listen import http, inbox
 from pqcity_server.listen.inbox import Arrival, Inbox
 from support.simulator import reading
@@ -175,11 +175,11 @@ def test_a_token_works_for_one_key_however_often_that_retries(server, tmp_path):
     (token,) = registry.invite(server.folder, ["pi"])
     with pytest.raises(PqcityError, match="lost"):
         enrol(tmp_path / "a", token, lossy)
-    before = server.db.rows("SELECT * FROM node JOIN identity i ON i.node = node.id")
+    before = list(server.authority.ledger.events)
     with pytest.raises(PqcityError, match="Another node has used this token"):
         enrol(tmp_path / "b", token, server.exchange)
     assert enrol(tmp_path / "a", token, server.exchange).node == "pi"
-    assert server.db.rows("SELECT * FROM node JOIN identity i ON i.node = node.id") == before
+    assert list(server.authority.ledger.events) == before
 
 
 def test_knowing_the_stored_hash_does_not_spend_an_invite(server):
@@ -221,7 +221,7 @@ def test_a_node_gives_its_secret_to_no_other_server(server, tmp_path):
 def test_http_answers_a_bad_frame_with_a_hint(server, body, status):
     class AtOnce:
         def put(self, sender, arrival):
-            server.ingest.handler.handle([arrival])
+            server.ingest.writer.write(server.ingest.open([arrival]))
             return True
 
     answer = http.frames_app(AtOnce(), bool).test_client().post("/v1/frames", data=body)

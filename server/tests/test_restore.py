@@ -1,7 +1,6 @@
 import io
 import shutil
 import sqlite3
-import time
 
 import pytest
 import zstandard
@@ -12,12 +11,12 @@ from pqcity_core.protocol.frames import Reason, Type
 from pqcity_core.protocol.keys import SecretKey
 from pqcity_node.config import OutboxConfig
 from pqcity_node.enrol import enrol
-from pqcity_server import config, db, registry
-from pqcity_server.evidence import Audit
-from pqcity_server.keys import roots
-from pqcity_server.recovery import archive, restore, tables
+from pqcity_server import config
+from pqcity_server.control import ledger, registry, roots
+from pqcity_server.evidence.audit import Audit
+from pqcity_server.recovery import archive, restore
 from pqcity_server.recovery.backup import backup
-from pqcity_server.store import retention
+from pqcity_server.store import tables
 from support.simulator import Node, Server, reading
 
 MODES = pytest.mark.parametrize("mode", ["message", "channel"])
@@ -31,12 +30,14 @@ def file(tmp_path):
 
 @pytest.fixture
 def bring_back(server, file, new_database):
-    def bring_back(*, empty=False):
-        server.db.close()
+    def bring_back(*, empty=False, **how):
+        server.stop()
         if empty:
             shutil.rmtree(server.folder)
-        restored = restore.restore(server.folder, file, new_database() if empty else None)
-        server.db = None
+        database = new_database() if empty else None
+        restored = restore.restore(
+            server.folder, file, database, system=server.clocks.system, **how
+        )
         server.restart()
         return restored
 
@@ -51,6 +52,8 @@ def send(node, *ids):
 def beat(node):
     """Any frame after a restore draws a hint, and an idle node sends heartbeats."""
     node.sender.beat(b"{}")
+    node.settle()
+    node.now += 10
     node.settle()
     node.drain()
 
@@ -77,9 +80,9 @@ def test_nodes_send_again_what_came_after_the_backup(server, file, bring_back, e
     send(node, *range(6, 12))
     node.restart()
     send(node, 12)
-    before, store = server.values(), server.state.store_id
+    before, store_id = server.values(), server.authority.ledger.store_of(None).store
     bring_back(empty=empty)
-    assert server.count() == 6 and server.state.store_id != store
+    assert server.count() == 6 and server.authority.ledger.store_of(None).store != store_id
     assert server.count("channel") == 0 and not list(server.folder.glob("keys/kem/*"))
     beat(node)
     assert server.values() == before and server.count("versions") == 14
@@ -93,12 +96,10 @@ def test_a_batch_that_the_node_no_longer_has_is_noted_and_is_no_finding(server, 
     backup(server.folder, file)
     node.capture(reading(1), reading(2))
     node.settle()
-    node.outbox.checkpoint()
-    node.outbox.settle({}, 0)  # drops what is past the quota
     bring_back()
     node.drain()
     audit = Audit(server.folder)
-    assert (list(audit.findings()), audit.lost) == ([], 1)
+    assert (list(audit.findings()), audit.lost) == ([], 2)
 
 
 def test_a_backup_is_private_and_holds_no_kem_secret(server, file):
@@ -114,33 +115,38 @@ def test_a_backup_is_private_and_holds_no_kem_secret(server, file):
 
 
 def test_a_backup_is_of_one_moment(server, file, bring_back, monkeypatch):
-    node, chunks = server.enrol("pi"), tables.chunks
+    node, read = server.enrol("pi"), tables.read
     send(node, 0)
     with monkeypatch.context() as patch:
-        patch.setattr(tables, "chunks", lambda *a: send(node, server.count()) or chunks(*a))
+        patch.setattr(
+            tables, "read", lambda db: (send(node, server.count()) or c for c in read(db))
+        )
         backup(server.folder, file)
     assert server.count() > 10
     bring_back()
-    assert server.count() == server.count("frame") == server.count("seal") == 1
+    assert (server.count(), server.count("batch"), server.count("seal")) == (1, 2, 2)
 
 
 def test_a_backup_overwrites_only_a_backup(server, file):
     backup(server.folder, file)
     backup(server.folder, file)
-    with pytest.raises(PqcityError, match="not a backup"):
+    with pytest.raises(PqcityError, match="pqcity's own files"):
         backup(server.folder, server.folder / "server.toml")
+    file.write_text("notes")
+    with pytest.raises(PqcityError, match="not a backup"):
+        backup(server.folder, file)
 
 
 def test_what_befell_the_fleet_since_the_backup_is_kept(server, file, bring_back, tmp_path, caplog):
     stolen, replaced = server.enrol("stolen"), server.enrol("replaced")
     (token,) = registry.invite(server.folder, ["invited"])
     backup(server.folder, file)
-    registry.revoke(server.db, "stolen")
+    server.revoke("stolen")
     card, late = server.enrol("replaced", tmp_path / "card", replace=True), server.enrol("late")
     send(card, 1)
     send(late, 2)
     restored = bring_back()
-    assert restored.standing == 2 and WARNING not in caplog.text
+    assert restored.active == 2 and WARNING not in caplog.text
     assert is_refused(stolen) and is_refused(replaced)
     with pytest.raises(PqcityError, match="voided"):
         enrol(tmp_path / "invited", token, server.exchange)
@@ -165,40 +171,42 @@ def test_in_an_empty_folder_it_warns_and_a_later_node_enrols_again(
     assert server.count() == 2
 
 
-def test_a_tampered_database_cannot_bring_a_card_in_or_back(server, file, bring_back, tmp_path):
-    revoked, retired, swapped = map(server.enrol, ("revoked", "retired", "swapped"))
-    card = server.enrol("retired", tmp_path / "card", replace=True)
-    registry.revoke(server.db, "revoked")
-    backup(server.folder, file)
-    server.db.change("UPDATE node SET revoked = NULL")
-    server.db.change("UPDATE node SET identity = ? WHERE id > 1", retired.credentials.identity.id)
-    server.db.change("UPDATE identity SET node = 3 WHERE node = 2")
-    bring_back()
-    assert [is_refused(n) for n in (revoked, retired, swapped, card)] == [True, True, True, False]
-    assert server.count("identity") == 4
-
-
-@pytest.mark.parametrize(
-    ("table", "kept", "warned"),
-    [("reading", True, False), ("node", False, True), ("header", False, True)],
-)
-def test_revocations_are_read_from_a_damaged_database(server, file, caplog, table, kept, warned):
+@pytest.mark.parametrize("damaged", ["data/telemetry.db", ledger.FILE])
+def test_revocations_outlast_a_damaged_database_or_ledger(server, file, caplog, damaged):
     if server.db.for_update:
         pytest.skip("it damages a SQLite file")
     send(server.enrol("pi"), 1)
     backup(server.folder, file)
-    registry.revoke(server.db, "pi")
-    page = server.db.value("SELECT rootpage FROM sqlite_master WHERE name = ?", table) or 1
-    server.db.value("PRAGMA wal_checkpoint(TRUNCATE)")
-    server.db.close()
-    with db.sqlite_path(server.folder).open("r+b") as damaged:
-        damaged.seek((page - 1) * 4096)
-        damaged.write(b"\xff" * 4096)
-    assert restore.restore(server.folder, file).standing == (not kept)
-    assert (WARNING in caplog.text) == warned
-    server.db = None
+    server.revoke("pi")
+    server.stop()
+    with (server.folder / damaged).open("r+b") as opened:
+        opened.write(b"\xff" * 100)
+    assert restore.restore(server.folder, file).active == 0
+    assert (WARNING in caplog.text) == (damaged == ledger.FILE)
     server.restart()
     assert server.count() == 1
+
+
+def test_after_a_theft_no_card_that_the_thief_enrolled_stays(server, file, bring_back, tmp_path):
+    honest, taken, revoked = map(server.enrol, ("honest", "taken", "revoked"))
+    backup(server.folder, file)
+    server.revoke("revoked")
+    thieves = [server.enrol("thief"), server.enrol("taken", tmp_path / "card", replace=True)]
+    assert bring_back(after_theft=True).active == 1
+    server.rotate(root=True, erase_now=True)
+    assert all(map(is_refused, [*thieves, taken, revoked])) and not is_refused(honest)
+
+
+@MODES
+def test_a_channel_opens_after_retention_and_a_restore(server, file, bring_back, mode):
+    node = server.enrol("pi", mode=mode, batch_size=1)
+    send(node, 1, 2, 3)
+    server.configure("retention_days = 1")
+    server.run_for(86_402)
+    backup(server.folder, file)
+    bring_back()
+    send(node, 4, 5)
+    assert sorted(server.values()) == ["4", "5"] and not list(Audit(server.folder).findings())
 
 
 @pytest.mark.parametrize("ahead", ["folder", "backup"])
@@ -207,8 +215,8 @@ def test_the_root_never_goes_back(server, file, bring_back, tmp_path, ahead):
     send(node, 1)
     backup(server.folder, file)
     shutil.copytree(server.folder / "keys", tmp_path / "keys")
-    roots.roll_over(server.folder, server.db)
-    chain = roots.roll_over(server.folder, server.db).chain
+    roots.roll_over(server.folder)
+    chain = roots.roll_over(server.folder).chain
     secrets = set(server.folder.glob("keys/root-*"))
     server.upkeep()
     send(node, 2)
@@ -218,13 +226,15 @@ def test_the_root_never_goes_back(server, file, bring_back, tmp_path, ahead):
         (tmp_path / "keys").rename(server.folder / "keys")
     bring_back()
     beat(node)
-    assert server.state.roots.chain == chain and set(server.folder.glob("keys/root-*")) == secrets
+    assert (
+        server.authority.roots.chain == chain and set(server.folder.glob("keys/root-*")) == secrets
+    )
     assert server.count() == 2 and not list(Audit(server.folder).findings())
-    assert len(roots.roll_over(server.folder, server.db).chain) == 4
+    assert len(roots.roll_over(server.folder).chain) == 4
 
 
 def test_a_stolen_server_is_left_behind_with_the_successor_from_the_safe(server, file, bring_back):
-    node, stolen = server.enrol("pi"), server.state.roots.current
+    node, stolen = server.enrol("pi"), server.authority.roots.current
     send(node, 1)
     successor, safe = roots.secret_path(server.folder, stolen.successor), file.with_name("safe")
     successor.rename(safe)
@@ -232,7 +242,7 @@ def test_a_stolen_server_is_left_behind_with_the_successor_from_the_safe(server,
     bring_back(empty=True)
     assert not successor.exists()
     safe.rename(successor)
-    roots.roll_over(server.folder, server.db)
+    roots.roll_over(server.folder)
     server.upkeep()
     send(node, 2)
     assert node.credentials.membership.root.key.fingerprint == stolen.successor
@@ -281,12 +291,11 @@ def test_a_bad_file_changes_nothing(server, file, case):
     backup(server.folder, file)
     spoil, message = BAD_FILES[case]
     spoil(file)
-    server.db.close()
+    server.stop()
     before = content(server.folder)
     with pytest.raises(PqcityError, match=message):
         restore.restore(server.folder, file)
     assert content(server.folder) == before
-    server.db = None
     server.restart()
     assert server.count() == 1
 
@@ -294,14 +303,13 @@ def test_a_bad_file_changes_nothing(server, file, case):
 def test_a_restore_that_is_cut_short_can_be_run_again(server, file, monkeypatch):
     node = server.enrol("pi")
     backup(server.folder, file)
-    registry.revoke(server.db, "pi")
+    server.revoke("pi")
     set_aside = restore.set_aside
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(restore, "set_aside", lambda folder: (set_aside(folder), 1 / 0))
-        server.db.close()
+        server.stop()
         restore.restore(server.folder, file)
     restore.restore(server.folder, file)
-    server.db = None
     server.restart()
     assert is_refused(node)
 
@@ -310,13 +318,14 @@ def test_the_folders_settings_stay_and_pruned_ids_are_not_used_again(server, fil
     node = server.enrol("pi")
     send(node, 1)
     old = server.db.value("SELECT id FROM readings")
-    retention.prune(server.db, time.time() + 86401, 1)
+    server.configure("retention_days = 1")
+    server.run_for(86_402)
     backup(server.folder, file)
     server.configure("grace_days = 1")
     bring_back()
     send(node, 2)
     assert config.load(server.folder).grace_days == 1 and list(server.values()) == ["2"]
-    assert server.db.value("SELECT min(id) FROM frame") > old // 65536
+    assert server.db.value("SELECT min(id) FROM batch") > old // 65536
 
 
 @MODES
@@ -343,6 +352,6 @@ def test_a_card_from_an_old_image_doubles_and_undoes_nothing(
     frames += card.settle()
     card.drain()
     assert server.values()["3"] == 32 and server.count("versions") == 8
-    nonces = [frame[2:11] for frame in frames if frame.startswith(Type.CHANNEL.prefix)]
-    assert len(set(nonces)) == len(nonces) and (len(nonces) > 5) == (mode == "channel")
+    nonces = [frame[2:10] for frame in frames if frame.startswith(Type.COMPACT.prefix)]
+    assert len(set(nonces)) == len(nonces) and (len(nonces) > 4) == (mode == "channel")
     assert not list(Audit(server.folder).findings())

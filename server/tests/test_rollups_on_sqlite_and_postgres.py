@@ -1,16 +1,14 @@
 """Roll-ups equal the rows that they sum up, and outlive them."""
 
 import random
-import time
 from collections import Counter, defaultdict
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_server.store import frames, retention, rollups
+from pqcity_server.store import retention, rollups
 from support.grafana import DAY, DIALECTS, HOUR, postgres_for_a_module, store_on
 from support.simulator import reading
 
@@ -24,20 +22,15 @@ def store(request, tmp_path):
     return store_on(request.param, tmp_path, request)
 
 
-@pytest.fixture
-def arrive_at(monkeypatch):
-    return lambda when: monkeypatch.setattr(frames, "time", SimpleNamespace(time=lambda: when))
-
-
 def table(db, name):
     return sorted(db.rows(f"SELECT * FROM {name}"), key=lambda row: row[:4])
 
 
 def hourly_from_rows(db):
     hours = defaultdict(list)
-    query = "SELECT stream, time, value FROM reading WHERE standing = 1 AND time IS NOT NULL"
-    for stream, when, value in db.rows(query):
-        hours[int(when // HOUR) * HOUR, stream].append((when, value))
+    query = "SELECT series_id, time, value FROM reading WHERE state = 1 AND time IS NOT NULL"
+    for series, when, value in db.rows(query):
+        hours[int(when // HOUR) * HOUR, series].append((when, value))
     for key, rows in sorted(hours.items()):
         values = [value for _, value in rows if value is not None and abs(value) < 1e100]
         low, high = min(values, default=None), max(values, default=None)
@@ -55,7 +48,7 @@ def any_reading(chance):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_roll_ups_equal_the_rows_whatever_the_order_and_the_corrections(store, arrive_at, seed):
+def test_roll_ups_equal_the_rows_whatever_the_order_and_the_corrections(store, seed):
     chance, db = random.Random(seed), store.db
     nodes = [store.enrol("a"), store.enrol("b", kem="ML-KEM-768")]
     sealed = [
@@ -66,17 +59,17 @@ def test_roll_ups_equal_the_rows_whatever_the_order_and_the_corrections(store, a
     chance.shuffle(sealed)
     while sealed:
         size = chance.randint(1, 5)
-        arrive_at(time.time() - len(sealed) * HOUR)
+        store.run_for(size * HOUR)
         store.handle(sealed[:size])
         del sealed[:size]
         assert table(db, "hourly") == list(hourly_from_rows(db))
-    assert store.count("correction") > 100 and store.count("frame") == 29
+    assert store.count("correction") > 100 and store.count("batch") == 29
 
     traffic, hours, days = defaultdict(list), Counter(), Counter()
     for when, node, profile, *rest in db.rows(
         "SELECT time, node, profile, 1, readings, payload_bytes, wire_bytes, encapsulate_ns,"
         " encrypt_ns, node_hash_ns, sign_ns, server_hash_ns, verify_ns, decapsulate_ns, decrypt_ns"
-        " FROM frame"
+        " FROM batch"
     ):
         traffic[when // HOUR * HOUR, node, profile].append(rest[:4])
         for step, ns in enumerate(rest[4:]):
@@ -101,33 +94,48 @@ def test_a_bucket_is_within_a_sixteenth_of_its_times(ns):
     assert abs(rollups.bucket(ns) - ns) * 16 <= ns
 
 
-def test_retention_is_off_by_default_and_keeps_the_roll_ups(store, arrive_at, monkeypatch):
-    node = store.enrol("pi")
-    for n, days_ago in enumerate((40, 39, 38, 31, 29, 0)):
-        arrive_at(time.time() - days_ago * DAY)
-        node.capture(reading(n), reading(n, 100), Record(Kind.SERIES, "1", b"{}"))
-        node.drain()
+def send(node, *records):
+    node.capture(*records)
+    node.settle()
+
+
+def test_retention_is_off_by_default_and_keeps_the_roll_ups(store, monkeypatch):
+    node = store.enrol("pi", checkpoint_interval=1e9)
+    store.configure("rotate_days = 1e6")
+    for n, days in enumerate((0, 1, 1, 7, 2, 29)):
+        store.run_for(days * DAY)
+        send(node, reading(n), reading(n, 100), Record(Kind.SERIES, "1", b"{}"))
     before = [table(store.db, name) for name in ROLLUPS]
     store.upkeep()
     assert store.count() == 6
 
-    monkeypatch.setattr(retention, "FRAMES_A_STEP", 3)
+    monkeypatch.setattr(retention, "BATCHES_A_STEP", 3)
     store.configure("retention_days = 30")
     assert store.count() == 3  # a step at a time
     store.upkeep()
     store.upkeep()
     assert store.values() == {"4": 100, "5": 100}
-    counts = [store.count(name) for name in ("frame", "seal", "record", "correction", "versions")]
+    counts = [store.count(name) for name in ("batch", "seal", "record", "correction", "versions")]
     assert counts == [2, 2, 2, 2, 4]
     assert all(before) and [table(store.db, name) for name in ROLLUPS] == before
 
 
-def test_a_correction_in_a_partly_pruned_hour_keeps_the_rest_of_it(store, arrive_at):
+def test_a_correction_in_a_partly_expired_hour_keeps_the_rest_of_it(store):
     node = store.enrol("pi")
-    for days_ago, record in ((40, reading(1, 10)), (0, reading(2, 20)), (0, reading(2, 30))):
-        arrive_at(time.time() - days_ago * DAY)
-        node.capture(record)
-        node.drain()
-        retention.prune(store.db, time.time(), 30)
+    store.configure("retention_days = 1")
+    for days, record in ((2, reading(1, 10)), (0, reading(2, 20)), (0, reading(2, 30))):
+        send(node, record)
+        store.run_for(days * DAY)
     assert store.count() == 1
     assert store.db.rows("SELECT readings, total, low, high FROM hourly") == [(2, 40, 10, 30)]
+
+
+def test_a_reading_that_comes_again_after_retention_is_counted_once(store):
+    node = store.enrol("pi")
+    store.configure("retention_days = 1")
+    send(node, reading(1, 10), reading(2, 20))
+    store.run_for(2 * DAY)
+    send(node, reading(1, 10), reading(2, 21), reading(3, 30))
+    send(node, reading(2, 22))
+    assert store.values() == {"1": 10, "2": 22, "3": 30}
+    assert store.db.rows("SELECT readings, total FROM hourly") == [(3, 60)]

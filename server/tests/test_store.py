@@ -5,10 +5,12 @@ import json
 
 import pytest
 
+from pqcity_bench import workload
 from pqcity_core.protocol import message
 from pqcity_core.protocol.receipt import Outcome
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_server import registry
+from pqcity_server.control import registry
+from pqcity_server.evidence.audit import Audit
 from support.simulator import reading
 
 STEPS = "encapsulate encrypt node_hash sign server_hash verify decapsulate decrypt".split()  # noqa: SIM905
@@ -30,7 +32,7 @@ def test_a_reading_is_stored_as_written_with_both_sides_times(server):
     ]
     assert min(server.db.row(f"SELECT {', '.join(f'{s}_ns' for s in STEPS)} FROM timings")) > 0
     assert server.db.rows("SELECT node, state FROM nodes") == [("pi", "active")]
-    assert node.sender.drained()
+    assert node.outbox.backlog() == 0
 
 
 def test_a_duplicate_is_receipted_and_stores_nothing(server):
@@ -42,18 +44,18 @@ def test_a_duplicate_is_receipted_and_stores_nothing(server):
 
 
 @pytest.mark.parametrize("together", [True, False])
-def test_the_version_captured_last_stands_in_any_order_of_arrival(server, together):
+def test_the_version_captured_last_is_current_in_any_order_of_arrival(server, together):
     node = server.enrol("pi")
     for id, order in enumerate(itertools.permutations([(1, 10), (2, 20), (3, 10)])):
         frames = [node.seal(reading(id, value), sequence=n).frame for n, value in order]
         for group in [frames] if together else [[frame] for frame in frames]:
             server.handle(group)
     assert server.values() == {str(id): 10 for id in range(6)}
-    assert server.count("versions") == 18
+    assert server.count("reading") == 18
     assert server.db.rows("SELECT readings, total, low, high FROM hourly") == [(6, 60, 10, 10)]
 
 
-def test_within_a_batch_the_later_version_stands(server):
+def test_within_a_batch_the_later_version_is_current(server):
     server.handle([server.enrol("pi").seal(reading(1, 5), reading(1, 6)).frame])
     assert server.values() == {"1": 6}
 
@@ -79,13 +81,16 @@ def test_what_cannot_be_interpreted_is_stored_raw(server):
         Record(Kind.READING, "", b"\0"),
         Record(99, "", b"?"),
     ]
-    others += [Record(kind, "", b"{") for kind in (Kind.SERIES, Kind.STATUS, Kind.CHECKPOINT)]
+    others += [
+        Record(kind, "", b"{") for kind in (Kind.SERIES, Kind.STATUS, Kind.LISTED_CHECKPOINT)
+    ]
     node = server.enrol("pi")
     node.capture(*(Record(Kind.READING, "", text) for text in texts), *others, reading(1, 1e308))
     node.drain()
     stored = server.db.rows("SELECT json FROM readings WHERE value IS NULL ORDER BY id")
     assert [text.encode() for (text,) in stored] == texts
-    assert server.db.rows("SELECT body FROM record ORDER BY id") == [(r.body,) for r in others]
+    query = f"SELECT body FROM record ORDER BY id LIMIT {len(others)}"
+    assert server.db.rows(query) == [(record.body,) for record in others]
     assert server.values()["1"] == 1e308
 
 
@@ -123,8 +128,7 @@ def test_revocation_holds_from_the_next_frame(server):
     node = server.enrol("pi")
     first, second = (node.seal(reading(n), sequence=n).frame for n in (1, 2))
     server.handle([first])
-    with registry.open_database(server.folder) as other:
-        registry.revoke(other, "pi")
+    registry.revoke(server.folder, "pi")
     server.handle([second], topic_node="pi")
     assert list(server.values()) == ["1"]
     assert server.refusals() == {"revoked": 1}
@@ -134,9 +138,9 @@ def test_revocation_holds_from_the_next_frame(server):
 def test_a_failed_commit_gives_no_receipt_and_spoils_no_other_batch(server, monkeypatch):
     from pqcity_server.store import readings
 
-    def failing(db, rows, now):
-        store(db, rows, now)
-        if any(row[4] == "13" for row in rows):
+    def failing(db, rows, *rest):
+        store(db, rows, *rest)
+        if any(row[3] == "13" for row in rows):
             raise ValueError("poison")
 
     store, node = readings.store, server.enrol("pi")
@@ -148,15 +152,15 @@ def test_a_failed_commit_gives_no_receipt_and_spoils_no_other_batch(server, monk
     assert node.outbox.backlog() == 1
     monkeypatch.undo()
     node.drain()
-    assert server.count() == server.count("timings") == 3
+    assert server.count() == server.count("timings WHERE readings > 0") == 3
 
 
 def test_a_batch_that_retention_removed_is_not_stored_again(server):
     node = server.enrol("pi")
     old, new = (node.seal(reading(1, 10 * n), sequence=n) for n in (1, 2))
     server.handle([old.frame, new.frame])
-    server.db.change("UPDATE frame SET time = 0")
     server.configure("retention_days = 1")
+    server.run_for(86_402)
     assert old.ticket.open(server.exchange(old.frame)).outcome is Outcome.STORED
     assert server.count("versions") == 0
     assert server.db.rows("SELECT readings, total FROM hourly") == [(1, 20)]
@@ -196,3 +200,55 @@ def test_a_node_past_its_quota_waits_and_replays_use_none_of_it(server):
     server.handle([node.seal(*map(reading, range(2, 9)), sequence=2).frame])
     server.handle([node.seal(reading(9), sequence=3).frame, other.seal(reading(9)).frame])
     assert (server.count(), server.refusals()) == (9, {"duplicate": 8, "over-quota": 1})
+
+
+def test_the_same_content_from_a_new_card_changes_nothing(server, tmp_path):
+    node = server.enrol("pi")
+    node.capture(*map(reading, range(5)))
+    node.drain()
+    before = [server.db.rows(f"SELECT * FROM {view}") for view in ("versions", "hourly")]
+    card = server.enrol("pi", tmp_path / "card", replace=True)
+    card.capture(*map(reading, range(5)))
+    card.drain()
+    assert [server.db.rows(f"SELECT * FROM {view}") for view in ("versions", "hourly")] == before
+    assert not list(Audit(server.folder).findings())
+
+
+def test_a_no_data_value_is_no_number_whenever_it_is_declared(server):
+    node = server.enrol("pi")
+    node.capture(reading(1, 10), reading(2, -9999))
+    node.drain()
+    node.capture(Record(Kind.SERIES, "1", b'{"no_data":-9999}'), reading(3, -9999), reading(4, 20))
+    node.drain()
+    assert server.values() == {"1": 10, "2": None, "3": None, "4": 20}
+    assert server.db.rows("SELECT readings, numbers, total, low FROM hourly") == [(4, 2, 30, 10)]
+    assert not list(Audit(server.folder).findings())
+
+
+def test_a_shape_is_stored_once_and_only_if_it_repeats(server):
+    node = server.enrol("pi")
+    texts = [
+        *workload.observations(50),
+        *(b'{"id":"%d","note":"%x"}' % (n, n**9) for n in range(10, 60)),
+    ]
+    texts += [b'{"@iot.id":1,"result":"\x01\x02"}'] * 2 + ['{"result":"é","@iot.id":"é"}'.encode()]
+    node.capture(*(Record(Kind.READING, str(n), text) for n, text in enumerate(texts)))
+    node.drain()
+    assert [
+        row[0].encode() for row in server.db.rows("SELECT json FROM readings ORDER BY id")
+    ] == texts
+    assert (server.count("shape"), server.count("reading WHERE shape > 0")) == (1, 49)
+
+
+def test_a_shape_goes_with_its_last_reading_and_can_come_again(server):
+    node = server.enrol("pi")
+    server.configure("retention_days = 1")
+    for start in (0, 10):
+        texts = list(workload.observations(3, start))
+        node.capture(*(Record(Kind.READING, "1", text) for text in texts))
+        node.drain()
+        assert [
+            row[0].encode() for row in server.db.rows("SELECT json FROM readings ORDER BY id")
+        ] == texts
+        server.run_for(86_402)
+        assert server.count("shape") == server.count("reading") == 0

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pqcity_server.db import sqlite, sqlite_path
+from pqcity_server.store import sqlite, sqlite_path
 
 LIMIT, WRITE = 1_000_000, 100_000
 

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from selenium import webdriver
 
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_server import db
+from pqcity_server import store
 from pqcity_server.publish.web import charts, metrics, overview, page
 from support.city import need, prepend, wait_for, write_page
 from support.simulator import reading
@@ -90,7 +90,7 @@ def test_with_no_password_only_loopback_names_are_answered(server):
 def test_a_store_out_of_reach_is_a_503(server):
     client = web_app(server, healthy=False).test_client()
     assert "not storing readings" in client.get("/").text
-    db.sqlite_path(server.folder).unlink()
+    store.sqlite_path(server.folder).unlink()
     assert [client.get(path).status_code for path in ("/", "/metrics", "/v1.1/Things")] == [503] * 3
 
 

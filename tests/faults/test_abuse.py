@@ -25,7 +25,7 @@ from pqcity_core.protocol.records import Record
 from pqcity_core.transport.http import HttpClient
 from pqcity_core.transport.mqtt import up_topic
 from pqcity_node.outbox import summarise
-from pqcity_server.db import sqlite_path
+from pqcity_server.store import sqlite_path
 from support.city import peak_memory, wait_for
 from support.mqtt_peer import publish_packet
 from support.simulator import reading

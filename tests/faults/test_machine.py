@@ -15,7 +15,7 @@ import pytest
 from faults.feed import MODES, Feed, delivered
 from faults.scale import MARKS, SEED, size
 from pqcity_node.outbox import summarise
-from pqcity_server.db import sqlite_path
+from pqcity_server.store import sqlite_path
 from support.city import need, wait_for
 
 pytestmark = MARKS

@@ -4,6 +4,7 @@ import pqcity_crypto as crypto
 from faults.feed import MODES, Feed, delivered
 from faults.relay import HostileBroker, SlowLink
 from faults.scale import MARKS, SEED, size
+from pqcity_core.protocol.limits import FIRST_HEARTBEAT
 from support.city import wait_for
 
 pytestmark = MARKS
@@ -57,7 +58,8 @@ def test_a_slow_link(city, conclude):
         wait_for(cut_on_cue, 200)
         delivered(feeds.values(), 300)
         assert city.count(f"timings WHERE kem = '{MCELIECE}' AND readings > 0")
-        assert city.count("timings WHERE readings = 0 AND node = 'message'") < 5
+        heartbeats = f"batch b JOIN node n ON n.id = b.node WHERE b.sequence > {FIRST_HEARTBEAT}"
+        assert city.count(f"{heartbeats} AND n.name = 'message'") < 5
         carried = links["mceliece"].bytes
         assert key_bytes < carried < 3 * key_bytes
         did = (

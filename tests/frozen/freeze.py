@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_node.enrol import enrol
-from pqcity_server import registry
+from pqcity_server.control import registry
 from support.simulator import Server, reading
 
 

@@ -11,9 +11,8 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from pqcity_server import registry
+from pqcity_server.control import registry, roots
 from pqcity_server.evidence import find_reading, prove
-from pqcity_server.keys import roots
 from pqcity_server.recovery.backup import backup
 from support.simulator import Server, reading
 

@@ -1,4 +1,4 @@
-"""Frames into the server's handler, from a stranger and from an enrolled node that is hostile.
+"""Frames into the server, from a stranger and from an enrolled node that is hostile.
 
 The first byte says which part of a frame the rest is. All around that part is rightly sealed and
 signed, so the parsers behind the signature are reached. Whatever is stored must pass the audit.
@@ -6,7 +6,6 @@ signed, so the parsers behind the signature are reached. Whatever is stored must
 
 import logging
 import os
-import time
 from contextlib import suppress
 from hashlib import sha512
 from unittest import mock
@@ -16,17 +15,20 @@ from msgspec import json, structs
 from pqcity_core.protocol import message
 from pqcity_core.protocol.batch import Batch, Codec, read_batch
 from pqcity_core.protocol.channel import Channel
+from pqcity_core.protocol.checkpoint import Checkpoint
+from pqcity_core.protocol.compact import CompactChannel, Context, Form, derive_seed
 from pqcity_core.protocol.enrolment import Applicant
 from pqcity_core.protocol.frames import Refused, Type, decode, encode, join, split
 from pqcity_core.protocol.keys import ZERO_NONCE, Purpose
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo, Status
 from pqcity_core.protocol.sync import read_sync
-from pqcity_server import registry
-from pqcity_server.evidence import Audit
+from pqcity_server.control import registry
+from pqcity_server.evidence.audit import Audit
 from pqcity_server.store import retention
 from support.simulator import Server, reading
 
 AUDIT_EVERY = 200
+RECEIPTS = Type.RECEIPT.prefix, Type.COMPACT_RECEIPT.prefix
 
 
 class Target:
@@ -34,7 +36,7 @@ class Target:
         logging.disable()
         self.server = server = Server(folder)
         server.db.change("PRAGMA synchronous = OFF")
-        server.ingest.handler.complain = self.complain
+        server.ingest.writer.replies.complain = self.complain
         self.node, self.sequence = server.enrol("pi"), 0
         sync = self.node.settle()[0]
         self.suite, self.batch = self.node.session.suite, self.node.batch(reading(1), reading(2))
@@ -42,7 +44,10 @@ class Target:
         self.channel = Channel(opener.keys, self.suite.cipher, "zstd", opener.plain)
         self.header = message.read_message(opener.frame).claim
         server.exchange(opener.frame)
-        self.genuine = [opener.frame, self.channel.seal(self.batch)[0]]
+        self.compact, self.context = self.open_compact()
+        self.genuine = [opener.frame, self.channel.seal(self.batch)[0], self.compact.seal(b"")[0]]
+        single = Batch("test", self.suite.epoch, 2, derive_seed(b"key", 2), [reading(7)])
+        checkpoint = encode(Checkpoint.over([self.batch.id(), single.id()], bytes(32)))
         applicant = Applicant(*registry.invite(server.folder, ["b"]), self.suite.signer)
         enrol = applicant.enrol(server.exchange(applicant.hello()))
         self.enrol_parts = split(enrol, Type.ENROL, 4)
@@ -51,13 +56,19 @@ class Target:
             reading(1, 2.5),
             Record(Kind.SERIES, "1", json.encode(SeriesInfo("a", "b", "c", 1.0, 2.0))),
             Record(Kind.STATUS, "", json.encode(status)),
-            Record(Kind.CHECKPOINT, "", encode([self.batch.id()])),
+            Record(Kind.LISTED_CHECKPOINT, "", encode([self.batch.id()])),
         ]
         plain = encode(structs.replace(self.batch, records=records))
         self.parts = {
             self.as_frame: [*self.genuine, sync, applicant.hello(), enrol],
             self.as_batch: [plain, opener.plain],
             self.as_channel_batch: [plain],
+            self.as_compact_payload: [
+                *(self.compact.pack_against(batch, self.context) for batch in (single, self.batch)),
+                self.compact.pack(self.batch),
+                b"\0" + read_sync(sync).body,
+            ],
+            self.as_checkpoint: [b"\1" + checkpoint, b"\0" + encode([self.batch.id()])],
             self.as_compressed: [Codec().compress(opener.plain)],
             self.as_record: [bytes([record.kind]) + record.body for record in records],
             self.as_header: [encode(self.header)],
@@ -74,19 +85,22 @@ class Target:
         answers = self.server.handle([frame], "pi" if mode & 128 else None)
         assert len(answers) == 1 or mode & 128
         if mode % len(self.parts) == 0 and frame not in self.genuine:
-            assert not any(a.startswith(Type.RECEIPT.prefix) for a in answers), "forged, yet stored"
+            assert not any(a.startswith(RECEIPTS) for a in answers), "forged, yet stored"
         if self.sequence % AUDIT_EVERY == 0:
             self.audit()
 
     def complain(self, error):
-        """The handler would answer busy and go on. Here a fault of its own is a finding."""
+        """The writer would answer busy and go on. Here a fault of its own is a finding."""
         raise error
 
     def audit(self):
         self.server.upkeep()
         # A hostile node may well list batches that it never sent.
         assert not [f for f in Audit(self.server.folder).findings() if f.what != "missing"]
-        retention.prune(self.server.db, time.time() + 10, 1e-9)
+        authority = self.server.authority
+        retention.expire(
+            self.server.db, authority.ledger.acceptance, authority.progress, lambda _: True
+        )
 
     def close(self):
         self.audit()
@@ -100,13 +114,37 @@ class Target:
         header = self.header
         with suppress(Refused):
             id = read_batch(data).id()
-            header = structs.replace(header, count=id.count, batch_root=id.root)
+            header = structs.replace(header, count=id.count, batch_root=id.merkle_root)
         return self.seal(encode(header), Codec().compress(data))
 
     def as_channel_batch(self, data):
         packed = self.channel.codec.compress(data)
         with mock.patch.object(self.channel.codec, "compress", lambda _: packed):
             return self.channel.seal(self.batch)[0]
+
+    def open_compact(self):
+        opener = message.seal(self.batch, self.suite, message.OPENS_COMPACT, b"key")
+        channel = CompactChannel(opener.keys, self.suite.cipher, "zstd", b"key")
+        frame, counter = channel.seal(bytes([Form.CONTEXT]) + channel.pack(self.batch)[1:])
+        self.server.exchange(opener.frame), self.server.exchange(frame)
+        return channel, Context(counter, self.batch, "zstd")
+
+    def as_compact_payload(self, data):
+        self.allow_a_sync()
+        if self.compact.used > 1000 or not self.server.count("channel WHERE counter = 0"):
+            self.compact, self.context = self.open_compact()
+        return self.compact.seal(data)[0]
+
+    def as_checkpoint(self, data):
+        kind = Kind.CHAINED_CHECKPOINT if any(data[:1]) else Kind.LISTED_CHECKPOINT
+        batch = Batch(
+            "", self.suite.epoch, self.sequence, os.urandom(16), [Record(kind, "", data[1:])]
+        )
+        return message.seal(batch, self.suite).frame
+
+    def allow_a_sync(self):
+        self.server.ingest.writer._syncs._rates.clear()
+        self.server.db.change("DELETE FROM sync_nonce")
 
     def as_compressed(self, data):
         return self.seal(encode(self.header), data)
@@ -124,12 +162,11 @@ class Target:
 
     def as_trailer(self, data):
         batch = structs.replace(self.batch, sequence=self.sequence)
-        header = structs.replace(self.header, batch_root=batch.id().root)
+        header = structs.replace(self.header, batch_root=batch.merkle_root())
         return self.seal(encode(header), Codec().compress(encode(batch)), data)
 
     def as_sync(self, data):
-        self.server.ingest.handler._syncs._rates.clear()
-        self.server.db.change("DELETE FROM sync_nonce")
+        self.allow_a_sync()
         endorsement = self.node.credentials.identity.sign(Purpose.ENDORSE, data)
         return join(Type.SYNC, data, endorsement, self.suite.signer.sign(Purpose.SYNC, data))
 

@@ -39,7 +39,7 @@ class Captured(Outbox):
             thread.join()
 
     def records(self, kind=Kind.READING):
-        batches = [self.take(sequence) for sequence, _ in self.ready(10**6, flush=True)]
+        batches = [self.take(sequence) for sequence in self.ready(10**6, flush=True)]
         return [(b.source, record) for b in batches for record in b.records if record.kind == kind]
 
     def bodies(self):

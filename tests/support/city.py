@@ -17,8 +17,9 @@ from pqcity_broker.supervisor import tied
 from pqcity_core.protocol.token import Token
 from pqcity_core.transport.http import HttpClient
 from pqcity_node.enrol import enrol
-from pqcity_server import registry
 from pqcity_server.config import ServerConfig
+from pqcity_server.control import registry
+from pqcity_server.store import open_store
 
 PQCITY = [sys.executable, "-m", "pqcity"]
 SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples"
@@ -163,7 +164,7 @@ class City:
         return pqcity("node", "run", "--dir", folder, "--once", "--source", source, *flags, **how)
 
     def rows(self, sql, *values):
-        with registry.open_database(self.folder, read_only=True) as db:
+        with open_store(self.folder, read_only=True) as db:
             return db.rows(sql, *values)
 
     def count(self, what="readings"):

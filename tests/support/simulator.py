@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from concurrent.futures import wait
 
 from pqcity_core.protocol import message
@@ -16,11 +17,13 @@ from pqcity_node.enrol import enrol
 from pqcity_node.outbox import Outbox
 from pqcity_node.sender import Sender
 from pqcity_node.session import Session
-from pqcity_server import registry
 from pqcity_server.config import ServerConfig
-from pqcity_server.ingest.loop import Ingest
-from pqcity_server.ingest.state import State
+from pqcity_server.control import clock, registry
+from pqcity_server.control.authority import Authority
+from pqcity_server.ingest.pipeline import Ingest
 from pqcity_server.listen.inbox import Arrival
+from pqcity_server.recovery.upgrade import upgrade
+from pqcity_server.store import open_store
 
 from .city import observation, prepend
 
@@ -29,27 +32,56 @@ def reading(id, result=None, time=None, series="1"):
     return Record(Kind.READING, series, json.dumps(observation(id, result, time)).encode())
 
 
+class Clocks:
+    """The real ones, plus the time that a test has let pass. `error` is in the server's date."""
+
+    def __init__(self):
+        self.passed = self.error = 0.0
+        self.system = clock.SystemClocks(
+            lambda: self.true_time() + self.error, lambda: time.monotonic() + self.passed
+        )
+
+    def true_time(self):
+        return time.time() + self.passed
+
+
 class Server:
     """The `server` fixture gives one."""
 
     def __init__(self, root, **settings):
-        self.root, self.folder, self.nodes = root, root / "server", []
+        self.root, self.folder, self.nodes, self.clocks = root, root / "server", [], Clocks()
         if not self.folder.exists():
             registry.init(self.folder, ServerConfig(**settings))
         self.db = None
         self.restart()
 
-    def restart(self):
+    def stop(self):
+        """As in a crash, nothing is saved."""
         if self.db:
+            self.reader.close()
             self.db.close()
-        self.db = registry.open_database(self.folder)
-        self.state = State(self.folder, self.db)
-        self.ingest = Ingest(self.state)
-        self.upkeep()
+        self.db = None
+
+    def restart(self):
+        self.stop()
+        upgrade(self.folder)
+        self.db, self.reader = open_store(self.folder), open_store(self.folder, read_only=True)
+        self.authority = Authority(self.folder, self.clocks.system)
+        self.ingest = Ingest(self.authority, self.db, self.reader)
+        self.ingest.start()
+        assert self.ingest.upkeep.healthy
 
     def upkeep(self):
-        self.ingest.upkeep()
-        assert self.ingest.healthy
+        self.ingest.upkeep.run()
+        assert self.ingest.upkeep.healthy
+
+    def run_for(self, seconds):
+        """Lets time pass while the server runs."""
+        while seconds > 0:
+            self.clocks.passed += min(seconds, clock.TOLERANCE / 2)
+            self.authority.clock.stamp()
+            seconds -= clock.TOLERANCE / 2
+        self.upkeep()
 
     def configure(self, toml):
         prepend(self.folder / "server.toml", toml)
@@ -57,25 +89,40 @@ class Server:
 
     def handle(self, frames, topic_node=None):
         """One group of frames. Returns the answers, which need not be in the same order."""
-        answers = []
+        answers, opened = [], []
         transport = "mqtt" if topic_node else "http"
-        self.ingest.handler.handle(
-            [Arrival(f, transport, answers.append, topic_node) for f in frames]
+        waiting = (
+            Arrival(f, transport, lambda a, _: answers.append(a), topic_node) for f in frames
         )
+        while group := self.ingest.open(waiting):
+            opened += group
+        self.ingest.writer.write(opened)
         return answers
 
     def exchange(self, frame):
         """Waits out the making of a key."""
         (answer,) = self.handle([frame])
-        if hinted_reason(answer) is Reason.BUSY and wait(self.state.kem_keys.making.values()).done:
+        making = self.authority.kem_keys.making.values()
+        if hinted_reason(answer) is Reason.BUSY and wait(making).done:
             (answer,) = self.handle([frame])
         return answer
 
     def enrol(self, name, folder=None, replace=False, **settings):
         folder = folder or self.root / name
-        (token,) = registry.invite(self.folder, [name], replace=replace)
+        (token,) = registry.invite(self.folder, [name], replace=replace, system=self.clocks.system)
         enrol(folder, token, self.exchange, again=True)
         return Node(self, folder, **settings)
+
+    def revoke(self, name):
+        registry.revoke(self.folder, name, self.clocks.system)
+
+    def rotate(self, root=False, erase_now=False):
+        """As the command does, beside the running server. Returns how many keys it retired."""
+        self.authority.clock.save()
+        authority = Authority(self.folder, self.clocks.system)
+        retired = registry.rotate(authority, self.db, root=root, erase_now=erase_now)
+        self.upkeep()
+        return retired
 
     def count(self, what="readings"):
         return self.db.value(f"SELECT count(*) FROM {what}")
@@ -90,13 +137,16 @@ class Server:
     def close(self):
         for node in self.nodes:
             node.outbox.close()
-        self.db.close()
+        self.stop()
 
 
 class Node:
+    """It signs every batch, unless a `mode` is given. `mode=None` is the default of enrolment."""
+
     def __init__(self, server, folder, **settings):
         self.server, self.folder, self.now, self.outbox = server, folder, 0.0, None
-        self.config = NodeConfig(**{"flush_interval": 0} | settings)
+        self.config = NodeConfig(**{"flush_interval": 0, "mode": "message"} | settings)
+        self.clock_error = 0.0
         self.restart()
         server.nodes.append(self)
 
@@ -110,6 +160,9 @@ class Node:
             self.folder, self.config, epoch=enrolled.epoch, delivered=enrolled.delivered
         )
         self.session = Session(self.credentials, self.config)
+        self.session.clock = lambda: round(
+            max(0, self.server.clocks.true_time() + self.clock_error)
+        )
         self.sender = Sender(self.session, self.outbox, self.config)
 
     def capture(self, *records, source="test"):

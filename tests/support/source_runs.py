@@ -16,7 +16,7 @@ def read_once(outbox, url, **settings):
 
 def kinds(outbox):
     """The series and kind of each waiting record, in order."""
-    batches = [outbox.take(sequence) for sequence, _ in outbox.ready(10**6, flush=True)]
+    batches = [outbox.take(sequence) for sequence in outbox.ready(10**6, flush=True)]
     return [(record.series, record.kind) for batch in batches for record in batch.records]
 
 

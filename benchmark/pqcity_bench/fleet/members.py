@@ -13,7 +13,7 @@ import pqcity_crypto as crypto
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol import message
 from pqcity_core.protocol.batch import Batch, Codec
-from pqcity_core.protocol.frames import Reason, encode
+from pqcity_core.protocol.frames import Reason
 from pqcity_core.protocol.keys import (
     DEFAULT_CIPHER,
     DEFAULT_KEM,
@@ -25,10 +25,10 @@ from pqcity_core.protocol.keys import (
 )
 from pqcity_core.protocol.receipt import Ticket, hinted_reason
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_core.protocol.roots import Certificate, Root
+from pqcity_core.protocol.roots import Root
 from pqcity_core.protocol.sync import Sync, open_terms, seal_sync
-from pqcity_server import registry
-from pqcity_server.keys.roots import Roots
+from pqcity_server.control.ledger import Enrolled, Ledger
+from pqcity_server.control.roots import Roots
 
 from .. import machine, workload
 from .links import Links
@@ -81,19 +81,12 @@ def seal_all(members: Sequence[Member], counts: Sequence[int]) -> dict[str, list
 
 
 def enrol_all(folder: Path, names: Sequence[str]) -> list[Member]:
-    """Writes what enrolment leaves in the registry, without the exchange that leads to it."""
-    roots, now = Roots(folder), time.time()
-    members = [Member(name, roots.current) for name in names]
-    nodes, identities = [], []
-    for id, member in enumerate(members, 1):
-        key = member.identity.public
-        nodes.append((id, member.name, key.id, now))
-        identities.append(
-            (id, key.id, encode(Certificate.issue(roots.signer, member.name, key)), now)
-        )
-    with registry.open_database(folder) as db, db.transaction():
-        db.insert("node (id, name, identity, enrolled)", nodes)
-        db.insert("identity", identities)
+    """Writes what enrolment leaves in the ledger, without the exchange that leads to it."""
+    root, now = Roots(folder).current, time.time()
+    members = [Member(name, root) for name in names]
+    Ledger(folder).add(
+        *(Enrolled(now, m.name, m.identity.public, os.urandom(32), 1, 0) for m in members)
+    )
     return members
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from pqcity_broker.mosquitto import MAX_CONNECTIONS
 from pqcity_node.pace import MIN_WAIT
-from pqcity_server.ingest.opener import CACHED
+from pqcity_server.control.known_keys import CACHED
 
 from ..stats import percentile
 from .links import SHARED

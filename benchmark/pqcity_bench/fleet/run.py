@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.machine import free_ports
-from pqcity_server import registry
+from pqcity_server.store import open_store
 
 from .. import machine
 from ..postgres import Postgres
@@ -173,12 +173,12 @@ class _City:
 def _bytes(folder: Path, url: str | None) -> int:
     postgres = "SELECT pg_database_size(current_database())"
     sqlite = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-    with registry.open_database(folder, read_only=True) as db:
+    with open_store(folder, read_only=True) as db:
         return int(db.value(postgres if url else sqlite))
 
 
 def _check(folder: Path, messages: int) -> None:
-    with registry.open_database(folder, read_only=True) as db:
-        found = db.row("SELECT count(*), sum(standing) FROM reading")
+    with open_store(folder, read_only=True) as db:
+        found = db.row("SELECT count(*), count(*) FILTER (WHERE state = 1) FROM reading")
     if found != (messages * READINGS,) * 2:
         raise PqcityError(f"{messages * READINGS} readings were sent, but the store has {found}.")

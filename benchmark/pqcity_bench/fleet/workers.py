@@ -1,6 +1,7 @@
 """`pqcity server run` as an operator starts it, and what its processes use."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -12,12 +13,15 @@ from pqcity_broker.supervisor import tied
 from pqcity_core.errors import PqcityError
 from pqcity_core.machine import free_ports
 from pqcity_core.protocol.enrolment import Account
-from pqcity_server import config, registry
+from pqcity_server import config
+from pqcity_server.control import registry
+from pqcity_server.store import open_store
+from pqcity_server.store.progress import Progress, Reached
 
 from .. import machine
 
 START_SECONDS = 120
-_REGISTRY = ("setting", "node", "identity", "signing_key", "server_key", "source", "stream")
+_REGISTRY = ("setting", "node", "signing_key", "server_key", "source", "series_info")
 
 
 def init(folder: Path, database: str | None, broker: Account) -> None:
@@ -33,16 +37,19 @@ def init(folder: Path, database: str | None, broker: Account) -> None:
 
 def copy_fleet(source: Path, target: Path) -> None:
     """The target then takes the source's frames as new, since it has none of them."""
-    (target / "keys").rename(target / "unused")
-    (target / "keys").symlink_to(source / "keys")
+    shutil.rmtree(target / "keys")
+    shutil.copytree(source / "keys", target / "keys")
+    Progress(target).replace(Reached())
     with (
-        registry.open_database(source, read_only=True) as old,
-        registry.open_database(target) as new,
+        open_store(source, read_only=True) as old,
+        open_store(target) as new,
         new.transaction(),
     ):
         for table in _REGISTRY:
             new.change(f"DELETE FROM {table}")
             new.insert(table, old.rows(f"SELECT * FROM {table}"))
+        for table in ("node", "source", "series_info"):
+            new.skip_ids(table, 0)
         new.change("ANALYZE")
 
 

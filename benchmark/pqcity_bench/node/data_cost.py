@@ -83,8 +83,8 @@ def monthly(node: Path, habit: Habit, mode: Literal["message", "channel"]) -> in
                 start = now // habit.seconds * habit.readings
                 bodies = workload.observations(habit.readings, start)
                 outbox.capture("bench", [Item(Record(Kind.READING, "1", body)) for body in bodies])
-                if now % config.heartbeat_interval == 0:
-                    figures = health.status(node, outbox.summary(), config.heartbeat_interval)
+                if now % health.HEARTBEAT_SECONDS == 0:
+                    figures = health.status(node, outbox.summary(), None)
                     sender.beat(json.encode(figures))
                 while sent := sender.poll(now):
                     for frame in sent:

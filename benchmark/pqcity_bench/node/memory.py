@@ -15,7 +15,7 @@ from pqcity_core.protocol.records import Kind, Record
 from pqcity_node import config
 from pqcity_node.capture import Item
 from pqcity_node.outbox import Outbox
-from pqcity_server import registry
+from pqcity_server.store import open_store
 
 from .. import machine, workload
 from ..studies import field
@@ -67,7 +67,7 @@ def _fill(node: Path, count: int) -> None:
 
 def _arrives(bed: Bed, count: int, process: "subprocess.Popen[bytes]") -> bool:
     stored, moved = 0, monotonic()
-    with registry.open_database(bed.folder, read_only=True) as db:
+    with open_store(bed.folder, read_only=True) as db:
         while stored < count and process.poll() is None and monotonic() < moved + STALL_SECONDS:
             sleep(0.25)
             if stored != (stored := db.value("SELECT coalesce(sum(readings), 0) FROM timings")):

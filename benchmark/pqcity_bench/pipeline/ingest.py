@@ -33,7 +33,7 @@ from pqcity_node.config import NodeConfig
 from pqcity_node.credentials import Credentials
 from pqcity_node.link import open_link
 from pqcity_node.session import Session
-from pqcity_server import registry
+from pqcity_server.store import open_store
 
 from .. import workload
 from ..testbed import Bed, serving
@@ -66,7 +66,7 @@ def pqcity(messages: int, batch_size: int, *, channel: bool) -> float:
         receipts = [answers.get(timeout=PATIENCE_SECONDS) for _ in tickets]
         seconds = perf_counter() - start
         outcomes = {tickets[reference_in(each)].open(each).outcome for each in receipts}
-        with registry.open_database(bed.folder, read_only=True) as db:
+        with open_store(bed.folder, read_only=True) as db:
             stored = db.value("SELECT count(*) FROM readings")
     if outcomes != {Outcome.STORED} or stored != messages * batch_size + NODES * channel:
         raise RuntimeError(f"the server stored {stored} readings")

@@ -26,7 +26,8 @@ class Plain(NamedTuple):
 def message_bytes(bed: Bed, count: int) -> int:
     """One message and its receipt."""
     frames = _exchange(bed, NodeConfig(batch_size=count), count)
-    return sum(len(frame) for frame in frames if frame[1] in (Type.MESSAGE, Type.RECEIPT))
+    first = next(at for at, frame in enumerate(frames) if frame[1] == Type.MESSAGE)
+    return len(frames[first]) + len(frames[first + 1])
 
 
 def channel_bytes(bed: Bed, count: int) -> float:

@@ -1,8 +1,8 @@
 """Fills a new SQLite store with a month of an invented city, by bulk SQL and not through ingest.
 
-It has 100 nodes on 12 pairs and devices, and 1,000 series, half of them of one measure. A frame
-holds one reading of each of its node's series. Observations are short and frames have no seals:
-no panel reads either.
+It has 100 nodes on 12 pairs and devices, and 1,000 series, half of them of one measure. A batch
+holds one reading of each of its node's series. Observations share Toronto's shape. Batches have no
+seals, since no panel reads them.
 """
 
 import sqlite3
@@ -10,8 +10,11 @@ from contextlib import closing
 from itertools import product
 from pathlib import Path
 
-from pqcity_server.store.records import IDS_A_FRAME
+from pqcity_core.shapes import split
+from pqcity_server.store import IDS_A_BATCH
 from pqcity_server.store.rollups import HOUR, bucket
+
+from .. import workload
 
 DAYS, NODES, SERIES_A_NODE, DISTRICTS = 30, 100, 10, 12
 _PAIRS = list(product(("X-Wing", "ML-KEM-768", "HQC-128"), ("ML-DSA-65", "Falcon-512")))
@@ -28,20 +31,23 @@ _HOUR = f"CAST(time / {HOUR} AS INTEGER) * {HOUR}"
 
 def fill(path: Path, readings: int, now: float) -> None:
     """The server must not be running."""
-    frames, start = readings // SERIES_A_NODE, now - DAYS * 86400
+    batches, start = readings // SERIES_A_NODE, now - DAYS * 86400
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.create_function("bucket", 1, bucket, deterministic=True)
         for pragma in ("journal_mode = OFF", "synchronous = OFF", "cache_size = -200000"):
             db.execute(f"PRAGMA {pragma}")
         db.execute("BEGIN")
         _registry(db, start, now)
-        for statement in (*_rows(frames, start, now), *_rollups()):
+        for statement in (*_rows(batches, start, now), *_rollups()):
             db.execute(statement)
         db.execute("COMMIT")
         db.execute("PRAGMA journal_mode = WAL")
 
 
 def _registry(db: sqlite3.Connection, start: float, now: float) -> None:
+    shape = split(workload.observation(0))
+    assert shape
+    db.execute("INSERT INTO shape VALUES (1, 1, x'00', 0, ?)", (shape[4],))
     for device, kem, signature in _PROFILES:
         db.execute(
             "INSERT INTO profile VALUES (NULL, ?, 'server', 'mqtt', 'message', ?, ?,"
@@ -54,12 +60,11 @@ def _registry(db: sqlite3.Connection, start: float, now: float) -> None:
             " VALUES (?, ?, x'00', ?, ?, ?, ?, ?)",
             (node, f"pi-{node:03}", start, now, *_PROFILES[node % len(_PROFILES)]),
         )
-        db.execute("INSERT INTO identity VALUES (?, x'00', x'', ?)", (node, start))
         db.execute("INSERT INTO source VALUES (?, ?, 'invented')", (node, node))
         for series, measure in enumerate(_MEASURES):
             db.execute(
-                "INSERT INTO stream (source, series, name, property, unit, latitude, longitude)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO series_info (source, series, name, property, unit, latitude,"
+                " longitude) VALUES (?, ?, ?, ?, ?, ?, ?)",
                 (node, series, f"Sensor {node}.{series}", *measure, 53 + node / 500, series / 50),
             )
 
@@ -70,41 +75,41 @@ def districts() -> str:
     return "".join(rule.format(node, node % DISTRICTS + 1) for node in range(1, NODES + 1))
 
 
-def _rows(frames: int, start: float, now: float) -> list[str]:
+def _rows(batches: int, start: float, now: float) -> list[str]:
     steps = (f"CAST({20_000 * (n + 1)} * {_SPREAD} AS INTEGER)" for n in range(len(_STEPS)))
     return [
-        f"""WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {frames})
-        INSERT INTO frame (id, node, epoch, sequence, root, records, source, seed, time, profile,
-            readings, payload_bytes, wire_bytes, {", ".join(_STEPS)})
+        f"""WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {batches})
+        INSERT INTO batch (id, node, epoch, sequence, merkle_root, records, source, seed, time,
+            elapsed, tag, profile, readings, payload_bytes, wire_bytes, {", ".join(_STEPS)})
         SELECT i, i % {NODES} + 1, 1, i, randomblob(32), {SERIES_A_NODE}, i % {NODES} + 1,
-            randomblob(16), {start} + i * {(now - start) / frames},
+            randomblob(16), {start} + i * {(now - start) / batches}, 0, randomblob(16),
             (i % {NODES} + 1) % {len(_PROFILES)} + 1, {SERIES_A_NODE}, 4270, 5200,
             {", ".join(steps)}
         FROM n""",
         f"""INSERT INTO reading
-        SELECT f.id * {IDS_A_FRAME} + s.series, f.source, s.id, 1, printf('%09d', f.id), f.time,
-            (f.id + s.id) % 300 / 10.0, 0,
-            printf('{{"@iot.id":%d,"result":%.1f}}', f.id, (f.id + s.id) % 300 / 10.0)
-        FROM frame f CROSS JOIN stream s WHERE s.source = f.source""",
+        SELECT b.id * {IDS_A_BATCH} + s.series, b.source, s.id, 1, printf('%09d', b.id), b.time,
+            (b.id + s.id) % 300 / 10.0, 0, 1, strftime('%Y-%m-%dT%H:%M:%fZ', b.time, 'unixepoch'),
+            printf('%.1f', (b.id + s.id) % 300 / 10.0), '', ''
+        FROM batch b CROSS JOIN series_info s WHERE s.source = b.source""",
         f"""INSERT INTO correction
-        SELECT id * {IDS_A_FRAME}, id * {IDS_A_FRAME} + 1, time FROM frame WHERE id % 100 = 0""",
+        SELECT id * {IDS_A_BATCH}, id * {IDS_A_BATCH} + 1, time FROM batch WHERE id % 100 = 0""",
         f"""INSERT OR IGNORE INTO refusal SELECT {_HOUR}, printf('pi-%03d', node),
             iif(id % 7, 'duplicate', 'bad-signature'), id % 7 = 0, time, 1
-        FROM frame WHERE id % 101 = 0""",
+        FROM batch WHERE id % 101 = 0""",
     ]
 
 
 def _rollups() -> list[str]:
     return [
-        f"""INSERT INTO hourly SELECT {_HOUR}, stream, count(*), count(value), total(value),
-            min(value), max(value), max(time) FROM reading WHERE standing = 1 GROUP BY 1, 2""",
+        f"""INSERT INTO hourly SELECT {_HOUR}, series_id, count(*), count(value), total(value),
+            min(value), max(value), max(time) FROM reading WHERE state = 1 GROUP BY 1, 2""",
         f"""INSERT INTO traffic SELECT {_HOUR}, node, profile, count(*), sum(readings),
-            sum(payload_bytes), sum(wire_bytes) FROM frame GROUP BY 1, 2, 3""",
+            sum(payload_bytes), sum(wire_bytes) FROM batch GROUP BY 1, 2, 3""",
         *(
             f"""INSERT INTO step_time SELECT {_HOUR}, profile, {step}, bucket({column}), count(*)
-            FROM frame GROUP BY 1, 2, 4"""
+            FROM batch GROUP BY 1, 2, 4"""
             for step, column in enumerate(_STEPS)
         ),
-        """INSERT INTO step_day SELECT hour / 86400 * 86400, profile, step, ns, sum(frames)
+        """INSERT INTO step_day SELECT hour / 86400 * 86400, profile, step, ns, sum(batches)
         FROM step_time GROUP BY 1, 2, 3, 4""",
     ]

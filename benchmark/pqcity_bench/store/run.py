@@ -30,8 +30,9 @@ from pqcity_node.capture import Item, Sink
 from pqcity_node.config import NodeConfig
 from pqcity_node.enrol import enrol
 from pqcity_node.service import Service
-from pqcity_server import config, registry
-from pqcity_server.db import sqlite_path
+from pqcity_server import config
+from pqcity_server.control import registry
+from pqcity_server.store import sqlite_path
 
 from .. import machine, units
 from . import large_store, panels
@@ -62,7 +63,7 @@ def measure(readings: int, rounds: int, within: Path, say: Callable[[str], None]
 
         def stored() -> int:
             first = readings // large_store.SERIES_A_NODE + 1
-            return int(run(f"SELECT total(readings) FROM frame WHERE id >= {first}")[0][0])
+            return int(run(f"SELECT total(readings) FROM batch WHERE id >= {first}")[0][0])
 
         _start(stack, server, settings, stored)
         say("Timing the queries.")
@@ -177,4 +178,6 @@ class _Steady:
 
 
 if __name__ == "__main__":
-    Service(Path(sys.argv[1]), lambda: NodeConfig(batch_size=BATCH), [_Steady()]).run()
+    Service(
+        Path(sys.argv[1]), lambda: NodeConfig(batch_size=BATCH, mode="message"), [_Steady()]
+    ).run()

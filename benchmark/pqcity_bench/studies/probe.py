@@ -108,7 +108,7 @@ class Probe:
             self._session = Session(self._credentials, self._config)
             raise Failed(f"no receipt ({hinted_reason(answer) or refused.reason})") from None
         ours = sealed.steps
-        steps = (*structs.astuple(ours)[:4], *structs.astuple(theirs)[:4])
+        steps = (*structs.astuple(ours)[:4], *theirs)
         sizes = len(sealed.frame), len(answer)
         return Trip(elapsed, steps, *sizes, ours.kem_backend, ours.signature_backend)
 

@@ -17,12 +17,14 @@ from pqcity_core.disk import files
 from pqcity_core.disk.config import quote
 from pqcity_core.errors import PqcityError
 from pqcity_core.machine import free_ports
+from pqcity_core.protocol.allow import SOUND
 from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE, standard_name
 from pqcity_core.transport.http import HttpClient
 from pqcity_node import config as node_config
 from pqcity_node.enrol import enrol
 from pqcity_node.sources import SourceConfig, check_source
-from pqcity_server import config, registry
+from pqcity_server import config
+from pqcity_server.control import registry
 
 from . import replay
 
@@ -108,7 +110,7 @@ class City:
             raise PqcityError(f"{self.server} holds a real server. Give the demo another --dir.")
         elif not files.lock(self.server / "server.lock"):
             raise PqcityError(f"A demo is already running in {self.folder}. Stop it first.")
-        allowed = {*config.SOUND, *(name for node in nodes for name in (node.kem, node.signature))}
+        allowed = {*SOUND, *(name for node in nodes for name in (node.kem, node.signature))}
         lines = [f"# {MARK}", f"allow = [{', '.join(map(quote, sorted(allowed)))}]"]
         lines.append(config.text(settings))
         for node, station in zip(nodes, replay.STATIONS.values(), strict=False):
@@ -141,6 +143,7 @@ class City:
 
 def _node_toml(node: Node, url: str) -> str:
     lines = [f"kem = {quote(node.kem)}", f"signature = {quote(node.signature)}"]
+    lines += ['mode = "message"  # so that every batch times all eight steps']
     lines += ["flush_interval = 1", "heartbeat_interval = 10", "[[source]]", f"url = {quote(url)}"]
     if not node.source:
         lines += ['name = "noaa-replay"', "interval = 1"]

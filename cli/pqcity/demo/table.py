@@ -10,8 +10,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
-from pqcity_server import registry
-from pqcity_server.db import Database
+from pqcity_server.store import Database, open_store
 
 from .city import START_SECONDS, City
 
@@ -34,7 +33,7 @@ def watch(city: City, stop: Event, seconds: float | None) -> None:
     end, patience = math.inf, time.monotonic() + START_SECONDS
     console = Console(markup=False)
     with (
-        registry.open_database(city.server, read_only=True) as db,
+        open_store(city.server, read_only=True) as db,
         Live(console=console, auto_refresh=False) as live,
     ):
         began = time.time()

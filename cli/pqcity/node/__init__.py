@@ -63,7 +63,7 @@ def sending_options(command: F) -> F:
     options: list[Callable[[F], F]] = [
         click.option("--kem", help="See `pqcity algorithms`."),
         click.option("--signature"),
-        click.option("--mode", type=click.Choice(["message", "channel"])),
+        click.option("--mode", type=click.Choice(["auto", "message", "channel"])),
         click.option("--transport", type=click.Choice(["mqtt", "http"])),
         click.option("--batch-size", type=click.IntRange(1, 10_000)),
     ]

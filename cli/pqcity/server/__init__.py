@@ -11,7 +11,8 @@ import click
 from pqcity_core.errors import PqcityError
 
 from ..options import folder_option, on_signal
-from . import export, grafana, recovery
+from . import evidence, export, grafana, recovery
+from .options import server_folder
 
 PORT = click.IntRange(1, 65535)
 
@@ -30,8 +31,9 @@ def server() -> None:
 @click.option("--database", metavar="URL", help="A postgresql:// URL, instead of SQLite.")
 def init(folder: Path, **given: Any) -> None:
     """Write server.toml and the keys."""
-    from pqcity_server import config, registry
-    from pqcity_server.keys.roots import Roots
+    from pqcity_server import config
+    from pqcity_server.control import registry
+    from pqcity_server.control.roots import Roots
 
     try:
         settings = config.ServerConfig(**{key: value for key, value in given.items() if value})
@@ -55,7 +57,7 @@ def run(folder: Path, workers: int) -> None:
 
 
 @server.command()
-@folder_option
+@server_folder
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 @click.option("--count", type=click.IntRange(1, 100_000), help="Invite NAME-01, NAME-02 and so on.")
 @click.option(
@@ -65,7 +67,7 @@ def run(folder: Path, workers: int) -> None:
 @click.option("--url", help="Where the node reaches the server, such as through a gateway.")
 def invite(folder: Path, names: tuple[str, ...], count: int | None, **how: Any) -> None:
     """Print a one-time token. For several nodes, print each name, a tab and its token."""
-    from pqcity_server import registry
+    from pqcity_server.control import registry
 
     if count:
         width = max(2, len(str(count)))
@@ -75,17 +77,26 @@ def invite(folder: Path, names: tuple[str, ...], count: int | None, **how: Any) 
 
 
 @server.command()
-@folder_option
+@server_folder
 @click.option("--json", "as_json", is_flag=True)
 def nodes(folder: Path, as_json: bool) -> None:
     """List the fleet."""
     from rich.console import Console
     from rich.table import Table
 
-    from pqcity_server import registry
+    from pqcity_server.store import open_store
 
-    columns = ("node", "state", "last_seen", "kem", "signature", "backlog", "source_errors")
-    with registry.open_database(folder, read_only=True) as db:
+    columns: tuple[str, ...] = (
+        "node",
+        "state",
+        "last_seen",
+        "kem",
+        "signature",
+        "backlog",
+        "source_errors",
+    )
+    columns += ("lost", "quarantined")
+    with open_store(folder, read_only=True) as db:
         rows = db.rows(f"SELECT {', '.join(columns)} FROM nodes ORDER BY node")
     if as_json:
         click.echo(json.dumps([dict(zip(columns, row, strict=True)) for row in rows], indent=2))
@@ -101,35 +112,35 @@ def nodes(folder: Path, as_json: bool) -> None:
 
 
 @server.command()
-@folder_option
+@server_folder
 @click.argument("name")
 def revoke(folder: Path, name: str) -> None:
     """Refuse a node from its next frame on, and close its broker account."""
-    from pqcity_server import registry
+    from pqcity_server.control import registry
 
-    with registry.open_database(folder) as db:
-        registry.revoke(db, name)
+    registry.revoke(folder, name)
     click.echo(f"Revoked {name}. Its stored readings stay.")
 
 
 @server.command()
-@folder_option
+@server_folder
 @click.option("--root", is_flag=True, help="Also move to the announced successor of the root key.")
 @click.option("--erase-now", is_flag=True, help="Erase the old KEM secrets with no grace period.")
 def rotate(folder: Path, root: bool, erase_now: bool) -> None:
     """Retire the KEM keys. Nodes take up the new ones by themselves."""
-    from pqcity_server import registry
-    from pqcity_server.keys import kem, roots
+    from pqcity_server.control import registry
+    from pqcity_server.control.authority import Authority
+    from pqcity_server.store import open_store
 
-    with registry.open_database(folder) as db:
-        if root:
-            fingerprint = roots.roll_over(folder, db).fingerprints[-1]
-            click.echo(f"Root fingerprint: {fingerprint.hex()}")
-            click.echo("Take a new backup: earlier ones lack the next root.")
-        click.echo(f"KEM keys retired: {kem.retire(db, float('inf'))}")
-        if erase_now:
-            kem.erase(folder, db, float("inf"))
+    with open_store(folder) as db:
+        retired = registry.rotate(
+            authority := Authority(folder), db, root=root, erase_now=erase_now
+        )
+    if root:
+        click.echo(f"Root fingerprint: {authority.roots.fingerprints[-1].hex()}")
+        click.echo("Take a new backup: earlier ones lack the next root.")
+    click.echo(f"KEM keys retired: {retired}")
 
 
-for command in (*export.COMMANDS, *grafana.COMMANDS, *recovery.COMMANDS):
+for command in (*export.COMMANDS, *grafana.COMMANDS, *recovery.COMMANDS, *evidence.COMMANDS):
     server.add_command(command)

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from ..options import folder_option
+from .options import server_folder
 
 
 @click.command()
-@folder_option
+@server_folder
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import IO, TypeVar
@@ -11,6 +12,8 @@ import msgspec
 from ..errors import PqcityError
 
 T = TypeVar("T")
+_PRECIOUS = b"SQLite format 3", b"pqcity backup ", b"pqcity proof "
+_OWN_FILE = re.compile(r"keys/|broker/|data/.*telemetry\.db|\w+\.(db|toml|lock)(-\w+)?\Z")
 
 
 def write(path: Path, data: bytes, mode: int = 0o600) -> None:
@@ -28,7 +31,30 @@ def write(path: Path, data: bytes, mode: int = 0o600) -> None:
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)
-    _sync_folder(path.parent)
+    sync(path.parent)
+
+
+def check_replaceable(path: Path, own_kind: bytes = b"") -> None:
+    """Raises unless a command may write its output to `path`.
+
+    With `own_kind`, an existing file must be empty or start with those bytes. Without it, any file
+    will do that is not a database, a backup, a proof, or one of a server's or a node's own.
+    """
+    real, start = path.resolve(), b""
+    if not real.parent.is_dir():
+        raise PqcityError(f"There is no folder {path.parent}. Make it, or choose another.")
+    for folder in real.parents:
+        own = _OWN_FILE.match(str(real.relative_to(folder)))
+        if own and any((folder / name).exists() for name in ("server.toml", "node.toml")):
+            raise PqcityError(f"{path} is one of pqcity's own files. Choose another name.")
+    if real.is_file():
+        with real.open("rb") as file:
+            start = file.read(64)
+    if start and not start.startswith(own_kind):
+        kind = own_kind.decode().split()[-1]
+        raise PqcityError(f"{path} exists and is not a {kind}. Choose another name.")
+    if not own_kind and start.startswith(_PRECIOUS):
+        raise PqcityError(f"{path} is a database, a backup or a proof. Choose another name.")
 
 
 def save(path: Path, value: msgspec.Struct) -> None:
@@ -53,7 +79,7 @@ def erase(path: Path) -> None:
         path.unlink()
     except FileNotFoundError:
         return
-    _sync_folder(path.parent)
+    sync(path.parent)
 
 
 def lock(path: Path, *, shared: bool = False) -> IO[bytes] | None:
@@ -67,8 +93,16 @@ def lock(path: Path, *, shared: bool = False) -> IO[bytes] | None:
     return file
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def wait_for_lock(path: Path) -> IO[bytes]:
+    """Held until the returned file is closed."""
+    file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
+    fcntl.flock(file, fcntl.LOCK_EX)
+    return file
+
+
+def sync(path: Path) -> None:
+    """Puts a file, or a folder's entries, on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

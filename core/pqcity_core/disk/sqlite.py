@@ -41,8 +41,8 @@ def statements(script: str) -> list[str]:
     return [statement for statement in script.split(";\n") if statement.strip()]
 
 
-def check_version(version: int, migrations: Sequence[str], what: object) -> None:
-    if version > len(migrations):
+def check_version(version: int, latest: int, what: object) -> None:
+    if version > latest:
         raise PqcityError(f"{what} was written by a later pqcity. Upgrade pqcity to open it.")
 
 
@@ -51,7 +51,7 @@ def migrate(db: sqlite3.Connection, migrations: Sequence[str], what: object) -> 
     if _version(db) == len(migrations):
         return
     with transaction(db):
-        check_version(_version(db), migrations, what)
+        check_version(_version(db), len(migrations), what)
         for script in migrations[_version(db) :]:
             for statement in statements(script):
                 db.execute(statement)

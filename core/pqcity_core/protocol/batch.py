@@ -3,16 +3,16 @@
 import threading
 from functools import lru_cache
 from hashlib import shake_256
-from typing import Annotated
 
 import zstandard
-from msgspec import Meta, Struct
+from msgspec import Struct
 
+from .. import native
 from . import merkle
 from .frames import Reason, Refused, decode, encode
 from .keys import Digest, Id
-from .limits import MAX_BATCH_BYTES, MAX_RECORDS
-from .records import Count, Label, Record
+from .limits import MAX_BATCH_BYTES
+from .records import Count, Label, Records
 
 CODECS = ("zstd", "none")
 SALT_BYTES = 16
@@ -24,7 +24,7 @@ class BatchId(Struct, array_like=True, frozen=True):
     epoch: Count
     sequence: Count
     count: Count
-    root: Digest
+    merkle_root: Digest
 
 
 class Leaf(Struct, array_like=True):
@@ -40,17 +40,20 @@ class Leaf(Struct, array_like=True):
     body: bytes
 
 
-class Batch(Struct, array_like=True):
-    """Of two versions of a reading, the one with the higher (epoch, sequence, position) stands."""
+class Batch(Struct, array_like=True, gc=False):
+    """A reading's current version is the one with the highest (epoch, sequence, position)."""
 
     source: Label
     epoch: Count
     sequence: Count
     seed: Id  # gives each leaf a salt, so that a root or a path lets nobody guess at a record
-    records: Annotated[list[Record], Meta(min_length=1, max_length=MAX_RECORDS)]
+    records: Records
+
+    def salts(self) -> bytes:
+        return shake_256(self.seed).digest(SALT_BYTES * len(self.records))
 
     def leaves(self) -> list[bytes]:
-        salts = shake_256(self.seed).digest(SALT_BYTES * len(self.records))
+        salts = self.salts()
         source, epoch, sequence = self.source, self.epoch, self.sequence
         return [
             encode(
@@ -68,8 +71,18 @@ class Batch(Struct, array_like=True):
             for position, record in enumerate(self.records)
         ]
 
+    def merkle_root(self) -> bytes:
+        return _merkle_root(self)
+
     def id(self) -> BatchId:
-        return BatchId(self.epoch, self.sequence, len(self.records), merkle.root(self.leaves()))
+        return BatchId(self.epoch, self.sequence, len(self.records), _merkle_root(self))
+
+
+def reference_merkle_root(batch: Batch) -> bytes:
+    return merkle.root(merkle.leaf_hashes(batch.leaves()))
+
+
+_merkle_root = native.or_reference("merkle_root", reference_merkle_root)
 
 
 def read_batch(plain: bytes) -> Batch:

@@ -1,4 +1,4 @@
-"""A channel: batches under the keys of one signed message, with no KEM or signature of their own.
+"""A version 1 channel: one source's batches under the keys of one signed message.
 
 Each frame opens on its own, whatever was lost or reordered around it. Every seal uses up a
 counter, and a `Channel` is never saved, so no restart or restored card can repeat a nonce.
@@ -14,32 +14,25 @@ from .batch import Batch, Codec
 from .frames import Reason, Refused, Type, encode
 from .keys import decrypt
 from .limits import CHANNEL_FRAMES, DICTIONARY_BYTES
-from .message import Keys, NodeSteps, ServerSteps
+from .message import Keys
 from .receipt import Ticket
 
-_ID = slice(2, 8)
+CHANNEL_ID = slice(2, 8)
 _COUNTER = slice(8, 11)
-_TIME_BYTES = 3
-_TRAILER_BYTES = _TIME_BYTES + 16
+TIME_BYTES = 3
+TRAILER_BYTES = TIME_BYTES + 16
 _DATA, _TRAILER = bytes(9), bytes(8) + b"\1"  # a nonce is one of these, then the counter
 
 
 class Opened(NamedTuple):
     packed: bytes
     ticket: Ticket
-    node_steps: NodeSteps
-    server_steps: ServerSteps
-
-
-def channel_id(frame: bytes) -> bytes:
-    if len(frame) < _COUNTER.stop + _TRAILER_BYTES:
-        raise Refused(Reason.MALFORMED)
-    return frame[_ID]
+    times: tuple[int, int]  # to encrypt and to decrypt
 
 
 class Channel:
     def __init__(self, keys: Keys, cipher: crypto.Cipher, codec: str, opener_plain: bytes) -> None:
-        self.id = keys.channel_id[: _ID.stop - _ID.start]
+        self.id = keys.channel_id[: CHANNEL_ID.stop - CHANNEL_ID.start]
         self.codec = Codec(codec, opener_plain[:DICTIONARY_BYTES])
         self.used = 0
         self._key, self._receipt_key, self._cipher = keys.channel_data, keys.channel_receipt, cipher
@@ -53,16 +46,17 @@ class Channel:
         packed = self.codec.compress(encode(batch))
         start = clock()
         ciphertext = self._cipher.encrypt(self._key, _DATA + counter, packed, head)
-        took = min(clock() - start, 256**_TIME_BYTES - 1).to_bytes(_TIME_BYTES)
+        took = min(clock() - start, 256**TIME_BYTES - 1).to_bytes(TIME_BYTES)
         frame = head + ciphertext + self._cipher.encrypt(self._key, _TRAILER + counter, took, head)
         return frame, Ticket.of(self._receipt_key, frame)
 
     def open(self, frame: bytes) -> Opened:
+        if len(frame) < _COUNTER.stop + TRAILER_BYTES:
+            raise Refused(Reason.MALFORMED)
         head, counter = frame[: _COUNTER.stop], frame[_COUNTER]
-        ciphertext, trailer = frame[_COUNTER.stop : -_TRAILER_BYTES], frame[-_TRAILER_BYTES:]
+        ciphertext, trailer = frame[_COUNTER.stop : -TRAILER_BYTES], frame[-TRAILER_BYTES:]
         start = clock()
         packed = decrypt(self._cipher, self._key, _DATA + counter, ciphertext, head)
-        ours = ServerSteps(decrypt=clock() - start)
-        took = decrypt(self._cipher, self._key, _TRAILER + counter, trailer, head)
-        theirs = NodeSteps(encrypt=int.from_bytes(took))
-        return Opened(packed, Ticket.of(self._receipt_key, frame), theirs, ours)
+        ours = clock() - start
+        theirs = decrypt(self._cipher, self._key, _TRAILER + counter, trailer, head)
+        return Opened(packed, Ticket.of(self._receipt_key, frame), (int.from_bytes(theirs), ours))

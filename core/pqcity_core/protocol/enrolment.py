@@ -14,6 +14,7 @@ import pqcity_crypto as crypto
 from .frames import Reason, Refused, Type, decode, encode, join, split
 from .keys import (
     DEFAULT_CIPHER,
+    DEFAULT_KEM,
     ZERO_NONCE,
     Decapsulator,
     Digest,
@@ -26,7 +27,7 @@ from .keys import (
     decrypt,
     derive,
 )
-from .limits import MAX_HEADER_BYTES
+from .limits import MAX_HEADER_BYTES, PROTOCOL
 from .records import Count
 from .roots import Certificate, Root, follow
 from .token import Token, invite_id
@@ -48,6 +49,7 @@ class Application(Struct, array_like=True):
     invite: Digest
     kem_key: Id
     identity: PublicKey
+    protocol: Count = 1
 
 
 class Account(Struct, array_like=True):
@@ -67,6 +69,9 @@ class Admission(Struct, array_like=True):
     certificate: Certificate
     broker: Account | None
     epoch: Count  # for what the node captures before its first sync
+    # Version 2 adds:
+    protocol: Count = 1  # that both sides have
+    coap_port: Count = 0
     # For a card that takes over a name: the time of the newest stored reading, by source.
     delivered: dict[str, float] = {}
 
@@ -95,8 +100,10 @@ class Applicant:
         )
         if welcome.nonce != self._nonce:
             raise Refused(Reason.BAD_SIGNATURE)
-        self._roots = welcome.roots
-        header = encode(Application(self._invite, welcome.kem_key.id, self._identity.public))
+        if welcome.kem_key.algorithm != DEFAULT_KEM:  # no server may choose a weaker one
+            raise Refused(Reason.NOT_ALLOWED)
+        self._roots, identity = welcome.roots, self._identity.public
+        header = encode(Application(self._invite, welcome.kem_key.id, identity, PROTOCOL))
         shared, capsule = Encapsulator(welcome.kem_key).encapsulate()
         key, self._reply_secret = derive(shared, Purpose.ENROL, header + capsule, 2)
         sealed = _cipher().encrypt(key, ZERO_NONCE, self._token.secret, b"")
@@ -107,7 +114,7 @@ class Applicant:
         fresh, sealed = split(reply, Type.ENROLLED, 2)
         (key,) = derive(self._reply_secret, Purpose.ENROLLED, fresh)
         admission = decode(decrypt(_cipher(), key, ZERO_NONCE, sealed, b""), Admission)
-        subject = admission.certificate.check(self._roots)
+        subject = admission.certificate.check(self._roots, admission.protocol)
         if subject.identity != self._identity.public:
             raise Refused(Reason.BAD_SIGNATURE)
         return Enrolled(subject.node, self._roots[-1], admission)

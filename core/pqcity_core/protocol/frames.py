@@ -29,6 +29,8 @@ class Type(IntEnum):
     CHANNEL = 8
     RECEIPT = 9
     HINT = 10
+    COMPACT = 11
+    COMPACT_RECEIPT = 12
 
     @property
     def prefix(self) -> bytes:
@@ -75,6 +77,7 @@ class Refused(PqcityError):
     def __init__(self, reason: Reason) -> None:
         super().__init__(f"refused: {reason}")
         self.reason = reason
+        self.node: str | None = None  # whom the frame claimed to be from
 
 
 def type_of(frame: bytes) -> Type:

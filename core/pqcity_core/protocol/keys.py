@@ -37,6 +37,11 @@ class Purpose(Enum):
     SYNC = b"pqcity/1 sync\0"
     TERMS = b"pqcity/1 terms\0"
     MESSAGE = b"pqcity/1 message\0"
+    # Version 2. This certificate admits a node and counts in no proof.
+    ADMISSION = b"pqcity/2 certificate\0"
+    SEED = b"pqcity/2 seed\0"
+    CHECKPOINT = b"pqcity/2 checkpoint\0"
+    PROOF = b"pqcity/2 proof\0"
 
 
 class PublicKey(Struct, array_like=True, frozen=True):
@@ -86,8 +91,11 @@ class Verifier:
             raise Refused(Reason.BAD_SIGNATURE) from None
         self.algorithm, self.backend = scheme.name, scheme.backend
 
+    def holds(self, purpose: Purpose, data: bytes, signature: bytes) -> bool:
+        return self._verify(purpose.value + data, signature)
+
     def check(self, purpose: Purpose, data: bytes, signature: bytes) -> None:
-        if not self._verify(purpose.value + data, signature):
+        if not self.holds(purpose, data, signature):
             raise Refused(Reason.BAD_SIGNATURE)
 
 

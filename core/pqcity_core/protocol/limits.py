@@ -1,5 +1,7 @@
 """The protocol's limits. Both sides rely on them; `docs/protocol.md` lists them."""
 
+PROTOCOL = 2  # the highest version of the additions that this code understands
+
 MAX_FRAME_BYTES = 1_990_000  # with its topic, under Mosquitto's default packet limit
 MAX_BATCH_BYTES = 1_500_000  # decompressed; fits a frame even if it does not compress
 MAX_RECORD_BYTES = 1_000_000
@@ -9,11 +11,18 @@ MAX_LABEL = 500  # characters in the name of a source or a series, or in an obse
 MAX_HEADER_BYTES = 1_024
 MAX_TOKEN_CHARACTERS = 2_048
 MAX_PROOF_BYTES = 16_000_000
+MAX_STATEMENT_BYTES = 256_000_000  # what a proof holds, decompressed
+MAX_CHECKPOINT_BATCHES = 10_000
+MAX_SYNC_RANGES = 32  # which keeps a sync within what version 1 servers take
+MAX_CONTEXT_BYTES = 8_192  # of a compact frame that later ones are coded against
+MAX_CONTEXTS = 256  # for each compact channel
+MAX_COUNT = 2**53
+FIRST_HEARTBEAT = 2**52  # the sequence at which heartbeats start, apart from the outbox's batches
 
 KEY_PIECE_BYTES = 131_072  # a larger KEM key takes several syncs, so a slow link makes progress
 DICTIONARY_BYTES = 4_096  # of a channel's opening batch
 CHANNEL_FRAMES = 1 << 24  # what the counter holds
-CHANNEL_SECONDS = 26 * 3600  # from its sync, until the server forgets it; nodes sync daily
+COMPACT_FRAMES = 1 << 16  # the same, on a compact channel
 EPOCH_SLACK_MS = 86_400_000  # how far the server's clock may have gone back across a restore
 
 NODE_NAME = r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,62}\Z"  # safe in a topic, an account and a file name

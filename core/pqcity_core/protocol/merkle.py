@@ -1,42 +1,45 @@
-"""The Merkle tree of RFC 6962, over SHA-256."""
+"""The Merkle tree of RFC 6962, over SHA-256. All but `leaf_hashes` work on hashes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 
 
-def root(leaves: Sequence[bytes]) -> bytes:
-    level = _hash_leaves(leaves)
+def leaf_hashes(leaves: Iterable[bytes]) -> list[bytes]:
+    return [sha256(b"\0" + leaf).digest() for leaf in leaves]
+
+
+def root(level: list[bytes]) -> bytes:
     while len(level) > 1:
         level = _parents(level)
     return level[0]
 
 
-def path(leaves: Sequence[bytes], index: int) -> list[bytes]:
-    """The siblings on the way from one leaf to the root."""
-    level, siblings = _hash_leaves(leaves), []
+def path(level: list[bytes], positions: Iterable[int]) -> list[bytes]:
+    """The hashes that the leaves at `positions` need to reach the root, lowest level first."""
+    known, siblings = set(positions), []
     while len(level) > 1:
-        if index ^ 1 < len(level):
-            siblings.append(level[index ^ 1])
-        level, index = _parents(level), index // 2
+        wanted = sorted({position ^ 1 for position in known} - known)
+        siblings += [level[position] for position in wanted if position < len(level)]
+        level, known = _parents(level), {position // 2 for position in known}
     return siblings
 
 
-def climb(leaf: bytes, index: int, count: int, siblings: Sequence[bytes]) -> bytes | None:
+def climb(known: Mapping[int, bytes], count: int, siblings: Sequence[bytes]) -> bytes | None:
     """The root that a path leads to, or None if it does not fit a tree of `count` leaves."""
-    if not 0 <= index < count:
+    if not known or min(known) < 0 or max(known) >= count:
         return None
-    (node,), rest = _hash_leaves([leaf]), list(reversed(siblings))
+    rest = list(reversed(siblings))
     while count > 1:
-        if index ^ 1 < count:
-            if not rest or len(rest[-1]) != len(node):
-                return None
-            (node,) = _parents([rest.pop(), node] if index & 1 else [node, rest.pop()])
-        index, count = index // 2, (count + 1) // 2
-    return None if rest else node
-
-
-def _hash_leaves(leaves: Sequence[bytes]) -> list[bytes]:
-    return [sha256(b"\0" + leaf).digest() for leaf in leaves]
+        parents = {}
+        for left in sorted({position & ~1 for position in known}):
+            pair = []
+            for position in range(left, min(left + 2, count)):
+                if position not in known and not (rest and len(rest[-1]) == 32):
+                    return None
+                pair.append(known.get(position) or rest.pop())
+            (parents[left // 2],) = _parents(pair)
+        known, count = parents, (count + 1) // 2
+    return None if rest else known[0]
 
 
 def _parents(level: list[bytes]) -> list[bytes]:

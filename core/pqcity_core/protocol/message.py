@@ -12,7 +12,7 @@ from msgspec import Struct
 
 import pqcity_crypto as crypto
 
-from .batch import Batch, BatchId, Codec, read_batch
+from .batch import Batch, BatchId, Codec
 from .frames import Reason, Refused, Type, decode, encode, join, split
 from .keys import (
     ZERO_NONCE,
@@ -35,6 +35,7 @@ from .records import Count
 TRAILER = 1  # flag: the node's step times follow the signature
 OPENS_CHANNEL = 2  # flag: once receipted, the message starts a channel
 TIMED_RECEIPT = 4  # flag: the receipt should carry the server's step times
+OPENS_COMPACT = 8  # flag: once receipted, the message starts a compact channel
 
 
 class Header(Struct, array_like=True):
@@ -50,8 +51,8 @@ class Header(Struct, array_like=True):
     flags: Count
 
 
-class NodeSteps(Struct, array_like=True):
-    """Nanoseconds, and the back ends that took them. None where a step did not run."""
+class Trailer(Struct, array_like=True):
+    """The node's step times in nanoseconds, and the back ends that took them."""
 
     encapsulate: Count | None = None
     encrypt: Count | None = None
@@ -60,13 +61,25 @@ class NodeSteps(Struct, array_like=True):
     kem_backend: Word = ""
     signature_backend: Word = ""
     cipher_backend: Word = ""
+    seed_key: bytes = b""  # in a message that opens a compact channel
+
+    def __repr__(self) -> str:
+        return "Trailer(...)"
 
 
-class ServerSteps(Struct, array_like=True):
-    hash: Count | None = None
-    verify: Count | None = None
-    decapsulate: Count | None = None
-    decrypt: Count | None = None
+class ServerSteps(NamedTuple):
+    hash: Count
+    verify: Count
+    decapsulate: Count
+    decrypt: Count
+
+
+class Seal(Struct, array_like=True, frozen=True):
+    """What is kept of a message, to prove its batch."""
+
+    header: bytes
+    inner_hash: bytes
+    signature: bytes
 
 
 class Keys(NamedTuple):
@@ -94,7 +107,7 @@ class Sealed(NamedTuple):
     frame: bytes
     ticket: Ticket
     batch: BatchId
-    steps: NodeSteps
+    steps: Trailer
     keys: Keys
     plain: bytes
 
@@ -103,14 +116,14 @@ def signed_hash(header: bytes, inner: bytes) -> bytes:
     return sha512(header + inner).digest()
 
 
-def seal(batch: Batch, suite: Suite, flags: int = 0) -> Sealed:
+def seal(batch: Batch, suite: Suite, flags: int = 0, seed_key: bytes = b"") -> Sealed:
     root, node, epoch, signer, kem, cipher, codec = suite
     plain, id = encode(batch), batch.id()
     packed = codec.compress(plain)
     header = encode(
         Header(
             root, node, signer.id, kem.id, epoch,
-            cipher.name, codec.name, id.count, id.root, flags | TRAILER,
+            cipher.name, codec.name, id.count, id.merkle_root, flags | TRAILER,
         )
     )  # fmt: skip
     t0 = clock()
@@ -124,9 +137,8 @@ def seal(batch: Batch, suite: Suite, flags: int = 0) -> Sealed:
     t4 = clock()
     signature = signer.sign(Purpose.MESSAGE, digest)
     t5 = clock()
-    steps = NodeSteps(
-        t1 - t0, t3 - t2, t4 - t3, t5 - t4, kem.backend, signer.backend, cipher.backend
-    )
+    times = t1 - t0, t3 - t2, t4 - t3, t5 - t4
+    steps = Trailer(*times, kem.backend, signer.backend, cipher.backend, seed_key)
     trailer = cipher.encrypt(keys.trailer, ZERO_NONCE, encode(steps), signature)
     frame = join(Type.MESSAGE, header, capsule, ciphertext, signature, trailer)
     return Sealed(frame, Ticket.of(keys.receipt, frame), id, steps, keys, plain)
@@ -148,10 +160,10 @@ class Unsealed(NamedTuple):
     """Authentic, so it has earned a receipt, whether or not it holds a sound batch."""
 
     packed: bytes
-    inner: bytes
+    seal: Seal
     keys: Keys
     ticket: Ticket
-    node_steps: NodeSteps
+    trailer: Trailer
     server_steps: ServerSteps
 
 
@@ -179,21 +191,12 @@ def unseal(
     t4 = clock()
     packed = decrypt(cipher, keys.data, ZERO_NONCE, ciphertext, b"")
     t5 = clock()
-    steps = NodeSteps()
+    steps = Trailer()
     if claim.flags & TRAILER or trailer:
-        steps = decode(decrypt(cipher, keys.trailer, ZERO_NONCE, trailer, signature), NodeSteps)
+        steps = decode(decrypt(cipher, keys.trailer, ZERO_NONCE, trailer, signature), Trailer)
     ours = ServerSteps(t1 - t0, t2 - t1, t3 - t2, t5 - t4)
-    return Unsealed(packed, inner, keys, Ticket.of(keys.receipt, frame), steps, ours)
-
-
-def unpack(claim: Header, packed: bytes) -> tuple[Batch, BatchId, bytes]:
-    """The batch, which is the one that the signed header names, with its id and its bytes."""
-    plain = Codec(claim.codec).decompress(packed)
-    batch = read_batch(plain)
-    id = batch.id()
-    if (id.count, id.root) != (claim.count, claim.batch_root):
-        raise Refused(Reason.BAD_BATCH)
-    return batch, id, plain
+    kept = Seal(header, inner, signature)
+    return Unsealed(packed, kept, keys, Ticket.of(keys.receipt, frame), steps, ours)
 
 
 def _keys(secret: bytes, header: bytes, capsule: bytes) -> Keys:

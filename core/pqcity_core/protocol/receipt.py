@@ -11,19 +11,36 @@ from typing import NamedTuple
 from .frames import Reason, Refused, Type
 
 _REFERENCE = slice(2, 8)
-_MAC_BYTES = 16
-_STALE = 0x80
+MAC_BYTES = 16
+_STALE, _WANTS_CHECKPOINT = 0x80, 0x40
 
 
 class Outcome(IntEnum):
+    NEWS = 0  # it answers no batch, and only carries the flags
     STORED = 1  # on the server's disk, now or earlier
     REJECTED = 2  # and always will be
+    UNMATCHED = 3  # a chained checkpoint is stored, but the server needs its batches listed
 
 
 class Receipt(NamedTuple):
+    """Outcomes 0 and 3, and `wants_checkpoint`, go to version 2 nodes only."""
+
     outcome: Outcome
     stale: bool = False  # the terms have changed, so the node should sync
+    wants_checkpoint: bool = False
     extra: bytes = b""
+
+    @property
+    def status(self) -> bytes:
+        flags = _STALE * self.stale | _WANTS_CHECKPOINT * self.wants_checkpoint
+        return bytes((self.outcome | flags,))
+
+    @classmethod
+    def read(cls, status: bytes, extra: bytes = b"") -> "Receipt":
+        if not status or (outcome := status[0] & ~(_STALE | _WANTS_CHECKPOINT)) > max(Outcome):
+            raise Refused(Reason.MALFORMED)
+        flags = bool(status[0] & _STALE), bool(status[0] & _WANTS_CHECKPOINT)
+        return cls(Outcome(outcome), *flags, extra)
 
 
 class Ticket(NamedTuple):
@@ -41,23 +58,18 @@ class Ticket(NamedTuple):
         return self.digest[:6]
 
     def seal(self, receipt: Receipt) -> bytes:
-        status = receipt.outcome | _STALE * receipt.stale
-        body = Type.RECEIPT.prefix + self.reference + bytes((status,)) + receipt.extra
+        body = Type.RECEIPT.prefix + self.reference + receipt.status + receipt.extra
         return body + self._mac(body)
 
     def open(self, frame: bytes) -> Receipt:
-        body, mac = frame[:-_MAC_BYTES], frame[-_MAC_BYTES:]
+        body, mac = frame[:-MAC_BYTES], frame[-MAC_BYTES:]
         if not hmac.compare_digest(mac, self._mac(body)):
             raise Refused(Reason.BAD_SIGNATURE)
-        status = int.from_bytes(body[_REFERENCE.stop : _REFERENCE.stop + 1])
-        if status & ~_STALE not in tuple(Outcome):
-            raise Refused(Reason.MALFORMED)
-        return Receipt(
-            Outcome(status & ~_STALE), bool(status & _STALE), body[_REFERENCE.stop + 1 :]
-        )
+        rest = body[_REFERENCE.stop :]
+        return Receipt.read(rest[:1], rest[1:])
 
     def _mac(self, body: bytes) -> bytes:
-        return hmac.digest(self.key, self.digest + body, "sha256")[:_MAC_BYTES]
+        return hmac.digest(self.key, self.digest + body, "sha256")[:MAC_BYTES]
 
     def __repr__(self) -> str:
         return f"Ticket({self.reference.hex()})"

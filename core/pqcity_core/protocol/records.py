@@ -5,17 +5,19 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from .limits import MAX_LABEL, MAX_RECORD_BYTES
+from .limits import MAX_COUNT, MAX_LABEL, MAX_RECORD_BYTES, MAX_RECORDS
 
+NODE_SOURCE = ""  # the source of the records that the node itself makes
 Label = Annotated[str, Meta(max_length=MAX_LABEL, pattern=r"\A[^\x00]*\Z")]
-Count = Annotated[int, Meta(ge=0, le=2**53)]
+Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
 
 
 class Kind(IntEnum):
     READING = 1  # an observation's JSON, as its source wrote it
     SERIES = 2  # a `SeriesInfo`, as JSON
     STATUS = 3  # a `Status`, as JSON
-    CHECKPOINT = 4  # a list of `BatchId`, as MessagePack
+    LISTED_CHECKPOINT = 4  # a list of `BatchId`, as MessagePack
+    CHAINED_CHECKPOINT = 5  # a `Checkpoint`, as MessagePack
 
 
 class Record(Struct, array_like=True, frozen=True, gc=False):
@@ -24,6 +26,9 @@ class Record(Struct, array_like=True, frozen=True, gc=False):
     kind: Annotated[int, Meta(ge=0, le=255)]
     series: Label
     body: Annotated[bytes, Meta(max_length=MAX_RECORD_BYTES)]
+
+
+Records = Annotated[list[Record], Meta(min_length=1, max_length=MAX_RECORDS)]
 
 
 class SeriesInfo(Struct, omit_defaults=True):

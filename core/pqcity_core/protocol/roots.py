@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from .frames import Reason, Refused, decode, encode
-from .keys import Digest, Name, PublicKey, Purpose, Signer, Verifier
+from .keys import DEFAULT_SIGNATURE, Digest, Name, PublicKey, Purpose, Signer, Verifier
 
 
 class Root(Struct, array_like=True, frozen=True):
@@ -24,11 +24,11 @@ class Root(Struct, array_like=True, frozen=True):
 
 
 def follow(fingerprint: bytes, chain: Sequence[Root]) -> Root:
-    """The last root of a chain that starts at `fingerprint`."""
+    """The last root of a chain that starts at `fingerprint`. None may use a weaker algorithm."""
     if not chain:
         raise Refused(Reason.UNKNOWN_ROOT)
     for root in chain:
-        if root.key.fingerprint != fingerprint:
+        if root.key.fingerprint != fingerprint or root.key.algorithm != DEFAULT_SIGNATURE:
             raise Refused(Reason.UNKNOWN_ROOT)
         Verifier(root.key).check(Purpose.ROOT, root.successor, root.signature)
         fingerprint = root.successor
@@ -42,19 +42,25 @@ class Subject(Struct, array_like=True, frozen=True):
 
 
 class Certificate(Struct, array_like=True, frozen=True):
+    """Under the label of version 1, it lets its node make proofs with no word from the server."""
+
     subject: bytes
     signature: bytes
 
     @classmethod
-    def issue(cls, root: Signer, node: str, identity: PublicKey) -> "Certificate":
+    def issue(cls, root: Signer, node: str, identity: PublicKey, protocol: int) -> "Certificate":
         subject = encode(Subject(node, identity, root.public.fingerprint))
-        return cls(subject, root.sign(Purpose.CERTIFICATE, subject))
+        return cls(subject, root.sign(_label(protocol), subject))
 
-    def check(self, roots: Sequence[Root]) -> Subject:
+    def check(self, roots: Sequence[Root], protocol: int = 1) -> Subject:
         """Who is certified, if one of these trusted roots says so."""
         subject = decode(self.subject, Subject)
         for root in roots:
             if root.key.fingerprint == subject.root:
-                Verifier(root.key).check(Purpose.CERTIFICATE, self.subject, self.signature)
+                Verifier(root.key).check(_label(protocol), self.subject, self.signature)
                 return subject
         raise Refused(Reason.UNKNOWN_ROOT)
+
+
+def _label(protocol: int) -> Purpose:
+    return Purpose.ADMISSION if protocol > 1 else Purpose.CERTIFICATE

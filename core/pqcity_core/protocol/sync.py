@@ -4,12 +4,14 @@ Freshness comes from the node's nonce. No clock is read.
 """
 
 from collections.abc import Container
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
+from .checkpoint import Range
 from .frames import Reason, Refused, Type, decode, encode, join, split
 from .keys import Digest, Id, Name, PublicKey, Purpose, Signer, Verifier, Word
+from .limits import MAX_SYNC_RANGES
 from .records import Count
 from .roots import Root, follow
 
@@ -27,6 +29,12 @@ class Sync(Struct, array_like=True):
     kem_key: bytes  # the id of the KEM key that the node holds, whole or in part
     kem_key_bytes: Count  # how much of it
     device: Word
+    # Version 2 adds:
+    protocol: Count = 1
+    clock: Count | None = None  # the node's time, as a second opinion for the server
+    store: bytes = b""  # from the last terms
+    # Batches that this store has receipted. If it lacks one, the whole machine has gone back.
+    receipted: Annotated[list[Range], Meta(max_length=MAX_SYNC_RANGES)] = []
 
 
 class Terms(Struct, array_like=True):
@@ -43,6 +51,9 @@ class Terms(Struct, array_like=True):
     kem_key: bytes = b""  # the id of the current key
     offset: Count = 0
     piece: bytes = b""  # of that key, from `offset`; empty if the node has it all
+    # Version 2 adds:
+    protocol: Count = 1
+    coap_port: Count = 0
 
 
 class SignedSync(NamedTuple):

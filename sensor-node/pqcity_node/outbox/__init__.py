@@ -1,12 +1,11 @@
 """The outbox: every record stays on the node's disk until the server has receipted it."""
 
 from .file import State, Summary, check_writable, summarise
-from .outbox import CHECKPOINT_BATCHES, NODE_SOURCE, Outbox
+from .outbox import Outbox, Settled
 
 __all__ = [
-    "CHECKPOINT_BATCHES",
-    "NODE_SOURCE",
     "Outbox",
+    "Settled",
     "State",
     "Summary",
     "check_writable",

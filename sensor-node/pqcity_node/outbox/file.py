@@ -52,13 +52,17 @@ MIGRATIONS = [
     UPDATE source SET key_bytes = (
         SELECT total(length(key) + 40) FROM seen WHERE seen.source = source.id
     );
+    -- Receipted batches that no checkpoint covers yet, which were batches in state 3. From here on,
+    -- `batch.id` holds the list of a chained checkpoint's members.
+    CREATE TABLE unproved (sequence INTEGER PRIMARY KEY, id BLOB NOT NULL);
+    INSERT INTO unproved SELECT sequence, id FROM batch WHERE state = 3 AND id IS NOT NULL;
+    UPDATE batch SET state = 4, id = NULL WHERE state = 3;
     """,
 ]
 
 
 class State(IntEnum):
     PENDING = 2
-    UNPROVED = 3  # receipted on a channel, and in no checkpoint yet
     KEPT = 4  # receipted; held up to a quota in case the server is restored
     REJECTED = 5  # quarantined by the server's word, or unreadable
     OVERSIZE = 6  # quarantined for being past the protocol's limits
@@ -189,8 +193,10 @@ class OutboxFile:
             self.db.execute(
                 "INSERT INTO sqlite_sequence VALUES ('batch', ?)", (self.last_sequence,)
             )
-            lost = salvage.rescue(old, self.db, (State.PENDING, State.UNPROVED)) if old else None
+            lost = salvage.rescue(old, self.db, State.PENDING) if old else None
             self.add_to_note("lost", lost or 0)
+            unproved = "(SELECT coalesce(max(sequence), 0) FROM unproved)"
+            self.db.execute(f"UPDATE sqlite_sequence SET seq = max(seq, {unproved})")
         if old:
             old.close()
         self.damage = (

@@ -12,24 +12,38 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from msgspec import Raw
+from typing import NamedTuple
 
 from pqcity_core.protocol.batch import Batch, BatchId
+from pqcity_core.protocol.checkpoint import Range
+from pqcity_core.protocol.compact import derive_seed
 from pqcity_core.protocol.frames import encode
-from pqcity_core.protocol.limits import EPOCH_SLACK_MS, MAX_BATCH_BYTES, MAX_LABEL, MAX_RECORD_BYTES
-from pqcity_core.protocol.records import Kind, Record
+from pqcity_core.protocol.limits import (
+    EPOCH_SLACK_MS,
+    MAX_BATCH_BYTES,
+    MAX_CHECKPOINT_BATCHES,
+    MAX_LABEL,
+    MAX_RECORD_BYTES,
+)
+from pqcity_core.protocol.records import NODE_SOURCE, Kind, Record
 
 from ..capture import Earlier, Item, OutboxFull
 from ..config import NodeConfig
-from . import room, seen
+from . import proving, room, seen
 from .file import OutboxFile, State, Summary, summary, total
 from .packing import Packer
 
 log = logging.getLogger(__name__)
-NODE_SOURCE = ""  # of the records that the node itself makes
-CHECKPOINT_BATCHES = 1000
+LISTED_BATCHES = 1000  # in a version 1 checkpoint
 BATCH_BYTES = MAX_BATCH_BYTES - 4096  # leaves room for the batch's own fields
+
+
+class Settled(NamedTuple):
+    """What a receipt made of a batch."""
+
+    state: State
+    unproved: BatchId | None = None  # if a checkpoint is to cover it
+    unmatched: bool = False  # it is a chained checkpoint, whose members the server needs listed
 
 
 @dataclass
@@ -61,15 +75,16 @@ class Outbox:
         self._synced = False
         self._full: str | None = None
         self._unnoted_loss = 0
+        self._unproved: int | None = None  # counted once, and then kept up
+        self._cited_through: int | None = None  # by the last sync that was sent
+        # Seeds derive from this, so that a channel need not send them. It is never saved.
+        self.seed_key = os.urandom(32)
 
     # The sources' side, as `capture.Sink` describes it.
 
     def capture(self, source: str, items: Iterable[Item], cursor: bytes | None = None) -> int:
         items, limits = list(items), self.config.outbox
         try:
-            # A receipted batch cannot give way until a checkpoint covers it.
-            if self._total("size", State.UNPROVED) > room.UNPROVED_SHARE * limits.max_mb * room.MB:
-                self.checkpoint()
             with self._file.use(write=True) as db:
                 id = self._source_id(source)
                 new = seen.fresh(db, id, items)
@@ -146,19 +161,34 @@ class Outbox:
                 db.execute(update, (self._epoch, self._before_sync))
             if restored := self._file.note("store") != store:
                 self._file.set_note("store", store)
-                self._move((State.UNPROVED, State.KEPT), State.PENDING)
+                kept = f"SELECT sequence FROM batch WHERE state = {State.KEPT:d}"
+                db.execute(f"DELETE FROM unproved WHERE sequence IN ({kept})")
+                self._move(State.KEPT, State.PENDING)
+            if self._cited_through is not None:
+                self._file.set_note("cited_through", self._cited_through)
         self._before_sync, self._synced = None, True
         return bool(restored)
 
-    def ready(self, limit: int, *, flush: bool = False) -> list[tuple[int, str]]:
-        """The sequence and source of the oldest batches that are full or have waited enough."""
+    def receipted(self) -> tuple[bytes, list[Range]]:
+        """For a sync: the server's store, and batches that it should hold."""
+        with suppress(OutboxFull), self._file.use() as db:
+            first = db.execute("SELECT min(sequence) FROM batch WHERE state = ?", (State.PENDING,))
+            self._cited_through = (first.fetchone()[0] or self._next_sequence()) - 1
+            cited = proving.receipted_since(self._file, self._file.note("cited_through"))
+            return self._file.note("store") or b"", cited
+        return b"", []
+
+    def ready(self, limit: int, *, flush: bool = False, only_own: bool = False) -> list[int]:
+        """The sequences of the oldest batches that are full or have waited enough. The node's own,
+        which are checkpoints, are those with no readings."""
         with self._file.use() as db:
             self._refresh()
             young = time.monotonic() - self.config.flush_interval
             held = {b.sequence for b in self._growing.values() if b.began > young and not flush}
-            query = "SELECT sequence, source FROM batch WHERE state = ? ORDER BY sequence LIMIT ?"
+            own = "AND readings = 0" * only_own
+            query = f"SELECT sequence FROM batch WHERE state = ? {own} ORDER BY sequence LIMIT ?"
             rows = db.execute(query, (State.PENDING, limit + len(held))).fetchall()
-        return [row for row in rows if row[0] not in held]
+        return [sequence for (sequence,) in rows if sequence not in held]
 
     def take(self, sequence: int) -> Batch | None:
         """Fixes the batch's members. None if it has been dropped or has rotted."""
@@ -173,42 +203,57 @@ class Outbox:
             if records := self._packer.unpack(packed):
                 return Batch(source, epoch, sequence, seed, records)
         log.error("batch %d is unreadable, and is quarantined", sequence)
-        self.settle({sequence: (State.REJECTED, None)}, 0)
+        self.settle({sequence: Settled(State.REJECTED)}, 0)
         return None
 
-    def settle(self, outcomes: Mapping[int, tuple[State, BatchId | None]], sent: int) -> None:
+    def settle(self, outcomes: Mapping[int, Settled], sent: int) -> None:
         """Notes receipts, and `sent` more bytes on the wire."""
         with self._file.use(write=True) as db:
             self._refresh()
-            for sequence, (state, id) in outcomes.items():
-                for readings, size in db.execute(
-                    "UPDATE batch SET state = ?, id = ? WHERE sequence = ? AND state = ?"
-                    " RETURNING readings, size",
-                    (state, id and encode(id), sequence, State.PENDING),
+            for sequence, (state, unproved, unmatched) in outcomes.items():
+                for readings, size, members in db.execute(
+                    "UPDATE batch SET state = ? WHERE sequence = ? AND state = ?"
+                    " RETURNING readings, size, id",
+                    (state, sequence, State.PENDING),
                 ).fetchall():
-                    self._count(State.PENDING, -1, -readings, -size)
-                    self._count(state, 1, readings, size)
+                    self._count(State.PENDING, -readings, -size)
+                    self._count(state, readings, size)
+                    if unmatched and members:
+                        self._write_own(Record(Kind.LISTED_CHECKPOINT, "", members))
+                if unproved:
+                    insert = "INSERT OR IGNORE INTO unproved VALUES (?, ?)"
+                    added = db.execute(insert, (sequence, encode(unproved))).rowcount
+                    self._unproved = None if self._unproved is None else self._unproved + added
             surplus = self._total("size", State.KEPT) - self.config.outbox.keep_mb * room.MB
-            self._count(State.KEPT, 0, 0, -room.drop(self._file, State.KEPT, surplus))
+            self._count(State.KEPT, 0, -room.drop(self._file, State.KEPT, surplus))
             self._file.add_to_note("bytes_sent", sent)
             self._file.set_note("last_receipt", time.time())
 
     def unproved(self) -> int:
-        return self._total("1", State.UNPROVED)
+        with self._file.use() as db:
+            self._refresh()
+            if self._unproved is None:
+                self._unproved = db.execute("SELECT count(*) FROM unproved").fetchone()[0]
+            return self._unproved
 
-    def checkpoint(self) -> None:
-        """Queues a checkpoint of the oldest unproved batches. It holds their roots from here on."""
-        with self._file.use(write=True) as db:
-            query = "SELECT sequence, id FROM batch WHERE state = ? ORDER BY sequence LIMIT ?"
-            if rows := db.execute(query, (State.UNPROVED, CHECKPOINT_BATCHES)).fetchall():
-                record = Record(Kind.CHECKPOINT, "", encode([Raw(id) for _, id in rows]))
-                self._write(NODE_SOURCE, _Growing(0, records=[record]))
-                self._move((State.UNPROVED,), State.KEPT, rows[-1][0])
+    def checkpoint_batches(self, chained: bool) -> int:
+        """The most that one checkpoint covers. Their ids must not crowd a small outbox."""
+        room_for = room.UNPROVED_SHARE * self.config.outbox.max_mb * room.MB / proving.ROW_BYTES
+        return max(1, min(int(room_for), MAX_CHECKPOINT_BATCHES if chained else LISTED_BATCHES))
+
+    def checkpoint(self, chained: bool) -> None:
+        """Queues a checkpoint of the oldest unproved batches."""
+        with self._file.use(write=True):
+            if made := proving.next_checkpoint(
+                self._file, self.checkpoint_batches(chained), chained
+            ):
+                self._write_own(*made)
+            self._unproved = None
 
     def release(self) -> None:
         """Gives rejected batches another try, as after an upgrade of the server."""
         with self._file.use(write=True):
-            self._move((State.REJECTED,), State.PENDING)
+            self._move(State.REJECTED, State.PENDING)
 
     def summary(self) -> Summary:
         with self._file.use() as db:
@@ -260,13 +305,34 @@ class Outbox:
                 (readings, size, packed, batch.sequence),
             )
         else:
-            batch.sequence = db.execute(
-                "INSERT INTO batch VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL, ?)",
-                (state, source, self._epoch, os.urandom(16), time.time(), readings, size, packed),
-            ).lastrowid
+            batch.sequence = self._next_sequence()
+            seed = derive_seed(self.seed_key, batch.sequence)
+            db.execute(
+                "INSERT INTO batch VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)",
+                (
+                    batch.sequence,
+                    state,
+                    source,
+                    self._epoch,
+                    seed,
+                    time.time(),
+                    readings,
+                    size,
+                    packed,
+                ),
+            )
             if not self._synced and self._before_sync is None:
                 self._before_sync = batch.sequence
-        self._count(state, 0, readings, 0)
+        self._count(state, readings, 0)
+
+    def _write_own(self, record: Record, members: bytes | None = None) -> None:
+        self._write(NODE_SOURCE, batch := _Growing(0, records=[record]))
+        update = "UPDATE batch SET id = ?, size = size + ? WHERE sequence = ?"
+        self._file.db.execute(update, (members, len(members or b""), batch.sequence))
+
+    def _next_sequence(self) -> int:
+        query = "SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence WHERE name = 'batch'"
+        return int(self._file.db.execute(query).fetchone()[0])
 
     def _source_id(self, name: str) -> int:
         db = self._file.db
@@ -274,10 +340,10 @@ class Outbox:
             return int(row[0])
         return db.execute("INSERT INTO source (name) VALUES (?)", (name,)).lastrowid or 0
 
-    def _move(self, states: tuple[State, ...], to: State, through: int = 2**62) -> None:
-        update = "UPDATE batch SET state = ?, id = NULL WHERE state = ? AND sequence <= ?"
-        self._file.db.executemany(update, [(to, state, through) for state in states])
+    def _move(self, state: State, to: State) -> None:
+        self._file.db.execute("UPDATE batch SET state = ? WHERE state = ?", (to, state))
         self._totals.clear()
+        self._unproved = None
 
     def _total(self, column: str, state: State) -> int:
         """Summed once and then kept up, so that the cost does not grow with the backlog."""
@@ -287,8 +353,8 @@ class Outbox:
                 self._totals[column, state] = total(db, column, state)
             return self._totals[column, state]
 
-    def _count(self, state: State, batches: int, readings: int, size: int) -> None:
-        for column, amount in (("1", batches), ("readings", readings), ("size", size)):
+    def _count(self, state: State, readings: int, size: int) -> None:
+        for column, amount in (("readings", readings), ("size", size)):
             if (column, state) in self._totals:
                 self._totals[column, state] += amount
 
@@ -297,3 +363,4 @@ class Outbox:
             self._generation = self._file.generation
             self._growing.clear()
             self._totals.clear()
+            self._unproved = None

@@ -5,24 +5,26 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-_LISTED = "SELECT sequence, readings FROM batch INDEXED BY batch_by_state WHERE state IN (?, ?)"
+_LISTED = "SELECT sequence, readings FROM batch INDEXED BY batch_by_state WHERE state = ?"
 
 
-def rescue(old: sqlite3.Connection, new: sqlite3.Connection, states: tuple[int, int]) -> int | None:
-    """Copies the batches in `states`, and the counters. Returns how many readings of the first
-    state were lost, or None if the damage hides that too."""
+def rescue(old: sqlite3.Connection, new: sqlite3.Connection, state: int) -> int | None:
+    """Copies the batches in `state`, the ids of the unproved, and the counters. Returns how many
+    of those batches' readings were lost, or None if the damage hides that too."""
     notes = _readable(old, "SELECT * FROM note WHERE name != 'store'")
     new.executemany("INSERT OR IGNORE INTO note VALUES (?, ?)", notes)
+    unproved = _readable(old, "SELECT sequence, id FROM unproved")
+    new.executemany("INSERT OR IGNORE INTO unproved VALUES (?, ?)", unproved)
     try:
-        sequences = [sequence for sequence, _ in old.execute(_LISTED, states)]
+        sequences = [sequence for sequence, _ in old.execute(_LISTED, (state,))]
     except sqlite3.DatabaseError:
-        scan = "SELECT * FROM batch NOT INDEXED WHERE state IN (?, ?) ORDER BY sequence"
+        scan = "SELECT * FROM batch NOT INDEXED WHERE state = ? ORDER BY sequence"
         for order in ("ASC", "DESC"):  # in from both ends, as far as each gets
-            _copy(_readable(old, f"{scan} {order}", *states), new)
+            _copy(_readable(old, f"{scan} {order}", state), new)
         return None
     for sequence in sequences:  # one by one, so that a bad page costs only what is on it
         _copy(_readable(old, "SELECT * FROM batch WHERE sequence = ?", sequence), new)
-    held, rescued = (sum(n for _, n in db.execute(_LISTED, states[:1] * 2)) for db in (old, new))
+    held, rescued = (sum(n for _, n in db.execute(_LISTED, (state,))) for db in (old, new))
     return int(held - rescued)
 
 

@@ -10,13 +10,13 @@ from typing import Annotated, Literal, Protocol, TypeAlias
 from msgspec import Meta
 
 from pqcity_core.disk.config import Positive
+from pqcity_core.zones import zone_named
 
 from ..capture import Source
 from .messages.rule import MappingRule
 from .modbus.registers import Address, Register, UnitId, WordOrder
 from .readings import SeriesSettings
 from .sensorthings.config import SourceConfig, seconds
-from .times import zone_named
 
 W1_PATH, IIO_PATH = "/sys/bus/w1/devices", "/sys/bus/iio/devices"
 Text = Annotated[str, Meta(min_length=1, pattern=r"\A[^\x00-\x1f]*\Z")]

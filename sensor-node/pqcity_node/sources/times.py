@@ -1,24 +1,11 @@
 """Times as devices write them: epochs of any precision, and local times."""
 
 import re
-from datetime import UTC, datetime, tzinfo
-from zoneinfo import ZoneInfo
+from datetime import datetime, tzinfo
 
 UNSET_BEFORE = 1e9  # 2001. Unset clocks start in 1970, 1980 or 2000
 UNSET_AHEAD = 366 * 86_400  # a failed RTC reads as 2036, 2106 or 2165
 _EPOCH = re.compile(r"[0-9]+(\.[0-9]+)?([eE]\+?[0-9]{1,2})?")
-
-
-def zone_named(name: str) -> tzinfo:
-    """Raises `ValueError`."""
-    try:
-        if name[:1] in "+-":
-            return datetime.strptime(name, "%z").tzinfo or UTC
-        return ZoneInfo(name)
-    except (ValueError, KeyError, OSError):
-        raise ValueError(
-            f'zone cannot be {name!r}; give a name such as "Europe/Berlin", or "+01:00"'
-        ) from None
 
 
 def epoch_seconds(text: str) -> float | None:

@@ -2,24 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from pqcity_core.protocol.batch import BatchId
-from pqcity_core.protocol.frames import Refused, decode
 from pqcity_core.protocol.proof import Unproved
-from pqcity_core.protocol.records import Kind, Record
 
-from .. import config, registry
-from ..db import Database
-from ..recovery.tables import snapshot
-from ..store.records import IDS_A_FRAME
-from . import batches, totals
-from .evidence import ILL_FORMED, Evidence, Frame, Reading
+from .. import store
+from ..store import IDS_A_BATCH
+from ..store.readings import CURRENT, REPEAT
+from ..store.retention import reading_digest
+from . import batches, chain, totals
 from .findings import Finding
+from .stored import ILL_FORMED, Evidence, Reading, StoredBatch
 
-FRAMES_A_STEP = 200
+BATCHES_A_STEP = 200
 RECORDS_A_STEP = 20_000
+_VERSIONS = f"""SELECT b.epoch, b.sequence, r.id % {IDS_A_BATCH}, r.id, r.state, r.json
+    FROM reading_text r JOIN batch b ON b.id = r.id / {IDS_A_BATCH}
+    WHERE r.source = ? AND r.key = ? AND r.series_id = ? AND r.state"""
 
 
 class Audit:
@@ -28,96 +27,85 @@ class Audit:
     def __init__(self, folder: Path) -> None:
         self.proved = 0  # readings, in every version, from batches with no finding
         self.unproved: Counter[str] = Counter()  # by node: readings that await a checkpoint
-        self.outlived = 0  # superseded readings whose current version retention may have removed
-        self.lost = 0  # batches that nodes signed for, and that predate a restore or this server
-        self._folder = folder
+        self.outlived = 0  # superseded readings whose current version retention has removed
+        self.lost = 0  # batches and checkpoints that nodes signed for, and that a restore lost
+        self._folder, self._missed = folder, set[bytes | None]()
 
     def findings(self) -> Iterator[Finding]:
-        with registry.open_database(self._folder, read_only=True) as db:
-            self._db, self._evidence = db, Evidence(self._folder, db)
-            done, last = -(2**63), db.value("SELECT max(id) FROM frame") or 0
+        with store.open_store(self._folder, read_only=True) as db:
+            evidence = Evidence(self._folder, db)
+            done, last = -(2**63), db.value("SELECT max(id) FROM batch") or 0
             while done < last:
-                with snapshot(db):
-                    done, found = self._step(done, last)
+                found, records = [], 0
+                with db.snapshot():
+                    evidence.catch_up()
+                    for batch in evidence.batches(
+                        "b.id > ? ORDER BY b.id LIMIT ?", done, BATCHES_A_STEP
+                    ):
+                        found += self.check(evidence, batch)
+                        done, records = batch.id, records + len(_ids(batch))
+                        if records > RECORDS_A_STEP:
+                            break
+                done = done if records else last
                 yield from found
-            yield from totals.findings(db, config.load(self._folder).retention_days)
+            yield from totals.findings(evidence)
 
-    def _step(self, done: int, last: int) -> tuple[int, list[Finding]]:
-        self._pruned = self._db.setting("pruned_before") is not None
-        found: list[Finding] = []
-        records = 0
-        for frame in self._evidence.frames(done, FRAMES_A_STEP):
-            size = frame.records if isinstance(frame.records, int) else 1
-            ids = frame.first, frame.first + min(max(size, 1), IDS_A_FRAME) - 1
-            try:
-                found += self._check(frame)
-            except Unproved as error:
-                found.append(Finding("forged", frame.name, *ids, f"this batch fails: {error}"))
-            except ILL_FORMED:
-                found.append(Finding("edited", frame.name, *ids, "this batch is ill-formed"))
-            done, records = frame.id, records + ids[1] - ids[0] + 1
-            if records > RECORDS_A_STEP:
-                break
-        return done if records else last, found
+    def check(self, evidence: Evidence, batch: StoredBatch) -> list[Finding]:
+        """Inside a snapshot."""
+        where = batch.name, _ids(batch)[0], _ids(batch)[-1]
+        try:
+            return self._check(evidence, batch)
+        except Unproved as error:
+            return [Finding("forged", *where, f"this batch fails: {error}")]
+        except ILL_FORMED:
+            return [Finding("edited", *where, "this batch is ill-formed")]
 
-    def _check(self, frame: Frame) -> list[Finding]:
-        signed = self._evidence.signed(frame)
-        count, root = signed or (min(frame.records, IDS_A_FRAME), frame.root)
-        readings, others = self._evidence.readings(frame), self._evidence.others(frame)
-        if found := list(batches.compare(frame, readings, others, count, root)):
+    def _check(self, evidence: Evidence, batch: StoredBatch) -> list[Finding]:
+        signed = evidence.signed(batch)
+        count, merkle_root = signed or (min(batch.records, IDS_A_BATCH), batch.merkle_root)
+        readings, others = evidence.readings(batch), evidence.others(batch)
+        if found := list(batches.compare(batch, readings, others, count, merkle_root)):
             return found
+        evidence.accepted_from(batch)
         for reading in readings:
-            if reading.standing != 1:
-                found += self._superseded(frame, reading)
-        if frame.seal:
-            found += self._listed(frame, others)
-        if readings and not signed:
-            self.unproved[frame.name] += len(readings)
+            if reading.state != CURRENT:
+                found += self._not_current(evidence, batch, reading)
+        for gap in chain.gaps(evidence, batch, others) if batch.seal else ():
+            if gap.merkle_root and gap.merkle_root in self._missed:
+                continue
+            self._missed.add(gap.merkle_root)
+            self.lost += gap.batches * gap.by_restore
+            found += [Finding("missing", batch.name, None, None, gap.detail)] * (not gap.by_restore)
+        versions = sum(reading.state != REPEAT for reading in readings)
+        if versions and not signed:
+            self.unproved[batch.name] += versions
         elif not found:
-            self.proved += len(readings)
+            self.proved += versions
         return found
 
-    def _superseded(self, frame: Frame, reading: Reading) -> Iterator[Finding]:
-        """The version that stands must outrank it, unless retention took the one that did."""
-        row = self._db.row(
-            "SELECT f.epoch, f.sequence, r.id FROM reading r"
-            f" JOIN frame f ON f.id = r.id / {IDS_A_FRAME}"
-            " WHERE r.source = ? AND r.key = ? AND r.stream = ? AND r.standing = 1",
-            *(reading.source, reading.key, reading.stream),
-        )
-        rank = frame.epoch, frame.sequence, reading.id % IDS_A_FRAME
-        if row and (row[0], row[1], row[2] % IDS_A_FRAME) >= rank:
+    def _not_current(
+        self, evidence: Evidence, batch: StoredBatch, reading: Reading
+    ) -> Iterator[Finding]:
+        """The current version or a repeat of it must outrank this one, or have the same text.
+        Failing that, retention must have taken a version that did."""
+        place = reading.source, reading.key, reading.series_id
+        rank = batch.epoch, batch.sequence, reading.id % IDS_A_BATCH
+        current = evidence.db.row(f"{_VERSIONS} = {CURRENT}", *place)
+        if current and (current[5] == reading.json or current[:3] >= rank):
             return
-        if self._pruned and (not row or row[2] > reading.id):
-            self.outlived += 1
+        others = evidence.db.rows(f"{_VERSIONS} != {CURRENT}", *place) if current else []
+        if current and any(row[5] == current[5] and row[:3] >= rank for row in others):
             return
-        instead = f"the older version {row[2]} stands" if row else "no version stands"
+        digest = reading_digest(batch.source_name, reading.series, reading.key)
+        expired = evidence.has_expired(batch, digest)
+        if expired and expired >= rank[:2]:
+            self.outlived += reading.state != REPEAT
+            return
+        instead = f"the older version {current[3]} is current" if current else "none is current"
         detail = f"{batches.describe(reading)} is marked as superseded, and {instead}"
-        yield Finding("hidden", frame.name, reading.id, reading.id, detail)
-
-    def _listed(self, frame: Frame, others: dict[int, Record]) -> Iterator[Finding]:
-        """Each batch in a checkpoint was receipted, so it was here."""
-        listed: list[BatchId] = []
-        for record in others.values():
-            if record.kind == Kind.CHECKPOINT:
-                with suppress(Refused):
-                    listed += decode(record.body, list[BatchId])
-        query = "SELECT 1 FROM frame WHERE node = ? AND epoch = ? AND sequence = ? AND root = ?"
-        query += " UNION ALL SELECT 1 FROM pruned WHERE node = ? AND root = ?"
-        for id in listed:
-            if self._db.row(query, frame.node, id.epoch, id.sequence, id.root, frame.node, id.root):
-                continue
-            if id.epoch < 1000 * _whole_since(self._db, frame.node):
-                self.lost += 1
-                continue
-            detail = (
-                f"a checkpoint lists a batch of {id.count} records (epoch {id.epoch}, sequence "
-                f"{id.sequence}) that is not in the store"
-            )
-            yield Finding("missing", frame.name, None, None, detail)
+        yield Finding("hidden", batch.name, reading.id, reading.id, detail)
 
 
-def _whole_since(db: Database, node: int) -> float:
-    """An epoch is the server's clock, in milliseconds. Earlier batches went to another store."""
-    enrolled = db.value("SELECT min(created) FROM identity WHERE node = ?", node)
-    return max(float(db.setting("restored") or 0), float(enrolled or 0) - 1)
+def _ids(batch: StoredBatch) -> range:
+    size = batch.records if isinstance(batch.records, int) else 1
+    return range(batch.first, batch.first + min(max(size, 1), IDS_A_BATCH))

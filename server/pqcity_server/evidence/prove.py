@@ -1,30 +1,49 @@
-"""`server prove`: gathers the proof of one reading."""
+"""`server prove`. The root signs nothing that has not just passed the audit's checks, and a proof
+that would not verify is never handed out."""
 
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from pqcity_core.errors import PqcityError
-from pqcity_core.protocol.frames import decode
-from pqcity_core.protocol.message import Header
-from pqcity_core.protocol.proof import Branch, Proof, Unproved, verify
+from msgspec import structs
 
-from .. import registry
-from ..db import Database
-from ..recovery.tables import snapshot
-from .evidence import ILL_FORMED, Evidence
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.checkpoint import Checkpoint, Range
+from pqcity_core.protocol.frames import decode
+from pqcity_core.protocol.limits import MAX_PROOF_BYTES
+from pqcity_core.protocol.proof import Selection, Unproved, verify
+from pqcity_core.protocol.records import NODE_SOURCE, Kind
+
+from .. import store
+from ..control.roots import load_chain
+from ..store import IDS_A_BATCH
+from ..store.progress import Progress
+from . import statement
+from .audit import BATCHES_A_STEP, Audit
+from .stored import ILL_FORMED, Evidence, StoredBatch
 
 SHOWN = 5
+MAX_READINGS = 200_000
+
+
+class NotYetProved(PqcityError):
+    """The node's next checkpoint would change the answer."""
+
+    def __init__(self, node: str, message: str) -> None:
+        super().__init__(message)
+        self.node = node
 
 
 def find_reading(
     folder: Path, node: str, observation: str, source: str | None = None, series: str | None = None
 ) -> int:
     """The id of the current version."""
-    given = {"node": node, "observation_id": observation, "source": source, "series": series}
-    wanted = {column: value for column, value in given.items() if value is not None}
-    with registry.open_database(folder, read_only=True) as db:
-        where = " AND ".join(f"{column} = ?" for column in wanted)
-        query = f"SELECT id, source, series FROM readings WHERE {where} ORDER BY id LIMIT {SHOWN}"
-        rows = db.rows(query, *wanted.values())
+    where, values = _where(node=node, observation_id=observation, source=source, series=series)
+    with store.open_store(folder, read_only=True) as db:
+        query = f"SELECT id, source, series FROM readings WHERE {where} LIMIT {SHOWN}"
+        rows = sorted(db.rows(query, *values))
     if not rows:
         raise PqcityError(f"{node!r} has no such observation. Look in the `readings` view.")
     if len(rows) > 1:
@@ -33,34 +52,115 @@ def find_reading(
     return int(rows[0][0])
 
 
-def prove(folder: Path, id: int) -> bytes:
-    """Of any version of a reading. A proof that would not verify is never handed out."""
-    with registry.open_database(folder, read_only=True) as db, snapshot(db):
+def prove(folder: Path, id: int, format: int = 2) -> bytes:
+    """Of any version of one reading."""
+    with _checking(folder, f"Reading {id}") as evidence:
+        if not evidence.db.row("SELECT 1 FROM reading WHERE id = ?", id):
+            raise PqcityError(f"No reading has the id {id}. Take it from the `readings` view.")
+        batch = evidence.batch_of(id)
+        if not evidence.signed(batch):
+            raise NotYetProved(
+                batch.name,
+                f"Reading {id} came on a channel and is not yet proved. Try again after its node's "
+                "next checkpoint.",
+            )
+        evidence.accepted_from(batch)
+        if format == 1:
+            return _verified(folder, statement.in_format_1(evidence, batch, id))
+        wanted = [(batch, [id])]
+        return _verified(
+            folder, statement.countersigned(evidence, batch.name, wanted, None, time.time())
+        )
+
+
+def prove_range(folder: Path, node: str, selection: Selection, *, as_it_is: bool) -> bytes:
+    """Of the current readings in a range. Unless `as_it_is`, it raises `NotYetProved` if some of
+    them are in no checkpoint yet. It takes as long as an audit of the node."""
+    where, values = _where(node=node, source=selection.source, series=selection.series)
+    with _checking(folder, "The range") as evidence:
+        query = f"SELECT id FROM readings WHERE {where} AND time >= ? AND time < ? LIMIT ?"
+        rows = evidence.db.rows(query, *values, selection.since, selection.until, MAX_READINGS + 1)
+        if not rows:
+            raise PqcityError(f"{node!r} has no such readings. Look in the `readings` view.")
+        if len(rows) > MAX_READINGS:
+            raise PqcityError(f"A proof holds up to {MAX_READINGS:,} readings. Narrow the range.")
+        ids: dict[int, list[int]] = {}
+        for (id,) in sorted(rows):
+            ids.setdefault(id // IDS_A_BATCH, []).append(id)
+        wanted = [(evidence.batch_of(each[0]), each) for each in ids.values()]
+        if not as_it_is and any(batch.checkpoint is None for batch, _ in wanted):
+            raise NotYetProved(node, "Some of these readings are in no checkpoint yet.")
+        gaps = list(_gaps(evidence, node, selection, wanted))
+        if not (signed := [(batch, each) for batch, each in wanted if evidence.signed(batch)]):
+            raise NotYetProved(node, "None of these readings is proved yet. Try again later.")
+        selection = structs.replace(selection, gaps=gaps)
+        proof = statement.countersigned(evidence, node, signed, selection, time.time())
+        if len(proof) > MAX_PROOF_BYTES:
+            raise PqcityError(f"The proof would pass {MAX_PROOF_BYTES:,} bytes. Narrow the range.")
+        return _verified(folder, proof)
+
+
+def _gaps(
+    evidence: Evidence, node: str, selection: Selection, wanted: statement.Wanted
+) -> Iterator[str]:
+    """Why the range may lack readings. Raises `Unproved` if any of the node's batches fails."""
+    audit, chained, checked = Audit(evidence.folder), list[Range](), set()
+    for batch in _batches_of(evidence, node):
+        for finding in audit.check(evidence, batch):
+            if finding.what != "missing":
+                raise Unproved(finding.detail)
+            audit.lost += 1
+        checked.add(batch.id)
+        if batch.seal and batch.source_name == NODE_SOURCE:
+            for record in evidence.others(batch).values():
+                if record.kind == Kind.CHAINED_CHECKPOINT:
+                    chained += decode(record.body, Checkpoint).ranges
+    counts, spans = Counter[str](), dict[int, list[Range]]()
+    for each in chained:
+        spans.setdefault(each.epoch, []).append(each)
+    for batch, ids in wanted:
+        if batch.id not in checked:
+            raise Unproved("a reading is in a batch of another node")
+        if not evidence.signed(batch):
+            counts["are not yet proved, and are left out"] += len(ids)
+        elif not any(r.first <= batch.sequence <= r.last for r in spans.get(batch.epoch, ())):
+            counts["are outside the node's chain of checkpoints"] += len(ids)
+    yield from (f"{count} readings {what}" for what, count in counts.items())
+    if audit.lost:
+        yield f"the store lacks {audit.lost} batches or checkpoints that the node signed for"
+    if evidence.reached.horizon and selection.since <= evidence.reached.expired_until:
+        yield "retention may have removed some of its readings"
+
+
+def _batches_of(evidence: Evidence, node: str) -> Iterator[StoredBatch]:
+    query = "SELECT b.id FROM batch b JOIN node n ON n.id = b.node WHERE n.name = ? ORDER BY b.id"
+    ids = [id for (id,) in evidence.db.rows(query, node)]
+    for start in range(0, len(ids), BATCHES_A_STEP):
+        some = ids[start : start + BATCHES_A_STEP]
+        yield from evidence.batches(f"b.id IN {store.marks(some)} ORDER BY b.id", *some)
+
+
+@contextmanager
+def _checking(folder: Path, subject: str) -> Iterator[Evidence]:
+    reached = Progress(folder).read()
+    with store.open_store(folder, read_only=True) as db, db.snapshot():
         evidence = Evidence(folder, db)
         try:
-            proof = bytes(_gather(db, evidence, id))
-            verify(proof, evidence.roots[-1].key.fingerprint)
-        except (Unproved, IndexError, *ILL_FORMED) as error:
-            why = error if isinstance(error, Unproved) else "its batch is ill-formed"
+            if evidence.has_gone_back(reached):
+                raise Unproved("the database is an older copy")
+            yield evidence
+        except (Unproved, LookupError, *ILL_FORMED) as error:
+            why = error if isinstance(error, Unproved) else "a batch is ill-formed"
             raise PqcityError(
-                f"Reading {id} cannot be proved: {why}. Run `pqcity server audit`."
+                f"{subject} cannot be proved: {why}. Run `pqcity server audit`."
             ) from None
+
+
+def _verified(folder: Path, proof: bytes) -> bytes:
+    verify(proof, load_chain(folder)[0].key.fingerprint)
     return proof
 
 
-def _gather(db: Database, evidence: Evidence, id: int) -> Proof:
-    if not db.row("SELECT 1 FROM reading WHERE id = ?", id):
-        raise PqcityError(f"No reading has the id {id}. Take it from the `readings` view.")
-    frame, checkpoint = evidence.frame_of(id), None
-    if not evidence.signed(frame):
-        raise PqcityError(
-            f"Reading {id} came on a channel and is not yet proved. Try again after its node's "
-            "next checkpoint."
-        )
-    reading = Branch.of(evidence.batch(frame).leaves(), id - frame.first)
-    if not frame.seal and (record := frame.checkpoint) is not None:
-        frame = evidence.frame_of(record)
-        checkpoint = Branch.of(evidence.batch(frame).leaves(), record - frame.first)
-    assert frame.seal
-    pedigree = evidence.pedigree(frame.node, decode(frame.seal.header, Header).signing_key)
-    return Proof(evidence.roots, pedigree, frame.seal, checkpoint, reading)
+def _where(**given: str | None) -> tuple[str, list[str]]:
+    wanted = {column: value for column, value in given.items() if value is not None}
+    return " AND ".join(f"{column} = ?" for column in wanted), list(wanted.values())

@@ -1,58 +1,84 @@
-"""What no single batch shows: rows that belong to none, and batches that are gone whole."""
+"""What no single batch shows: rows that belong to none, batches that are gone whole, and tables
+that disagree with `keys/`."""
 
 import time
 from collections.abc import Iterator
 
-from ..db import Database
-from ..recovery.tables import chunks, snapshot
-from ..store.records import IDS_A_FRAME
+from ..store import IDS_A_BATCH, Database, Row
+from ..store.progress import Progress
 from ..store.rollups import HOUR
 from .findings import Finding
+from .stored import Evidence
 
+MIRROR_SECONDS = 1  # in which a command or a worker copies a change of the ledger
 _STRAYS = f"""SELECT min(id), max(id), count(*) FROM {{}} r
-    WHERE id < 0 OR NOT EXISTS (SELECT 1 FROM frame f WHERE f.id = r.id / {IDS_A_FRAME})
-    GROUP BY id / {IDS_A_FRAME}"""
-_DOUBLES = """SELECT min(id), max(id), key FROM reading WHERE standing = 1
-    GROUP BY source, key, stream HAVING count(*) > 1"""
+    WHERE id < 0 OR NOT EXISTS (SELECT 1 FROM batch b WHERE b.id = r.id / {IDS_A_BATCH})
+    GROUP BY id / {IDS_A_BATCH}"""
+_DOUBLES = """SELECT min(id), max(id), key FROM reading WHERE state = 1
+    GROUP BY source, key, series_id HAVING count(*) > 1"""
 _SHORTFALLS = """SELECT n.name, sum(t.frames), sum(t.readings) FROM (
         SELECT node, frames, readings FROM traffic WHERE hour = ?
-        UNION ALL SELECT node, -1, -readings FROM frame WHERE time >= ? AND time < ?
+        UNION ALL SELECT node, -1, -readings FROM batch WHERE time >= ? AND time < ?
     ) t LEFT JOIN node n ON n.id = t.node GROUP BY t.node, n.name HAVING sum(t.frames) > 0"""
+SERIES = """SELECT n.name, o.name, s.series, s.name, s.unit, s.tag FROM series_info s
+    JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node"""
 
 
-def findings(db: Database, retention_days: float | None) -> Iterator[Finding]:
-    with snapshot(db):
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    db, reached = evidence.db, Progress(evidence.folder).read()
+    with db.snapshot():
+        evidence.catch_up()
+        if evidence.has_gone_back(reached):
+            detail = "the database is an older copy, or lacks its newest batch; start the server"
+            yield Finding("missing", None, None, None, detail)
         for table in ("reading", "record"):
-            for rows in chunks(db, _STRAYS.format(table)):
+            for rows in db.chunks(_STRAYS.format(table)):
                 for first, last, count in rows:
                     yield Finding("added", None, first, last, f"{count} in no batch")
-        for rows in chunks(db, _DOUBLES):
+        for rows in db.chunks(_DOUBLES):
             for first, last, key in rows:
-                yield Finding("edited", None, first, last, f"two versions of {key!r} stand")
-    yield from _shortfalls(db, retention_days)
+                yield Finding("edited", None, first, last, f"two versions of {key!r} are current")
+        for rows in db.chunks(SERIES):
+            for row in rows:
+                if not is_named_by_node(evidence, row):
+                    yield Finding("edited", row[0], None, None, f"the name or unit of {row[2]!r}")
+    yield from _shortfalls(evidence)
+    if wrong := _unmirrored(evidence):
+        time.sleep(MIRROR_SECONDS)
+        for name in sorted(wrong & _unmirrored(evidence), key=str):
+            yield Finding(
+                "edited", name, None, None, "its card or its revocation is not the ledger's"
+            )
 
 
-def _shortfalls(db: Database, retention_days: float | None) -> Iterator[Finding]:
+def is_named_by_node(evidence: Evidence, series: Row) -> bool:
+    """`series` is a row of `SERIES`."""
+    *facts, tag = series
+    unnamed = facts[3:] == [None, None]
+    return unnamed or evidence.ledger.acceptance.is_marked(tag, "series", *facts)
+
+
+def _unmirrored(evidence: Evidence) -> set[str]:
+    rows = evidence.db.rows("SELECT name, identity, revoked FROM node")
+    evidence.ledger.refresh()
+    cards = {name: (each[-1].id, each[-1].revoked) for name, each in evidence.ledger.cards.items()}
+    return {name for name, *card in rows if cards.get(name) != tuple(card)}
+
+
+def _shortfalls(evidence: Evidence) -> Iterator[Finding]:
     """Against the hourly counts. Nobody signs those, so a careful hand can mend them too."""
-    hour = -HOUR
+    db, hour = evidence.db, -HOUR
     while (hour := db.value("SELECT min(hour) FROM traffic WHERE hour > ?", hour)) is not None:
         if not isinstance(hour, int):
             yield Finding("edited", None, None, None, "the hourly counts are ill-formed")
             return
-        with snapshot(db):
-            whole = hour > _pruned_until(db, retention_days)
-            rows = db.rows(_SHORTFALLS, hour, hour, hour + HOUR) if whole else []
-        for node, frames, readings in rows:
-            when = time.strftime("%Y-%m-%d %H:00Z", time.gmtime(hour))
-            detail = f"{frames} whole batches with {readings} readings, received in the hour {when}"
-            yield Finding("removed", node, None, None, detail)
+        with db.snapshot():
+            evidence.catch_up()
+            yield from _shortfall(db, hour) if hour > evidence.reached.expired_until else ()
 
 
-def _pruned_until(db: Database, retention_days: float | None) -> float:
-    """Retention takes the oldest batches, under this setting or an earlier one."""
-    if db.setting("pruned_before") is None:
-        return float("-inf")
-    oldest = db.value("SELECT time FROM frame ORDER BY id LIMIT 1")
-    if not isinstance(oldest, float):
-        return float("inf")
-    return max(oldest, time.time() - retention_days * 86400) if retention_days else oldest
+def _shortfall(db: Database, hour: int) -> Iterator[Finding]:
+    for node, batches, readings in db.rows(_SHORTFALLS, hour, hour, hour + HOUR):
+        when = time.strftime("%Y-%m-%d %H:00Z", time.gmtime(hour))
+        detail = f"{batches} whole batches with {readings} readings, received in the hour {when}"
+        yield Finding("removed", node, None, None, detail)

@@ -1,1 +1,1 @@
-"""From a frame on either transport to a commit and a receipt. It all runs on one thread."""
+"""From the inbox to a commit and an answer. Each frame passes once: open, write, reply."""

@@ -40,7 +40,8 @@ def frames_app(inbox: Inbox, healthy: Callable[[], bool]) -> Flask:
         answers: SimpleQueue[bytes] = SimpleQueue()
         frame = request.get_data()[: MAX_FRAME_BYTES + 1]
         try:
-            queued = inbox.put(f"http {request.remote_addr}", Arrival(frame, "http", answers.put))
+            arrival = Arrival(frame, "http", lambda answer, _: answers.put(answer))
+            queued = inbox.put(f"http {request.remote_addr}", arrival)
             answer = answers.get(timeout=ANSWER_SECONDS if queued else 0)
         except Empty:
             answer = hint(frame, Reason.BUSY)

@@ -1,12 +1,11 @@
-"""Frames that wait for the ingest thread. Senders take turns, so that none can starve another."""
+"""Frames that wait to be opened. Senders take turns, so that none can starve another."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from threading import Condition
 from time import monotonic
 
-from pqcity_core.protocol.frames import Reason, Refused
+from msgspec import Struct
 
 SENDER_BYTES = 4_000_000
 TOTAL_BYTES = 64_000_000
@@ -14,19 +13,11 @@ FRAME_OVERHEAD = 1000  # what an empty frame is charged
 GROUP_FRAMES = 200
 
 
-@dataclass(slots=True)
-class Arrival:
+class Arrival(Struct, frozen=True, gc=False):
     frame: bytes
     transport: str
-    reply: Callable[[bytes], None]
+    reply: Callable[[bytes, int], None]  # takes the answer, and how many frames it is for
     topic_node: str | None = None  # over MQTT, whose topic it came on
-    claimed: str | None = None
-
-    def claim(self, node: str) -> None:
-        """Notes whom the frame says that it is from."""
-        if self.topic_node not in (None, node):
-            raise Refused(Reason.WRONG_TOPIC)
-        self.claimed = node
 
 
 class Inbox:

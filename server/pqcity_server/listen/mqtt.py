@@ -5,8 +5,8 @@ import os
 import ssl
 import time
 from collections import Counter
-from contextlib import ExitStack, closing
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,16 +19,14 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.enrolment import Account
 from pqcity_core.transport.mqtt import MqttClient, down_topic, node_in
 
-from .. import registry
 from ..config import ServerConfig
-from ..ingest.loop import Ingest
-from ..keys.roots import Roots
 from . import http
-from .inbox import Arrival
+from .inbox import Arrival, Inbox
 
 log = logging.getLogger(__name__)
 FLOOD_FRAMES, FLOOD_SECONDS = 2000, 10  # unanswered; an honest node stays below a tenth of it
 FRAME_BYTES = 100_000  # a larger one counts as several
+MAX_TOPICS = 100_000
 _LOCAL = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -38,7 +36,7 @@ class Broker(NamedTuple):
     own: mosquitto.Installation | None
 
 
-def choose(folder: Path, config: ServerConfig, roots: Roots) -> Broker | None:
+def choose(folder: Path, config: ServerConfig, password_of: Callable[[str], str]) -> Broker | None:
     named, own = config.broker, None
     if not named.enabled:
         return None
@@ -52,7 +50,7 @@ def choose(folder: Path, config: ServerConfig, roots: Roots) -> Broker | None:
         raise PqcityError("`accounts = false` is for a broker of your own. Give [broker] a `host`.")
     elif own := mosquitto.find():
         pem = pair[0].read_text() if (pair := _tls(folder, config)) else None
-        local, password = _LOCAL.get(config.listen, config.listen), roots.password(mosquitto.ADMIN)
+        local, password = _LOCAL.get(config.listen, config.listen), password_of(mosquitto.ADMIN)
         if pem and os.geteuid() == 0:
             log.warning("The server and its Mosquitto face the network as root. Use another user.")
         ours, host = Account(local, config.mqtt_port, mosquitto.ADMIN, password, pem), config.host
@@ -63,78 +61,71 @@ def choose(folder: Path, config: ServerConfig, roots: Roots) -> Broker | None:
     return Broker(ours, public, own)
 
 
-def start_own(folder: Path, config: ServerConfig, broker: Broker) -> Supervised:
+def start_own(
+    folder: Path,
+    config: ServerConfig,
+    broker: Broker,
+    password: str,
+    fleet: Callable[[], Mapping[str, str]],
+) -> Supervised:
+    """`password` is that of the server's account, and `fleet` gives each active node's."""
     assert broker.own and broker.ours.password
     http.bind(config.listen, config.mqtt_port, "mqtt_port").close()
     home, pair = folder.resolve() / "broker", _tls(folder.resolve(), config)
-    password, others = broker.ours.password, partial(_standing_accounts, folder)
     return mosquitto.start(
-        broker.own, home, config.listen, config.mqtt_port, password, pair, others
+        *(broker.own, home, config.listen, config.mqtt_port, broker.ours.password, pair),
+        lambda: accounts.creating(password, fleet()),
     )
 
 
-def _standing_accounts(folder: Path) -> list[mosquitto.Command]:
-    """Empty if the registry cannot be read just now; accounts are then made one by one."""
-    try:
-        with registry.open_database(folder, read_only=True) as db:
-            nodes = db.rows("SELECT name, identity FROM node WHERE revoked IS NULL")
-        roots = Roots(folder)
-    except PqcityError:
-        return []
-    passwords = {name: roots.password(name, identity) for name, identity in nodes}
-    return accounts.creating(roots.password(accounts.SERVER), passwords)
+class Listener:
+    """Feeds the inbox from the nodes' topics and, unless told not to, keeps their accounts.
 
-
-def connect(
-    stack: ExitStack, config: ServerConfig, roots: Roots, broker: Broker, ingest: Ingest
-) -> MqttClient:
-    """Feeds the inbox from the nodes' topics and, unless told not to, keeps their accounts."""
-    account, keeper, floods = broker.ours, None, _Floods()
-    if config.broker.accounts:
-        password = roots.password(accounts.SERVER)
-        keeper = stack.enter_context(closing(accounts.Accounts(account, password)))
-        ingest.on_fleet = keeper.want
-        account = structs.replace(account, username=accounts.SERVER, password=password)
-
-    def reply(node: str, weight: int, answer: bytes) -> None:
-        floods.answered(node, weight)
-        client.publish(down_topic(node), answer)
-
-    def received(topic: str, frame: bytes) -> None:
-        if node := node_in(topic):
-            weight = 1 + len(frame) // FRAME_BYTES
-            if floods.arrived(node, weight) and keeper:
-                keeper.suspend(node)
-            ingest.inbox.put(node, Arrival(frame, "mqtt", partial(reply, node, weight), node))
-
-    topic = accounts.SHARED_UP if config.database else accounts.ALL_UP
-    client = MqttClient(
-        account, f"{accounts.SERVER}-{os.urandom(6).hex()}", [topic], received, eager=True
-    )
-    stack.enter_context(closing(client)).start()
-    return client
-
-
-class _Floods:
-    """All nodes share the broker's queue to the server, and only the broker can stop one from
-    filling it. The topic shows whose account sent a frame, whatever the frame claims.
-
-    Two threads count without a lock: a count that is off by a few changes nothing.
+    All nodes share the broker's queue to the server, and only the broker can stop one from filling
+    it. So a node with too many unanswered frames loses its account for a while. The topic shows
+    whose account sent a frame, whatever the frame claims. Two threads count those frames without a
+    lock: a count that is off by a few changes nothing.
     """
 
-    def __init__(self) -> None:
-        self._unanswered: Counter[str] = Counter()
-        self._until = 0.0
+    def __init__(self, config: ServerConfig, broker: Broker, password: str, inbox: Inbox) -> None:
+        self._inbox, self._unanswered, self._counted_until = inbox, Counter[str](), 0.0
+        self._sender_on = lru_cache(MAX_TOPICS)(self._find_sender)
+        account, self.accounts = broker.ours, None
+        if config.broker.accounts:
+            self.accounts = accounts.Accounts(account, password)
+            account = structs.replace(account, username=accounts.SERVER, password=password)
+        topic = accounts.SHARED_UP if config.database else accounts.ALL_UP
+        client_id = f"{accounts.SERVER}-{os.urandom(6).hex()}"
+        self.client = MqttClient(account, client_id, [topic], self._received, eager=True)
+        self.client.start()
 
-    def arrived(self, node: str, weight: int) -> bool:
-        """Whether the node is flooding."""
-        if (now := time.monotonic()) > self._until:
-            self._unanswered, self._until = Counter(), now + FLOOD_SECONDS
-        self._unanswered[node] += weight
-        return self._unanswered[node] > FLOOD_FRAMES
+    def push(self, node: str, frame: bytes) -> None:
+        self.client.publish(down_topic(node), frame)
 
-    def answered(self, node: str, weight: int) -> None:
-        self._unanswered[node] -= weight
+    def close(self) -> None:
+        self.client.close()
+        if self.accounts:
+            self.accounts.close()
+
+    def _received(self, topic: str, frame: bytes) -> None:
+        if sender := self._sender_on(topic):
+            node, reply = sender
+            if (now := time.monotonic()) > self._counted_until:
+                self._unanswered, self._counted_until = Counter(), now + FLOOD_SECONDS
+            if extra := len(frame) // FRAME_BYTES:
+                reply = partial(self._reply, node, extra)
+            count = self._unanswered[node] = self._unanswered[node] + 1 + extra
+            if count > FLOOD_FRAMES and self.accounts:
+                self.accounts.suspend(node)
+            self._inbox.put(node, Arrival(frame, "mqtt", reply, node))
+
+    def _find_sender(self, topic: str) -> tuple[str, Callable[[bytes, int], None]] | None:
+        return (node, partial(self._reply, node, 0)) if (node := node_in(topic)) else None
+
+    def _reply(self, node: str, extra: int, answer: bytes, frames: int) -> None:
+        self._unanswered[node] -= frames + extra
+        if answer:
+            self.push(node, answer)
 
 
 def _certificate(path: Path) -> str:

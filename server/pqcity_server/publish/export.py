@@ -1,18 +1,17 @@
 """The store as CSV, as JSON Lines, and as the published prototype's two timing logs."""
 
-import csv
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from typing import IO, NamedTuple
 
 from msgspec import DecodeError, Raw, json
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.observation import too_deep
+from pqcity_core.tabular import timestamp, write_csv
 
-from ..db import Database, Row, marks
+from ..store import Database, Row, marks
 from . import scan
 
 ROWS_AT_ONCE = 100  # a reading can be a megabyte
@@ -25,32 +24,28 @@ LOGS = {
         "KEM Algorithm": "p.kem",
         "Signature Algorithm": "p.signature",
         "Client Device": "p.device",
-        "Encapsulation Time": "f.encapsulate_ns",
-        "Encryption Time": "f.encrypt_ns",
-        "Client Hash Time": "f.node_hash_ns",
-        "Sign Time": "f.sign_ns",
-        "Data Size": "f.payload_bytes",
+        "Encapsulation Time": "b.encapsulate_ns",
+        "Encryption Time": "b.encrypt_ns",
+        "Client Hash Time": "b.node_hash_ns",
+        "Sign Time": "b.sign_ns",
+        "Data Size": "b.payload_bytes",
     },
     "server-log": {
         "KEM Algorithm": "p.kem",
         "Signature Algorithm": "p.signature",
-        "Server Hash Time": "f.server_hash_ns",
-        "Verify Time": "f.verify_ns",
-        "Decapsulation Time": "f.decapsulate_ns",
-        "Decrypt Time": "f.decrypt_ns",
+        "Server Hash Time": "b.server_hash_ns",
+        "Verify Time": "b.verify_ns",
+        "Decapsulation Time": "b.decapsulate_ns",
+        "Decrypt Time": "b.decrypt_ns",
         "Device Name": "p.device",
     },
 }
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)  # added to, since a 32-bit `gmtime` ends in 2038
-_CALENDAR_MICROSECONDS = 146_097 * 86_400 * 10**6  # the calendar repeats every 400 years
-_FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0d\uff0b\uff1d\uff20]")
-_NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _CONSTANT = re.compile(r'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')
 _HALF_PAIR = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
 _READINGS = """SELECT r.id, n.name, o.name, s.series, coalesce(s.label, s.name), s.property, s.unit,
-    s.district, r.key, r.time, r.value, f.time, r.json
-FROM reading r JOIN stream s ON s.id = r.stream JOIN source o ON o.id = r.source
-JOIN node n ON n.id = o.node JOIN frame f ON f.id = r.id / 65536 WHERE r.id IN """
+    s.district, r.key, r.time, nullif(r.value, s.no_data), b.time, r.json
+FROM reading_text r JOIN series_info s ON s.id = r.series_id JOIN source o ON o.id = r.source
+JOIN node n ON n.id = o.node JOIN batch b ON b.id = r.id / 65536 WHERE r.id IN """
 
 
 class Selection(NamedTuple):
@@ -70,7 +65,7 @@ def check(db: Database, format: str, chosen: Selection) -> None:
     if chosen.series is not None:
         if format in LOGS:
             raise PqcityError("A timing log has a row for each message. Leave out --series.")
-        if not db.row("SELECT 1 FROM stream WHERE series = ?", chosen.series):
+        if not db.row("SELECT 1 FROM series_info WHERE series = ?", chosen.series):
             raise PqcityError(f"There is no series {chosen.series!r}. Give its id at the source.")
     if chosen.since is not None and chosen.until is not None and chosen.since >= chosen.until:
         raise PqcityError("--since must be earlier than --until.")
@@ -78,19 +73,11 @@ def check(db: Database, format: str, chosen: Selection) -> None:
 
 def write(db: Database, out: IO[str], format: str, chosen: Selection) -> None:
     if format in LOGS:
-        _write_csv(out, LOGS[format], _timings(db, LOGS[format].values(), chosen))
+        write_csv(out, LOGS[format], _timings(db, LOGS[format].values(), chosen))
     elif format == "csv":
-        _write_csv(out, COLUMNS, map(_csv_row, _readings(db, chosen)))
+        write_csv(out, COLUMNS, map(_csv_row, _readings(db, chosen)))
     else:
         out.writelines(map(_json_line, _readings(db, chosen)))
-
-
-def timestamp(seconds: float) -> str:
-    """ISO 8601 in UTC, even where an offset has carried the year out of `datetime`'s range."""
-    cycles, rest = divmod(round(seconds * 1e6), _CALENDAR_MICROSECONDS)
-    moment = EPOCH + timedelta(microseconds=rest)
-    fraction = f".{moment.microsecond:06}".removesuffix("000") if moment.microsecond else ""
-    return f"{moment.year + 400 * cycles:04}{moment.isoformat()[4:19]}{fraction}Z"
 
 
 def _readings(db: Database, chosen: Selection) -> Iterator[Row]:
@@ -98,7 +85,7 @@ def _readings(db: Database, chosen: Selection) -> Iterator[Row]:
     where, values = _conditions(
         chosen,
         node="r.source IN (SELECT o.id FROM source o JOIN node n ON n.id = o.node AND n.name = ?)",
-        series="r.stream IN (SELECT id FROM stream WHERE series = ?)",
+        series="r.series_id IN (SELECT id FROM series_info WHERE series = ?)",
         until="r.time < ?",
     )
     if chosen.since is None and chosen.until is None:
@@ -118,14 +105,14 @@ def _readings(db: Database, chosen: Selection) -> Iterator[Row]:
 
 def _timings(db: Database, columns: Iterable[str], chosen: Selection) -> Iterator[Row]:
     """Only a message runs all eight steps. Each has a row in both logs, in the same order."""
-    where, values = _conditions(chosen, node="n.name = ?", since="f.time >= ?", until="f.time < ?")
+    where, values = _conditions(chosen, node="n.name = ?", since="b.time >= ?", until="b.time < ?")
     query = (
-        f"SELECT {', '.join(columns)} FROM frame f CROSS JOIN profile p CROSS JOIN node n"
-        " WHERE f.id >= ? AND f.id < ? AND p.id = f.profile AND n.id = f.node"
-        f" AND p.mode = 'message'{where} ORDER BY f.id"
+        f"SELECT {', '.join(columns)} FROM batch b CROSS JOIN profile p CROSS JOIN node n"
+        " WHERE b.id >= ? AND b.id < ? AND p.id = b.profile AND n.id = b.node"
+        f" AND p.mode = 'message'{where} ORDER BY b.id"
     )
     end = 0
-    while (start := db.value("SELECT min(id) FROM frame WHERE id >= ?", end)) is not None:
+    while (start := db.value("SELECT min(id) FROM batch WHERE id >= ?", end)) is not None:
         end = start + scan.WINDOW
         yield from db.rows(query, start, end, *values)
 
@@ -133,19 +120,6 @@ def _timings(db: Database, columns: Iterable[str], chosen: Selection) -> Iterato
 def _conditions(chosen: Selection, **sql: str) -> tuple[str, list[object]]:
     given = {sql[name]: value for name in sql if (value := getattr(chosen, name)) is not None}
     return "".join(f" AND {condition}" for condition in given), list(given.values())
-
-
-def _write_csv(out: IO[str], header: Iterable[str], rows: Iterable[Row]) -> None:
-    out.write(",".join(header) + "\r\n")
-    # All text is quoted, for the spreadsheets that also split at semicolons and tabs.
-    csv.writer(out, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_inert, row) for row in rows)
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet runs what starts like a formula, unless an apostrophe comes first."""
-    if isinstance(cell, str) and _FORMULA.match(cell) and not _NEGATIVE.fullmatch(cell):
-        return "'" + cell
-    return cell
 
 
 def _csv_row(row: Row) -> Row:

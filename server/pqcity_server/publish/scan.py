@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..db import Database, marks
+from ..store import Database, marks
 from ..store.rollups import HOUR
 
 WINDOW = 10_000  # readings, or more where their times are tied
@@ -38,29 +38,29 @@ def by_id(db: Database, span: Span, backwards: bool = False) -> Iterator[Window]
             *(low, high),
         )
         edge = (low if backwards else high) if edge is None else edge
-        yield "r.standing = 1 AND r.id BETWEEN ? AND ?", (edge, high) if backwards else (low, edge)
+        yield "r.state = 1 AND r.id BETWEEN ? AND ?", (edge, high) if backwards else (low, edge)
         low, high = (low, edge - 1) if backwards else (edge + 1, high)
 
 
 def by_time(
-    db: Database, span: Span, backwards: bool = False, streams: frozenset[int] | None = None
+    db: Database, span: Span, backwards: bool = False, series_ids: frozenset[int] | None = None
 ) -> Iterator[Window]:
-    """Covers the readings that have a time. With `streams`, passes over hours that lack them."""
+    """Covers the readings that have a time. With `series_ids`, passes over hours that lack them."""
     low, high = float(span.low), float(span.high)
     while low <= high:
-        if streams is not None:
-            hour = _next_hour(db, low, high, backwards, streams)
+        if series_ids is not None:
+            hour = _next_hour(db, low, high, backwards, series_ids)
             if hour is None:
                 return
             low, high = (low, min(high, hour + HOUR)) if backwards else (max(low, hour), high)
         edge = db.value(
-            "SELECT time FROM reading WHERE standing = 1 AND time BETWEEN ? AND ?"
+            "SELECT time FROM reading WHERE state = 1 AND time BETWEEN ? AND ?"
             f" ORDER BY time {'DESC' if backwards else 'ASC'} LIMIT 1 OFFSET {WINDOW}",
             *(low, high),
         )
         edge = (low if backwards else high) if edge is None else edge
         ends = (edge, high) if backwards else (low, edge)
-        yield "r.standing = 1 AND r.time BETWEEN ? AND ?", ends
+        yield "r.state = 1 AND r.time BETWEEN ? AND ?", ends
         if backwards:
             high = math.nextafter(edge, -math.inf)
         else:
@@ -68,15 +68,15 @@ def by_time(
 
 
 def _next_hour(
-    db: Database, low: float, high: float, backwards: bool, streams: frozenset[int]
+    db: Database, low: float, high: float, backwards: bool, series_ids: frozenset[int]
 ) -> int | None:
-    if not streams:
+    if not series_ids:
         return None
     pick = "max" if backwards else "min"
     hour: int | None = db.value(
         f"SELECT {pick}((SELECT {pick}(hour) FROM hourly"
-        " WHERE stream = s.id AND hour BETWEEN ? AND ?))"
-        f" FROM stream s WHERE s.id IN {marks(list(streams))}",
-        *(int(low // HOUR) * HOUR, math.floor(high), *streams),
+        " WHERE series_id = s.id AND hour BETWEEN ? AND ?))"
+        f" FROM series_info s WHERE s.id IN {marks(list(series_ids))}",
+        *(int(low // HOUR) * HOUR, math.floor(high), *series_ids),
     )
     return hour

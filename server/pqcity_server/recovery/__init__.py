@@ -1,1 +1,1 @@
-"""Backup, restore, and the move to PostgreSQL. All three copy tables through `tables.py`."""
+"""Backup, restore, the upgrade from an earlier release, and the move to PostgreSQL."""

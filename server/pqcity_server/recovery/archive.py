@@ -17,8 +17,8 @@ from msgspec import DecodeError, Struct, msgpack
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.keys import SecretKey
 
-from ..keys.roots import Lineage
-from . import tables
+from ..control.roots import Lineage
+from ..store import SCHEMA, tables
 
 MAGIC = b"pqcity backup "
 PREFIX = MAGIC + b"1\n"
@@ -72,8 +72,10 @@ def read(file: IO[bytes]) -> tuple[Manifest, Iterator[tables.Chunk]]:
         return value
 
     manifest: Manifest = take(Manifest)
-    if manifest.schema > tables.VERSION:
+    if manifest.schema > SCHEMA:
         raise _later(file.name)
+    if manifest.schema < 1:
+        raise damaged(file.name)
     return manifest, iter(lambda: take(tables.Chunk | None), None)
 
 

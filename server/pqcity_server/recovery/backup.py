@@ -4,45 +4,54 @@ import logging
 import os
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.keys import SecretKey
 
-from .. import config, registry
-from ..keys import roots
-from . import archive, tables
-from .folder import sync
+from .. import config, store
+from ..control import clock, ledger, roots
+from ..store import progress, tables
+from . import archive
 
 log = logging.getLogger(__name__)
+KEY_FILES = ledger.FILE, clock.FILE, progress.FILE
 
 
 def backup(folder: Path, path: Path) -> None:
     """`path` is replaced only by a whole backup, and only if it is a backup itself."""
-    if not path.parent.is_dir():
-        raise PqcityError(f"There is no folder {path.parent}. Make it, or choose another.")
-    if path.exists() and not _replaceable(path):
-        raise PqcityError(f"{path} exists and is not a backup. Choose another name.")
-    with registry.open_database(folder, read_only=True) as db, tables.snapshot(db):
-        with roots.settled(folder):  # the first query fixes the snapshot, so it matches the keys
-            manifest = _manifest(folder, tables.version(db))
+    files.check_replaceable(path, archive.MAGIC)
+    if path.exists() and not path.is_file():
+        raise PqcityError(f"{path} is not an ordinary file. Choose another name.")
+    try:
+        _write(folder, path)
+    except (PqcityError, OSError) as error:
+        _note(folder, False, str(error))
+        raise
+    _note(folder, True, str(path.absolute()))
+
+
+def _write(folder: Path, path: Path) -> None:
+    with store.open_store(folder, read_only=True) as db, db.snapshot():
+        db.setting("store")  # the first query fixes the snapshot, so the keys are no older than it
+        with roots.lock(folder, shared=True):
+            manifest = _manifest(folder, db.version())
         descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}-")
         try:
             with os.fdopen(descriptor, "wb") as file:
                 archive.write(file, manifest, tables.read(db))
-            sync(Path(draft))
+            files.sync(Path(draft))
             Path(draft).replace(path)
         finally:
             Path(draft).unlink(missing_ok=True)
-    sync(path.parent)
+    files.sync(path.parent)
 
 
-def _replaceable(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(archive.MAGIC)) in (archive.MAGIC, b"")
+def _note(folder: Path, ok: bool, detail: str) -> None:
+    with suppress(PqcityError, OSError), store.open_store(folder) as db:
+        db.note_task("backup", time.time(), ok, detail)
 
 
 def _manifest(folder: Path, schema: int) -> archive.Manifest:
@@ -58,4 +67,5 @@ def _manifest(folder: Path, schema: int) -> archive.Manifest:
     if named and not Path(named).is_absolute() and ".." not in Path(named).parts:
         names.append(named)
     held = {name: (folder / name).read_bytes() for name in names if (folder / name).exists()}
+    held |= {name: (folder / name).read_bytes() for name in KEY_FILES}
     return archive.Manifest(time.time(), schema, lineage, secrets, held)

@@ -1,7 +1,8 @@
-"""What restore and migrate both do to a server's folder."""
+"""What restore, upgrade and migrate do to a server's folder."""
 
 import os
 import re
+import shutil
 import time
 import tomllib
 from collections.abc import Iterator
@@ -13,8 +14,11 @@ from pqcity_core.disk import files
 from pqcity_core.disk.config import quote
 from pqcity_core.errors import PqcityError
 
-from .. import db, registry
+from .. import store
+from ..control import registry
+from ..store import Database
 
+LINGER_SECONDS = 2  # PostgreSQL lists a connection for a moment after it closes
 ASIDE = "set-aside-"
 _DATABASE_LINE = re.compile(r"""^[ \t]*["']?database["']?[ \t]*=.*\n?""", re.MULTILINE)
 
@@ -27,6 +31,28 @@ def stopped(folder: Path) -> Iterator[None]:
         raise PqcityError(f"A server is running in {folder}. Stop it first.")
     with lock:
         yield
+
+
+def require_alone(db: Database) -> None:
+    deadline = time.monotonic() + LINGER_SECONDS
+    while db.has_other_workers():
+        if time.monotonic() > deadline:
+            raise PqcityError("The database is in use. Stop the server on every host first.")
+        time.sleep(0.05)
+
+
+@contextmanager
+def scratch_folder(folder: Path, name: str) -> Iterator[Path]:
+    """An empty one, on the file system of the store."""
+    data = store.sqlite_path(folder).parent
+    data.mkdir(exist_ok=True)
+    data.chmod(0o755)
+    shutil.rmtree(data / name, ignore_errors=True)
+    (data / name).mkdir(mode=0o700)
+    try:
+        yield data / name
+    finally:
+        shutil.rmtree(data / name)
 
 
 def check_url(url: str) -> None:
@@ -48,23 +74,23 @@ def with_database(toml: bytes, url: str | None) -> bytes:
 def new_aside(folder: Path) -> Path:
     """A place for a database that is no longer in use, on the same file system."""
     name = ASIDE + time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-    data = db.sqlite_path(folder).parent
+    data = store.sqlite_path(folder).parent
     aside = next(path for n in count(1) if not (path := data / f"{name}-{n}").exists())
     aside.mkdir(parents=True)
-    return aside / db.sqlite_path(folder).name
+    return aside / store.sqlite_path(folder).name
 
 
 def set_aside(folder: Path) -> Path | None:
     """Moves the SQLite files, the main one first, so that it is never in use without its log."""
-    path = db.sqlite_path(folder)
+    path = store.sqlite_path(folder)
     found = [s for s in ("", "-wal", "-shm", "-journal") if Path(f"{path}{s}").exists()]
     if not found:
         return None
     aside = new_aside(folder)
     for suffix in found:
         Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
-    sync(aside.parent)
-    sync(path.parent)
+    files.sync(aside.parent)
+    files.sync(path.parent)
     return aside
 
 
@@ -73,13 +99,5 @@ def hand_back(folder: Path) -> None:
     if os.geteuid() == 0:
         owner = folder.stat()
         for top in (folder / "data", folder / "keys"):
-            for path in (top, *top.glob("*")):
+            for path in (top, *top.glob("*")) if top.exists() else ():
                 os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

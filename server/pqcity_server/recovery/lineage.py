@@ -10,8 +10,9 @@ from pqcity_core.protocol.keys import SecretKey
 from pqcity_core.protocol.roots import follow
 
 from .. import config
-from ..keys.roots import Lineage, Roots, erase_retired, lineage_path, secret_path
+from ..control.roots import Lineage, Roots, erase_retired, lineage_path, secret_path
 from . import archive
+from .backup import KEY_FILES
 
 
 def stage(folder: Path, scratch: Path, manifest: archive.Manifest, path: Path) -> Roots:
@@ -49,6 +50,8 @@ def install(folder: Path, scratch: Path, manifest: archive.Manifest) -> None:
         files.erase(secret)
     files.write(lineage_path(folder), lineage_path(scratch).read_bytes())
     erase_retired(folder, Roots(folder))
+    for name in reversed(KEY_FILES):
+        files.write(folder / name, (scratch / name).read_bytes())
     for secret in (folder / "keys" / "kem").glob("*"):
         files.erase(secret)
     for name, content in manifest.files.items():

@@ -1,11 +1,11 @@
 """`server restore`.
 
-The new store is first made whole, as a SQLite file in a scratch folder. Only then does anything in
-the server's folder change, and a restore that is cut short from there on can be run again.
+The new store and keys are first made whole, in a scratch folder. Only then does anything in the
+server's folder change, and a restore that is cut short from there on can be run again.
 """
 
 import logging
-import shutil
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -13,68 +13,88 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pqcity_core.disk import files, sqlite
+from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 
-from .. import config, db, registry
-from ..db import Database
-from ..db.sqlite import MIGRATIONS, Sqlite
-from ..keys import roots
-from . import archive, fleet, lineage, tables
+from .. import config, store
+from ..control import clock, ledger, roots
+from ..control.authority import SYSTEM_CLOCKS, Authority
+from ..control.clock import Clock, SystemClocks
+from ..control.ledger import Ledger, NewAcceptanceKey, NewStore
+from ..store import SCHEMA, Database, progress, tables
+from ..store.progress import Progress, Reached
+from ..store.sqlite import Draft, Sqlite
+from . import archive, lineage, merge, schema1
 from .archive import Manifest
-from .folder import ASIDE, check_url, hand_back, new_aside, set_aside, stopped, sync, with_database
+from .folder import (
+    check_url,
+    hand_back,
+    new_aside,
+    require_alone,
+    scratch_folder,
+    set_aside,
+    stopped,
+    with_database,
+)
+from .upgrade import start_clock
 
 log = logging.getLogger(__name__)
 SQLITE = "sqlite"  # in place of a URL
-LINGER_SECONDS = 2  # PostgreSQL lists a connection for a moment after it closes
 
 
 class Restored(NamedTuple):
     taken: float
     aside: Path | None
-    standing: int  # nodes that may send
+    active: int  # nodes that may send
 
 
-def restore(folder: Path, path: Path, database: str | None = None) -> Restored:
+def restore(
+    folder: Path,
+    path: Path,
+    database: str | None = None,
+    *,
+    after_theft: bool = False,
+    system: SystemClocks = SYSTEM_CLOCKS,
+) -> Restored:
     """The folder's own `server.toml` stays. It says where the store goes, unless told."""
     with path.open("rb") as file, ExitStack() as stack:
         manifest, content = archive.read(file)
-        data = db.sqlite_path(folder).parent
         folder.mkdir(parents=True, exist_ok=True)
         stack.enter_context(stopped(folder))
-        data.mkdir(exist_ok=True)
-        data.chmod(0o755)
-        scratch = data / ".restoring"
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir(mode=0o700)
-        stack.callback(shutil.rmtree, scratch)
+        scratch = stack.enter_context(scratch_folder(folder, ".restoring"))
         url = _stage_settings(folder, scratch, manifest, database)
         keys = lineage.stage(folder, scratch, manifest, path)
-        target = stack.enter_context(db.connect(folder, url)) if url else None
+        target = stack.enter_context(store.connect(folder, url)) if url else None
         if target:
             _require_ours(target, keys, named=bool(database) or (folder / config.FILE).exists())
-        with _load(scratch, manifest, content, path) as staged:
+        own = merge.own_events(folder)
+        with _load(scratch, manifest, content, path) as loaded:
+            _stage_keys(folder, scratch, manifest, loaded, own or [], after_theft=after_theft)
+        with Sqlite(store.sqlite_path(scratch), read_only=False) as staged:
+            authority = Authority(scratch, system)
+            if own is None:
+                authority.ledger.add(*merge.revocations(folder, target, authority.ledger))
             with staged.transaction():
-                roots.certify(staged, keys, since=manifest.lineage.chain[-1])
-                whole = _carry_over(folder, target, staged, keys)
-                _start_over(staged)
-            standing = staged.value("SELECT count(*) FROM node WHERE revoked IS NULL")
+                authority.ledger.add(*merge.start_over(authority.ledger))
+                staged.change("DELETE FROM channel")
+                authority.take_new_store(staged)
             lineage.install(folder, scratch, manifest)
-            aside = _swap_postgres(folder, staged, target) if target else None
-            staged.value("PRAGMA wal_checkpoint(TRUNCATE)")
+            used = authority.ledger.store_of(None).last_batch
+            aside = _swap_postgres(folder, staged, target, used) if target else None
+            staged.checkpoint("TRUNCATE")
         if not target:
             aside = _swap_sqlite(folder, scratch)
         files.write(folder / config.FILE, (scratch / config.FILE).read_bytes())
         if target:
             aside = set_aside(folder) or aside
         hand_back(folder)
-    if not whole:
+    if own is None:
         log.warning(
             "Revocations made after the backup could not all be read. Check `pqcity server nodes` "
             "and revoke again before you start the server. Nodes enrolled or replaced since then "
             "may need `invite` and `node enroll --again`."
         )
-    return Restored(manifest.time, aside, standing)
+    return Restored(manifest.time, aside, len(authority.ledger.active))
 
 
 def _stage_settings(
@@ -104,96 +124,93 @@ def _require_ours(target: Database, keys: roots.Roots, *, named: bool) -> None:
             "The backup names a PostgreSQL database that holds a store. To replace it, give its "
             "URL as --database; for a rehearsal, give --database sqlite."
         )
-    others = (
-        "SELECT 1 FROM pg_stat_activity WHERE datname = current_database()"
-        " AND application_name = current_setting('application_name') AND pid != pg_backend_pid()"
-    )
-    deadline = time.monotonic() + LINGER_SECONDS
-    while target.row(others):
-        if time.monotonic() > deadline:
-            raise PqcityError("The database is in use. Stop the server on every host first.")
-        time.sleep(0.05)
+    require_alone(target)
 
 
-def _load(scratch: Path, manifest: Manifest, content: Iterator[tables.Chunk], path: Path) -> Sqlite:
-    """In the schema of the release that wrote the backup, and then migrated."""
-    file = db.sqlite_path(scratch)
-    file.parent.mkdir()
-    try:
-        with _Draft(file, manifest.schema) as draft, draft.transaction():
-            tables.replace(draft, content, manifest.schema)
-    except (KeyError, ValueError, OverflowError, sqlite3.IntegrityError, sqlite3.ProgrammingError):
-        raise archive.damaged(path) from None
-    file.chmod(0o644)
-    return Sqlite(file, read_only=False)
-
-
-class _Draft(Sqlite):
-    """With no log, since a failure discards it, and stopped at a schema of the caller's choice."""
-
-    def __init__(self, path: Path, version: int) -> None:
-        self.path, self._keeper = path, None
-        self.connection = sqlite3.connect(path, isolation_level=None)
-        self.connection.execute("PRAGMA journal_mode = OFF")
-        self.connection.execute("PRAGMA cache_size = -32000")
-        sqlite.migrate(self.connection, MIGRATIONS[:version], path)
-
-
-def _carry_over(folder: Path, target: Database | None, new: Database, keys: roots.Roots) -> bool:
-    """Reads each store that is being replaced. True if a fleet could be read whole."""
-    path, whole = db.sqlite_path(folder), False
-    url = config.load(folder).database if (folder / config.FILE).exists() else None
+def _load(scratch: Path, manifest: Manifest, content: Iterator[tables.Chunk], path: Path) -> Draft:
+    """In the schema of the release that wrote the backup."""
+    (file := store.sqlite_path(scratch)).parent.mkdir()
     with ExitStack() as stack:
-        olds = [target] if target else []
-        with suppress(*fleet.UNREADABLE):
-            olds.append(stack.enter_context(db.connect(folder, url, read_only=True)))
-        for old in olds:
-            whole |= fleet.carry_over(old, new, keys.current)
-    if not whole and (asides := sorted(path.parent.glob(f"{ASIDE}*/{path.name}"))):
-        # All that an interrupted restore leaves. It may as well be old, so the warning stands.
-        with suppress(*fleet.UNREADABLE), Sqlite(asides[-1], read_only=True) as old:
-            fleet.carry_over(old, new, keys.current)
-    return whole
+        name = file if manifest.schema == SCHEMA else scratch / "earlier.db"
+        draft = stack.enter_context(Draft(name, manifest.schema))
+        try:
+            with draft.transaction():
+                tables.replace(draft, content)
+        except (
+            KeyError,
+            ValueError,
+            OverflowError,
+            sqlite3.IntegrityError,
+            sqlite3.ProgrammingError,
+        ):
+            raise archive.damaged(path) from None
+        stack.pop_all()
+    return draft
 
 
-def _start_over(new: Database) -> None:
-    now = time.time()
-    new.change(
-        "UPDATE server_key SET retired = coalesce(retired, ?), erased = coalesce(erased, ?)"
-        " WHERE kind = 'kem'",
-        *(now, now),
-    )
-    new.change("DELETE FROM channel")
-    new.change("DELETE FROM invite WHERE used_by IS NULL")  # it may have been spent since
-    new.change(
-        "UPDATE node SET run = NULL"
-    )  # or a node that restarted since would pass for a clone
-    new.set("restored", str(now))
-    registry.new_store(new)
-    registry.touch(new)
+def _stage_keys(
+    folder: Path,
+    scratch: Path,
+    manifest: Manifest,
+    loaded: Draft,
+    own: list[ledger.Event],
+    *,
+    after_theft: bool,
+) -> None:
+    """Writes the ledger, the clock and the progress under `scratch`. A store of an earlier schema
+    is converted, which needs them."""
+    used = 0  # batch ids that the folder has handed out
+    with suppress(PqcityError, OSError):
+        used = max(Progress(folder).read()[:2])
+    counted = manifest.files.get(clock.FILE)
+    with suppress(PqcityError, OSError):
+        if not after_theft and any(isinstance(event, NewStore) for event in own):
+            Clock(folder, SYSTEM_CLOCKS)
+            counted = (folder / clock.FILE).read_bytes()
+    if counted:
+        files.write(scratch / clock.FILE, counted)
+    if manifest.schema == SCHEMA:
+        backups = ledger.decode(manifest.files.get(ledger.FILE, b""), "The backup's ledger")
+        events = merge.merge(scratch, backups, own, after_theft=after_theft)
+        reached = Reached.parse(manifest.files.get(progress.FILE, b""))
+    else:
+        timer = Clock(scratch, SYSTEM_CLOCKS) if counted else start_clock(scratch, loaded)
+        backups = [
+            *schema1.keys(loaded, timer),
+            *schema1.fleet(loaded, manifest.lineage.chain[-1:]),
+        ]
+        events = merge.merge(scratch, backups, own, after_theft=after_theft)
+        events.append(NewAcceptanceKey(time.time(), os.urandom(32), 0))
+        with Draft(store.sqlite_path(scratch)) as new, new.transaction():
+            reached = schema1.convert(loaded, new, Ledger(scratch, events), timer)
+    files.write(scratch / ledger.FILE, ledger.encode(events))
+    Progress(scratch).replace(reached._replace(last_batch=max(reached.last_batch, used)))
+    store.sqlite_path(scratch).chmod(0o644)
 
 
 def _swap_sqlite(folder: Path, scratch: Path) -> Path | None:
-    sync(db.sqlite_path(scratch))
+    files.sync(store.sqlite_path(scratch))
     aside = set_aside(folder)
-    db.sqlite_path(scratch).replace(db.sqlite_path(folder))
-    sync(db.sqlite_path(folder).parent)
-    db.connect(folder, None).close()  # leaves the files that a read-only Grafana needs
+    store.sqlite_path(scratch).replace(store.sqlite_path(folder))
+    files.sync(store.sqlite_path(folder).parent)
+    store.connect(folder, None).close()  # leaves the files that a read-only Grafana needs
     return aside
 
 
-def _swap_postgres(folder: Path, staged: Database, target: Database) -> Path | None:
+def _swap_postgres(folder: Path, staged: Database, target: Database, used: int) -> Path | None:
     """The old rows go to a SQLite file. The tables stay, and with them Grafana's rights."""
     aside = None
-    with target.transaction():
-        tables.be_patient(target)
-        target.change(f"LOCK TABLE {', '.join(tables.schema())} IN EXCLUSIVE MODE")
+    with target.transaction(alone=True):
+        target.be_patient()
         if target.setting("store"):
             aside = new_aside(folder)
-            with _Draft(aside, tables.VERSION) as copy, copy.transaction():
+            with Draft(aside, target.version()) as copy, copy.transaction():
                 tables.replace(copy, tables.read(target))
-            sync(aside.parent)
-            sync(aside.parent.parent)
+            files.sync(aside.parent)
+            files.sync(aside.parent.parent)
+        if (version := target.version()) < SCHEMA:
+            target.replace_schema(tables.schema(version))
         tables.replace(target, tables.read(staged))
-    target.change(f"ANALYZE {', '.join(tables.schema())}")
+        target.skip_ids("batch", used)
+    target.analyze(tables.schema())
     return aside

@@ -1,71 +1,86 @@
-"""Readings and their versions. Every version is kept, and the one captured last stands."""
+"""Readings and their versions. Every version is kept, and the one captured last is current.
+
+A version with the same text as the current one is a repeat. It is kept, since its batch's Merkle
+root needs it and it may outrank a correction, but it shows in no view and changes no id.
+"""
 
 from collections.abc import Callable
 from functools import cache, partial
 from hashlib import sha256
 from typing import NamedTuple
 
-from ..db import Database, Row
+from pqcity_core.shapes import rebuild
+
 from . import rollups
-from .records import IDS_A_FRAME
+from .database import IDS_A_BATCH, Database, Row
+
+SUPERSEDED, CURRENT, REPEAT = 0, 1, 2
+COLUMNS = """id, source, series_id, key, time, value, zoneless,
+    shape, time_text, result_text, result_time_text, own_shape"""
+Rank = tuple[int, int, int]  # epoch, sequence and position
 
 
 class _Version(NamedTuple):
-    id: int
-    content: bytes  # a hash
-    figures: Row  # stream, time and value, as roll-ups take them
+    row: Row  # the first six of the columns
+    content: bytes  # a hash of its text
+    rank: Rank  # the highest of its own and its repeats'
 
 
-def store(db: Database, rows: list[Row], now: float) -> None:
-    """`rows` are as the `reading` table has them, all marked as standing."""
-    _, inserted = db.insert("reading", rows, "ON CONFLICT DO NOTHING")
-    rivals = []
-    if inserted < len(rows):
-        present = _present(db, {row[0] // IDS_A_FRAME for row in rows})
-        rivals = [row for row in rows if row[0] not in present]
-        rows = [row for row in rows if row[0] in present]
-    rollups.add_readings(db, [(row[2], row[5], row[6]) for row in rows])
-    if rivals:
-        _contest(db, rivals, now)
+def store(db: Database, rows: list[Row], now: float, expired_until: float) -> None:
+    """Each row has the `COLUMNS`."""
+    later: list[Row] = []
+    if db.insert(f"reading ({COLUMNS})", rows, "ON CONFLICT DO NOTHING") < len(rows):
+        first = _present(db, {row[0] // IDS_A_BATCH for row in rows})
+        later = [row for row in rows if row[0] not in first]
+        rows = [row for row in rows if row[0] in first]
+    rollups.add_readings(db, rows, expired_until)
+    if later:
+        _store_versions(db, later, now, expired_until)
 
 
-def _present(db: Database, frames: set[int]) -> set[int]:
+def _present(db: Database, batches: set[int]) -> set[int]:
     query = "SELECT id FROM reading WHERE id >= ? AND id < ?"
-    spans = ((frame * IDS_A_FRAME, (frame + 1) * IDS_A_FRAME) for frame in frames)
+    spans = ((batch * IDS_A_BATCH, (batch + 1) * IDS_A_BATCH) for batch in batches)
     return {id for span in spans for (id,) in db.rows(query, *span)}
 
 
-def _contest(db: Database, rivals: list[Row], now: float) -> None:
+def _store_versions(db: Database, rows: list[Row], now: float, expired_until: float) -> None:
     """Stores further versions of readings that have one, reading each stored version only once."""
-    rank = partial(_rank, cache(partial(db.rows, "SELECT epoch, sequence FROM frame WHERE id = ?")))
-    before = {place: _standing(db, *place) for place in {(r[1], r[4], r[2]) for r in rivals}}
-    after, corrections = dict(before), []
-    for id, source, stream, _, key, time, value, _, json in rivals:
-        pair = after[source, key, stream], _version(id, json, stream, time, value)
-        loser, winner = sorted(pair, key=rank)
-        after[source, key, stream] = winner
-        if loser.content != winner.content:
-            corrections.append((winner.id, loser.id, now))
-    swaps = [(old, after[place]) for place, old in before.items() if after[place] is not old]
-    for old, _ in swaps:
-        db.change("UPDATE reading SET standing = 0 WHERE id = ?", old.id)
-    winners = {new.id for _, new in swaps}
-    db.insert("reading", [(*row[:3], int(row[0] in winners), *row[4:]) for row in rivals])
+    rank = partial(_rank, cache(partial(db.rows, "SELECT epoch, sequence FROM batch WHERE id = ?")))
+    shape_text = cache(partial(db.value, "SELECT text FROM shape WHERE id = ?"))
+    before = {place: _current(db, place, rank) for place in {row[1:4] for row in rows}}
+    after, repeats, corrections = dict(before), set(), []
+    for row in rows:
+        text = rebuild(shape_text(row[7]) if row[7] else row[11], row[3], *row[8:11])
+        held, new = after[row[1:4]], _Version(row[:6], _hash(text), rank(row[0]))
+        if new.content == held.content:
+            repeats.add(row[0])
+            after[row[1:4]] = held._replace(rank=max(held.rank, new.rank))
+        else:
+            loser, winner = (held, new) if new.rank >= held.rank else (new, held)
+            corrections.append((winner.row[0], loser.row[0], now))
+            after[row[1:4]] = winner
+    swaps = [(old.row, after[at].row) for at, old in before.items() if after[at].row != old.row]
+    db.among(f"UPDATE reading SET state = {SUPERSEDED} WHERE id IN {{}}", [a[0] for a, _ in swaps])
+    states = dict.fromkeys(repeats, REPEAT) | {new[0]: CURRENT for _, new in swaps}
+    db.insert(f"reading ({COLUMNS}, state)", [(*r, states.get(r[0], SUPERSEDED)) for r in rows])
     db.insert("correction", corrections, "ON CONFLICT DO NOTHING")
-    rollups.replace_readings(
-        db, [(a.figures, b.figures) for a, b in swaps if a.figures != b.figures]
-    )
+    rollups.replace_readings(db, [(a, b) for a, b in swaps if a[4:] != b[4:]], expired_until)
 
 
-def _standing(db: Database, source: int, key: str, stream: int) -> _Version:
-    query = "SELECT id, json, stream, time, value FROM reading WHERE standing = 1 AND source = ?"
-    return _version(*db.rows(f"{query} AND key = ? AND stream = ?", source, key, stream)[0])
+def _current(db: Database, place: Row, rank: Callable[[int], Rank]) -> _Version:
+    where = "WHERE source = ? AND series_id = ? AND key = ?"
+    query = f"SELECT id, time, value, json FROM reading_text {where} AND state = {CURRENT}"
+    id, time, value, text = db.rows(query, *place)[0]
+    query = f"SELECT id FROM reading {where} AND state != {CURRENT} AND state = {REPEAT}"
+    highest = max(rank(each) for each, in [(id,), *db.rows(query, *place)])  # fmt: skip
+    return _Version((id, *place, time, value), _hash(text), highest)
 
 
-def _version(id: int, json: str, *figures: object) -> _Version:
-    return _Version(id, sha256(json.encode()).digest(), figures)
+def _hash(text: str) -> bytes:
+    return sha256(text.encode()).digest()
 
 
-def _rank(batch: Callable[[int], list[Row]], version: _Version) -> Row:
-    frame, position = divmod(version.id, IDS_A_FRAME)
-    return (*batch(frame)[0], position)
+def _rank(batch: Callable[[int], list[Row]], id: int) -> Rank:
+    epoch, sequence = batch(id // IDS_A_BATCH)[0]
+    return epoch, sequence, id % IDS_A_BATCH

@@ -1,42 +1,149 @@
 """Removes what has aged out, a little at a time so that ingest goes on.
 
-Batches go whole and oldest first. So every batch that remains still has its root, and the
-checkpoint that proves it, which came later. Its root stays, so that it is never stored again.
+Batches go whole and oldest first. So every batch that remains still has its Merkle root, and the
+checkpoint that proves it, which came later. A tagged row in `expired` stands for what went, so that
+it is never stored again, and so that the audit can tell retention from tampering.
 """
 
-from pqcity_core.protocol.limits import CHANNEL_SECONDS
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from hashlib import sha256
 
-from ..db import Database, marks
-from .records import IDS_A_FRAME
+from pqcity_core.protocol.frames import encode
+from pqcity_core.protocol.limits import FIRST_HEARTBEAT
 
-FRAMES_A_STEP = 500
+from . import rollups
+from .acceptance import Acceptance, Accepted
+from .database import IDS_A_BATCH, Database, Row
+from .delivery import Delivery
+from .nodes import NodeRow
+from .progress import Progress
+
+BATCHES_A_STEP = 500
 RECORDS_A_STEP = 20_000
+_OLDEST = """SELECT b.id, n.name, b.merkle_root, b.time, b.elapsed, p.mode = 'message', b.tag,
+    b.node, b.epoch, b.sequence, b.records FROM batch b
+    LEFT JOIN node n ON n.id = b.node LEFT JOIN profile p ON p.id = b.profile
+    ORDER BY b.id LIMIT ?"""
+# The versions that are about to go, of readings that will still have another.
+_OUTLIVED = """SELECT n.id, n.name, o.name, s.series, r.key, b.epoch, b.sequence FROM reading r
+    JOIN batch b ON b.id = r.id / 65536 JOIN series_info s ON s.id = r.series_id
+    JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node
+    WHERE r.id < ? AND EXISTS (SELECT 1 FROM reading later WHERE later.state != 1
+        AND (later.source, later.key, later.series_id) = (r.source, r.key, r.series_id)
+        AND later.id >= ?) ORDER BY b.epoch, b.sequence"""
 
 
-def prune(db: Database, now: float, days: float | None) -> None:
-    stale = now - CHANNEL_SECONDS
-    if db.row("SELECT 1 FROM channel WHERE opened < ? LIMIT 1", stale):
-        db.change("DELETE FROM channel WHERE opened < ?", stale)
-    if days is None:
+def expire(
+    db: Database, acceptance: Acceptance, progress: Progress, is_due: Callable[[int], bool]
+) -> None:
+    """One step. `is_due` is given the server's counted time at which a batch came."""
+    if not _due(db, acceptance, is_due):
         return
-    horizon, frames, records = now - days * 86400, [], 0
-    query = "SELECT id, records, time FROM frame ORDER BY id LIMIT ?"
-    for frame, count, time in db.rows(query, FRAMES_A_STEP):
-        if time >= horizon or records > RECORDS_A_STEP:
-            break
-        frames.append(frame)
-        records += count
-    if not frames:
-        return
-    with db.transaction():
-        # With the nodes locked, no worker is in the middle of comparing versions.
-        owners = f"SELECT node FROM frame WHERE id IN {marks(frames)}"
-        db.rows(f"SELECT id FROM node WHERE id IN ({owners}) ORDER BY id {db.for_update}", *frames)
-        end = frames[-1] + 1
-        for table, column in (("reading", "id"), ("record", "id"), ("correction", "reading")):
-            db.change(f"DELETE FROM {table} WHERE {column} < ?", end * IDS_A_FRAME)
-        db.change("DELETE FROM seal WHERE frame < ?", end)
-        gone = "SELECT node, root FROM frame WHERE id < ?"
-        db.change(f"INSERT INTO pruned {gone} ON CONFLICT DO NOTHING", end)
-        db.change("DELETE FROM frame WHERE id < ?", end)
-        db.set("pruned_before", str(end))
+    with db.transaction(alone=True):
+        if not (batches := _due(db, acceptance, is_due)):
+            return
+        horizon = batches[-1][0] + 1
+        end = horizon * IDS_A_BATCH
+        query = "SELECT series_id, key, time FROM reading WHERE id < ? AND state + 0 = 1"
+        counted = [row for row in db.rows(query, end) if row[2] is not None]
+        progress.expiring(horizon, max([row[3] for row in batches] + [row[2] for row in counted]))
+        rollups.note_expired(db, counted)
+        _note_expired(db, acceptance, batches, end)
+        for table, column in (
+            *(("reading", "id"), ("record", "id")),
+            *(("checkpoint", "id"), ("correction", "reading")),
+        ):
+            db.change(f"DELETE FROM {table} WHERE {column} < ?", end)
+        for table, column in (("seal", "batch"), ("shape", "last_batch"), ("batch", "id")):
+            db.change(f"DELETE FROM {table} WHERE {column} < ?", horizon)
+        db.set("retention", "has removed readings")  # for the panels
+
+
+def older_than(db: Database, time: float) -> int:
+    """How many readings were received before `time`."""
+    return int(db.value("SELECT coalesce(sum(readings), 0) FROM batch WHERE time < ?", time))
+
+
+def expired_rank(
+    db: Database, acceptance: Acceptance, node: int, name: str, digest: bytes
+) -> tuple[int, int] | None:
+    """None unless retention has removed what `digest` names."""
+    query = "SELECT epoch, sequence, tag FROM expired WHERE node = ? AND digest = ?"
+    if (row := db.row(query, node, digest)) and acceptance.is_marked(
+        row[2], "expired", name, digest, *row[:2]
+    ):
+        return row[0], row[1]
+    return None
+
+
+def expired_among(
+    db: Database, group: Sequence[Delivery], nodes: Mapping[str, NodeRow], acceptance: Acceptance
+) -> set[int]:
+    """The positions of the batches that retention has removed."""
+    by_node: dict[str, list[bytes]] = {}
+    for each in group:
+        by_node.setdefault(each.node, []).append(each.merkle_root)
+    query = "SELECT digest FROM expired WHERE node = ? AND digest IN {}"
+    gone = {
+        (name, digest)
+        for name, roots in by_node.items()
+        for (digest,) in db.among(query, roots, nodes[name].id)[0]
+        if expired_rank(db, acceptance, nodes[name].id, name, digest)
+    }
+    found = {at: each for at, each in enumerate(group) if (each.node, each.merkle_root) in gone}
+    _note_latest(db, [(nodes[d.node].id, d.batch.epoch, d.batch.sequence) for d in found.values()])
+    return set(found)
+
+
+def reading_digest(source: str, series: str, key: str) -> bytes:
+    return sha256(encode(("reading", source, series, key))).digest()
+
+
+def add_expired(db: Database, acceptance: Acceptance, rows: Iterable[Row]) -> None:
+    """Each is a node's id and name, a digest, an epoch and a sequence. The last one wins."""
+    tagged = {
+        (node, digest): (node, digest, *rank, acceptance.mark("expired", name, digest, *rank))
+        for node, name, digest, *rank in rows
+    }
+    db.insert(
+        "expired",
+        list(tagged.values()),
+        "ON CONFLICT (node, digest) DO UPDATE SET epoch = excluded.epoch, tag = excluded.tag,"
+        " sequence = excluded.sequence"
+        " WHERE (excluded.epoch, excluded.sequence) >= (expired.epoch, expired.sequence)",
+    )
+
+
+def _due(db: Database, acceptance: Acceptance, is_due: Callable[[int], bool]) -> list[Row]:
+    """A row whose tag does not hold has no say: it goes when a later batch does."""
+    due, records = [], 0
+    for row in db.rows(_OLDEST, BATCHES_A_STEP):
+        accepted = Accepted(*row[:5], bool(row[5]))  # type: ignore[call-arg]
+        if isinstance(row[6], bytes) and acceptance.identity_of(accepted, row[6]):
+            if not is_due(accepted.elapsed) or records > RECORDS_A_STEP:
+                break
+            due.append(row)
+            records += row[10]
+    return due
+
+
+def _note_expired(db: Database, acceptance: Acceptance, batches: list[Row], end: int) -> None:
+    names = {row[7]: row[1] for row in batches}
+    gone: list[Row] = [(row[7], row[1], row[2], 0, 0) for row in batches]
+    for node, digest in db.rows("SELECT node, link FROM checkpoint WHERE id < ?", end):
+        gone += [(node, names[node], digest, 0, 0)] if node in names else []
+    for node, name, source, series, key, *rank in db.rows(_OUTLIVED, end, end):
+        gone.append((node, name, reading_digest(source, series, key), *rank))
+    add_expired(db, acceptance, gone)
+    _note_latest(db, [row[7:10] for row in batches])
+
+
+def _note_latest(db: Database, batches: list[Row]) -> None:
+    """Each is the node, epoch and sequence of an expired batch, which its node may still keep."""
+    places = sorted(row for row in batches if row[2] < FIRST_HEARTBEAT)
+    for node, (epoch, sequence) in {node: place for node, *place in places}.items():
+        db.change(
+            "UPDATE node SET expired_epoch = ?, expired_sequence = ?"
+            " WHERE id = ? AND (expired_epoch, expired_sequence) < (?, ?)",
+            *(epoch, sequence, node, epoch, sequence),
+        )

@@ -1,19 +1,28 @@
-"""Hourly roll-ups, written in the transaction that stores their rows."""
+"""Hourly roll-ups, written in the transaction that stores their rows.
+
+They outlive retention, and remember which readings they count. One that comes again afterwards,
+corrected or not, leaves its hour as it was.
+"""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from hashlib import blake2b
 
-from ..db import Database, Row, marks
+from .database import Database, Row
 
 HOUR = 3600
 LARGEST = 1e100  # a value beyond this is left out, so that no sum can overflow
-_ADD_HOURLY = """ON CONFLICT (hour, stream) DO UPDATE SET
+FIRST_STEP = 15  # the column of `batch` at which its step times start
+_HASH_BYTES = 4
+_ADD_HOURLY = """ON CONFLICT (hour, series_id) DO UPDATE SET
     readings = hourly.readings + excluded.readings,
     numbers = hourly.numbers + excluded.numbers,
-    total = hourly.total + excluded.total,
-    low = coalesce(least(hourly.low, excluded.low), hourly.low, excluded.low),
-    high = coalesce(greatest(hourly.high, excluded.high), hourly.high, excluded.high),
-    last_time = greatest(hourly.last_time, excluded.last_time)"""
+    total = hourly.total + excluded.total, """ + ", ".join(
+    f"{column} = CASE WHEN excluded.{column} {beats} hourly.{column} OR hourly.{column} IS NULL"
+    f" THEN excluded.{column} ELSE hourly.{column} END"
+    for column, beats in (("low", "<"), ("high", ">"), ("last_time", ">"))
+)
 _ADD_TRAFFIC = "ON CONFLICT (hour, node, profile) DO UPDATE SET " + ", ".join(
     f"{column} = traffic.{column} + excluded.{column}"
     for column in ("frames", "readings", "payload_bytes", "wire_bytes")
@@ -21,69 +30,75 @@ _ADD_TRAFFIC = "ON CONFLICT (hour, node, profile) DO UPDATE SET " + ", ".join(
 _HISTOGRAMS = (("step_time", "hour", HOUR), ("step_day", "day", 24 * HOUR))
 
 
-def add_readings(db: Database, readings: list[Row]) -> None:
-    """Each is (stream, time, value)."""
-    hours: dict[tuple[int, int], list[Any]] = {}
-    for stream, time, value in readings:
-        if time is not None:
-            key = int(time // HOUR) * HOUR, stream
-            times, values = hours.get(key) or hours.setdefault(key, [[], []])
-            times.append(time)
-            if value is not None and -LARGEST < value < LARGEST:
-                values.append(value)
-    rows = [
-        (*key, len(times), len(v), sum(v), min(v), max(v), max(times))
-        if v
-        else (*key, len(times), 0, 0.0, None, None, max(times))
-        for key, (times, v) in hours.items()
-    ]
-    db.insert("hourly", rows, _ADD_HOURLY)
+def add_readings(db: Database, readings: Sequence[Row], expired_until: float) -> None:
+    """Each row starts with a reading's id, source, series, key, time and value."""
+    hours: dict[tuple[float, int], list[Row]] = {}
+    was_counted = _counted_before(db)
+    for row in readings:
+        if (time := row[4]) is not None and (time > expired_until or not was_counted(row)):
+            key = time // HOUR, row[2]
+            (hours.get(key) or hours.setdefault(key, [])).append(row)
+    no_data, sums = _no_data(db, {rows[0][1] for rows in hours.values()}), []
+    for (hour, series), rows in hours.items():
+        v = _numbers([row[5] for row in rows], no_data.get(series))
+        figures = (len(v), sum(v), min(v), max(v)) if v else (0, 0.0, None, None)
+        sums.append((int(hour) * HOUR, series, len(rows), *figures, max([row[4] for row in rows])))
+    db.insert("hourly", sums, _ADD_HOURLY)
 
 
-def replace_readings(db: Database, swaps: list[tuple[Row, Row]]) -> None:
+def replace_readings(db: Database, swaps: list[tuple[Row, Row]], expired_until: float) -> None:
     """Takes out each first reading and puts in each second.
 
     Where retention has removed part of an hour, the old value may live on as its low or high.
     """
-    add_readings(db, [new for _, new in swaps])
-    touched: dict[int, set[int]] = {}
-    for (stream, time, value), _ in swaps:
-        if time is not None:
-            hour, counted = int(time // HOUR) * HOUR, value is not None and abs(value) < LARGEST
+    add_readings(db, [new for _, new in swaps], expired_until)
+    was_counted, no_data = _counted_before(db), _no_data(db, {old[1] for old, _ in swaps})
+    touched = set()
+    for old, _ in swaps:
+        if old[4] is not None and not was_counted(old):
+            place, values = (_hour(old[4]), old[2]), _numbers([old[5]], no_data.get(old[2]))
             db.change(
                 "UPDATE hourly SET readings = readings - 1, numbers = numbers - ?,"
-                " total = total - ? WHERE hour = ? AND stream = ?",
-                *(int(counted), value if counted else 0.0, hour, stream),
+                " total = total - ? WHERE hour = ? AND series_id = ?",
+                *(len(values), sum(values, 0.0), *place),
             )
-            touched.setdefault(hour, set()).add(stream)
-    for hour, streams in touched.items():
-        left: dict[int, list[Row]] = {stream: [] for stream in streams}
-        for row in db.rows(
-            "SELECT stream, time, value FROM reading WHERE standing = 1 AND time >= ? AND time < ?"
-            f" AND stream + 0 IN {marks(list(streams))}",  # the sum keeps the planner on the time
-            *(hour, hour + HOUR, *streams),
-        ):
-            left[row[0]].append(row)
-        whole = "DELETE FROM hourly WHERE hour = ? AND stream = ? AND readings = ?"
-        again = [rows for s, rows in left.items() if db.change(whole, hour, s, len(rows))]
-        add_readings(db, [row for rows in again for row in rows])
+            touched.add(place)
+    _sum_again(db, touched)
 
 
-def add_frames(db: Database, frames: list[Row], now: float) -> None:
-    """Each is (node, profile, readings, payload bytes, wire bytes, and the eight steps).
+def set_no_data(db: Database, series: int, no_data: float | None) -> None:
+    """Changes the result that stands for no value, and mends the hours that it touches."""
+    if (old := db.value("SELECT no_data FROM series_info WHERE id = ?", series)) != no_data:
+        db.change("UPDATE series_info SET no_data = ? WHERE id = ?", no_data, series)
+        query = "SELECT time FROM reading WHERE state = 1 AND series_id = ? AND value = ?"
+        times = [row[0] for value in (old, no_data) for row in db.rows(query, series, value)]
+        _sum_again(db, {(_hour(time), series) for time in times if time is not None})
 
-    Workers share these rows, so they are written in one order, which rules out deadlock.
-    """
-    hour = int(now // HOUR) * HOUR
-    traffic: dict[Row, list[Row]] = {}
-    for frame in frames:
-        traffic.setdefault((hour, *frame[:2]), []).append(frame[2:5])
-    rows = [(*key, len(of), *map(sum, zip(*of, strict=True))) for key, of in traffic.items()]
+
+def note_expired(db: Database, readings: Iterable[Row]) -> None:
+    """Each is the series, key and time of a current reading that retention is about to remove."""
+    hashes: dict[tuple[int, int], list[bytes]] = {}
+    for series, key, time in readings:
+        hashes.setdefault((series, _hour(time)), []).append(_hash(key))
+    rows = [(*at, b"".join({*more, *_expired_keys(db, *at)})) for at, more in hashes.items()]
+    update = "ON CONFLICT (series_id, hour) DO UPDATE SET hashes = excluded.hashes"
+    db.insert("expired_keys", rows, update)
+
+
+def add_batches(db: Database, batches: list[Row], now: float) -> None:
+    """Each is a row of `batch`. Workers share the roll-ups' rows, so those are written in one
+    order, which rules out deadlock."""
+    hour, traffic = _hour(now), dict[Row, list[Row]]()
+    for row in batches:
+        key = row[1], row[11]  # node and profile
+        (traffic.get(key) or traffic.setdefault(key, [])).append(row[12:FIRST_STEP])
+    rows = [(hour, *key, len(of), *map(sum, zip(*of, strict=True))) for key, of in traffic.items()]
     db.insert("traffic", sorted(rows), _ADD_TRAFFIC)
     steps = Counter(
-        (frame[1], step, bucket(ns))
-        for frame in frames
-        for step, ns in enumerate(frame[5:])
+        (row[11], step, bucket(ns))
+        for row in batches
+        if len(row) > FIRST_STEP
+        for step, ns in enumerate(row[FIRST_STEP:])
         if ns is not None
     )
     for table, column, span in _HISTOGRAMS:
@@ -99,3 +114,44 @@ def bucket(ns: int) -> int:
     """Keeps four significant bits, and gives the middle of what they leave open."""
     dropped = max(ns.bit_length() - 4, 0)
     return (ns >> dropped << dropped) + (1 << dropped >> 1)
+
+
+def _sum_again(db: Database, places: Iterable[tuple[int, int]]) -> None:
+    """From the readings, for each hour and series of which retention has removed none."""
+    for hour, series in places:
+        rows = db.rows(
+            "SELECT id, source, series_id, key, time, value FROM reading"
+            " WHERE state = 1 AND series_id = ? AND time >= ? AND time < ?",
+            *(series, hour, hour + HOUR),
+        )
+        whole = "DELETE FROM hourly WHERE hour = ? AND series_id = ? AND readings = ?"
+        if not _expired_keys(db, series, hour) and db.change(whole, hour, series, len(rows)):
+            add_readings(db, rows, float("-inf"))
+
+
+def _numbers(values: list[float | None], no_data: float | None) -> list[float]:
+    return [v for v in values if v is not None and -LARGEST < v < LARGEST and v != no_data]
+
+
+def _no_data(db: Database, sources: set[int]) -> dict[int, float]:
+    query = "SELECT id, no_data FROM series_info WHERE no_data IS NOT NULL AND source IN {}"
+    return {row[0]: row[1] for row in db.among(query, list(sources))[0]}
+
+
+def _counted_before(db: Database) -> Callable[[Row], bool]:
+    keys = cache(lambda series, hour: _expired_keys(db, series, hour))
+    return lambda row: bool(held := keys(row[2], _hour(row[4]))) and _hash(row[3]) in held
+
+
+def _expired_keys(db: Database, series: int, hour: int) -> set[bytes]:
+    query = "SELECT hashes FROM expired_keys WHERE series_id = ? AND hour = ?"
+    hashes = db.value(query, series, hour) or b""
+    return {hashes[at : at + _HASH_BYTES] for at in range(0, len(hashes), _HASH_BYTES)}
+
+
+def _hash(key: str) -> bytes:
+    return blake2b(key.encode(), digest_size=_HASH_BYTES).digest()
+
+
+def _hour(time: float) -> int:
+    return int(time // HOUR) * HOUR

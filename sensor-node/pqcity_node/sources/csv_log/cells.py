@@ -7,8 +7,10 @@ from functools import lru_cache
 
 from msgspec import Raw
 
+from pqcity_core.zones import zone_named
+
 from ..readings import AMBIGUOUS_NUMBER, NOT_A_NUMBER
-from ..times import UNSET_AHEAD, epoch_seconds, zone_named
+from ..times import UNSET_AHEAD, epoch_seconds
 
 DAY_FIRST, MONTH_FIRST, SHORT_YEAR_FIRST = "%d %m", "%m %d", "%y %m %d"
 _MISSING = re.compile(rf"{NOT_A_NUMBER}|(?i:n/?a|null|none)|[-–—]*|#[A-Z/0]+[!?]?")  # noqa: RUF001

@@ -6,6 +6,8 @@ from datetime import datetime
 
 from msgspec import Raw, Struct
 
+from pqcity_core.zones import zone_named
+
 from .. import clock, times
 from ..readings import Reading
 from ..tables import CsvTable
@@ -29,7 +31,7 @@ class RowParser:
     def __init__(self, table: CsvTable, layout: Layout, previous: Previous) -> None:
         self.layout, self.previous = layout, previous
         self._table, self._columns = table, layout.columns()
-        self._zone = times.zone_named(table.zone) if table.zone else None
+        self._zone = zone_named(table.zone) if table.zone else None
         self._no_data = table.no_data if isinstance(table.no_data, list) else [table.no_data]
         self._now = max(time.time(), clock.CLOCK_IS_SET)
 

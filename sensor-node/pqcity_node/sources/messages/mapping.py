@@ -14,6 +14,7 @@ from msgspec import Raw
 
 from pqcity_core.observation import parse_time
 from pqcity_core.protocol.limits import MAX_LABEL
+from pqcity_core.zones import zone_named
 
 from .. import clock, times
 from ..clock import Moment
@@ -136,6 +137,6 @@ def _device_time(rule: MappingRule, written: str, arrival: Moment) -> str:
         return ""
     if zoneless and rule.zone:
         local = datetime.fromisoformat(written.partition("/")[0].upper())
-        choices = times.instants(local, times.zone_named(rule.zone))
+        choices = times.instants(local, zone_named(rule.zone))
         return clock.iso(min(choices, key=lambda choice: abs(choice - arrival.clock)))
     return written

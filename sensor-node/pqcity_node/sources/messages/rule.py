@@ -2,8 +2,9 @@
 
 from typing import Literal
 
+from pqcity_core.zones import zone_named
+
 from ..readings import SeriesSettings
-from ..times import zone_named
 
 
 class MappingRule(SeriesSettings, frozen=True, kw_only=True):

@@ -17,18 +17,21 @@ _NAME = "coalesce(name, source || ' ' || series)"
 
 def _options(text: str, order: str) -> str:
     return f"""SELECT {text} AS "__text", CAST(min(id) AS TEXT) AS "__value"
-        FROM stream GROUP BY 1 ORDER BY {order}"""
+        FROM series_info GROUP BY 1 ORDER BY {order}"""
 
 
 def _like(variable: str, text: str) -> str:
     """Whether a series shares `text` with those that the variable names."""
-    return f"{text} IN (SELECT {text} FROM stream WHERE {chosen(variable, 'CAST(id AS TEXT)')})"
+    return (
+        f"{text} IN (SELECT {text} FROM series_info WHERE {chosen(variable, 'CAST(id AS TEXT)')})"
+    )
 
 
 _HERE = f"{_like('district', _DISTRICT)} AND {chosen('node', 'node')}"
 _MEASURED = f"{_like('measure', _MEASURE)} AND {_HERE}"
-_LATEST = real("""(SELECT max(r.value) FROM reading r
-    WHERE r.standing = 1 AND r.time = s.last_time AND r.stream = s.id)""")
+_NO_DATA = "(SELECT no_data FROM series_info WHERE id = {})"
+_LATEST = real(f"""(SELECT max(nullif(r.value, {_NO_DATA.format("s.id")})) FROM reading r
+    WHERE r.state = 1 AND r.time = s.last_time AND r.series_id = s.id)""")
 
 
 def _chart(series: str, raw_hours: int, *, few: bool) -> str:
@@ -41,14 +44,15 @@ def _chart(series: str, raw_hours: int, *, few: bool) -> str:
         WITH shown AS MATERIALIZED ({series})
         SELECT p.time, s.line || '' AS line, {real("avg(p.value)")} AS value
         FROM (
-            SELECT {fine("time")} AS time, stream, avg(value) AS value FROM reading
-            WHERE {raw(raw_hours)} AND standing = 1 AND {times("time")}
-                AND stream IN (SELECT id FROM shown) AND abs(value) < 1e100
+            SELECT {fine("r.time")} AS time, r.series_id, avg(nullif(r.value, i.no_data)) AS value
+            FROM shown s CROSS JOIN series_info i CROSS JOIN reading r
+            WHERE {raw(raw_hours)} AND i.id = s.id AND r.series_id = s.id AND r.state = 1
+                AND {times("r.time")} AND abs(r.value) < 1e100
             GROUP BY 1, 2) p
-        JOIN shown s ON s.id = p.stream GROUP BY 1, 2
+        JOIN shown s ON s.id = p.series_id GROUP BY 1, 2
         UNION ALL
         SELECT {coarse("hr.hour")}, s.line || '', {real("avg(hr.total / hr.numbers)")}
-        FROM {tables} WHERE s.id = hr.stream
+        FROM {tables} WHERE s.id = hr.series_id
             AND NOT {raw(raw_hours)} AND {hours("hr.hour")} AND hr.numbers > 0
         GROUP BY 1, 2 ORDER BY 1, 2"""
 

@@ -14,6 +14,7 @@ from grafana_foundation_sdk.cog.variants import Dataquery
 from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models.common import DataSourceRef
 
+from ...store.database import DIALECTS
 from . import looks
 from .alerts import ALERTS, NOTHING
 from .city import CITY
@@ -23,7 +24,7 @@ from .model import Alert, Dashboard, Variable
 from .provision import ALERTS as ALERTS_FILE
 from .provision import PLUGINS, UID
 from .security import SECURITY
-from .sql import WORDS
+from .sql import in_dialect
 
 DASHBOARDS = (CITY, FLEET, CRYPTOGRAPHY, SECURITY)
 POINTS = 800  # at most, across a chart
@@ -55,9 +56,7 @@ def _source(dialect: str) -> DataSourceRef:
 
 
 def _sql(text: str, dialect: str) -> str:
-    for word, meaning in WORDS[dialect].items():
-        text = text.replace(word, meaning)
-    return " ".join(text.split())
+    return " ".join(in_dialect(text, DIALECTS[dialect]).split())
 
 
 def _target(text: str, dialect: str, over_time: bool = False) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 
 from ... import config
-from ...db import sqlite_path
+from ...store import sqlite_path
 
 UID = "pqcity"
 PLUGINS = {"sqlite": "frser-sqlite-datasource", "postgres": "grafana-postgresql-datasource"}

@@ -58,7 +58,7 @@ SECURITY = Dashboard(
                 earlier.value AS "Was", later.value AS "Became", s.unit AS "Unit"
             FROM (SELECT * FROM correction WHERE {times("time")}
                 ORDER BY time DESC LIMIT {CORRECTIONS}) c
-            JOIN reading later ON later.id = c.reading JOIN series s ON s.id = later.stream
+            JOIN reading later ON later.id = c.reading JOIN series s ON s.id = later.series_id
             LEFT JOIN reading earlier ON earlier.id = c.replaced ORDER BY 1 DESC""",
             units={"Corrected": DATE},
         ),
@@ -87,12 +87,12 @@ SECURITY = Dashboard(
             "table",
             "The nodes' keys",
             "The age of each node's identity, and of its newest signing key.",
-            f"""SELECT n.name AS "Node", {real(f"{NOW} + 1 - i.created")} AS "Identity",
+            f"""SELECT n.name AS "Node", {real(f"{NOW} + 1 - n.enrolled")} AS "Identity",
                 {real(f"{NOW} + 1 - max(k.created)")} AS "Signing key", n.signature AS "Algorithm"
-            FROM node n JOIN identity i ON i.node = n.id AND i.id = n.identity
+            FROM node n
             LEFT JOIN signing_key k
                 ON k.node = n.id AND k.identity = n.identity AND k.algorithm = n.signature
-            WHERE n.revoked IS NULL GROUP BY n.name, n.signature, i.created ORDER BY 2 DESC""",
+            WHERE n.revoked IS NULL GROUP BY n.name, n.signature, n.enrolled ORDER BY 2 DESC""",
             width=9,
             units={"Identity": "s", "Signing key": "s"},
         ),

@@ -13,23 +13,23 @@ CADENCES = 3  # of silence, before a series counts as silent
 LEAST_SECONDS = 900  # polling, batching and the link may take this long
 
 
-def pulse(streams: str = "stream s") -> str:
-    """After WITH, defines `pulse`: id, node, last_time, cadence and state, for each of `streams`
+def pulse(series_ids: str = "series_info s") -> str:
+    """After WITH, defines `pulse`: id, node, last_time, cadence and state, for each of `series_ids`
     that has a dated reading. `state` is the node's where that is revoked, and new until there is
     a cadence."""
     return f"""
 recent AS MATERIALIZED (
     SELECT id, coalesce((
-        SELECT hour FROM hourly WHERE stream = s.id AND hour <= {NOW}
+        SELECT hour FROM hourly WHERE series_id = s.id AND hour <= {NOW}
         ORDER BY hour DESC LIMIT 1 OFFSET {HOURS - 1}), -1000000000000) AS since
-    FROM {streams}),
+    FROM {series_ids}),
 waits AS (
     SELECT r.id, hr.last_time, CASE
         WHEN lag(hr.hour) OVER w IS NULL THEN (hr.last_time - hr.hour) / nullif(hr.readings - 1, 0)
         WHEN lag(hr.hour) OVER w < hr.hour - {HOUR} THEN hr.last_time - lag(hr.last_time) OVER w
         ELSE (hr.last_time - lag(hr.last_time) OVER w) / hr.readings END AS wait
     FROM recent r CROSS JOIN {HOURS_OF_R} hr
-    WHERE hr.stream = r.id AND hr.hour >= r.since AND hr.hour <= {NOW}
+    WHERE hr.series_id = r.id AND hr.hour >= r.since AND hr.hour <= {NOW}
     WINDOW w AS (PARTITION BY r.id ORDER BY hr.hour)),
 ranked AS (
     SELECT id, last_time, wait, row_number() OVER w AS place, count(wait) OVER w AS known
@@ -46,5 +46,5 @@ pulse AS (
         WHEN {NOW} - u.last_time > {CADENCES} * u.cadence
             AND {NOW} - u.last_time > {LEAST_SECONDS} THEN 'silent'
         ELSE 'active' END AS state
-    FROM usual u JOIN stream s ON s.id = u.id
+    FROM usual u JOIN series_info s ON s.id = u.id
     JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node)"""

@@ -5,25 +5,26 @@ types the column, and a line's name is an expression, since a declared one fails
 Times in tables are milliseconds, which Grafana formats by their unit.
 """
 
+from ...store.database import Dialect
+
 HOUR = 3600
 FROM, TO = "($__from / 1000)", "($__to / 1000 + 1)"
 NOW, FLOOR = "@now", "@floor"
 HOURS_OF_R = "@hours_of_r"  # after CROSS JOIN: `hourly`, looked up for each series `r`, not scanned
-WORDS = {
-    "sqlite": {NOW: "CAST(strftime('%s', 'now') AS INTEGER)", FLOOR: "", HOURS_OF_R: "hourly"},
-    "postgres": {
-        NOW: "CAST(extract(epoch FROM now()) AS BIGINT)",
-        FLOOR: "floor",
-        HOURS_OF_R: """LATERAL (
-            SELECT * FROM hourly WHERE stream = r.id AND hour >= r.since OFFSET 0)""",
-    },
-}
 AGO, DATE = "dateTimeFromNow", "dateTimeAsIso"
 RAW_HOURS = 3  # ranges up to this long are drawn from raw rows
 
 # The width of a bucket in seconds, for raw rows and for roll-ups.
 FINE = "(($__interval_ms + 999) / 1000)"
 COARSE = f"(($__interval_ms + {HOUR * 1000 - 1}) / {HOUR * 1000} * {HOUR})"
+
+
+def in_dialect(sql: str, dialect: Dialect) -> str:
+    """Fills in the three words that differ between the databases."""
+    words = {NOW: dialect.whole_now, FLOOR: dialect.floor, HOURS_OF_R: dialect.recent_hours}
+    for word, meaning in words.items():
+        sql = sql.replace(word, meaning)
+    return sql
 
 
 def real(number: str) -> str:
@@ -50,8 +51,8 @@ def coarse(hour: str) -> str:
 def raw(longest: int = RAW_HOURS) -> str:
     """Whether the range is short, and retention has left it whole. Grafana's ends may be ragged."""
     return f"""({TO} - {FROM} <= {longest * HOUR + 60} AND (
-        NOT EXISTS (SELECT 1 FROM setting WHERE name = 'pruned_before')
-        OR {FROM} >= coalesce((SELECT min(time) FROM frame), {TO})))"""
+        NOT EXISTS (SELECT 1 FROM setting WHERE name = 'retention')
+        OR {FROM} >= coalesce((SELECT min(time) FROM batch), {TO})))"""
 
 
 def chosen(variable: str, value: str) -> str:
@@ -66,7 +67,7 @@ NODES = 'SELECT name AS "__text", name AS "__value" FROM node ORDER BY name'
 TRAFFIC = f"""(
     SELECT {fine("time")} AS time, {FINE} AS seconds, node, profile,
         1 AS frames, readings, payload_bytes, wire_bytes
-    FROM frame WHERE {raw()} AND {times("time")}
+    FROM batch WHERE {raw()} AND {times("time")}
     UNION ALL
     SELECT {coarse("hour")}, {COARSE}, node, profile, frames, readings, payload_bytes, wire_bytes
     FROM traffic WHERE NOT {raw()} AND {hours("hour")})"""

@@ -9,7 +9,7 @@ from flask import Flask, Response, jsonify
 from werkzeug.exceptions import HTTPException
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-from ... import db
+from ... import store
 from ...config import ServerConfig
 from . import access, metrics, page
 from .overview import Watch
@@ -24,7 +24,7 @@ def create(folder: Path, settings: ServerConfig, healthy: Callable[[], bool]) ->
     # These two headers change nothing but the links in their own sender's answer.
     app.wsgi_app = ProxyFix(app.wsgi_app, x_for=0, x_proto=1, x_prefix=1)  # type: ignore[method-assign]
     access.guard(app, settings.web.password)
-    connect = partial(db.connect, folder, settings.database, read_only=True)
+    connect = partial(store.connect, folder, settings.database, read_only=True)
     watch = Watch()
     app.register_blueprint(page.routes(connect, watch, healthy))
     app.register_blueprint(metrics.routes(connect, watch, healthy))
@@ -37,8 +37,8 @@ def create(folder: Path, settings: ServerConfig, healthy: Callable[[], bool]) ->
         response.headers.extend(pair for pair in error.get_headers() if pair[0] == "Allow")
         return response
 
-    @app.errorhandler(db.Unavailable)
-    def wait(error: db.Unavailable) -> tuple[Response, int]:
+    @app.errorhandler(store.Unavailable)
+    def wait(error: store.Unavailable) -> tuple[Response, int]:
         log.warning("the web port cannot read the database: %s", error)
         return jsonify(code=503, type="error", message="The database is out of reach."), 503
 

@@ -8,9 +8,10 @@ import pygal
 from markupsafe import Markup
 from pygal.etree import etree
 
-from ...db import Row
+from pqcity_core.tabular import EPOCH
+
+from ...store import Row
 from ...store.rollups import HOUR
-from ..export import EPOCH
 
 DAY = 24 * HOUR
 YEAR_ONE = -62_135_596_800

@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from pqcity_core.protocol.frames import Reason
 
-from ...db import Database, Row
+from ...store import Database, Row
 from ...store.rollups import HOUR
 from .overview import STEPS, Overview, Watch
 

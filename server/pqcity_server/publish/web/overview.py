@@ -6,11 +6,10 @@ from itertools import accumulate
 from threading import Lock
 from typing import NamedTuple
 
-from ...db import Database, Row
-from ...db.sqlite import Sqlite
+from ...store import Database, Row
 from ...store.rollups import HOUR
 from ..grafana import silence
-from ..grafana.sql import WORDS
+from ..grafana.sql import in_dialect
 
 REST = 10  # an overview is reused for this many times as long as it took to make
 SERIES_AT_ONCE = 500
@@ -86,7 +85,7 @@ def survey(db: Database, now: float) -> Overview:
     nodes = db.rows(f"SELECT {', '.join(Node._fields)} FROM nodes ORDER BY node")
     districts = db.rows(
         "SELECT s.district, s.property, s.unit, sum(h.total) / sum(h.numbers), min(h.low),"
-        " max(h.high) FROM hourly h JOIN stream s ON s.id = h.stream"
+        " max(h.high) FROM hourly h JOIN series_info s ON s.id = h.series_id"
         " WHERE h.hour BETWEEN ? AND ? AND h.numbers > 0 AND s.district IS NOT NULL"
         " AND s.property IS NOT NULL GROUP BY 1, 2, 3 ORDER BY 2, 3, 1",
         *(hour - HOUR, hour),
@@ -117,16 +116,15 @@ def survey(db: Database, now: float) -> Overview:
 
 def _series(db: Database) -> list[Series]:
     """By the dashboards' own rule for silence, applied to a range of ids at a time."""
-    pulse = silence.pulse("stream s WHERE s.id >= ? AND s.id < ?")
-    for word, meaning in WORDS["sqlite" if isinstance(db, Sqlite) else "postgres"].items():
-        pulse = pulse.replace(word, meaning)
+    pulse = silence.pulse("series_info s WHERE s.id >= ? AND s.id < ?")
+    pulse = in_dialect(pulse, db.dialect)
     query = (
         f"WITH {pulse} SELECT s.id, coalesce(s.label, s.name, 'Series ' || s.series), s.property,"
         " s.unit, s.district, p.node, p.last_time, p.cadence, p.state"
-        " FROM pulse p JOIN stream s ON s.id = p.id"
+        " FROM pulse p JOIN series_info s ON s.id = p.id"
     )
     series, end = list[Series](), 0
-    while (start := db.value("SELECT min(id) FROM stream WHERE id >= ?", end)) is not None:
+    while (start := db.value("SELECT min(id) FROM series_info WHERE id >= ?", end)) is not None:
         end = start + SERIES_AT_ONCE
         series += (Series(*row) for row in db.rows(query, start, end))
     return sorted(series, key=lambda each: (each.name, each.id))

@@ -2,22 +2,22 @@
 
 from collections import Counter
 from collections.abc import Callable
-from itertools import islice
 from typing import NamedTuple
 
 from flask import Blueprint, render_template, request
 from markupsafe import Markup
 
-from ...db import Database, Row
+from pqcity_core.tabular import timestamp
+
+from ...store import Database, Row
 from ...store.rollups import LARGEST
-from .. import export, scan
+from .. import export
 from . import charts
 from .overview import STEPS, Cost, Node, Series, Watch
 
 CARDS, ROWS, BARS = 6, 12, 8
 HOURS, POINTS = 72, 200  # the most in a chart, of hourly means and of readings
 FEW_HOURS = 12  # a series with fewer is drawn from its readings
-WINDOWS = 5  # of the store, searched for those readings
 
 
 class Card(NamedTuple):
@@ -49,7 +49,7 @@ def routes(connect: Callable[[], Database], watch: Watch, healthy: Callable[[], 
         return render_template(
             "status.html",
             city=overview,
-            clock=export.timestamp(overview.time)[11:19],
+            clock=timestamp(overview.time)[11:19],
             healthy=healthy(),
             wanted=wanted,
             node_states=Counter(node.state for node in overview.nodes),
@@ -94,7 +94,7 @@ def _bars(costs: list[Cost]) -> list[tuple[Cost, Markup]]:
 
 def _card(db: Database, series: Series) -> Card:
     means = db.rows(
-        "SELECT hour, total / numbers FROM hourly WHERE stream = ? AND hour <= ? AND numbers > 0"
+        "SELECT hour, total / numbers FROM hourly WHERE series_id = ? AND hour <= ? AND numbers > 0"
         " ORDER BY hour DESC LIMIT ?",
         *(series.id, int(series.last_time), HOURS),
     )
@@ -103,21 +103,16 @@ def _card(db: Database, series: Series) -> Card:
     points, caption = (points, "readings") if len(points) >= len(means) else (means, "hourly means")
     latest = recent[0][1] if recent else None
     if recent and latest is None:
-        text = db.value("SELECT json FROM reading WHERE id = ?", recent[0][2])
+        text = db.value("SELECT json FROM reading_text WHERE id = ?", recent[0][2])
         latest = text and export.result(text)
     return Card(series, latest, charts.line(points[::-1]) if points else None, caption)
 
 
 def _recent(db: Database, series: Series, limit: int) -> list[Row]:
     """Each is (time, value, id), newest first."""
-    found: list[Row] = []
-    windows = scan.by_time(db, scan.Span(high=series.last_time), True, frozenset([series.id]))
-    for window, ends in islice(windows, WINDOWS):
-        found += db.rows(
-            f"SELECT time, value, id FROM reading r WHERE {window} AND stream = ?"
-            " ORDER BY time DESC, id DESC LIMIT ?",
-            *(*ends, series.id, limit - len(found)),
-        )
-        if len(found) == limit:
-            break
-    return found
+    return db.rows(
+        "SELECT time, nullif(value, (SELECT no_data FROM series_info WHERE id = ?)), id"
+        " FROM reading WHERE state = 1 AND series_id = ? AND time <= ?"
+        " ORDER BY time DESC, id DESC LIMIT ?",
+        *(series.id, series.id, series.last_time, limit),
+    )

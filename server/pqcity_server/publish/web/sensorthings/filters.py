@@ -41,7 +41,7 @@ class Condition(NamedTuple):
     values: tuple[Any, ...] = ()
     times: Span = Span()
     ids: Span = Span()
-    streams: frozenset[int] | None = None
+    series_ids: frozenset[int] | None = None
 
 
 class _Literal(NamedTuple):
@@ -50,20 +50,22 @@ class _Literal(NamedTuple):
 
 
 def all_of(*parts: Condition) -> Condition:
-    times, ids, streams = Span(), Span(), None
+    times, ids, series_ids = Span(), Span(), None
     for part in parts:
         times, ids = times.both(part.times), ids.both(part.ids)
-        if part.streams is not None:
-            streams = part.streams if streams is None else streams & part.streams
-    return Condition(*_joined(" AND ", parts), times, ids, streams)
+        if part.series_ids is not None:
+            series_ids = part.series_ids if series_ids is None else series_ids & part.series_ids
+    return Condition(*_joined(" AND ", parts), times, ids, series_ids)
 
 
 def any_of(*parts: Condition) -> Condition:
-    _, _, times, ids, streams = parts[0]
+    _, _, times, ids, series_ids = parts[0]
     for part in parts[1:]:
         times, ids = times.either(part.times), ids.either(part.ids)
-        streams = None if streams is None or part.streams is None else streams | part.streams
-    return Condition(*_joined(" OR ", parts), times, ids, streams)
+        series_ids = (
+            None if series_ids is None or part.series_ids is None else series_ids | part.series_ids
+        )
+    return Condition(*_joined(" OR ", parts), times, ids, series_ids)
 
 
 def _joined(word: str, parts: tuple[Condition, ...]) -> tuple[str, tuple[Any, ...]]:
@@ -145,7 +147,9 @@ class _Parser:
         if self._kind == "Observations" and value is not None:
             found = _enclosed(found, left.sql, test, value)
         if self._kind == "Observations" and "s." in found.sql:
-            found = found._replace(sql=f"r.stream IN (SELECT s.id FROM series s WHERE {found.sql})")
+            found = found._replace(
+                sql=f"r.series_id IN (SELECT s.id FROM series s WHERE {found.sql})"
+            )
         return _negation(found) if operator == "ne" else found
 
     def _operand(self) -> Column | _Literal:
@@ -194,7 +198,7 @@ class _Parser:
 def _enclosed(found: Condition, column: str, test: str, value: Any) -> Condition:
     if column == "s.id":
         only = frozenset([value]) if test == "=" and isinstance(value, int) else None
-        return Condition(f"r.stream {test} ?", found.values, streams=only)
+        return Condition(f"r.series_id {test} ?", found.values, series_ids=only)
     if column not in ("r.time", "r.id"):
         return found
     end = max(-FAR, min(FAR, value))

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from msgspec import Raw
 
 from pqcity_core.observation import parse_time
+from pqcity_core.tabular import timestamp
 
-from ....db import Row
-from ...export import members, timestamp
+from ....store import Row
+from ...export import members
 
 _INSTANT = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,12})?(Z|[-+]\d\d:\d\d)"
 _TIME = re.compile(f"{_INSTANT}(/{_INSTANT})?")

@@ -8,7 +8,7 @@ from operator import itemgetter
 from msgspec import DecodeError, json
 from werkzeug.exceptions import BadRequest
 
-from ....db import Database, Row, marks
+from ....store import Database, Row, marks
 from ... import scan
 from ...scan import FAR, Span
 from .filters import Condition, all_of, any_of
@@ -55,10 +55,10 @@ def count(db: Database, where: Condition, deadline: float) -> int:
 
 
 def load(db: Database, ids: list[int]) -> Iterator[Row]:
-    """Each is (id, stream, key, time, text). Retention may have taken some since `find`."""
+    """Each is (id, series_id, key, time, text). Retention may have taken some since `find`."""
     for start in range(0, len(ids), ROWS_AT_ONCE):
         some = ids[start : start + ROWS_AT_ONCE]
-        query = f"SELECT id, stream, key, time, json FROM reading WHERE id IN {marks(some)}"
+        query = f"SELECT id, series_id, key, time, json FROM reading_text WHERE id IN {marks(some)}"
         rows = {row[0]: row for row in db.rows(query, *some)}
         yield from (rows[id] for id in some if id in rows)
 
@@ -91,7 +91,7 @@ def after(token: str, order: Order) -> Condition:
 def _walked(where: Condition, first: str) -> str:
     """The index on time also has each reading's series and value, so it is the quicker walk."""
     few_ids = where.ids.high - where.ids.low < scan.WINDOW
-    narrowed = where.streams is not None or where.times != Span()
+    narrowed = where.series_ids is not None or where.times != Span()
     return "r.id" if few_ids or (first == "r.id" and not narrowed) else "r.time"
 
 
@@ -104,7 +104,7 @@ def _windows(
         windows = scan.by_id(db, where.ids, backwards)
         sql += " AND r.time + 0 IS NOT NULL"
     else:
-        windows = scan.by_time(db, where.times, backwards, where.streams)
+        windows = scan.by_time(db, where.times, backwards, where.series_ids)
     for window, ends in windows:
         if time.monotonic() > deadline:
             raise BadRequest("This query searches too much. Narrow it by phenomenonTime.")

@@ -11,7 +11,7 @@ from msgspec import Raw, json
 from werkzeug.exceptions import BadRequest, NotFound
 from werkzeug.exceptions import NotImplemented as Lacking
 
-from ....db import Database, Row
+from ....store import Database, Row
 from ...scan import Span
 from . import model, observations, options
 from .filters import Condition, all_of
@@ -60,7 +60,7 @@ class _Answer:
         segments = path.split("/")
         if len(segments) > MAX_SEGMENTS:
             raise BadRequest(f"The path has over {MAX_SEGMENTS} segments.")
-        kind, row, stream = "", None, None
+        kind, row, series_id = "", None, None
         for segment in segments:
             match = _SEGMENT.fullmatch(segment)
             name, id = match.groups() if match else (segment, None)
@@ -68,17 +68,17 @@ class _Answer:
                 raise Lacking(f"This service lacks paths that end in {name}. Use $select.")
             if name not in (KINDS[kind].links.split() if row else () if kind else KINDS):
                 raise NotFound(f"There is no {segment!r} here. See {self._root}")
-            stream = _stream(kind, row) if row else None
+            series_id = _series_id(kind, row) if row else None
             kind, row = SINGLE.get(name, name), None
             if id is not None or name in SINGLE:
-                row = self._one(kind, str(stream) if id is None else id, stream)
+                row = self._one(kind, str(series_id) if id is None else id, series_id)
         chosen = options.parse(kind, query)
         if row:
             return self._entity(kind, row, chosen)
-        page = self._page(kind, stream, chosen, path)
+        page = self._page(kind, series_id, chosen, path)
         return {key or "value": value for key, value in page.items()}
 
-    def _one(self, kind: str, written: str, stream: int | None) -> Row:
+    def _one(self, kind: str, written: str, series_id: int | None) -> Row:
         row = None
         if re.fullmatch(r"[0-9]{1,18}", written):
             id = int(written)
@@ -88,7 +88,7 @@ class _Answer:
                     row = next(observations.load(self._db, [id]), None)
             else:
                 row = self._db.row(f"{model.SERIES} WHERE s.id = ? AND {KINDS[kind].exists}", id)
-        if not row or stream not in (None, _stream(kind, row)):
+        if not row or series_id not in (None, _series_id(kind, row)):
             raise NotFound(f"There is no {kind}({written}) here.")
         return row
 
@@ -103,23 +103,23 @@ class _Answer:
         fields |= {f"{to}@iot.navigationLink": f"{link}/{to}" for to in KINDS[kind].links.split()}
         if chosen.select:
             fields = {key: fields[key] for key in chosen.select if key in fields}
-        stream, before = _stream(kind, row), self._bytes
+        series_id, before = _series_id(kind, row), self._bytes
         for name, inner in chosen.expand.items():
             if name in SINGLE:
-                if stream not in self._series:
-                    self._series[stream] = self._one("Datastreams", str(stream), None)
-                fields[name] = self._entity(SINGLE[name], self._series[stream], inner)
+                if series_id not in self._series:
+                    self._series[series_id] = self._one("Datastreams", str(series_id), None)
+                fields[name] = self._entity(SINGLE[name], self._series[series_id], inner)
             else:
-                page = self._page(name, stream, inner, f"{path}/{name}")
+                page = self._page(name, series_id, inner, f"{path}/{name}")
                 fields |= {name + key: value for key, value in page.items()}
         written = json.encode(fields)
         self._bytes = before + len(written)
         return Raw(written)
 
-    def _page(self, kind: str, stream: int | None, chosen: Options, path: str) -> dict[str, Any]:
+    def _page(self, kind: str, series_id: int | None, chosen: Options, path: str) -> dict[str, Any]:
         """The entities are under the empty key, to which the other keys are suffixes."""
         search = self._observations if kind == "Observations" else self._of_series
-        count, rows, onwards = search(kind, stream, chosen)
+        count, rows, onwards = search(kind, series_id, chosen)
         page: dict[str, Any] = {} if count is None else {"@iot.count": count}
         entities: list[Raw] = []
         last = None
@@ -133,12 +133,14 @@ class _Answer:
             entities.append(self._entity(kind, last := row, chosen))
         return page | {"": entities}
 
-    def _observations(self, kind: str, stream: int | None, chosen: Options) -> "_Found":
+    def _observations(self, kind: str, series_id: int | None, chosen: Options) -> "_Found":
         db, where, deadline = self._db, chosen.condition, self._began + SEARCH_SECONDS
         if chosen.skip > observations.MAX_SKIP:
             raise BadRequest(f"$skip is at most {observations.MAX_SKIP:,}. Follow @iot.nextLink.")
-        if stream is not None:
-            where = all_of(where, Condition("r.stream = ?", (stream,), streams=frozenset([stream])))
+        if series_id is not None:
+            where = all_of(
+                where, Condition("r.series_id = ?", (series_id,), series_ids=frozenset([series_id]))
+            )
         count = observations.count(db, where, deadline) if chosen.counted else None
         if "$skiptoken" in chosen.written:
             where = all_of(where, observations.after(chosen.written["$skiptoken"], chosen.order))
@@ -147,10 +149,10 @@ class _Answer:
         onwards = {row[-1]: {"$skiptoken": observations.token(row)} for row in found[chosen.skip :]}
         return count, observations.load(db, list(onwards)), onwards
 
-    def _of_series(self, kind: str, stream: int | None, chosen: Options) -> "_Found":
+    def _of_series(self, kind: str, series_id: int | None, chosen: Options) -> "_Found":
         if "$skiptoken" in chosen.written:
             raise BadRequest("Only Observations take a $skiptoken.")
-        own = Condition() if stream is None else Condition("s.id = ?", (stream,))
+        own = Condition() if series_id is None else Condition("s.id = ?", (series_id,))
         sql, values, *_ = all_of(own, Condition(KINDS[kind].exists), chosen.condition)
         counting = f"SELECT count(*) FROM series s WHERE {sql}"
         order = ", ".join(
@@ -169,5 +171,5 @@ class _Answer:
 _Found = tuple[int | None, Iterable[Row], dict[int, dict[str, str]]]
 
 
-def _stream(kind: str, row: Row) -> int:
+def _series_id(kind: str, row: Row) -> int:
     return int(row[1] if kind == "Observations" else row[0])

@@ -1,0 +1,143 @@
+"""`pqcity server`: the audit, proofs, and the fingerprint that verifies them."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from pqcity_core.errors import PqcityError
+
+from ..options import folder_option
+from .options import FILE, parse_time, server_folder
+
+log = logging.getLogger(__name__)
+ASK_SECONDS = 5  # between requests for a checkpoint
+
+
+@click.command()
+@server_folder
+def audit(folder: Path) -> None:
+    """Check every stored reading against its node's signature. Exits 1 on any finding."""
+    from pqcity_server.evidence.audit import Audit
+    from pqcity_server.evidence.background import note
+
+    audit, findings, first = Audit(folder), 0, None
+    for finding in audit.findings():
+        click.echo(finding)
+        findings, first = findings + 1, first or finding
+    for node, count in sorted(audit.unproved.items(), key=str):
+        click.echo(f"not yet proved: {node!r}: {count:,} readings await a checkpoint")
+    if audit.lost:
+        click.echo(f"note: {audit.lost:,} batches from before a restore have not come again")
+    if audit.outlived:
+        click.echo(f"note: {audit.outlived:,} superseded readings have no current version left")
+    click.echo(note(folder, audit, findings, first))
+    if findings:
+        raise PqcityError("The store is not what the nodes sent. Restore a backup that passes.")
+
+
+@click.command()
+@server_folder
+@click.argument("id", type=click.IntRange(0, 2**63 - 1), required=False)
+@click.option("--node", help="With --observation, or with --since or --until, instead of ID.")
+@click.option("--observation", metavar="ID", help="The observation's id at its source.")
+@click.option("--source", help="Only this source.")
+@click.option("--series", help="Only the series with this id at its source.")
+@click.option("--since", metavar="TIME", callback=parse_time, help="Readings from this time on.")
+@click.option("--until", metavar="TIME", callback=parse_time, help="Readings before this time.")
+@click.option("--out", type=FILE, help="[default: reading-ID.proof, or NODE.proof for a range]")
+@click.option(
+    "--wait",
+    type=click.FloatRange(0, 86_400),
+    default=20,
+    show_default=True,
+    help="Seconds to wait for the node's checkpoint.",
+)
+@click.option(
+    "--format",
+    type=click.IntRange(1, 2),
+    default=2,
+    help="1 is for a verifier of the first release.",
+)
+def prove(
+    folder: Path,
+    id: int | None,
+    node: str | None,
+    observation: str | None,
+    source: str | None,
+    series: str | None,
+    since: float | None,
+    until: float | None,
+    out: Path | None,
+    wait: float,
+    format: int,
+) -> None:
+    """Write a proof of one reading or of a range, and print the file's name.
+
+    ID is from the `readings` view."""
+    from pqcity_core.disk import files
+    from pqcity_core.protocol.proof import MAGIC, Selection
+    from pqcity_server.evidence import prove
+
+    make: Callable[[bool], bytes]
+    if (since, until) != (None, None):
+        if not node or id is not None or observation or format == 1:
+            raise click.UsageError("A range takes --node, and no ID, --observation or --format.")
+        ends = -math.inf if since is None else since, math.inf if until is None else until
+        if ends[0] >= ends[1]:
+            raise click.UsageError("--since must be earlier than --until.")
+        selection, out = Selection(source, series, *ends), out or Path(f"{node}.proof")
+        make = lambda last: prove.prove_range(folder, node, selection, as_it_is=last)  # noqa: E731
+    else:
+        if id is None and node and observation:
+            id = prove.find_reading(folder, node, observation, source, series)
+        elif id is None or node or observation or source or series:
+            raise click.UsageError(
+                "Give either the reading's ID, or --node with --observation or a range."
+            )
+        out = out or Path(f"reading-{id}.proof")
+        make = lambda _: prove.prove(folder, id, format)  # noqa: E731
+    files.check_replaceable(out, MAGIC)
+    out.write_bytes(_after_checkpoint(folder, make, wait))
+    click.echo(out)
+
+
+def _after_checkpoint(folder: Path, make: Callable[[bool], bytes], seconds: float) -> bytes:
+    """`make` is told whether this is the last try."""
+    from pqcity_server.control.registry import is_running
+    from pqcity_server.evidence.prove import NotYetProved
+    from pqcity_server.store import nodes, open_store
+
+    deadline, asked = time.monotonic() + seconds, -math.inf
+    while True:
+        try:
+            return make(False)
+        except NotYetProved as waiting:
+            if time.monotonic() - asked >= ASK_SECONDS:
+                with open_store(folder) as db:
+                    can_ask = nodes.request_checkpoint(db, waiting.node)
+                if can_ask and asked < 0:
+                    log.info("asking %s for a checkpoint", waiting.node)
+                asked = time.monotonic()
+            if not (can_ask and is_running(folder)) or time.monotonic() >= deadline:
+                return make(True)
+        time.sleep(0.2)
+
+
+@click.command()
+@folder_option
+@click.option("--all", "every", is_flag=True, help="Every root that there has been, oldest first.")
+def fingerprint(folder: Path, every: bool) -> None:
+    """Print the root's fingerprint, which is all that `pqcity verify` needs."""
+    from pqcity_server import config
+    from pqcity_server.control.roots import load_chain
+
+    config.load(folder)
+    for root in load_chain(folder)[0 if every else -1 :]:
+        click.echo(root.key.fingerprint.hex())
+
+
+COMMANDS = [audit, prove, fingerprint]

@@ -1,0 +1,183 @@
+"""A compact channel: all of a node's small batches, its syncs and its signs of life, under the
+keys of one signed message. Protocol version 2.
+
+Every seal uses up a counter, and a channel is never saved, so no restart or restored card can
+repeat a nonce. A counter therefore names one frame, and a receipt that lists it binds that frame.
+One thread at a time may seal.
+"""
+
+import hmac
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+from hashlib import shake_256
+from time import perf_counter_ns as clock
+from typing import NamedTuple
+
+from msgspec import Struct
+
+import pqcity_crypto as crypto
+
+from .batch import Batch, Codec, read_batch
+from .channel import CHANNEL_ID, TIME_BYTES, TRAILER_BYTES
+from .digits import Template
+from .frames import Reason, Refused, Type, decode, encode
+from .keys import Purpose, decrypt
+from .limits import COMPACT_FRAMES, DICTIONARY_BYTES, MAX_COUNT
+from .message import Keys
+from .receipt import MAC_BYTES, Receipt
+from .records import Record, Records
+
+TIMED_EVERY = 32  # frames; the others carry no step time
+HEAD_BYTES, _COUNTER_BYTES = 10, 2
+OVERHEAD_BYTES = HEAD_BYTES + 16 + TRAILER_BYTES  # the most that a frame adds to its payload
+_COUNTER = slice(HEAD_BYTES - _COUNTER_BYTES, HEAD_BYTES)
+_DATA, _TRAILER = bytes(10), bytes(9) + b"\1"  # a nonce is one of these, then the counter
+_PREFIX, _RECEIPT_PREFIX = Type.COMPACT.prefix, Type.COMPACT_RECEIPT.prefix
+_SEED, _Numbers = Purpose.SEED.value, list[int]
+
+
+class Form(IntEnum):
+    """A payload's first byte. An empty payload is a sign of life, and any other first byte starts
+    the array of a batch that is coded by its digits."""
+
+    SYNC = 0
+    WHOLE = 1
+    CONTEXT = 2  # whole, and later frames may be coded against it
+    AGAINST_CONTEXT = 3
+
+
+class _AgainstContext(Struct, array_like=True):
+    context: int
+    sequence: int  # less the context's
+    seed: bytes  # empty if it derives from the seed key
+    records: bytes  # compressed, with the context's records as the dictionary
+
+
+class Context:
+    """A receipted batch that later ones of the same source and epoch are coded against. So one
+    source's data is never compressed against another's."""
+
+    def __init__(self, counter: int, batch: Batch, codec: str) -> None:
+        self.counter, self.source = counter, batch.source
+        self.epoch, self.sequence = batch.epoch, batch.sequence
+        self.codec = Codec(codec, encode(batch.records)[:DICTIONARY_BYTES])
+        first = batch.records[0]
+        self.kind, self.series = first.kind, first.series
+        self.template = Template(first.body[:DICTIONARY_BYTES])
+
+
+class CompactTicket(Struct, frozen=True, gc=False):
+    """What it takes to write the receipt for one compact frame."""
+
+    key: bytes
+    counter: int
+
+    def seal(self, receipt: Receipt) -> bytes:
+        return seal_receipt(self.key, receipt, [self.counter])
+
+
+class Opened(NamedTuple):
+    counter: int
+    payload: bytes
+    times: tuple[int, int] | None  # to encrypt and to decrypt, where the frame was timed
+
+
+def derive_seed(seed_key: bytes, sequence: int) -> bytes:
+    """A batch's seed that need not be sent. Without the key it tells nothing of another seed."""
+    return shake_256(_SEED + seed_key + sequence.to_bytes(8)).digest(16)
+
+
+def seal_receipt(key: bytes, receipt: Receipt, counters: Iterable[int]) -> bytes:
+    listed = b"".join([counter.to_bytes(_COUNTER_BYTES) for counter in counters])
+    body = _RECEIPT_PREFIX + receipt.status + listed
+    return body + hmac.digest(key, body, "sha256")[:MAC_BYTES]
+
+
+class CompactChannel:
+    def __init__(self, keys: Keys, cipher: crypto.Cipher, codec: str, seed_key: bytes) -> None:
+        self.id = keys.channel_id[: CHANNEL_ID.stop - CHANNEL_ID.start]
+        self.codec, self.receipt_key, self.used = Codec(codec), keys.channel_receipt, 0
+        self.keys, self._key = keys, keys.channel_data
+        self._cipher, self._seed_key = cipher, seed_key
+
+    def head(self, counter: int) -> bytes:
+        """How the frame with this counter starts."""
+        return _PREFIX + self.id + counter.to_bytes(_COUNTER_BYTES)
+
+    def sealed(self, frame: bytes) -> bool:
+        return frame.startswith(_PREFIX + self.id)
+
+    def seal(self, payload: bytes) -> tuple[bytes, int]:
+        """The frame, and its counter."""
+        if self.used >= COMPACT_FRAMES:
+            raise OverflowError("the channel's counters are used up")
+        number, counter = self.used, self.used.to_bytes(_COUNTER_BYTES)
+        self.used += 1
+        head, start = self.head(number), clock()
+        frame = head + self._cipher.encrypt(self._key, _DATA + counter, payload, head)
+        if number % TIMED_EVERY == 0:
+            took = min(clock() - start, 256**TIME_BYTES - 1).to_bytes(TIME_BYTES)
+            frame += self._cipher.encrypt(self._key, _TRAILER + counter, took, head)
+        return frame, number
+
+    def open(self, frame: bytes) -> Opened:
+        if len(frame) < HEAD_BYTES:
+            raise Refused(Reason.MALFORMED)
+        head, counter, cipher = frame[:HEAD_BYTES], frame[_COUNTER], self._cipher
+        if (number := int.from_bytes(counter)) % TIMED_EVERY:
+            payload = decrypt(cipher, self._key, _DATA + counter, frame[HEAD_BYTES:], head)
+            return Opened(number, payload, None)
+        ciphertext, trailer = frame[HEAD_BYTES:-TRAILER_BYTES], frame[-TRAILER_BYTES:]
+        start = clock()
+        payload = decrypt(cipher, self._key, _DATA + counter, ciphertext, head)
+        ours = clock() - start
+        theirs = decrypt(cipher, self._key, _TRAILER + counter, trailer, head)
+        return Opened(number, payload, (int.from_bytes(theirs), ours))
+
+    def open_receipt(self, frame: bytes) -> tuple[Receipt, list[int]]:
+        """The receipt, and the counters that it lists."""
+        body, mac = frame[:-MAC_BYTES], frame[-MAC_BYTES:]
+        if not hmac.compare_digest(mac, hmac.digest(self.receipt_key, body, "sha256")[:MAC_BYTES]):
+            raise Refused(Reason.BAD_SIGNATURE)
+        starts = range(3, len(body), _COUNTER_BYTES)
+        counters = [int.from_bytes(body[at : at + _COUNTER_BYTES]) for at in starts]
+        return Receipt.read(body[2:3]), counters
+
+    def pack(self, batch: Batch) -> bytes:
+        return bytes((Form.WHOLE,)) + self.codec.compress(encode(batch))
+
+    def pack_against(self, batch: Batch, context: Context) -> bytes:
+        """The batch must have the context's source and epoch."""
+        derived = batch.seed == derive_seed(self._seed_key, batch.sequence)
+        place, (first, *more) = (context.counter, batch.sequence - context.sequence), batch.records
+        alike = not more and (first.kind, first.series) == (context.kind, context.series)
+        small = len(first.body) <= DICTIONARY_BYTES and self.codec.name != "none"
+        if derived and alike and small and (digits := context.template.differences(first.body)):
+            return encode((*place, *digits))
+        records = context.codec.compress(encode(batch.records))
+        against = _AgainstContext(*place, b"" if derived else batch.seed, records)
+        return bytes((Form.AGAINST_CONTEXT,)) + encode(against)
+
+    def unpack(self, payload: bytes, context_at: Callable[[bytes, int], Context]) -> Batch:
+        """`context_at` finds a context by its channel's id and its frame's counter."""
+        form, seed = payload[0], b""
+        if form > 3:
+            try:
+                counter, later, mask, *differences = decode(payload, _Numbers, Reason.BAD_BATCH)
+                context = context_at(self.id, counter)
+                body = context.template.apply(mask, differences)
+            except ValueError:
+                raise Refused(Reason.BAD_BATCH) from None
+            records = [Record(context.kind, context.series, body)]
+        elif form == Form.AGAINST_CONTEXT:
+            against = decode(payload[1:], _AgainstContext, Reason.BAD_BATCH)
+            context = context_at(self.id, against.context)
+            later, seed = against.sequence, against.seed
+            records = decode(context.codec.decompress(against.records), Records, Reason.BAD_BATCH)
+        else:
+            return read_batch(self.codec.decompress(payload[1:]))
+        sequence = context.sequence + later
+        if not 0 <= sequence <= MAX_COUNT or len(seed) not in (0, 16):
+            raise Refused(Reason.BAD_BATCH)
+        seed = seed or derive_seed(self._seed_key, sequence)
+        return Batch(context.source, context.epoch, sequence, seed, records)

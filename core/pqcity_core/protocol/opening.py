@@ -1,0 +1,270 @@
+"""Every check on a frame from an enrolled node. It reads no socket, file, database or clock.
+
+`open_frame` makes these checks, in this order, and the first that fails refuses the frame:
+
+ 1. The frame has a known version and type, is within the limits, and is well formed.
+ 2. It came on the topic of the node that it names.
+ 3. The key that it names is known: an identity, an endorsed signing key, or a channel's keys.
+ 4. It names one of our roots, and a KEM key that has not been erased.
+ 5. Its algorithms are allowed.
+ 6. Its signature holds. Nothing is decapsulated before this.
+ 7. It decrypts. Nothing is decompressed before this.
+ 8. Its identity is the node's current one, and is not revoked.
+
+An authentic sync that fails check 5 or 8 is answered, with a signed refusal. An authentic batch
+that fails one of the last three gets a receipt that rejects it:
+
+ 9. The batch decompresses within its limit, and is well formed.
+10. It has the count and the Merkle root that the header signed.
+11. Its epoch is not from the future, or a stolen card could outrank its replacement for good.
+
+What depends on earlier frames is left to the transaction that stores this one: whether the batch or
+the sync is a repeat, and the node's rate and quota.
+"""
+
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+import pqcity_crypto as crypto
+
+from . import message
+from .batch import Batch, Codec, read_batch
+from .channel import CHANNEL_ID, Channel
+from .compact import CompactChannel, CompactTicket, Context, Form
+from .frames import Reason, Refused, Type, decode, type_of
+from .keys import Decapsulator, PublicKey, Purpose, Verifier
+from .limits import EPOCH_SLACK_MS, MAX_CONTEXT_BYTES, MAX_HEADER_BYTES
+from .message import Keys, Seal
+from .receipt import Ticket
+from .sync import SignedSync, Sync, read_sync
+
+OPENER = -1  # in place of a counter, for the message that opened a channel
+_BACKENDS = {"", *(backend for row in crypto.ALGORITHMS for backend in row.backends)}
+_SYNC, _CONTEXT = Form.SYNC.value, Form.CONTEXT.value
+Steps = tuple[int | None, ...]  # the node's four times and then ours, in nanoseconds
+
+
+class Origin(Struct, frozen=True, eq=False, gc=False):
+    """What a signed message established. It holds for the frames of its channel too."""
+
+    node: str
+    identity: bytes
+    epoch: int
+    kem_key: bytes
+    algorithms: tuple[str, str, str]  # KEM, signature, cipher
+    backends: tuple[str, ...]  # of those three: the node's, then ours
+    compact: bool
+
+
+class OpenChannel(NamedTuple):
+    channel: Channel | CompactChannel
+    origin: Origin
+
+
+class KnownKeys(Protocol):
+    """Each raises `Refused` for what it does not know."""
+
+    def identities(self, node: str) -> Sequence[PublicKey]: ...  # the newest first
+    def signing_key(self, node: str, id: bytes) -> tuple[bytes, Verifier]: ...  # and its identity
+    def kem_key(self, id: bytes) -> Decapsulator: ...
+    def channel(self, id: bytes) -> OpenChannel: ...
+    def context(self, channel: bytes, counter: int) -> Context: ...
+    def granted_epoch(self, node: str) -> int: ...
+
+
+class Policy(NamedTuple):
+    roots: Container[bytes]  # ids
+    kem_keys: Container[bytes]  # the ids of those not erased
+    accepts: Mapping[str, str]  # the kind of each algorithm that is allowed and installed
+    backends: Mapping[str, str]
+    active: Mapping[str, bytes]  # the id of each node's current identity, unless it is revoked
+    now: float
+
+
+class VerifiedBatch(Struct, frozen=True, gc=False):
+    origin: Origin
+    ticket: Ticket | CompactTicket
+    batch: Batch | None  # None if the node sealed something unsound
+    merkle_root: bytes = b""
+    steps: Steps | None = None
+    seal: Seal | None = None
+    # A channel and a counter, if later frames depend on this one. It is then kept, still sealed.
+    keep: tuple[bytes, int] | None = None
+    opens: OpenChannel | None = None
+    timed_receipt: bool = False
+
+
+class SignOfLife(NamedTuple):
+    origin: Origin
+    ticket: CompactTicket
+    channel: bytes
+
+
+class VerifiedSync(NamedTuple):
+    sync: Sync
+    identity: bytes
+    refusal: Reason | None
+    signed: SignedSync | None  # None if it came on a channel, and so declares no key
+    channel_keys: Keys | None = None
+
+
+Verified = VerifiedBatch | SignOfLife | VerifiedSync
+
+
+def open_frame(frame: bytes, topic: str | None, known: KnownKeys, policy: Policy) -> Verified:
+    """`topic` is the node on whose topic the frame came, if it came over MQTT."""
+    node, kind = None, type_of(frame)
+    try:
+        if kind is Type.COMPACT or kind is Type.CHANNEL:
+            channel, origin = known.channel(frame[CHANNEL_ID])
+            node = _on_its_topic(origin.node, topic)
+            _check_algorithms(origin.kem_key, origin.algorithms, policy)
+            if origin.compact != (kind is Type.COMPACT):
+                raise Refused(Reason.UNKNOWN_CHANNEL)
+            if isinstance(channel, CompactChannel):
+                return _open_compact(frame, channel, origin, known, policy)
+            return _open_channel_frame(frame, channel, origin, known, policy)
+        if kind is Type.MESSAGE:
+            parts = message.read_message(frame)
+            node = _on_its_topic(parts.claim.node, topic)
+            return _open_message(parts, known, policy)
+        signed = read_sync(frame)
+        node = _on_its_topic(signed.claim.node, topic)
+        return _open_sync(signed, known, policy)
+    except Refused as refused:
+        refused.node = node
+        raise
+
+
+def _open_message(parts: message.Message, known: KnownKeys, policy: Policy) -> VerifiedBatch:
+    claim = parts.claim
+    identity, verifier = known.signing_key(claim.node, claim.signing_key)
+    if claim.root not in policy.roots:
+        raise Refused(Reason.UNKNOWN_ROOT)
+    kem = known.kem_key(claim.kem_key)
+    algorithms = kem.algorithm, verifier.algorithm, claim.cipher
+    _check_algorithms(claim.kem_key, algorithms, policy)
+    cipher = crypto.cipher(claim.cipher, policy.backends.get(claim.cipher))
+    packed, seal, keys, ticket, trailer, ours = message.unseal(parts, verifier, kem, cipher)
+    theirs = trailer.kem_backend, trailer.signature_backend, trailer.cipher_backend
+    backends = (
+        *(name if name in _BACKENDS else "other" for name in theirs),
+        *(kem.backend, verifier.backend, cipher.backend),
+    )
+    compact = bool(claim.flags & message.OPENS_COMPACT)
+    origin = Origin(claim.node, identity, claim.epoch, claim.kem_key, algorithms, backends, compact)
+    _check_active(origin, policy)
+    try:
+        plain = Codec(claim.codec).decompress(packed)
+        batch = read_batch(plain)
+    except Refused:
+        return VerifiedBatch(origin, ticket, None)
+    merkle_root = batch.merkle_root()
+    signed = (len(batch.records), merkle_root) == (claim.count, claim.batch_root)
+    if not signed or _from_the_future(batch, origin, known, policy):
+        return VerifiedBatch(origin, ticket, None)
+    channel: Channel | CompactChannel | None = None
+    if compact:
+        channel = CompactChannel(keys, cipher, claim.codec, trailer.seed_key)
+    elif claim.flags & message.OPENS_CHANNEL:
+        channel = Channel(keys, cipher, claim.codec, plain)
+    steps = trailer.encapsulate, trailer.encrypt, trailer.hash, trailer.sign, *ours
+    return VerifiedBatch(
+        *(origin, ticket, batch, merkle_root, steps, seal),
+        keep=(channel.id, OPENER) if channel else None,
+        opens=OpenChannel(channel, origin) if channel else None,
+        timed_receipt=bool(claim.flags & message.TIMED_RECEIPT),
+    )
+
+
+def _open_compact(
+    frame: bytes, channel: CompactChannel, origin: Origin, known: KnownKeys, policy: Policy
+) -> Verified:
+    counter, payload, times = channel.open(frame)
+    _check_active(origin, policy)
+    ticket = CompactTicket(channel.receipt_key, counter)
+    if not payload:
+        return SignOfLife(origin, ticket, channel.id)
+    if payload[0] == _SYNC:
+        sync = decode(payload[1:], Sync)
+        if (sync.node, sync.signing_key.algorithm) != (origin.node, origin.algorithms[1]):
+            raise Refused(Reason.MALFORMED)
+        return VerifiedSync(sync, origin.identity, _pair_refusal(sync, policy), None, channel.keys)
+    try:
+        batch = channel.unpack(payload, known.context)
+    except Refused as refused:
+        if refused.reason is not Reason.BAD_BATCH:  # such as a context that we have lost
+            raise
+        return VerifiedBatch(origin, ticket, None)
+    if _from_the_future(batch, origin, known, policy):
+        return VerifiedBatch(origin, ticket, None)
+    defines = payload[0] == _CONTEXT and len(frame) <= MAX_CONTEXT_BYTES
+    keep = (channel.id, counter) if defines else None
+    steps = times and _channel_steps(*times)
+    return VerifiedBatch(origin, ticket, batch, batch.merkle_root(), steps, None, keep)
+
+
+def _open_channel_frame(
+    frame: bytes, channel: Channel, origin: Origin, known: KnownKeys, policy: Policy
+) -> VerifiedBatch:
+    packed, ticket, times = channel.open(frame)
+    _check_active(origin, policy)
+    try:
+        batch = read_batch(channel.codec.decompress(packed))
+    except Refused:
+        return VerifiedBatch(origin, ticket, None)
+    if _from_the_future(batch, origin, known, policy):
+        return VerifiedBatch(origin, ticket, None)
+    return VerifiedBatch(origin, ticket, batch, batch.merkle_root(), _channel_steps(*times))
+
+
+def _open_sync(signed: SignedSync, known: KnownKeys, policy: Policy) -> VerifiedSync:
+    sync = signed.claim
+    if len(signed.body) > len(sync.signing_key.data) + MAX_HEADER_BYTES:
+        raise Refused(Reason.OVERSIZE)
+    for identity in known.identities(sync.node):
+        if Verifier(identity).holds(Purpose.ENDORSE, signed.body, signed.endorsement):
+            break
+    else:
+        raise Refused(Reason.BAD_SIGNATURE)
+    if not (refusal := _pair_refusal(sync, policy)):
+        key = Verifier(sync.signing_key, policy.backends.get(sync.signing_key.algorithm))
+        key.check(Purpose.SYNC, signed.body, signed.possession)
+    if policy.active.get(sync.node) != identity.id:
+        refusal = Reason.REVOKED
+    return VerifiedSync(sync, identity.id, refusal, signed)
+
+
+def _on_its_topic(node: str, topic: str | None) -> str:
+    if topic is not None and topic != node:
+        raise Refused(Reason.WRONG_TOPIC)
+    return node
+
+
+def _check_algorithms(kem_key: bytes, algorithms: tuple[str, str, str], policy: Policy) -> None:
+    if kem_key not in policy.kem_keys:
+        raise Refused(Reason.UNKNOWN_KEM_KEY)
+    (kem, signature, cipher), kind = algorithms, policy.accepts.get
+    if kind(kem) != "kem" or kind(signature) != "signature" or kind(cipher) != "cipher":
+        raise Refused(Reason.NOT_ALLOWED)
+
+
+def _pair_refusal(sync: Sync, policy: Policy) -> Reason | None:
+    pair = policy.accepts.get(sync.kem), policy.accepts.get(sync.signing_key.algorithm)
+    return None if pair == ("kem", "signature") else Reason.NOT_ALLOWED
+
+
+def _check_active(origin: Origin, policy: Policy) -> None:
+    if policy.active.get(origin.node) != origin.identity:
+        raise Refused(Reason.REVOKED)
+
+
+def _from_the_future(batch: Batch, origin: Origin, known: KnownKeys, policy: Policy) -> bool:
+    earliest = batch.epoch - EPOCH_SLACK_MS
+    return earliest > policy.now * 1000 and earliest > known.granted_epoch(origin.node)
+
+
+def _channel_steps(encrypt: int, decrypt: int) -> Steps:
+    return None, encrypt, None, None, None, None, None, decrypt

@@ -1,0 +1,79 @@
+"""Proof format 1: that a node signed one reading. Nothing in it says that the server accepted the
+reading, so a stolen card can make such proofs even after it is revoked.
+
+The links, in the order in which they are checked: the roots, the certificate, the identity's
+endorsement of the signing key, the signature on a header, and the paths from the reading to the
+Merkle root in that header. Other readings appear only as salted hashes.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from .. import merkle
+from ..batch import BatchId, Leaf
+from ..frames import decode, encode
+from ..keys import Digest
+from ..message import Seal
+from ..records import Kind
+from ..roots import Certificate, Root
+from .links import DAMAGED, MAGIC, check_endorsement, check_roots, check_seal, link, require
+from .proved import Proved, ProvedReading
+
+PREFIX = MAGIC + b"1\n"
+
+
+class CertificateChain(Struct, array_like=True):
+    """What ties a signing key to a node's name."""
+
+    certificate: Certificate
+    sync: bytes
+    endorsement: bytes
+
+
+class Branch(Struct, array_like=True):
+    leaf: bytes
+    path: list[Digest]
+
+    @classmethod
+    def of(cls, leaf: bytes, hashes: list[bytes], position: int) -> "Branch":
+        return cls(leaf, merkle.path(hashes, [position]))
+
+    def leads_to(self, count: int, merkle_root: bytes) -> bool:
+        known = {decode(self.leaf, Leaf).position: merkle.leaf_hashes([self.leaf])[0]}
+        return merkle.climb(known, count, self.path) == merkle_root
+
+
+class Proof(Struct, array_like=True):
+    roots: Sequence[Root]
+    chain: CertificateChain
+    seal: Seal
+    checkpoint: Branch | None  # if the reading came on a channel
+    reading: Branch
+
+    def __bytes__(self) -> bytes:
+        return PREFIX + encode(self)
+
+
+def verify(data: bytes, fingerprint: bytes) -> Proved:
+    with link(DAMAGED):
+        proof = decode(data[len(PREFIX) :], Proof)
+        require(bytes(proof) == data)  # one encoding, so no byte can change unnoticed
+    root, chain = check_roots(proof.roots, fingerprint), proof.chain
+    with link("the node's certificate is not from the current root"):
+        subject = chain.certificate.check([root])
+    key = check_endorsement(subject.node, subject.identity, chain.sync, chain.endorsement)
+    header = check_seal(proof.seal, key, proof.roots)
+    with link("the reading is not in the batch that the node signed"):
+        reading, batches = decode(proof.reading.leaf, Leaf), [(header.count, header.batch_root)]
+        if proof.checkpoint:
+            checkpoint = decode(proof.checkpoint.leaf, Leaf)
+            require(checkpoint.kind == Kind.LISTED_CHECKPOINT)
+            require(proof.checkpoint.leads_to(*batches[0]))
+            batches = [
+                (id.count, id.merkle_root)
+                for id in decode(checkpoint.body, list[BatchId])
+                if (id.epoch, id.sequence) == (reading.epoch, reading.sequence)
+            ]
+        require(reading.kind == Kind.READING and any(proof.reading.leads_to(*b) for b in batches))
+    return Proved(subject.node, [ProvedReading(reading, key.verifier.algorithm)])

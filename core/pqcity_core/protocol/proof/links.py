@@ -1,0 +1,74 @@
+"""The links that both formats of proof have, and that the audit checks too."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import pqcity_crypto as crypto
+
+from ...errors import PqcityError
+from ..frames import Reason, Refused, decode
+from ..keys import PublicKey, Purpose, Verifier
+from ..message import Header, Seal, signed_hash
+from ..roots import Root, follow
+from ..sync import Sync
+
+MAGIC = b"pqcity proof "
+DAMAGED = "it is damaged or cut short; copy it again, as a binary file"
+
+
+class Unproved(PqcityError):
+    """Says which link does not hold."""
+
+
+class SigningKey(NamedTuple):
+    node: str
+    id: bytes
+    verifier: Verifier
+
+
+def check_roots(roots: Sequence[Root], fingerprint: bytes) -> Root:
+    """The last root. Only it may vouch, so one that merely claims to precede ours gains nothing."""
+    fingerprints = [root.key.fingerprint for root in roots]
+    if fingerprint not in fingerprints:
+        raise Unproved(
+            "it does not lead from that root; check the fingerprint, or ask for a proof that was "
+            "made after the root came into use"
+        )
+    with link("the chain of roots is broken"):
+        return follow(fingerprints[0], roots)
+
+
+def check_endorsement(node: str, identity: PublicKey, body: bytes, signature: bytes) -> SigningKey:
+    """The signing key that the sync `body` declared."""
+    with link("the node's identity did not endorse the signing key"):
+        Verifier(identity).check(Purpose.ENDORSE, body, signature)
+        sync = decode(body, Sync)
+        require(sync.node == node)
+        crypto.signature(sync.signing_key.algorithm)  # not being installed is no forgery: say so
+        return SigningKey(node, sync.signing_key.id, Verifier(sync.signing_key))
+
+
+def check_seal(seal: Seal, key: SigningKey, roots: Sequence[Root]) -> Header:
+    with link("the node's signature does not hold"):
+        require(len(seal.inner_hash) == 64)  # else bytes could move between it and the header
+        digest = signed_hash(seal.header, seal.inner_hash)
+        key.verifier.check(Purpose.MESSAGE, digest, seal.signature)
+        header = decode(seal.header, Header)
+    with link("the header names another node, key or server"):
+        require((header.node, header.signing_key) == (key.node, key.id))
+        require(any(root.key.id == header.root for root in reversed(roots)))
+    return header
+
+
+@contextmanager
+def link(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except Refused:
+        raise Unproved(failure) from None
+
+
+def require(holds: object) -> None:
+    if not holds:
+        raise Refused(Reason.MALFORMED)

@@ -1,0 +1,36 @@
+"""What a proof shows, in either format. Format 1 leaves all that has a default unsaid."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from ..batch import Leaf
+from ..records import Label
+
+
+class Selection(Struct, array_like=True, frozen=True):
+    """A range of one node's readings, by their own times. `until` is left out."""
+
+    source: Label | None
+    series: Label | None
+    since: float
+    until: float
+    # Why the range may lack readings. With none, the root states that it has checked the node's
+    # whole chain of checkpoints, and that these are all the current readings in the range.
+    gaps: list[str] = []
+
+
+class ProvedReading(NamedTuple):
+    leaf: Leaf
+    algorithm: str  # with which the node signed
+    received: float | None = None
+    revoked: float | None = None  # when the card that delivered it was revoked
+    name: str | None = None
+    unit: str | None = None
+
+
+class Proved(NamedTuple):
+    node: str
+    readings: list[ProvedReading]
+    countersigned: float | None = None  # when the root made the proof
+    selection: Selection | None = None

@@ -1,0 +1,51 @@
+"""The codings that must give the same bytes back, and the native forms of the hot steps."""
+
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pqcity_core import shapes
+from pqcity_core.protocol.digits import Template
+
+PIECES = [
+    *('"phenomenonTime":"', '"resultTime":"', '"result":', '"@iot.id":', '"id":', '{"', "}", ","),
+    *('"', "7", "17", "2026-03-01T08:00:00Z", "\x01", "\x03", "\\u0002", "é", " ", "\n", "null"),
+]
+scraps = st.lists(st.sampled_from(PIECES)).map("".join)
+values = st.none() | st.booleans() | st.integers() | st.floats() | scraps | st.lists(st.integers())
+observations = st.builds(
+    lambda members, tight: json.dumps(members, separators=(",", ":") if tight else None),
+    st.dictionaries(
+        st.sampled_from(["@iot.id", "id", "phenomenonTime", "result", "resultTime", "x"]), values
+    ),
+    st.booleans(),
+)
+
+
+@given(scraps | observations)
+def test_a_shape_and_its_values_give_the_text_back(text):
+    key, *_, shape, written, result, result_time = shapes.split(text.encode())
+    assert shapes.rebuild(shape, key, written, result, result_time) == text
+
+
+def test_readings_that_differ_in_id_times_and_result_share_a_shape():
+    text = '{"@iot.id":%d,"a":"O(%d)","phenomenonTime":"%s","result":%s,"resultTime":"%s"}'
+    one, other = text % (70, 70, "2026", "1.5", "2027"), text % (812, 812, "x/y", '"off"', "")
+    assert shapes.split(one.encode())[4] == shapes.split(other.encode())[4]
+
+
+digits = st.lists(st.sampled_from(["0", "00", "09", "10", "2026", "9" * 20, "-", ":"])).map("".join)
+
+
+@given(digits, digits)
+def test_differences_give_the_text_back_or_are_refused(first, second):
+    template = Template(first.encode())
+    coded = template.differences(second.encode())
+    assert coded is None or template.apply(coded[0], coded[1:]) == second.encode()
+    assert template.differences(first.encode()) == [0]
+
+
+def test_a_repeated_id_is_one_difference_and_zeros_are_kept():
+    template = Template(b"id 1595550 (1595550) at 10:59, 7")
+    assert template.differences(b"id 1595551 (1595551) at 09:59, 12") == [0b1011, 1, -1, 95]

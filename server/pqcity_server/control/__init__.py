@@ -1,0 +1,1 @@
+"""Who may speak, and with which keys. All of it rests on files in `keys/`, not on the database."""

@@ -1,0 +1,89 @@
+"""The keys that opening a frame needs. What comes from the database is checked before use."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from threading import Lock
+
+from pqcity_core.protocol.compact import CompactChannel, Context
+from pqcity_core.protocol.frames import Reason, Refused, Type, decode
+from pqcity_core.protocol.keys import Decapsulator, PublicKey, Purpose, Verifier
+from pqcity_core.protocol.opening import OPENER, OpenChannel, VerifiedBatch, open_frame
+from pqcity_core.protocol.sync import Sync
+
+from ..store import Database, Row, nodes
+from .authority import Authority
+
+_MESSAGE, _COMPACT = Type.MESSAGE.prefix, Type.COMPACT.prefix
+CACHED = 12_000  # signing keys, and channels
+RECENT_CARDS = 3  # a replaced card among them is told so; a forged sync costs this many checks
+
+
+class KnownKeys:
+    """For any thread. `db` is a connection of its own."""
+
+    def __init__(self, authority: Authority, db: Database) -> None:
+        self._authority, self._db, self._reading = authority, db, Lock()
+        self.signing_key = lru_cache(CACHED)(self._signing_key)
+        self.channel = lru_cache(CACHED)(self._channel)
+        self.context = lru_cache(4 * CACHED)(self._context)
+
+    def forget(self) -> None:
+        """Drops all from memory, as when a KEM key is erased or the database has gone back."""
+        for cached in (self.signing_key, self.channel, self.context):
+            cached.cache_clear()
+
+    def identities(self, node: str) -> Sequence[PublicKey]:
+        if not (cards := self._authority.ledger.cards.get(node)):
+            raise Refused(Reason.UNKNOWN_NODE)
+        return [card.enrolled.identity for card in reversed(cards[-RECENT_CARDS:])]
+
+    def kem_key(self, id: bytes) -> Decapsulator:
+        return self._authority.kem_keys.get(id).decapsulator
+
+    def granted_epoch(self, node: str) -> int:
+        row = self._row("SELECT epoch FROM node WHERE name = ?", node)
+        return row[0] if row else 0
+
+    def _signing_key(self, node: str, id: bytes) -> tuple[bytes, Verifier]:
+        self.identities(node)
+        row = self._row(
+            "SELECT k.identity, k.sync, k.endorsement FROM signing_key k"
+            " JOIN node n ON n.id = k.node WHERE n.name = ? AND k.id = ?",
+            *(node, id),
+        )
+        card = row and self._authority.ledger.card(node, row[0])
+        if not (row and card and Verifier(card.enrolled.identity).holds(Purpose.ENDORSE, *row[1:])):
+            raise Refused(Reason.UNKNOWN_SIGNER)
+        sync = decode(row[1], Sync)
+        key, authority = sync.signing_key, self._authority
+        if (sync.node, key.id) != (node, id):
+            raise Refused(Reason.UNKNOWN_SIGNER)
+        if authority.accepts.get(key.algorithm) != "signature":
+            raise Refused(Reason.NOT_ALLOWED)
+        return card.id, Verifier(key, authority.config.backends.get(key.algorithm))
+
+    def _channel(self, id: bytes) -> OpenChannel:
+        opens = self._reopen(id, OPENER).opens
+        assert opens
+        return opens
+
+    def _context(self, id: bytes, counter: int) -> Context:
+        channel = self.channel(id).channel
+        batch = self._reopen(id, counter).batch if 0 <= counter < 1 << 16 else None
+        if not (batch and isinstance(channel, CompactChannel)):
+            raise Refused(Reason.UNKNOWN_CHANNEL)
+        return Context(counter, batch, channel.codec.name)
+
+    def _reopen(self, id: bytes, counter: int) -> VerifiedBatch:
+        """A frame that was kept sealed passes every check again."""
+        with self._reading:
+            frame = nodes.kept_frame(self._db, id, counter)
+        if frame and frame.startswith(_MESSAGE if counter == OPENER else _COMPACT + id):
+            found = open_frame(frame, None, self, self._authority.policy())
+            if isinstance(found, VerifiedBatch) and found.keep == (id, counter):
+                return found
+        raise Refused(Reason.UNKNOWN_CHANNEL)
+
+    def _row(self, sql: str, *values: object) -> Row | None:
+        with self._reading:
+            return self._db.row(sql, *values)

@@ -1,0 +1,232 @@
+"""The ledger: every decision on who may speak and on which keys are in use, as lines of JSON.
+
+It is in `keys/`, so that whoever can write to the database, or put an older copy of it back, gains
+nobody's voice. Lines are only ever added. Commands and workers share the file, and each reads on
+from where it stopped. An event that is already in force changes nothing, so two ledgers merge.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from threading import RLock
+from typing import IO
+
+import msgspec
+from msgspec import Struct
+
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.keys import PublicKey
+
+from ..store.acceptance import Acceptance
+
+FILE = "keys/ledger.jsonl"
+
+
+class _Event(Struct, frozen=True, tag=True, tag_field="event"):
+    time: float  # for people; nothing is decided by it
+
+
+class Invited(_Event, frozen=True):
+    """It voids any open invite for the name."""
+
+    node: str
+    invite: bytes  # a hash of the token's secret
+    expires: float
+
+
+class InviteVoided(_Event, frozen=True):
+    node: str
+
+
+class Enrolled(_Event, frozen=True):
+    """It replaces any earlier card of the name."""
+
+    node: str
+    identity: PublicKey
+    invite: bytes
+    protocol: int
+    epoch: int  # above all that earlier cards sent
+
+
+class Revoked(_Event, frozen=True):
+    node: str
+    identity: bytes
+
+
+class KemKeyMade(_Event, frozen=True):
+    key: bytes
+    algorithm: str
+    elapsed: int  # the server's counted time, by which keys age
+
+
+class KemKeyRetired(_Event, frozen=True):
+    key: bytes
+    elapsed: int
+
+
+class KemKeyErased(_Event, frozen=True):
+    key: bytes
+
+
+class NewStore(_Event, frozen=True):
+    """The store may lack what it receipted. A new id makes nodes send all that they kept again."""
+
+    node: str | None  # None for the whole fleet
+    store: bytes
+    epoch: int  # batches up to this epoch may be lost
+    last_batch: int = 0  # no id up to this one is used again
+
+
+class NewAcceptanceKey(_Event, frozen=True):
+    secret: bytes
+    first_batch: int
+
+    def __repr__(self) -> str:
+        return f"NewAcceptanceKey({self.first_batch})"
+
+
+Event = (
+    Invited | InviteVoided | Enrolled | Revoked
+    | KemKeyMade | KemKeyRetired | KemKeyErased | NewStore | NewAcceptanceKey
+)  # fmt: skip
+_decode = msgspec.json.Decoder(Event).decode_lines
+
+
+@dataclass(slots=True)
+class Card:
+    """One identity that a node has, or had."""
+
+    enrolled: Enrolled
+    id: bytes
+    revoked: float | None = None  # or replaced
+
+
+@dataclass(slots=True)
+class KemKeyLife:
+    made: KemKeyMade
+    retired: KemKeyRetired | None = None
+
+
+def encode(events: Iterable[Event]) -> bytes:
+    return msgspec.json.Encoder().encode_lines(events)
+
+
+def decode(data: bytes, path: object) -> list[Event]:
+    """A last line that a power cut tore is left out. Its command never reported success."""
+    try:
+        events: list[Event] = _decode(data[: data.rfind(b"\n") + 1])
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise PqcityError(
+            f"{path} is damaged, or from a later pqcity. Move it away, and use `pqcity server "
+            "restore`."
+        ) from None
+    return events
+
+
+class Ledger:
+    """Any thread may read it. It changes only in `refresh` and `add`."""
+
+    def __init__(self, folder: Path, events: Iterable[Event] | None = None) -> None:
+        """With `events`, it holds just those, and has no file yet."""
+        self.path, self._read, self._lock = folder / FILE, 0, RLock()
+        self._held: IO[bytes] | None = None
+        self.events: list[Event] = []
+        self.cards: dict[str, list[Card]] = {}  # by node, oldest first
+        self.active: dict[str, bytes] = {}  # by node, the id of the identity that may speak
+        self.open_invites: dict[str, Invited] = {}  # by node
+        self.invites: dict[bytes, Invited | Enrolled] = {}  # by id, open or spent
+        self.kem_keys: dict[bytes, KemKeyLife] = {}  # those not erased
+        self._stores: dict[str | None, NewStore] = {}
+        self._acceptance_keys: list[tuple[int, bytes]] = []
+        self.acceptance = Acceptance(self._acceptance_keys, self._identities)
+        for event in events or ():
+            self._apply(event)
+        if events is None:
+            self.refresh()
+
+    def refresh(self) -> None:
+        with self._lock, self._open("rb") as file:
+            if os.fstat(file.fileno()).st_size != self._read:
+                file.seek(self._read)
+                data = file.read()
+                for event in decode(data, self.path):
+                    self._apply(event)
+                self._read += data.rfind(b"\n") + 1
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Up to date, and nobody else adds to it, until the block ends."""
+        with self._lock:
+            if self._held:
+                yield
+                return
+            with self._open("r+b") as self._held:
+                try:
+                    fcntl.flock(self._held, fcntl.LOCK_EX)
+                    self.refresh()
+                    yield
+                finally:
+                    self._held = None
+
+    def add(self, *events: Event) -> None:
+        """On disk when it returns."""
+        with self.locked():
+            assert self._held
+            self._held.truncate(self._read)
+            self._held.seek(self._read)
+            self._held.write(encode(events))
+            self._held.flush()
+            os.fsync(self._held.fileno())
+            self.refresh()
+
+    def store_of(self, node: str | None) -> NewStore:
+        return self._stores.get(node) or self._stores[None]
+
+    def card(self, node: str, identity: bytes) -> Card | None:
+        return next((card for card in self.cards.get(node, ()) if card.id == identity), None)
+
+    def _identities(self, node: str) -> list[bytes]:
+        return [card.id for card in reversed(self.cards.get(node, ()))]
+
+    def _open(self, mode: str) -> IO[bytes]:
+        try:
+            return self.path.open(mode)
+        except FileNotFoundError:
+            raise PqcityError(f"{self.path} is missing. Use `pqcity server restore`.") from None
+
+    def _apply(self, event: Event) -> None:
+        self.events.append(event)
+        match event:
+            case Invited() if event.invite not in self.invites:
+                self._void_invite(event.node)
+                self.invites[event.invite] = self.open_invites[event.node] = event
+            case InviteVoided():
+                self._void_invite(event.node)
+            case Enrolled() if not self.card(event.node, identity := event.identity.id):
+                if (invite := self.open_invites.get(event.node)) and invite.invite == event.invite:
+                    del self.open_invites[event.node]
+                for card in (cards := self.cards.setdefault(event.node, [])):
+                    card.revoked = event.time if card.revoked is None else card.revoked
+                cards.append(Card(event, identity))
+                self.active[event.node], self.invites[event.invite] = identity, event
+            case Revoked() if found := self.card(event.node, event.identity):
+                found.revoked = event.time if found.revoked is None else found.revoked
+                if self.active.get(event.node) == event.identity:
+                    del self.active[event.node]
+            case KemKeyMade():
+                self.kem_keys.setdefault(event.key, KemKeyLife(event))
+            case KemKeyRetired() if life := self.kem_keys.get(event.key):
+                life.retired = life.retired or event
+            case KemKeyErased():
+                self.kem_keys.pop(event.key, None)
+            case NewStore():
+                self._stores = (self._stores if event.node else {}) | {event.node: event}
+            case NewAcceptanceKey():
+                self._acceptance_keys.append((event.first_batch, event.secret))
+
+    def _void_invite(self, node: str) -> None:
+        if invite := self.open_invites.pop(node, None):
+            del self.invites[invite.invite]

@@ -1,0 +1,111 @@
+"""What an operator does to a server's folder and its fleet. A running server notices by itself."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pqcity_core.disk import files
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.limits import NODE_NAME
+from pqcity_core.protocol.token import Token, invite_id
+
+from .. import config, store
+from ..config import ServerConfig
+from ..store import Database
+from ..store.progress import Progress, Reached
+from . import clock, ledger, mirror, roots
+from .authority import SYSTEM_CLOCKS, Authority
+from .clock import SystemClocks
+from .ledger import Invited, InviteVoided, Ledger, NewAcceptanceKey, NewStore, Revoked
+
+INVITE_HOURS = 7 * 24
+LOCK = "server.lock"  # held by a running server, and by whatever needs it stopped
+
+
+def init(folder: Path, settings: ServerConfig, system: SystemClocks = SYSTEM_CLOCKS) -> None:
+    """`server.toml` is written last, so an init that fails can be run again."""
+    if (folder / config.FILE).exists():
+        raise PqcityError(f"{folder} already holds a server. Edit its {config.FILE} instead.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with store.connect(folder, settings.database) as db:
+        anothers = db.setting("store") and not roots.lineage_path(folder).exists()
+        if db.value("SELECT count(*) FROM node") or (settings.database and anothers):
+            raise PqcityError(
+                "That database is a server's already. Bring back its server.toml and keys/ instead."
+            )
+        now = system.wall()
+        first = NewStore(now, None, os.urandom(16), int(now * 1000))
+        roots.create(folder)
+        clock.create(folder, now)
+        Progress(folder).replace(Reached())
+        events = first, NewAcceptanceKey(now, os.urandom(32), 0)
+        files.write(folder / ledger.FILE, ledger.encode(events))
+        with db.transaction():
+            db.set("store", first.store.hex())
+            mirror.root(db, roots.Roots(folder), now)
+    files.write(folder / config.FILE, config.text(settings).encode())
+
+
+def is_running(folder: Path) -> bool:
+    """Whether a server runs on this host."""
+    if free := files.lock(folder / LOCK):
+        free.close()
+    return not free
+
+
+def invite(
+    folder: Path,
+    names: Sequence[str],
+    *,
+    hours: float = INVITE_HOURS,
+    replace: bool = False,
+    url: str | None = None,
+    system: SystemClocks = SYSTEM_CLOCKS,
+) -> list[Token]:
+    """A token for each name, or none at all. It voids any open invite for the same name."""
+    for name in names:
+        if not re.match(NODE_NAME, name):
+            raise PqcityError(
+                f"{name!r} cannot name a node. Use up to 63 letters, digits, dots, - and _."
+            )
+    if len(set(names)) < len(names):
+        raise PqcityError("A name stands twice. Give each once.")
+    url, root = url or config.load(folder).url, roots.load_chain(folder)[-1].key.fingerprint
+    tokens = {name: Token(url, root, os.urandom(32)) for name in names}
+    fleet, now = Ledger(folder), system.wall()
+    with fleet.locked():
+        if not replace and (taken := [name for name in names if name in fleet.cards]):
+            raise PqcityError(
+                f"{taken[0]} is already enrolled. Add --replace to give the name to a new card."
+            )
+        expires = now + hours * 3600
+        fleet.add(*(Invited(now, n, invite_id(t.secret), expires) for n, t in tokens.items()))
+    return list(tokens.values())
+
+
+def revoke(folder: Path, name: str, system: SystemClocks = SYSTEM_CLOCKS) -> None:
+    """It holds even if the database is out of reach."""
+    fleet, now = Ledger(folder), system.wall()
+    with fleet.locked():
+        if name not in fleet.cards and name not in fleet.open_invites:
+            raise PqcityError(f"No node is called {name!r}. `pqcity server nodes` lists them.")
+        cards = fleet.cards.get(name, [])[-1:]
+        fleet.add(InviteVoided(now, name), *(Revoked(now, name, card.id) for card in cards))
+    with suppress(PqcityError), store.open_store(folder) as db, db.transaction():
+        mirror.nodes(db, fleet, [name] * len(cards))  # else the server does, once it can
+
+
+def rotate(authority: Authority, db: Database, *, root: bool, erase_now: bool) -> int:
+    """Returns how many KEM keys it retired."""
+    if root:
+        authority.roots = roots.roll_over(authority.folder)
+        with db.transaction(alone=True):  # a thief of the old root has the acceptance key too
+            (first,) = db.reserve_ids("batch", 1)
+            authority.ledger.add(NewAcceptanceKey(authority.clock.now(), os.urandom(32), first))
+    retired = authority.kem_keys.retire()
+    if erase_now:
+        authority.kem_keys.erase()
+    authority.mirror(db)
+    return retired

@@ -1,0 +1,115 @@
+"""The server's side of sync.
+
+Only a sync that is both authentic and new counts against its node's rate or changes anything, so
+forged and replayed ones cannot slow the node that they name.
+"""
+
+import logging
+import os
+from collections import defaultdict
+
+from pqcity_core.protocol.frames import Reason, Refused
+from pqcity_core.protocol.limits import KEY_PIECE_BYTES, PROTOCOL
+from pqcity_core.protocol.opening import VerifiedSync
+from pqcity_core.protocol.sync import NO_KEM, SignedSync, Sync, Terms, seal_terms
+from pqcity_core.rate import Bucket
+
+from ..store import Database, nodes
+from ..store.nodes import NodeRow
+from ..store.refusals import Refusals
+from . import mirror
+from .authority import Authority
+from .ledger import NewStore
+
+log = logging.getLogger(__name__)
+MAX_SIGNING_KEYS = 256  # for each identity
+SYNC_BURST, SYNCS_A_SECOND = 100, 2
+RESEND_BURST, RESENDS_A_SECOND = 20, 1 / 3600  # each adds a line to the ledger
+
+
+class Syncs:
+    def __init__(self, authority: Authority, db: Database, refusals: Refusals) -> None:
+        self._authority, self._db, self._refusals = authority, db, refusals
+        self._rates = defaultdict[bytes, Bucket](lambda: Bucket(SYNC_BURST, SYNCS_A_SECOND))
+        self._resends = defaultdict[bytes, Bucket](lambda: Bucket(RESEND_BURST, RESENDS_A_SECOND))
+
+    def answer(self, verified: VerifiedSync) -> bytes:
+        authority, db, (sync, identity, refusal, signed, _) = self._authority, self._db, verified
+        roots, settings = authority.roots, authority.config
+        later_roots = roots.since(sync.root)[1:]
+        key = None if refusal else authority.kem_keys.current(sync.kem)
+        with db.transaction():
+            if not (rows := nodes.lock(db, [sync.node])):
+                mirror.nodes(db, authority.ledger, [sync.node])
+                rows = nodes.lock(db, [sync.node])
+            node = rows[sync.node]
+            if not db.insert("sync_nonce", [(node.id, sync.nonce)], "ON CONFLICT DO NOTHING"):
+                raise Refused(Reason.REPLAYED_SYNC)
+            if not self._rates[identity].take(authority.clock.monotonic()):
+                raise Refused(Reason.TOO_MANY_SYNCS)
+            if key and signed:
+                self._declare_key(node.id, identity, signed)
+            epoch = self._grant(node, identity, sync, on_channel=not signed) if key else 0
+        terms = Terms(
+            sync.node, sync.nonce, later_roots, roots.current.successor,
+            authority.ledger.store_of(sync.node).store, epoch,
+            list(authority.accepts) if refusal or signed else [], settings.kem, settings.signature,
+            refusal or "", protocol=PROTOCOL, coap_port=settings.coap_port or 0,
+        )  # fmt: skip
+        if key:
+            terms.kem_key = key.id
+            terms.offset = sync.kem_key_bytes if sync.kem_key == key.id else 0
+            terms.piece = key.data[terms.offset : terms.offset + KEY_PIECE_BYTES]
+        elif refusal and sync.kem != NO_KEM:
+            self._refusals.count(sync.node, refusal)
+        return seal_terms(terms, roots.signer)
+
+    def _declare_key(self, node: int, identity: bytes, signed: SignedSync) -> None:
+        """Earlier keys stay: they prove what they signed, and their frames may be on the way."""
+        key, now = signed.claim.signing_key, self._authority.clock.now()
+        row = node, key.id, identity, key.algorithm, now, signed.body, signed.endorsement
+        if self._db.insert("signing_key", [row], "ON CONFLICT DO NOTHING"):
+            count = "SELECT count(*) FROM signing_key WHERE node = ? AND identity = ?"
+            if self._db.value(count, node, identity) > MAX_SIGNING_KEYS:
+                raise Refused(Reason.TOO_MANY_SYNCS)
+
+    def _grant(self, node: NodeRow, identity: bytes, sync: Sync, *, on_channel: bool) -> int:
+        """The epoch. Taking a new one from our clock keeps epochs rising across a restore."""
+        authority, db, now = self._authority, self._db, self._authority.clock.now()
+        if sync.clock is not None:
+            authority.clock.witness(node.name, sync.clock)
+        if self._has_lost_batches(node, sync):
+            if not self._resends[identity].take(authority.clock.monotonic()):
+                raise Refused(Reason.TOO_MANY_SYNCS)
+            log.warning("%s holds receipts for batches that are gone; it sends again", node.name)
+            authority.ledger.add(
+                NewStore(now, node.name, os.urandom(16), max(node.epoch, int(now * 1000)))
+            )
+        if sync.epoch <= node.epoch and nodes.is_cloned(db, node, sync.run, sync.epoch):
+            self._refusals.count(node.name, Reason.CLONED)
+        lost_until = authority.ledger.store_of(node.name).epoch
+        if (
+            on_channel
+            and (sync.run, sync.epoch) == (node.run, node.epoch)
+            and lost_until < node.epoch
+        ):
+            epoch = node.epoch  # so the node keeps its channel
+        else:
+            epoch = max(node.epoch + 1, lost_until + 1, int(now * 1000))
+            # The channels of the last epoch stay, for frames that are on the way.
+            db.change("DELETE FROM channel WHERE node = ? AND epoch < ?", node.id, node.epoch)
+        protocol = min(max(sync.protocol, 1), PROTOCOL)
+        db.change(
+            "UPDATE node SET epoch = ?, run = ?, terms = ?, kem = ?, signature = ?, device = ?,"
+            " protocol = ?, last_seen = ? WHERE id = ?",
+            *(epoch, sync.run, authority.terms(node.name, protocol, sync.kem), sync.kem),
+            *(sync.signing_key.algorithm, sync.device, protocol, now, node.id),
+        )
+        return epoch
+
+    def _has_lost_batches(self, node: NodeRow, sync: Sync) -> bool:
+        """When the whole machine has gone back, as to a snapshot, only a node can tell."""
+        store = self._authority.ledger.store_of(node.name)
+        if sync.protocol < 2:  # all that it shows is a grant that we do not remember
+            return sync.epoch > node.epoch > store.epoch
+        return sync.store == store.store and nodes.lacks(self._db, node.id, sync.receipted)

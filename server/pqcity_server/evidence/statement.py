@@ -1,0 +1,116 @@
+"""Gathers what a proof of some of one node's readings must hold. Only checked batches come here."""
+
+from collections.abc import Iterable, Sequence
+
+from pqcity_core.protocol import merkle
+from pqcity_core.protocol.batch import SALT_BYTES
+from pqcity_core.protocol.checkpoint import member_hashes
+from pqcity_core.protocol.proof import Selection, Unproved, format1, format2
+from pqcity_core.protocol.proof.format2 import Excerpt, Group, Shown
+from pqcity_core.protocol.records import Kind
+from pqcity_core.protocol.roots import Certificate
+
+from .. import config
+from ..control.ledger import Card
+from ..control.roots import Roots
+from ..store.names import Labels
+from . import totals
+from .stored import Evidence, StoredBatch
+
+Wanted = Sequence[tuple[StoredBatch, list[int]]]  # batches, with the ids of their readings to show
+
+
+def countersigned(
+    evidence: Evidence, node: str, wanted: Wanted, selection: Selection | None, now: float
+) -> bytes:
+    gather, groups = _Gather(evidence), dict[int | None, list[tuple[StoredBatch, list[int]]]]()
+    for batch, ids in wanted:
+        # One signature on a checkpoint is smaller than those of several messages.
+        own = batch.checkpoint is None or (batch.seal and len(wanted) == 1)
+        groups.setdefault(None if own else batch.checkpoint, []).append((batch, ids))
+    gathered = [gather.group(checkpoint, batches) for checkpoint, batches in groups.items()]
+    shown = {(b.source, r.series) for group in gathered for b in group.batches for r in b.records}
+    cards = [format2.Card(card.enrolled.identity, card.revoked) for card in gather.cards]
+    names = list(_names(evidence, node, shown))
+    statement = format2.Statement(
+        node, now, selection, cards, list(gather.keys.values()), names, gathered
+    )
+    roots = Roots(evidence.folder)
+    return format2.countersign(statement, roots.chain, roots.signer)
+
+
+def in_format_1(evidence: Evidence, batch: StoredBatch, id: int) -> bytes:
+    """For a verifier of the first release."""
+    reading, checkpoint = _branch(evidence, batch, id), None
+    if not batch.seal and (record := batch.checkpoint) is not None:
+        checkpoint = _branch(evidence, batch := evidence.batch_of(record), record)
+    card, sync, endorsement, _ = evidence.signer_of(batch)
+    if card.enrolled.protocol > 1 or (
+        checkpoint and _kind(evidence, batch) != Kind.LISTED_CHECKPOINT
+    ):
+        raise Unproved("format 1 is only for what a card of the first release signed")
+    roots = Roots(evidence.folder)
+    certificate = Certificate.issue(roots.signer, batch.name, card.enrolled.identity, 1)
+    chain = format1.CertificateChain(certificate, sync, endorsement)
+    assert batch.seal
+    return bytes(format1.Proof(roots.chain, chain, batch.seal, checkpoint, reading))
+
+
+class _Gather:
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self.cards: list[Card] = []
+        self.keys: dict[bytes, format2.EndorsedKey] = {}
+
+    def group(self, checkpoint: int | None, wanted: Wanted) -> Group:
+        excerpts = [self._excerpt(b, ids, sealed=checkpoint is None) for b, ids in wanted]
+        if checkpoint is None:
+            return Group(None, excerpts)
+        signed = self._evidence.batch_of(checkpoint)
+        members = self._evidence.members(signed.node, checkpoint)
+        group = Group(self._excerpt(signed, [checkpoint], sealed=True), excerpts)
+        if group.checkpoint and group.checkpoint.records[0].kind == Kind.CHAINED_CHECKPOINT:
+            group.path = merkle.path(
+                member_hashes(members), [members[b.batch_id] for b, _ in wanted]
+            )
+        return group
+
+    def _excerpt(self, stored: StoredBatch, ids: list[int], *, sealed: bool) -> Excerpt:
+        (batch, hashes), positions = self._evidence.whole(stored), [id - stored.first for id in ids]
+        salts, shown = batch.salts(), []
+        for at in positions:
+            salt, record = salts[SALT_BYTES * at : SALT_BYTES * (at + 1)], batch.records[at]
+            shown.append(Shown(at, salt, record.kind, record.series, record.body))
+        if sealed:
+            card, sync, endorsement, key = self._evidence.signer_of(stored)
+            self.keys[key.id] = format2.EndorsedKey(self._index(card), sync, endorsement)
+        return Excerpt(
+            batch.source, batch.epoch, batch.sequence, len(hashes), round(stored.time, 3),
+            self._index(self._evidence.accepted_from(stored)), shown,
+            merkle.path(hashes, positions), stored.seal if sealed else None,
+        )  # fmt: skip
+
+    def _index(self, card: Card) -> int:
+        if card not in self.cards:
+            self.cards.append(card)
+        return self.cards.index(card)
+
+
+def _names(
+    evidence: Evidence, node: str, shown: set[tuple[str, str]]
+) -> Iterable[format2.SeriesName]:
+    labels = Labels(config.load(evidence.folder).series)
+    for row in evidence.db.rows(f"{totals.SERIES} WHERE n.name = ?", node):
+        if (place := row[1:3]) in shown:
+            if not totals.is_named_by_node(evidence, row):
+                raise Unproved(f"the name or unit of series {row[2]!r} has been edited")
+            yield format2.SeriesName(*place, labels.of(node, *place)[0] or row[3], row[4])
+
+
+def _branch(evidence: Evidence, stored: StoredBatch, id: int) -> format1.Branch:
+    batch, hashes = evidence.whole(stored)
+    return format1.Branch.of(batch.leaves()[id - stored.first], hashes, id - stored.first)
+
+
+def _kind(evidence: Evidence, batch: StoredBatch) -> int:
+    return evidence.others(batch)[batch.first].kind

@@ -1,0 +1,134 @@
+"""What the writing thread does between groups of frames."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from pqcity_core.protocol.compact import CompactChannel, seal_receipt
+from pqcity_core.protocol.frames import Reason, Refused
+from pqcity_core.protocol.receipt import Outcome, Receipt
+
+from ..control.authority import Authority
+from ..control.clock import TOLERANCE
+from ..control.kem import DAY
+from ..control.known_keys import KnownKeys
+from ..control.ledger import Enrolled, KemKeyErased, NewStore, Revoked
+from ..listen.inbox import Inbox
+from ..store import Database, nodes, retention
+from .writer import Writer
+
+log = logging.getLogger(__name__)
+STALLED_SECONDS = 30
+REPORT_SECONDS = 3600  # between reports of a clock that is in doubt
+
+
+class Upkeep:
+    def __init__(
+        self, authority: Authority, db: Database, known: KnownKeys, inbox: Inbox, writer: Writer
+    ) -> None:
+        self._authority, self._db, self._known = authority, db, known
+        self._inbox, self._writer = inbox, writer
+        # With a broker: takes each active node's password; sends a frame to a node, unasked.
+        self.on_fleet: Callable[[Mapping[str, str]], None] | None = None
+        self.push: Callable[[str, bytes], None] | None = None
+        self._followed = 0  # events of the ledger
+        self._healthy_until, self._report_due = 0.0, 0.0
+        self._reported: dict[str, str] = {}
+
+    @property
+    def healthy(self) -> bool:
+        """A failed commit is a refusal, so upkeep too fails until the database takes writes."""
+        return self._authority.clock.monotonic() < self._healthy_until
+
+    def run(self) -> None:
+        """Each chore runs whether or not the others can."""
+        healthy = True
+        for chore in (
+            *(self._authority.refresh, self._check_store, self._watch_clock, self._age_keys),
+            *(self._follow_ledger, self._write_down, self._ask_for_checkpoints, self._expire),
+        ):
+            try:
+                chore()
+            except Exception as error:
+                self._writer.replies.complain(error)
+                healthy = False
+        self._healthy_until = healthy * (self._authority.clock.monotonic() + STALLED_SECONDS)
+
+    def _check_store(self) -> None:
+        authority, db = self._authority, self._db
+        if authority.has_gone_back(db):
+            with db.transaction(alone=True):
+                if authority.has_gone_back(db):  # else another worker has seen to it
+                    log.warning(
+                        "The database is an older copy. Nodes will send again what they kept."
+                    )
+                    authority.take_new_store(db)
+
+    def _watch_clock(self) -> None:
+        clock, days = self._authority.clock, self._authority.config.retention_days
+        clock.tick(len(self._authority.ledger.active))
+        if abs(doubt := clock.doubt) <= TOLERANCE:
+            self._report_due = 0.0
+            self._report("clock", "")
+        elif clock.monotonic() >= self._report_due:
+            self._report_due = clock.monotonic() + REPORT_SECONDS
+            held = retention.older_than(self._db, clock.now() - days * DAY) if days else 0
+            way = "ahead of" if doubt > 0 else "behind"
+            trouble = (
+                f"The clock is {abs(doubt) / DAY:,.1f} days {way} "
+                "the time that this server has counted. Until nodes' clocks confirm it, keys and "
+                "readings age only as the server runs."
+            ) + f" Retention is holding back {held:,} readings." * bool(held)
+            log.warning("%s", trouble)
+            self._report("clock", trouble)
+
+    def _age_keys(self) -> None:
+        settings, keys = self._authority.config, self._authority.kem_keys
+        keys.retire(settings.rotate_days)
+        keys.erase(settings.grace_days)
+
+    def _follow_ledger(self) -> None:
+        authority, ledger = self._authority, self._authority.ledger
+        new = ledger.events[self._followed :]
+        erased = [event.key for event in new if isinstance(event, KemKeyErased)]
+        if erased or any(isinstance(event, NewStore) and not event.node for event in new):
+            authority.kem_keys.forget_erased()
+            self._known.forget()
+            self._writer.batches.forget()
+        if self.on_fleet and (not self._followed or {Enrolled, Revoked} & set(map(type, new))):
+            self.on_fleet(authority.passwords())
+        authority.mirror(self._db)
+        nodes.forget_channels(self._db, erased)
+        self._followed += len(new)
+
+    def _write_down(self) -> None:
+        for node, count in self._inbox.dropped().items():
+            self._writer.refusals.count(node, Reason.BUSY, count)
+        self._writer.refusals.write(self._authority.clock.now())
+        self._writer.batches.names.label(self._authority.config.series)
+        self._report("settings", self._authority.config_error or "")
+
+    def _ask_for_checkpoints(self) -> None:
+        """Other transports carry the request in their next answer."""
+        for id in nodes.take_checkpoint_requests(self._db) if self.push else ():
+            with suppress(Refused):
+                channel, origin = self._known.channel(id)
+                if self.push and isinstance(channel, CompactChannel):
+                    request = Receipt(Outcome.NEWS, wants_checkpoint=True)
+                    unique = memoryview(os.urandom(8)).cast("H")  # a node acts on each only once
+                    self.push(origin.node, seal_receipt(channel.receipt_key, request, unique))
+
+    def _expire(self) -> None:
+        authority = self._authority
+        if days := authority.config.retention_days:
+            retention.expire(
+                *(self._db, authority.ledger.acceptance, authority.progress),
+                lambda stamp: authority.clock.age(stamp) >= days * DAY,
+            )
+        self._db.tidy()
+
+    def _report(self, subject: str, trouble: str) -> None:
+        if self._reported.get(subject) != trouble:
+            self._db.note_task(subject, self._authority.clock.now(), not trouble, trouble)
+            self._reported[subject] = trouble

@@ -1,0 +1,185 @@
+"""The second stage, on one thread: commits a group of opened frames, and has them answered.
+
+No frame raises past `write`, and no receipt leaves before its commit is on disk.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+import msgspec
+
+from pqcity_core.protocol.enrolment import Account
+from pqcity_core.protocol.frames import Reason, Refused, Type, encode
+from pqcity_core.protocol.opening import Origin, SignOfLife, VerifiedBatch, VerifiedSync
+from pqcity_core.protocol.receipt import Outcome, Receipt
+from pqcity_core.protocol.records import NODE_SOURCE, Kind, Status
+from pqcity_core.rate import Bucket
+
+from ..control import enrolment
+from ..control.authority import Authority
+from ..control.syncs import Syncs
+from ..listen.inbox import Arrival
+from ..store import Database, Unavailable, nodes
+from ..store.batches import Batches, Commit, Result
+from ..store.nodes import NodeRow
+from ..store.refusals import Refusals
+from ..store.shapes import Outdated
+from .opener import Opened
+from .replies import Answer, Replies
+
+_OUTCOMES = {
+    Result.STORED: Outcome.STORED,
+    Result.DUPLICATE: Outcome.STORED,
+    Result.UNMATCHED: Outcome.UNMATCHED,
+}
+
+
+class _Committed(NamedTuple):
+    nodes: dict[str, NodeRow]
+    results: list[Result]  # of the frames that held a sound batch
+
+
+class Writer:
+    def __init__(self, authority: Authority, db: Database, broker: Account | None) -> None:
+        """`broker` is where nodes reach it, with no account filled in."""
+        self._authority, self._db, self._broker = authority, db, broker
+        self.batches, self.refusals = Batches(db), Refusals(db)
+        self.replies = Replies(self.refusals, authority.clock.monotonic)
+        self._syncs = Syncs(authority, db, self.refusals)
+        self._quotas: dict[tuple[str, float], Bucket] = {}
+
+    def write(self, opened: Iterable[Opened]) -> None:
+        group, has_room = [], cache(lambda node: self._charge(node, 0))
+        for each in opened:
+            result = each.result
+            if type(result) is VerifiedBatch and not has_room(result.origin.node):
+                self.replies.refuse(each.arrival, Refused(Reason.OVER_QUOTA), result.origin.node)
+            elif isinstance(result, VerifiedBatch | SignOfLife):
+                group.append(each)
+            elif isinstance(result, Exception):
+                self.replies.refuse(each.arrival, result)
+            else:
+                self._answer_control(each.arrival, result)
+        if group:
+            self._commit(group)
+
+    def _answer_control(self, arrival: Arrival, sync: VerifiedSync | None) -> None:
+        try:
+            if sync:
+                answer = self._syncs.answer(sync)
+            elif arrival.frame.startswith(Type.HELLO.prefix):
+                answer = enrolment.welcome(self._authority, arrival.frame)
+            else:
+                answer = enrolment.admit(self._authority, self._db, self._broker, arrival.frame)
+        except Exception as error:
+            self.replies.refuse(arrival, error, sync.sync.node if sync else None)
+        else:
+            arrival.reply(answer, 1)
+
+    def _commit(self, group: list[Opened], *, again: bool = False) -> None:
+        try:
+            committed = self._store(group)
+        except Exception as error:
+            self.batches.forget()
+            if isinstance(error, Outdated) and not again:
+                self._commit(group, again=True)
+            elif isinstance(error, Unavailable) or len(group) == 1:
+                for each in group:
+                    self.replies.refuse(each.arrival, error, _origin(each).node)
+            else:  # so that one batch cannot hold up the others
+                for each in group:
+                    self._commit([each])
+        else:
+            self.replies.receipt(self._answers(group, committed))
+
+    def _store(self, group: list[Opened]) -> _Committed:
+        authority, db, clock = self._authority, self._db, self._authority.clock
+        deliveries = [each.delivery for each in group if each.delivery]
+        origins = {each.result.origin for each in group}  # type: ignore[union-attr]
+        with db.transaction():
+            if authority.has_gone_back(db):
+                raise Unavailable("the database has gone back")  # upkeep takes a new store
+            rows, now = nodes.lock(db, {origin.node for origin in origins}), clock.now()
+            commit = Commit(
+                rows, now, clock.stamp(), authority.config.device,
+                authority.ledger.acceptance, authority.progress.read(),
+            )  # fmt: skip
+            results, last_batch = self.batches.write(deliveries, commit)
+            heard = {d.node for d, r in zip(deliveries, results, strict=True) if r is Result.STORED}
+            for each in group:
+                result = each.result
+                if type(result) is VerifiedBatch and result.keep:  # even for a duplicate
+                    place = *result.keep, result.origin.epoch, result.origin.kem_key
+                    nodes.keep_frame(db, rows[result.origin.node].id, *place, each.arrival.frame)
+                elif type(result) is SignOfLife:
+                    node = rows[result.origin.node]
+                    if nodes.is_new_sign(db, node.id, result.channel, result.ticket.counter):
+                        heard.add(node.name)
+            nodes.heard(db, [rows[name].id for name in heard], now)
+            for name in {o.node for o in origins if o.epoch == rows[o.node].epoch}:
+                if nodes.is_cloned(db, rows[name], rows[name].run, rows[name].epoch):
+                    self.refusals.count(name, Reason.CLONED)
+        if last_batch:
+            authority.progress.committed(last_batch)
+        return _Committed(rows, results)
+
+    def _answers(self, group: list[Opened], committed: _Committed) -> list[Answer]:
+        results, answers, stored = iter(committed.results), list[Answer](), dict[str, int]()
+        receipt_for = cache(lambda origin, outcome: self._receipt(origin, outcome, committed))
+        for each in group:
+            verified = each.result
+            assert isinstance(verified, VerifiedBatch | SignOfLife)
+            origin = verified.origin
+            if isinstance(verified, SignOfLife):
+                if not any(receipt := receipt_for(origin, Outcome.NEWS)):
+                    each.arrival.reply(b"", 1)  # with no news, an answer is not worth its bytes
+                    continue
+            elif not verified.batch:
+                self.refusals.count(origin.node, Reason.BAD_BATCH)
+                receipt = receipt_for(origin, Outcome.REJECTED)
+            else:
+                receipt = receipt_for(origin, _OUTCOMES[result := next(results)])
+                if result is Result.DUPLICATE:
+                    self.refusals.count(origin.node, Reason.DUPLICATE)
+                else:
+                    stored[origin.node] = stored.get(origin.node, 0) + each.size
+                    if verified.batch.source == NODE_SOURCE:
+                        self._note_clock(verified)
+                if verified.timed_receipt and verified.steps:
+                    receipt = receipt._replace(extra=encode(verified.steps[4:]))
+            answers.append((each.arrival, verified.ticket, receipt))
+        for node, size in stored.items():
+            self._charge(node, size)
+        return answers
+
+    def _receipt(self, origin: Origin, outcome: Outcome, committed: _Committed) -> Receipt:
+        authority, node = self._authority, committed.nodes[origin.node]
+        terms = authority.terms(node.name, node.protocol, node.kem)
+        stale = node.terms != terms or origin.epoch != node.epoch
+        if node.protocol < 2:  # a later node's terms name its KEM key
+            stale |= origin.kem_key != authority.kem_keys.current_id(origin.algorithms[0])
+        return Receipt(outcome, stale, node.protocol > 1 and node.checkpoint_request > 0)
+
+    def _note_clock(self, verified: VerifiedBatch) -> None:
+        assert verified.batch
+        record = verified.batch.records[0]
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            if record.kind == Kind.STATUS:
+                status = msgspec.json.decode(record.body, type=Status)
+                if status.clock is not None and status.clock_synced is not False:
+                    self._authority.clock.witness(verified.origin.node, status.clock)
+
+    def _charge(self, node: str, size: int) -> bool:
+        """A few bytes can unpack to a megabyte, so what a node stores is bounded. Only what was
+        stored is charged, so replays use up nothing."""
+        daily = self._authority.config.node_gb_a_day * 1e9
+        if (node, daily) not in self._quotas:
+            self._quotas[node, daily] = Bucket(daily, daily / 86400)
+        return self._quotas[node, daily].take(self._authority.clock.monotonic(), size)
+
+
+def _origin(opened: Opened) -> Origin:
+    assert isinstance(opened.result, VerifiedBatch | SignOfLife)
+    return opened.result.origin

@@ -1,1 +1,0 @@
-"""The secrets of the server. They live in files under `keys/`, never in the database."""

@@ -1,0 +1,76 @@
+"""What a restored server's ledger says: all that the backup knew, and what has happened since."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from pqcity_core.errors import PqcityError
+
+from .. import config, store
+from ..control import ledger
+from ..control.ledger import Enrolled, Event, InviteVoided, KemKeyErased, Ledger, Revoked
+from ..store import Database
+from . import schema1
+from .upgrade import certifying_roots
+
+log = logging.getLogger(__name__)
+_UNREADABLE = (PqcityError, OSError, sqlite3.Error, msgspec.ValidationError, TypeError)
+
+
+def own_events(folder: Path) -> list[Event] | None:
+    """The folder's, or None if they cannot be read. An earlier release's are in its database."""
+    with suppress(*_UNREADABLE):
+        if (folder / ledger.FILE).exists():
+            return Ledger(folder).events
+        with store.connect(folder, config.load(folder).database, read_only=True) as old:
+            if old.version() == 1:
+                return list(schema1.fleet(old, certifying_roots(folder)))
+    return None
+
+
+def merge(
+    folder: Path, backups: list[Event], own: list[Event], *, after_theft: bool
+) -> list[Event]:
+    """After a theft, the folder can still take a card's voice away, but give none."""
+    known = Ledger(folder, backups)
+    later = [e for e in own if isinstance(e, Enrolled) and not known.card(e.node, e.identity.id)]
+    if after_theft:
+        for each in later:
+            log.warning("%s enrolled after the backup, and must enrol again.", each.node)
+        replaced = [(e, known.active[e.node]) for e in later if e.node in known.active]
+        revoked = [event for event in own if isinstance(event, Revoked)]
+        return [*backups, *revoked, *(Revoked(e.time, e.node, id) for e, id in replaced)]
+    if later:
+        log.info("Enrolled after the backup: %s", ", ".join(sorted({each.node for each in later})))
+    held = set(own)
+    return [*own, *(event for event in backups if event not in held)]
+
+
+def revocations(folder: Path, target: Database | None, fleet: Ledger) -> list[Event]:
+    """With the folder's ledger lost, the old database can still take a card's voice away."""
+    rows, query = [], "SELECT name, identity, revoked FROM node"
+    with suppress(*_UNREADABLE):
+        rows += target.rows(query) if target else []
+    with suppress(*_UNREADABLE), store.open_store(folder, read_only=True) as old:
+        rows += old.rows(query)
+    return [
+        Revoked(time.time(), name, fleet.active[name])
+        for name, identity, revoked in rows
+        if name in fleet.active
+        and (
+            revoked is not None
+            if identity == fleet.active[name]
+            else not fleet.card(name, identity)
+        )
+    ]
+
+
+def start_over(fleet: Ledger) -> Iterator[Event]:
+    """An open invite may have been spent since the backup, which also holds no KEM secret."""
+    yield from [InviteVoided(time.time(), node) for node in fleet.open_invites]
+    yield from [KemKeyErased(time.time(), key) for key in fleet.kem_keys]

@@ -1,0 +1,38 @@
+"""`server migrate`. The store keeps its id and keys, so nodes notice nothing."""
+
+from pathlib import Path
+
+from pqcity_core.disk import files
+from pqcity_core.errors import PqcityError
+
+from .. import config, store
+from ..control.roots import Roots
+from ..store import tables
+from .folder import check_url, set_aside, stopped, with_database
+
+
+def migrate(folder: Path, url: str) -> Path | None:
+    """Returns where the SQLite file went. Until `server.toml` changes, it is still the store."""
+    check_url(url)
+    if config.load(folder).database:
+        raise PqcityError(
+            "This server is on PostgreSQL already. Use backup and restore to move it."
+        )
+    with stopped(folder):
+        settings = with_database((folder / config.FILE).read_bytes(), url)
+        with store.open_store(folder) as source, store.connect(folder, url) as target:
+            with source.transaction():
+                with target.transaction():
+                    _require_empty(target, folder)
+                    tables.replace(target, tables.read(source))
+                    target.skip_ids("batch", source.reserve_ids("batch", 1)[0] - 1)
+                files.write(folder / config.FILE, settings)
+            target.analyze(tables.schema())
+        return set_aside(folder)
+
+
+def _require_empty(target: store.Database, folder: Path) -> None:
+    roots = {id for (id,) in target.rows("SELECT id FROM server_key WHERE kind = 'root'")}
+    if roots or target.row("SELECT 1 FROM node LIMIT 1"):
+        whose = "an earlier copy of this" if roots & Roots(folder).ids else "another"
+        raise PqcityError(f"That database holds {whose} server's store. Give an empty one.")

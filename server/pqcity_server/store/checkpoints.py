@@ -1,0 +1,77 @@
+"""Ties batches to the signed checkpoint that proves them."""
+
+from contextlib import suppress
+
+from pqcity_core.protocol.batch import Batch, BatchId
+from pqcity_core.protocol.checkpoint import Checkpoint, link
+from pqcity_core.protocol.frames import Refused, decode, encode
+from pqcity_core.protocol.records import Kind
+
+from .acceptance import Acceptance
+from .database import IDS_A_BATCH, Database
+from .nodes import NodeRow
+
+RECENT_UNMATCHED = 16
+
+
+def apply(db: Database, acceptance: Acceptance, node: NodeRow, batch_id: int, batch: Batch) -> bool:
+    """False if a chained checkpoint in this signed batch covers batches that cannot be found.
+
+    It may be called again for the same batch.
+    """
+    matched = True
+    for id, record in enumerate(batch.records, batch_id * IDS_A_BATCH):
+        with suppress(Refused):
+            if record.kind == Kind.CHAINED_CHECKPOINT:
+                matched &= _chained(db, acceptance, node, id, record.body)
+            elif record.kind == Kind.LISTED_CHECKPOINT:
+                _listed(db, node.id, id, decode(record.body, list[BatchId]))
+    return matched
+
+
+def _chained(db: Database, acceptance: Acceptance, node: NodeRow, id: int, body: bytes) -> bool:
+    """The members' ids are stored, so that losing one batch later unproves no other."""
+    checkpoint = decode(body, Checkpoint)
+    row = id, node.id, link(body), None, None
+    if is_new := db.insert("checkpoint", [row], "ON CONFLICT DO NOTHING"):
+        db.change("UPDATE node SET checkpoint_request = 0 WHERE id = ?", node.id)
+    elif db.value("SELECT members IS NOT NULL FROM checkpoint WHERE id = ?", id):
+        return True
+    found = {  # a card from an old image may use a sequence again, and the later batch is its own
+        (each.epoch, sequence): (batch, BatchId(each.epoch, sequence, count, merkle_root))
+        for each in checkpoint.ranges
+        for batch, sequence, count, merkle_root in db.rows(
+            "SELECT id, sequence, records, merkle_root FROM batch"
+            " WHERE node = ? AND epoch = ? AND sequence BETWEEN ? AND ? ORDER BY sequence, id",
+            *(node.id, each.epoch, each.first, each.last),
+        )
+    }
+    members = [member for _, member in found.values()]
+    matched, previous = checkpoint.covers(members), checkpoint.previous
+    query = "SELECT 1 FROM checkpoint WHERE node = ? AND link = ?"
+    if is_new and not (matched and (previous is None or db.row(query, node.id, previous))):
+        lacked = acceptance.mark("lacked", node.name, link(body))
+        db.change("UPDATE checkpoint SET lacked = ? WHERE id = ?", lacked, id)
+    if not matched:
+        return False
+    db.change("UPDATE checkpoint SET members = ? WHERE id = ?", encode(members), id)
+    update = "UPDATE batch SET checkpoint = ? WHERE checkpoint IS NULL AND id IN {}"
+    db.among(update, [batch for batch, _ in found.values()], id)
+    return True
+
+
+def _listed(db: Database, node: int, id: int, members: list[BatchId]) -> None:
+    """A version 2 node lists a chained checkpoint's members when they could not be found."""
+    for each in members:
+        db.change(
+            "UPDATE batch SET checkpoint = ? WHERE node = ? AND epoch = ? AND sequence = ?"
+            " AND merkle_root = ? AND records = ? AND checkpoint IS NULL",
+            *(id, node, each.epoch, each.sequence, each.merkle_root, each.count),
+        )
+    for chained, body in db.rows(
+        "SELECT c.id, r.body FROM checkpoint c JOIN record r ON r.id = c.id"
+        f" WHERE c.node = ? AND c.members IS NULL ORDER BY c.id DESC LIMIT {RECENT_UNMATCHED}",
+        node,
+    ):
+        if decode(body, Checkpoint).covers(members):
+            db.change("UPDATE checkpoint SET members = ? WHERE id = ?", encode(members), chained)

@@ -1,0 +1,125 @@
+"""Each node's row, and the sealed frames that its channels depend on."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from pqcity_core.protocol.checkpoint import Range
+from pqcity_core.protocol.limits import MAX_CONTEXTS
+
+from .database import Database
+
+MAX_CHANNELS = 256  # for each node
+REQUESTED, REQUEST_SENT = 1, 2  # of a checkpoint
+
+
+class NodeRow(NamedTuple):
+    id: int
+    name: str
+    epoch: int
+    run: bytes | None
+    terms: bytes | None
+    kem: str | None
+    device: str
+    protocol: int
+    live_epoch: int
+    live_run: bytes | None
+    earlier_run: bytes | None
+    checkpoint_request: int
+
+
+_SELECT = f"SELECT {', '.join(NodeRow._fields)} FROM node WHERE name IN {{}} ORDER BY name"
+
+
+def lock(db: Database, names: Iterable[str]) -> dict[str, NodeRow]:
+    """Every uniqueness key starts with the node, so no other worker can then race for a row."""
+    rows = db.among(f"{_SELECT} {db.dialect.by_bytes} {db.for_update}", sorted(names))[0]
+    return {row[1]: NodeRow(*row) for row in rows}
+
+
+def heard(db: Database, ids: Collection[int], now: float) -> None:
+    db.among("UPDATE node SET last_seen = ? WHERE id IN {}", list(ids), now)
+
+
+def is_cloned(db: Database, node: NodeRow, run: bytes | None, epoch: int) -> bool:
+    """Notes that `run` has received the grant of `epoch`.
+
+    One card's runs follow each other. So a run that receives a grant both before and after another
+    run does is a second live copy. A sync that was merely withheld never shows that.
+    """
+    if epoch <= node.live_epoch:
+        return False
+    earlier = node.earlier_run if run == node.live_run else node.live_run
+    update = "UPDATE node SET live_epoch = ?, live_run = ?, earlier_run = ? WHERE id = ?"
+    db.change(update, epoch, run, earlier, node.id)
+    return run is not None and run == node.earlier_run
+
+
+def lacks(db: Database, node: int, receipted: Iterable[Range]) -> bool:
+    """Whether any of these batches is absent, other than by retention."""
+    query = "SELECT expired_epoch, expired_sequence FROM node WHERE id = ?"
+    expired = db.rows(query, node)[0]
+    for each in receipted:
+        first = max(each.first, expired[1] + 1) if each.epoch == expired[0] else each.first
+        held = db.value(
+            "SELECT count(DISTINCT sequence) FROM batch"
+            " WHERE node = ? AND epoch = ? AND sequence BETWEEN ? AND ?",
+            *(node, each.epoch, first, each.last),
+        )
+        if each.epoch >= expired[0] and held <= each.last - first:
+            return True
+    return False
+
+
+def keep_frame(
+    db: Database, node: int, channel: bytes, counter: int, epoch: int, kem_key: bytes, frame: bytes
+) -> None:
+    """Past the limits the oldest go, which a replay cannot make look new."""
+    row = node, channel, counter, epoch, kem_key, -1, frame
+    if not db.insert("channel", [row], "ON CONFLICT DO NOTHING"):
+        return
+    if counter < 0:
+        newest = "SELECT id FROM channel WHERE node = ? AND counter < 0 ORDER BY epoch DESC LIMIT ?"
+        delete = f"DELETE FROM channel WHERE node = ? AND id NOT IN ({newest})"
+        db.change(delete, node, node, MAX_CHANNELS)
+    else:
+        contexts = "FROM channel WHERE node = ? AND id = ? AND counter >= 0"
+        newest = f"SELECT counter {contexts} ORDER BY counter DESC LIMIT {MAX_CONTEXTS}"
+        db.change(f"DELETE {contexts} AND counter NOT IN ({newest})", *(node, channel) * 2)
+
+
+def kept_frame(db: Database, channel: bytes, counter: int) -> bytes | None:
+    """Should two channels' ids ever collide, the earlier channel keeps it."""
+    query = "SELECT frame FROM channel WHERE id = ? AND counter = ? ORDER BY epoch LIMIT 1"
+    frame: bytes | None = db.value(query, channel, counter)
+    return frame
+
+
+def forget_channels(db: Database, erased_kem_keys: list[bytes]) -> None:
+    db.among("DELETE FROM channel WHERE kem_key IN {}", erased_kem_keys)
+
+
+def is_new_sign(db: Database, node: int, channel: bytes, counter: int) -> bool:
+    """A replayed sign of life must not make a dead node look alive."""
+    update = "UPDATE channel SET last_sign = ? WHERE node = ? AND id = ? AND counter < 0"
+    return bool(db.change(f"{update} AND last_sign < ?", counter, node, channel, counter))
+
+
+def request_checkpoint(db: Database, name: str) -> bool:
+    """False if the node is of a release that cannot be asked."""
+    update = "UPDATE node SET checkpoint_request = ? WHERE name = ? AND protocol > 1"
+    return bool(db.change(f"{update} AND revoked IS NULL", REQUESTED, name))
+
+
+def take_checkpoint_requests(db: Database) -> list[bytes]:
+    """The ids of the channels on which to send the new requests."""
+    new = f"SELECT id FROM node WHERE checkpoint_request = {REQUESTED}"
+    if not (nodes := [id for (id,) in db.rows(new)]):
+        return []
+    db.among(f"UPDATE node SET checkpoint_request = {REQUEST_SENT} WHERE id IN {{}}", nodes)
+    query = "SELECT c.id FROM channel c JOIN node n ON n.id = c.node AND n.epoch = c.epoch"
+    return [id for (id,) in db.among(f"{query} WHERE counter < 0 AND n.id IN {{}}", nodes)[0]]
+
+
+def ask_all_to_sync(db: Database) -> None:
+    """A version 2 node's sync is small, and says which batches it holds receipts for."""
+    db.change("UPDATE node SET terms = NULL WHERE protocol > 1")

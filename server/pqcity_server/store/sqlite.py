@@ -1,0 +1,140 @@
+"""The store on SQLite, kept readable for a Grafana that may not write."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pqcity_core.disk import sqlite
+
+from .database import ROWS_A_FETCH, SCHEMA, SQLITE, Database, Row, Unavailable
+
+WAL_LIMIT = 4 * sqlite.WAL_BYTES
+PAUSE_SECONDS = 30  # after a reader has outlasted a checkpoint
+
+
+class Sqlite(Database):
+    dialect = SQLITE
+
+    def __init__(self, path: Path, read_only: bool) -> None:
+        self.path, self._next_checkpoint = path, 0.0
+        self._keeper: sqlite3.Connection | None = None
+        with self._errors():
+            if read_only:
+                self.connection = self._reader()
+                return
+            if not path.exists():
+                path.parent.mkdir(exist_ok=True)
+                path.parent.chmod(0o755)
+                os.close(os.open(path, os.O_CREAT))
+                path.chmod(0o644)
+            self.connection = sqlite.connect(path)
+            self.connection.execute("PRAGMA cache_size = -32000")
+            self.connection.execute("PRAGMA temp_store = MEMORY")
+            self.connection.execute("PRAGMA wal_autocheckpoint = 4000")
+            self._create(SCHEMA)
+            # The last writer to close would delete the WAL's files, and a reader with no right
+            # to write cannot make them again. A read-only connection that closes last leaves them.
+            self._keeper = self._reader()
+
+    def run(self, sql: str, values: Sequence[object]) -> tuple[list[Row], int]:
+        try:
+            cursor = self.connection.execute(sql, values)
+            return cursor.fetchall(), cursor.rowcount
+        except sqlite3.DatabaseError:
+            with self._errors():
+                raise
+
+    @contextmanager
+    def transaction(self, *, alone: bool = False) -> Iterator[None]:
+        with self._errors(), sqlite.transaction(self.connection):
+            yield
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        self.change("BEGIN")
+        try:
+            yield
+        finally:
+            self.connection.rollback()
+
+    def chunks(self, query: str) -> Iterator[list[Row]]:
+        cursor = self.connection.execute(query)
+        return iter(lambda: cursor.fetchmany(ROWS_A_FETCH), [])
+
+    def version(self) -> int:
+        return int(self.value("PRAGMA user_version"))
+
+    def reserve_ids(self, table: str, count: int) -> Sequence[int]:
+        update = "UPDATE sqlite_sequence SET seq = seq + ? WHERE name = ? RETURNING seq"
+        if (last := self.value(update, count, table)) is None:
+            self.insert("sqlite_sequence", [(table, last := count)])
+        return range(last - count + 1, last + 1)
+
+    def skip_ids(self, table: str, through: int) -> None:
+        self.reserve_ids(table, 0)
+        self.change("UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = ?", through, table)
+
+    def size(self) -> int:
+        return int(
+            self.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+        )
+
+    def tidy(self) -> None:
+        """Readers that overlap would keep the WAL growing, so past a limit they are waited for."""
+        large = Path(f"{self.path}-wal").stat().st_size > WAL_LIMIT
+        if large and time.monotonic() >= self._next_checkpoint and self.checkpoint("TRUNCATE"):
+            self._next_checkpoint = time.monotonic() + PAUSE_SECONDS
+
+    def checkpoint(self, mode: str) -> bool:
+        """Whether a reader was in the way."""
+        return bool(self.value(f"PRAGMA wal_checkpoint({mode})"))
+
+    def close(self) -> None:
+        try:
+            if self._keeper:  # so that the main file alone is a whole copy
+                self.checkpoint("PASSIVE")
+        except Unavailable:
+            pass
+        finally:
+            self.connection.close()
+            if self._keeper:
+                self._keeper.close()
+
+    def _create(self, version: int) -> None:
+        if not self.version():
+            with self.transaction():
+                for statement in (
+                    [] if self.version() else sqlite.statements(SQLITE.schema(version))
+                ):
+                    self.change(statement)
+                self.change(f"PRAGMA user_version = {version}")
+
+    def _reader(self) -> sqlite3.Connection:
+        uri = self.path.resolve().as_uri() + "?mode=ro"
+        reader = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+        version = reader.execute("PRAGMA user_version").fetchone()[0]
+        sqlite.check_version(version, SCHEMA, self.path)
+        return reader
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if type(error) not in (sqlite3.OperationalError, sqlite3.DatabaseError):
+                raise
+            raise Unavailable(f"{self.path}: {error}") from error
+
+
+class Draft(Sqlite):
+    """A new file in a schema of the caller's choice. It has no log, since a failure discards it."""
+
+    def __init__(self, path: Path, version: int = SCHEMA) -> None:
+        self.path, self._keeper = path, None
+        self.connection = sqlite3.connect(path, isolation_level=None)
+        self.connection.execute("PRAGMA journal_mode = OFF")
+        self.connection.execute("PRAGMA cache_size = -128000")
+        self._create(version)
