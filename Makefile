@@ -1,7 +1,7 @@
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint test-install test-postgres mosquitto
+.PHONY: demo test test-system lint test-install test-postgres mosquitto
 
 # With no Mosquitto the demo still runs, over HTTP.
 demo: $(READY)
@@ -10,6 +10,10 @@ demo: $(READY)
 
 test: lint mosquitto browser
 	$(BIN)/pytest -q -n 3 --dist worksteal
+
+# Real processes and a real browser, feature by feature.
+test-system: $(READY) mosquitto browser node-tools
+	$(BIN)/pytest -q -n 3 --dist worksteal -m 'system and not optional'
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -22,7 +26,7 @@ test-install: $(READY) mosquitto
 	$(BIN)/pytest -q -m optional tests/test_install.py
 
 # The store's tests again on PostgreSQL, and then all that only PostgreSQL does.
-STORE_TESTS := $(addprefix server/tests/test_,store.py refusals.py keys.py audit.py proofs.py restore.py)
+STORE_TESTS := $(addprefix server/tests/test_,store.py refusals.py keys.py audit.py proofs.py restore.py ledger.py)
 test-postgres: $(READY) mosquitto
 	scripts/need postgresql
 	$(BIN)/pytest -q -n 2 --postgres $(STORE_TESTS)

@@ -7,6 +7,8 @@ import pytest
 
 from support.city import observation, pqcity, wait_for
 
+pytestmark = pytest.mark.system
+
 
 def test_a_running_node_is_asked_for_its_checkpoint_and_proves_all_when_it_stops(city, tmp_path):
     log, proof = tmp_path / "log.jsonl", tmp_path / "range.proof"

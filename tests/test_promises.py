@@ -10,6 +10,7 @@ import pytest
 from support.city import PQCITY, City, pqcity, wait_for, write_page
 from support.release import released
 
+pytestmark = pytest.mark.system
 VIEWS = ("readings", "versions", "series", "timings", "refusals", "nodes")
 
 
