@@ -1,24 +1,19 @@
 """The store as CSV, as JSON Lines, and as the published prototype's two timing logs."""
 
-import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import IO, NamedTuple
 
-from msgspec import DecodeError, Raw, json
+from msgspec import json
 
 from pqcity_core.errors import PqcityError
-from pqcity_core.observation import too_deep
-from pqcity_core.tabular import timestamp, write_csv
+from pqcity_core.tabular import write_csv
 
-from ..store import Database, Row, marks
-from . import scan
+from ...store import Database, Row
+from .. import scan
+from .rows import COLUMNS, Reading, csv_row, json_object, members, readings, result
 
-ROWS_AT_ONCE = 100  # a reading can be a megabyte
-COLUMNS = (
-    *("node", "source", "series", "name", "property", "unit", "district"),
-    *("observation_id", "time", "value", "result", "received", "json"),
-)
+__all__ = ["COLUMNS", "Reading", "csv_row", "json_object", "members", "readings", "result"]
+
 LOGS = {
     "client-log": {
         "KEM Algorithm": "p.kem",
@@ -40,12 +35,6 @@ LOGS = {
         "Device Name": "p.device",
     },
 }
-_CONSTANT = re.compile(r'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')
-_HALF_PAIR = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
-_READINGS = """SELECT r.id, n.name, o.name, s.series, coalesce(s.label, s.name), s.property, s.unit,
-    s.district, r.key, r.time, nullif(r.value, s.no_data), b.time, r.json
-FROM reading_text r JOIN series_info s ON s.id = r.series_id JOIN source o ON o.id = r.source
-JOIN node n ON n.id = o.node JOIN batch b ON b.id = r.id / 65536 WHERE r.id IN """
 
 
 class Selection(NamedTuple):
@@ -53,9 +42,6 @@ class Selection(NamedTuple):
     series: str | None = None
     since: float | None = None
     until: float | None = None  # left out
-
-
-_decode_members = json.Decoder(dict[str, Raw]).decode
 
 
 def check(db: Database, format: str, chosen: Selection) -> None:
@@ -75,12 +61,12 @@ def write(db: Database, out: IO[str], format: str, chosen: Selection) -> None:
     if format in LOGS:
         write_csv(out, LOGS[format], _timings(db, LOGS[format].values(), chosen))
     elif format == "csv":
-        write_csv(out, COLUMNS, map(_csv_row, _readings(db, chosen)))
+        write_csv(out, COLUMNS, map(csv_row, _readings(db, chosen)))
     else:
-        out.writelines(map(_json_line, _readings(db, chosen)))
+        out.writelines(json.encode(json_object(r)).decode() + "\n" for r in _readings(db, chosen))
 
 
-def _readings(db: Database, chosen: Selection) -> Iterator[Row]:
+def _readings(db: Database, chosen: Selection) -> Iterator[Reading]:
     """In order of time if a time was given, and otherwise of arrival."""
     where, values = _conditions(
         chosen,
@@ -96,11 +82,7 @@ def _readings(db: Database, chosen: Selection) -> Iterator[Row]:
         windows, order = scan.by_time(db, scan.Span(low, high)), "r.time, r.id"
     for window, ends in windows:
         query = f"SELECT r.id FROM reading r WHERE {window}{where} ORDER BY {order}"
-        ids = [id for (id,) in db.rows(query, *ends, *values)]
-        for start in range(0, len(ids), ROWS_AT_ONCE):
-            some = ids[start : start + ROWS_AT_ONCE]
-            rows = {row[0]: row[1:] for row in db.rows(_READINGS + marks(some), *some)}
-            yield from (rows[id] for id in some if id in rows)  # retention may have taken some
+        yield from readings(db, [id for (id,) in db.rows(query, *ends, *values)])
 
 
 def _timings(db: Database, columns: Iterable[str], chosen: Selection) -> Iterator[Row]:
@@ -120,51 +102,3 @@ def _timings(db: Database, columns: Iterable[str], chosen: Selection) -> Iterato
 def _conditions(chosen: Selection, **sql: str) -> tuple[str, list[object]]:
     given = {sql[name]: value for name in sql if (value := getattr(chosen, name)) is not None}
     return "".join(f" AND {condition}" for condition in given), list(given.values())
-
-
-def _csv_row(row: Row) -> Row:
-    *names, when, value, received, text = row
-    when = None if when is None else timestamp(when)
-    return *names, when, value, result(text), timestamp(received), text
-
-
-def result(text: str) -> str | None:
-    """A string's content, or any other result as written."""
-    written = members(text).get("result", b"null")
-    if (token := bytes(written)).startswith(b'"'):
-        return json.decode(token, type=str)
-    return None if token == b"null" else token.decode()
-
-
-def members(text: str) -> dict[str, Raw]:
-    """An observation's members as valid JSON; none if it is no object.
-
-    Ingest accepts two things that JSON does not. A bare NaN or Infinity is quoted, and half a
-    surrogate pair becomes U+FFFD.
-    """
-    if too_deep(text.encode()):
-        return {}
-    with suppress(DecodeError):
-        return _decode_members(text)
-    text = _CONSTANT.sub(lambda found: f'"{found[1]}"' if found[1] else found[0], text)
-    text = _HALF_PAIR.sub(lambda found: "\ufffd" if found[1] else found[0], text)
-    with suppress(DecodeError):
-        return _decode_members(text)
-    return {}
-
-
-def _json_line(row: Row) -> str:
-    *names, when, value, received, text = row
-    line = dict(zip(COLUMNS, (*names, None if when is None else timestamp(when)), strict=False))
-    line |= {"value": value, "received": timestamp(received)}
-    observation = _on_one_line(text.encode())
-    line |= {"observation": observation} | ({} if observation else {"text": text})
-    return json.encode(line).decode() + "\n"
-
-
-def _on_one_line(text: bytes) -> Raw | None:
-    """None unless it is JSON."""
-    try:
-        return None if too_deep(text) else Raw(json.format(text, indent=-1))
-    except (DecodeError, UnicodeDecodeError):
-        return None
