@@ -75,7 +75,7 @@ class NodeConfig(Struct):
     allow: tuple[str, ...] = SOUND
     mode: Literal["auto", "message", "channel"] | None = None  # or the default at enrolment
     compression: Literal["zstd", "none"] = "zstd"
-    transport: Literal["mqtt", "http"] | None = None  # MQTT if enrolment gave a broker
+    transport: Literal["mqtt", "http", "coap"] | None = None  # MQTT if enrolment gave a broker
     server: str | None = None  # the URL in the token, unless given
     device: str = field(default_factory=machine.device)
     batch_size: Annotated[int, Meta(ge=1, le=MAX_RECORDS)] = 100
