@@ -1,5 +1,6 @@
 """`server.toml`."""
 
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -18,6 +19,7 @@ from pqcity_core.protocol.keys import (
 )
 from pqcity_core.zones import zone_named
 
+from .nodes import NodeSection, NodeSections
 from .series import SeriesRule
 from .web import WebConfig
 
@@ -55,6 +57,13 @@ web_port = {web_port}
 # series = "42"
 # name = "Market square, air temperature"
 # district = "Old town"
+
+# Settings for the nodes whose names match. Later sections win, and node.toml wins over all.
+# [[node]]
+# match = "north-*"
+# kem = "ML-KEM-1024"
+# [[node.source]]
+# url = "https://sensors.example.org/v1.1"
 """
 
 
@@ -71,8 +80,11 @@ class BrokerConfig(Struct, frozen=True):
     public_host: str | None = None  # where nodes reach it, if that differs
     public_port: Port | None = None
 
+    def __repr__(self) -> str:
+        return f"BrokerConfig(host={self.host!r}, ...)"  # it may hold a password
 
-class ServerConfig(Struct):
+
+class ServerConfig(Struct, dict=True):
     host: str = "127.0.0.1"
     listen: str = ""
     url: str = ""  # for tokens, where a proxy or a gateway stands in front
@@ -94,6 +106,7 @@ class ServerConfig(Struct):
     broker: BrokerConfig = BrokerConfig()
     web: WebConfig = WebConfig()
     series: list[SeriesRule] = []
+    node: list[NodeSection] = []
 
     def __post_init__(self) -> None:
         if not self.host or self.host in ("0.0.0.0", "::") or set(self.host) & set("/ []"):
@@ -114,6 +127,14 @@ class ServerConfig(Struct):
         for name in (self.kem, self.signature):
             if not allows(self.allow, crypto.algorithm(name)):
                 raise ValueError(f"the fleet's default, {name}, is not under `allow`. Add it.")
+
+    def __repr__(self) -> str:
+        return f"ServerConfig(host={self.host!r}, ...)"  # the rest may hold passwords
+
+    @cached_property
+    def node_sections(self) -> NodeSections:
+        """`node_sections.of(name)` is all that `[[node]]` sets for one node."""
+        return NodeSections(self.node)
 
 
 def load(folder: Path) -> ServerConfig:
