@@ -1,5 +1,5 @@
 # The optional back ends. Only these targets need Rust, Java or qemu.
-.PHONY: native native-arm64 native-armhf lab wheel-native wheel-lab test-lab test-native-arm
+.PHONY: native native-arm64 native-armhf lab wheel-native wheel-lab test-lab test-vectors test-native-arm
 
 BCPROV := bcprov-jdk18on:1.87
 BCPROV_SHA256 := 12d2d3dd82a9ec15e92ec7c7943ee64f6097c6dc12c07e984f1693b77565b9aa
@@ -29,6 +29,10 @@ $(BRIDGE)/Bridge.class: pqclean/java/Bridge.java | $(READY)
 # Every algorithm on every back end, the slow sets included.
 test-lab: native lab
 	$(BIN)/pytest -q -n auto -m '' pqclean/tests --ignore pqclean/tests/test_arm.py
+
+# Wycheproof's vectors alone, which need no lab. `test-lab` includes them.
+test-vectors: native
+	$(BIN)/pytest -q -m '' pqclean/tests/test_wycheproof.py
 
 native-arm64 native-armhf: native-%: $(READY) $(BIN)/maturin
 	pqclean/native/cross-build $*

@@ -14,7 +14,7 @@ from typing import IO
 from ..interface import CryptoError, Sign
 from ..row import Algorithm
 from . import BRIDGE, EXPANDED, Primitive, RawSignature
-from .checks import whole_secret
+from .checks import valid_secret
 
 # The JVM's own warnings would go to stdout, in among the replies.
 _JAVA = ["java", "-Xlog:disable", "-XX:+DisplayVMOutputToStderr", "-XX:+UseSerialGC", "-Xmx256m"]
@@ -84,7 +84,7 @@ def load(row: Algorithm, backend: str) -> RawSignature:
         return public, secret
 
     def signer(secret: bytes) -> Sign:
-        whole_secret(row, secret)
+        valid_secret(row, secret)
 
         def sign(message: bytes) -> bytes:
             (signature,) = _bridge.ask(b"sign", name, secret, message)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from ..row import Algorithm
 from . import EXPANDED, Primitive, RawKem, RawSignature
-from .checks import checked, whole_secret
+from .checks import checked, valid_secret
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ def _kem(row: Algorithm, library: Any) -> RawKem:
         EXPANDED,
         library.generate_keypair,
         lambda public: _bind(lambda key: library.encrypt(key)[::-1], public),
-        lambda secret: _bind(library.decrypt, whole_secret(row, secret)),
+        lambda secret: _bind(library.decrypt, valid_secret(row, secret)),
     )
 
 
@@ -34,7 +34,7 @@ def _signature(row: Algorithm, library: Any) -> RawSignature:
         EXPANDED,
         library.generate_keypair,
         lambda public: _bind(library.verify, public),
-        lambda secret: _bind(library.sign, whole_secret(row, secret)),
+        lambda secret: _bind(library.sign, valid_secret(row, secret)),
     )
 
 
