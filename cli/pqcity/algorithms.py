@@ -27,10 +27,9 @@ _COLOURS = {"standard": "green", "candidate": "cyan", "broken": "red"}
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, for scripts.")
 def algorithms(as_json: bool) -> None:
-    """List the algorithms, their standing and what is installed."""
+    """List the algorithms, their status, known advisories and what is installed."""
     if as_json:
-        rows = [{field: getattr(row, field) for field in _FIELDS} for row in ALGORITHMS]
-        click.echo(json.dumps(rows, indent=2))
+        click.echo(json.dumps([_as_json(row) for row in ALGORITHMS], indent=2))
         return
     console = Console(highlight=False, markup=False)
     for kind, of_kind in groupby(ALGORITHMS, lambda row: row.kind):
@@ -42,10 +41,17 @@ def algorithms(as_json: bool) -> None:
         console.print(f"To add {', '.join(backends)}: {remedy}.")
 
 
+def _as_json(row: Algorithm) -> dict[str, object]:
+    advisories = [{"id": a.id, "backend": a.backend, "summary": a.summary} for a in row.advisories]
+    return {field: getattr(row, field) for field in _FIELDS} | {"advisories": advisories}
+
+
 def _print_family(console: Console, rows: list[Algorithm], output: str) -> None:
     first = rows[0]
     status = (first.status, _COLOURS.get(first.status, "yellow"))
     console.print(Text.assemble((first.family, "bold"), ", ", status, f": {first.reason}"))
+    for advisory in dict.fromkeys(advisory for row in rows for advisory in row.advisories):
+        console.print(f"Advisory {advisory}", style="red")
     for remedy in dict.fromkeys(row.remedy for row in rows if row.remedy):
         console.print(f"Not installed: {remedy}.", style="yellow")
     table = Table(box=None, header_style="dim", padding=(0, 1, 0, 0))

@@ -1,7 +1,7 @@
 """Every KEM, signature and cipher that pqcity can use, behind one small interface each."""
 
 from .catalogue import ALGORITHMS, Algorithm, algorithm
-from .choose import cipher, kem, signature
+from .choose import advisories, cipher, kem, signature
 from .interface import (
     Cipher,
     CryptoError,
@@ -28,6 +28,7 @@ __all__ = [
     "Sign",
     "Signature",
     "Verify",
+    "advisories",
     "algorithm",
     "cipher",
     "kem",

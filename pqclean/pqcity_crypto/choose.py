@@ -7,6 +7,7 @@ from typing import Any
 
 from .backends import BACKENDS
 from .catalogue import algorithm
+from .flaws import against
 from .guard import GuardedKem, GuardedSignature
 from .interface import Cipher, CryptoError, Kem, Signature
 from .row import Algorithm, Kind
@@ -34,6 +35,15 @@ def cipher(name: str, backend: str | None = None) -> Cipher:
     """The cipher from `backend`, or from the best one installed."""
     chosen: Cipher = next(_candidates(_row(name, "cipher"), backend))[1]
     return chosen
+
+
+def advisories(name: str, backend: str | None = None) -> list[str]:
+    """One warning for each advisory against `backend`, or against the one that would be chosen."""
+    row = algorithm(name)
+    chosen = backend or next(iter(row.available), "")
+    sound = [other for other in row.available if not against(row.name, other)]
+    remedy = f"Use the back end {sound[0]}." if sound else "Choose another algorithm."
+    return [f"{row.name} has {found} {remedy}" for found in against(row.name, chosen)]
 
 
 def _row(name: str, kind: Kind) -> Algorithm:

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from .backends import BACKENDS, installed
+from .flaws import Advisory, against, flawed_last
 
 Kind = Literal["kem", "signature", "cipher"]
 Status = Literal["standard", "candidate", "legacy", "classical", "broken"]
@@ -28,8 +29,13 @@ class Algorithm(NamedTuple):
 
     @property
     def available(self) -> tuple[str, ...]:
-        """The back ends that are installed. Finding them imports none."""
-        return tuple(filter(installed, self.backends))
+        """The installed back ends, in the order in which they are chosen. None is imported."""
+        return flawed_last(self.name, filter(installed, self.backends))
+
+    @property
+    def advisories(self) -> tuple[Advisory, ...]:
+        """Against any of its back ends, installed or not."""
+        return tuple(found for backend in self.backends for found in against(self.name, backend))
 
     @property
     def remedy(self) -> str:

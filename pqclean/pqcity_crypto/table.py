@@ -35,7 +35,7 @@ _FRODO = {
     1344: (5, 21520, 43088, 21632),
 }
 _DILITHIUM = {2: (1312, 2528, 2420), 3: (1952, 4000, 3293), 5: (2592, 4864, 4595)}
-_KYBER = "Round 3; replaced by the standard ML-KEM. Every back end but liboqs has KyberSlash."
+_KYBER = "Round 3; replaced by the standard ML-KEM."
 _SHOR = "A baseline: a quantum computer breaks it."
 
 ALGORITHMS: tuple[Algorithm, ...] = (
@@ -56,9 +56,7 @@ ALGORITHMS: tuple[Algorithm, ...] = (
     ),
     *_family(
         "kem", "HQC", "candidate",
-        "Chosen by NIST, but this 2023 version has flawed implicit rejection (CVE-2025-48946). "
-        "PQClean's source has the timing leak CVE-2025-52473, which shows when Clang compiles it; "
-        "pqcrypto's Linux wheels are compiled by GCC.",
+        "Chosen by NIST, but this 2023 version has a flaw that HQC-1, HQC-3 and HQC-5 mend.",
         "pqclean",
         ("HQC-128", 1, 2249, 2305, 4433),
         ("HQC-192", 3, 4522, 4586, 8978),

@@ -3,10 +3,22 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
-from pqcity_crypto import ALGORITHMS, CryptoError, algorithm, cipher, kem, signature
+from pqcity_crypto import (
+    ALGORITHMS,
+    CryptoError,
+    advisories,
+    algorithm,
+    cipher,
+    flaws,
+    kem,
+    signature,
+)
+
+needs_pqcrypto = pytest.mark.skipif(not find_spec("pqcrypto"), reason="pqcrypto has no wheel here")
 
 
 def python(code, without=(), **environment):
@@ -59,10 +71,44 @@ def test_a_wrong_choice_says_what_would_do(choose, arguments, message):
         choose(*arguments)
 
 
-@pytest.mark.skipif(sys.maxsize < 2**32, reason="pqcrypto is 64-bit only")
+@needs_pqcrypto
 def test_a_stored_key_narrows_the_choice():
     assert kem("ML-KEM-768", key_format="expanded").backend == "pqclean"
     assert signature("ML-DSA-65", key_format="seed").backend in ("native", "cryptography")
+
+
+def test_every_advisory_is_against_an_implementation_in_the_table():
+    for advisory in flaws.ADVISORIES:
+        assert all(advisory in algorithm(name).advisories for name in advisory.algorithms)
+
+
+@needs_pqcrypto
+def test_a_chosen_scheme_gives_its_advisories_and_what_to_do():
+    design, timing = advisories("hqc128")
+    assert design.startswith("HQC-128 has CVE-2025-48946 in the back end pqclean: ")
+    assert "CVE-2025-52473" in timing and timing.endswith("Choose another algorithm.")
+    assert advisories("X-Wing") == advisories("ML-KEM-768", "pqclean") == []
+
+
+@needs_pqcrypto
+def test_a_back_end_with_an_advisory_is_chosen_last_and_its_keys_still_open(monkeypatch):
+    monkeypatch.setenv("PQCITY_NATIVE", "0")
+    uncached, name = kem.__wrapped__, "ML-KEM-768"
+    before = uncached(name)
+    public, secret = before.generate()
+    found = flaws.Advisory("CVE-0", "made up.", before.backend, (name,))
+    monkeypatch.setattr(flaws, "ADVISORIES", (found,))
+    assert (before.backend, uncached(name).backend) == ("cryptography", "pqclean")
+    shared, ciphertext = uncached(name).encapsulator(public)()
+    assert uncached(name, None, before.key_format).decapsulator(secret)(ciphertext) == shared
+    assert advisories(name) == []
+    assert advisories(name, "cryptography")[0].endswith("Use the back end pqclean.")
+
+
+def test_pqcrypto_1_is_not_taken_for_pqclean(tmp_path):
+    (tmp_path / "pqcrypto/kem").mkdir(parents=True)
+    (tmp_path / "pqcrypto/__init__.py").touch()
+    assert "pqcrypto==0.4.0" in python("signature('Falcon-512', 'pqclean')", PYTHONPATH=tmp_path)
 
 
 def test_a_choice_is_made_once():
@@ -95,7 +141,10 @@ def test_the_default_pair_imports_only_cryptography():
     ("code", "ending"),
     [
         ("print(signature('ML-DSA-65').backend)", "cryptography"),
-        ("kem('HQC-128')", "run `pip install pqcrypto==0.4.0` on 64-bit Linux"),
+        (
+            "kem('HQC-128')",
+            "run `pip install pqcrypto==0.4.0` on 64-bit Linux with Python 3.14 or earlier",
+        ),
         ("kem('BIKE-L1')", "is not installed: run `make lab` in pqcity's source folder"),
         (
             "kem('X-Wing', 'native')",

@@ -28,7 +28,12 @@ def test_json_has_every_row():
         "reason": "FIPS 204.",
         "backends": ["native", "cryptography", "pycryptodome", "pqclean"],
         "remedy": "",
+        "advisories": [],
     }
+    assert [(found["id"], found["backend"]) for found in rows["HQC-128"]["advisories"]] == [
+        ("CVE-2025-48946", "pqclean"),
+        ("CVE-2025-52473", "pqclean"),
+    ]
 
 
 def test_a_narrow_terminal_shows_every_name_whole_with_its_reason():
@@ -36,6 +41,7 @@ def test_a_narrow_terminal_shows_every_name_whole_with_its_reason():
     for row in ALGORITHMS:
         assert f" {row.name} " in text
         assert f"{row.status}: {row.reason}" in text
+        assert all(f"Advisory {advisory}" in text for advisory in row.advisories)
 
 
 def test_what_is_missing_says_how_to_get_it(monkeypatch):

@@ -1,10 +1,10 @@
 """Every KEM and signature, on every back end, keeps the promises of the interface."""
 
 import random
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from itertools import combinations
 
 import pytest
@@ -26,7 +26,9 @@ def case(row, *backends):
     optional = is_slow(row) or not DEFAULT_INSTALL.issuperset(backends)
     marks = [pytest.mark.optional] if optional else []
     if "pqclean" in backends:
-        marks.append(pytest.mark.skipif(sys.maxsize < 2**32, reason="pqcrypto is 64-bit only"))
+        marks.append(
+            pytest.mark.skipif(not find_spec("pqcrypto"), reason="pqcrypto has no wheel here")
+        )
     return pytest.param(row, *backends, id="/".join((row.name, *backends)), marks=marks)
 
 

@@ -30,11 +30,11 @@ from . import replay
 
 START_SECONDS = 60
 MARK = "This folder belongs to `pqcity demo`, which writes its settings anew each time."
-# For each of the replay's stations: a node, and the pairs that it would like, best first.
+# For each of the replay's stations: a node, and its pairs. It takes the first that is installed.
 FLEET = {
     "seattle": [(DEFAULT_KEM, DEFAULT_SIGNATURE)],
     "san-francisco": [("ML-KEM-768", "Falcon-512"), ("ML-KEM-768", "ML-DSA-44")],
-    "seattle-later": [("HQC-128", "ML-DSA-87"), ("ML-KEM-1024", "ML-DSA-87")],
+    "seattle-later": [("ML-KEM-1024", "ML-DSA-87")],
 }
 
 

@@ -48,12 +48,13 @@ class Backend(NamedTuple):
 
 
 _LAB = Backend("lab", "pqcity_lab", "run `make lab` in pqcity's source folder")
+_PQCRYPTO = "run `pip install pqcrypto==0.4.0` on 64-bit Linux with Python 3.14 or earlier"
 
 BACKENDS = {
     "native": Backend("native", "pqcity_native", "run `make native` in pqcity's source folder"),
     "cryptography": Backend("cryptography", "cryptography", "run `pip install cryptography`"),
     "pycryptodome": Backend("pycryptodome", "Crypto", "run `pip install 'pycryptodome==4.8.*'`"),
-    "pqclean": Backend("pqclean", "pqcrypto", "run `pip install pqcrypto==0.4.0` on 64-bit Linux"),
+    "pqclean": Backend("pqclean", "pqcrypto", _PQCRYPTO),
     "pqclean-rs": _LAB,
     "liboqs": _LAB,
     "hqc-kem": _LAB,
@@ -71,4 +72,8 @@ def installed(backend: str) -> bool:
         from shutil import which
 
         return os.access(f"{BRIDGE}/Bridge.class", os.R_OK) and which("java") is not None
-    return find_spec(BACKENDS[backend].package) is not None
+    found = find_spec(BACKENDS[backend].package)
+    if found and backend == "pqclean":
+        # pqcrypto 1 is another library under the same name, and all that pip finds on Python 3.15.
+        return os.access(f"{found.origin}".replace("__init__.py", "_kem"), os.F_OK)
+    return found is not None
