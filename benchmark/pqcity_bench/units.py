@@ -13,16 +13,25 @@ def duration(microseconds: float | None) -> str:
     return _scaled(microseconds, ("µs", "ms", "s"))
 
 
-def size(count: float | None) -> str:
-    return "" if count is None else _scaled(count, ("B", "KB", "MB", "GB", "TB"))
+def size(length: float | None) -> str:
+    return "" if length is None else _scaled(length, ("B", "KB", "MB", "GB", "TB"))
+
+
+def count(number: float) -> str:
+    return _scaled(number, ("", "thousand", "million", "billion")).strip()
+
+
+def ratio(times: float) -> str:
+    """To two or three significant figures."""
+    return f"{float(f'{times:.3g}'):,.0f} times" if times >= 10 else f"{times:.2g} times"
 
 
 def parse_size(text: str) -> int:
     found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)b?", text.strip().lower())
-    count = round(float(found[1]) * _PREFIXES[found[2]]) if found else 0
-    if not 1 <= count <= 10**12:
+    length = round(float(found[1]) * _PREFIXES[found[2]]) if found else 0
+    if not 1 <= length <= 10**12:
         raise PqcityError(f"{text!r} is not a size from 1B to 1TB: write it like 500MB or 16GB")
-    return count
+    return length
 
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:

@@ -34,6 +34,7 @@ def rows(folder, name):
         (["primitives", "--algorithm", "ML-KEN-768"], "did you mean ML-KEM-768"),
         (["payload", "--kem", "ML-DSA-65"], "is not a kem"),
         (["pairs", "--dir", "."], "holds no enrolled node"),
+        (["leakage", "--kem", "ML-DSA-65"], "is not a kem"),
         (["recommend"], "holds no measurements"),
     ],
 )
@@ -106,21 +107,23 @@ def test_handshakes_carry_the_keys_that_they_name(whole):
 
 @pytest.mark.optional
 def test_the_report_and_the_recommendation(whole):
-    page = (whole / "bench-results/README.md").read_text()
-    assert "11,694 bytes | confirmed" in page and "## Pairs" in page
-    assert page.count("](plots/") == len(list(whole.glob("bench-results/plots/*.png"))) == 11
+    page, details = ((whole / "bench-results" / n).read_text() for n in ("README.md", "details.md"))
+    assert "11,694 bytes | confirmed" in page and "It flagged the function that leaks" in page
+    assert page.count("](plots/") == 1 and "## Pairs" in details
+    assert details.count("](plots/") == len(list(whole.glob("bench-results/plots/*.png"))) == 12
     advice = tomllib.loads(bench("recommend", cwd=whole).stdout)
     assert advice == {"kem": "ML-KEM-768", "signature": "ML-DSA-65"}
 
 
 @pytest.mark.optional
 def test_each_command_resumes_and_prints_what_the_folder_holds(whole, openssl):
-    before = {path: path.read_bytes() for path in whole.glob("bench-results/[pts]*.csv")}
+    before = {path: path.read_bytes() for path in whole.glob("bench-results/[lpts]*.csv")}
     for arguments, shown in (
         (["primitives", "--algorithm", "ed25519"], "verify"),
         (["pairs", "--signature", "ed25519", "--transport", "http"], "Round trip"),
         (["payload", "--largest", "1MB"], "100 KB"),
+        (["leakage", "--kem", "ml-kem-768"], "does not prove constant time"),
         (["tls", "--openssl", openssl], "X25519MLKEM768"),
     ):
         assert shown in bench(*arguments, cwd=whole).stdout
-    assert len(before) == 5 and before == {path: path.read_bytes() for path in before}
+    assert len(before) == 6 and before == {path: path.read_bytes() for path in before}

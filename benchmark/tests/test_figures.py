@@ -7,7 +7,7 @@ import pytest
 import zstandard
 
 from pqcity_bench import machine, units, workload
-from pqcity_bench.stats import summarise
+from pqcity_bench.stats import summarise, welch
 from pqcity_bench.studies.energy import Meter
 from pqcity_core.errors import PqcityError
 from pqcity_core.observation import interpret
@@ -40,23 +40,27 @@ def test_the_payload_has_the_real_feeds_fields_and_compresses_like_it():
 
 
 def test_a_summary_counts_an_outlier_and_keeps_it():
-    summary = summarise([1000 * n for n in (*range(1, 20), 1000)])
-    low, high = summary.pop("ci_low_us"), summary.pop("ci_high_us")
+    summary = summarise([[1000 * n for n in (*range(1, 20), 1000)]])
+    assert summary.pop("ci_low_us") is summary.pop("ci_high_us") is None
     expected = {"runs": 20, "mean_us": 59.5, "median_us": 10.5, "p95_us": 19, "outliers": 1}
-    assert summary == pytest.approx(expected | {"deviation_us": 221.439}, abs=0.001)
-    assert low < 11 and 100 < high < 250
+    assert summary == pytest.approx(expected | {"rounds": 1, "deviation_us": 221.439}, abs=0.001)
 
 
-def test_the_interval_is_that_of_the_mean():
-    summary = summarise([1000 * n for n in range(400)])
-    margin = 1.96 * summary["deviation_us"] / 20
-    assert summary["ci_low_us"] == pytest.approx(199.5 - margin, abs=2)
-    assert summary["ci_high_us"] == pytest.approx(199.5 + margin, abs=2)
+@pytest.mark.parametrize("runs", [1, 100])
+def test_the_interval_is_across_rounds_however_many_runs_each_has(runs):
+    summary = summarise([[1000 * mean] * runs for mean in (98, 99, 100, 101, 102)])
+    margin = 2.776 * 2.5**0.5 / 5**0.5
+    assert summary["ci_low_us"] == pytest.approx(100 - margin, abs=0.05)
+    assert summary["ci_high_us"] == pytest.approx(100 + margin, abs=0.05)
 
 
 def test_one_run_claims_no_spread_and_equal_times_no_outliers():
-    assert summarise([5000]) == {"runs": 1, "mean_us": 5, "median_us": 5}
-    assert summarise([5000] * 9)["outliers"] == 0
+    assert summarise([[5000]]) == {"runs": 1, "rounds": 1, "mean_us": 5, "median_us": 5}
+    assert summarise([[5000] * 9])["outliers"] == 0
+
+
+def test_welch_does_not_pool_the_variances():
+    assert welch([1, 2, 3], [2, 6, 10, 14]) == pytest.approx((-6, (1 / 3 + 80 / 3 / 4) ** 0.5))
 
 
 def test_a_throttled_pi_is_described(tmp_path):
@@ -100,6 +104,8 @@ def test_units():
     assert [*map(units.duration, (2.5, 999.7, 234e3, 4.2e10))] == [
         *("2.5 µs", "1 ms", "234 ms", "42,000 s")
     ]
+    assert [*map(units.count, (12, 1_234_567))] == ["12", "1.23 million"]
+    assert [*map(units.ratio, (0.0312, 1.04, 3371))] == ["0.031 times", "1 times", "3,370 times"]
     for wrong in ("", "0", "-1GB", "lots", "2TB"):
         with pytest.raises(PqcityError, match="like 500MB"):
             units.parse_size(wrong)

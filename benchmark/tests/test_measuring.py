@@ -11,32 +11,26 @@ from msgspec import structs
 import pqcity_crypto as crypto
 from pqcity_bench.machine import Machine
 from pqcity_bench.studies import folder, payload, primitives, timing, tls
-from pqcity_bench.studies.isolate import Failed, isolated, peak_kb
-from pqcity_bench.studies.rows import Payload, Primitive, Scaling
+from pqcity_bench.studies.clocks import Budget, cpu_clock
+from pqcity_bench.studies.isolate import Failed, Worker, isolated, peak_kb
+from pqcity_bench.studies.rows import Payload, Scaling
 from pqcity_bench.studies.run import Run
 from pqcity_core.errors import PqcityError
 
-BRIEF = timing.Budget(seconds=60, runs=5)
-
-
-def job(name):
-    row = crypto.algorithm(name)
-    return Primitive(
-        algorithm=name, backend="cryptography", kind=row.kind, family="", level=0, status=""
-    )
+BRIEF = Budget(seconds=60, runs=5)
 
 
 @pytest.mark.parametrize("name", ["ML-KEM-768", "ML-DSA-65", "ChaCha20-Poly1305"])
-def test_every_operation_is_timed_and_sizes_are_the_real_ones(name):
-    rows, known = timing.measure(job(name), BRIEF), crypto.algorithm(name)
-    assert tuple(row.operation for row in rows) == timing.OPERATIONS[known.kind]
-    assert {(row.runs, row.public_bytes, row.output_bytes) for row in rows} == {
-        (5, known.public_bytes, known.output_bytes)
-    }
-
-
-def test_a_spent_budget_still_gives_one_run():
-    assert [row.runs for row in timing.measure(job("X-Wing"), timing.Budget(0))] == [1, 1, 1]
+def test_every_operation_is_tried_and_sizes_are_the_real_ones(name):
+    (_, costs, sizes), known = (
+        timing.survey(name, "cryptography", cpu_clock),
+        crypto.algorithm(name),
+    )
+    assert tuple(costs) == timing.OPERATIONS[known.kind]
+    assert (sizes["public_bytes"], sizes["output_bytes"]) == (
+        known.public_bytes,
+        known.output_bytes,
+    )
 
 
 @pytest.mark.parametrize(
@@ -52,17 +46,19 @@ def test_a_back_end_that_answers_wrongly_gets_no_figures(
 ):
     monkeypatch.setattr(timing.scheme(name, "cryptography"), method, lambda _: lambda *_: answer)
     with pytest.raises(Failed, match=complaint):
-        timing.measure(job(name), BRIEF)
+        timing.survey(name, "cryptography", cpu_clock)
 
 
 def test_a_crash_a_hang_or_an_error_ends_only_its_own_process():
+    worker = Worker()
     with pytest.raises(Failed, match="crashed: Killed"):
-        isolated(signal.raise_signal, signal.SIGKILL, limit=60)
+        worker.call(signal.raise_signal, signal.SIGKILL, limit=60)
     with pytest.raises(Failed, match=r"stopped after 0\.1 s"):
         isolated(time.sleep, 60, limit=0.1)
     with pytest.raises(Failed, match="ValueError: invalid literal"):
-        isolated(int, "x", limit=60)
-    assert isolated(os.write, 1, b"noise", limit=60) == 5
+        worker.call(int, "x", limit=60)
+    assert worker.call(os.write, 1, b"noise", limit=60) == 5
+    worker.close()
 
 
 def test_peak_memory_is_the_childs_own():

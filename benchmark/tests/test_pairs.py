@@ -8,8 +8,8 @@ import pytest
 from pqcity_bench import testbed
 from pqcity_bench.results.tables import STEPS
 from pqcity_bench.studies import pairs
+from pqcity_bench.studies.clocks import Budget
 from pqcity_bench.studies.run import Run
-from pqcity_bench.studies.timing import Budget
 from pqcity_core.errors import PqcityError
 from pqcity_crypto import ALGORITHMS, algorithm
 
@@ -33,7 +33,9 @@ def test_rows_agree_with_the_servers_and_say_what_it_refused(tmp_path, monkeypat
         query = f"SELECT device, readings, wire_bytes, {columns} FROM timings ORDER BY time DESC"
         with closing(sqlite3.connect(node.parent / "server/data/telemetry.db")) as database:
             theirs = database.execute(query).fetchone()
-    assert theirs == ("pi", 100, row.frame_bytes, *(getattr(row, f"{step}_us") for step in STEPS))
+    assert theirs[:3] == ("pi", 100, row.frame_bytes)
+    ours = [getattr(row, f"{step}_us") for step in STEPS]
+    assert ours == pytest.approx(theirs[3:], rel=0.001, abs=0.01)  # as rounded in the file
     assert "does not accept Ed25519" in refused.problem and refused.round_trip_us is None
     assert not node.exists()
 

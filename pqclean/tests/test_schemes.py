@@ -10,8 +10,8 @@ from itertools import combinations
 import pytest
 
 from pqcity_crypto import ALGORITHMS, CryptoError, kem, signature
+from pqcity_crypto.backends import DEFAULT_INSTALL
 
-DEFAULT_INSTALL = {"cryptography", "pycryptodome", "pqclean"}
 MESSAGE = b"21.5 degrees"
 
 
@@ -23,7 +23,7 @@ def is_slow(row):
 
 def case(row, *backends):
     """`make test-lab` runs the optional cases, and fails if it has not installed a back end."""
-    optional = is_slow(row) or not DEFAULT_INSTALL.issuperset(backends)
+    optional = is_slow(row) or not {*backends} <= {*DEFAULT_INSTALL}
     marks = [pytest.mark.optional] if optional else []
     if "pqclean" in backends:
         marks.append(

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from io import BytesIO
 from itertools import cycle, product
-from pathlib import Path
 from typing import Any
 
 from matplotlib import colormaps, rc_context
@@ -13,34 +12,90 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 from PIL import Image
 
+from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE
+from pqcity_crypto import advisories
+
 from ..studies.folder import Measurements
 from ..studies.rows import Pair, Payload, Primitive
 from ..studies.timing import OPERATIONS
 from ..units import duration, size
-from .findings import fastest
+from .figures import cheapest
+from .recommend import Cost, Needs, costs
+from .summary import PICTURE
 from .tables import STEPS
 
 _KINDS = {"kem": "KEMs", "signature": "Signatures"}
 _STYLE: Any = {"font.size": 8, "text.parse_math": False, "axes.axisbelow": True}
+_DEFAULT_COLOUR = "#dff0d8"
+_ASIDE: Any = {"color": "0.4", "fontsize": 7, "va": "center"}
 _COLOURS = [colormaps["tab10"](index) for index in range(10)]
 
 
-def draw(data: Measurements, folder: Path) -> dict[str, str]:
-    """Writes PNG files, and gives the title of each by its name."""
-    folder.mkdir(parents=True, exist_ok=True)
-    titles: dict[str, str] = {}
+def draw(data: Measurements) -> list[tuple[str, str, bytes]]:
+    """The file name, the title and the PNG of each plot."""
+    plots: list[tuple[str, str, bytes]] = []
     with rc_context(_STYLE):
+        device = data.devices[0]
+        if choices := _choices(costs(data, device, device, Needs())):
+            title = f"The cost of one message, with a default install, on {device}"
+            plots.append((PICTURE, title, _png(_cost_of_a_message(choices), title, dpi=110)))
         for title, figure in _figures(data):
             name = re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:120]
-            name += f"-{len(titles)}" * (f"{name}.png" in titles) + ".png"
-            figure.suptitle(title, fontsize=11)
-            picture = BytesIO()
-            figure.savefig(picture, dpi=96, format="tiff")
-            # A palette makes the file a quarter of the size, which counts in a repository.
-            palette = Image.open(picture).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE)
-            palette.save(folder / name, optimize=True)
-            titles[name] = title
-    return titles
+            name += f"-{len(plots)}" * any(plot[0] == f"{name}.png" for plot in plots)
+            plots.append((f"{name}.png", title, _png(figure, title)))
+    return plots
+
+
+def _png(figure: Figure, title: str, dpi: int = 96) -> bytes:
+    figure.suptitle(title, fontsize=11)
+    picture, png = BytesIO(), BytesIO()
+    figure.savefig(picture, dpi=dpi, format="tiff")
+    # A palette makes the file a quarter of the size, which counts in a repository.
+    palette = Image.open(picture).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE)
+    palette.save(png, "png", optimize=True)
+    return png.getvalue()
+
+
+def _choices(among: list[Cost]) -> list[Cost]:
+    """Of what could be recommended, the first set of each family at each level."""
+    first: dict[tuple[str, int], Cost] = {}
+    for cost in among:
+        row = cost.algorithm
+        if row.status in ("standard", "candidate") and not advisories(
+            row.name, cost.node.row.backend
+        ):
+            first.setdefault((row.family, row.level), cost)
+    return list(first.values())
+
+
+def _cost_of_a_message(choices: list[Cost]) -> Figure:
+    figure = Figure((9, 1.3 + 0.21 * len(choices)), layout="constrained")
+    time, added = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
+    places = [n + (cost.algorithm.kind != "kem") for n, cost in enumerate(choices)]
+    sides = {"node": "node: encapsulate or sign", "server": "server: decapsulate or verify"}
+    for (side, label), style in zip(sides.items(), _styles([*sides]).values(), strict=True):
+        _, means, low, high = zip(*(getattr(cost, side) for cost in choices), strict=True)
+        time.hlines(places, low, high, color=style["color"])
+        time.plot(means, places, label=label, **style)
+    bars = added.barh(places, [cost.bytes for cost in choices], height=0.6, color="0.65")
+    added.bar_label(bars, [f"{cost.bytes:,.0f}" for cost in choices], padding=2)
+    added.set_xlim(100, 8 * max(cost.bytes for cost in choices))
+    _logarithmic(added, "x", size, "bytes added, with a share of the public key")
+    names = [f"{cost.algorithm.name}, level {cost.algorithm.level}" for cost in choices]
+    time.set_yticks(places, names)
+    time.set_ylim(places[-1] + 0.7, places[0] - 0.7)
+    for place, tick, cost in zip(places, time.get_yticklabels(), choices, strict=True):
+        runs = min(cost.node.row.runs, cost.server.row.runs)
+        basis = f"{cost.node.row.backend}, {runs:,}+ runs"
+        added.text(1.02, place, basis, transform=added.get_yaxis_transform(), **_ASIDE)
+        if cost.algorithm.name in (DEFAULT_KEM, DEFAULT_SIGNATURE):
+            tick.set_fontweight("bold")
+            for axes in (time, added):
+                axes.axhspan(place - 0.5, place + 0.5, color=_DEFAULT_COLOUR, zorder=0)
+    _logarithmic(time, "x", duration, "mean time, with its 95% interval")
+    time.fill_between([], [], color=_DEFAULT_COLOUR, label="the default pair")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
 
 
 def _figures(data: Measurements) -> Iterator[tuple[str, Figure]]:
@@ -72,7 +127,7 @@ def _times(rows: list[Primitive], step: str, styles: dict[str, Any]) -> Figure:
             high = [row.ci_high_us or row.mean_us or 0 for row in own]
             axes.hlines(places, low, high, color=style["color"])
             axes.plot(means, places, label=backend, **style)
-    _logarithmic(axes, "x", duration, "mean, with its 95% interval where it ran more than once")
+    _logarithmic(axes, "x", duration, "mean, with its 95% interval; primitives.csv has the runs")
     axes.legend(title="back end", loc="upper right")
     return figure
 
@@ -94,15 +149,18 @@ def _time_against_bytes(rows: list[Primitive]) -> Figure:
     figure = Figure((10, 5.5), layout="constrained")
     for axes, (kind, noun) in zip(figure.subplots(1, 2), _KINDS.items(), strict=True):
         step = OPERATIONS[kind][1]
-        best = fastest(rows, step)
-        for family, style in _styles(sorted(row.family for row in best)).items():
-            own = [row for row in best if row.family == family]
-            sizes, times = [r.output_bytes or 0 for r in own], [r.median_us or 0 for r in own]
-            axes.plot(sizes, times, label=family, **style)
+        best = [
+            (row, one.value)
+            for one in cheapest(rows, step)
+            if isinstance(row := one.row, Primitive)
+        ]
+        for family, style in _styles(sorted(row.family for row, _ in best)).items():
+            own = [(row.output_bytes, time) for row, time in best if row.family == family]
+            axes.plot(*zip(*own, strict=True), label=family, **style)
         axes.set_title(noun)
         if best:
             _logarithmic(axes, "x", size, "added to each message")
-            _logarithmic(axes, "y", duration, f"{step}: median on the fastest back end")
+            _logarithmic(axes, "y", duration, f"{step}: mean on the fastest back end")
             axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=4, frameon=False)
     return figure
 

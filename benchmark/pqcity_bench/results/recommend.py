@@ -1,16 +1,19 @@
-"""The best KEM and signature for a node, going by measurements."""
+"""The best KEM and signature for a node, going by times on the back ends that would be deployed."""
 
 from itertools import product
 from math import inf
 from typing import NamedTuple
 
 from pqcity_core.errors import PqcityError
-from pqcity_crypto import ALGORITHMS, Algorithm
+from pqcity_crypto import ALGORITHMS, Algorithm, advisories
+from pqcity_crypto.backends import DEFAULT_INSTALL
+from pqcity_crypto.flaws import flawed_last
 
 from ..studies.folder import Measurements
 from ..studies.rows import Primitive
 from ..studies.timing import OPERATIONS
 from ..units import duration, size
+from .figures import Figure, figure
 
 _DAY = 86_400
 
@@ -22,6 +25,8 @@ class Needs(NamedTuple):
     per_minute: float = 1
     candidates: bool = False
     """Whether what is not yet a standard will do. Legacy and broken schemes never do."""
+    native: bool = False
+    """Whether node and server have the native wheel. They never have the lab."""
 
     @property
     def rate(self) -> float:
@@ -33,27 +38,51 @@ class Cost(NamedTuple):
     """Of one algorithm, for each message."""
 
     algorithm: Algorithm
-    backend: str
-    node_us: float
-    server_us: float
+    node: Figure
+    server: Figure
     bytes: float
 
 
 class Choice(NamedTuple):
     kem: Cost
     signature: Cost
-    node_us: float
-    server_us: float
-    bytes: int
+
+    @property
+    def node_us(self) -> float:
+        return sum(cost.node.value for cost in self)
+
+    @property
+    def server_us(self) -> float:
+        return sum(cost.server.value for cost in self)
+
+    @property
+    def bytes(self) -> int:
+        return round(sum(cost.bytes for cost in self))
+
+    @property
+    def name(self) -> str:
+        return " with ".join(cost.algorithm.name for cost in self)
+
+    def faster_than(self, other: "Choice") -> bool:
+        """An algorithm that both pairs have is left out, with its uncertainty."""
+        ours = sum(cost.node.high + cost.server.high for cost in self if cost not in other)
+        return ours < sum(cost.node.low + cost.server.low for cost in other if cost not in self)
 
 
-def best(data: Measurements, node: str, server: str, needs: Needs) -> Choice:
-    """The pair with fewest bytes under a time budget alone; otherwise the fastest that fits."""
-    costs = (_costs(data, node, server, kind, needs) for kind in ("kem", "signature"))
-    pairs = [
-        Choice(k, s, k.node_us + s.node_us, k.server_us + s.server_us, round(k.bytes + s.bytes))
-        for k, s in product(*costs)
+def best(data: Measurements, node: str, server: str, needs: Needs) -> list[Choice]:
+    """The pair with fewest bytes under a time budget alone; otherwise the fastest that fits.
+
+    Gives every pair that ties for that place, those with fewest bytes first.
+    """
+    statuses = ("standard", "candidate")[: 1 + needs.candidates]
+    suitable = [
+        cost
+        for cost in costs(data, node, server, needs)
+        if cost.algorithm.level >= needs.level and cost.algorithm.status in statuses
+        if not any(advisories(f.row.algorithm, f.row.backend) for f in (cost.node, cost.server))
     ]
+    kinds = ([c for c in suitable if c.algorithm.kind == kind] for kind in ("kem", "signature"))
+    pairs = [Choice(*pair) for pair in product(*kinds)]
     if not pairs:
         raise PqcityError(
             f"no suitable KEM and signature of level {needs.level} or more were measured: "
@@ -76,24 +105,53 @@ def best(data: Measurements, node: str, server: str, needs: Needs) -> Choice:
             f'{min(pair.bytes for pair in quick):,}: allow more, {wider}or use mode = "channel"'
         )
     if needs.max_ms and not needs.max_bytes:
-        return min(fitting, key=lambda pair: (pair.bytes, pair.node_us + pair.server_us))
-    return min(fitting, key=lambda pair: (pair.node_us + pair.server_us, pair.bytes))
+        fewest = min(pair.bytes for pair in fitting)
+        fitting = [pair for pair in fitting if pair.bytes == fewest]
+    tied = [pair for pair in fitting if not any(other.faster_than(pair) for other in fitting)]
+    return sorted(tied, key=lambda pair: pair.bytes)
 
 
 def recommend(data: Measurements, node: str | None, server: str | None, needs: Needs) -> str:
     """Lines for `node.toml`."""
     node = _device(data, node, "--device")
-    pair = best(data, node, _device(data, server or node, "--server-device"), needs)
+    pair, *ties = best(data, node, _device(data, server or node, "--server-device"), needs)
     lines = [
         f"# Each message: {duration(pair.node_us)} on {node!r}, {duration(pair.server_us)} on the "
         f"server, {pair.bytes:,} bytes",
         f"# ({size(pair.bytes * needs.rate * _DAY)} a day) besides its header and readings.",
     ]
-    for row, backend, *_ in (pair.kem, pair.signature):
+    lines += [f"# A tie in time: {tie.name}, {tie.bytes:,} bytes." for tie in ties]
+    for row, *figures, _ in pair:
         if row.status != "standard":
             lines.append(f"# {row.name} is a {row.status}. {row.reason}")
-        lines.append(f'{row.kind} = "{row.name}"  # measured on the back end {backend}')
+        times = (f"{f.row.operation} {f.amount} ({f.basis})" for f in figures)
+        lines.append(f'{row.kind} = "{row.name}"  # {", ".join(times)}')
     return "\n".join(lines)
+
+
+def costs(data: Measurements, node: str, server: str, needs: Needs) -> list[Cost]:
+    """Of each KEM and signature that both devices could deploy, and have measured."""
+    rows = {(r.device, r.algorithm, r.backend, r.operation): r for r in data.good(Primitive)}
+    installed = {*DEFAULT_INSTALL, *["native"] * needs.native}
+    failed = {(r.device, *r.job) for r in data.all(Primitive) if r.problem.startswith("failed")}
+
+    def deployed(device: str, one: Algorithm, operation: str) -> Primitive | None:
+        """On the back end that pqcity would choose there, which need not be the fastest."""
+        for backend in flawed_last(one.name, filter(installed.__contains__, one.backends)):
+            row = rows.get((device, one.name, backend, operation))
+            if row or (device, one.name, backend) in failed:
+                return row
+        return None
+
+    found = []
+    for one in (one for one in ALGORITHMS if one.kind != "cipher"):
+        _, first, second = OPERATIONS[one.kind]
+        here, there = deployed(node, one, first), deployed(server, one, second)
+        if here and there:
+            # The daily sync may carry the public key, which for McEliece outweighs all else.
+            sent = (here.output_bytes or 0) + one.public_bytes / (needs.rate * _DAY)
+            found.append(Cost(one, figure(here), figure(there), sent))
+    return found
 
 
 def _device(data: Measurements, name: str | None, option: str) -> str:
@@ -102,21 +160,3 @@ def _device(data: Measurements, name: str | None, option: str) -> str:
     if name is None or name not in data.devices:
         raise PqcityError(f"give {option} as one of {', '.join(map(repr, data.devices))}")
     return name
-
-
-def _costs(data: Measurements, node: str, server: str, kind: str, needs: Needs) -> list[Cost]:
-    rows = {(r.device, r.algorithm, r.backend, r.operation): r for r in data.good(Primitive)}
-
-    def chosen(device: str, one: Algorithm, step: int) -> Primitive | None:
-        """On the back end that pqcity would choose there, which need not be the fastest."""
-        keys = ((device, one.name, backend, OPERATIONS[kind][step]) for backend in one.backends)
-        return next(filter(None, map(rows.get, keys)), None)
-
-    costs, statuses = [], ("standard", "candidate")[: 1 + needs.candidates]
-    for one in ALGORITHMS:
-        here, there = chosen(node, one, 1), chosen(server, one, 2)
-        if here and there and one.level >= needs.level and one.status in statuses:
-            # The daily sync may carry the public key, which for McEliece outweighs all else.
-            sent = (here.output_bytes or 0) + one.public_bytes / (needs.rate * _DAY)
-            costs.append(Cost(one, here.backend, here.median_us or 0, there.median_us or 0, sent))
-    return costs

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..studies.rows import Handshake, Pair, Payload, Primitive, Row, Scaling
+from ..studies.rows import Handshake, Leak, Pair, Payload, Primitive, Row, Scaling
 from ..units import duration, size
 
 Table = list[list[str]]
@@ -20,8 +20,12 @@ def _time(column: str) -> Callable[[Any], str]:
     return lambda row: duration(getattr(row, f"{column}_us"))
 
 
+def _nanoseconds(value: float) -> str:
+    return f"{value:.3g} ns" if value < 999.5 else duration(value / 1000)
+
+
 def _interval(row: Primitive | Handshake) -> str:
-    return f"{duration(row.ci_low_us)} to {duration(row.ci_high_us)}" if row.runs > 1 else ""
+    return f"{duration(row.ci_low_us)} to {duration(row.ci_high_us)}" if row.rounds > 1 else ""
 
 
 _COLUMNS: dict[type[Row], dict[str, Callable[[Any], object]]] = {
@@ -30,9 +34,11 @@ _COLUMNS: dict[type[Row], dict[str, Callable[[Any], object]]] = {
         "Back end": lambda row: row.backend,
         "Operation": lambda row: row.operation,
         "Runs": lambda row: row.runs,
+        "Rounds": lambda row: row.rounds,
+        "Mean": _time("mean"),
+        "95% interval": _interval,
         "Median": _time("median"),
         "p95": _time("p95"),
-        "95% interval of the mean": _interval,
     },
     Scaling: {
         "Algorithm": lambda row: row.algorithm,
@@ -45,9 +51,11 @@ _COLUMNS: dict[type[Row], dict[str, Callable[[Any], object]]] = {
     Pair: {
         "KEM": lambda row: row.kem,
         "Signature": lambda row: row.signature,
+        "Back ends": lambda row: f"{row.kem_backend}, {row.signature_backend}",
         "Server": lambda row: row.server,
         "Over": lambda row: row.transport,
         "Compressed": lambda row: "yes" if row.compression else "no",
+        "Runs": lambda row: row.runs,
         "Encapsulate": _time("encapsulate"),
         "Sign": _time("sign"),
         "Verify": _time("verify"),
@@ -60,6 +68,8 @@ _COLUMNS: dict[type[Row], dict[str, Callable[[Any], object]]] = {
         "KEM": lambda row: row.kem,
         "Cipher": lambda row: row.cipher,
         "Size": lambda row: size(row.size_bytes),
+        "Back ends": lambda row: ", ".join(filter(None, (row.kem_backend, row.cipher_backend))),
+        "Runs": lambda row: row.runs,
         "Encrypt": _time("encrypt"),
         "Decrypt": _time("decrypt"),
         "Peak memory": lambda row: size(row.peak_kb and row.peak_kb * 1024),
@@ -69,10 +79,23 @@ _COLUMNS: dict[type[Row], dict[str, Callable[[Any], object]]] = {
         "Kind": lambda row: row.kind,
         "Group": lambda row: row.group,
         "Signature": lambda row: row.signature,
-        "Median": _time("median"),
-        "95% interval of the mean": _interval,
+        "Runs": lambda row: row.runs,
+        "Mean": _time("mean"),
+        "95% interval": _interval,
         "Client bytes": lambda row: row.client_bytes,
         "Server bytes": lambda row: row.server_bytes,
+    },
+    Leak: {
+        "Subject": lambda row: row.subject,
+        "Back end": lambda row: row.backend,
+        "Inputs": lambda row: row.classes,
+        "Runs": lambda row: row.runs,
+        "t, twice": lambda row: f"{row.first_t:.1f}, {row.second_t:.1f}",
+        "Result": lambda row: (
+            f"FLAGGED: {_nanoseconds(abs(row.difference_ns))}"
+            if row.flagged
+            else f"none over {_nanoseconds(row.detectable_ns)}"
+        ),
     },
 }
 
@@ -110,7 +133,9 @@ def aligned(lines: Table) -> str:
 
 
 def markdown(lines: Table) -> str:
+    """A line of one cell is a subheading."""
     heading, *body = ([escape(cell) for cell in line] for line in lines)
+    body = [line if line[1:] else [f"**{line[0]}**"] for line in body]
     return "\n".join(f"| {' | '.join(line)} |" for line in (heading, ["---"] * len(heading), *body))
 
 

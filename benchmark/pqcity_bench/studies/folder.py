@@ -16,12 +16,12 @@ from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 
 from ..machine import Machine
-from .rows import Handshake, Pair, Payload, Primitive, Scaling
+from .rows import Count, Handshake, Leak, Pair, Payload, Primitive, Scaling
 
 T = TypeVar("T", bound=Struct)
 
 FILES: dict[type[Struct], str] = {Machine: "machines.csv"} | {
-    kind: f"{kind.FILE}.csv" for kind in (Primitive, Scaling, Pair, Payload, Handshake)
+    kind: f"{kind.FILE}.csv" for kind in (Primitive, Scaling, Pair, Payload, Handshake, Leak, Count)
 }
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")  # a spreadsheet would run, or unquote, these
 
@@ -41,6 +41,11 @@ class Measurements:
     def devices(self) -> list[str]:
         return [machine.device for machine in self.all(Machine)]
 
+    def add_counts(self, counts: Iterable[Count]) -> None:
+        """Counts do not depend on who made them, so the first of each is enough."""
+        held = {(row.device, row.job) for row in self.all(Count)}
+        self.all(Count).extend(row for row in counts if (row.device, row.job) not in held)
+
     def save(self, folder: Path) -> None:
         for kind, rows in self._rows.items():
             if rows:
@@ -56,6 +61,7 @@ def load(folders: Iterable[Path]) -> Measurements:
             raise PqcityError(
                 f"{folder} holds no measurements: make some with `pqcity bench all --out {folder}`"
             )
+        merged.add_counts(read(folder, Count))
         for machine in machines:
             if machine in merged.all(Machine):
                 continue
@@ -63,7 +69,7 @@ def load(folders: Iterable[Path]) -> Measurements:
             while name in merged.devices:
                 copies += 1
                 name = f"{machine.device} ({copies})"
-            for kind in FILES:
+            for kind in FILES.keys() - {Count}:
                 rows: list[Any] = read(folder, kind)
                 merged.all(kind).extend(
                     structs.replace(row, device=name)
@@ -71,6 +77,25 @@ def load(folders: Iterable[Path]) -> Measurements:
                     if row.device == machine.device
                 )
     return merged
+
+
+def check(folder: Path) -> None:
+    """Refuses a folder in which somebody else's file has the name of one of ours."""
+    for kind, name in FILES.items():
+        if (path := folder / name).is_symlink() or (path.exists() and not _is_table(path, kind)):
+            raise PqcityError(
+                f"{path} is not a table that a benchmark wrote, or has columns of your own: "
+                "name another folder with --out"
+            )
+
+
+def _is_table(path: Path, kind: type[Struct]) -> bool:
+    if not path.is_file():
+        return False
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        columns = set(file.readline(10_000).strip().replace('"', "").split(",")) - {""}
+    required = {"device", *(field.name for field in structs.fields(kind) if field.required)}
+    return required <= columns <= {*kind.__struct_fields__}
 
 
 def read(folder: Path, kind: type[T]) -> list[T]:

@@ -1,8 +1,10 @@
 """The Stuttgart experiment: one payload from a node to a server, under many pairs."""
 
 import logging
+import random
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import median
@@ -16,10 +18,10 @@ from ..results.tables import STEPS
 from ..stats import percentile
 from ..testbed import testbed
 from . import primitives
+from .clocks import Budget
 from .probe import Probe, Trip
 from .rows import Pair
-from .run import Run
-from .timing import Budget, repeat
+from .run import Declined, Run
 
 _TCP_IP_BYTES = 40
 _SETTINGS = tuple(product(("mqtt", "http"), (True, False)))
@@ -80,7 +82,7 @@ def measure(
             for over, compressed in _SETTINGS
             if transport in (None, over) and compression in (None, compressed)
         ]
-        return run.measure(jobs, lambda job: [_send(probe, job, budget)])
+        return run.interleave(jobs, lambda job: _Setting(probe, job, budget), budget.rounds)
 
 
 def packets(size: int, mtu: int) -> int:
@@ -88,17 +90,26 @@ def packets(size: int, mtu: int) -> int:
     return -(-size // (mtu - _TCP_IP_BYTES))
 
 
-def _send(probe: Probe, job: Pair, budget: Budget) -> Pair:
-    if refusal := probe.sync(job.kem, job.signature, job.transport):
-        return structs.replace(job, problem=refusal)
-    sent: list[Trip] = []
+class _Setting:
+    """One pair, over one transport, compressed or not."""
 
-    def send(_: int) -> int:
-        sent.append(probe.send(job.transport, job.compression))
-        return sent[-1].ns
+    def __init__(self, probe: Probe, job: Pair, budget: Budget) -> None:
+        if refusal := probe.sync(job.kem, job.signature, job.transport):
+            raise Declined(refusal)
+        self._job, self._trips = job, list[Trip]()
+        self._send = partial(probe.send, job.kem, job.signature, job.transport, job.compression)
+        rounds, self._calls = budget.plan(self._send().ns)  # this first message is a warm-up
+        self._rounds = random.sample(range(budget.rounds), rounds)
 
-    warm, _ = repeat(send, budget)
-    trips = sent[-len(warm) :]
+    def take_turn(self, number: int) -> None:
+        if number in self._rounds:
+            self._trips += [self._send() for _ in range(self._calls)]
+
+    def rows(self) -> list[Pair]:
+        return [_row(structs.replace(self._job, rounds=len(self._rounds)), self._trips)]
+
+
+def _row(job: Pair, trips: list[Trip]) -> Pair:
     steps = {
         f"{step}_us": median(times) / 1000
         for step, times in zip(

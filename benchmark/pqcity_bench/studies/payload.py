@@ -15,12 +15,13 @@ from msgspec import structs
 
 import pqcity_crypto as crypto
 
+from .clocks import Budget
+from .clocks import cpu_clock as clock
 from .folder import read
 from .isolate import Failed, isolated, peak_kb
 from .primitives import PATIENCE, absent
 from .rows import Payload
 from .run import Run
-from .timing import Budget, clock, repeat
 
 ECIES = "X25519"
 USUAL = ("ML-KEM-768", ECIES)
@@ -68,9 +69,12 @@ def stream(job: Payload) -> Payload:
         passes.append(_once(job.size_bytes, encapsulate, decapsulate, cipher))
     sealing, opening, added = map(median, zip(*passes, strict=True))
     blocks = -(-job.size_bytes // BLOCK_BYTES)
-    alone, _ = repeat(lambda _: clock(encapsulate)[0], _REPEAT)
+    rounds, calls = _REPEAT.plan(clock(encapsulate)[0])
+    alone = [clock(encapsulate)[0] for _ in range(rounds * calls)]
     return structs.replace(
         job,
+        kem_backend=kem.backend,
+        cipher_backend=cipher.backend,
         runs=len(passes),
         encrypt_us=sealing / 1000,
         decrypt_us=opening / 1000,

@@ -1,17 +1,24 @@
-"""Key generation and both operations, for every algorithm and back end."""
+"""Key generation and both operations, for every algorithm and back end, in shuffled rounds."""
 
+import random
 from collections.abc import Sequence
+from contextlib import closing
+from statistics import fmean, median
+
+from msgspec import structs
 
 from pqcity_core.errors import PqcityError
 from pqcity_crypto import ALGORITHMS, Algorithm, algorithm
 from pqcity_crypto.backends import BACKENDS
 
+from ..stats import summarise
 from . import timing
-from .isolate import isolated
+from .clocks import Budget, cpu_clock, wall_clock
+from .isolate import Worker, isolated
 from .rows import Primitive
 from .run import Run
-from .timing import Budget
 
+JAVA = "bouncycastle"
 PATIENCE = 600
 """Seconds past its budget after which a job counts as hung. A Pi takes minutes over some keys."""
 
@@ -49,5 +56,70 @@ def measure(run: Run, algorithms: Sequence[Algorithm], budget: Budget) -> list[P
         for row in algorithms
         for backend in row.backends or ("",)
     ]
-    limit = budget.seconds + PATIENCE
-    return run.measure(jobs, lambda job: isolated(timing.measure, job, budget, limit=limit))
+    scale = _Scale(run.kept(jobs))
+    rows: list[Primitive] = []
+    # Where a process's memory happens to lie moves its times, so each round has a new process.
+    # Java keeps its own throughout, or its code would never be compiled.
+    with closing(Worker()) as worker, closing(Worker()) as java:
+
+        def start(job: Primitive) -> _Implementation:
+            return _Implementation(job, budget, java if job.backend == JAVA else worker, scale)
+
+        for kind in timing.OPERATIONS:
+            alike = [job for job in jobs if job.kind == kind]
+            rows += run.interleave(alike, start, budget.rounds, after_round=worker.close)
+    return rows
+
+
+class _Scale:
+    """The speed at which all of a device's times are stated, as the reference operation's time."""
+
+    def __init__(self, earlier: Sequence[Primitive]) -> None:
+        self.seen: list[float] = []
+        self._fixed = next((row.reference_us * 1000 for row in earlier if row.reference_us), 0.0)
+
+    def reference_ns(self) -> float:
+        """That of the folder's earlier rows, or else the median so far, which then stays."""
+        self._fixed = self._fixed or median(self.seen)
+        return self._fixed
+
+
+class _Implementation:
+    def __init__(self, job: Primitive, budget: Budget, worker: Worker, scale: _Scale) -> None:
+        self._job, self._worker, self._scale = job, worker, scale
+        self._limit = budget.seconds + PATIENCE
+        self._clock = wall_clock if job.backend == JAVA else cpu_clock
+        self._material, costs, self._columns = isolated(
+            timing.survey, job.algorithm, job.backend, self._clock, limit=self._limit
+        )
+        self._plans: list[dict[str, timing.Calls]] = [{} for _ in range(budget.rounds)]
+        self._stretches: dict[str, list[timing.Stretch]] = {operation: [] for operation in costs}
+        for operation, cost in costs.items():
+            rounds, calls = budget.plan(cost * len(costs))  # the operations share the seconds
+            for plan in random.sample(self._plans, rounds):
+                plan[operation] = timing.Calls.of(calls, cost)
+
+    def take_turn(self, number: int) -> None:
+        if plan := self._plans[number]:
+            turn = self._job.algorithm, self._job.backend, self._material, plan, self._clock
+            self._material, done = self._worker.call(timing.take_turn, *turn, limit=self._limit)
+            for operation, stretch in done.items():
+                self._stretches[operation].append(stretch)
+                self._scale.seen.append(stretch.reference_ns)
+
+    def rows(self) -> list[Primitive]:
+        return [self._row(*measured) for measured in self._stretches.items()]
+
+    def _row(self, operation: str, stretches: list[timing.Stretch]) -> Primitive:
+        usual = self._scale.reference_ns()
+        scaled = [[cost * usual / one.reference_ns for cost in one.costs] for one in stretches]
+        energies = [one.energy_uj for one in stretches if one.energy_uj]
+        return structs.replace(
+            self._job,
+            operation=operation,
+            reference_us=usual / 1000,
+            unscaled_mean_us=fmean(cost for one in stretches for cost in one.costs) / 1000,
+            energy_uj=fmean(energies) if energies else None,
+            **summarise(scaled),
+            **self._columns,
+        )

@@ -54,11 +54,12 @@ class Probe:
         if not (lock := files.lock(folder / LOCK)):
             raise PqcityError(f"a node is running in {folder}: enrol another for benchmarks")
         self._lock = lock
-        self._config = config.load(folder, device=device)
+        self._config = config.load(folder, device=device, mode="message")
         self._session = Session(self._credentials, self._config)
         self._links: dict[str, Link] = {}
         self._frames: SimpleQueue[bytes] = SimpleQueue()
         self._records = [Record(Kind.READING, "bikes", text) for text in workload.observations()]
+        self._suites: dict[tuple[str, str], message.Suite] = {}
         self._sequence = 0
         self._waiting_since: float | None = None
         host = urlsplit(self._config.server or self._credentials.membership.url).hostname or ""
@@ -69,7 +70,9 @@ class Probe:
         return "the server has no broker: install Mosquitto there" if no_broker else ""
 
     def sync(self, kem: str, signature: str, transport: str) -> str:
-        """Gives the server's refusal, if it signed one."""
+        """Gives the server's refusal, if it signed one. A pair stays usable after the next."""
+        if (kem, signature) in self._suites:
+            return ""
         session, link = self._session, self._link(transport)
         session.configure(structs.replace(self._config, kem=kem, signature=signature))
         while not (session.suite or session.refusal):
@@ -84,11 +87,12 @@ class Probe:
             with suppress(Refused):
                 if answer.startswith(Type.TERMS.prefix):
                     session.receive(answer, monotonic())
+        if session.suite:
+            self._suites[kem, signature] = session.suite
         return session.refusal or ""
 
-    def send(self, transport: str, compression: bool) -> Trip:
-        link, suite = self._link(transport), self._session.suite
-        assert suite, "sync comes first"
+    def send(self, kem: str, signature: str, transport: str, compression: bool) -> Trip:
+        link, suite = self._link(transport), self._suites[kem, signature]
         suite = suite._replace(codec=Codec("zstd" if compression else "none"))
         self._sequence += 1
         batch = Batch(SOURCE, suite.epoch, self._sequence, os.urandom(16), self._records)
@@ -105,7 +109,6 @@ class Probe:
                 raise Failed("the server rejected the batch")
             theirs = decode(receipt.extra, message.ServerSteps)
         except Refused as refused:
-            self._session = Session(self._credentials, self._config)
             raise Failed(f"no receipt ({hinted_reason(answer) or refused.reason})") from None
         ours = sealed.steps
         steps = (*structs.astuple(ours)[:4], *theirs)

@@ -35,6 +35,8 @@ class Primitive(Row, kw_only=True):
     status: str
     operation: str = ""
     runs: int = 0
+    rounds: int = 0
+    """0 in the first release's files, which timed each algorithm in one stretch."""
     mean_us: float | None = None
     median_us: float | None = None
     deviation_us: float | None = None
@@ -42,12 +44,50 @@ class Primitive(Row, kw_only=True):
     ci_low_us: float | None = None
     ci_high_us: float | None = None
     outliers: int | None = None
+    reference_us: float | None = None
+    unscaled_mean_us: float | None = None
     energy_uj: float | None = None
     public_bytes: int | None = None
     secret_bytes: int | None = None
     output_bytes: int | None = None
     peak_kb: int | None = None
     growth_kb: int | None = None
+
+
+class Count(Row, kw_only=True):
+    """Instructions for one call. `device` names an emulated processor, and no measured machine."""
+
+    FILE = "instructions"
+    JOB = ("algorithm", "backend")
+
+    algorithm: str
+    backend: str
+    family: str
+    library: str = ""
+    operation: str = ""
+    runs: int = 0
+    rounds: int = 0
+    instructions: int | None = None
+    ci_low: int | None = None
+    ci_high: int | None = None
+
+
+class Leak(Row, kw_only=True):
+    """One t-test, made twice. Differences are the first class's time less the second's."""
+
+    FILE = "leakage"
+    JOB = ("subject", "backend")
+
+    subject: str
+    backend: str
+    classes: str = ""
+    runs: int = 0
+    flagged: bool | None = None
+    first_t: float | None = None
+    second_t: float | None = None
+    difference_ns: float | None = None
+    detectable_ns: float | None = None
+    """The smallest difference that would have been flagged."""
 
 
 class Scaling(Row, kw_only=True):
@@ -69,6 +109,8 @@ class Payload(Row, kw_only=True):
     kem: str
     cipher: str
     size_bytes: int
+    kem_backend: str = ""
+    cipher_backend: str = ""
     runs: int = 0
     encrypt_us: float | None = None
     decrypt_us: float | None = None
@@ -89,6 +131,7 @@ class Handshake(Row, kw_only=True):
     client_bytes: int | None = None
     server_bytes: int | None = None
     runs: int = 0
+    rounds: int = 0
     mean_us: float | None = None
     median_us: float | None = None
     deviation_us: float | None = None
@@ -112,6 +155,7 @@ class Pair(Row, kw_only=True):
     kem_backend: str = ""
     signature_backend: str = ""
     runs: int = 0
+    rounds: int = 0
     encapsulate_us: float | None = None
     encrypt_us: float | None = None
     node_hash_us: float | None = None

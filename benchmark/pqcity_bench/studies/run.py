@@ -1,8 +1,10 @@
-"""Working through a benchmark's jobs: a progress bar, a save after each, and resumption."""
+"""Working through a benchmark's jobs, one by one or in shuffled rounds, and resuming them."""
 
-from collections.abc import Callable, Sequence
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec import structs
 from rich.console import Console
@@ -20,8 +22,20 @@ from .rows import Row
 R = TypeVar("R", bound=Row)
 
 
+class Declined(Exception):
+    """A job that cannot run here, through no fault. Its row says why, and the run succeeds."""
+
+
+class Candidate(Protocol[R]):
+    """A job that is measured a little in each round."""
+
+    def take_turn(self, number: int) -> None: ...
+    def rows(self) -> list[R]: ...
+
+
 class Run:
     def __init__(self, out: Path, device: str | None = None, again: bool = False) -> None:
+        folder.check(out)
         self.out, self._again = out, again
         self.failures: list[str] = []
         """Jobs that were tried and went wrong. What is not installed is not among them."""
@@ -38,39 +52,104 @@ class Run:
 
         A job is a row with no figures. One that comes with a `problem` is recorded, not tried.
         """
-        if not jobs:
-            return []
-        kind = type(jobs[0])
-        saved: dict[tuple[object, ...], list[R]] = {}
-        for row in folder.read(self.out, kind):
-            saved.setdefault((row.device, row.job), []).append(row)
-        asked = {(self.device, job.job): job for job in jobs}
-        due = [key for key in asked if self._again or key not in saved or saved[key][0].problem]
-        columns = TextColumn(kind.FILE), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-        label = TextColumn("{task.description}", markup=False)
-        # Drawn only between jobs: a refreshing thread would disturb the times.
-        with Progress(*columns, label, console=Console(stderr=True), auto_refresh=False) as bar:
-            task = bar.add_task("", total=len(asked), completed=len(asked) - len(due))
-            for key in due:
-                bar.update(task, description=asked[key].title, refresh=True)
-                rows = self._attempt(asked[key], measure)
-                saved[key] = [structs.replace(row, device=self.device) for row in rows]
-                self._note_machine()
-                folder.write(self.out, kind, [row for rows in saved.values() for row in rows])
-                bar.update(task, advance=1, description="")
-        return [row for key in asked for row in saved[key]]
+        due = self._due(jobs)
+        with _progress(jobs, len(due)) as step:
+            for job in due:
+                step(job.title)
+                rows = [job]
+                if not job.problem:
+                    with self._recording_failure(job, rows):
+                        rows = measure(job)
+                self._save(rows)
+        return self._rows(jobs)
 
-    def _attempt(self, job: R, measure: Callable[[R], list[R]]) -> list[R]:
-        if job.problem:
-            return [job]
+    def interleave(
+        self,
+        jobs: Sequence[R],
+        start: Callable[[R], Candidate[R]],
+        rounds: int,
+        after_round: Callable[[], None] = lambda: None,
+    ) -> list[R]:
+        """As `measure`, but each round gives every job a turn, in a new random order.
+
+        So a slow spell of the host falls on all alike. The rows are saved after the last round.
+        """
+        due = self._due(jobs)
+        rows, candidates = [[job] for job in due], dict[int, Candidate[R]]()
+        tried = [index for index, job in enumerate(due) if not job.problem]
+        with _progress(jobs, len(tried) * (1 + rounds)) as step:
+            for index in tried:
+                step(due[index].title)
+                with self._recording_failure(due[index], rows[index]):
+                    candidates[index] = start(due[index])
+            for number in range(rounds):
+                for index in random.sample(tried, len(tried)):
+                    step(f"round {number + 1} of {rounds}")
+                    if not rows[index][0].problem:
+                        with self._recording_failure(due[index], rows[index]):
+                            candidates[index].take_turn(number)
+                after_round()
+        for index, candidate in candidates.items():
+            if not rows[index][0].problem:
+                rows[index] = candidate.rows()
+        self._save([row for of_job in rows for row in of_job])
+        return self._rows(jobs)
+
+    def kept(self, jobs: Sequence[R]) -> list[R]:
+        """This device's saved rows that measuring `jobs` will not replace."""
+        due = {job.job for job in self._due(jobs)}
+        return [row for row in self._saved(jobs) if row.job not in due]
+
+    def _saved(self, jobs: Sequence[R]) -> list[R]:
+        rows = folder.read(self.out, type(jobs[0])) if jobs else []
+        return [row for row in rows if row.device == self.device]
+
+    def _due(self, jobs: Sequence[R]) -> list[R]:
+        done = {row.job for row in self._saved(jobs) if not row.problem and not self._again}
+        return [job for key, job in {job.job: job for job in jobs}.items() if key not in done]
+
+    def _rows(self, jobs: Sequence[R]) -> list[R]:
+        order = {job.job: place for place, job in enumerate(jobs)}
+        return sorted((r for r in self._saved(jobs) if r.job in order), key=lambda r: order[r.job])
+
+    @contextmanager
+    def _recording_failure(self, job: R, rows: list[R]) -> Iterator[None]:
+        """Should the block fail, `rows` is left holding the job with its problem."""
         try:
-            return measure(job)
+            yield
+        except Declined as reason:
+            rows[:] = [structs.replace(job, problem=str(reason))]
         except (Failed, CryptoError) as error:
             self.failures.append(f"{job.title}: {error}")
-            return [structs.replace(job, problem=f"failed: {error}")]
+            rows[:] = [structs.replace(job, problem=f"failed: {error}")]
 
-    def _note_machine(self) -> None:
-        """Throttling is read after every job, since it is the work that brings it on."""
+    def _save(self, rows: Sequence[R]) -> None:
+        """A job's new rows take the place of its old ones."""
+        if not rows:
+            return
+        kind, rows = type(rows[0]), [structs.replace(row, device=self.device) for row in rows]
+        saved = _by_job(folder.read(self.out, kind)) | _by_job(rows)
+        # Throttling is read at every save, since it is the work that brings it on.
         self._machine.throttling = machine.throttling()
         others = [m for m in folder.read(self.out, Machine) if m.device != self.device]
         folder.write(self.out, Machine, [*others, self._machine])
+        folder.write(self.out, kind, [row for of_job in saved.values() for row in of_job])
+
+
+def _by_job(rows: Sequence[R]) -> dict[tuple[object, ...], list[R]]:
+    grouped: dict[tuple[object, ...], list[R]] = {}
+    for row in rows:
+        grouped.setdefault((row.device, row.job), []).append(row)
+    return grouped
+
+
+@contextmanager
+def _progress(jobs: Sequence[Row], steps: int) -> Iterator[Callable[[str], None]]:
+    """Gives the function that announces each step. A refreshing thread would disturb the times."""
+    name = jobs[0].FILE if jobs else ""
+    columns = TextColumn(name), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    label, console = TextColumn("{task.description}", markup=False), Console(stderr=True)
+    with Progress(*columns, label, console=console, auto_refresh=False, disable=not steps) as bar:
+        task = bar.add_task("", total=steps, completed=-1)
+        yield lambda title: bar.update(task, advance=1, description=title, refresh=True)
+        bar.update(task, advance=1, description="")

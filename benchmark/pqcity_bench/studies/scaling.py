@@ -1,15 +1,18 @@
 """How the rate of both operations together grows with workers, as threads and as processes."""
 
+import random
 import time
 from collections.abc import Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
+from statistics import median
 
 from msgspec import structs
 
 from pqcity_crypto import Algorithm, KeyPair
 
 from ..machine import cores
+from .clocks import LEAST_ROUNDS
 from .isolate import Failed, isolated
 from .primitives import PATIENCE
 from .rows import Scaling
@@ -18,7 +21,7 @@ from .timing import operations, scheme
 
 USUAL = ("X-Wing", "ML-KEM-768", "ML-DSA-65", "Falcon-512")
 _MOST_WORKERS = 16
-_LEAD = 0.05  # seconds for every worker to be ready, so that all run at once
+_LEAD = 0.02  # seconds for every worker to be ready, so that all run at once
 
 
 def measure(run: Run, algorithms: Sequence[Algorithm], seconds: float) -> list[Scaling]:
@@ -37,16 +40,20 @@ def sweep(job: Scaling, seconds: float) -> list[Scaling]:
     keys = scheme(job.algorithm, job.backend).generate()
     most = min(cores(), _MOST_WORKERS)
     counts = sorted({min(2**power, most) for power in range(5)})
-    rows = []
     with ThreadPoolExecutor(most) as threads, ProcessPoolExecutor(most, context) as processes:
-        for using, pool in (("threads", threads), ("processes", processes)):
+        pools = {"threads": threads, "processes": processes}
+        for pool in pools.values():
             _rate(pool, most, job, keys, 0, lead=0.3)  # starts the workers and loads the library
-            rates = [_rate(pool, n, job, keys, seconds / len(counts) / 2) for n in counts]
-            rows += [
-                structs.replace(job, workers=n, using=using, per_second=r, speedup=r / rates[0])
-                for n, r in zip(counts, rates, strict=True)
-            ]
-    return rows
+        turns = {(using, count): list[float]() for using in pools for count in counts}
+        each = seconds / len(turns) / LEAST_ROUNDS
+        for _ in range(LEAST_ROUNDS):
+            for using, count in random.sample([*turns], len(turns)):
+                turns[using, count].append(_rate(pools[using], count, job, keys, each))
+    rates = {setting: median(values) for setting, values in turns.items()}
+    return [
+        structs.replace(job, workers=n, using=using, per_second=r, speedup=r / rates[using, 1])
+        for (using, n), r in rates.items()
+    ]
 
 
 def _rate(
@@ -60,6 +67,8 @@ def _rate(
 
 def _work(job: Scaling, keys: KeyPair, start: float, seconds: float) -> tuple[int, float]:
     both, done = operations(scheme(job.algorithm, job.backend), keys), 0
+    first, given = both.prepare_first()
+    both.prepare_second(given, first())  # loads both keys
     time.sleep(max(0, start - time.monotonic()))
     while not done or time.monotonic() < start + seconds:
         first, given = both.prepare_first()

@@ -1,35 +1,60 @@
-"""Timing one algorithm on one back end. It imports little, since its memory is reported."""
+"""One turn of one algorithm on one back end. It imports little, since its memory is reported."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from statistics import fmean
-from time import perf_counter_ns
-from typing import Any, NamedTuple, TypeVar
-
-from msgspec import structs
+from typing import Any, NamedTuple
 
 import pqcity_crypto as crypto
 
 from .. import workload
-from ..stats import summarise
+from .clocks import Clock, reference_ns
 from .energy import Meter
 from .isolate import Failed, peak_kb
-from .rows import Primitive
-
-T = TypeVar("T")
 
 OPERATIONS = {
     "kem": ("keygen", "encapsulate", "decapsulate"),
     "signature": ("keygen", "sign", "verify"),
     "cipher": ("encrypt", "decrypt"),
 }
-_LONG_NS = 500_000_000
+LONG = 50_000_000
+"""Nanoseconds, or instructions, beside which a cold start is too small to need a warm-up."""
 _KEPT = 16  # outputs for the second operation to work through; more would show as memory
 
 
-class Budget(NamedTuple):
-    seconds: float
-    runs: int = 1000
+class Material(NamedTuple):
+    """What one turn leaves for the next, which may not have the time to make its own."""
+
+    keys: crypto.KeyPair
+    outputs: list[tuple[Any, Any]]
+    """What the first operation was given and what it made, under those keys."""
+
+
+class Calls(NamedTuple):
+    warm_up: int
+    timed: int
+
+    @classmethod
+    def of(cls, timed: int, cost: float) -> "Calls":
+        """A process's first calls load code, fill caches and may seed a generator."""
+        return cls(0 if cost > LONG else 1 + timed // 10, timed)
+
+
+class Stretch(NamedTuple):
+    """Consecutive calls of one operation."""
+
+    costs: list[int]
+    reference_ns: float
+    """The mean of the reference operation's times just before and just after."""
+    energy_uj: float | None
+
+
+class Survey(NamedTuple):
+    material: Material
+    costs: dict[str, float]
+    """Roughly what one call of each operation takes."""
+    columns: dict[str, int | None]
 
 
 class Operations(NamedTuple):
@@ -46,108 +71,97 @@ def scheme(name: str, backend: str) -> Any:
 
 
 def operations(chosen: Any, keys: crypto.KeyPair) -> Operations:
-    """Keys are loaded here, once, as node and server do."""
+    """Each key is loaded once, as node and server do, and only if it is needed."""
     kind = crypto.algorithm(chosen.name).kind
     if kind == "kem":
-        encapsulate, decapsulate = (
-            chosen.encapsulator(keys.public),
-            chosen.decapsulator(keys.secret),
-        )
+        encapsulator, decapsulator = cache(chosen.encapsulator), cache(chosen.decapsulator)
         return Operations(
-            lambda: (encapsulate, None),
-            lambda _, made: (lambda: decapsulate(made[1]), made[0]),
+            lambda: (encapsulator(keys.public), None),
+            lambda _, made: (partial(decapsulator(keys.secret), made[1]), made[0]),
             lambda made: len(made[1]),
         )
     if kind == "signature":
-        sign, verify = chosen.signer(keys.secret), chosen.verifier(keys.public)
+        signer, verifier = cache(chosen.signer), cache(chosen.verifier)
         return Operations(
             # A new 64-byte hash each time: a lattice signer's retries depend on the message.
-            _fresh(64, sign),
-            lambda message, made: (lambda: verify(message, made), True),
+            lambda: (partial(signer(keys.secret), message := os.urandom(64)), message),
+            lambda message, made: (partial(verifier(keys.public), message, made), True),
             len,
         )
     data, key = workload.page(), keys.secret
     return Operations(
-        _fresh(12, lambda nonce: chosen.encrypt(key, nonce, data, b"")),
-        lambda nonce, made: (lambda: chosen.decrypt(key, nonce, made, b""), data),
+        lambda: (partial(chosen.encrypt, key, nonce := os.urandom(12), data, b""), nonce),
+        lambda nonce, made: (partial(chosen.decrypt, key, nonce, made, b""), data),
         lambda made: len(made) - len(data),
     )
 
 
-def measure(job: Primitive, budget: Budget) -> list[Primitive]:
-    """Every operation runs at least once, however slow. Every timed second one is checked."""
-    chosen, names = scheme(job.algorithm, job.backend), OPERATIONS[job.kind]
-    before, each = peak_kb(), budget._replace(seconds=budget.seconds / len(names))
-    timed: list[tuple[list[int], float | None]] = []
-    keys = crypto.KeyPair(b"", os.urandom(32))
-    outputs: list[tuple[object, object]] = []
+def survey(name: str, backend: str, clock: Clock) -> Survey:
+    """Tries each operation. In a process of its own, it also gives the memory that they take."""
+    chosen, kind = scheme(name, backend), crypto.algorithm(name).kind
+    before, costs = peak_kb(), {}
+    material = Material(crypto.KeyPair(b"", os.urandom(32)), [])
+    for operation in OPERATIONS[kind]:
+        for calls in Calls(0, 1), Calls(0, 3):
+            material, stretches = take_turn(name, backend, material, {operation: calls}, clock)
+            costs[operation] = fmean(stretches[operation].costs)
+            if costs[operation] > 4 * LONG:
+                break
+    both, peak = operations(chosen, material.keys), peak_kb()
+    if kind == "signature" and both.prepare_second(b"another", material.outputs[0][1])[0]():
+        raise Failed("verify accepted the signature of another message")
+    columns = {
+        "public_bytes": len(material.keys.public),
+        "secret_bytes": len(material.keys.secret),
+        "output_bytes": round(fmean(both.size(made) for _, made in material.outputs)),
+        "peak_kb": peak,
+        "growth_kb": peak - before if peak and before else None,
+    }
+    return Survey(material, costs, columns)
+
+
+def take_turn(
+    name: str, backend: str, material: Material, plan: Mapping[str, Calls], clock: Clock
+) -> tuple[Material, dict[str, Stretch]]:
+    """Runs the operations in `plan`, under a new key if it makes one, and checks every answer."""
+    chosen, (first, second) = scheme(name, backend), OPERATIONS[crypto.algorithm(name).kind][-2:]
+    (keys, outputs), stretches = material, {}
 
     def generate(_: int) -> int:
         nonlocal keys
-        elapsed, keys = clock(chosen.generate)
-        return elapsed
+        cost, made = clock(chosen.generate)
+        if first in plan or not outputs:  # otherwise `outputs` needs the key that it was made with
+            keys = made
+        return cost
 
-    def first(_: int) -> int:
+    def make(_: int) -> int:
         call, given = both.prepare_first()
-        elapsed, made = clock(call)
+        cost, made = clock(call)
         outputs[:] = [*outputs[1 - _KEPT :], (given, made)]
-        return elapsed
+        return cost
 
-    def second(run: int) -> int:
+    def check(run: int) -> int:
         call, expected = both.prepare_second(*outputs[run % len(outputs)])
-        elapsed, answer = clock(call)
+        cost, answer = clock(call)
         if answer != expected:
-            raise Failed(f"{names[-1]} gave a wrong answer")
-        return elapsed
+            raise Failed(f"{second} gave a wrong answer")
+        return cost
 
-    if "keygen" in names:
-        timed.append(repeat(generate, each))
+    if "keygen" in plan:
+        stretches["keygen"] = _stretch(generate, plan["keygen"])
     both = operations(chosen, keys)
-    timed += [repeat(first, each), repeat(second, each)]
-    if job.kind == "signature" and both.prepare_second(b"another", outputs[0][1])[0]():
-        raise Failed("verify accepted the signature of another message")
-    peak = peak_kb()
-    row = structs.replace(
-        job,
-        public_bytes=len(keys.public),
-        secret_bytes=len(keys.secret),
-        output_bytes=round(fmean(both.size(made) for _, made in outputs)),
-        peak_kb=peak,
-        growth_kb=peak - before if peak and before else None,
-    )
-    return [
-        structs.replace(row, operation=name, energy_uj=energy, **summarise(times))
-        for name, (times, energy) in zip(names, timed, strict=True)
-    ]
+    if first in plan:
+        outputs = []
+        stretches[first] = _stretch(make, plan[first])
+    if second in plan:
+        stretches[second] = _stretch(check, plan[second])
+    return Material(keys, outputs), stretches
 
 
-def repeat(step: Callable[[int], int], budget: Budget) -> tuple[list[int], float | None]:
-    """The times that `step` gave once it was warm, and the energy of one run."""
-    meter = Meter()
-    times = [step(0)]
-    # A first call may seed a generator or load classes. Only a long one hides that cost.
-    if times[0] < _LONG_NS:
-        meter = Meter()
-        times = [step(0)]
-    start = perf_counter_ns() - times[0]
-    # Stop before a run that would overshoot: one may take seconds.
-    while len(times) < budget.runs * 10 // 9:
-        if perf_counter_ns() - start + times[-1] > budget.seconds * 1e9:
-            break
-        times.append(step(len(times)))
+def _stretch(step: Callable[[int], int], calls: Calls) -> Stretch:
+    for run in range(calls.warm_up):
+        step(run)
+    before, meter = reference_ns(), Meter()
+    costs = [step(run) for run in range(calls.timed)]
     energy = meter.microjoules()
-    return times[len(times) // 10 :][-budget.runs :], energy and energy / len(times)
-
-
-def clock(call: Callable[[], T]) -> tuple[int, T]:
-    start = perf_counter_ns()
-    result = call()
-    return perf_counter_ns() - start, result
-
-
-def _fresh(size: int, use: Callable[[bytes], T]) -> Callable[[], tuple[Callable[[], T], bytes]]:
-    def prepare() -> tuple[Callable[[], T], bytes]:
-        given = os.urandom(size)
-        return lambda: use(given), given
-
-    return prepare
+    return Stretch(costs, (before + reference_ns()) / 2, energy and energy / calls.timed)

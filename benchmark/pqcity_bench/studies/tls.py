@@ -5,7 +5,7 @@ import re
 import select
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter_ns
@@ -15,10 +15,10 @@ from msgspec import structs
 from pqcity_core.errors import PqcityError
 
 from ..stats import summarise
+from .clocks import Budget
 from .isolate import Failed
 from .rows import Handshake
 from .run import Run
-from .timing import Budget
 
 SUITES = (
     ("classical", "X25519", "ED25519"),
@@ -57,31 +57,37 @@ def measure(run: Run, program: str, budget: Budget) -> list[Handshake]:
         Handshake(kind=kind, group=group, signature=signature, program=name, problem=problem)
         for kind, group, signature in SUITES
     ]
-    return run.measure(jobs, lambda job: [_handshakes(program, job, budget)])
+    with ExitStack() as stack:
+        return run.interleave(jobs, lambda job: _Suite(program, job, budget, stack), budget.rounds)
 
 
-def _handshakes(program: str, job: Handshake, budget: Budget) -> Handshake:
-    with TemporaryDirectory() as temporary:
-        folder = Path(temporary)
+class _Suite:
+    """A server that runs until `stack` closes, and a new client for each round."""
+
+    def __init__(self, program: str, job: Handshake, budget: Budget, stack: ExitStack) -> None:
+        self._program, self._rounds = program, list[list[float]]()
+        self._turn = Budget(budget.seconds / budget.rounds, budget.runs // budget.rounds)
+        self._folder = folder = Path(stack.enter_context(TemporaryDirectory()))
         _certify(program, job, folder)
         # -www keeps the server from reading commands from its standard input.
         serve = "s_server -accept 127.0.0.1:0 -cert leaf.pem -key leaf.key -num_tickets 0 -www"
-        with _started(program, serve, folder) as server:
-            said = b""
-            while not (address := re.search(rb"ACCEPT (\S+)\n", said)):
-                said += _more(server)
-            connect = f"-connect {address[1].decode()} -CAfile root.pem"
-            account = _openssl(program, f"s_client {connect} -verify_return_error", folder)
-            counts = re.search(r"handshake has read (\d+) bytes and written (\d+)", account)
-            if not counts or "TLSv1.3" not in account:
-                raise Failed("OpenSSL reported no TLS 1.3 handshake")
-            with _started(
-                program, f"s_time {connect} -verify 2 -new -time 86400", folder
-            ) as client:
-                times = _intervals(client, budget)
-    return structs.replace(
-        job, server_bytes=int(counts[1]), client_bytes=int(counts[2]), **summarise(times)
-    )
+        server, said = stack.enter_context(_started(program, serve, folder)), b""
+        while not (address := re.search(rb"ACCEPT (\S+)\n", said)):
+            said += _more(server)
+        self._connect = f"-connect {address[1].decode()} -CAfile root.pem"
+        account = _openssl(program, f"s_client {self._connect} -verify_return_error", folder)
+        counts = re.search(r"handshake has read (\d+) bytes and written (\d+)", account)
+        if not counts or "TLSv1.3" not in account:
+            raise Failed("OpenSSL reported no TLS 1.3 handshake")
+        self._row = structs.replace(job, server_bytes=int(counts[1]), client_bytes=int(counts[2]))
+
+    def take_turn(self, number: int) -> None:
+        arguments = f"s_time {self._connect} -verify 2 -new -time 86400"
+        with _started(self._program, arguments, self._folder) as client:
+            self._rounds.append(_intervals(client, self._turn))
+
+    def rows(self) -> list[Handshake]:
+        return [structs.replace(self._row, **summarise(self._rounds))]
 
 
 def _certify(program: str, job: Handshake, folder: Path) -> None:

@@ -67,7 +67,7 @@ _folders = click.argument("folders", nargs=-1, type=_FOLDER)
 def primitives(algorithm: Sequence[str], seconds: float, runs: int, **where: Any) -> None:
     """Time key generation and both operations, on every back end."""
     from pqcity_bench.studies import primitives, scaling
-    from pqcity_bench.studies.timing import Budget
+    from pqcity_bench.studies.clocks import Budget
 
     chosen, run = primitives.select(algorithm), _run(where)
     rows = primitives.measure(run, chosen, Budget(seconds, runs))
@@ -95,7 +95,7 @@ def pairs(
 ) -> None:
     """Send 100 observations from a node to a server, under many pairs."""
     from pqcity_bench.studies import pairs
-    from pqcity_bench.studies.timing import Budget
+    from pqcity_bench.studies.clocks import Budget
 
     chosen, run = pairs.select(kem, signature), _run(where)
     _show(run, pairs.measure(run, node, chosen, Budget(seconds, runs), transport, compression))
@@ -124,11 +124,36 @@ def payload(kem: Sequence[str], cipher: str, largest: str, seconds: float, **whe
 def tls(openssl: str, seconds: float, runs: int, **where: Any) -> None:
     """Time classical, hybrid and post-quantum TLS 1.3 handshakes."""
     from pqcity_bench.studies import tls
-    from pqcity_bench.studies.timing import Budget
+    from pqcity_bench.studies.clocks import Budget
 
     tls.version(openssl)
     run = _run(where)
     _show(run, tls.measure(run, openssl, Budget(seconds, runs)))
+
+
+@click.command()
+@_names("--kem", "one of each family")
+@_seconds(3, "t-test")
+@_measuring
+def leakage(kem: Sequence[str], seconds: float, **where: Any) -> None:
+    """Test whether decapsulation, or a comparison of secrets, leaks through its time."""
+    from pqcity_bench.studies import leakage, primitives
+
+    kems, run = primitives.select(kem or leakage.USUAL, "kem"), _run(where)
+    _show(run, leakage.measure(run, kems, seconds))
+    click.echo(f"\n{leakage.LIMITS}")
+
+
+@click.command()
+@_seconds(3, "algorithm and back end")
+@_measuring
+def pi(seconds: float, **where: Any) -> None:
+    """Time the main algorithms on a small device, for `report` to merge. Needs no server."""
+    from pqcity_bench.studies import everything, primitives
+    from pqcity_bench.studies.clocks import Budget
+
+    run = _run(where)
+    _show(run, primitives.measure(run, primitives.select(everything.FOR_A_PI), Budget(seconds)))
 
 
 @click.command("all")
@@ -146,7 +171,7 @@ def everything(
     openssl: str,
     **where: Any,
 ) -> None:
-    """Run primitives, pairs, payload and tls, then write the report."""
+    """Run primitives, pairs, payload, tls and leakage, then write the report."""
     from pqcity_bench import units
     from pqcity_bench.results import report
     from pqcity_bench.studies import everything
@@ -162,7 +187,7 @@ def everything(
 @_folders
 @click.option("--out", type=_FOLDER, help="Where to write.  [default: the one folder given]")
 def report(folders: Sequence[Path], out: Path | None) -> None:
-    """Merge the runs in FOLDERS into CSV files, plots and one page."""
+    """Merge the runs in FOLDERS into CSV files, plots and a summary."""
     folders = folders or [_USUAL_FOLDER]
     if out is None and len(folders) > 1:
         raise PqcityError("name a folder for the merged report with --out")
@@ -176,6 +201,7 @@ def report(folders: Sequence[Path], out: Path | None) -> None:
 @click.option("--max-ms", type=_Positive(), help="For the node to encapsulate and sign.")
 @click.option("--per-minute", type=_Positive(), default=1, help="Messages that the node sends.")
 @click.option("--candidates", is_flag=True, help="Also consider what is not yet a standard.")
+@click.option("--native", is_flag=True, help="Node and server have the native wheel.")
 @click.option("--device", help="Which measured device is the node.")
 @click.option("--server-device", help="Which is the server.  [default: the same]")
 def recommend(
@@ -221,4 +247,4 @@ def _report(folders: Sequence[Path], out: Path) -> None:
         click.echo(report.NO_PLOTS, err=True)
 
 
-COMMANDS = [primitives, pairs, payload, tls, everything, report, recommend]
+COMMANDS = [primitives, pairs, payload, tls, leakage, pi, everything, report, recommend]

@@ -62,6 +62,8 @@ BACKENDS = {
     "sqisign-rs": _LAB,
     "bouncycastle": Backend("bouncycastle", "", _LAB.remedy),
 }
+DEFAULT_INSTALL = ("cryptography", "pycryptodome", "pqclean")
+"""The back ends that come with pqcity, where they have wheels."""
 
 
 def installed(backend: str) -> bool:
