@@ -21,11 +21,12 @@ results: native lab $(if $(filter build/%,$(OPENSSL)),$(OPENSSL))
 	$(BIN)/pqcity bench report build/results --out $(RESULTS)
 
 # Counts instructions on the ARM builds, into $(RESULTS)/instructions.csv. Load does not matter.
+# It takes about half an hour; ALGORITHMS=ML-KEM,ML-DSA counts only those again.
 instructions: native-arm64 native-armhf
 	scripts/need qemu-user gcc libc6-dev
 	gcc -O2 -shared -fPIC -o build/count.so benchmark/qemu/count.c
 	$(BIN)/pytest -q -m optional benchmark/qemu
-	$(BIN)/python -m pqcity_bench.studies.instructions build $(RESULTS)
+	$(BIN)/python -m pqcity_bench.studies.instructions build $(RESULTS) $(ALGORITHMS)
 
 test-bench: $(READY) $(if $(filter build/%,$(OPENSSL)),$(OPENSSL))
 	scripts/need mosquitto

@@ -23,7 +23,7 @@ def count(number: float) -> str:
 
 def ratio(times: float) -> str:
     """To two or three significant figures."""
-    return f"{float(f'{times:.3g}'):,.0f} times" if times >= 10 else f"{times:.2g} times"
+    return f"{float(f'{times:.3g}'):,.0f} times" if times >= 10 else f"{times:.1f} times"
 
 
 def parse_size(text: str) -> int:

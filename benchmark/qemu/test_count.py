@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pqcity_bench.studies import instructions
+from pqcity_bench.studies import instructions, primitives
 from pqcity_bench.studies.clocks import instruction_clock
 
 pytestmark = pytest.mark.optional
@@ -35,3 +35,11 @@ def test_a_loop_of_known_length_is_counted(tmp_path, arch):
         count(1)
         # What differs beside the loop is Python's own work, such as finding memory.
         assert count(90_000_000) - count(40_000_000) == pytest.approx(100_000_000, rel=0.001)
+
+
+def test_no_back_end_finds_the_aes_instructions_that_a_pi_lacks():
+    """With them, AES-GCM would take fewer instructions than ChaCha20-Poly1305."""
+    rows = instructions.measure(BUILD, "arm64", primitives.select(["AES", "ChaCha20"]))
+    counts = {(row.family, row.backend): row.instructions for row in rows}
+    for backend in ("cryptography", "pycryptodome"):
+        assert counts["AES", backend] > counts["ChaCha20", backend]

@@ -105,7 +105,7 @@ def test_units():
         *("2.5 µs", "1 ms", "234 ms", "42,000 s")
     ]
     assert [*map(units.count, (12, 1_234_567))] == ["12", "1.23 million"]
-    assert [*map(units.ratio, (0.0312, 1.04, 3371))] == ["0.031 times", "1 times", "3,370 times"]
+    assert [*map(units.ratio, (1.04, 12.4, 3371))] == ["1.0 times", "12 times", "3,370 times"]
     for wrong in ("", "0", "-1GB", "lots", "2TB"):
         with pytest.raises(PqcityError, match="like 500MB"):
             units.parse_size(wrong)

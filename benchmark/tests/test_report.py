@@ -115,7 +115,7 @@ def test_a_verdict_follows_the_measurements(tmp_path, words, board, change, expe
 def test_a_ranking_that_turns_on_the_back_end_says_so_in_the_details(tmp_path):
     add_backend(run(tmp_path), "ML-DSA-44", "native", faster=10)
     found = outcome("Falcon-512 verifies", tmp_path)
-    assert found[:2] == (CONFIRMED, "verify: Falcon-1024 takes 2 times as long")
+    assert found[:2] == (CONFIRMED, "verify: Falcon-1024 takes 2.0 times as long")
     assert found.details[1].startswith("Fastest back ends: contradicted")
     assert "ML-DSA-44 80 µs (native, 20 runs)" in found.details[1]
 
@@ -178,7 +178,7 @@ def test_handshake_bytes_are_compared(tmp_path, sent, expected):
 
 
 @pytest.mark.parametrize(
-    ("large", "each", "expected"), [(32, 3370, CONFIRMED), (2, 500, CONTRADICTED)]
+    ("large", "each", "expected"), [(32, 3370, CONFIRMED), (2, 100, CONTRADICTED)]
 )
 def test_payload_ratios_are_compared_by_the_studys_method(tmp_path, large, each, expected):
     times = ("X25519", 5e8, 1), ("X25519", 16e9, large), ("ML-KEM-768", 5e8, 1.3)
@@ -256,7 +256,7 @@ def test_the_page_explains_a_smaller_set_that_runs_on_slower_code(tmp_path, monk
     monkeypatch.setattr(report, "can_plot", lambda: False)
     add_backend(run(tmp_path), "ML-KEM-768", "cryptography", faster=100)
     page = report.write(folder.load([tmp_path]), tmp_path).read_text()
-    assert "| Fastest, level 1 | ML-KEM-768 with ML-DSA-44 |" in page
+    assert "| Fastest, level 1 | ML-KEM-768 + ML-DSA-44 |" in page
     assert "ML-KEM-512 is slower than ML-KEM-768 because a default install runs it on `pq" in page
 
 
@@ -342,7 +342,7 @@ def test_a_tie_is_called_one_and_goes_to_fewer_bytes(tmp_path, sign, chosen, tie
     data = folder.load([run(tmp_path, ms=MS | {"ML-DSA-65": (1, sign, 0.8)})])
     lines = recommend(data, None, None, Needs(level=1))
     assert tomllib.loads(lines)["signature"] == f"ML-DSA-{chosen}"
-    assert lines.count("# A tie in time: ML-KEM-512 with ML-DSA-65") == ties
+    assert lines.count("# A tie in time: ML-KEM-512 + ML-DSA-65") == ties
 
 
 def test_among_several_devices_the_node_must_be_named(tmp_path):

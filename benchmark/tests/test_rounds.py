@@ -101,6 +101,12 @@ def test_each_turn_signs_new_messages_with_a_new_key_unless_it_only_verifies():
     assert len({message for turn in turns[1:3] for message, _ in turn.outputs}) == 4
 
 
+def test_a_first_call_that_seeds_a_generator_does_not_make_an_operation_look_slow():
+    costs = itertools.chain([20 * timing.LONG], itertools.repeat(1000))
+    found = timing.survey("Ed25519", "cryptography", lambda call: (next(costs), call()))
+    assert found.costs["keygen"] == 1000
+
+
 def test_real_processes_give_a_row_for_each_operation(tmp_path):
     primitives.measure(Run(tmp_path), primitives.select(["Ed25519"]), Budget(60, runs=2))
     rows = folder.read(tmp_path, Primitive)

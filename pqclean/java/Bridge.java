@@ -4,6 +4,8 @@ import java.io.DataInputStream;
 import java.io.DataOutputStream;
 import java.io.EOFException;
 import java.io.IOException;
+import java.lang.management.ManagementFactory;
+import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.security.SecureRandom;
 import org.bouncycastle.crypto.CipherParameters;
@@ -18,6 +20,7 @@ import org.bouncycastle.pqc.legacy.hawk.*;
  * <p>A request or reply is a count and that many fields, each a length and its bytes; numbers are 32
  * bits, big-endian. A request's fields are operation, parameter set, key, message and signature, as
  * far as it needs them. A reply with no fields is a refusal, or a signature that does not hold.
+ * The operation "clock" stands alone, and gives the serving thread's CPU time as 64 bits.
  */
 public final class Bridge {
     private static final SecureRandom RANDOM = new SecureRandom();
@@ -93,10 +96,15 @@ public final class Bridge {
     }
 
     private static byte[][] answer(byte[][] request) throws ReflectiveOperationException {
+        var operation = new String(request[0], StandardCharsets.US_ASCII);
+        if (operation.equals("clock")) {
+            long used = ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime();
+            return new byte[][] {ByteBuffer.allocate(8).putLong(used).array()};
+        }
         var scheme = scheme(new String(request[1], StandardCharsets.US_ASCII));
         var signer = scheme.signer();
         try {
-            return switch (new String(request[0], StandardCharsets.US_ASCII)) {
+            return switch (operation) {
                 case "generate" -> scheme.generate();
                 case "sign" -> {
                     signer.init(true, new ParametersWithRandom(scheme.secretKey(request[2]), RANDOM));

@@ -29,6 +29,13 @@ def test_java_is_started_again_after_it_dies():
     assert round_trip("HAWK-512")
 
 
+def test_javas_clock_counts_its_work():
+    from pqcity_crypto.backends.bouncycastle import cpu_time_ns
+
+    before = cpu_time_ns()
+    assert round_trip("HAWK-512") and cpu_time_ns() > before > 0
+
+
 def test_a_forked_child_does_not_share_its_parents_java():
     assert round_trip("HAWK-512")
     with multiprocessing.get_context("fork").Pool(2) as pool:

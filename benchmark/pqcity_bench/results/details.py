@@ -40,8 +40,9 @@ tie within {figures.COUNT_MARGIN - 1:.0%}.
 - A ranking must hold on every device and at every step. It is judged on PQClean's portable code, \
 as in the Stuttgart study, or without that on the fastest back ends.
 - A time is tested only on the study's kind of hardware, where some back end must come within a \
-factor of {verdicts.TIME_FACTOR} of it; so must a ratio. Bytes must agree within \
-{verdicts.BYTES_MARGIN:.0%}.
+factor of {verdicts.TIME_FACTOR} of it; so must a growth with size. A ratio between \
+two algorithms turns on libraries and processor, and must be of the same order: within a factor of \
+{verdicts.ORDER_FACTOR}. Bytes must agree within {verdicts.BYTES_MARGIN:.0%}.
 - ML-KEM, ML-DSA and SLH-DSA count with Kyber, Dilithium and SPHINCS+, from which they were \
 standardised, and stand in for them where those are not installed, and in TLS.
 - The Stuttgart study's Fukuoka payload is not available. Ours is 100 generated observations \

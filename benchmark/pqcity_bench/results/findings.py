@@ -81,7 +81,7 @@ def findings(data: Measurements) -> Iterator[Finding]:
         "The Quantum Apocalypse 2024": [
             ("ECIES takes 35 times as long for 16 GB as for 0.5 GB",
              verdicts.growth(data, 487 / 14)),
-            ("Kyber on every block takes 3,000 times as long as ECIES",
+            ("Kyber on every block takes of the order of 3,000 times as long as ECIES",
              verdicts.each_block(data, 42_339 / 14)),
         ],
     }

@@ -61,7 +61,7 @@ class Choice(NamedTuple):
 
     @property
     def name(self) -> str:
-        return " with ".join(cost.algorithm.name for cost in self)
+        return " + ".join(cost.algorithm.name for cost in self)
 
     def faster_than(self, other: "Choice") -> bool:
         """An algorithm that both pairs have is left out, with its uncertainty."""

@@ -70,7 +70,9 @@ def _other_aims(data: Measurements) -> Iterator[str]:
             with suppress(PqcityError):
                 pair, *ties = best(data, device, device, needs)
                 where = f", on {device}" * (len(data.devices) > 1)
-                names = pair.name + "".join(f"; a tie in time: {tie.name}" for tie in ties)
+                names = pair.name + (
+                    f"; ties with {', '.join(t.name for t in ties)}" if ties else ""
+                )
                 times = duration(pair.node_us), duration(pair.server_us)
                 lines.append([aim + where, names, *times, f"{pair.bytes:,}", _basis(pair)])
     if lines[1:]:
@@ -101,8 +103,8 @@ def _basis(pair: Choice) -> str:
 def _findings(data: Measurements) -> Iterator[str]:
     yield "## Published findings"
     yield (
-        "Rankings are judged by time on PQClean's portable code, and again by its instruction "
-        "counts on an emulated Cortex-A53. Counts are not times."
+        "Rankings are judged by time, on PQClean's portable code where that was measured, and "
+        "again by its instruction counts on an emulated Cortex-A53. Counts are not times."
     )
     lines = [["Published", "Verdict", "Ours", "By ARM counts"]]
     found = list(findings(data))

@@ -14,6 +14,8 @@ from .figures import Figure, cheapest, figure
 CONFIRMED, TIE, CONTRADICTED = "confirmed", "a tie", "contradicted"
 NEEDS_PI, NOT_MEASURED = "not testable without a Pi", "not measured"
 TIME_FACTOR = 2
+ORDER_FACTOR = 10
+"""For a ratio between two algorithms, which turns on the libraries and the processor."""
 BYTES_MARGIN = 0.1
 
 Hardware = Callable[[Machine], bool]
@@ -67,7 +69,7 @@ class Ranking(NamedTuple):
         gap = f"takes {ratio(lead)} as long" if lead >= 1 else f"is {ratio(1 / lead)} as fast"
         where = f" on {rival.row.device}" if devices[1:] or isinstance(rival.row, Count) else ""
         ours = f"{step}: {rival.row.algorithm} {gap}"
-        return Outcome(verdict, ours, (f"The closest case is {step}{where}: {winner}, {rival}.",))
+        return Outcome(verdict, ours, (f"The deciding case is {step}{where}: {winner}, {rival}.",))
 
     def _contests(
         self, rows: Sequence[Primitive | Count], step: str
@@ -143,7 +145,7 @@ def growth(data: Measurements, published: float) -> Outcome:
     for small, large in _payloads(data, (ECIES, 500_000_000), (ECIES, 16 * 10**9)):
         ours = (large.encrypt_us or 0) / (small.encrypt_us or 1)
         details = f"16 GB takes {_encrypting(large)}, and 0.5 GB {_encrypting(small)}."
-        return Outcome(_verdict(_near(ours, published)), ratio(ours), (details,))
+        return Outcome(_verdict(_near(ours, published, TIME_FACTOR)), ratio(ours), (details,))
     return Outcome()
 
 
@@ -160,7 +162,7 @@ def each_block(data: Measurements, published: float) -> Outcome:
             f"encapsulation, and would take {duration(kem.each_block_extrapolated_us)} with one "
             "for each block."
         )
-        return Outcome(_verdict(_near(theirs, published)), ours, (details,))
+        return Outcome(_verdict(_near(theirs, published, ORDER_FACTOR)), ours, (details,))
     return Outcome()
 
 
@@ -212,8 +214,8 @@ def _encrypting(row: Payload) -> str:
     return f"{duration(row.encrypt_us)} ({', '.join(basis)})"
 
 
-def _near(ours: float, theirs: float) -> bool:
-    return 1 / TIME_FACTOR <= ours / theirs <= TIME_FACTOR
+def _near(ours: float, theirs: float, factor: float) -> bool:
+    return 1 / factor <= ours / theirs <= factor
 
 
 def _verdict(holds: bool) -> str:

@@ -34,21 +34,22 @@ class Budget(NamedTuple):
         return rounds, max(1, calls // rounds)
 
 
-def wall_clock(call: Callable[[], T]) -> tuple[int, T]:
-    start = perf_counter_ns()
-    result = call()
-    return perf_counter_ns() - start, result
-
-
-def cpu_clock(call: Callable[[], T]) -> tuple[int, T]:
+def cpu_clock(call: Callable[[], T], used: Callable[[], int] = thread_time_ns) -> tuple[int, T]:
     """Leaves out any time for which another process had the core.
 
-    Reading the CPU time costs about a microsecond, so the wall time is the more exact of the two
+    Reading the CPU time costs a microsecond or more, so the wall time is the more exact of the two
     whenever it is the shorter.
     """
-    start = thread_time_ns()
-    elapsed, result = wall_clock(call)
-    return min(elapsed, thread_time_ns() - start), result
+    before, start = used(), perf_counter_ns()
+    result = call()
+    return min(perf_counter_ns() - start, used() - before), result
+
+
+def java_clock(call: Callable[[], T]) -> tuple[int, T]:
+    """For a call that waits while Java does the work."""
+    from pqcity_crypto.backends.bouncycastle import cpu_time_ns
+
+    return cpu_clock(call, lambda: thread_time_ns() + cpu_time_ns())
 
 
 def instruction_clock(call: Callable[[], T]) -> tuple[int, T]:

@@ -102,9 +102,15 @@ def _row(job: Count, operation: str, rounds: list[list[int]]) -> Count:
 
 
 def main(build: Path, out: Path, names: Sequence[str]) -> None:
+    """With `names`, only those algorithms are counted again."""
     folder.check(out)
-    algorithms = primitives.select(names)
-    folder.write(out, Count, [row for arch in BUILDS for row in measure(build, arch, algorithms)])
+    algorithms, data = primitives.select(names), folder.Measurements()
+    for arch in BUILDS:
+        data.add_counts(measure(build, arch, algorithms))
+    data.add_counts(folder.read(out, Count) if names else ())
+    places = {row.name: place for place, row in enumerate(primitives.select(()))}
+    rows = sorted(data.all(Count), key=lambda row: (row.device, places.get(row.algorithm, -1)))
+    folder.write(out, Count, rows)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from pqcity_crypto.backends import BACKENDS
 
 from ..stats import summarise
 from . import timing
-from .clocks import Budget, cpu_clock, wall_clock
+from .clocks import Budget, cpu_clock, java_clock
 from .isolate import Worker, isolated
 from .rows import Primitive
 from .run import Run
@@ -88,7 +88,7 @@ class _Implementation:
     def __init__(self, job: Primitive, budget: Budget, worker: Worker, scale: _Scale) -> None:
         self._job, self._worker, self._scale = job, worker, scale
         self._limit = budget.seconds + PATIENCE
-        self._clock = wall_clock if job.backend == JAVA else cpu_clock
+        self._clock = java_clock if job.backend == JAVA else cpu_clock
         self._material, costs, self._columns = isolated(
             timing.survey, job.algorithm, job.backend, self._clock, limit=self._limit
         )

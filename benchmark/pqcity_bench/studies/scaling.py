@@ -21,7 +21,7 @@ from .timing import operations, scheme
 
 USUAL = ("X-Wing", "ML-KEM-768", "ML-DSA-65", "Falcon-512")
 _MOST_WORKERS = 16
-_LEAD = 0.02  # seconds for every worker to be ready, so that all run at once
+_LEAD = 0.05  # seconds for every worker to be ready, so that all run at once
 
 
 def measure(run: Run, algorithms: Sequence[Algorithm], seconds: float) -> list[Scaling]:
@@ -67,8 +67,8 @@ def _rate(
 
 def _work(job: Scaling, keys: KeyPair, start: float, seconds: float) -> tuple[int, float]:
     both, done = operations(scheme(job.algorithm, job.backend), keys), 0
-    first, given = both.prepare_first()
-    both.prepare_second(given, first())  # loads both keys
+    both.prepare_first()  # these two load the keys; the calls that they give are not made
+    both.prepare_second(b"", (b"", b""))
     time.sleep(max(0, start - time.monotonic()))
     while not done or time.monotonic() < start + seconds:
         first, given = both.prepare_first()

@@ -102,10 +102,12 @@ def survey(name: str, backend: str, clock: Clock) -> Survey:
     before, costs = peak_kb(), {}
     material = Material(crypto.KeyPair(b"", os.urandom(32)), [])
     for operation in OPERATIONS[kind]:
-        for calls in Calls(0, 1), Calls(0, 3):
-            material, stretches = take_turn(name, backend, material, {operation: calls}, clock)
-            costs[operation] = fmean(stretches[operation].costs)
-            if costs[operation] > 4 * LONG:
+        # A first call may be no guide: AWS-LC's takes half a billion instructions to seed itself.
+        for calls in 1, 1, 3:
+            plan = {operation: Calls(0, calls)}
+            material, stretches = take_turn(name, backend, material, plan, clock)
+            warm, costs[operation] = operation in costs, fmean(stretches[operation].costs)
+            if costs[operation] > (LONG if warm else 100 * LONG):
                 break
     both, peak = operations(chosen, material.keys), peak_kb()
     if kind == "signature" and both.prepare_second(b"another", material.outputs[0][1])[0]():

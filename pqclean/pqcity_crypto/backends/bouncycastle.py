@@ -74,6 +74,12 @@ atexit.register(_bridge.stop)
 os.register_at_fork(after_in_child=_bridge.forget)
 
 
+def cpu_time_ns() -> int:
+    """How much CPU time Java has spent on requests, for benchmarks."""
+    (used,) = _bridge.ask(b"clock")
+    return int.from_bytes(used)
+
+
 def load(row: Algorithm, backend: str) -> RawSignature:
     name = row.name.encode()
     _bridge.ask(b"start", name)
