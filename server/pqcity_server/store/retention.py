@@ -3,6 +3,10 @@
 Batches go whole and oldest first. So every batch that remains still has its Merkle root, and the
 checkpoint that proves it, which came later. A tagged row in `expired` stands for what went, so that
 it is never stored again, and so that the audit can tell retention from tampering.
+
+A batch that a forwarding target has not had stays for up to the target's `spare_days` longer.
+Cursors are in the database and that limit is not, so a cursor can hasten no removal, and delay one
+by no more than the limit.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,13 +15,15 @@ from hashlib import sha256
 from pqcity_core.protocol.frames import encode
 from pqcity_core.protocol.limits import FIRST_HEARTBEAT
 
-from . import rollups
+from ..config.forward import Target
+from . import cursors, rollups
 from .acceptance import Acceptance, Accepted
 from .database import IDS_A_BATCH, Database, Row
 from .delivery import Delivery
 from .nodes import NodeRow
 from .progress import Progress
 
+DAY = 86_400
 BATCHES_A_STEP = 500
 RECORDS_A_STEP = 20_000
 _OLDEST = """SELECT b.id, n.name, b.merkle_root, b.time, b.elapsed, p.mode = 'message', b.tag,
@@ -34,13 +40,18 @@ _OUTLIVED = """SELECT n.id, n.name, o.name, s.series, r.key, b.epoch, b.sequence
 
 
 def expire(
-    db: Database, acceptance: Acceptance, progress: Progress, is_due: Callable[[int], bool]
+    db: Database,
+    acceptance: Acceptance,
+    progress: Progress,
+    overdue: Callable[[int], float],
+    targets: Sequence[Target] = (),
 ) -> None:
-    """One step. `is_due` is given the server's counted time at which a batch came."""
-    if not _due(db, acceptance, is_due):
+    """One step. `overdue` is given the server's counted time at which a batch came, and returns
+    the seconds since that batch aged out, which are negative until it does."""
+    if not _due(db, acceptance, overdue, targets):
         return
     with db.transaction(alone=True):
-        if not (batches := _due(db, acceptance, is_due)):
+        if not (batches := _due(db, acceptance, overdue, targets)):
             return
         horizon = batches[-1][0] + 1
         end = horizon * IDS_A_BATCH
@@ -48,6 +59,7 @@ def expire(
         counted = [row for row in db.rows(query, end) if row[2] is not None]
         progress.expiring(horizon, max([row[3] for row in batches] + [row[2] for row in counted]))
         rollups.note_expired(db, counted)
+        cursors.skip_expired(db, end)
         _note_expired(db, acceptance, batches, end)
         for table, column in (
             *(("reading", "id"), ("record", "id")),
@@ -114,13 +126,18 @@ def add_expired(db: Database, acceptance: Acceptance, rows: Iterable[Row]) -> No
     )
 
 
-def _due(db: Database, acceptance: Acceptance, is_due: Callable[[int], bool]) -> list[Row]:
+def _due(
+    db: Database, acceptance: Acceptance, overdue: Callable[[int], float], targets: Sequence[Target]
+) -> list[Row]:
     """A row whose tag does not hold has no say: it goes when a later batch does."""
     due, records = [], 0
+    places = [(cursors.position(db, each.name) or 0, each.spare_days * DAY) for each in targets]
     for row in db.rows(_OLDEST, BATCHES_A_STEP):
         accepted = Accepted(*row[:5], bool(row[5]))  # type: ignore[call-arg]
         if isinstance(row[6], bytes) and acceptance.identity_of(accepted, row[6]):
-            if not is_due(accepted.elapsed) or records > RECORDS_A_STEP:
+            last_id = (row[0] + 1) * IDS_A_BATCH - 1
+            spared = max((seconds for place, seconds in places if place < last_id), default=0)
+            if overdue(accepted.elapsed) <= spared or records > RECORDS_A_STEP:
                 break
             due.append(row)
             records += row[10]

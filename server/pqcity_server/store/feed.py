@@ -1,0 +1,57 @@
+"""The feed: the readings in the order of their commits, for whoever follows them by id.
+
+Ids rise and are never used again, so a follower needs only the last id that it has seen. They have
+gaps. The feed holds each version that was current when it arrived: a repeat is not in it, nor is
+a version that came after its own correction.
+"""
+
+from typing import NamedTuple
+
+from .database import IDS_A_BATCH, POSTGRES, Database
+
+IN_FEED = """(r.state = 1 OR r.state = 0 AND EXISTS (
+    SELECT 1 FROM correction later WHERE later.replaced = r.id AND later.reading > r.id))"""
+_ENTRIES = f"""SELECT r.id, length(r.own_shape) + length(r.result_text)
+        + coalesce((SELECT length(text) FROM shape WHERE shape.id = r.shape), 0),
+    b.merkle_root, c.replaced IS NOT NULL, (SELECT time FROM reading WHERE id = c.replaced)
+    FROM reading r JOIN batch b ON b.id = r.id / {IDS_A_BATCH}
+    LEFT JOIN correction c ON c.reading = r.id AND c.replaced < r.id
+    WHERE r.id > ? AND r.id <= ? AND {IN_FEED} ORDER BY r.id"""
+
+
+class Entry(NamedTuple):
+    id: int
+    size: int  # about the length of its text
+    merkle_root: bytes  # of its batch
+    is_correction: bool
+    replaced_time: float | None  # of the version that it corrects, if that is still stored
+
+
+def newest(db: Database) -> int:
+    """The last id of the newest batch. Older batches may still be uncommitted."""
+    return ((db.value("SELECT max(id) FROM batch") or 0) + 1) * IDS_A_BATCH - 1
+
+
+def settled(db: Database, known: int = 0) -> int:
+    """An id up to which no reading will ever be added. `known` is an earlier answer.
+
+    PostgreSQL's workers commit out of order. The barrier that waits for them holds up ingest for a
+    moment, so it is taken only where a batch's id is missing, and given up after a second.
+    """
+    end = newest(db)
+    if db.dialect is POSTGRES and end > known:
+        first, last = known // IDS_A_BATCH, end // IDS_A_BATCH
+        query = "SELECT count(*) FROM batch WHERE id > ? AND id <= ?"
+        if not known or db.value(query, first, last) < last - first:
+            db.change("SET lock_timeout = '1s'")
+            with db.transaction(alone=True):
+                return newest(db)
+    return end
+
+
+def page(db: Database, after: int, end: int, rows: int) -> tuple[list[Entry], int]:
+    """The entries among the next `rows` rows, and the id up to which there are no others."""
+    query = "SELECT id FROM reading WHERE id > ? AND id <= ? ORDER BY id LIMIT 2 OFFSET ?"
+    if len(edge := db.rows(query, after, end, rows - 1)) == 2:
+        end = edge[0][0]
+    return [Entry(*row) for row in db.rows(_ENTRIES, after, end)], end
