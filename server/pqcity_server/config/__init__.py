@@ -19,6 +19,7 @@ from pqcity_core.protocol.keys import (
 )
 from pqcity_core.zones import zone_named
 
+from .forward import Target, check_destinations
 from .nodes import NodeSection, NodeSections
 from .series import SeriesRule
 from .web import WebConfig
@@ -50,6 +51,14 @@ web_port = {web_port}
 
 # Readings are kept for good unless this is set. Hourly roll-ups always are.
 # retention_days = 365
+
+# Where notices of crossed thresholds and faults go, as Apprise URLs. Try `pqcity server notify`.
+# notify = ["mailtos://user:password@example.org", "json://alarms.example.org/pqcity"]
+
+# Sends every reading on. The types are webhook, influx, mqtt and sensorthings. Repeat the section.
+# [[forward]]
+# type = "influx"
+# url = "http://localhost:8086/write?db=city"
 
 # Names and districts for the panels. Repeat the section; leave `series` out to cover a whole node.
 # [[series]]
@@ -105,6 +114,8 @@ class ServerConfig(Struct, dict=True):
     backends: dict[str, str] = {}
     broker: BrokerConfig = BrokerConfig()
     web: WebConfig = WebConfig()
+    notify: tuple[str, ...] = ()
+    forward: list[Target] = []
     series: list[SeriesRule] = []
     node: list[NodeSection] = []
 
@@ -120,6 +131,7 @@ class ServerConfig(Struct, dict=True):
         if self.database and not self.database.startswith(("postgresql://", "postgres://")):
             raise ValueError("`database` is a postgresql:// URL; leave it out for SQLite")
         zone_named(self.zone)
+        check_destinations(self.forward, self.notify)
         self.kem = standard_name(self.kem, "kem")
         self.signature = standard_name(self.signature, "signature")
         self.allow = standard_entries(self.allow)

@@ -57,7 +57,7 @@ class Target(Struct):
         return f"Target(name={self.name!r}, ...)"
 
 
-def check(targets: Sequence[Target], notify: Sequence[str]) -> None:
+def check_destinations(targets: Sequence[Target], notify: Sequence[str]) -> None:
     """Raises `ValueError`."""
     for name, count in Counter(target.name for target in targets).items():
         if count > 1:

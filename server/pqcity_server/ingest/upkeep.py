@@ -15,7 +15,7 @@ from ..control.kem import DAY
 from ..control.known_keys import KnownKeys
 from ..control.ledger import Enrolled, KemKeyErased, NewStore, Revoked
 from ..listen.inbox import Inbox
-from ..store import Database, nodes, retention
+from ..store import Database, cursors, nodes, retention
 from .writer import Writer
 
 log = logging.getLogger(__name__)
@@ -107,6 +107,7 @@ class Upkeep:
             self._writer.refusals.count(node, Reason.BUSY, count)
         self._writer.refusals.write(self._authority.clock.now())
         self._writer.batches.names.label(self._authority.config.series)
+        cursors.mirror(self._db, self._authority.config.forward)
         self._report("settings", self._authority.config_error or "")
 
     def _ask_for_checkpoints(self) -> None:
@@ -124,7 +125,8 @@ class Upkeep:
         if days := authority.config.retention_days:
             retention.expire(
                 *(self._db, authority.ledger.acceptance, authority.progress),
-                lambda stamp: authority.clock.age(stamp) >= days * DAY,
+                lambda stamp: authority.clock.age(stamp) - days * DAY,
+                authority.config.forward,
             )
         self._db.tidy()
 
