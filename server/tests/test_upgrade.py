@@ -44,7 +44,8 @@ def old(tmp_path):
 def views(folder):
     with closing(sqlite3.connect(store.sqlite_path(folder))) as db:
         names = ("readings", "versions", "series", "timings", "refusals")
-        return [db.execute(f"SELECT * FROM {name} ORDER BY 1").fetchall() for name in names]
+        rows = {name: db.execute(f"SELECT * FROM {name} ORDER BY 1").fetchall() for name in names}
+    return rows | {"series": [row[:11] for row in rows["series"]]}  # the first release's columns
 
 
 def test_a_crash_at_any_step_loses_nothing(old, tmp_path):

@@ -11,9 +11,9 @@ from pqcity_core.protocol.records import Kind
 from pqcity_core.protocol.roots import Certificate
 
 from .. import config
+from ..config.labels import Labels
 from ..control.ledger import Card
 from ..control.roots import Roots
-from ..store.names import Labels
 from . import totals
 from .stored import Evidence, StoredBatch
 
@@ -99,12 +99,13 @@ class _Gather:
 def _names(
     evidence: Evidence, node: str, shown: set[tuple[str, str]]
 ) -> Iterable[format2.SeriesName]:
-    labels = Labels(config.load(evidence.folder).series)
+    labels = Labels(config.load(evidence.folder))
     for row in evidence.db.rows(f"{totals.SERIES} WHERE n.name = ?", node):
         if (place := row[1:3]) in shown:
             if not totals.is_named_by_node(evidence, row):
                 raise Unproved(f"the name or unit of series {row[2]!r} has been edited")
-            yield format2.SeriesName(*place, labels.of(node, *place)[0] or row[3], row[4])
+            given = labels.of(node, *place)
+            yield format2.SeriesName(*place, given.name or row[3], given.unit or row[4])
 
 
 def _branch(evidence: Evidence, stored: StoredBatch, id: int) -> format1.Branch:

@@ -52,6 +52,8 @@ def _write(folder: Path, path: Path) -> None:
 def _note(folder: Path, ok: bool, detail: str) -> None:
     with suppress(PqcityError, OSError), store.open_store(folder) as db:
         db.note_task("backup", time.time(), ok, detail)
+        if ok:
+            db.set("last_backup", str(time.time()))
 
 
 def _manifest(folder: Path, schema: int) -> archive.Manifest:

@@ -28,8 +28,9 @@ REPORT_SECONDS = 5
 SAMPLE = 2000  # readings from each end of the store, to estimate its new size
 _UNCHANGED = (
     *("signing_key", "sync_nonce", "server_key", "source", "profile", "seal", "record"),
-    *("correction", "heartbeat", "hourly", "traffic", "step_time", "step_day", "refusal"),
+    *("correction", "hourly", "traffic", "step_time", "step_day", "refusal"),
 )
+_WIDENED = ("node", "heartbeat")  # these have gained columns
 _OUTLIVED = f"""SELECT n.id, n.name, o.name, s.series, r.key, b.epoch, b.sequence FROM reading r
     JOIN batch b ON b.id = r.id / {IDS_A_BATCH} JOIN series_info s ON s.id = r.series_id
     JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node
@@ -92,8 +93,8 @@ def keys(old: Database, clock: Clock) -> Iterator[Event]:
 def convert(old: Database, new: Database, fleet: Ledger, clock: Clock) -> Reached:
     """`old` is in a snapshot, and `new` is empty and in a transaction. Every id stays."""
     columns, acceptance = tables.schema(1), fleet.acceptance
-    for name, into in [(name, name) for name in _UNCHANGED] + [("node", "node")]:
-        into += f" ({columns[name].columns})" * (name == "node")
+    for name in (*_UNCHANGED, *_WIDENED):
+        into = f"{name} ({columns[name].columns})" if name in _WIDENED else name
         for rows in old.chunks(f"SELECT {columns[name].columns} FROM {name}"):
             new.insert(into, rows)
     new.set("store", old.setting("store") or "")
@@ -116,12 +117,14 @@ def convert(old: Database, new: Database, fleet: Ledger, clock: Clock) -> Reache
 
 
 def _series(old: Database, new: Database, acceptance: Acceptance) -> None:
-    own = ", ".join(f"s.{column}" for column in tables.schema(1)["stream"].columns.split(", "))
+    columns = tables.schema(1)["stream"].columns
+    own = ", ".join(f"s.{column}" for column in columns.split(", "))
     for rows in old.chunks(
         f"SELECT n.name, o.name, s.series, s.name, s.unit, {own} FROM stream s"
         " LEFT JOIN source o ON o.id = s.source LEFT JOIN node n ON n.id = o.node"
     ):
-        new.insert("series_info", [(*r[5:], None, acceptance.mark("series", *r[:5])) for r in rows])
+        tagged = [(*row[5:], acceptance.mark("series", *row[:5])) for row in rows]
+        new.insert(f"series_info ({columns}, tag)", tagged)
 
 
 def _channels(old: Database, new: Database) -> None:

@@ -1,10 +1,11 @@
-"""The row ids of sources, series and profiles, and the names that `server.toml` gives to series."""
+"""The row ids of sources, series and profiles, and what `server.toml` says of nodes and series."""
 
-from collections.abc import Sequence
 from functools import lru_cache
-from itertools import product
 
-from ..config.series import SeriesRule
+from ..config import ServerConfig
+from ..config.labels import Labels
+from ..config.series import before_resets
+from . import lines, nodes, rollups
 from .database import Database
 
 CACHED = 100_000
@@ -12,6 +13,10 @@ _PROFILE = (
     *("device", "server_device", "transport", "mode", "kem", "signature", "cipher"),
     *("node_kem_backend", "node_signature_backend", "node_cipher_backend"),
     *("server_kem_backend", "server_signature_backend", "server_cipher_backend"),
+)
+_SET = (  # in the order of `SeriesLabels`
+    *("label", "district", "set_unit", "set_property", "set_latitude", "set_longitude"),
+    *("set_no_data", "high", "low", "retired"),
 )
 
 
@@ -21,6 +26,7 @@ class Names:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._labels: Labels | None = None
+        self._labelled_nodes, self._lines_are_stale = 0, False
         self.source = lru_cache(CACHED)(self._source)
         self.series = lru_cache(CACHED)(self._series)
         self.profile = lru_cache(CACHED // 10)(self._profile)
@@ -29,20 +35,32 @@ class Names:
         for cached in (self.source, self.series, self.profile):
             cached.cache_clear()
 
-    def label(self, rules: Sequence[SeriesRule]) -> None:
-        """Applies the rules to every series, now and as each appears."""
-        if not self._labels or rules != self._labels.rules:
-            with self._db.transaction():
-                self._label(labels := Labels(rules), "")
-            self._labels = labels
+    def label(self, settings: ServerConfig, now: float) -> None:
+        """Brings the tables up to date with the settings. It is quick if nothing has changed."""
+        db, labels = self._db, self._labels
+        if not labels or not labels.are_from(settings):
+            with db.transaction(alone=True):
+                self._label_series(labels := Labels(settings), "")
+            self._labels, self._labelled_nodes, self._lines_are_stale = labels, 0, True
+        if self._labelled_nodes != (count := db.value("SELECT count(*) FROM node")):
+            self._label_nodes(labels, now)
+            self._labelled_nodes = count
+        if self._lines_are_stale:
+            lines.join(db, labels)
+            self._lines_are_stale = False
+
+    def described(self, source: str) -> None:
+        """After a reset of ids, a series' description decides which one it continues."""
+        self._lines_are_stale |= before_resets(source)[1] > 1
 
     def _source(self, node: int, name: str) -> int:
         return self._id("source", ("node", "name"), (node, name))
 
     def _series(self, source: int, series: str) -> int:
         id = self._id("series_info", ("source", "series"), (source, series))
-        if self._labels and self._labels.rules:
-            self._label(self._labels, f"WHERE s.id = {id}")
+        if self._labels and not self._labels.are_empty:
+            self._label_series(self._labels, f"WHERE s.id = {id}")
+            self._lines_are_stale |= self._labels.any_continues
         return id
 
     def _profile(self, values: tuple[str, ...]) -> int:
@@ -54,32 +72,32 @@ class Names:
             self._db.insert(f"{table} ({', '.join(columns)})", [values], "ON CONFLICT DO NOTHING")
         return int(id)
 
-    def _label(self, labels: "Labels", where: str) -> None:
-        for id, node, source, series, *held in self._db.rows(
-            "SELECT s.id, n.name, o.name, s.series, s.label, s.district FROM series_info s"
-            f" JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node {where}"
-            " ORDER BY s.id"
+    def _label_series(self, labels: Labels, where: str) -> None:
+        db, update = self._db, f"UPDATE series_info SET {' = ?, '.join(_SET)} = ? WHERE id = ?"
+        for id, node, source, series, sent_no_data, *held in db.rows(
+            f"SELECT s.id, n.name, o.name, s.series, s.sent_no_data, s.{', s.'.join(_SET)}"
+            " FROM series_info s JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node"
+            f" {where} ORDER BY s.id"
         ):
-            if tuple(held) != (wanted := labels.of(node, source, series)):
-                update = "UPDATE series_info SET label = ?, district = ? WHERE id = ?"
-                self._db.change(update, *wanted, id)
+            given = labels.of(node, source, series)
+            if tuple(held) != given:
+                db.change(update, *given[:-1], int(given.retired), id)
+                no_data = sent_no_data if given.no_data is None else given.no_data
+                rollups.set_no_data(db, id, no_data)
 
-
-class Labels:
-    def __init__(self, rules: Sequence[SeriesRule]) -> None:
-        self.rules = rules
-        self._by_place: dict[tuple[str | None, ...], list[tuple[int, SeriesRule]]] = {}
-        for order, rule in enumerate(rules):
-            series = None if rule.series is None else str(rule.series)
-            self._by_place.setdefault((rule.node, rule.source, series), []).append((order, rule))
-
-    def of(self, node: str, source: str, series: str) -> tuple[str | None, str | None]:
-        """The name and the district. Later rules win."""
-        name = district = None
-        places = product((None, node), (None, source), (None, series))
-        for _, rule in sorted(hit for place in places for hit in self._by_place.get(place, ())):
-            name, district = rule.name or name, rule.district or district
-        return name, district
+    def _label_nodes(self, labels: Labels, now: float) -> None:
+        db, changes = self._db, {}
+        for name, *held in db.rows("SELECT name, label, district, retired FROM node"):
+            own = labels.of_node(name)
+            wanted = [own.label, own.district, (held[2] or now) if own.retired else None]
+            if held != wanted:
+                changes[name] = wanted
+        if changes:
+            with db.transaction():
+                nodes.lock(db, changes)
+                for name, wanted in changes.items():
+                    update = "UPDATE node SET label = ?, district = ?, retired = ? WHERE name = ?"
+                    db.change(update, *wanted, name)
 
 
 def delivered(db: Database, node: str) -> dict[str, float]:

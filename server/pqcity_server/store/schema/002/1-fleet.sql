@@ -8,6 +8,10 @@ CREATE TABLE task (  -- how the last audit, backup and the like went
     name TEXT PRIMARY KEY, time {real} NOT NULL, ok INTEGER NOT NULL, detail TEXT NOT NULL
 );
 
+CREATE TABLE store_size (  -- once an hour for a week, which shows when the disk will be full
+    hour {key}, time {real} NOT NULL, bytes BIGINT NOT NULL
+);
+
 -- The fleet. Who may speak is decided by the ledger in keys/, which these tables only mirror.
 
 CREATE TABLE node (
@@ -32,9 +36,23 @@ CREATE TABLE node (
     -- the latest batch that retention has removed
     expired_epoch BIGINT NOT NULL DEFAULT 0,
     expired_sequence BIGINT NOT NULL DEFAULT 0,
-    checkpoint_request INTEGER NOT NULL DEFAULT 0  -- 1 once it is made, 2 once it is sent
+    checkpoint_request INTEGER NOT NULL DEFAULT 0,  -- 1 once it is made, 2 once it is sent
+    refusal TEXT,  -- why its last sync was refused, and NULL once one is granted
+    refused_at {real},
+    active_since {real},  -- when it first spoke after its last silence
+    -- from server.toml
+    label TEXT,
+    district TEXT,
+    retired {real}
 );
 CREATE INDEX new_checkpoint_request ON node (id) WHERE checkpoint_request = 1;
+
+CREATE TABLE node_settings (  -- how each node took the settings that server.toml gives it
+    node {key},
+    state TEXT NOT NULL,  -- applied, pending or refused
+    error TEXT,
+    since {real} NOT NULL
+);
 
 CREATE TABLE signing_key (
     node BIGINT NOT NULL,

@@ -2,25 +2,6 @@
 
 CREATE TABLE source (id {serial}, node BIGINT NOT NULL, name TEXT NOT NULL, UNIQUE (node, name));
 
-CREATE TABLE series_info (
-    id {serial},
-    source BIGINT NOT NULL,
-    series TEXT NOT NULL,  -- its id at the source
-    label TEXT,  -- this and the district come from server.toml
-    district TEXT,
-    epoch BIGINT NOT NULL DEFAULT -1,  -- with sequence, of the batch that gave the rest
-    sequence BIGINT NOT NULL DEFAULT -1,
-    name TEXT,
-    property TEXT,
-    unit TEXT,
-    latitude {real},
-    longitude {real},
-    no_data {real},  -- a result that stands for no value
-    tag {blob},  -- shows that ingest wrote the name and the unit
-    UNIQUE (source, series)
-);
-CREATE INDEX series_with_no_data ON series_info (source) WHERE no_data IS NOT NULL;
-
 CREATE TABLE profile (
     id {serial},
     device TEXT NOT NULL,
@@ -127,27 +108,6 @@ CREATE TABLE record (  -- all that is not a reading, and readings that are not t
 
 CREATE TABLE correction (reading {key}, replaced BIGINT NOT NULL, time {real} NOT NULL);
 CREATE INDEX correction_by_time ON correction (time);
-
-CREATE TABLE heartbeat (  -- each node's latest
-    node {key},
-    epoch BIGINT NOT NULL,
-    sequence BIGINT NOT NULL,
-    time {real} NOT NULL,
-    version TEXT NOT NULL,
-    heartbeat_interval {real},
-    backlog BIGINT NOT NULL,
-    backlog_age {real},
-    quarantined BIGINT NOT NULL,
-    lost BIGINT NOT NULL,
-    bytes_sent BIGINT NOT NULL,
-    source_errors TEXT,
-    disk_free BIGINT,
-    temperature {real},
-    throttled BIGINT,
-    clock_offset {real},
-    clock_synced INTEGER,
-    backlog_growth BIGINT NOT NULL  -- since the heartbeat before
-);
 
 -- What retention has removed
 

@@ -1,0 +1,131 @@
+"""`[[series]]` and `[[node]]`: labels, mended descriptions, and series that continue others."""
+
+import json
+
+import pytest
+
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.records import Kind, Record
+from pqcity_server import config
+from pqcity_server.evidence.audit import Audit
+from support.simulator import reading
+
+START = 1_767_225_600  # the first hour of 2026
+
+
+def described(series="1", **info):
+    return Record(Kind.SERIES, series, json.dumps(info).encode())
+
+
+def at(minute, value=None, series="1"):
+    time = f"2026-01-01T{minute // 60:02}:{minute % 60:02}:00Z"
+    return reading(minute, minute if value is None else value, time, series)
+
+
+def deliver(node, *records, source="test"):
+    node.capture(*records, source=source)
+    node.drain()
+    node.server.upkeep()
+
+
+def sections(server, toml):
+    """Takes the place of those that an earlier call wrote."""
+    path = server.folder / "server.toml"
+    path.write_text(path.read_text().partition("\n#sections\n")[0] + "\n#sections\n" + toml)
+    server.upkeep()
+    assert not server.authority.config_error
+
+
+def lines(server):
+    """The minutes of each line's readings, by its name. The roll-ups must count the same."""
+    found, db = {}, server.db
+    for id, *name in db.rows("SELECT id, node, source, series FROM series WHERE id = line"):
+        times = db.rows("SELECT time FROM line_reading WHERE line = ? ORDER BY 1", id)
+        assert db.value("SELECT sum(readings) FROM line_hourly WHERE line = ?", id) == len(times)
+        found["/".join(name)] = [(time - START) // 60 for (time,) in times]
+    return found
+
+
+def test_a_pattern_mends_series_old_and_new_and_taking_it_away_undoes_that(server):
+    sent = {"unit": "K", "property": "T", "latitude": 1, "longitude": 2, "no_data": 7}
+    deliver(server.enrol("old-1"), described(**sent), at(1, -99), at(2, 7), at(3, 5))
+    deliver(server.enrol("other"), described(**sent), at(1, 1))
+    sections(
+        server,
+        """[[node]]\nmatch = "old-*"\ndistrict = "Docks"\nlabel = "Pier"
+        [[series]]\nnode = "old-*"\nunit = "°C"\nproperty = "Air"\nno_data = -99\nhigh = 30
+        [[series]]\nnode = "old-?"\nseries = 1\nlatitude = 53.5\nlongitude = 0\nlow = 0""",
+    )
+    deliver(server.enrol("old-2"), described(**sent), at(1, -99), at(2, 7), at(3, 5))
+    query = """SELECT unit, property, latitude, longitude, no_data, s.high, s.low, district,
+        node_label, total FROM series s JOIN hourly ON series_id = id ORDER BY node"""
+    mended = ("°C", "Air", 53.5, 0, -99, 30, 0, "Docks", "Pier", 12)
+    as_sent = ("K", "T", 1, 2, 7, None, None, None, None)
+    assert server.db.rows(query) == [mended, mended, (*as_sent, 1)]
+    assert not list(Audit(server.folder).findings())
+    sections(server, "")
+    assert server.db.rows(query) == [(*as_sent, -94), (*as_sent, -94), (*as_sent, 1)]
+
+
+def test_a_name_with_brackets_matches_itself(server):
+    deliver(server.enrol("pi"), at(1, series="Level [m]"))
+    sections(server, '[[series]]\nseries = "Level [m]"\nname = "River"')
+    assert server.db.rows("SELECT name FROM series") == [("River",)]
+
+
+@pytest.mark.parametrize("later", [range(70, 200, 10), range(140, 200, 10), range(0, 200, 10)])
+def test_renamed_nodes_go_on_as_one_line_with_no_reading_twice(server, later):
+    sections(server, '[[series]]\nnode = "north-*"\ncontinues = "old-*"')
+    deliver(server.enrol("old-1"), *map(at, range(0, 140, 10)))
+    deliver(server.enrol("old-2"), at(5))
+    deliver(server.enrol("north-1"), *map(at, later))
+    assert lines(server) == {"north-1/test/1": list(range(0, 200, 10)), "old-2/test/1": [5]}
+    assert server.count() == 15 + len(later)
+    sections(server, "")
+    assert len(lines(server)) == 3
+
+
+def test_a_source_that_was_given_a_name_and_then_moved_is_one_line(server):
+    node = server.enrol("pi")
+    deliver(node, at(1), at(2), source="https://example.org/v1.1?x")
+    deliver(node, at(2), at(3), source="air")
+    deliver(server.enrol("new"), at(3, series="9"), at(4, series="9"), source="air")
+    sections(
+        server,
+        """[[series]]\nsource = "air"\ncontinues = "https://*"
+        [[series]]\nnode = "new"\ncontinues = { node = "pi", series = 1 }""",
+    )
+    assert lines(server) == {"new/air/9": [1, 2, 3, 4]}
+
+
+def test_after_a_reset_of_ids_each_sensor_continues_itself(server):
+    node = server.enrol("pi")
+    sections(server, '[[series]]\nsource = "s"\nhigh = 9')
+    for minute, source, rain, wind in [(1, "s", "1", "2"), (2, "s#2", "2", "1"), (3, "s#3", *"12")]:
+        records = described(rain, name="Rain"), described(wind, name="Wind")
+        deliver(node, *records, at(minute, 0, rain), at(minute + 10, 0, wind), source=source)
+    assert lines(server) == {"pi/s#3/1": [1, 2, 3], "pi/s#3/2": [11, 12, 13]}
+    assert server.db.rows("SELECT DISTINCT high FROM series") == [(9,)]
+
+
+def test_series_that_continue_each_other_stay_apart(server):
+    deliver(server.enrol("pi"), at(1, series="a"), at(2, series="b"))
+    rule = '[[series]]\nseries = "{}"\ncontinues = "{}"\n'
+    sections(server, rule.format(*"ab") + rule.format(*"ba"))
+    assert lines(server) == {"pi/test/a": [1], "pi/test/b": [2]}
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ("latitude = 5", "both"),
+        ("high = 1\nlow = 2", "below"),
+        ("high = nan", "high"),
+        ('continues = "old"', "later `node`"),
+        ('node = "a"\ncontinues = { nod = "b" }', "'node'"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, keys, said):
+    (tmp_path / "server.toml").write_text(f"[[series]]\n{keys}")
+    with pytest.raises(PqcityError, match=said):
+        config.load(tmp_path)
