@@ -7,6 +7,7 @@ from collections import namedtuple
 import msgspec
 import pytest
 
+from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Reason
 from pqcity_core.protocol.records import Status
 from pqcity_server.publish import node_health, server_health
@@ -44,7 +45,11 @@ def append(server, toml):
     ("figures", "kind", "said"),
     [
         ({"source_errors": {"node.toml": "unknown key 'ulr'"}}, "node.toml", "mistake: unknown"),
-        ({"source_errors": {"a": "no Datastream\n7\x1b", "b": ""}}, "source", "er): no Datastream 7"),
+        (
+            {"source_errors": {"a": "no Datastream\n7\x1b", "b": ""}},
+            "source",
+            "er): no Datastream 7",
+        ),
         ({"lost": 3}, "lost", "lost 3 readings"),
         ({"quarantined": 1}, "quarantined", "1 reading in quarantine"),
         ({"backlog": 900}, "backlog", "900 readings"),
@@ -116,7 +121,7 @@ def test_the_servers_troubles(server, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     assert not troubles()
     backup(server.folder, server.root / "good")
-    with pytest.raises(OSError):
+    with pytest.raises(PqcityError):
         backup(server.folder, server.root / "absent" / "bad")
     assert list(troubles()) == ["backup"] and "9 days old" in troubles(9.5 * DAY)["old-backup"]
     prepend(server.folder / "server.toml", "retension_days = 3")

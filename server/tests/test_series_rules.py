@@ -18,8 +18,7 @@ def described(series="1", **info):
 
 
 def at(minute, value=None, series="1"):
-    time = f"2026-01-01T{minute // 60:02}:{minute % 60:02}:00Z"
-    return reading(minute, minute if value is None else value, time, series)
+    return reading(minute, minute if value is None else value, START + 60 * minute, series)
 
 
 def deliver(node, *records, source="test"):
@@ -88,14 +87,14 @@ def test_renamed_nodes_go_on_as_one_line_with_no_reading_twice(server, later):
 def test_a_source_that_was_given_a_name_and_then_moved_is_one_line(server):
     node = server.enrol("pi")
     deliver(node, at(1), at(2), source="https://example.org/v1.1?x")
-    deliver(node, at(2), at(3), source="air")
-    deliver(server.enrol("new"), at(3, series="9"), at(4, series="9"), source="air")
+    deliver(node, at(2), at(63), source="air")
+    deliver(server.enrol("new"), at(63, series="9"), at(64, series="9"), source="air")
     sections(
         server,
         """[[series]]\nsource = "air"\ncontinues = "https://*"
         [[series]]\nnode = "new"\ncontinues = { node = "pi", series = 1 }""",
     )
-    assert lines(server) == {"new/air/9": [1, 2, 3, 4]}
+    assert lines(server) == {"new/air/9": [1, 2, 63, 64]}
 
 
 def test_after_a_reset_of_ids_each_sensor_continues_itself(server):

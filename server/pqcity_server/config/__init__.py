@@ -60,12 +60,13 @@ web_port = {web_port}
 # type = "influx"
 # url = "http://localhost:8086/write?db=city"
 
-# Names and districts for the panels. Repeat the section; leave `series` out to cover a whole node.
+# Names, units and limits of series. Repeat the section; leave `series` out to cover a whole node.
 # [[series]]
-# node = "pi-01"
+# node = "pi-*"
 # series = "42"
 # name = "Market square, air temperature"
 # district = "Old town"
+# high = 35
 
 # Settings for the nodes whose names match. Later sections win, and node.toml wins over all.
 # [[node]]

@@ -6,7 +6,6 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from . import ServerConfig
-from .nodes import NodeSections
 from .series import Place, before_resets, is_pattern, matches, patterns
 
 CACHED_NODES = 100_000
@@ -43,7 +42,7 @@ class Labels:
                 self._exact[patterns(rule)].append(at)
         self._node_patterns = [None, *filter(is_pattern, self._patterned)]
         self._patterned_for = lru_cache(CACHED_NODES)(self._find_patterned)
-        self.of_node = lru_cache(CACHED_NODES)(NodeSections(self._sections).of)
+        self.of_node = lru_cache(CACHED_NODES)(settings.node_sections.of)
 
     def are_from(self, settings: ServerConfig) -> bool:
         return settings.series == self._rules and settings.node == self._sections
@@ -55,7 +54,8 @@ class Labels:
         for at in self.covering((node, source, series)):
             given = ((key, getattr(self._rules[at], key)) for key in SeriesLabels._fields)
             merged |= {key: value for key, value in given if value not in (None, "")}
-        return SeriesLabels(**merged | {"retired": bool(own.retired or merged.get("retired"))})
+        merged["retired"] = bool(own.retired or merged.get("retired"))
+        return SeriesLabels(**merged)
 
     def continued_by(self, place: Place) -> Place | None:
         """Patterns for the series that the one at `place` continues."""

@@ -16,6 +16,7 @@ from ..control.known_keys import KnownKeys
 from ..control.ledger import Enrolled, KemKeyErased, NewStore, Revoked
 from ..listen.inbox import Inbox
 from ..store import Database, cursors, nodes, retention
+from ..store.history import History
 from .writer import Writer
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ class Upkeep:
         self, authority: Authority, db: Database, known: KnownKeys, inbox: Inbox, writer: Writer
     ) -> None:
         self._authority, self._db, self._known = authority, db, known
-        self._inbox, self._writer = inbox, writer
+        self._inbox, self._writer, self._history = inbox, writer, History(db)
         # With a broker: takes each active node's password; sends a frame to a node, unasked.
         self.on_fleet: Callable[[Mapping[str, str]], None] | None = None
         self.push: Callable[[str, bytes], None] | None = None
@@ -106,7 +107,8 @@ class Upkeep:
         for node, count in self._inbox.dropped().items():
             self._writer.refusals.count(node, Reason.BUSY, count)
         self._writer.refusals.write(self._authority.clock.now())
-        self._writer.batches.names.label(self._authority.config.series)
+        self._writer.batches.names.label(self._authority.config, self._authority.clock.now())
+        self._history.write(self._authority.clock.now())
         cursors.mirror(self._db, self._authority.config.forward)
         self._report("settings", self._authority.config_error or "")
 

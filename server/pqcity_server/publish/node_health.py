@@ -81,14 +81,17 @@ class _Began(NamedTuple):
     disk_since: float | None
 
 
-_FROM_VIEW = NodeHealth.__struct_fields__[1:-5]
-_NODES = f"""SELECT n.id, v.{", v.".join(_FROM_VIEW)}, t.since,
+_COLUMNS = [
+    f"n.{name}" if name in ("id", "district", "retired") else f"v.{name}"
+    for name in NodeHealth.__struct_fields__[:-5]
+]
+_NODES = f"""SELECT {", ".join(_COLUMNS)}, t.since,
         coalesce(n.revoked, n.retired, CASE WHEN v.state = 'active' THEN n.active_since END,
             n.last_seen, n.enrolled),
         h.errors_by_source, h.{", h.".join(_Began._fields)}
     FROM nodes v JOIN node n ON n.name = v.node
     LEFT JOIN heartbeat h ON h.node = n.id LEFT JOIN node_settings t ON t.node = n.id"""
-_ERRORS = len(_FROM_VIEW) + 3
+_ERRORS = len(_COLUMNS) + 2
 
 
 def survey(db: Database, now: float, name: str | None = None) -> list[NodeHealth]:

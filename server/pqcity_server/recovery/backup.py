@@ -22,9 +22,6 @@ KEY_FILES = ledger.FILE, clock.FILE, progress.FILE
 
 def backup(folder: Path, path: Path) -> None:
     """`path` is replaced only by a whole backup, and only if it is a backup itself."""
-    files.check_replaceable(path, archive.MAGIC)
-    if path.exists() and not path.is_file():
-        raise PqcityError(f"{path} is not an ordinary file. Choose another name.")
     try:
         _write(folder, path)
     except (PqcityError, OSError) as error:
@@ -34,6 +31,9 @@ def backup(folder: Path, path: Path) -> None:
 
 
 def _write(folder: Path, path: Path) -> None:
+    files.check_replaceable(path, archive.MAGIC)
+    if path.exists() and not path.is_file():
+        raise PqcityError(f"{path} is not an ordinary file. Choose another name.")
     with store.open_store(folder, read_only=True) as db, db.snapshot():
         db.setting("store")  # the first query fixes the snapshot, so the keys are no older than it
         with roots.lock(folder, shared=True):

@@ -58,7 +58,9 @@ def by_rule(known: list[Series], labels: Labels) -> Iterator[tuple[Series, list[
                 for each in by_id_at_node.get((name, series)) or by_node[name]
                 if each is not later
                 and matches(series, each.place[2])
-                and any(matches(source, s) for s in (each.place[1], before_resets(each.place[1])[0]))
+                and any(
+                    matches(source, s) for s in (each.place[1], before_resets(each.place[1])[0])
+                )
             ]
             yield later, found
 
@@ -76,7 +78,9 @@ def _after_resets(known: list[Series]) -> Iterator[tuple[int, int]]:
             if len(earlier) == len(later) == 1:
                 yield *earlier.values(), *later.values()  # type: ignore[misc]
             else:
-                yield from ((id, later[series]) for series, id in earlier.items() if series in later)
+                yield from (
+                    (id, later[series]) for series, id in earlier.items() if series in later
+                )
 
 
 def _lines(successors: dict[int, int]) -> dict[int, tuple[int | None, int]]:

@@ -42,7 +42,8 @@ WHERE s.line IS NULL OR NOT EXISTS (
         AND (fuller.last_time = h.last_time OR EXISTS (SELECT 1 FROM reading twin
             WHERE twin.state = 1 AND twin.series_id = other.id AND twin.time = h.last_time)));
 
--- The public views
+-- The public views. A new column takes a name that no other view has, or users' joins would
+-- become ambiguous.
 
 {view} versions AS
 SELECT id, node, source, series, observation_id, time, value, json, received, zoneless,
@@ -91,8 +92,8 @@ SELECT n.name AS node,
     n.last_seen, n.kem, n.signature, h.backlog, h.backlog_age, h.backlog_growth, h.quarantined,
     h.lost, h.source_errors, h.version, n.device, h.bytes_sent, h.disk_free, h.temperature,
     h.throttled, h.clock_offset, h.clock_synced, n.enrolled, n.revoked,
-    n.label, n.district, n.retired, h.time AS last_heartbeat, n.refusal, n.refused_at,
-    t.state AS settings, t.error AS settings_error
+    n.label, n.district AS node_district, n.retired AS retired_at, h.time AS last_heartbeat,
+    n.refusal, n.refused_at, t.state AS settings, t.error AS settings_error
 FROM node n
 LEFT JOIN heartbeat h ON h.node = n.id
 LEFT JOIN node_settings t ON t.node = n.id;
