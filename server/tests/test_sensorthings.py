@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pqcity_server.publish import scan
-from pqcity_server.publish.web.sensorthings import model, service
+from pqcity_server.publish.web.sensorthings import answer, budget, model
 from support.simulator import Server, reading
 from support.web import HOSTILE, RESULTS, START, fill, served, web_app, written
 
@@ -66,7 +66,7 @@ def test_every_link_leads_somewhere(client):
             assert get(client, entity["@iot.selfLink"]) == entity
             for key, link in entity.items():
                 assert not key.endswith("navigationLink") or get(client, link)
-    odd = {"Locations": 1, "HistoricalLocations": 0, "Observations": 260}
+    odd = {"Locations": 1, "HistoricalLocations": 1, "Observations": 260}
     assert counts == dict.fromkeys(model.KINDS, 3) | odd
 
 
@@ -193,13 +193,13 @@ def test_names_are_values_and_never_sql(client):
 
 
 def test_a_heavy_page_ends_early_and_loses_nothing(store, client, monkeypatch):
-    monkeypatch.setattr(service, "PAGE_BYTES", 20_000)
+    monkeypatch.setattr(answer, "PAGE_BYTES", 20_000)
     assert 1 < len(get(client, "Observations?$top=9999")["value"]) < 100
     assert ids(client, "Observations?$top=9999") == expected(store)
 
 
 def test_a_search_that_takes_too_long_is_refused(client, monkeypatch):
-    monkeypatch.setattr(service, "SEARCH_SECONDS", -1)
+    monkeypatch.setattr(budget, "SEARCH_SECONDS", -1)
     assert "Narrow it" in client.get("/v1.1/Observations").json["message"]
 
 
@@ -222,15 +222,25 @@ def test_a_search_that_takes_too_long_is_refused(client, monkeypatch):
         pytest.param(400, "Things?$expand=" + "Locations/Things/" * 500, id="circular"),
         *((404, path) for path in ("Nope", "Things(9)", "Things('1')", "Things/Datastreams")),
         *((404, path) for path in ("Locations(2)", "Things(1)/Datastreams(2)", "Observations(1)")),
-        (501, "Observations?$resultFormat=dataArray"),
+        (400, "Things?$resultFormat=dataArray"),
+        (400, "Observations?$resultFormat=dataArray&$expand=Datastream"),
+        (400, "Things?$filter=name"),
+        (400, "Things?$filter=startswith(name, 1)"),
+        (400, "Things?$filter=length(name) eq 'a'"),
+        (400, "Things?$orderby=" + ",".join(f"properties/{n}" for n in range(13))),
+        pytest.param(400, "Things?$filter=" + "trim(" * 500, id="deep functions"),
+        (400, "Locations?$filter=st_within(location, geography'POLYGON((1 2, 3 4))')"),
+        (400, "Locations?$filter=location eq geography'POINT(1 2)'"),
+        *((404, f"Things(1)/{path}") for path in ("name/x", "name/$ref", "$value", "$ref/name")),
+        (501, "Observations?$resultFormat=CSV"),
+        (501, "Observations?$filter=startswith(result, 'a')"),
         (501, "Observations?$filter=year(phenomenonTime) eq 2023"),
         (501, "Observations?$filter=result add 1 gt 2"),
         (501, "Observations?$filter=resultTime gt 2020-01-01T00:00:00Z"),
         (501, "Observations?$filter=result eq 'NaN'"),
         (501, "Observations?$orderby=Datastream/name"),
-        (501, "Locations?$filter=st_within(location, geography'POINT(1 2)')"),
+        (501, "Locations?$filter=st_within(location, geography'SRID=3857;POINT(1 2)')"),
         (501, "Datastreams?$filter=Observations/result gt 1"),
-        (501, "Things(1)/name"),
     ],
 )
 def test_refusals(client, status, path):

@@ -1,17 +1,18 @@
-"""Cuts the readings into windows, each of which one short statement can search.
+"""Cuts the current readings into windows, each of which one short statement can search.
 
 No reader holds a snapshot for longer than a window takes, so the WAL can always be cut back. A
-window is a condition on `reading r`, with its values.
+window is a condition on `reading r`, with its values, that leads to the right index. Write
+`r.time + 0` and `r.id + 0` in the rest of the statement, or the planner may prefer another.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from ..store import Database, marks
-from ..store.rollups import HOUR
+from ..store import Database
 
 WINDOW = 10_000  # readings, or more where their times are tied
+FEW_SERIES = 1_000  # up to this many are each looked up in the index on series and time
 FAR = 2**62  # beyond every id and every time
 Window = tuple[str, tuple[float, ...]]
 
@@ -22,61 +23,75 @@ class Span(NamedTuple):
     low: float = -FAR
     high: float = FAR
 
-    def both(self, other: "Span") -> "Span":
+    def intersection(self, other: "Span") -> "Span":
         return Span(max(self.low, other.low), min(self.high, other.high))
 
-    def either(self, other: "Span") -> "Span":
+    def hull(self, other: "Span") -> "Span":
         return Span(min(self.low, other.low), max(self.high, other.high))
 
 
-def by_id(db: Database, span: Span, backwards: bool = False) -> Iterator[Window]:
-    low, high = math.ceil(span.low), math.floor(span.high)
-    while low <= high:
-        edge = db.value(
-            "SELECT id FROM reading WHERE id BETWEEN ? AND ?"
-            f" ORDER BY id {'DESC' if backwards else 'ASC'} LIMIT 1 OFFSET {WINDOW}",
-            *(low, high),
-        )
+class Range(NamedTuple):
+    """The readings to search. With no `series_ids`, those of every series."""
+
+    times: Span = Span()
+    ids: Span = Span()
+    series_ids: Collection[int] | None = None
+
+
+def by_id(db: Database, of: Range, backwards: bool = False, first: int = FAR) -> Iterator[Window]:
+    """Leaves `of.times` to the caller. The windows grow from `first` readings to `WINDOW`."""
+    low, high = math.ceil(of.ids.low), math.floor(of.ids.high)
+    query = "SELECT id FROM reading WHERE id BETWEEN ? AND ? ORDER BY id"
+    window = f"r.state = 1 AND r.id BETWEEN ? AND ?{_among('r.series_id + 0', of.series_ids)}"
+    for size in _growing(first, WINDOW):
+        if low > high:
+            return
+        edge = db.value(f"{query} {'DESC' if backwards else ''} LIMIT 1 OFFSET {size}", low, high)
         edge = (low if backwards else high) if edge is None else edge
-        yield "r.state = 1 AND r.id BETWEEN ? AND ?", (edge, high) if backwards else (low, edge)
+        yield window, (edge, high) if backwards else (low, edge)
         low, high = (low, edge - 1) if backwards else (edge + 1, high)
 
 
-def by_time(
-    db: Database, span: Span, backwards: bool = False, series_ids: frozenset[int] | None = None
-) -> Iterator[Window]:
-    """Covers the readings that have a time. With `series_ids`, passes over hours that lack them."""
-    low, high = float(span.low), float(span.high)
-    while low <= high:
-        if series_ids is not None:
-            hour = _next_hour(db, low, high, backwards, series_ids)
-            if hour is None:
-                return
-            low, high = (low, min(high, hour + HOUR)) if backwards else (max(low, hour), high)
-        edge = db.value(
-            "SELECT time FROM reading WHERE state = 1 AND time BETWEEN ? AND ?"
-            f" ORDER BY time {'DESC' if backwards else 'ASC'} LIMIT 1 OFFSET {WINDOW}",
-            *(low, high),
+def by_time(db: Database, of: Range, backwards: bool = False, first: int = FAR) -> Iterator[Window]:
+    """Covers the readings that have a time, and leaves `of.ids` to the caller."""
+    low, high = float(of.times.low), float(of.times.high)
+    query = (
+        "SELECT time FROM reading WHERE state = 1 AND time BETWEEN ? AND ?{}"
+        f" ORDER BY time {'DESC' if backwards else ''} LIMIT 1 OFFSET {{size}}"
+    )
+    if of.series_ids and len(of.series_ids) <= FEW_SERIES:
+        # The window ends where the densest series has used up its share.
+        query = (
+            f"SELECT {'max' if backwards else 'min'}(({query})) FROM series_info s"
+            f" WHERE s.id IN {id_list(of.series_ids)}"
         )
+        column, shares = "r.series_id", len(of.series_ids)
+    else:
+        column, shares = "r.series_id + 0", 1
+    window = f"r.state = 1 AND r.time BETWEEN ? AND ?{_among(column, of.series_ids)}"
+    own = " AND series_id = s.id" if column == "r.series_id" else ""
+    for size in _growing(first // shares, WINDOW // min(shares, 100)):
+        if low > high:
+            return
+        edge = db.value(query.format(own, size=size), low, high)
         edge = (low if backwards else high) if edge is None else edge
-        ends = (edge, high) if backwards else (low, edge)
-        yield "r.state = 1 AND r.time BETWEEN ? AND ?", ends
+        yield window, (edge, high) if backwards else (low, edge)
         if backwards:
             high = math.nextafter(edge, -math.inf)
         else:
             low = math.nextafter(edge, math.inf)
 
 
-def _next_hour(
-    db: Database, low: float, high: float, backwards: bool, series_ids: frozenset[int]
-) -> int | None:
-    if not series_ids:
-        return None
-    pick = "max" if backwards else "min"
-    hour: int | None = db.value(
-        f"SELECT {pick}((SELECT {pick}(hour) FROM hourly"
-        " WHERE series_id = s.id AND hour BETWEEN ? AND ?))"
-        f" FROM series_info s WHERE s.id IN {marks(list(series_ids))}",
-        *(int(low // HOUR) * HOUR, math.floor(high), *series_ids),
-    )
-    return hour
+def id_list(ids: Collection[int]) -> str:
+    """For after `IN`. The ids are written out, since there can be more than a statement binds."""
+    return f"({','.join(f'{id:d}' for id in sorted(ids)) or 'NULL'})"
+
+
+def _among(column: str, ids: Collection[int] | None) -> str:
+    return "" if ids is None else f" AND {column} IN {id_list(ids)}"
+
+
+def _growing(size: int, most: int) -> Iterator[int]:
+    while True:
+        yield (size := min(size, most))
+        size = 4 * size + 1

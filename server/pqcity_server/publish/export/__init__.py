@@ -75,11 +75,11 @@ def _readings(db: Database, chosen: Selection) -> Iterator[Reading]:
         until="r.time < ?",
     )
     if chosen.since is None and chosen.until is None:
-        windows, order = scan.by_id(db, scan.Span()), "r.id"
+        windows, order = scan.by_id(db, scan.Range()), "r.id"
     else:
         low = -scan.FAR if chosen.since is None else chosen.since
         high = scan.FAR if chosen.until is None else chosen.until
-        windows, order = scan.by_time(db, scan.Span(low, high)), "r.time, r.id"
+        windows, order = scan.by_time(db, scan.Range(scan.Span(low, high))), "r.time, r.id"
     for window, ends in windows:
         query = f"SELECT r.id FROM reading r WHERE {window}{where} ORDER BY {order}"
         yield from readings(db, [id for (id,) in db.rows(query, *ends, *values)])

@@ -1,16 +1,15 @@
-"""`$filter`, as SQL. Column names come from the model, and all that a client wrote is a value."""
+"""Reads `$filter`, and checks its types."""
 
 import re
 import time
-from typing import Any, NamedTuple
 
 from werkzeug.exceptions import BadRequest
 from werkzeug.exceptions import NotImplemented as Lacking
 
 from pqcity_core.observation import parse_time
 
-from ...scan import FAR, Span
-from .model import KINDS, SINGLE, Column
+from . import geometry
+from .expressions import FUNCTIONS, Call, Expression, Literal, find_property, is_about_readings
 
 MAX_TOKENS = 1_200  # 300 comparisons
 MAX_DEPTH = 16
@@ -24,74 +23,26 @@ _TOKEN = re.compile(
 _DURATION = re.compile(
     r"'P(?=.*\d)(?:(\d{1,9})D)?(?:T(?:(\d{1,9})H)?(?:(\d{1,9})M)?(?:(\d{1,9})S)?)?'"
 )
-_SQL = {"eq": "=", "ne": "=", "gt": ">", "ge": ">=", "lt": "<", "le": "<="}
-_MIRROR = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
+_MIRRORED = {"eq": "eq", "ne": "ne", "gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
+_CONSTANTS = {"null": Literal("null", None)}
+_CONSTANTS |= {"true": Literal("boolean", True), "false": Literal("boolean", False)}
 _LACKING = {"add", "sub", "mul", "div", "mod", "in", "has"}
-_FUNCTION = re.compile(
-    r"substring(of)?|(starts|ends)with|contains|length|indexof|to(lower|upper)|trim|concat|year"
-    r"|month|day|hour|minute|(fractional)?seconds?|date|time|totaloffsetminutes|(min|max)datetime"
-    r"|round|floor|ceiling|geo\.\w+|st_\w+|before|after|meets|during|overlaps|starts|finishes"
+_STANDARD_FUNCTION = re.compile(
+    r"year|month|day|hour|minute|(fractional)?seconds?|date|time|totaloffsetminutes"
+    r"|(min|max)datetime|round|floor|ceiling|geo\.\w+|st_\w+|before|after|meets|during|overlaps"
+    r"|starts|finishes"
 )
 
 
-class Condition(NamedTuple):
-    """The last three enclose every reading that can match, so that no more need be searched."""
-
-    sql: str = "1 = 1"
-    values: tuple[Any, ...] = ()
-    times: Span = Span()
-    ids: Span = Span()
-    series_ids: frozenset[int] | None = None
-
-
-class _Literal(NamedTuple):
-    value: Any
-    type: str
-
-
-def all_of(*parts: Condition) -> Condition:
-    times, ids, series_ids = Span(), Span(), None
-    for part in parts:
-        times, ids = times.both(part.times), ids.both(part.ids)
-        if part.series_ids is not None:
-            series_ids = part.series_ids if series_ids is None else series_ids & part.series_ids
-    return Condition(*_joined(" AND ", parts), times, ids, series_ids)
-
-
-def any_of(*parts: Condition) -> Condition:
-    _, _, times, ids, series_ids = parts[0]
-    for part in parts[1:]:
-        times, ids = times.either(part.times), ids.either(part.ids)
-        series_ids = (
-            None if series_ids is None or part.series_ids is None else series_ids | part.series_ids
-        )
-    return Condition(*_joined(" OR ", parts), times, ids, series_ids)
-
-
-def _joined(word: str, parts: tuple[Condition, ...]) -> tuple[str, tuple[Any, ...]]:
-    sql = parts[0].sql if len(parts) == 1 else f"({word.join(part.sql for part in parts)})"
-    return sql, tuple(value for part in parts for value in part.values)
-
-
-def column(kind: str, path: str) -> Column:
-    """`path` may go through related entities, as `Datastream/Thing/name` does."""
-    name, _, rest = path.replace("@iot.id", "id").partition("/")
-    if rest and name in KINDS[kind].links.split():
-        if name in ("Observations", "HistoricalLocations"):
-            raise Lacking(f"This service cannot choose {kind} by their {name}.")
-        return column(SINGLE.get(name, name), rest)
-    if found := KINDS[kind].columns.get(f"{name}/{rest}" if rest else name):
-        return found
-    if name in KINDS[kind].fields.split():
-        raise Lacking(f"This service cannot filter or order {kind} by {path}.")
-    raise BadRequest(f"{kind} have no property {path!r}.")
-
-
-def parse(kind: str, text: str) -> Condition:
+def parse(kind: str, text: str) -> Expression:
     parser = _Parser(kind, text)
-    condition = parser.disjunction(0)
+    test = parser.disjunction(0)
     parser.expect("")
-    return condition
+    return test
+
+
+def joined(word: str, parts: list[Expression]) -> Expression:
+    return parts[0] if len(parts) == 1 else Call("boolean", word, tuple(parts))
 
 
 class _Parser:
@@ -102,83 +53,73 @@ class _Parser:
         if len(self._tokens) > MAX_TOKENS:
             raise BadRequest(f"$filter has over {MAX_TOKENS:,} words. Split it.")
 
-    def disjunction(self, depth: int) -> Condition:
+    def disjunction(self, depth: int) -> Expression:
         alternatives = [[self._term(depth)]]
         while word := self._take("and", "or"):
             if word == "or":
                 alternatives.append([])
             alternatives[-1].append(self._term(depth))
-        return any_of(*(all_of(*terms) for terms in alternatives))
+        return joined("or", [joined("and", terms) for terms in alternatives])
 
     def expect(self, wanted: str) -> None:
         if (word := self._next()[1]) != wanted:
             raise _unexpected(word)
 
-    def _term(self, depth: int) -> Condition:
-        if depth > MAX_DEPTH:
-            raise BadRequest(f"$filter is nested over {MAX_DEPTH} deep.")
+    def _term(self, depth: int) -> Expression:
+        _check_depth(depth)
         if self._take("not"):
-            return _negation(self._term(depth + 1))
+            return Call("boolean", "not", (self._term(depth + 1),))
         if self._take("("):
             inner = self.disjunction(depth + 1)
             self.expect(")")
             return inner
-        left, operator = self._operand(), self._next()[1]
-        if operator not in _SQL:
-            raise _unexpected(operator)
-        right = self._operand()
-        if isinstance(right, Column):
-            left, operator, right = right, _MIRROR.get(operator, operator), left
-        if not (isinstance(left, Column) and isinstance(right, _Literal)):
-            raise Lacking("This service compares only a property with a value.")
-        return self._comparison(left, operator, right)
+        left = self._operand(depth)
+        if operator := self._take(*_MIRRORED):
+            return _comparison(left, operator, self._operand(depth))
+        if left.type != "boolean":
+            raise _unexpected(self._next()[1])
+        return left
 
-    def _comparison(self, left: Column, operator: str, right: _Literal) -> Condition:
-        if left.sql == "r.value" and right.type in ("string", "null"):
-            raise Lacking("This service compares a result only with a number, true or false.")
-        if right.type not in (left.type, "null"):
-            hint = " Write a time without quotes." if left.type == "time" else ""
-            raise BadRequest(f"$filter compares a {left.type} with a {right.type}.{hint}")
-        value, test = right.value, _SQL[operator]
-        if value is None:
-            found = Condition(f"{left.sql} IS NULL" if "=" in test else "1 = 0")
-        else:
-            found = Condition(f"{left.sql} {test} ?", (value,))
-        if self._kind == "Observations" and value is not None:
-            found = _enclosed(found, left.sql, test, value)
-        if self._kind == "Observations" and "s." in found.sql:
-            found = found._replace(
-                sql=f"r.series_id IN (SELECT s.id FROM series s WHERE {found.sql})"
-            )
-        return _negation(found) if operator == "ne" else found
-
-    def _operand(self) -> Column | _Literal:
+    def _operand(self, depth: int) -> Expression:
+        _check_depth(depth)
         type, word = self._next()
         if type == "string":
-            return _Literal(word[1:-1].replace("''", "'"), type)
+            return Literal(type, word[1:-1].replace("''", "'"))
         if type == "number":
             whole = re.fullmatch(r"[-+]?\d{1,18}", word)
-            return _Literal(int(word) if whole else float(word), type)
+            return Literal(type, int(word) if whole else float(word))
         if type == "time":  # a + that was not encoded arrives as a space
             if (moment := parse_time(word.replace(" ", "+"))[0]) is None:
                 raise BadRequest(f"{word} is not a time. Write one like 2026-03-01T08:00:00Z.")
             return self._shifted(moment)
         if type != "word":
             raise _unexpected(word)
-        if word in ("null", "true", "false"):
-            return (
-                _Literal(None, word) if word == "null" else _Literal(int(word == "true"), "number")
-            )
-        if not self._take("("):
-            return column(self._kind, word)
-        if word == "now":
+        if word in ("geography", "geometry"):
+            return Literal("shape", geometry.parse(self._next()[1].strip("'")))
+        if self._take("("):
+            return self._call(word, depth + 1)
+        return _CONSTANTS.get(word) or find_property(self._kind, word)
+
+    def _call(self, name: str, depth: int) -> Expression:
+        if name == "now":
             self.expect(")")
             return self._shifted(time.time())
-        if _FUNCTION.fullmatch(word):
-            raise Lacking(f"This service lacks the function {word}.")
-        raise BadRequest(f"SensorThings has no function {word}.")
+        forms = [f"{name}({', '.join(form[1:])})" for form in FUNCTIONS if form[0] == name]
+        if not forms and _STANDARD_FUNCTION.fullmatch(name):
+            raise Lacking(f"This service lacks the function {name}.")
+        if not forms:
+            raise BadRequest(f"SensorThings has no function {name}.")
+        arguments = [self._operand(depth)]
+        while self._take(","):
+            arguments.append(self._operand(depth))
+        self.expect(")")
+        if any(map(is_about_readings, arguments)):
+            raise Lacking(f"This service cannot apply {name} to a property of Observations.")
+        if not (found := FUNCTIONS.get((name, *(argument.type for argument in arguments)))):
+            raise BadRequest(f"Write {' or '.join(forms)}.")
+        return Call(found[0], name, tuple(arguments))
 
-    def _shifted(self, moment: float) -> _Literal:
+    def _shifted(self, moment: float) -> Literal:
         while word := self._take("add", "sub"):
             self.expect("duration")
             if not (parts := _DURATION.fullmatch(self._next()[1])):
@@ -186,7 +127,7 @@ class _Parser:
             days, hours, minutes, seconds = map(int, parts.groups("0"))
             shift = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
             moment += shift if word == "add" else -shift
-        return _Literal(moment, "time")
+        return Literal("time", moment)
 
     def _next(self) -> tuple[str | None, str]:
         return self._tokens.pop() if self._tokens else (None, "")
@@ -195,20 +136,31 @@ class _Parser:
         return self._next()[1] if self._tokens and self._tokens[-1][1] in words else ""
 
 
-def _enclosed(found: Condition, column: str, test: str, value: Any) -> Condition:
-    if column == "s.id":
-        only = frozenset([value]) if test == "=" and isinstance(value, int) else None
-        return Condition(f"r.series_id {test} ?", found.values, series_ids=only)
-    if column not in ("r.time", "r.id"):
-        return found
-    end = max(-FAR, min(FAR, value))
-    span = Span(-FAR if "<" in test else end, FAR if ">" in test else end)
-    return found._replace(times=span) if column == "r.time" else found._replace(ids=span)
+def _comparison(left: Expression, operator: str, right: Expression) -> Expression:
+    """A literal goes on the right, and `ne` becomes `not eq`."""
+    if isinstance(left, Literal):
+        left, operator, right = right, _MIRRORED[operator], left
+    if operator == "ne":
+        return Call("boolean", "not", (_comparison(left, "eq", right),))
+    if is_about_readings(left) or is_about_readings(right):
+        if not isinstance(right, Literal):
+            raise Lacking("This service compares a property of Observations only with a value.")
+        if left == find_property("Observations", "result") and right.type in ("string", "null"):
+            raise Lacking("This service compares a result only with a number, true or false.")
+    if right.type == "null":
+        return (
+            _CONSTANTS["false"] if operator in ("gt", "lt") else Call("boolean", "is null", (left,))
+        )
+    types = {left.type, right.type}
+    if not (types <= {"number", "boolean"} or types in ({"string"}, {"time"})):
+        hint = " Write a time without quotes." if left.type == "time" else ""
+        raise BadRequest(f"$filter compares a {left.type} with a {right.type}.{hint}")
+    return Call("boolean", operator, (left, right))
 
 
-def _negation(inner: Condition) -> Condition:
-    """A comparison with what is missing is false, so its negation is true."""
-    return Condition(f"({inner.sql}) IS NOT TRUE", inner.values)
+def _check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise BadRequest(f"$filter is nested over {MAX_DEPTH} deep.")
 
 
 def _unexpected(word: str) -> Exception:

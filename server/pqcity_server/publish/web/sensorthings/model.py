@@ -1,10 +1,11 @@
 """The standard's entities, as the store holds them.
 
-A series is one Datastream, with one Thing, Sensor, ObservedProperty and FeatureOfInterest, and a
-Location if its place is known. All six have the series' id.
+A series is one Datastream, with one Thing, Sensor, ObservedProperty and FeatureOfInterest. If its
+position is known it also has a Location and a HistoricalLocation. All have the series' id.
 """
 
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from msgspec import Raw
@@ -17,74 +18,95 @@ from ...export import members
 
 _INSTANT = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,12})?(Z|[-+]\d\d:\d\d)"
 _TIME = re.compile(f"{_INSTANT}(/{_INSTANT})?")
-_TYPES = "http://www.opengis.net/def/observationType/OGC-OM/2.0/"
-_NAME = "coalesce(s.name, s.node || ' ' || s.series)"
-_PROPERTY = "coalesce(s.property, 'unknown')"
-_DESCRIPTION = "'Series ' || s.series || ' of ' || s.source || ', signed by ' || s.node"
-SERIES = f"""SELECT s.id, {_NAME}, {_DESCRIPTION}, {_PROPERTY}, s.unit, s.longitude, s.latitude,
-    s.node, s.source, s.series, s.district FROM series s"""
-PLACED = "s.longitude IS NOT NULL AND s.latitude IS NOT NULL"
 
 
 class Series(NamedTuple):
     id: int
-    name: str
-    description: str
-    property: str
+    node: str | None  # this and the source are None for the public
+    source: str | None
+    series: str
+    name: str | None
+    property: str | None
     unit: str | None
+    district: str | None
     longitude: float | None
     latitude: float | None
-    node: str
-    source: str
-    series: str
-    district: str | None
-
-
-class Column(NamedTuple):
-    """What a query can compare and order by: of `reading r`, or of the view `series s`."""
-
-    sql: str
-    type: str  # number, string or time
+    first_hour: int | None  # in which it has a reading; looked up only if it has a position
 
 
 class Kind(NamedTuple):
-    links: str  # those that are not in `SINGLE` lead to collections
-    fields: str
-    columns: dict[str, Column]
-    exists: str = "1 = 1"
+    """An entity set. The properties of an Observation come from `observation`."""
+
+    links: tuple[str, ...]  # those that are not in `SINGLE` lead to collections
+    properties: dict[str, Callable[[Series], Any]]
+    exists: Callable[[Series], bool] = lambda _: True
 
 
-_ID = Column("s.id", "number")
-_NAMED = {"id": _ID, "name": Column(_NAME, "string"), "description": Column(_DESCRIPTION, "string")}
-_NAMED |= {
-    f"properties/{name}": Column(f"s.{name}", "string")
-    for name in ("node", "source", "series", "district")
+def _point(s: Series) -> dict[str, Any] | None:
+    if s.longitude is None or s.latitude is None:
+        return None
+    return {"type": "Point", "coordinates": [s.longitude, s.latitude]}
+
+
+def _name(s: Series) -> str:
+    if s.name is not None:
+        return s.name
+    return s.series if s.node is None else f"{s.node} {s.series}"
+
+
+def _description(s: Series) -> str:
+    return f"Series {s.series}" + ("" if s.node is None else f" of {s.source}, signed by {s.node}")
+
+
+def _origin(s: Series) -> dict[str, str | None]:
+    fleet = {} if s.node is None else {"node": s.node, "source": s.source}
+    return fleet | {"series": s.series, "district": s.district}
+
+
+def _always(value: str) -> Callable[[Series], str]:
+    return lambda _: value
+
+
+_NAMED = {"name": _name, "description": _description, "properties": _origin}
+_GEOJSON = {"encodingType": _always("application/geo+json")}
+_DATASTREAM = {
+    "unitOfMeasurement": lambda s: {"name": s.unit, "symbol": s.unit, "definition": None},
+    "observationType": _always(
+        "http://www.opengis.net/def/observationType/OGC-OM/2.0/OM_Observation"
+    ),
+    "observedArea": _point,
+    "phenomenonTime": lambda _: None,
+    "resultTime": lambda _: None,
 }
-_COMMON = "name description properties"
+_OBSERVED_PROPERTY = {
+    "name": lambda s: "unknown" if s.property is None else s.property,
+    "definition": _always("http://www.opengis.net/def/nil/OGC/0/unknown"),
+}
+_FEATURE = {"feature": lambda s: {"type": "Feature", "geometry": _point(s), "properties": {}}}
+_OBSERVATION = "phenomenonTime resultTime result resultQuality validTime parameters"
 KINDS = {
-    "Things": Kind("Datastreams Locations HistoricalLocations", _COMMON, _NAMED),
+    "Things": Kind(("Datastreams", "Locations", "HistoricalLocations"), {**_NAMED}),
     "Locations": Kind(
-        "Things HistoricalLocations", f"{_COMMON} encodingType location", _NAMED, PLACED
+        ("Things", "HistoricalLocations"),
+        {**_NAMED, **_GEOJSON, "location": _point},
+        lambda s: bool(_point(s)),
     ),
-    "HistoricalLocations": Kind("Thing Locations", "time", {"id": _ID}, "1 = 0"),
+    "HistoricalLocations": Kind(
+        ("Thing", "Locations"),
+        {"time": lambda s: timestamp(s.first_hour or 0)},
+        lambda s: s.first_hour is not None and bool(_point(s)),
+    ),
     "Datastreams": Kind(
-        "Thing Sensor ObservedProperty Observations",
-        f"{_COMMON} unitOfMeasurement observationType observedArea phenomenonTime resultTime",
-        _NAMED | {f"unitOfMeasurement/{k}": Column("s.unit", "string") for k in ("name", "symbol")},
+        ("Thing", "Sensor", "ObservedProperty", "Observations"), {**_NAMED, **_DATASTREAM}
     ),
-    "Sensors": Kind("Datastreams", f"{_COMMON} encodingType metadata", _NAMED),
-    "ObservedProperties": Kind(
-        "Datastreams", f"{_COMMON} definition", _NAMED | {"name": Column(_PROPERTY, "string")}
+    "Sensors": Kind(
+        ("Datastreams",),
+        {**_NAMED, "encodingType": _always("text/plain"), "metadata": _description},
     ),
-    "FeaturesOfInterest": Kind("Observations", f"{_COMMON} encodingType feature", _NAMED),
+    "ObservedProperties": Kind(("Datastreams",), {**_NAMED, **_OBSERVED_PROPERTY}),
+    "FeaturesOfInterest": Kind(("Observations",), {**_NAMED, **_GEOJSON, **_FEATURE}),
     "Observations": Kind(
-        "Datastream FeatureOfInterest",
-        "phenomenonTime resultTime result resultQuality validTime parameters",
-        {
-            "id": Column("r.id", "number"),
-            "phenomenonTime": Column("r.time", "time"),
-            "result": Column("r.value", "number"),
-        },
+        ("Datastream", "FeatureOfInterest"), dict.fromkeys(_OBSERVATION.split(), lambda _: None)
     ),
 }
 SINGLE = {
@@ -94,6 +116,18 @@ SINGLE = {
     "Datastream": "Datastreams",
     "FeatureOfInterest": "FeaturesOfInterest",
 }
+
+
+def describe(kind: str, row: Row) -> dict[str, Any]:
+    """An entity's properties, less the optional ones that it lacks."""
+    if not isinstance(row, Series):
+        return observation(row)
+    values = {name: of(row) for name, of in KINDS[kind].properties.items()}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def series_id(row: Row) -> int:
+    return row.id if isinstance(row, Series) else int(row[1])
 
 
 def observation(row: Row) -> dict[str, Any]:
@@ -122,27 +156,3 @@ def _time(token: Raw | None) -> str | None:
     if None in times:
         return None
     return text if _TIME.fullmatch(text) else "/".join(timestamp(time or 0) for time in times)
-
-
-def describe(kind: str, s: Series) -> dict[str, Any]:
-    placed = s.longitude is not None and s.latitude is not None
-    point = {"type": "Point", "coordinates": [s.longitude, s.latitude]} if placed else None
-    origin = {"node": s.node, "source": s.source, "series": s.series, "district": s.district}
-    fields: dict[str, Any] = {"name": s.name, "description": s.description, "properties": origin}
-    match kind:
-        case "Locations":
-            fields |= {"encodingType": "application/geo+json", "location": point}
-        case "FeaturesOfInterest":
-            feature = {"type": "Feature", "geometry": point, "properties": {}}
-            fields |= {"encodingType": "application/geo+json", "feature": feature}
-        case "Sensors":
-            fields |= {"encodingType": "text/plain", "metadata": s.description}
-        case "ObservedProperties":
-            fields |= {
-                "name": s.property,
-                "definition": "http://www.opengis.net/def/nil/OGC/0/unknown",
-            }
-        case "Datastreams":
-            fields["unitOfMeasurement"] = {"name": s.unit, "symbol": s.unit, "definition": None}
-            fields["observationType"] = _TYPES + "OM_Observation"
-    return fields

@@ -1,73 +1,121 @@
-"""Finds a page of Observations, one window of the store at a time."""
+"""Finds the Observations that a request asks for, one window of the store at a time."""
 
-import time
 from collections.abc import Iterator
-from itertools import islice
+from itertools import cycle
 from operator import itemgetter
+from typing import TypeVar
 
 from msgspec import DecodeError, json
 from werkzeug.exceptions import BadRequest
 
 from ....store import Database, Row, marks
 from ... import scan
-from ...scan import FAR, Span
-from .filters import Condition, all_of, any_of
+from ...scan import FAR, Range, Span
+from .budget import Budget
+from .conditions import COLUMNS, Condition, all_of, any_of, bounded, from_filter
+from .options import Options, Order
+from .series import Found, SeriesFinder
 
+T = TypeVar("T")
 MAX_SKIP = 100_000
-TRIAL_WINDOWS = 10  # by id, which often fill a page in that order, before all is searched by time
 ROWS_AT_ONCE = 25  # a reading can be a megabyte
-_SORTED = {"r.value": "coalesce(r.value, -1.7976931348623157e308)"}  # what is no number is least
-
-Order = list[tuple[str, bool]]
-
-
-def find(db: Database, where: Condition, order: Order, limit: int, deadline: float) -> list[Row]:
-    """The first `limit` in order. Each is its values of the order's columns, and then its id."""
-    columns = ", ".join(_SORTED.get(column, column) for column, _ in order)
-    terms = ", ".join(f"{n} DESC" if falls else str(n) for n, (_, falls) in enumerate(order, 1))
-    (first, backwards), walked = order[0], _walked(where, order[0][0])
-
-    def search(window: scan.Window, most: int) -> list[Row]:
-        query = f"SELECT {columns}, r.id FROM reading r WHERE {window[0]} ORDER BY {terms} LIMIT ?"
-        return db.rows(query, *window[1], most)
-
-    found: list[Row] = []
-    if first in (walked, "r.id"):
-        windows = _windows(db, where, first, backwards, deadline)
-        for window in islice(windows, None if first == walked else TRIAL_WINDOWS):
-            found += search(window, limit - len(found))
-            if len(found) == limit:
-                break
-        if first == walked or len(found) == limit:
-            return found
-    found = []
-    for window in _windows(db, where, walked, backwards, deadline):  # any may hold the first
-        found += search(window, limit)
-        for index in reversed(range(len(order))):
-            found.sort(key=itemgetter(index), reverse=order[index][1])
-        del found[limit:]
-    return found
+# A result that is no number is least.
+_SORTED = COLUMNS | {"result": f"coalesce({COLUMNS['result']}, -1.7976931348623157e308)"}
+_NO_DATA = "LEFT JOIN series_info s ON s.id = r.series_id AND s.no_data IS NOT NULL"
 
 
-def count(db: Database, where: Condition, deadline: float) -> int:
-    windows = _windows(db, where, _walked(where, "r.time"), False, deadline)
-    return sum(db.value(f"SELECT count(*) FROM reading r WHERE {w}", *v) for w, v in windows)
+class ObservationFinder:
+    """For one request."""
+
+    def __init__(self, db: Database, budget: Budget, series: SeriesFinder) -> None:
+        self._db, self._budget, self._series = db, budget, series
+
+    def load(self, ids: list[int]) -> Iterator[Row]:
+        """Each that is still current, as (id, series_id, key, time, text), in the same order."""
+        query = "SELECT id, series_id, key, time, json FROM reading_text WHERE state + 0 = 1"
+        for start in range(0, len(ids), ROWS_AT_ONCE):
+            some = ids[start : start + ROWS_AT_ONCE]
+            rows = self._db.rows(f"{query} AND id IN {marks(some)}", *some)
+            timed = {row[0]: row for row in rows if row[3] is not None}
+            yield from (timed[id] for id in some if id in timed)
+
+    def page(self, series_id: int | None, chosen: Options) -> Found:
+        if chosen.skip > MAX_SKIP:
+            raise BadRequest(f"$skip is at most {MAX_SKIP:,}. Follow @iot.nextLink.")
+        where = Condition(range=Range(series_ids=None if series_id is None else [series_id]))
+        if chosen.filter:
+            passing = lambda test: (s.id for s in self._series.matching(test, series_id))  # noqa: E731
+            where = all_of(where, from_filter(chosen.filter, passing))
+        count = self._count(where) if chosen.counted else None
+        if "$skiptoken" in chosen.written:
+            where = all_of(where, _after(chosen.written["$skiptoken"], chosen.order))
+        found = self._first(where, chosen.order, chosen.skip + chosen.top + 1) if chosen.top else []
+        onwards = {
+            row[-1]: {"$skiptoken": json.encode(row[:-1]).decode()} for row in found[chosen.skip :]
+        }
+        return Found(count, self.load(list(onwards)), onwards)
+
+    def _count(self, where: Condition) -> int:
+        def count(walked: str) -> Iterator[int | None]:
+            total = 0
+            for rows in self._search("count(*)", "", where, walked, False, FAR):
+                total += rows[0][0]
+                yield None
+            yield total
+
+        return _quickest([count(walked) for walked in _walks(where, "")])
+
+    def _first(self, where: Condition, order: Order, limit: int) -> list[Row]:
+        """Each is its values of the order's properties, and then its id."""
+        columns = ", ".join([*(_SORTED[by.path[0]] for by, _ in order), "r.id"])
+        terms = ", ".join(f"{n} DESC" if down else str(n) for n, (_, down) in enumerate(order, 1))
+        ending, leading, backwards = f"ORDER BY {terms} LIMIT {limit}", order[0][0], order[0][1]
+
+        def search(walked: str) -> Iterator[list[Row] | None]:
+            in_order, found = leading.path == (walked,), list[Row]()
+            size = limit if in_order else FAR
+            for rows in self._search(columns, ending, where, walked, backwards, size):
+                found += rows
+                for at in [] if in_order else reversed(range(len(order))):
+                    found.sort(key=itemgetter(at), reverse=order[at][1])
+                del found[limit:]
+                if in_order and len(found) == limit:
+                    break
+                yield None
+            yield found
+
+        return _quickest([search(walked) for walked in _walks(where, leading.path[0])])
+
+    def _search(
+        self, columns: str, ending: str, where: Condition, walked: str, backwards: bool, size: int
+    ) -> Iterator[list[Row]]:
+        if where.range.series_ids is not None and not where.range.series_ids:
+            return
+        join = _NO_DATA if "s.no_data" in columns + where.sql else ""
+        walk = scan.by_id if walked == "id" else scan.by_time
+        for window, ends in walk(self._db, where.range, backwards, size):
+            self._budget.check()
+            yield self._db.rows(
+                f"SELECT {columns} FROM reading r {join}"
+                f" WHERE {window} AND r.time + 0 IS NOT NULL AND {where.sql} {ending}",
+                *(*ends, *where.values),
+            )
 
 
-def load(db: Database, ids: list[int]) -> Iterator[Row]:
-    """Each is (id, series_id, key, time, text). Retention may have taken some since `find`."""
-    for start in range(0, len(ids), ROWS_AT_ONCE):
-        some = ids[start : start + ROWS_AT_ONCE]
-        query = f"SELECT id, series_id, key, time, json FROM reading_text WHERE id IN {marks(some)}"
-        rows = {row[0]: row for row in db.rows(query, *some)}
-        yield from (rows[id] for id in some if id in rows)
+def _walks(where: Condition, leading: str) -> list[str]:
+    """By time, by id, or both where either may be far quicker. The likelier comes first."""
+    times, ids, series_ids = where.range
+    if leading == "id":
+        return ["id", *["phenomenonTime"] * (times != Span() or series_ids is not None)]
+    return ["phenomenonTime", *["id"] * (ids != Span())]
 
 
-def token(found: Row) -> str:
-    return json.encode(found[:-1]).decode()
+def _quickest(searches: list[Iterator[T | None]]) -> T:
+    """Each gives None after every window, and at last the same answer. They take turns."""
+    return next(answer for search in cycle(searches) if (answer := next(search)) is not None)
 
 
-def after(token: str, order: Order) -> Condition:
+def _after(token: str, order: Order) -> Condition:
     """What follows the row that `token` was made from, whatever has been stored since."""
     try:
         last = json.decode(token, type=list[int | float])
@@ -77,35 +125,9 @@ def after(token: str, order: Order) -> Condition:
         raise BadRequest("This $skiptoken is not from an @iot.nextLink of this query.")
     ties: list[Condition] = []
     ways = []
-    for (column, falls), value in zip(order, last, strict=True):
-        sql = _SORTED.get(column, column)
-        ways.append(all_of(*ties, Condition(f"{sql} {'<' if falls else '>'} ?", (value,))))
+    for (by, descending), value in zip(order, last, strict=True):
+        sql = _SORTED[by.path[0]]
+        ways.append(all_of(*ties, Condition(f"{sql} {'<' if descending else '>'} ?", (value,))))
         ties.append(Condition(f"{sql} = ?", (value,)))
-    first, falls = order[0]
-    rest = Span().both(Span(high=last[0]) if falls else Span(low=last[0]))
-    return any_of(*ways)._replace(
-        times=rest if first == "r.time" else Span(), ids=rest if first == "r.id" else Span()
-    )
-
-
-def _walked(where: Condition, first: str) -> str:
-    """The index on time also has each reading's series and value, so it is the quicker walk."""
-    few_ids = where.ids.high - where.ids.low < scan.WINDOW
-    narrowed = where.series_ids is not None or where.times != Span()
-    return "r.id" if few_ids or (first == "r.id" and not narrowed) else "r.time"
-
-
-def _windows(
-    db: Database, where: Condition, walked: str, backwards: bool, deadline: float
-) -> Iterator[scan.Window]:
-    # Adding 0 hides a column from the planner, which could prefer its index to the window's.
-    sql = where.sql.replace("r.time", "r.time + 0").replace("r.id", "r.id + 0")
-    if walked == "r.id":
-        windows = scan.by_id(db, where.ids, backwards)
-        sql += " AND r.time + 0 IS NOT NULL"
-    else:
-        windows = scan.by_time(db, where.times, backwards, where.series_ids)
-    for window, ends in windows:
-        if time.monotonic() > deadline:
-            raise BadRequest("This query searches too much. Narrow it by phenomenonTime.")
-        yield f"{window} AND {sql}", (*ends, *where.values)
+    by, descending = order[0]
+    return any_of(*ways)._replace(range=bounded(by.path[0], "<" if descending else ">", last[0]))

@@ -8,27 +8,34 @@ from werkzeug.exceptions import BadRequest
 from werkzeug.exceptions import NotImplemented as Lacking
 
 from . import filters
-from .filters import Condition
+from .expressions import Expression, Property, find_property
 from .model import KINDS, SINGLE
 
 DEFAULT_TOP = 100
 MAX_TOP = 1_000
 MAX_EXPANSIONS = 12
 MAX_DEPTH = 5
-_SUPPORTED = ("$filter", "$orderby", "$top", "$skip", "$count", "$select", "$expand", "$skiptoken")
-_LACKING = ("$resultFormat", "$search", "$format", "$apply", "$compute", "$levels", "$skipFilter")
+MAX_ORDER_TERMS = 12
+_SUPPORTED = (
+    *("$filter", "$orderby", "$top", "$skip", "$count", "$select", "$expand", "$resultFormat"),
+    "$skiptoken",
+)
+_LACKING = ("$search", "$format", "$apply", "$compute", "$levels", "$skipFilter")
 _EXPANSION = re.compile(r"([\w/]+)\s*(?:\((.*)\))?", re.DOTALL)
+
+Order = list[tuple[Property, bool]]  # each with whether it is descending; the id is among them
 
 
 class Options(NamedTuple):
     written: dict[str, str]  # for the link to the next page
-    condition: Condition
-    order: list[tuple[str, bool]]  # a column, and whether it falls; the id is always among them
+    filter: Expression | None
+    order: Order
     top: int
     skip: int
     counted: bool
     select: list[str]
     expand: dict[str, "Options"]
+    as_arrays: bool
 
     def size(self) -> int:
         return sum(1 + inner.size() for inner in self.expand.values())
@@ -49,17 +56,27 @@ def parse(kind: str, pairs: Iterable[tuple[str, str]], depth: int = 0) -> Option
         raise BadRequest("$count is true or false.")
     options = Options(
         written,
-        filters.parse(kind, written["$filter"]) if "$filter" in written else Condition(),
+        filters.parse(kind, written["$filter"]) if "$filter" in written else None,
         _order(kind, written.get("$orderby")),
         min(_whole(written, "$top", DEFAULT_TOP), MAX_TOP),
         _whole(written, "$skip", 0),
         written.get("$count", "").lower() == "true",
         _select(kind, written["$select"]) if "$select" in written else [],
         _expand(kind, written["$expand"], depth + 1) if "$expand" in written else {},
+        "$resultFormat" in written,
     )
+    if options.as_arrays:
+        _check_result_format(kind, written, depth)
     if options.size() > MAX_EXPANSIONS:
         raise BadRequest(f"$expand names over {MAX_EXPANSIONS} entities.")
     return options
+
+
+def _check_result_format(kind: str, written: dict[str, str], depth: int) -> None:
+    if written["$resultFormat"] != "dataArray":
+        raise Lacking("The only $resultFormat of this service is dataArray.")
+    if kind != "Observations" or depth or "$expand" in written:
+        raise BadRequest("$resultFormat=dataArray is for Observations, and not with $expand.")
 
 
 def _whole(written: dict[str, str], name: str, default: int) -> int:
@@ -68,8 +85,8 @@ def _whole(written: dict[str, str], name: str, default: int) -> int:
     return int(text)
 
 
-def _order(kind: str, text: str | None) -> list[tuple[str, bool]]:
-    order: dict[str, bool] = {}
+def _order(kind: str, text: str | None) -> Order:
+    order: dict[Property, bool] = {}
     default = "phenomenonTime" if kind == "Observations" else "id"
     for term in (default if text is None else text).split(","):
         path, _, direction = " ".join(term.split()).partition(" ")
@@ -77,17 +94,19 @@ def _order(kind: str, text: str | None) -> list[tuple[str, bool]]:
             raise Lacking("This service orders only by properties.")
         if direction.lower() not in ("", "asc", "desc"):
             raise BadRequest(f"$orderby takes asc or desc, not {direction!r}.")
-        column = filters.column(kind, path).sql
-        if kind == "Observations" and not column.startswith("r."):
+        by = find_property(kind, path)
+        if kind == "Observations" and by.kind != kind:
             raise Lacking("This service orders Observations by phenomenonTime, result and id.")
-        order.setdefault(column, direction.lower() == "desc")
-    order.setdefault(KINDS[kind].columns["id"].sql, next(iter(order.values())))
+        order.setdefault(by, direction.lower() == "desc")
+    if len(order) > MAX_ORDER_TERMS:
+        raise BadRequest(f"$orderby names over {MAX_ORDER_TERMS} properties.")
+    order.setdefault(find_property(kind, "id"), next(iter(order.values())))
     return list(order.items())
 
 
 def _select(kind: str, text: str) -> list[str]:
-    keys = {name: name for name in KINDS[kind].fields.split()}
-    keys |= {name: f"{name}@iot.navigationLink" for name in KINDS[kind].links.split()}
+    keys = {name: name for name in KINDS[kind].properties}
+    keys |= {name: f"{name}@iot.navigationLink" for name in KINDS[kind].links}
     keys |= {name: f"@iot.{name}" for name in ("id", "selfLink")}
     names = [name.strip().removeprefix("@iot.") for name in text.split(",")]
     for name in names:
@@ -95,7 +114,7 @@ def _select(kind: str, text: str) -> list[str]:
             raise Lacking(f"This service selects only whole properties, not {name}.")
         if name not in (*keys, "*"):
             raise BadRequest(f"{kind} have no property {name!r}.")
-    return [] if "*" in names else [keys[name] for name in names]
+    return [] if "*" in names else [keys[name] for name in dict.fromkeys(names)]
 
 
 def _expand(kind: str, text: str, depth: int) -> dict[str, Options]:
@@ -107,7 +126,7 @@ def _expand(kind: str, text: str, depth: int) -> dict[str, Options]:
     for item in _split(text, ","):
         match = _EXPANSION.fullmatch(item)
         name, _, rest = match[1].partition("/") if match else (item, "", "")
-        if not match or name not in KINDS[kind].links.split():
+        if not match or name not in KINDS[kind].links:
             raise BadRequest(f"{kind} have no {name!r} to expand.")
         pairs, inner = given.setdefault(name, []), deeper.setdefault(name, [])
         if rest:
