@@ -5,7 +5,7 @@ once, and its views put the text together again, as `rebuild` does here, byte fo
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from . import native
 from .observation import interpret
@@ -16,6 +16,8 @@ _MARK = re.compile("[\x01-\x04]")  # which valid JSON never holds
 # The four facts of `interpret`, then the shape and the time, result and result time as written.
 # Where the time as written is None, the shape is the whole text, and has no marks to fill in.
 Split = tuple[str, float | None, float | None, int, str, str | None, str, str]
+
+_split_usual: Callable[[Sequence[bytes]], list[Split | None]] | None = native.find("split_usual")
 
 
 def split(body: bytes) -> Split | None:
@@ -61,8 +63,8 @@ def rebuild(shape: str, key: str, written: str | None, result: str, result_time:
     )
 
 
-def split_each(bodies: Sequence[bytes]) -> list[Split | None]:
-    return list(map(split, bodies))
-
-
-split_all = native.or_reference("split_all", split_each)
+def split_all(bodies: Sequence[bytes]) -> list[Split | None]:
+    if _split_usual is None:
+        return list(map(split, bodies))
+    splits = _split_usual(bodies)
+    return splits if all(splits) else [s or split(b) for s, b in zip(splits, bodies, strict=True)]

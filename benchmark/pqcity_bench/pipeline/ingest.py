@@ -9,12 +9,14 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Event
 from time import perf_counter, sleep
+from typing import NamedTuple
 
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
@@ -25,8 +27,8 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.machine import free_ports
 from pqcity_core.protocol import message
 from pqcity_core.protocol.batch import Batch
-from pqcity_core.protocol.channel import Channel
-from pqcity_core.protocol.receipt import Outcome, Ticket, reference_in
+from pqcity_core.protocol.compact import CompactChannel, Context, Form, derive_seed
+from pqcity_core.protocol.receipt import Outcome, Receipt, reference_in
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_core.transport.http import HttpClient
 from pqcity_node.config import NodeConfig
@@ -44,33 +46,51 @@ PATIENCE_SECONDS = 120
 SETTLE_SECONDS = 0.5  # for the last messages to reach the broker
 
 
-def pqcity(messages: int, batch_size: int, *, channel: bool) -> float:
-    answers: SimpleQueue[bytes] = SimpleQueue()
-    tickets: dict[bytes, Ticket] = {}
-    with serving() as bed, ExitStack() as stack:
-        loads = []
+class Load(NamedTuple):
+    """One node's frames, and how to tell how many of them an answer receipts as stored."""
+
+    frames: list[bytes]
+    count_stored: Callable[[bytes], int]
+
+
+def pqcity(messages: int, batch_size: int, *, channel: bool, native: bool = False) -> float:
+    answers: SimpleQueue[tuple[int, bytes]] = SimpleQueue()
+    with serving(os.environ | {"PQCITY_NATIVE": str(+native)}) as bed, ExitStack() as stack:
+        links, loads = [], []
         for number in range(NODES):
             credentials, ready = Credentials(bed.enrol(f"node-{number}")), Event()
-            link = open_link(credentials.membership, NodeConfig(), answers.put, ready.set)
-            stack.enter_context(closing(link))
+            received = partial(lambda n, frame: answers.put((n, frame)), number)
+            link = open_link(credentials.membership, NodeConfig(), received, ready.set)
+            links.append(stack.enter_context(closing(link)))
             if not ready.wait(PATIENCE_SECONDS):
                 raise PqcityError(link.problem)
-            sealed = _seal(bed, credentials, range(number, messages, NODES), batch_size, channel)
-            loads.append((link, list(sealed)))
+            loads.append(
+                _seal(bed, credentials, range(number, messages, NODES), batch_size, channel)
+            )
         with _paused(bed.pid):
-            for link, frames in loads:
-                for frame, ticket in frames:
-                    tickets[ticket.reference] = ticket
+            for link, load in zip(links, loads, strict=True):
+                for frame in load.frames:
                     link.send(frame)
-        start = perf_counter()
-        receipts = [answers.get(timeout=PATIENCE_SECONDS) for _ in tickets]
+        start, receipted = perf_counter(), 0
+        while receipted < messages:
+            number, answer = answers.get(timeout=PATIENCE_SECONDS)
+            receipted += loads[number].count_stored(answer)
         seconds = perf_counter() - start
-        outcomes = {tickets[reference_in(each)].open(each).outcome for each in receipts}
         with open_store(bed.folder, read_only=True) as db:
             stored = db.value("SELECT count(*) FROM readings")
-    if outcomes != {Outcome.STORED} or stored != messages * batch_size + NODES * channel:
+    if stored != messages * batch_size + 2 * NODES * channel:
         raise RuntimeError(f"the server stored {stored} readings")
     return messages * batch_size / seconds
+
+
+def earlier_release(python: Path, messages: int, batch_size: int, *, channel: bool) -> float:
+    """The same measure by the first release's own benchmark, on its default install."""
+    call = f"ingest.pqcity({messages}, {batch_size}, channel={channel})"
+    command = [str(python), "-P", "-c", f"from pqcity_bench.pipeline import ingest; print({call})"]
+    done = subprocess.run(command, env=os.environ | {"PQCITY_NATIVE": "0"}, capture_output=True)
+    if done.returncode:
+        raise PqcityError(f"{python} could not measure: {done.stderr.decode()[-200:]}")
+    return float(done.stdout)
 
 
 def plaintext(folder: Path, messages: int, batch_size: int) -> float:
@@ -102,8 +122,9 @@ def plaintext(folder: Path, messages: int, batch_size: int) -> float:
 
 def _seal(
     bed: Bed, credentials: Credentials, numbers: range, batch_size: int, on_channel: bool
-) -> Iterator[tuple[bytes, Ticket]]:
+) -> Load:
     session, now = Session(credentials, NodeConfig(kem=KEM, signature=SIGNATURE)), 0.0
+    seed_key = os.urandom(32)
     with closing(HttpClient(bed.url)) as client:
         while not (suite := session.suite):
             now += 1000
@@ -115,14 +136,30 @@ def _seal(
         def batch(number: int) -> Batch:
             rows = workload.observations(batch_size, number * batch_size)
             records = [Record(Kind.READING, "", row) for row in rows]
-            return Batch("bench", suite.epoch, number, os.urandom(16), records)
+            return Batch("bench", suite.epoch, number, derive_seed(seed_key, number), records)
 
-        if on_channel:
-            opener = message.seal(batch(numbers.stop), suite, message.OPENS_CHANNEL)
-            opener.ticket.open(client.exchange(opener.frame))
-            channel = Channel(opener.keys, suite.cipher, suite.codec.name, opener.plain)
-    for each in map(batch, numbers):
-        yield channel.seal(each) if on_channel else message.seal(each, suite)[:2]
+        if not on_channel:
+            sealed = [message.seal(batch(number), suite) for number in numbers]
+            tickets = {each.ticket.reference: each.ticket for each in sealed}
+            return Load(
+                [each.frame for each in sealed],
+                lambda answer: _stored(tickets[reference_in(answer)].open(answer), [answer]),
+            )
+        opener = message.seal(batch(numbers.stop), suite, message.OPENS_COMPACT, seed_key)
+        opener.ticket.open(client.exchange(opener.frame))
+        channel = CompactChannel(opener.keys, suite.cipher, suite.codec.name, seed_key)
+        first = batch(numbers.stop + 1)
+        frame, counter = channel.seal(bytes((Form.CONTEXT,)) + channel.pack(first)[1:])
+        channel.open_receipt(client.exchange(frame))
+    context = Context(counter, first, suite.codec.name)
+    frames = [channel.seal(channel.pack_against(batch(n), context))[0] for n in numbers]
+    return Load(frames, lambda answer: _stored(*channel.open_receipt(answer)))
+
+
+def _stored(receipt: Receipt, answered: Sized) -> int:
+    if receipt.outcome is not Outcome.STORED:
+        raise RuntimeError("the server rejected a batch")
+    return len(answered)
 
 
 def _start_open_broker(stack: ExitStack, folder: Path, port: int) -> None:

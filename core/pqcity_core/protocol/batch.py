@@ -1,6 +1,7 @@
 """A batch: records from one source, their Merkle root, and their compression."""
 
 import threading
+from collections.abc import Callable
 from functools import lru_cache
 from hashlib import shake_256
 
@@ -82,7 +83,7 @@ def reference_merkle_root(batch: Batch) -> bytes:
     return merkle.root(merkle.leaf_hashes(batch.leaves()))
 
 
-_merkle_root = native.or_reference("merkle_root", reference_merkle_root)
+_merkle_root: Callable[[Batch], bytes] = native.find("merkle_root") or reference_merkle_root
 
 
 def read_batch(plain: bytes) -> Batch:
