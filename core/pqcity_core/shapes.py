@@ -6,18 +6,21 @@ once, and its views put the text together again, as `rebuild` does here, byte fo
 
 import re
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+import msgspec
 
 from . import native
-from .observation import interpret
+from .observation import interpret, too_deep
+from .protocol.limits import MAX_LABEL
 
 ID, TIME, RESULT, RESULT_TIME = "\x01", "\x02", "\x03", "\x04"
 _MARK = re.compile("[\x01-\x04]")  # which valid JSON never holds
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 # The four facts of `interpret`, then the shape and the time, result and result time as written.
 # Where the time as written is None, the shape is the whole text, and has no marks to fill in.
 Split = tuple[str, float | None, float | None, int, str, str | None, str, str]
-
-_split_usual: Callable[[Sequence[bytes]], list[Split | None]] | None = native.find("split_usual")
 
 
 def split(body: bytes) -> Split | None:
@@ -63,8 +66,50 @@ def rebuild(shape: str, key: str, written: str | None, result: str, result_time:
     )
 
 
+class _Usual(msgspec.Struct, gc=False):
+    id: int | str = msgspec.field(name="@iot.id")
+    time: str = msgspec.field(name="phenomenonTime")
+    result: msgspec.Raw
+    result_time: str | None = msgspec.field(name="resultTime", default=None)
+
+
+_decode_usual = msgspec.json.Decoder(_Usual).decode
+
+
+def split_usual(bodies: Sequence[bytes]) -> list[Split | None]:
+    """Twice as fast as `split`, with the same facts. It gives None for all that is unusual: text
+    beyond ASCII, escapes, deep nesting, a time with no zone, or a result that is no number."""
+    joined, splits = b"".join(bodies), list[Split | None]()
+    if not joined.isascii() or any(byte in joined for byte in b"\\\0\1\2\3\4"):
+        return [None] * len(bodies)
+    arrays = b"[" in joined
+    for body in bodies:
+        try:
+            if (body.rfind(b"{") > 0 or arrays) and too_deep(body):
+                raise ValueError
+            usual = _decode_usual(body)
+            key, written, result = str(usual.id), usual.time, str(usual.result, "ascii")
+            moment, value = datetime.fromisoformat(written), float(result.strip('"'))
+            # Subtracting fails for a time with no zone, and `value - value` is not 0 for infinity.
+            time = (moment - _EPOCH).total_seconds()
+            odd = written[4] != "-" or "/" in written or "_" in result or value - value
+        except (ValueError, TypeError, msgspec.DecodeError):
+            odd = True
+        if odd or not 0 < len(key) <= MAX_LABEL:
+            splits.append(None)
+            continue
+        shape = body.decode().replace(f'"phenomenonTime":"{written}"', TIME, 1)
+        if result_time := usual.result_time or "":
+            shape = shape.replace(f'"resultTime":"{result_time}"', RESULT_TIME, 1)
+        shape = shape.replace(f'"result":{result}', RESULT, 1).replace(key, ID)
+        splits.append((key, time, value, 0, shape, written, result, result_time))
+    return splits
+
+
+_split_usual: Callable[[Sequence[bytes]], list[Split | None]]
+_split_usual = native.find("split_usual") or split_usual
+
+
 def split_all(bodies: Sequence[bytes]) -> list[Split | None]:
-    if _split_usual is None:
-        return list(map(split, bodies))
     splits = _split_usual(bodies)
     return splits if all(splits) else [s or split(b) for s, b in zip(splits, bodies, strict=True)]

@@ -5,8 +5,10 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pqcity_bench import workload
 from pqcity_core import shapes
 from pqcity_core.protocol.digits import Template
+from support.strategies import tricky_observations
 
 PIECES = [
     *('"phenomenonTime":"', '"resultTime":"', '"result":', '"@iot.id":', '"id":', '{"', "}", ","),
@@ -49,3 +51,16 @@ def test_differences_give_the_text_back_or_are_refused(first, second):
 def test_a_repeated_id_is_one_difference_and_zeros_are_kept():
     template = Template(b"id 1595550 (1595550) at 10:59, 7")
     assert template.differences(b"id 1595551 (1595551) at 09:59, 12") == [0b1011, 1, -1, 95]
+
+
+@given(st.lists(tricky_observations, min_size=5, max_size=5))
+def test_the_quick_way_for_usual_observations_finds_the_same_facts(bodies):
+    for body in bodies:
+        if quick := shapes.split_usual([body])[0]:
+            assert quick[:4] == shapes.split(body)[:4]
+            assert shapes.rebuild(quick[4], quick[0], *quick[5:]).encode() == body
+
+
+def test_the_usual_observation_takes_the_quick_way():
+    bodies = list(workload.observations(100))
+    assert shapes.split_usual(bodies) == list(map(shapes.split, bodies))

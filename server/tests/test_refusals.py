@@ -2,7 +2,6 @@
 
 import os
 import random
-import time
 from hashlib import sha512
 
 import pytest
@@ -221,7 +220,7 @@ def test_a_node_gives_its_secret_to_no_other_server(server, tmp_path):
 def test_http_answers_a_bad_frame_with_a_hint(server, body, status):
     class AtOnce:
         def put(self, sender, arrival):
-            server.ingest.writer.write(server.ingest.open([arrival]))
+            server.ingest.writer.write(server.ingest.open(iter([arrival])))
             return True
 
     answer = http.frames_app(AtOnce(), bool).test_client().post("/v1/frames", data=body)
@@ -235,4 +234,4 @@ def test_a_flooding_sender_waits_its_turn_and_is_bounded():
     assert box.put("quiet", Arrival(b"", "mqtt", print, "quiet"))
     assert taken * 9000 <= inbox.SENDER_BYTES
     assert box.dropped() == {"loud": 1000 - taken}
-    assert [each.topic_node for each in box.take(time.monotonic() + 600)][:2] == ["loud", "quiet"]
+    assert [each.topic_node for each in box.take(600)][:2] == ["loud", "quiet"]

@@ -16,7 +16,8 @@ from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
 from pqcity_core.disk import sqlite
-from pqcity_server.listen.inbox import GROUP_FRAMES
+
+GROUP_FRAMES = 1000  # about as many single readings as pqcity commits together
 
 
 def serve(path: Path, port: int) -> None:

@@ -1,7 +1,7 @@
 """Joins the stages: inbox, open on several threads, write on one, reply."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 from contextlib import suppress
 from queue import Empty, Full, Queue
 from threading import Event, Thread
@@ -38,7 +38,7 @@ class Ingest:
         self.upkeep.run()
         nodes.ask_all_to_sync(self._db)
 
-    def open(self, arrivals: Iterable[Arrival]) -> list[Opened]:
+    def open(self, arrivals: Iterator[Arrival]) -> list[Opened]:
         """Takes no more of `arrivals` than one group holds."""
         group, size, policy = [], 0, None
         for arrival in arrivals:
@@ -74,11 +74,12 @@ class Ingest:
 
     def _open_all(self, stop: Event) -> None:
         while not stop.is_set():
-            group = self.open(self.inbox.take(time.monotonic() + TICK_SECONDS))
-            while group and not stop.is_set():
-                with suppress(Full):
-                    self._opened.put(group, timeout=TICK_SECONDS)
-                    break
+            arrivals = iter(self.inbox.take(TICK_SECONDS))
+            while not stop.is_set() and (group := self.open(arrivals)):
+                while not stop.is_set():
+                    with suppress(Full):
+                        self._opened.put(group, timeout=TICK_SECONDS)
+                        break
 
     def _waiting(self, until: float) -> list[Opened]:
         opened: list[Opened] = []
