@@ -110,6 +110,6 @@ def _rollups() -> list[str]:
             FROM batch GROUP BY 1, 2, 4"""
             for step, column in enumerate(_STEPS)
         ),
-        """INSERT INTO step_day SELECT hour / 86400 * 86400, profile, step, ns, sum(batches)
+        """INSERT INTO step_day SELECT hour / 86400 * 86400, profile, step, ns, sum(frames)
         FROM step_time GROUP BY 1, 2, 3, 4""",
     ]
