@@ -1,10 +1,12 @@
 """What an operator does to a server's folder and its fleet. A running server notices by itself."""
 
+import fcntl
 import os
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
@@ -12,7 +14,7 @@ from pqcity_core.protocol.limits import NODE_NAME
 from pqcity_core.protocol.token import Token, invite_id
 
 from .. import config, store
-from ..config import ServerConfig
+from ..config import ServerConfig, partial
 from ..store import Database
 from ..store.progress import Progress, Reached
 from . import clock, ledger, mirror, roots
@@ -48,11 +50,33 @@ def init(folder: Path, settings: ServerConfig, system: SystemClocks = SYSTEM_CLO
     files.write(folder / config.FILE, config.text(settings).encode())
 
 
+@contextmanager
+def one_at_a_time(folder: Path) -> Iterator[None]:
+    """For a moment's work on the folder, such as trying its lock or editing its settings."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def lock(folder: Path, *, shared: bool = False) -> IO[bytes] | None:
+    """The server's lock, or None if another holds it. `is_running` never counts as another."""
+    with one_at_a_time(folder):
+        return files.lock(folder / LOCK, shared=shared)
+
+
 def is_running(folder: Path) -> bool:
     """Whether a server runs on this host."""
-    if free := files.lock(folder / LOCK):
-        free.close()
+    with one_at_a_time(folder):
+        if free := files.lock(folder / LOCK):
+            free.close()
     return not free
+
+
+def unknown_node(name: str) -> PqcityError:
+    return PqcityError(f"No node is called {name!r}. `pqcity server nodes` lists them.")
 
 
 def invite(
@@ -72,7 +96,8 @@ def invite(
             )
     if len(set(names)) < len(names):
         raise PqcityError("A name stands twice. Give each once.")
-    url, root = url or config.load(folder).url, roots.load_chain(folder)[-1].key.fingerprint
+    url = url or partial.load(folder, "url", "host", "http_port").url
+    root = roots.load_chain(folder)[-1].key.fingerprint
     tokens = {name: Token(url, root, os.urandom(32)) for name in names}
     fleet, now = Ledger(folder), system.wall()
     with fleet.locked():
@@ -90,7 +115,7 @@ def revoke(folder: Path, name: str, system: SystemClocks = SYSTEM_CLOCKS) -> Non
     fleet, now = Ledger(folder), system.wall()
     with fleet.locked():
         if name not in fleet.cards and name not in fleet.open_invites:
-            raise PqcityError(f"No node is called {name!r}. `pqcity server nodes` lists them.")
+            raise unknown_node(name)
         cards = fleet.cards.get(name, [])[-1:]
         fleet.add(InviteVoided(now, name), *(Revoked(now, name, card.id) for card in cards))
     with suppress(PqcityError), store.open_store(folder) as db, db.transaction():

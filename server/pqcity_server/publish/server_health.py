@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pqcity_core.errors import PqcityError
 
 from .. import config
-from ..store import Database, sqlite_path
+from ..store import Database, cursors, sqlite_path
 from ..store.rollups import HOUR
 from .node_health import DAY, Trouble
 from .words import one_line, size, span
@@ -39,7 +39,7 @@ class ServerHealth(NamedTuple):
     disk: Disk
     last_backup: float | None
     tasks: dict[str, Task]
-    troubles: list[Trouble]  # the kind is settings, disk, old-backup, or a failed task's name
+    troubles: list[Trouble]  # kinds: settings, disk, old-backup, forward NAME, or a task's name
 
 
 def survey(db: Database, folder: Path, now: float) -> ServerHealth:
@@ -53,6 +53,11 @@ def survey(db: Database, folder: Path, now: float) -> ServerHealth:
         Trouble(name, _FAILED.get(name, "") + one_line(task.detail), task.time)
         for name, task in tasks.items()
         if not task.ok and name != "settings"
+    ]
+    troubles += [
+        Trouble(f"forward {target.name}", one_line(target.trouble), now - target.lag)
+        for target in cursors.reports(db, now)
+        if target.trouble
     ]
     if backup and now - backup > OLD_BACKUP_SECONDS:
         cause = f"The last backup is {span(now - backup)} old."

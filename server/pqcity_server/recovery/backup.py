@@ -12,6 +12,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.keys import SecretKey
 
 from .. import config, store
+from ..config import partial
 from ..control import clock, ledger, roots
 from ..store import progress, tables
 from . import archive
@@ -65,8 +66,9 @@ def _manifest(folder: Path, schema: int) -> archive.Manifest:
     else:
         log.info("%s is kept elsewhere, so the backup lacks it too", successor.name)
     names = [config.FILE, "keys/broker.crt", "keys/broker.key"]
-    named = config.load(folder).broker.certificate
-    if named and not Path(named).is_absolute() and ".." not in Path(named).parts:
+    broker = partial.unchecked(folder).get("broker")
+    named = broker.get("certificate") if isinstance(broker, dict) else None
+    if named and isinstance(named, str) and not Path(named).is_absolute() and ".." not in Path(named).parts:
         names.append(named)
     held = {name: (folder / name).read_bytes() for name in names if (folder / name).exists()}
     held |= {name: (folder / name).read_bytes() for name in KEY_FILES}

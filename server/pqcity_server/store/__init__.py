@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pqcity_core.errors import PqcityError
 
-from .. import config
+from ..config import partial
 from .database import IDS_A_BATCH, SCHEMA, Database, Row, Unavailable, marks
 
 __all__ = [
@@ -41,7 +41,7 @@ def connect(folder: Path, url: str | None, *, read_only: bool = False) -> Databa
 
 def open_store(folder: Path, *, read_only: bool = False) -> Database:
     """The database of the server in `folder`, which must exist."""
-    url = config.load(folder).database
+    url = partial.load(folder, "database").database
     if not url and not sqlite_path(folder).exists():
         raise PqcityError(f"{sqlite_path(folder)} is missing. Use `pqcity server restore`.")
     with ExitStack() as stack:

@@ -1,0 +1,173 @@
+"""`pqcity server`: listing nodes, series and the cryptography in use."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .options import server_folder
+from .output import Times, json_option, print_json, print_table
+
+if TYPE_CHECKING:
+    from pqcity_server.publish.listings import Series
+    from pqcity_server.publish.node_health import NodeHealth
+
+NAMED_USERS = 5
+
+
+@click.command()
+@server_folder
+@click.argument("name", required=False)
+@click.option("--trouble", is_flag=True, help="Only the nodes that are in trouble.")
+@json_option
+def nodes(folder: Path, name: str | None, trouble: bool, as_json: bool) -> None:
+    """List the fleet, or show one node in full."""
+    from pqcity_server.control.registry import unknown_node
+    from pqcity_server.publish import listings, node_health
+    from pqcity_server.store import open_store
+
+    times = Times(folder)
+    with open_store(folder, read_only=True) as db:
+        found = node_health.survey(db, times.now, name)
+        if name is None:
+            return _list_nodes([n for n in found if n.cause or not trouble], times, as_json)
+        if not found:
+            raise unknown_node(name)
+        sources, refusals = listings.sources(db, found[0]), listings.refusals(db, name, times.now)
+    if as_json:
+        return print_json(_as_json(found[0]) | {"sources": sources, "refusals": refusals})
+    _show_node(found[0], times)
+    click.echo("\n" * bool(sources), nl=False)
+    print_table(
+        ((s["source"], s["series"], times.date(s["last_time"]), s["error"]) for s in sources),
+        ("source", "series", "last reading", "error"),
+    )
+    click.echo("\n" * bool(refusals), nl=False)
+    return print_table(
+        ((r["reason"], f"{r['count']:,}", times.date(r["last_time"])) for r in refusals),
+        ("refused in a week", "frames", "latest"),
+    )
+
+
+def _as_json(node: "NodeHealth") -> dict[str, Any]:
+    from msgspec.structs import asdict
+
+    fields = asdict(node) | {"troubles": [each._asdict() for each in node.troubles]}
+    del fields["id"]
+    return fields
+
+
+def _list_nodes(found: list["NodeHealth"], times: Times, as_json: bool) -> None:
+    if as_json:
+        return print_json(list(map(_as_json, found)))
+    head = "node", "state", "last seen", "kem", "signature", "backlog", "lost", "quarantined"
+    rows = [
+        (
+            *(n.node, n.state, times.date(n.last_seen), n.kem, n.signature, n.backlog, n.lost),
+            *(n.quarantined, n.settings, n.label),
+            n.cause and n.cause + f" (+{len(n.troubles) - 1} more)" * (len(n.troubles) > 1),
+        )
+        for n in found
+    ]
+    return print_table(rows, (*head, "settings", "label", "trouble")) if rows else click.echo("None.")
+
+
+def _show_node(n: "NodeHealth", times: Times) -> None:
+    from pqcity_server.publish.words import count, size, span
+
+    oldest = f", the oldest {span(n.backlog_age)} old" if n.backlog and n.backlog_age else ""
+    refused = f": {n.settings_error}" if n.settings_error else ""
+    facts = [
+        *(("node", n.node), ("label", n.label), ("district", n.district)),
+        ("state", f"{n.state} since {times.date_and_age(n.since)}"),
+        *(("trouble", f"{each.cause} (since {times.date(each.since)})") for each in n.troubles),
+        ("last seen", times.date_and_age(n.last_seen)),
+        ("enrolled", times.date(n.enrolled)),
+        ("pair", n.kem and f"{n.kem} + {n.signature}"),
+        ("settings", n.settings and f"{n.settings} since {times.date(n.settings_since)}{refused}"),
+        *(("device", n.device), ("version", n.version)),
+        ("heartbeat", times.date_and_age(n.last_heartbeat)),
+    ]
+    if n.last_heartbeat:
+        facts += [
+            ("backlog", count(n.backlog or 0, "reading") + oldest),
+            ("lost", count(n.lost or 0, "reading")),
+            ("quarantined", count(n.quarantined or 0, "reading")),
+            ("disk", None if n.disk_free is None else f"{size(n.disk_free)} free"),
+            ("temperature", None if n.temperature is None else f"{n.temperature:.0f} °C"),
+        ]
+    print_table(fact for fact in facts if fact[1])
+
+
+@click.command()
+@server_folder
+@click.argument("words", nargs=-1)
+@click.option("--node", multiple=True, help="A name or a pattern, such as 'north-*'.")
+@click.option("--name", multiple=True, help="Words in the series' name, or a pattern.")
+@click.option("--district", multiple=True, help="A name or a pattern.")
+@json_option
+def series(
+    folder: Path, words: tuple[str, ...], name: tuple[str, ...], as_json: bool, **patterns: Any
+) -> None:
+    """Find series, with the latest value of each.
+
+    Each of WORDS may be in the node, its label, the source, name, district, property or unit."""
+    from pqcity_server.config.series import is_pattern
+    from pqcity_server.publish.listings import find_series
+    from pqcity_server.store import open_store
+
+    names = [*name, *(f"*{each}*" for each in name if not is_pattern(each))]
+    with open_store(folder, read_only=True) as db:
+        found = find_series(db, " ".join(words).split(), name=names, **patterns)
+    if as_json:
+        return print_json([each._asdict() | {"retired": bool(each.retired)} for each in found])
+    times = Times(folder)
+    rows = [
+        (
+            *(s.id, s.node, s.source, s.series, s.name, s.district),
+            None if s.value is None else f"{s.value:.12g}",
+            *(s.unit, times.date(s.last_time), _remark(s)),
+        )
+        for s in found
+    ]
+    head = "id", "node", "source", "series", "name", "district", "value", "unit", "time", "note"
+    return print_table(rows, head) if rows else click.echo("No series matches.")
+
+
+def _remark(s: "Series") -> str | None:
+    if s.line != s.id:
+        return f"continued by id {s.line}"
+    if s.retired or s.value is None:
+        return "retired" if s.retired else None
+    if s.high is not None and s.value > s.high:
+        return f"above {s.high:g}"
+    return f"below {s.low:g}" if s.low is not None and s.value < s.low else None
+
+
+@click.command()
+@server_folder
+@click.option("--json/--table", "as_json", default=True, help="CycloneDX, or a table for people.")
+def inventory(folder: Path, as_json: bool) -> None:
+    """Print a CycloneDX bill of the cryptography in use, node by node."""
+    from pqcity_server.control.ledger import Ledger
+    from pqcity_server.publish.inventory import bill, uses
+    from pqcity_server.store import open_store
+
+    with open_store(folder, read_only=True) as db:
+        fleet = Ledger(folder)
+        identities = {n: fleet.cards[n][-1].enrolled.identity.algorithm for n in fleet.active}
+        found = uses(db, identities, tls=(folder / "keys" / "broker.crt").exists())
+    if as_json:
+        return print_json(bill(found))
+    users = defaultdict[tuple[str, ...], list[str]](list)
+    for use in found:
+        users[use[:3]].append(use.user)
+    rows = [
+        (*key, len(names), ", ".join(names[:NAMED_USERS]) + ", ..." * (len(names) > NAMED_USERS))
+        for key, names in users.items()
+    ]
+    return print_table(rows, ("algorithm", "back end", "role", "users", "who"))
+
+
+COMMANDS = [nodes, series, inventory]

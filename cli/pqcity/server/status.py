@@ -1,0 +1,128 @@
+"""`pqcity server`: how it is, and what to mend."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pqcity_core.errors import PqcityError
+
+from ..options import folder_option
+from .options import server_folder
+from .output import Times, json_option, print_json, print_table
+
+LISTED_NODES = 10
+
+
+@click.command()
+@server_folder
+@json_option
+def status(folder: Path, as_json: bool) -> None:
+    """Show whether it is ingesting, and the state of its nodes, disk, backups and keys."""
+    logging.disable()  # a mistake in server.toml is among the troubles
+    times = Times(folder)
+    report = _report(folder, times.now)
+    if as_json:
+        print_json(report)
+    else:
+        print_table(_lines(report, times))
+
+
+def _report(folder: Path, now: float) -> dict[str, Any]:
+    from pqcity_server.config import partial
+    from pqcity_server.control.registry import is_running
+    from pqcity_server.publish import listings, node_health, server_health
+    from pqcity_server.store import cursors, open_store
+
+    from .checks import is_ingesting
+
+    with open_store(folder, read_only=True) as db:
+        nodes, own = node_health.survey(db, now), server_health.survey(db, folder, now)
+        traffic, targets = listings.traffic(db, now), cursors.reports(db, now)
+        keys = db.rows(
+            "SELECT kind, algorithm, created, retired FROM server_key WHERE erased IS NULL"
+            " ORDER BY kind DESC, algorithm, created DESC"
+        )
+    running = is_running(folder)
+    ingesting = None if running else False  # unknown, if the mistake is in its address
+    with suppress(PqcityError):
+        ingesting = running and is_ingesting(partial.load(folder, "host", "listen", "http_port"))
+    states, audit = Counter(node.state for node in nodes), own.tasks.get("audit")
+    return {
+        "running": running,
+        "ingesting": ingesting,
+        "troubles": [each._asdict() for each in own.troubles],
+        **traffic,
+        "nodes": {state: states[state] for state in node_health.STATES},
+        "nodes_in_trouble": {node.node: node.cause for node in nodes if node.cause},
+        "disk": own.disk._asdict(),
+        "last_backup": own.last_backup,
+        "last_audit": audit and audit._asdict(),
+        "keys": [
+            {"kind": kind, "algorithm": name, "age": now - created, "retired": retired is not None}
+            for kind, name, created, retired in keys
+        ],
+        "forward": [each._asdict() for each in targets],
+    }
+
+
+def _lines(report: dict[str, Any], times: Times) -> Iterator[tuple[str, str]]:
+    from pqcity_server.publish.words import count, size, span
+
+    doing = {True: " and ingesting", False: ", but NOT ingesting; run `pqcity server doctor`"}
+    yield "server", "running" + doing.get(report["ingesting"], "") if report["running"] else "stopped"
+    yield from (("trouble", each["cause"]) for each in report["troubles"])
+    a_minute, day = report["readings_a_second"] * 60, report["readings_last_day"]
+    yield "rate", f"{a_minute:,.1f} readings a minute lately, and {day:,} in a day"
+    yield "last batch", times.date_and_age(report["last_batch"]) or "none"
+    yield "nodes", ", ".join(f"{n:,} {state}" for state, n in report["nodes"].items() if n) or "none"
+    causes = [f"{node}: {cause}" for node, cause in report["nodes_in_trouble"].items()]
+    yield from (("", cause) for cause in causes[:LISTED_NODES])
+    if len(causes) > LISTED_NODES:
+        yield "", f"and {len(causes) - LISTED_NODES:,} more; see `pqcity server nodes --trouble`"
+    disk = report["disk"]
+    yield "disk", f"{size(disk['free'])} free of {size(disk['total'])}; {_outlook(disk)}"
+    yield "store", size(disk["store"])
+    yield "backup", times.date_and_age(report["last_backup"]) or "none yet"
+    if audit := report["last_audit"]:
+        yield "audit", f"{'passed' if audit['ok'] else 'FAILED'} {times.date_and_age(audit['time'])}"
+    for key in report["keys"]:
+        age = f"{span(key['age'])} old" + ", retired" * key["retired"]
+        yield f"{key['kind']} key", f"{key['algorithm']}, {age}"
+    for t in report["forward"]:
+        lag = f"{span(t['lag'])} behind, with {count(t['waiting'], 'reading')} waiting"
+        counts = "".join(f"; {t[word]:,} {word}" for word in ("refused", "missed") if t[word])
+        error = f"; {t['error']}" if t["error"] else ""
+        yield "forward", f"{t['name']}: {lag if t['waiting'] else 'up to date'}{counts}{error}"
+
+
+def _outlook(disk: dict[str, Any]) -> str:
+    if disk["days_left"] is not None:
+        return f"full in {disk['days_left']:,.0f} days at the store's rate of growth"
+    if disk["growth"] is None:
+        return "the days until it is full are known after an hour's running"
+    return "the store is on PostgreSQL's disk" if disk["growth"] > 0 else "the store is not growing"
+
+
+@click.command()
+@folder_option
+@json_option
+def doctor(folder: Path, as_json: bool) -> None:
+    """Test settings, ports, broker, database, clock, keys and backups. Exits 1 if any fails."""
+    from .checks import examine
+
+    logging.disable()  # the findings say it all
+    findings = list(examine(folder))
+    if as_json:
+        print_json([each._asdict() for each in findings])
+    else:
+        print_table(findings)
+    if failed := dict.fromkeys(each.subject for each in findings if each.verdict == "FAIL"):
+        raise PqcityError(f"Failed: {', '.join(failed)}. Mend the first one first.")
+
+
+COMMANDS = [status, doctor]

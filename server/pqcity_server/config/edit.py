@@ -1,0 +1,56 @@
+"""Lets a command change one key of `server.toml`, and keeps the file's comments and layout."""
+
+import tomllib
+from pathlib import Path
+from stat import S_IMODE
+from typing import Literal
+
+import tomlkit
+from tomlkit.items import AoT
+
+from pqcity_core.disk import files
+from pqcity_core.disk.config import convert
+
+from . import FILE, ServerConfig, load
+from .series import matches
+
+_SELECTORS = {"node": ("match",), "series": ("node", "source", "series")}
+
+
+def set_key(
+    folder: Path, kind: Literal["node", "series"], selector: dict[str, str], key: str, value: object
+) -> ServerConfig:
+    """Sets it in the section with just this `selector`, or in a new one at the end if that would
+    be overruled. None removes the key. Returns the new settings."""
+    load(folder)  # a mistake is reported in the usual words
+    path = (folder / FILE).resolve()
+    document = tomlkit.parse(path.read_text(encoding="utf-8-sig"))
+    sections = document.get(kind, tomlkit.aot())
+    own = None
+    for section in sections:
+        if {name: str(section[name]) for name in _SELECTORS[kind] if name in section} == selector:
+            own = section
+            section.pop(key, None)
+        elif key in section and _may_overrule(section, selector):
+            own = None
+    if value is not None and own is not None:
+        own[key] = value
+    elif value is not None:
+        new = tomlkit.table() if isinstance(sections, AoT) else tomlkit.inline_table()
+        new.update({**selector, key: value})
+        sections.append(new)
+        if kind not in document:
+            document.add(tomlkit.nl()).add(kind, sections)
+    text = tomlkit.dumps(document)
+    settings = convert(tomllib.loads(text), ServerConfig)
+    before = path.stat()
+    files.write(path, text.encode(), S_IMODE(before.st_mode))
+    return settings
+
+
+def _may_overrule(section: dict[str, object], selector: dict[str, str]) -> bool:
+    given = {name: section.get(name, "*") for name in selector}
+    return all(
+        isinstance(given[name], list) or matches(str(given[name]), selector[name])
+        for name in selector
+    )
