@@ -113,7 +113,9 @@ def test_label_and_retire_edit_server_toml_and_keep_the_rest(server, own):
     server.restart()
     assert server.db.rows("SELECT series FROM series WHERE retired = 1") == [("2",)]
     assert [line for line in path.read_text().splitlines() if "#" in line] == comments
-    assert len(tomllib.loads(path.read_text())["node"]) == own.count("match") + ("source" not in own)
+    assert len(tomllib.loads(path.read_text())["node"]) == own.count("match") + (
+        "source" not in own
+    )
     assert path.stat().st_mode & 0o777 == 0o640
     assert attempt(server, "retire", "py").exit_code == 1
 
@@ -165,10 +167,14 @@ def test_the_inventory_is_valid_cyclonedx_and_says_who_uses_what(server):
     assert {ref for each in uses.values() for ref in each} | uses.keys() == refs | {"server"}
     assert {"algorithm/HQC-128@pqclean", "algorithm/Falcon-512@pqclean"} < set(uses["node/hq"])
     assert "node/pi" not in uses and len(uses["node/boxed"]) == 1
-    assert len(bill["vulnerabilities"]) == 2 and "(server), hq" in say(server, "inventory", "--table")
+    assert len(bill["vulnerabilities"]) == 2 and "(server), hq" in say(
+        server, "inventory", "--table"
+    )
 
 
-@pytest.mark.parametrize("mistake", ["retension_days = 30", "rotate_days = soon", "grace_days = -1"])
+@pytest.mark.parametrize(
+    "mistake", ["retension_days = 30", "rotate_days = soon", "grace_days = -1"]
+)
 def test_a_mistake_in_server_toml_blocks_no_rescue_and_shows(server, tmp_path, mistake):
     prepend(server.folder / "server.toml", mistake)
     say(server, "backup", tmp_path / "city.backup")

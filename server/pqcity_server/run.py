@@ -10,12 +10,11 @@ from threading import Event
 from pqcity_broker.accounts import SERVER
 from pqcity_broker.supervisor import Supervised
 from pqcity_core import logs
-from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 
 from . import config, store
+from .control import registry
 from .control.authority import Authority
-from .control.registry import LOCK
 from .evidence.background import BackgroundAudit
 from .ingest.pipeline import Ingest
 from .listen import http, mqtt
@@ -35,7 +34,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
         raise PqcityError(_ONE_WRITER)
     upgrade(folder)
     with ExitStack() as stack:
-        lock = files.lock(folder / LOCK, shared=bool(settings.database))
+        lock = registry.lock(folder, shared=bool(settings.database))
         if not lock:
             raise PqcityError(f"A server is already running in {folder}. {_ONE_WRITER}")
         stack.enter_context(lock)

@@ -106,7 +106,9 @@ def _ports(settings: ServerConfig, running: bool) -> Iterator[Finding]:
 def _port(subject: str, key: str, host: str, port: int, running: bool) -> Finding:
     """It connects, since binding the port could fail a server that is starting."""
     if _answers(host, port) == running:
-        return Finding("ok", subject, f"{key} {port} on {host} {'answers' if running else 'is free'}")
+        return Finding(
+            "ok", subject, f"{key} {port} on {host} {'answers' if running else 'is free'}"
+        )
     if running:
         mend = "Restart the server if that setting has changed; otherwise its log says why."
         return Finding("FAIL", subject, f"Nothing answers on {key} {port}. {mend}")
@@ -175,7 +177,9 @@ def _advisories(db: Database, settings: ServerConfig | None) -> Iterator[str]:
     """Against the fleet's default pair, and against whatever is in use."""
     used = {use[:2] for use in inventory.uses(db, {}, tls=False)}
     if settings:
-        used |= {(name, settings.backends.get(name, "")) for name in (settings.kem, settings.signature)}
+        used |= {
+            (name, settings.backends.get(name, "")) for name in (settings.kem, settings.signature)
+        }
     found = (crypto.advisories(name, backend or None) for name, backend in sorted(used))
     return iter(dict.fromkeys(text for texts in found for text in texts))
 

@@ -50,7 +50,9 @@ def invites(folder: Path, as_json: bool) -> None:
     if as_json:
         print_json([dict(zip(head, row, strict=True)) for row in rows])
     elif rows:
-        print_table(((*row[:2], times.date(row[2]), times.date_and_age(row[3])) for row in rows), head)
+        print_table(
+            ((*row[:2], times.date(row[2]), times.date_and_age(row[3])) for row in rows), head
+        )
     else:
         click.echo("No invite is open.")
 

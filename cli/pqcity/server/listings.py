@@ -70,7 +70,9 @@ def _list_nodes(found: list["NodeHealth"], times: Times, as_json: bool) -> None:
         )
         for n in found
     ]
-    return print_table(rows, (*head, "settings", "label", "trouble")) if rows else click.echo("None.")
+    return (
+        print_table(rows, (*head, "settings", "label", "trouble")) if rows else click.echo("None.")
+    )
 
 
 def _show_node(n: "NodeHealth", times: Times) -> None:

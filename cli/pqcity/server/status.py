@@ -74,12 +74,18 @@ def _lines(report: dict[str, Any], times: Times) -> Iterator[tuple[str, str]]:
     from pqcity_server.publish.words import count, size, span
 
     doing = {True: " and ingesting", False: ", but NOT ingesting; run `pqcity server doctor`"}
-    yield "server", "running" + doing.get(report["ingesting"], "") if report["running"] else "stopped"
+    yield (
+        "server",
+        "running" + doing.get(report["ingesting"], "") if report["running"] else "stopped",
+    )
     yield from (("trouble", each["cause"]) for each in report["troubles"])
     a_minute, day = report["readings_a_second"] * 60, report["readings_last_day"]
     yield "rate", f"{a_minute:,.1f} readings a minute lately, and {day:,} in a day"
     yield "last batch", times.date_and_age(report["last_batch"]) or "none"
-    yield "nodes", ", ".join(f"{n:,} {state}" for state, n in report["nodes"].items() if n) or "none"
+    yield (
+        "nodes",
+        ", ".join(f"{n:,} {state}" for state, n in report["nodes"].items() if n) or "none",
+    )
     causes = [f"{node}: {cause}" for node, cause in report["nodes_in_trouble"].items()]
     yield from (("", cause) for cause in causes[:LISTED_NODES])
     if len(causes) > LISTED_NODES:
@@ -89,7 +95,10 @@ def _lines(report: dict[str, Any], times: Times) -> Iterator[tuple[str, str]]:
     yield "store", size(disk["store"])
     yield "backup", times.date_and_age(report["last_backup"]) or "none yet"
     if audit := report["last_audit"]:
-        yield "audit", f"{'passed' if audit['ok'] else 'FAILED'} {times.date_and_age(audit['time'])}"
+        yield (
+            "audit",
+            f"{'passed' if audit['ok'] else 'FAILED'} {times.date_and_age(audit['time'])}",
+        )
     for key in report["keys"]:
         age = f"{span(key['age'])} old" + ", retired" * key["retired"]
         yield f"{key['kind']} key", f"{key['algorithm']}, {age}"

@@ -41,7 +41,9 @@ def uses(db: Database, identities: Mapping[str, str], *, tls: bool) -> list[Use]
     """`identities` is the algorithm of each node's identity key."""
     found = set(_of_nodes(db))
     found |= {Use(name, UNKNOWN, "identity", node) for node, name in identities.items()}
-    for (name,) in db.rows("SELECT algorithm FROM server_key WHERE kind = 'root' AND erased IS NULL"):
+    for (name,) in db.rows(
+        "SELECT algorithm FROM server_key WHERE kind = 'root' AND erased IS NULL"
+    ):
         found.add(Use(name, crypto.signature(name).backend, "root key", SERVER))
     if tls:
         found.add(Use(TLS_KEY, "mosquitto", "broker's certificate", SERVER))

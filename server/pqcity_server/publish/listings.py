@@ -37,9 +37,7 @@ _SERIES = f"""SELECT {", ".join(Series._fields[:-1])}, (
     FROM series s"""
 
 
-def find_series(
-    db: Database, words: Sequence[str], **patterns: Sequence[str]
-) -> list[Series]:
+def find_series(db: Database, words: Sequence[str], **patterns: Sequence[str]) -> list[Series]:
     """Those that hold all the `words`, in any case, and match one of the patterns of each field."""
 
     def is_wanted(each: Series) -> bool:

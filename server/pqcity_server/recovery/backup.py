@@ -68,7 +68,12 @@ def _manifest(folder: Path, schema: int) -> archive.Manifest:
     names = [config.FILE, "keys/broker.crt", "keys/broker.key"]
     broker = partial.unchecked(folder).get("broker")
     named = broker.get("certificate") if isinstance(broker, dict) else None
-    if named and isinstance(named, str) and not Path(named).is_absolute() and ".." not in Path(named).parts:
+    if (
+        named
+        and isinstance(named, str)
+        and not Path(named).is_absolute()
+        and ".." not in Path(named).parts
+    ):
         names.append(named)
     held = {name: (folder / name).read_bytes() for name in names if (folder / name).exists()}
     held |= {name: (folder / name).read_bytes() for name in KEY_FILES}
