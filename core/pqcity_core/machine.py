@@ -5,6 +5,7 @@ import platform
 import re
 import socket
 from contextlib import ExitStack
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -20,6 +21,7 @@ def printable(name: str) -> str:
     return re.sub(r"[^ -~]", "", name)[:100]
 
 
+@cache
 def version() -> str:
     return metadata.version("pqcity")
 

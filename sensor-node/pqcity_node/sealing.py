@@ -17,9 +17,9 @@ from pqcity_core.protocol.records import NODE_SOURCE, Kind
 from .session import Session
 
 HEADER_BYTES = 300  # what a message takes beside its capsule, its batch and its signature
-# Under "auto", a message must be this much smaller than its plaintext. The rest pays for the day's
-# checkpoint and heartbeats.
-MESSAGE_SHARE = 0.75
+# Under "auto", a message may take this share of its plaintext. At one reading an hour, the day's
+# checkpoint and heartbeats need most of the rest.
+MESSAGE_SHARE = 0.25
 CHANNEL_RENEWAL_FRAMES = 100_000  # of a version 1 channel, and at every sync
 CONTEXTS_A_SOURCE = 16  # further series are coded against the source's first
 
@@ -104,7 +104,8 @@ class Sealer:
         if not context:
             others = [each for held, each in self._contexts.items() if held[:2] == key[:2]]
             room = len(others) < CONTEXTS_A_SOURCE and len(self._contexts) < MAX_CONTEXTS // 2
-            context = others[0] if others and (not room or key in starting) else None
+            alike = (each for each in others if each.differences(first))
+            context = next(alike, others[0] if others and (not room or key in starting) else None)
         if context:
             return Sealed(channel.seal(channel.pack_against(batch, context))[0], batch.id(), None)
         payload = channel.pack(batch)

@@ -48,6 +48,12 @@ def test_by_default_a_page_is_signed_and_a_reading_rides_the_channel(server, nod
     assert not list(Audit(server.folder).findings())
 
 
+def test_a_series_that_differs_in_its_number_needs_no_context_of_its_own(server, node):
+    node.capture(*toronto(1, 5, series="398"))
+    assert sum(map(len, node.settle())) < 70
+    assert server.count("readings WHERE series = '398'") == 1
+
+
 def test_a_card_of_the_first_release_keeps_signing_every_batch(server, node):
     earlier = structs.replace(node.credentials.membership, default_mode="message")
     files.save(membership_path(node.folder), earlier)

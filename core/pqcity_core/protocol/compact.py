@@ -22,7 +22,7 @@ from .channel import CHANNEL_ID, TIME_BYTES, TRAILER_BYTES
 from .digits import Template
 from .frames import Reason, Refused, Type, decode, encode
 from .keys import Purpose, decrypt
-from .limits import COMPACT_FRAMES, DICTIONARY_BYTES, MAX_COUNT
+from .limits import COMPACT_FRAMES, DICTIONARY_BYTES, MAX_COUNT, MAX_LABEL
 from .message import Keys
 from .receipt import MAC_BYTES, Receipt
 from .records import Record, Records
@@ -63,7 +63,12 @@ class Context:
         self.codec = Codec(codec, encode(batch.records)[:DICTIONARY_BYTES])
         first = batch.records[0]
         self.kind, self.series = first.kind, first.series
-        self.template = Template(first.body[:DICTIONARY_BYTES])
+        self.template = Template(_text(first)[:DICTIONARY_BYTES])
+
+    def differences(self, record: Record) -> list[int] | None:
+        """None unless the record differs from the context's first in digits alone."""
+        alike = record.kind == self.kind and len(text := _text(record)) <= DICTIONARY_BYTES
+        return self.template.differences(text) if alike else None
 
 
 class CompactTicket(Struct, frozen=True, gc=False):
@@ -85,6 +90,11 @@ class Opened(NamedTuple):
 def derive_seed(seed_key: bytes, sequence: int) -> bytes:
     """A batch's seed that need not be sent. Without the key it tells nothing of another seed."""
     return shake_256(_SEED + seed_key + sequence.to_bytes(8)).digest(16)
+
+
+def _text(record: Record) -> bytes:
+    """A series' id is often a number too, so it is coded with the body."""
+    return record.series.encode() + b"\0" + record.body
 
 
 def seal_receipt(key: bytes, receipt: Receipt, counters: Iterable[int]) -> bytes:
@@ -150,9 +160,8 @@ class CompactChannel:
         """The batch must have the context's source and epoch."""
         derived = batch.seed == derive_seed(self._seed_key, batch.sequence)
         place, (first, *more) = (context.counter, batch.sequence - context.sequence), batch.records
-        alike = not more and (first.kind, first.series) == (context.kind, context.series)
-        small = len(first.body) <= DICTIONARY_BYTES and self.codec.name != "none"
-        if derived and alike and small and (digits := context.template.differences(first.body)):
+        may_code = derived and not more and self.codec.name != "none"
+        if may_code and (digits := context.differences(first)):
             return encode((*place, *digits))
         records = context.codec.compress(encode(batch.records))
         against = _AgainstContext(*place, b"" if derived else batch.seed, records)
@@ -165,10 +174,12 @@ class CompactChannel:
             try:
                 counter, later, mask, *differences = decode(payload, _Numbers, Reason.BAD_BATCH)
                 context = context_at(self.id, counter)
-                body = context.template.apply(mask, differences)
+                name, _, body = context.template.apply(mask, differences).partition(b"\0")
+                if len(series := name.decode()) > MAX_LABEL:
+                    raise ValueError
             except ValueError:
                 raise Refused(Reason.BAD_BATCH) from None
-            records = [Record(context.kind, context.series, body)]
+            records = [Record(context.kind, series, body)]
         elif form == Form.AGAINST_CONTEXT:
             against = decode(payload[1:], _AgainstContext, Reason.BAD_BATCH)
             context = context_at(self.id, against.context)
