@@ -9,7 +9,7 @@ import click
 from pqcity_core.errors import PqcityError
 
 from . import node
-from .node.folder import folder_option
+from .options import folder_option
 
 
 class _Commands(click.Group):

@@ -1,25 +1,5 @@
-"""Tells systemd that the node's loop turns. The protocol is that of sd_notify(3)."""
+"""The node's loop feeds the watchdog that all services share."""
 
-import os
-import socket
-import time
-from contextlib import suppress
+from pqcity_core.systemd.watchdog import Watchdog
 
-
-class Watchdog:
-    """Does nothing outside systemd. It is fed by the loop, not by the network: a restart would
-    not mend an outage."""
-
-    def __init__(self) -> None:
-        address = os.environ.get("NOTIFY_SOCKET", "")
-        self._address = "\0" + address[1:] if address.startswith("@") else address
-        self._seconds = int(os.environ.get("WATCHDOG_USEC", 10**12)) / 1e6 / 10
-        self._due = 0.0
-
-    def feed(self) -> None:
-        if not self._address or time.monotonic() < self._due:
-            return
-        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify:
-            message = b"WATCHDOG=1" if self._due else b"READY=1"
-            notify.sendto(message, socket.MSG_DONTWAIT, self._address)
-            self._due = time.monotonic() + self._seconds
+__all__ = ["Watchdog"]

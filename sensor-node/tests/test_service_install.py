@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 import socket
 import subprocess
@@ -11,57 +10,34 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from pqcity.main import pqcity as command
 from pqcity_broker.supervisor import tied
 from pqcity_core.errors import PqcityError
-from pqcity_node import config, doctor, install, units
+from pqcity_core.systemd import install
+from pqcity_core.systemd.units import Program, this_program
+from pqcity_node import config, doctor, units
 from pqcity_node.credentials import Credentials
+from pqcity_node.sources.access import Needs
 from support.city import PQCITY, need, pqcity, wait_for, write_page
+from support.units import (
+    as_root,
+    assert_systemd_accepts,
+    call,
+    forbidden_calls,
+    image,
+    printed,
+    setting,
+)
 
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
-
-
-def call(*arguments):
-    return CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
-
-
-def printed(*arguments):
-    """Each unit's text, by name."""
-    parts = re.split(r"(?m)^# /etc/systemd/system/(.+)\n", call(*arguments, "--print").stdout)
-    return dict(zip(parts[1::2], parts[2::2], strict=True))
-
-
-def setting(unit, key):
-    (value,) = re.findall(f"(?m)^{key}=(.*)", unit)
-    return shlex.split(value.lstrip("-+"))
-
-
-@pytest.fixture(autouse=True)
-def image(tmp_path, monkeypatch):
-    """Stands for / too, so that nothing here can reach this machine's."""
-    root = tmp_path / "image"
-    (root / "etc").mkdir(parents=True)
-    monkeypatch.setattr(install, "ROOT", root)
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    for name in ("PQCITY_DIR", "SUDO_USER"):
-        monkeypatch.delenv(name, raising=False)
-    return root
+__all__ = ["image"]  # a fixture
 
 
 @pytest.mark.parametrize("role", ["node", "gateway"])
 def test_systemd_accepts_the_units_and_scores_them_safe(role, tmp_path):
-    need(shutil.which("systemd-analyze"), "systemd")
     texts = printed(role, "install", "--dir", "/home/pi/my node")
     assert setting(texts[f"pqcity-{role}.service"], "ExecStart")[-4:-2] == [role, "run"]
     assert len(texts) == 2
-    for name, text in texts.items():
-        (tmp_path / name).write_text(text)
-    paths = [tmp_path / name for name in texts]
-    for check in ("verify --recursive-errors=no", "security --offline=true --threshold=30"):
-        done = subprocess.run(["systemd-analyze", *check.split(), *paths], capture_output=True)
-        assert done.returncode == 0 and b"pqcity" not in done.stderr, done
+    assert_systemd_accepts(texts, tmp_path)
 
 
 SOURCES = """source = [
@@ -98,29 +74,24 @@ def test_the_service_is_granted_only_what_its_sources_need(tmp_path, image):
         'BindReadOnlyPaths="-/home/pi/bin"',
         'BindReadOnlyPaths="-/home/pi/logs"',
     ]
-    need(shutil.which("systemd-analyze"), "systemd")
     texts = units_for(SOURCES.replace("ttyUSB97", "serial/by-path/usb-0:1.2:1.0-port0"))
     assert "DeviceAllow=char-ttyUSB rw" in grants(texts["pqcity-node.service"])
-    for name, text in texts.items():
-        (folder / name).write_text(text)
-    for check in ("verify --recursive-errors=no", "security --offline=true --threshold=30"):
-        done = subprocess.run(
-            ["systemd-analyze", *check.split(), folder / "pqcity-node.service"], capture_output=True
-        )
-        assert done.returncode == 0 and b"pqcity" not in done.stderr, done
+    assert_systemd_accepts(texts, folder)
 
 
 def test_what_the_sandbox_would_hide_is_bound_back():
-    code = map(Path, ["/home/pi/src/.venv", "/home/pi/src/.venv/lib", "/home/pi/src/core", "/usr"])
+    code = [
+        *map(Path, ["/home/pi/src/.venv", "/home/pi/src/.venv/lib", "/home/pi/src/core", "/usr"])
+    ]
     python, folder = Path("/home/pi/src/.venv/bin/python"), Path("/home/pi/.pqcity/node")
-    for unit in units.units("node", folder, Path("/boot"), python, code).values():
+    for unit in units.units("node", folder, Path("/boot"), Program(python, code), Needs()).values():
         assert re.findall(r'(?m)^(\w+Paths)="(.*)"', unit) == [
             ("BindPaths", "/home/pi/.pqcity/node"),
             ("BindReadOnlyPaths", "/home/pi/src/.venv"),
             ("BindReadOnlyPaths", "/home/pi/src/core"),
         ]
     for needed in (Path(sys.executable), Path(sys.executable).resolve(), Path(units.__file__)):
-        assert any(map(needed.is_relative_to, units.code_folders()))
+        assert any(map(needed.is_relative_to, this_program().folders))
 
 
 @pytest.mark.parametrize("folder", ["/srv/a\nUser=root", "/srv/100%", '/srv/"a"', "/srv/$HOME"])
@@ -141,7 +112,7 @@ def test_a_node_enrolled_first_keeps_its_folder(server, tmp_path):
 def test_an_image_gets_a_user_settings_and_an_enabled_service_but_no_keys(role, image):
     need(shutil.which("systemctl"), "systemd")
     state = image / f"var/lib/pqcity-{role}"
-    call(role, "install", "--root", image)
+    call(role, "install", "--root", image, "--boot", "/boot")
     (state / "node.toml").write_text("batch_size = 7\n")
     call(role, "install", "--root", image)
     (account,) = (image / "etc/passwd").read_text().splitlines()
@@ -151,6 +122,7 @@ def test_an_image_gets_a_user_settings_and_an_enabled_service_but_no_keys(role, 
     assert state.stat().st_mode & 0o777 == 0o700
     assert {path.name for path in state.iterdir()} == {"node.toml", f"{role}.toml"}
     assert config.load(state).batch_size == 7
+    assert "=/boot/pqcity-token*" in install.installed_unit(f"{name}-enroll.service")
     assert (image / install.UNITS / f"multi-user.target.wants/{name}.service").is_symlink()
 
 
@@ -218,30 +190,14 @@ def test_the_units_take_a_card_from_a_token_to_a_watched_node(city, tmp_path):
 
 
 def test_a_node_needs_no_system_call_that_the_sandbox_forbids(city, tmp_path):
-    need(shutil.which("strace") and shutil.which("systemd-analyze"), "strace or systemd")
-    listing = subprocess.check_output(["systemd-analyze", "syscall-filter"], text=True)
-    groups = {
-        name: re.findall(r"(?m)^ +([@\w-]+)$", body)
-        for name, body in re.findall(r"(?m)^(@\S+)\n((?: .*\n)+)", listing)
-    }
-
-    def calls(names):
-        return {
-            call for name in names for call in (calls(groups[name]) if name in groups else [name])
-        }
-
+    need(shutil.which("strace"), "strace")
     unit = printed("node", "install")["pqcity-node.service"]
-    allowed, denied = (calls(x.split()) for x in re.findall("SystemCallFilter=~?(.*)", unit))
     folder, trace = city.start().enrol("pi"), tmp_path / "trace"
     page = write_page(tmp_path / "page.json", range(5))
     node = [*PQCITY, "node", "run", "--once", "--dir", folder, "--source", page]
     subprocess.run(["strace", "-fo", trace, *node], check=True, timeout=120)
-    used = set(re.findall(r"(?m)^\d+ +(\w+)\(", trace.read_text()))
-    assert "connect" in used
-    # Files are given away only by root.
-    assert used - (allowed - denied) - {"fchown"} == set()
-    families = set(re.findall(r"socket(?:pair)?\((AF_\w+)", trace.read_text()))
-    assert families <= set(setting(unit, "RestrictAddressFamilies"))
+    assert "connect(" in trace.read_text()
+    assert forbidden_calls(unit, trace.read_text()) == set()
 
 
 def test_status_before_enrolment_says_what_to_do(tmp_path):

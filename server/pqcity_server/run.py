@@ -11,6 +11,7 @@ from pqcity_broker.accounts import SERVER
 from pqcity_broker.supervisor import Supervised
 from pqcity_core import logs
 from pqcity_core.errors import PqcityError
+from pqcity_core.systemd.watchdog import Watchdog
 
 from . import config, store
 from .control import registry
@@ -33,6 +34,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
     if workers > 1 and not settings.database:
         raise PqcityError(_ONE_WRITER)
     upgrade(folder)
+    (watchdog := Watchdog()).hide_from_children()
     with ExitStack() as stack:
         lock = registry.lock(folder, shared=bool(settings.database))
         if not lock:
@@ -72,6 +74,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
             root = authority.roots.fingerprints[-1].hex()
             log.info("nodes enrol at %s; the root is %s", settings.url, root)
             log.info("the status page is at %s", web.url(settings))
+        ingest.upkeep.on_tick = watchdog.feed
         ingest.run(stop)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from .folder import FOLDER, current_role, folder_option
+from ..options import FOLDER, absolute, current_role, folder_option, install_options, print_units
 
 
 @click.command()
@@ -15,17 +15,23 @@ from .folder import FOLDER, current_role, folder_option
 @click.option("--again", is_flag=True, help="Replace this folder's identity.")
 def enroll(folder: Path, token: str, again: bool) -> None:
     """Join a server. With - as TOKEN, read it from standard input."""
+    from pqcity_core.systemd import install as systemd
     from pqcity_core.transport.http import HttpClient
     from pqcity_node.config import FILE
     from pqcity_node.enrol import TOKEN_FILE_BYTES, enrol, read_token
-    from pqcity_node.install import installed_folder
 
     data = sys.stdin.buffer.read(TOKEN_FILE_BYTES) if token == "-" else os.fsencode(token)
     parsed = read_token(data)
     membership = enrol(folder, parsed, HttpClient(parsed.url).exchange, again=again)
     click.echo(f"Enrolled as {membership.node}. Its settings are in {folder / FILE}.")
-    if folder == installed_folder(current_role()):
-        click.echo(f"Start it with `sudo systemctl restart pqcity-{current_role()}`.")
+    role = current_role()
+    if absolute(folder) != systemd.installed_folder(role):
+        return
+    if os.geteuid() == 0 and systemd.systemd_runs():
+        systemd.start(role)
+        click.echo(f"The service is starting. `sudo pqcity {role} status` shows how it does.")
+    else:
+        click.echo(f"Start it with `sudo systemctl restart pqcity-{role}`.")
 
 
 @click.command(hidden=True)
@@ -39,53 +45,47 @@ def first_boot(folder: Path, boot: Path) -> None:
 
 
 @click.command()
-@click.option(
-    "--dir",
-    "folder",
-    envvar="PQCITY_DIR",
-    type=FOLDER,
-    help="The service's folder.  [default: the one you enrolled in, or one in /var/lib]",
-)
+@install_options
 @click.option(
     "--boot",
     type=FOLDER,
-    default="/boot/firmware",
-    show_default=True,
-    help="Where to look for pqcity-token.txt at each start.",
+    help="Where to look for pqcity-token.txt at each start.  [default: /boot/firmware]",
 )
-@click.option(
-    "--root",
-    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-    help="Install into the image mounted here, or / in a chroot, and start nothing.",
-)
-@click.option("--print", "only_print", is_flag=True, help="Print the units and change nothing.")
-def install(folder: Path | None, boot: Path, root: Path | None, only_print: bool) -> None:
-    """Set up the systemd service, with a user of its own, and start it."""
+def install(
+    folder: Path | None, root: Path | None, only_print: bool, units_only: bool, boot: Path | None
+) -> None:
+    """Set up the systemd service, with a user of its own, and start it.
+
+    Run again, it keeps the choices that you leave out."""
     from pqcity_core.disk import files
+    from pqcity_core.systemd import install as systemd
+    from pqcity_core.systemd.units import this_program
     from pqcity_node import install
     from pqcity_node.credentials import membership_path
 
-    role, boot = current_role(), boot.absolute()
-    folder = Path(os.path.normpath((folder or install.usual_folder(role, root)).absolute()))
+    role = current_role()
+    folder = absolute(folder or systemd.usual_folder(role, root))
+    boot = absolute(boot or install.usual_boot(role, root))
+    texts, state = install.texts(role, folder, boot, root), systemd.from_here(folder, root)
     if only_print:
-        texts = install.texts(role, folder, boot, root).items()
-        click.echo(
-            "\n".join(f"# /{install.UNITS}/{name}\n{text}" for name, text in texts), nl=False
-        )
+        print_units(texts)
         return
-    state = install.install(role, folder, boot, root)
+    if units_only:
+        systemd.write_units(texts, root)
+        return
+    install.prepare(role, folder, root)
     if role == "gateway":
         from pqcity_gateway.config import FILE, TEMPLATE
 
         if not (state / FILE).exists():
             files.write(state / FILE, TEMPLATE.encode())
-    if not root:
-        install.start(role)
+    systemd.write_units(texts, root)
+    systemd.enable(root, f"pqcity-{role}.service")
     click.echo(f"Installed pqcity-{role}.service. Its settings are in {state}.")
     if granted := install.needs(folder, root).describe():
         click.echo(f"For its sources it may use {granted}.")
-    if root:
-        click.echo(f"It runs {install.python(root)}, so the image must have pqcity there.")
+    if root and root != Path("/"):
+        click.echo(f"It runs {this_program(root).python}, so the image must have pqcity there.")
     if not membership_path(state).exists():
         click.echo(
             f"To enrol, put a token in {boot}/pqcity-token.txt and boot, "

@@ -9,7 +9,7 @@ import click
 from pqcity_core.errors import PqcityError
 
 from ..options import folder_option, on_signal
-from . import evidence, export, fleet, grafana, listings, recovery, status
+from . import evidence, export, fleet, grafana, install, listings, recovery, status
 from .options import server_folder
 
 PORT = click.IntRange(1, 65535)
@@ -38,7 +38,7 @@ def init(folder: Path, **given: Any) -> None:
     except ValueError as error:
         raise PqcityError(str(error)) from None
     registry.init(folder, settings)
-    click.echo(f"Wrote {folder / config.FILE}. Start it with `pqcity server run`.")
+    click.echo(f"Wrote {folder / config.FILE}. Start it with `{install.start_command(folder)}`.")
     click.echo(f"Root fingerprint: {Roots(folder).fingerprints[-1].hex()}")
 
 
@@ -74,6 +74,6 @@ def rotate(folder: Path, root: bool, erase_now: bool) -> None:
     click.echo(f"KEM keys retired: {retired}")
 
 
-for module in (fleet, listings, status, export, grafana, recovery, evidence):
+for module in (install, fleet, listings, status, export, grafana, recovery, evidence):
     for command in module.COMMANDS:
         server.add_command(command)

@@ -33,6 +33,7 @@ class Upkeep:
         # With a broker: takes each active node's password; sends a frame to a node, unasked.
         self.on_fleet: Callable[[Mapping[str, str]], None] | None = None
         self.push: Callable[[str, bytes], None] | None = None
+        self.on_tick: Callable[[], None] = lambda: None
         self._followed = 0  # events of the ledger
         self._healthy_until, self._report_due = 0.0, 0.0
         self._reported: dict[str, str] = {}
@@ -44,6 +45,7 @@ class Upkeep:
 
     def run(self) -> None:
         """Each chore runs whether or not the others can."""
+        self.on_tick()
         healthy = True
         for chore in (
             *(self._authority.refresh, self._check_store, self._watch_clock, self._age_keys),

@@ -1,0 +1,1 @@
+"""Running as a systemd service. A `role` is "node", "gateway" or "server"."""
