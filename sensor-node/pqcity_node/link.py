@@ -1,4 +1,4 @@
-"""The node's way to the server, over either transport."""
+"""The node's way to the server, over MQTT, HTTP or CoAP."""
 
 import logging
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Type
 from pqcity_core.protocol.limits import MAX_FRAME_BYTES
 from pqcity_core.transport import pauses
+from pqcity_core.transport.http import HttpClient, Unreachable
 
 from .config import NodeConfig
 from .credentials import Membership
@@ -30,6 +31,10 @@ class Link(Protocol):
     @property
     def problem(self) -> str: ...
     @property
+    def busy(self) -> bool:
+        """Whether it is still retrying frames by itself, so that they should not time out."""
+
+    @property
     def largest_frame(self) -> int:
         """Bytes that the transport carries. A larger frame goes over HTTP, if that is open."""
 
@@ -42,8 +47,15 @@ def open_link(
     membership: Membership, config: NodeConfig, on_frame: OnFrame, on_ready: Callable[[], None]
 ) -> Link:
     """The callbacks run on another thread."""
+    url = config.server or membership.url
+    if config.transport == "coap":
+        from .coap_route import CoapRoute
+
+        return CoapLink(CoapRoute(url, membership.coap_port), on_frame, on_ready)
+    if url.startswith("coap:"):
+        raise PqcityError('A coap:// `server` needs transport = "coap". Set it in node.toml.')
     if config.transport == "http" or not (config.transport or membership.broker):
-        return HttpLink(config.server or membership.url, on_frame, on_ready)
+        return RequestLink(HttpClient(url), on_frame, on_ready)
     return MqttLink(membership, config, on_frame, on_ready)
 
 
@@ -53,6 +65,8 @@ class MqttLink:
     The limit may stop a sync's answer too, which only the server sees. So under a low limit, a sync
     that follows an unanswered one takes the other transport.
     """
+
+    busy = False
 
     def __init__(
         self, known: Membership, config: NodeConfig, on_frame: OnFrame, on_ready: Callable[[], None]
@@ -67,7 +81,7 @@ class MqttLink:
         given = {key: value for key, value in structs.asdict(config.broker).items() if value}
         self._up, self._on_frame = mqtt.up_topic(known.node), on_frame
         self._url = config.server or known.url
-        self._http: HttpLink | None = None  # until a frame needs it
+        self._http: RequestLink | None = None  # until a frame needs it
         self._http_frame_bytes = 0  # of the last one
         self._sync_unanswered = self._syncs_over_http = False
         self._client = mqtt.MqttClient(
@@ -111,7 +125,7 @@ class MqttLink:
             return
         if not self._http:
             log.info("the broker takes at most %d bytes; larger frames go over HTTP", largest)
-            self._http = HttpLink(self._url, self._received, None)
+            self._http = RequestLink(HttpClient(self._url), self._received, None)
         self._http_frame_bytes = len(frame)
         self._http.send(frame)
 
@@ -126,18 +140,32 @@ class MqttLink:
         self._on_frame(frame)
 
 
-class HttpLink:
-    """One request at a time, on one connection. After a failure it is not ready until the server
-    answers a probe, so an outage costs no frames and the node is back soon after the server."""
+class Client(Protocol):
+    """`exchange` raises `Unreachable`."""
+
+    def exchange(self, frame: bytes) -> bytes: ...
+    def reachable(self) -> bool: ...
+    def close(self) -> None: ...
+
+
+class RequestLink:
+    """One request at a time. After a failure it is not ready until the server answers a probe, so
+    an outage costs no frames and the node is back soon after the server."""
 
     largest_frame = MAX_FRAME_BYTES
 
-    def __init__(self, url: str, on_frame: OnFrame, on_ready: Callable[[], None] | None) -> None:
+    def __init__(
+        self, client: Client, on_frame: OnFrame, on_ready: Callable[[], None] | None
+    ) -> None:
         """With no `on_ready` it sends no probes, and simply tries the next frame."""
         self.ready, self.problem = True, ""
         self._queue: Queue[bytes | None] = Queue(MAX_WINDOW + 2)
         self._closing = Event()
-        Thread(target=self._post, args=(url, on_frame, on_ready), daemon=True).start()
+        Thread(target=self._post, args=(client, on_frame, on_ready), daemon=True).start()
+
+    @property
+    def busy(self) -> bool:
+        return False
 
     def send(self, frame: bytes | None) -> None:
         with suppress(Full):
@@ -150,23 +178,34 @@ class HttpLink:
         self._closing.set()
         self.send(None)
 
-    def _post(self, url: str, on_frame: OnFrame, on_ready: Callable[[], None] | None) -> None:
-        from pqcity_core.transport.http import HttpClient, Unreachable
-
-        client, waits = HttpClient(url), pauses()
+    def _post(self, client: Client, on_frame: OnFrame, on_ready: Callable[[], None] | None) -> None:
+        waits = pauses()
         while not self._closing.is_set() and (frame := self._queue.get()):
             try:
-                on_frame(client.exchange(frame))
+                answer = client.exchange(frame)
                 self.problem, waits = "", pauses()
+                self._queue.task_done()
+                on_frame(answer)
             except Unreachable as error:
                 if self.problem != str(error):
                     log.warning("%s", error)
                 self.ready, self.problem = False, str(error)
+                self._queue.task_done()
                 while on_ready and not (self._closing.wait(next(waits)) or client.reachable()):
                     pass
                 while not self._queue.empty():
                     self._queue.get()
+                    self._queue.task_done()
                 self.ready = True
                 if on_ready:
                     on_ready()
         client.close()
+
+
+class CoapLink(RequestLink):
+    """On a lossy path a frame takes far longer than its size suggests. CoAP repeats just the lost
+    blocks, so the sender must not repeat the frame meanwhile."""
+
+    @property
+    def busy(self) -> bool:
+        return self._queue.unfinished_tasks > 0

@@ -1,5 +1,7 @@
 """Frames over HTTP: one in a POST, its answer in the response."""
 
+import re
+
 import requests
 
 from ..errors import PqcityError
@@ -7,6 +9,7 @@ from ..protocol.limits import MAX_FRAME_BYTES
 from . import SLOW_BYTES_A_SECOND
 
 FRAMES_PATH = "/v1/frames"
+COAP_PORT_HEADER = "Pqcity-Coap-Port"  # in the answer to a HEAD of that path
 CONTENT_TYPE = "application/octet-stream"
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 30  # a busy server says so sooner
@@ -43,15 +46,32 @@ class HttpClient:
                         raise Unreachable(f"{self.url} answered with more than a frame")
                 return bytes(answer)
         except requests.RequestException as error:
-            raise Unreachable(f"cannot reach {self.url} ({type(error).__name__})") from None
+            raise self._unreachable(error) from None
 
     def reachable(self) -> bool:
-        """Costs far less than a frame. A proxy whose server is down answers with 5xx."""
+        """Costs far less than a frame."""
         try:
-            url = self.url + FRAMES_PATH
-            return self._session.head(url, timeout=CONNECT_SECONDS).status_code < 500
-        except requests.RequestException:
+            self._head()
+        except Unreachable:
             return False
+        return True
+
+    def coap_port(self) -> int:
+        """0 if the server has none. Unauthenticated, like all else about a transport."""
+        port = self._head().headers.get(COAP_PORT_HEADER, "")
+        return int(port) if re.fullmatch(r"[0-9]{1,5}", port) and int(port) < 1 << 16 else 0
 
     def close(self) -> None:
         self._session.close()
+
+    def _head(self) -> requests.Response:
+        try:
+            response = self._session.head(self.url + FRAMES_PATH, timeout=CONNECT_SECONDS)
+        except requests.RequestException as error:
+            raise self._unreachable(error) from None
+        if response.status_code >= 500:  # as from a proxy whose server is down
+            raise Unreachable(f"{self.url} answered HTTP {response.status_code}")
+        return response
+
+    def _unreachable(self, error: Exception) -> Unreachable:
+        return Unreachable(f"cannot reach {self.url} ({type(error).__name__})")

@@ -14,7 +14,7 @@ from pqcity_core.protocol.frames import Reason
 from pqcity_core.protocol.limits import MAX_FRAME_BYTES
 from pqcity_core.protocol.receipt import hint, hinted_reason
 from pqcity_core.transport import http_server
-from pqcity_core.transport.http import CONTENT_TYPE, FRAMES_PATH
+from pqcity_core.transport.http import COAP_PORT_HEADER, CONTENT_TYPE, FRAMES_PATH
 
 from .inbox import Arrival, Inbox
 
@@ -32,7 +32,7 @@ _STATUS = {
 }
 
 
-def frames_app(inbox: Inbox, healthy: Callable[[], bool]) -> Flask:
+def frames_app(inbox: Inbox, healthy: Callable[[], bool], coap_port: int | None = None) -> Flask:
     app = Flask(__name__, static_folder=None)
 
     @app.post(FRAMES_PATH)
@@ -47,6 +47,10 @@ def frames_app(inbox: Inbox, healthy: Callable[[], bool]) -> Flask:
             answer = hint(frame, Reason.BUSY)
         return Response(answer, _STATUS.get(hinted_reason(answer), 403), content_type=CONTENT_TYPE)
 
+    @app.route(FRAMES_PATH, methods=["HEAD"])
+    def probed() -> Response:
+        return Response(status=204, headers={COAP_PORT_HEADER: str(coap_port or 0)})
+
     @app.get("/healthz")
     def healthz() -> Response:
         return Response("ok\n") if healthy() else Response("not ingesting\n", 503)
@@ -54,10 +58,14 @@ def frames_app(inbox: Inbox, healthy: Callable[[], bool]) -> Flask:
     return app
 
 
-def bind(host: str, port: int, setting: str) -> socket.socket:
+def bind(host: str, port: int, setting: str, kind: int = socket.SOCK_STREAM) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=1024)
+        if kind == socket.SOCK_STREAM:
+            return socket.create_server((host, port), family=family, backlog=1024)
+        with socket.socket(family, kind) as datagrams:
+            datagrams.bind((host, port))
+            return datagrams.dup()
     except OSError as error:
         raise PqcityError(
             f"Cannot listen on {host}:{port} ({os.strerror(error.errno or 0)})."
