@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from contextlib import closing, contextmanager
 from threading import Event, Thread
 
@@ -35,7 +34,7 @@ def listening(answer, host="127.0.0.1"):
 
     def serve():
         while not stop.is_set():
-            for arrival in inbox.take(time.monotonic() + 0.02):
+            for arrival in inbox.take(0.02):
                 arrival.reply(answer(arrival.frame), 1)
 
     thread = Thread(target=serve)
@@ -62,7 +61,8 @@ def test_frames_and_answers_of_every_size_arrive_whole():
     with listening(backwards) as port, closing(CoapClient("127.0.0.1", port)) as client:
         assert client.reachable()
         for size in (1, 1023, 1024, 1025, 2048, 20_000):
-            assert client.exchange(frame := os.urandom(size)) == frame[::-1]
+            frame = os.urandom(size)
+            assert client.exchange(frame) == frame[::-1]
     assert not client.reachable()
     with pytest.raises(Unreachable, match="refused"):
         client.exchange(b"frame")
@@ -90,7 +90,8 @@ def test_the_client_works_with_aiocoaps_own_server():
         await server.shutdown()
         return answer
 
-    assert asyncio.run(exchange(frame := os.urandom(3000))) == frame[::-1]
+    frame = os.urandom(3000)
+    assert asyncio.run(exchange(frame)) == frame[::-1]
 
 
 @pytest.mark.parametrize("url", ["coap://", "coap://host:port", "coap://host:70000", "host:5683"])
@@ -108,7 +109,8 @@ def test_only_a_node_that_uses_coap_loads_aiocoap():
 @pytest.mark.system
 def test_the_largest_frame_passes_both_ways_and_a_larger_one_is_refused():
     with listening(backwards) as port, closing(CoapClient("127.0.0.1", port)) as client:
-        assert client.exchange(frame := os.urandom(MAX_FRAME_BYTES)) == frame[::-1]
+        frame = os.urandom(MAX_FRAME_BYTES)
+        assert client.exchange(frame) == frame[::-1]
         with pytest.raises(Unreachable, match="Too Large"):
             client.exchange(frame + b"!")
 

@@ -18,7 +18,7 @@ from .control import registry
 from .control.authority import Authority
 from .evidence.background import BackgroundAudit
 from .ingest.pipeline import Ingest
-from .listen import http, mqtt
+from .listen import coap, http, mqtt
 from .publish.web import app as web
 from .recovery.upgrade import upgrade
 
@@ -51,6 +51,8 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
         if first:
             frames_port = http.bind(settings.listen, settings.http_port, "http_port")
             web_port = http.bind(settings.web.listen, settings.web_port, "web_port")
+            if port := settings.coap_port:
+                stack.enter_context(closing(coap.Listener(settings.listen, port, ingest.inbox)))
             if broker and broker.own:
                 own = mqtt.start_own(folder, settings, broker, password, authority.passwords)
                 stack.enter_context(closing(own))
@@ -66,7 +68,8 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
 
             ingest.start()
             http.serve(web.create(folder, settings, healthy), web_port, WEB_THREADS, web=True)
-            http.serve(http.frames_app(ingest.inbox, healthy), frames_port, FRAME_THREADS)
+            frames_app = http.frames_app(ingest.inbox, healthy, settings.coap_port)
+            http.serve(frames_app, frames_port, FRAME_THREADS)
             for number in range(2, workers + 1):
                 command = [sys.executable, "-P", "-m", __spec__.name, folder]
                 stack.enter_context(closing(Supervised(f"worker {number}", command)))

@@ -26,6 +26,9 @@ def server() -> None:
 @click.option("--http-port", type=PORT, help="For nodes.  [default: 8470]")
 @click.option("--mqtt-port", type=PORT, help="For the broker.  [default: 8471]")
 @click.option("--web-port", type=PORT, help="For the status page and the API.  [default: 8472]")
+@click.option(
+    "--coap-port", type=PORT, help="For nodes that use CoAP, over UDP.  [default: closed]"
+)
 @click.option("--database", metavar="URL", help="A postgresql:// URL, instead of SQLite.")
 def init(folder: Path, **given: Any) -> None:
     """Write server.toml and the keys."""

@@ -5,7 +5,7 @@ four minutes, answers a four-byte duplicate with the whole earlier response, rea
 bound, and does not time its retransmissions by the round trip.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from aiocoap import ContentFormat, Message, OptionNumber, Type
 from aiocoap.error import UnparsableMessage
@@ -16,7 +16,7 @@ from .http import FRAMES_PATH
 PATH = tuple(FRAMES_PATH.split("/")[1:])
 MAX_DATAGRAM_BYTES = 1500
 MAX_TOKEN_BYTES = 8
-Block = BlockOption.BlockwiseTuple
+Block: TypeAlias = BlockOption.BlockwiseTuple
 FIRST_BLOCK = Block(0, False, 6)  # of 1,024 bytes, so that a datagram fits IPv6's smallest packet
 # aiocoap adds each unknown number that it reads to these tables, for good.
 _NUMBERS = [

@@ -36,6 +36,9 @@ http_port = {http_port}
 mqtt_port = {mqtt_port}
 web_port = {web_port}
 {database}
+# The UDP port for nodes with transport = "coap". It is closed unless this is set.
+{coap_port}
+
 # The zone in which pages, notices and workbooks show times, such as "Europe/Berlin".
 # zone = "UTC"
 
@@ -165,5 +168,8 @@ def text(settings: ServerConfig) -> str:
         http_port=settings.http_port,
         mqtt_port=settings.mqtt_port,
         web_port=settings.web_port,
+        coap_port=f"coap_port = {settings.coap_port}"
+        if settings.coap_port
+        else "# coap_port = 5683",
         database=f"database = {config.quote(settings.database)}\n" if settings.database else "",
     )
