@@ -154,7 +154,9 @@ def test_tampering_stands_apart_from_resending(store, grafana):
     assert grafana.firing() == {"Suspicious refusals": {("pi", "bad-signature")}}
     view = grafana.view()
     assert column(view["In this range"], "Suspicious refusals", "Benign refusals") == [(1, 2)]
-    assert column(view["Suspicious refusals"], "line", "value") == [("bad-signature", 1)]
+    assert column(view["Suspicious refusals"], "value") == [1, 0]  # the 0 sets the bar's width
+    first, following = column(view["Suspicious refusals"], "time")
+    assert following - first == HOUR
     assert {row["line"] for row in view["Benign refusals"]} == {"duplicate"}
     assert column(view["Refusals by sender"], "Kind", "Frames") == [
         ("suspicious", 1),
@@ -237,3 +239,63 @@ def test_costs_agree_with_the_raw_timings(store, grafana, monkeypatch):
             ("Readings a second", 2 * len(wire)),
         ]:
             assert sum(column(view[title], "value")) * bucket == pytest.approx(total)
+
+
+def append(store, toml):
+    with (store.folder / "server.toml").open("a") as file:
+        file.write(toml)
+    store.upkeep()
+
+
+def test_limits_and_losses_show_and_fire_until_the_node_is_retired(store, grafana):
+    node, now = store.enrol("pi"), time.time()
+    values = {"flood": (5, 60), "dry": (-1, 60), "fine": (4, 60), "long ago": (9, 2 * DAY)}
+    send(node, *(reading(1, value, now - age, name) for name, (value, age) in values.items()))
+    beat(node, lost=3)
+    append(store, '[[series]]\nhigh = 4\nlow = 0\n[[node]]\nmatch = "pi"\nlabel = "Pier"\n')
+    view = grafana.view()
+    assert sorted(column(view["Beyond a limit"], "Series", "State", "Limit", "Node")) == [
+        ("test dry", "low", 0, "pi · Pier"),
+        ("test flood", "high", 4, "pi · Pier"),
+    ]
+    limits = [row["value"] for row in view["Measure by series"] if " limit " in row["line"]]
+    assert limits == [4, 0, 4, 0] and column(view["Nodes now"], "Lost readings") == [3]
+    assert grafana.firing() == {
+        "Beyond a limit": {("pi", "test", "flood", "high"), ("pi", "test", "dry", "low")},
+        "Lost readings": {("pi",)},
+    }
+    append(store, "retired = true\n")
+    store.db.change("UPDATE node SET last_seen = 1")
+    view = grafana.view()
+    assert grafana.firing() == {} and not view["Latest readings"] and view["Measure by series"]
+    assert column(view["Nodes now"], "Silent", "Retired", "Lost readings") == [(0, 1, 0)]
+
+
+def test_a_continued_series_is_one_line_and_is_not_silent(store, grafana):
+    hour = int(time.time()) // HOUR * HOUR - 5 * HOUR
+    send(store.enrol("old"), *(reading(n, 10, hour + n * 600) for n in range(9)))
+    send(store.enrol("new"), *(reading(n, 20, hour + n * 600) for n in range(6, 37)))
+    append(store, '[[series]]\nnode = "new"\ncontinues = "old"\ndistrict = "Docks"\n')
+    for seconds, values in [(6 * HOUR, [10] * 6 + [20] * 12), (7 * DAY, [10, 20, 20])]:
+        view = grafana.view(seconds, hour + 3 * HOUR - 2)
+        assert column(view["Measure by series"], "line", "value") == [
+            ("test 1 · new #2", value) for value in values
+        ]
+        assert column(view["Measure by district"], "value") == [10, 20, 20]
+    assert column(view["$district"], "__text") == ["Docks"] and grafana.firing() == {}
+
+
+def test_a_quiet_default_fleet_fills_the_eight_steps(store, grafana):
+    node, empty = store.enrol("pi", mode=None), 0
+    for n in range(12):  # a reading every five hours, so checkpoints are over a day apart
+        node.capture(reading(n))
+        node.settle()
+        store.clocks.passed += 5 * HOUR
+        node.now += 5 * HOUR
+        now = store.clocks.true_time()
+        signed = "SELECT count(*) FROM timings WHERE mode = 'message' AND time > ?"
+        if not store.db.value(signed, now - DAY - HOUR):
+            (row,) = grafana.view(DAY, now)["The eight steps, median"]
+            assert all(row[step] > 0 for step in STEPS)
+            empty += 1
+    assert empty

@@ -60,7 +60,7 @@ class Grafana:
             for title, rows in self.view().items()
             if title.startswith("alert: ")
         }
-        assert len(fired) == 4
+        assert len(fired) == 6
         return {title: labels for title, labels in fired.items() if labels}
 
 

@@ -1,5 +1,6 @@
 """Alert rules. They read the database's clock, so they need none of Grafana's variables."""
 
+from .limits import BEYOND
 from .model import Alert
 from .silence import pulse
 from .sql import HOUR, NOW, real
@@ -8,6 +9,7 @@ NOTHING = "(none)"  # labels the row that each rule gets, and that never fires
 BACKLOG_SECONDS = 600
 BACKLOG_READINGS = 1000  # stands in for its age on a node whose clock is not set
 REFUSAL_SECONDS = 900
+LOST_SECONDS = 24 * HOUR
 
 ALERTS = [
     Alert(
@@ -47,7 +49,27 @@ ALERTS = [
         f"""SELECT node, reason, {real("sum(count)")} AS value FROM refusal
         WHERE suspicious = 1 AND time > {NOW} - {REFUSAL_SECONDS}
             AND hour > {NOW} - {REFUSAL_SECONDS + HOUR}
+            AND node NOT IN (SELECT name FROM node WHERE retired IS NOT NULL)
         GROUP BY node, reason""",
+        pending="0s",
+    ),
+    Alert(
+        "beyond-limit",
+        "Beyond a limit",
+        "Series {{ $labels.series }} of {{ $labels.node }} is beyond its {{ $labels.side }} limit.",
+        ["node", "source", "series", "side"],
+        f"""SELECT node, source, series, side || '' AS side, {real("1")} AS value FROM {BEYOND}
+        WHERE node IN (SELECT name FROM node WHERE revoked IS NULL)""",
+        pending="0s",
+    ),
+    Alert(
+        "lost-readings",
+        "Lost readings",
+        "{{ $labels.node }} has lost readings within a day. Run `pqcity node status` there.",
+        ["node"],
+        f"""SELECT n.name AS node, {real("h.lost")} AS value
+        FROM heartbeat h JOIN node n ON n.id = h.node
+        WHERE h.lost_at > {NOW} - {LOST_SECONDS} AND coalesce(n.revoked, n.retired) IS NULL""",
         pending="0s",
     ),
 ]

@@ -4,57 +4,70 @@ A variable's value is a series' id, never its text: names come from nodes, and G
 macros even inside a quoted string.
 """
 
+from .limits import BEYOND, FRESH_HOURS, LATEST
 from .model import Dashboard, Panel, Variable
 from .silence import CADENCES, LEAST_SECONDS, pulse
-from .sql import AGO, NODES, RAW_HOURS, chosen, coarse, fine, hours, raw, real, times
+from .sql import AGO, FROM, NODES, RAW_HOURS, TO, chosen, coarse, fine, hours, raw, real, times
 
 LINES = 20
 LINE_RAW_HOURS = 24
 _MEASURE = "coalesce(property, 'Unnamed') || coalesce(' (' || nullif(unit, '') || ')', '')"
 _DISTRICT = "coalesce(district, 'No district')"
 _NAME = "coalesce(name, source || ' ' || series)"
+_NODE = "node || coalesce(' · ' || node_label, '')"
 
 
 def _options(text: str, order: str) -> str:
     return f"""SELECT {text} AS "__text", CAST(min(id) AS TEXT) AS "__value"
-        FROM series_info GROUP BY 1 ORDER BY {order}"""
+        FROM series WHERE line = id GROUP BY 1 ORDER BY {order}"""
 
 
 def _like(variable: str, text: str) -> str:
     """Whether a series shares `text` with those that the variable names."""
-    return (
-        f"{text} IN (SELECT {text} FROM series_info WHERE {chosen(variable, 'CAST(id AS TEXT)')})"
-    )
+    return f"{text} IN (SELECT {text} FROM series WHERE {chosen(variable, 'CAST(id AS TEXT)')})"
 
 
-_HERE = f"{_like('district', _DISTRICT)} AND {chosen('node', 'node')}"
+# A series that another continues shows only as part of that one.
+_HERE = f"line = id AND {_like('district', _DISTRICT)} AND {chosen('node', 'node')}"
 _MEASURED = f"{_like('measure', _MEASURE)} AND {_HERE}"
-_NO_DATA = "(SELECT no_data FROM series_info WHERE id = {})"
-_LATEST = real(f"""(SELECT max(nullif(r.value, {_NO_DATA.format("s.id")})) FROM reading r
-    WHERE r.state = 1 AND r.time = s.last_time AND r.series_id = s.id)""")
+_LIMITS = " ".join(
+    f"""UNION ALL SELECT DISTINCT time, '{side.title()} limit ' || {side}, {side}
+    FROM named CROSS JOIN (SELECT {FROM} AS time UNION ALL SELECT {TO} - 1) ends
+    WHERE {side} IS NOT NULL"""
+    for side in ("high", "low")
+)
 
 
-def _chart(series: str, raw_hours: int, *, few: bool) -> str:
-    """The mean of each line, in which every series counts alike however often it reports.
+def _chart(title: str, which: str, raw_hours: int, *, few: bool) -> str:
+    """A line for each `title`, in which every series counts alike however often it reports. A few
+    series get their limits drawn too.
 
     SQLite keeps the order of a CROSS JOIN: a few series are looked up, and many are scanned for.
+    The views of lines are asked only about series that continue each other, which is faster.
     """
     tables = "shown s CROSS JOIN hourly hr" if few else "hourly hr CROSS JOIN shown s"
+    mean = "sum(hr.total) / sum(hr.numbers)" if few else "avg(hr.total / hr.numbers)"
     return f"""
-        WITH shown AS MATERIALIZED ({series})
-        SELECT p.time, s.line || '' AS line, {real("avg(p.value)")} AS value
+        WITH named AS MATERIALIZED (SELECT id, {title} AS title, high, low FROM series {which}),
+        shown AS MATERIALIZED (
+            SELECT i.id, n.id AS latest, n.title, i.no_data, i.line IS NULL AS alone
+            FROM named n CROSS JOIN series_info i WHERE coalesce(i.line, i.id) = n.id + 0)
+        SELECT p.time, n.title || '' AS line, {real("avg(p.value)")} AS value
         FROM (
-            SELECT {fine("r.time")} AS time, r.series_id, avg(nullif(r.value, i.no_data)) AS value
-            FROM shown s CROSS JOIN series_info i CROSS JOIN reading r
-            WHERE {raw(raw_hours)} AND i.id = s.id AND r.series_id = s.id AND r.state = 1
-                AND {times("r.time")} AND abs(r.value) < 1e100
+            SELECT {fine("r.time")} AS time, s.latest, avg(r.value) AS value
+            FROM shown s CROSS JOIN reading r
+            WHERE {raw(raw_hours)} AND r.series_id = s.id AND r.state = 1 AND {times("r.time")}
+                AND abs(nullif(r.value, s.no_data)) < 1e100
+                AND (s.alone OR EXISTS (SELECT 1 FROM line_reading l WHERE l.id = r.id))
             GROUP BY 1, 2) p
-        JOIN shown s ON s.id = p.series_id GROUP BY 1, 2
+        JOIN named n ON n.id = p.latest GROUP BY 1, 2
         UNION ALL
-        SELECT {coarse("hr.hour")}, s.line || '', {real("avg(hr.total / hr.numbers)")}
+        SELECT {coarse("hr.hour")}, s.title || '', {real(mean)}
         FROM {tables} WHERE s.id = hr.series_id
             AND NOT {raw(raw_hours)} AND {hours("hr.hour")} AND hr.numbers > 0
-        GROUP BY 1, 2 ORDER BY 1, 2"""
+            AND (s.alone OR EXISTS (
+                SELECT 1 FROM line_hourly l WHERE l.series_id = s.id AND l.hour = hr.hour))
+        GROUP BY 1, 2 {_LIMITS * few} ORDER BY 1, 2"""
 
 
 CITY = Dashboard(
@@ -66,7 +79,8 @@ CITY = Dashboard(
         Variable(
             "series",
             "Series",
-            f"""SELECT {_NAME} || ' · ' || node AS "__text", CAST(id AS TEXT) AS "__value"
+            f"""SELECT {_NAME} || ' · ' || {_NODE} AS "__text",
+                CAST(id AS TEXT) AS "__value"
             FROM series WHERE {_MEASURED} ORDER BY 1""",
         ),
     ],
@@ -74,7 +88,8 @@ CITY = Dashboard(
         Panel(
             "numbers",
             "Series now",
-            "A series is new until it has two readings. Those of revoked nodes are left out.",
+            "A series is new until it has two readings. "
+            "Retired ones, and those of revoked nodes, are left out.",
             f"""WITH {pulse()}
             SELECT count(*) FILTER (WHERE state = 'active') AS "Active",
                 count(*) FILTER (WHERE state = 'silent') AS "Silent",
@@ -89,23 +104,31 @@ CITY = Dashboard(
             "Silent series",
             f"Nothing for {CADENCES} times the usual wait, and for {LEAST_SECONDS // 60} minutes.",
             f"""WITH {pulse()}
-            SELECT {_NAME} AS "Series", {_DISTRICT} AS "District", node AS "Node",
+            SELECT {_NAME} AS "Series", {_DISTRICT} AS "District", {_NODE} AS "Node",
                 {real("p.last_time * 1000")} AS "Last reading", {real("cadence")} AS "Usual wait"
             FROM pulse p JOIN series USING (id, node)
             WHERE state = 'silent' AND {_HERE} ORDER BY p.last_time DESC""",
-            width=18,
+            width=9,
             height=7,
             units={"Last reading": AGO, "Usual wait": "s"},
+        ),
+        Panel(
+            "table",
+            "Beyond a limit",
+            f"By `high` and `low` in server.toml, within {FRESH_HOURS} hours.",
+            f"""SELECT {_NAME} AS "Series", side AS "State", value AS "Value",
+                {real("CASE side WHEN 'high' THEN high ELSE low END")} AS "Limit", unit AS "Unit",
+                {_NODE} AS "Node", {real("last_time * 1000")} AS "Last reading"
+            FROM {BEYOND} WHERE {_HERE} ORDER BY last_time DESC""",
+            width=9,
+            height=7,
+            units={"Last reading": AGO},
         ),
         Panel(
             "lines",
             "${measure:text} by district",
             f"The mean of each district's series. Past {RAW_HOURS} hours, from hourly means.",
-            _chart(
-                f"SELECT id, {_DISTRICT} AS line FROM series WHERE {_MEASURED}",
-                RAW_HOURS,
-                few=False,
-            ),
+            _chart(_DISTRICT, f"WHERE {_MEASURED}", RAW_HOURS, few=False),
             height=11,
             interval="5m",
         ),
@@ -114,9 +137,10 @@ CITY = Dashboard(
             "${measure:text} now",
             "The latest value of each series that has a location.",
             f"""SELECT {_NAME} AS "Series", {_DISTRICT} AS "District",
-                latitude, longitude, {_LATEST} AS "Value",
+                latitude, longitude, {LATEST} AS "Value",
                 {real("last_time * 1000")} AS "Last reading"
-            FROM series s WHERE {_MEASURED} AND latitude IS NOT NULL AND longitude IS NOT NULL""",
+            FROM series s WHERE {_MEASURED} AND retired = 0
+                AND latitude IS NOT NULL AND longitude IS NOT NULL""",
             height=11,
             units={"Last reading": AGO},
         ),
@@ -125,8 +149,8 @@ CITY = Dashboard(
             "${measure:text} by series",
             f"The first {LINES} series chosen. Past {LINE_RAW_HOURS} hours, from hourly means.",
             _chart(
-                f"""SELECT id, {_NAME} || ' · ' || node || ' #' || id AS line FROM series
-                WHERE {_MEASURED} AND {chosen("series", "CAST(id AS TEXT)")}
+                f"{_NAME} || ' · ' || coalesce(node_label, node) || ' #' || id",
+                f"""WHERE {_MEASURED} AND {chosen("series", "CAST(id AS TEXT)")}
                 ORDER BY id LIMIT {LINES}""",
                 LINE_RAW_HOURS,
                 few=True,
@@ -138,10 +162,10 @@ CITY = Dashboard(
             "table",
             "Latest readings",
             "Of every measure. A result that is not a number has no value here.",
-            f"""SELECT {_NAME} AS "Series", property AS "Property", {_LATEST} AS "Value",
+            f"""SELECT {_NAME} AS "Series", property AS "Property", {LATEST} AS "Value",
                 unit AS "Unit", {real("last_time * 1000")} AS "Last reading",
-                {_DISTRICT} AS "District", node AS "Node"
-            FROM series s WHERE {_HERE} ORDER BY 6, 1""",
+                {_DISTRICT} AS "District", {_NODE} AS "Node"
+            FROM series s WHERE {_HERE} AND retired = 0 ORDER BY 6, 1""",
             width=24,
             height=12,
             units={"Last reading": AGO},

@@ -1,13 +1,17 @@
 """The Cryptography dashboard: what each algorithm pair costs in time and in bytes."""
 
 from .model import Dashboard, Panel
-from .sql import FROM, HOUR, PAIR, TO, TRAFFIC, real
+from .sql import FROM, HOUR, PAIR, TO, TRAFFIC, bars, real
 
 STEPS = (
     *("Encapsulate", "Encrypt", "Node hash", "Sign"),
     *("Server hash", "Verify", "Decapsulate", "Decrypt"),
 )
-_ACCURACY = "From histograms, so within 6.25%, over every hour that the range touches."
+QUIET_DAYS = 9  # a node signs about daily, and at the latest when it syncs, every eight days
+_ACCURACY = (
+    "From histograms, so within 6.25%, over every hour that the range touches. A pair in use that "
+    f"signed nothing in the range shows its messages of the {QUIET_DAYS} days before."
+)
 
 # Whole days come from the daily histograms, and the hours before and after from the hourly ones.
 _DAY = 24 * HOUR
@@ -22,9 +26,19 @@ _COUNTS = f"""
 
 # Defines `steps`: a row for each pair, node's device and step, with the nearest-rank percentiles.
 _STEPS = f"""
-WITH buckets AS (
+WITH in_range AS MATERIALIZED (
     SELECT profile, step, ns, sum(frames) AS frames FROM ({_COUNTS}) counts
     GROUP BY ns, step, profile),
+quiet AS MATERIALIZED (
+    SELECT id FROM profile WHERE mode = 'message' AND (kem, signature, device) IN (
+        SELECT kem, signature, device FROM node WHERE last_seen >= {FROM}
+        EXCEPT SELECT kem, signature, device FROM profile
+        WHERE mode = 'message' AND id IN (SELECT profile FROM in_range WHERE step = 0))),
+buckets AS (
+    SELECT * FROM in_range
+    UNION ALL SELECT profile, step, ns, frames FROM step_day
+    WHERE EXISTS (SELECT 1 FROM quiet) AND profile IN (SELECT id FROM quiet)
+        AND day > {FROM} - {(QUIET_DAYS + 1) * _DAY} AND day < {FROM}),
 running AS (
     SELECT {PAIR} AS pair, p.device, step, ns,
         sum(frames) OVER (PARTITION BY p.kem, p.signature, p.device, step ORDER BY ns) AS below,
@@ -54,8 +68,9 @@ def _stacks(title: str, figure: str) -> Panel:
 
 
 def _rate(column: str) -> str:
-    return f"""SELECT t.time, {PAIR} AS line, {real(f"sum(t.{column})")} / t.seconds AS value
-        FROM {TRAFFIC} t JOIN profile p ON p.id = t.profile GROUP BY 1, 2, t.seconds ORDER BY 1"""
+    return bars(f"""
+        SELECT t.time, t.seconds, {PAIR} AS line, {real(f"sum(t.{column})")} / t.seconds AS value
+        FROM {TRAFFIC} t JOIN profile p ON p.id = t.profile GROUP BY 1, 2, 3""")
 
 
 _NAMED = " ".join(f"WHEN {step} THEN '{name}'" for step, name in enumerate(STEPS))

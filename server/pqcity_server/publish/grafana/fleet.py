@@ -1,11 +1,17 @@
 """The Fleet dashboard: the nodes' state, from their last heartbeats, and the data that they use."""
 
 from .model import Dashboard, Panel, Variable
-from .sql import AGO, NODES, TRAFFIC, chosen, real
+from .sql import AGO, NODES, TRAFFIC, bars, chosen, real
 
 _HERE = chosen("node", "node")
+_IN_SERVICE = "state NOT IN ('revoked', 'retired')"
 # The sum keeps SQLite from going by the index on nodes, through every frame that they ever sent.
 _SENT = f"{TRAFFIC} t WHERE node + 0 IN (SELECT id FROM node WHERE {chosen('node', 'name')})"
+
+
+def _total(column: str) -> str:
+    return real(f"coalesce(sum({column}) FILTER (WHERE {_IN_SERVICE}), 0)")
+
 
 FLEET = Dashboard(
     "Fleet",
@@ -19,30 +25,36 @@ FLEET = Dashboard(
                 count(*) FILTER (WHERE state = 'silent') AS "Silent",
                 count(*) FILTER (WHERE state = 'enrolled') AS "Never heard",
                 count(*) FILTER (WHERE state = 'revoked') AS "Revoked",
-                {real("coalesce(sum(backlog) FILTER (WHERE revoked IS NULL), 0)")} AS "Backlog",
-                count(source_errors) FILTER (WHERE revoked IS NULL) AS "With failing sources"
+                count(*) FILTER (WHERE state = 'retired') AS "Retired",
+                {_total("backlog")} AS "Backlog", {_total("lost")} AS "Lost readings",
+                count(source_errors) FILTER (WHERE {_IN_SERVICE}) AS "With failing sources"
             FROM nodes WHERE {_HERE}""",
             width=24,
             height=4,
-            alarms=["Silent", "With failing sources"],
+            alarms=["Silent", "Lost readings", "With failing sources"],
         ),
         Panel(
             "table",
             "Nodes",
-            "Trouble first. The backlog is the readings that await a receipt.",
-            f"""SELECT node AS "Node", state AS "State", {real("last_seen * 1000")} AS "Last seen",
+            "Trouble first. The backlog is the readings that awaited a receipt at the heartbeat.",
+            f"""SELECT node AS "Node", label AS "Label", state AS "State",
+                {real("last_seen * 1000")} AS "Last seen",
+                coalesce(refusal, settings_error) AS "Refused", source_errors AS "Source errors",
                 {real("backlog")} AS "Backlog", {real("backlog_age")} AS "Oldest",
-                source_errors AS "Source errors", {real("quarantined")} AS "Quarantined",
+                {real("last_heartbeat * 1000")} AS "Heartbeat",
+                {real("quarantined")} AS "Quarantined",
                 {real("lost")} AS "Lost", version AS "Version", device AS "Device",
                 kem || ' + ' || signature AS "Pair", {real("disk_free")} AS "Disk free",
                 {real("temperature")} AS "Temperature", {real("clock_offset")} AS "Clock offset"
             FROM nodes WHERE {_HERE}
-            ORDER BY state = 'revoked', state = 'active', source_errors IS NULL,
+            ORDER BY NOT {_IN_SERVICE}, state = 'active',
+                coalesce(refusal, settings_error, source_errors) IS NULL,
                 backlog DESC NULLS LAST, node""",
             width=24,
             height=12,
             units={
                 "Last seen": AGO,
+                "Heartbeat": AGO,
                 "Oldest": "s",
                 "Disk free": "decbytes",
                 "Temperature": "celsius",
@@ -54,8 +66,9 @@ FLEET = Dashboard(
             "bars",
             "Data received",
             "Stored frames, without the overhead of MQTT, TLS and TCP. The last bar is filling.",
-            f"""SELECT time, 'Frames' AS line, {real("sum(wire_bytes)")} / seconds AS value
-            FROM {_SENT} GROUP BY time, seconds ORDER BY 1""",
+            bars(f"""SELECT time, seconds, 'Frames' AS line,
+                {real("sum(wire_bytes)")} / seconds AS value
+            FROM {_SENT} GROUP BY time, seconds"""),
             width=10,
             unit="Bps",
         ),
@@ -74,9 +87,9 @@ FLEET = Dashboard(
         Panel(
             "table",
             "Versions",
-            "Of the nodes that are not revoked.",
+            "Of the nodes that are neither revoked nor retired.",
             f"""SELECT coalesce(version, 'Unknown') AS "Version", count(*) AS "Nodes"
-            FROM nodes WHERE revoked IS NULL AND {_HERE} GROUP BY 1 ORDER BY 2 DESC""",
+            FROM nodes WHERE {_IN_SERVICE} AND {_HERE} GROUP BY 1 ORDER BY 2 DESC""",
             width=5,
         ),
     ],

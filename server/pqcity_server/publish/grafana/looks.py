@@ -22,6 +22,11 @@ _MARKERS = {
         "style": {"color": {"field": "Value"}, "size": {"fixed": 7}, "opacity": 0.9},
     },
 }
+_MAP = {
+    "view": {"id": "fit", "allLayers": True, "zoom": 15},
+    "basemap": {"type": "osm-standard", "name": "OpenStreetMap", "config": {}},  # needs no key
+    "layers": [_MARKERS],
+}
 _BARS = {"drawStyle": "bars", "fillOpacity": 80, "barAlignment": 1, "showPoints": "never"}
 _STACKS = {"orientation": "horizontal", "stacking": "normal", "showValue": "never"}
 _NUMBERS = {
@@ -37,16 +42,17 @@ _KINDS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "numbers": ("stat", _NUMBERS, {}),
     "stacks": ("barchart", _LEGEND | _STACKS, {"fillOpacity": 80}),
     "table": ("table", {"showHeader": True}, {"filterable": True, "minWidth": 90}),
-    "map": (
-        "geomap",
-        {"view": {"id": "fit", "allLayers": True, "zoom": 15}, "layers": [_MARKERS]},
-        {},
-    ),
+    "map": ("geomap", _MAP, {}),
 }
 STARTS = {f'{{"type":"{name}"' for name, _, _ in _KINDS.values()}  # of a panel's JSON
 
 _COLOURED = Setting("custom.cellOptions", {"type": "color-text"})
 _STATES = {"active": "green", "silent": "red", "suspicious": "red", "enrolled": "yellow"}
+_STATES |= {"high": "red", "low": "red"}
+_LIMIT = [
+    Setting("custom.lineStyle", {"fill": "dash", "dash": [10, 10]}),
+    Setting("color", {"mode": "fixed", "fixedColor": "red"}),
+]
 
 
 def of(panel: Panel) -> build.Panel:
@@ -65,6 +71,8 @@ def of(panel: Panel) -> build.Panel:
     )
     if name == "timeseries":
         drawn.display_name("${__field.labels.line}")
+    if panel.kind == "lines":
+        drawn.override_by_regexp(".*(High|Low) limit [-0-9].*", _LIMIT)
     if panel.kind == "map":
         drawn.color_scheme(build.FieldColor().mode(models.FieldColorModeId.CONTINUOUS_BL_YL_RD))
     for column, unit in panel.units.items():

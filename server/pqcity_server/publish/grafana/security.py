@@ -1,7 +1,7 @@
 """The Security dashboard: is anybody tampering, and how old are the keys?"""
 
 from .model import Dashboard, Panel
-from .sql import AGO, DATE, FROM, NOW, coarse, hours, real, times
+from .sql import AGO, COARSE, DATE, FROM, NOW, bars, coarse, hours, real, times
 
 CORRECTIONS = 200
 _REFUSED = f"refusal WHERE {hours('hour')} AND time >= {FROM}"
@@ -12,8 +12,9 @@ def _by_reason(title: str, description: str, suspicious: int) -> Panel:
         "bars",
         title,
         f"{description} Counted by the hour.",
-        f"""SELECT {coarse("hour")} AS time, reason || '' AS line, {real("sum(count)")} AS value
-        FROM {_REFUSED} AND suspicious = {suspicious} GROUP BY 1, 2 ORDER BY 1""",
+        bars(f"""SELECT {coarse("hour")} AS time, reason AS line, sum(count) AS value,
+            {COARSE} AS seconds
+        FROM {_REFUSED} AND suspicious = {suspicious} GROUP BY 1, 2"""),
         interval="1h",
     )
 

@@ -15,8 +15,8 @@ LEAST_SECONDS = 900  # polling, batching and the link may take this long
 
 def pulse(series_ids: str = "series_info s") -> str:
     """After WITH, defines `pulse`: id, node, last_time, cadence and state, for each of `series_ids`
-    that has a dated reading. `state` is the node's where that is revoked, and new until there is
-    a cadence."""
+    that has a dated reading. `state` is the node's where that is revoked, retired where the series
+    is retired or another continues it, and new until there is a cadence."""
     return f"""
 recent AS MATERIALIZED (
     SELECT id, coalesce((
@@ -42,6 +42,7 @@ usual AS (
 pulse AS (
     SELECT u.id, n.name AS node, u.last_time, u.cadence, CASE
         WHEN n.revoked IS NOT NULL THEN 'revoked'
+        WHEN s.retired = 1 OR s.line_rank > 0 THEN 'retired'
         WHEN u.cadence IS NULL THEN 'new'
         WHEN {NOW} - u.last_time > {CADENCES} * u.cadence
             AND {NOW} - u.last_time > {LEAST_SECONDS} THEN 'silent'

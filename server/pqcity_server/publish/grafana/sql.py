@@ -60,8 +60,19 @@ def chosen(variable: str, value: str) -> str:
     return f"('' IN {values} OR {value} IN {values})"
 
 
+def bars(rows: str) -> str:
+    """`rows` has time, line, value and the bucket's seconds. Grafana makes a bar as wide as the
+    smallest gap in its line, so each is followed by a bucket of zero where there is no other."""
+    return f"""SELECT time + seconds * after AS time, line || '' AS line,
+            {real("sum(value * (1 - after))")} AS value
+        FROM ({rows}) bar CROSS JOIN (SELECT 0 AS after UNION ALL SELECT 1) both_buckets
+        GROUP BY 1, 2 ORDER BY 1"""
+
+
 PAIR = "p.kem || ' + ' || p.signature"
-NODES = 'SELECT name AS "__text", name AS "__value" FROM node ORDER BY name'
+NODES = """SELECT name || coalesce(' · ' || label, '') AS "__text", name AS "__value"
+    FROM node ORDER BY name"""
+IN_SERVICE = "retired = 0 AND line = id"  # of `series`: neither retired nor continued by another
 
 # What arrived in the range. A row belongs to the bucket that starts at `time` and lasts `seconds`.
 TRAFFIC = f"""(
