@@ -50,7 +50,8 @@ def _chart(title: str, which: str, raw_hours: int, *, few: bool) -> str:
     return f"""
         WITH named AS MATERIALIZED (SELECT id, {title} AS title, high, low FROM series {which}),
         shown AS MATERIALIZED (
-            SELECT i.id, n.id AS latest, n.title, i.no_data, i.line IS NULL AS alone
+            SELECT i.id, n.id AS latest, min(n.id) OVER (PARTITION BY n.title) AS titled,
+                i.no_data, i.line IS NULL AS alone
             FROM named n CROSS JOIN series_info i WHERE coalesce(i.line, i.id) = n.id + 0)
         SELECT p.time, n.title || '' AS line, {real("avg(p.value)")} AS value
         FROM (
@@ -62,12 +63,15 @@ def _chart(title: str, which: str, raw_hours: int, *, few: bool) -> str:
             GROUP BY 1, 2) p
         JOIN named n ON n.id = p.latest GROUP BY 1, 2
         UNION ALL
-        SELECT {coarse("hr.hour")}, s.title || '', {real(mean)}
-        FROM {tables} WHERE s.id = hr.series_id
-            AND NOT {raw(raw_hours)} AND {hours("hr.hour")} AND hr.numbers > 0
-            AND (s.alone OR EXISTS (
-                SELECT 1 FROM line_hourly l WHERE l.series_id = s.id AND l.hour = hr.hour))
-        GROUP BY 1, 2 {_LIMITS * few} ORDER BY 1, 2"""
+        SELECT h.time, n.title || '', h.value
+        FROM (
+            SELECT {coarse("hr.hour")} AS time, s.titled, {real(mean)} AS value
+            FROM {tables} WHERE s.id = hr.series_id
+                AND NOT {raw(raw_hours)} AND {hours("hr.hour")} AND hr.numbers > 0
+                AND (s.alone OR EXISTS (
+                    SELECT 1 FROM line_hourly l WHERE l.series_id = s.id AND l.hour = hr.hour))
+            GROUP BY 1, 2) h
+        JOIN named n ON n.id = h.titled {_LIMITS * few} ORDER BY 1, 2"""
 
 
 CITY = Dashboard(

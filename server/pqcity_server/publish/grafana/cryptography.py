@@ -69,8 +69,10 @@ def _stacks(title: str, figure: str) -> Panel:
 
 def _rate(column: str) -> str:
     return bars(f"""
-        SELECT t.time, t.seconds, {PAIR} AS line, {real(f"sum(t.{column})")} / t.seconds AS value
-        FROM {TRAFFIC} t JOIN profile p ON p.id = t.profile GROUP BY 1, 2, 3""")
+        SELECT t.time, t.seconds, {PAIR} AS line, t.total / t.seconds AS value
+        FROM (SELECT time, seconds, profile, {real(f"sum({column})")} AS total
+            FROM {TRAFFIC} arrived GROUP BY 1, 2, 3) t
+        JOIN profile p ON p.id = t.profile""")
 
 
 _NAMED = " ".join(f"WHEN {step} THEN '{name}'" for step, name in enumerate(STEPS))

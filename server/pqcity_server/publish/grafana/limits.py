@@ -3,8 +3,9 @@
 from .sql import HOUR, IN_SERVICE, NOW, real
 
 FRESH_HOURS = 24
-LATEST = real("""(SELECT max(nullif(r.value, s.no_data)) FROM reading r
-    WHERE r.state = 1 AND r.time = s.last_time AND r.series_id = s.id)""")  # of `series s`
+LATEST = real("""(SELECT nullif(r.value, s.no_data) FROM reading r
+    WHERE r.state = 1 AND r.time = s.last_time AND r.series_id = s.id
+    ORDER BY r.value DESC NULLS LAST LIMIT 1)""")  # of `series s`
 
 # The rows of `series` whose fresh latest `value` is beyond a limit, with the `side`.
 BEYOND = f"""(
