@@ -3,6 +3,7 @@ import re
 import pytest
 
 from pqcity_bench.store import run as store
+from pqcity_server.store.sqlite import Draft
 from support.city import pqcity
 
 
@@ -14,6 +15,14 @@ def test_one_slow_run_misses_the_target():
     assert month.endswith("| 2 s, met |")
 
 
+@pytest.mark.parametrize("query", store.ONE_SERIES.values(), ids=store.ONE_SERIES)
+def test_one_series_over_a_week_is_looked_up_by_series_and_time(tmp_path, query):
+    with Draft(tmp_path / "blank.db") as db:
+        steps = [row[-1] for row in db.rows(f"EXPLAIN QUERY PLAN {query.format(0, 1)}")]
+    (step,) = [step for step in steps if step.split()[1] == "r"]
+    assert "reading_by_series (series_id=? AND time>?" in step
+
+
 @pytest.mark.optional
 def test_every_dashboard_is_timed_during_ingest_and_the_store_is_deleted(tmp_path):
     report = pqcity("bench", "store", "--readings", 20_000, "--rounds", 1, cwd=tmp_path).stdout
@@ -22,4 +31,5 @@ def test_every_dashboard_is_timed_during_ingest_and_the_store_is_deleted(tmp_pat
     assert re.search(
         r"20,000 readings and 2,000 frames.* stored [1-9].* WAL peaked at [1-9]", report
     )
+    assert len(re.findall(r"\| [1-9]\d* \|.* 50 ms, ", report)) == len(store.ONE_SERIES)
     assert list(tmp_path.iterdir()) == []

@@ -38,6 +38,16 @@ from .. import machine, units
 from . import large_store, panels
 
 RANGES = {"Last day": (86400, 1.0), "Last 30 days": (30 * 86400, 2.0)}  # seconds, and the target
+WEEK, WEEK_TARGET = 7 * 86400, 0.05
+# One series over a week, in the ways that a user writes it. The start and the end fill the braces.
+_ONE = "FROM readings WHERE node = 'pi-007' AND series = '3'"
+ONE_SERIES = {
+    "by node and series": f"SELECT time, value {_ONE} AND time >= {{}} ORDER BY time",
+    "with the source": f"SELECT * {_ONE} AND source = 'invented' AND time BETWEEN {{}} AND {{}}",
+    "every column, by id": f"SELECT * {_ONE} AND time > {{}} AND time < {{}} ORDER BY id",
+    "through `series`": "SELECT time, value FROM readings WHERE (node, series) IN"
+    " (SELECT node, series FROM series WHERE name = 'Sensor 7.3') AND time >= {}",
+}
 BATCH, BATCHES_A_SECOND = 100, 20
 START_SECONDS = 60
 Times = dict[tuple[str, str], dict[str, list[float]]]
@@ -69,11 +79,13 @@ def measure(readings: int, rounds: int, within: Path, say: Callable[[str], None]
         say("Timing the queries.")
         with _peak(Path(f"{path}-wal")) as peak:
             began, before = time.monotonic(), stored()
-            times = _time(run, rounds)
+            times, weeks = _time(run, rounds), list(_one_series(run, rounds))
             rate = (stored() - before) / (time.monotonic() - began)
     return "\n".join(
         [
             *_table(times),
+            "",
+            *weeks,
             "",
             f"{readings:,} readings and {readings // large_store.SERIES_A_NODE:,} frames, "
             f"{units.size(size)}. Rounds: {rounds}, while the server stored "
@@ -143,6 +155,21 @@ def _time(run: panels.Run, rounds: int) -> Times:
                 run(query.sql)
                 times[query.board, query.title][name].append(time.perf_counter() - began)
     return times
+
+
+def _one_series(run: panels.Run, rounds: int) -> Iterator[str]:
+    yield "| One series over a week, from `readings` | Rows | Median | Worst | Target |"
+    yield "|---|--:|--:|--:|---|"
+    for name, query in ONE_SERIES.items():
+        runs = []
+        for _ in range(rounds):
+            now, began = time.time(), time.perf_counter()
+            rows = run(query.format(now - WEEK, now))
+            runs.append(time.perf_counter() - began)
+        usual, worst = (units.duration(each * 1e6) for each in (median(runs), max(runs)))
+        verdict = "met" if max(runs) <= WEEK_TARGET else "MISSED"
+        target = f"{WEEK_TARGET * 1e3:.0f} ms, {verdict}"
+        yield f"| {name} | {len(rows):,} | {usual} | {worst} | {target} |"
 
 
 def _table(times: Times) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+from functools import lru_cache
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -92,6 +93,7 @@ def before_resets(source: str) -> tuple[str, int]:
     return (found[1], int(found[2])) if found else (source, 1)
 
 
+@lru_cache(1024)
 def _fill_in(earlier: str | None, pattern: str | None, name: str) -> str:
     """Each `*` of `earlier` becomes what the same `*` of `pattern` matched in `name`."""
     if earlier is None:

@@ -165,7 +165,7 @@ def _of_heartbeat(node: NodeHealth, began: _Began, now: float) -> Iterator[Troub
         cause = one_line(f"Source {failing[0]}{others}: {node.errors[failing[0]]}")
         yield Trouble("source", cause, began.errors_since or beat)
     if node.lost and now - (began.lost_at or beat) < LOST_SECONDS:
-        cause = f"It has lost {count(node.lost, 'reading')}, for want of room or by damage."
+        cause = f"It has lost {count(node.lost, 'reading')}; `pqcity node status` says why."
         yield Trouble("lost", cause, began.lost_at or beat)
     if node.quarantined:
         cause = f"{count(node.quarantined, 'reading')} in quarantine; the node's log says why."
@@ -173,7 +173,8 @@ def _of_heartbeat(node: NodeHealth, began: _Began, now: float) -> Iterator[Troub
     if node.backlog and heartbeats.is_behind(node.backlog, node.backlog_age):
         what = "A growing backlog" if (node.backlog_growth or 0) > 0 else "A backlog"
         oldest = f", the oldest {span(node.backlog_age)} old" if node.backlog_age else ""
-        cause = f"{what} of {count(node.backlog, 'reading')}{oldest}, {span(now - beat)} ago."
+        reported = f"as reported {span(now - beat)} ago"
+        cause = f"{what} of {count(node.backlog, 'reading')}{oldest}, {reported}."
         yield Trouble("backlog", cause, began.backlog_since or beat)
     if node.clock_offset and heartbeats.is_clock_wrong(node.clock_offset, node.clock_synced):
         way = "ahead of" if node.clock_offset > 0 else "behind"

@@ -23,7 +23,8 @@ class Series(NamedTuple):
     rank: int
 
 
-def join(db: Database, labels: Labels) -> None:
+def join(db: Database, labels: Labels) -> int:
+    """Returns how many series it had to look at."""
     known = read(db, "" if labels.any_continues else _NEAR_RESETS)
     successors = dict(_after_resets(known))
     for later, earlier in by_rule(known, labels):
@@ -34,6 +35,7 @@ def join(db: Database, labels: Labels) -> None:
         with db.transaction(alone=True):
             for change in changes:
                 db.change("UPDATE series_info SET line = ?, line_rank = ? WHERE id = ?", *change)
+    return len(known)
 
 
 def read(db: Database, where: str = "") -> list[Series]:

@@ -8,13 +8,15 @@ SELECT r.*, CASE WHEN time_text IS NULL THEN own_shape ELSE
         {char}(1), key) END AS json
 FROM reading r;
 
+-- The source lets an observation's id be looked up. The `+ 0` keeps SQLite from going through all
+-- of a source's readings before it knows the series.
 {view} every_version AS
 SELECT r.id, n.name AS node, o.name AS source, s.series, r.key AS observation_id, r.time,
     nullif(r.value, s.no_data) AS value, r.json, b.time AS received, r.zoneless, r.state,
     CASE WHEN b.checkpoint IS NOT NULL OR EXISTS (SELECT 1 FROM seal WHERE seal.batch = b.id)
         THEN 1 ELSE 0 END AS proved
 FROM reading_text r
-JOIN series_info s ON s.id = r.series_id AND s.source = r.source
+JOIN series_info s ON s.id = r.series_id AND r.source = s.source + 0
 JOIN source o ON o.id = s.source
 JOIN node n ON n.id = o.node
 JOIN batch b ON b.id = r.id / 65536;
