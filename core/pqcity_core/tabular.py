@@ -22,8 +22,19 @@ def timestamp(seconds: float) -> str:
 
 def write_csv(out: IO[str], header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     out.write(",".join(header) + "\r\n")
+    write_rows(out, rows)
+
+
+def write_rows(out: IO[str], rows: Iterable[Iterable[object]], decimal_comma: bool = False) -> None:
+    """Where the comma is the decimal mark, spreadsheets expect semicolons between the cells."""
+    cell, delimiter = (_with_comma, ";") if decimal_comma else (_inert, ",")
     # All text is quoted, for the spreadsheets that also split at semicolons and tabs.
-    csv.writer(out, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_inert, row) for row in rows)
+    writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, delimiter=delimiter)
+    writer.writerows(map(cell, row) for row in rows)
+
+
+def _with_comma(cell: object) -> object:
+    return repr(cell).replace(".", ",") if isinstance(cell, float) else _inert(cell)
 
 
 def _inert(cell: object) -> object:

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import subprocess
+import time
 from contextlib import closing
 
 import pytest
@@ -16,8 +17,8 @@ from support.web import HOSTILE, RESULTS, UNINTERPRETED, fill
 
 
 @pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    with closing(Server(tmp_path_factory.mktemp("store"))) as server:
+def store(tmp_path_factory, new_database):
+    with closing(Server(tmp_path_factory.mktemp("store"), database=new_database())) as server:
         fill(server)
         yield server
 
@@ -85,6 +86,43 @@ def test_adjacent_ranges_share_no_reading(store):
     assert early[-1]["time"] < late[0]["time"] == "2023-11-15T00:13:20Z"
 
 
+@pytest.mark.parametrize(
+    ("flags", "series"),
+    [
+        ("--node pi-01 --node pi-02", {"air", "noise", "odd"}),
+        ("--series air --series odd", {"air", "odd"}),
+        ("--series air --series odd --node pi-02 --since 2023-01-01", {"odd"}),
+        ("--district OLD_TOWN --until 30d", {"air", "noise"}),
+        ("--series ring_road", {"noise"}),
+        ("--since 2w", set()),
+    ],
+)
+def test_choices(store, flags, series):
+    rows = table(store, *(flag.replace("_", " ") for flag in flags.split()))
+    assert {row["series"] for row in rows} == series
+
+
+def test_an_age_counts_back_from_now(server):
+    node, now = server.enrol("pi"), time.time()
+    node.capture(*(reading(days, days, now - days * 86400 + 60) for days in (1, 14, 30, 31)))
+    node.drain()
+    for age, days in {"30d": [30, 14, 1], "2 weeks": [14, 1], "24H": [1], "90min": []}.items():
+        assert [int(row["result"]) for row in table(server, "--since", age)] == days
+
+
+def test_a_failure_halfway_leaves_the_earlier_file(store, tmp_path, monkeypatch):
+    (out := tmp_path / "kept.csv").write_text("kept")
+    out.chmod(0o640)
+    (link := tmp_path / "link.csv").symlink_to(out)
+    rows = iter(range(200))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(export, "csv_row", lambda _: ["x" * 1000, 1 / (199 - next(rows))])
+        run(store, "--out", link)
+    assert (out.read_text(), sorted(tmp_path.iterdir())) == ("kept", [out, link])
+    run(store, "--out", link)
+    assert (out.read_text(), out.stat().st_mode & 0o777) == (run(store), 0o640)
+
+
 def test_the_two_timing_logs(store):
     client, server = (run(store, "--format", f"{side}-log") for side in ("client", "server"))
     assert client.startswith(
@@ -108,6 +146,8 @@ def test_the_two_timing_logs(store):
 
 
 def test_a_slow_reader_holds_no_snapshot(server):
+    if server.db.dialect.name != "sqlite":
+        pytest.skip("only SQLite has a WAL that a reader can hold")
     node, _ = fill(server)
     blocked = []
 
@@ -137,6 +177,27 @@ def test_a_mistake_gets_one_line_and_spoils_no_file(store, tmp_path, flags, mess
     done = pqcity("server", "export", "--dir", store.folder, "--out", out, *flags, check=False)
     assert done.returncode and message in done.stderr and done.stderr.count("\n") == 1
     assert out.read_text() == "kept"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--node pi-01 --node pi-3", "no node 'pi-3'"),
+        ("--format client-log --node pi-3", "no node 'pi-3'"),
+        ("--district Harbour --daily", "are: 'Old town'"),
+        ("--series rain", "no series 'rain'"),
+        ("--since 3m", "90min"),
+        ("--hourly --daily", "not both"),
+        ("--format jsonl --wide", "fixed columns"),
+        ("--format xlsx", "needs a file"),
+        ("--format server-log --district x", "--node alone"),
+        ("--out {}/server.toml", "own files"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(store, flags, message):
+    done = CliRunner().invoke(command, ["--dir", store.folder, *flags.format(store.folder).split()])
+    assert done.exit_code and not done.stdout
+    assert message in f"{done.stderr} {done.exception}"
 
 
 def test_a_closed_pipe_ends_it_quietly(store):

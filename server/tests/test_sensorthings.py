@@ -14,8 +14,8 @@ from support.web import HOSTILE, RESULTS, START, fill, served, web_app, written
 
 
 @pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    with closing(Server(tmp_path_factory.mktemp("store"))) as server:
+def store(tmp_path_factory, new_database):
+    with closing(Server(tmp_path_factory.mktemp("store"), database=new_database())) as server:
         fill(server)
         yield server
 

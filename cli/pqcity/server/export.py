@@ -1,43 +1,127 @@
 """`pqcity server export`."""
 
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
 import click
 
-from .options import parse_time, server_folder
+from .options import FILE, read_time, server_folder
+
+_LOGS = ("client-log", "server-log")
+_FOR_PEOPLE = ("xlsx", "excel-csv")
+_BY_SUFFIX = {".jsonl": "jsonl", ".xlsx": "xlsx"}
 
 
 @click.command()
 @server_folder
+@click.option("--out", type=FILE, help="A file, instead of stdout. Name it .xlsx for a workbook.")
 @click.option(
     "--format",
-    type=click.Choice(["csv", "jsonl", "client-log", "server-log"], case_sensitive=False),
-    help="The two logs hold step times.  [default: jsonl for a .jsonl file, else csv]",
+    type=click.Choice(["csv", "jsonl", *_FOR_PEOPLE, *_LOGS], case_sensitive=False),
+    help="xlsx and excel-csv are for people, with times in the city's zone. The two logs hold step"
+    " times.  [default: xlsx or jsonl for such a file, else csv]",
 )
+@click.option("--node", multiple=True, help="Only this node. Repeat it for more.")
 @click.option(
-    "--out", type=click.Path(dir_okay=False, path_type=Path), help="A file, instead of stdout."
+    "--series", multiple=True, help="Only this series, by id or name. Repeat it for more."
 )
-@click.option("--node", help="Only this node.")
-@click.option("--series", help="Only the series with this id at its source.")
-@click.option(
-    "--since", metavar="TIME", callback=parse_time, help="From this time on; UTC by default."
-)
-@click.option("--until", metavar="TIME", callback=parse_time, help="Before this time.")
-def export(folder: Path, format: str | None, out: Path | None, **selection: Any) -> None:
-    """Write out the readings, or each message's step times."""
-    from pqcity_core.disk import files
+@click.option("--district", multiple=True, help="Only this district. Repeat it for more.")
+@click.option("--since", metavar="TIME", help="From this time on: 2026-03-01, or an age like 30d.")
+@click.option("--until", metavar="TIME", help="Before this time.")
+@click.option("--wide", is_flag=True, help="A column for each series.")
+@click.option("--hourly", is_flag=True, help="Hourly means, instead of the readings.")
+@click.option("--daily", is_flag=True, help="Daily means, by the city's days.")
+@click.option("--decimal-comma", is_flag=True, help="A CSV with 12,5 and semicolons.")
+def export(
+    folder: Path,
+    out: Path | None,
+    format: str | None,
+    since: str | None,
+    until: str | None,
+    wide: bool,
+    hourly: bool,
+    daily: bool,
+    decimal_comma: bool,
+    **names: tuple[str, ...],
+) -> None:
+    """Write out the readings, their means, or each message's step times.
+
+    With --wide, --hourly, --daily or --decimal-comma, a CSV is in the format excel-csv. A time
+    that names no zone is in the city's for xlsx and excel-csv, and otherwise in UTC.
+    """
+    from pqcity_core.zones import zone_named
+    from pqcity_server import config
     from pqcity_server.publish import export
+    from pqcity_server.publish.export import spreadsheets, tables
     from pqcity_server.store import open_store
 
-    chosen = export.Selection(**selection)
-    format = format or ("jsonl" if out and out.suffix.lower() == ".jsonl" else "csv")
-    if out and str(out) != "-":
+    out = None if str(out) == "-" else out
+    format = _format(format, out, wide or hourly or daily or decimal_comma)
+    if hourly and daily:
+        raise click.UsageError("Give --hourly or --daily, not both.")
+    if format in _LOGS and (names["series"] or names["district"]):
+        raise click.UsageError("A timing log has a row for each message. Choose by --node alone.")
+    zone = zone_named(config.load(folder).zone) if format in _FOR_PEOPLE else UTC
+    start, end = (None if text is None else read_time(text, zone) for text in (since, until))
+    if start is not None and end is not None and start >= end:
+        raise click.UsageError("--since must be earlier than --until.")
+    chosen = export.Selection(**names, since=start, until=end)
+    layout = tables.Layout(zone, wide, "hour" if hourly else "day" if daily else None)
+    with open_store(folder, read_only=True) as db, _draft(out) as (path, scratch):
+        if format == "xlsx":
+            spreadsheets.write_workbook(path, tables.table(db, chosen, layout), scratch)
+            return
+        with click.open_file(path, "w", encoding="utf-8") as file:
+            if format == "excel-csv":
+                spreadsheets.write_csv(file, tables.table(db, chosen, layout), decimal_comma)
+            else:
+                export.write(db, file, format, chosen)
+
+
+def _format(given: str | None, out: Path | None, for_people: bool) -> str:
+    format = given or _BY_SUFFIX.get(out.suffix.lower() if out else "", "csv")
+    if for_people and format not in ("csv", *_FOR_PEOPLE):
+        raise click.UsageError(
+            f"The format {format} has fixed columns. --wide, --hourly, --daily and --decimal-comma"
+            " are for a workbook or a CSV."
+        )
+    if format == "xlsx" and not out:
+        raise click.UsageError("A workbook needs a file. Add --out NAME.xlsx.")
+    return "excel-csv" if for_people and format == "csv" else format
+
+
+@contextmanager
+def _draft(out: Path | None) -> Iterator[tuple[Path, Path | None]]:
+    """Gives where to write, and a folder for scratch files. A file takes the place of `out` only
+    once it is whole. Standard output, a pipe or a device is written as it is."""
+    from pqcity_core.disk import files
+
+    if out:
         files.check_replaceable(out)
-    with open_store(folder, read_only=True) as db:
-        export.check(db, format, chosen)
-        with click.open_file(out or "-", "w", encoding="utf-8") as file:
-            export.write(db, file, format, chosen)
+    if not out or out.parent in map(Path, ("/dev", "/dev/fd")) or out.is_fifo():
+        yield out or Path("-"), None
+        return
+    real = out.resolve()
+    if real.exists():
+        real.open("ab").close()  # fails now if it is write-protected
+    beside = os.access(real.parent, os.W_OK) and not os.path.ismount(real)
+    with TemporaryDirectory(dir=real.parent if beside else None, prefix=".export-") as scratch:
+        draft = Path(scratch, "draft")
+        yield draft, Path(scratch)
+        if not beside:
+            shutil.copyfile(draft, real)
+            return
+        if real.exists():
+            shutil.copymode(real, draft)
+            with suppress(PermissionError):
+                os.chown(draft, real.stat().st_uid, real.stat().st_gid)
+        files.sync(draft)
+        draft.replace(real)
 
 
 COMMANDS: list[click.Command] = [export]

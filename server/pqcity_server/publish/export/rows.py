@@ -19,14 +19,17 @@ COLUMNS = (
 )
 _CONSTANT = re.compile(r'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')
 _HALF_PAIR = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
-_READINGS = """SELECT r.id, r.series_id, n.name, o.name, s.series, coalesce(s.label, s.name),
-    s.property, s.unit, s.district, r.key, r.time, nullif(r.value, s.no_data), b.time, r.json
-FROM reading_text r JOIN series_info s ON s.id = r.series_id JOIN source o ON o.id = r.source
-JOIN node n ON n.id = o.node JOIN batch b ON b.id = r.id / 65536 WHERE r.id IN """
+_READINGS = """SELECT r.id, r.series_id, s.node, s.source, s.series, latest.name, latest.property,
+    latest.unit, latest.district, r.key, r.time, nullif(r.value, s.no_data), b.time, r.json
+FROM reading_text r JOIN series s ON s.id = r.series_id JOIN series latest ON latest.id = s.line
+JOIN batch b ON b.id = r.id / 65536 WHERE r.id IN """
 _decode_members = json.Decoder(dict[str, Raw]).decode
 
 
 class Reading(NamedTuple):
+    """The node, source and series are those that signed it. If another series continues that one,
+    the name, property, unit and district are the other's."""
+
     id: int
     series_id: int
     node: str

@@ -94,7 +94,7 @@ def _order(kind: str, text: str | None) -> Order:
             raise Lacking("This service orders only by properties.")
         if direction.lower() not in ("", "asc", "desc"):
             raise BadRequest(f"$orderby takes asc or desc, not {direction!r}.")
-        by = find_property(kind, path)
+        by = find_property(kind, "id" if path == "selfLink" else path)  # QGIS offers that
         if kind == "Observations" and by.kind != kind:
             raise Lacking("This service orders Observations by phenomenonTime, result and id.")
         order.setdefault(by, direction.lower() == "desc")

@@ -9,7 +9,7 @@ from msgspec import json
 from werkzeug.exceptions import BadRequest
 
 from ....store import Database
-from . import budget
+from . import budget, qgis
 from .answer import Answer
 from .model import KINDS
 
@@ -44,4 +44,7 @@ def routes(connect: Callable[[], Database]) -> Blueprint:
 def _response(body: object) -> Response:
     if isinstance(body, str):
         return Response(body, mimetype="text/plain")
-    return Response(json.encode(body), mimetype="application/json")
+    text = json.encode(body)
+    if qgis.is_client(request.user_agent.string):
+        text = qgis.readable(text)
+    return Response(text, mimetype="application/json")

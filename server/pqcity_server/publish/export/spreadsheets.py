@@ -1,0 +1,73 @@
+"""A table as a workbook, or as a CSV that spreadsheets read well. Both take flat memory."""
+
+from datetime import date, datetime
+from itertools import chain, count, islice
+from pathlib import Path
+from typing import IO, Any
+
+from pqcity_core.errors import PqcityError
+from pqcity_core.tabular import write_rows
+
+from .tables import Cell, Table
+
+SHEET_ROWS = 1_048_576
+_FIRST_YEAR = 1901  # Excel has no earlier date, but for a year 1900 with a day too many
+_WIDTHS = {"Time": 20, "Hour": 20, "Day": 16, "Name": 32, "Property": 18, "District": 16}
+
+
+def write_csv(out: IO[str], table: Table, decimal_comma: bool) -> None:
+    out.write("\ufeff")  # without it, Excel reads the file in the local code page
+    rows = (map(_with_date_as_text, row) for row in table.rows)
+    write_rows(out, chain([table.header], rows), decimal_comma)
+
+
+def write_workbook(path: Path, table: Table, scratch: Path | None) -> None:
+    """What one sheet cannot hold goes on in the next. Rows wait in files under `scratch`."""
+    import xlsxwriter
+    from xlsxwriter.exceptions import FileCreateError
+
+    book = xlsxwriter.Workbook(
+        path, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
+    )
+    formats = {
+        datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss", "align": "left"}),
+        date: book.add_format({"num_format": "yyyy-mm-dd", "align": "left"}),
+    }
+    rows = iter(table.rows)
+    first = list(islice(rows, 1))
+    for number in count(1):
+        sheet = _sheet(book, f"{table.title} {number}" if number > 1 else table.title, table.header)
+        at = 0
+        for at, row in enumerate(chain(first, islice(rows, SHEET_ROWS - 2)), 1):
+            for column, cell in enumerate(row):
+                if isinstance(cell, int | float):
+                    sheet.write_number(at, column, cell)
+                elif isinstance(cell, date) and cell.year >= _FIRST_YEAR:
+                    sheet.write_datetime(at, column, cell, formats[type(cell)])
+                elif cell:  # `write` would take text for a formula or a link
+                    sheet.write_string(at, column, str(cell))
+        sheet.autofilter(0, 0, at, len(table.header) - 1)
+        if not (first := list(islice(rows, 1))):
+            break
+    try:
+        book.close()
+    except FileCreateError as error:
+        raise PqcityError(f"Cannot write the workbook: {error}") from None
+
+
+def _sheet(book: Any, title: str, header: list[str]) -> Any:
+    sheet = book.add_worksheet(title)
+    bold = book.add_format({"bold": True, "text_wrap": True, "valign": "top"})
+    sheet.freeze_panes(1, 1)
+    for column, heading in enumerate(header):
+        least = _WIDTHS.get(heading.partition(" ")[0], 12)
+        sheet.set_column(column, column, max(least, min(len(heading) + 4, 32)))
+        sheet.write_string(0, column, heading, bold)
+    return sheet
+
+
+def _with_date_as_text(cell: Cell) -> Cell:
+    """To the second, since Excel shows a time with a fraction as minutes and seconds alone."""
+    if isinstance(cell, datetime):
+        return cell.isoformat(" ", "seconds")
+    return cell.isoformat() if isinstance(cell, date) else cell
