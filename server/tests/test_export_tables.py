@@ -64,9 +64,9 @@ def workbook(server, flags=""):
 
 def test_the_hour_that_repeats_is_told_apart_by_its_offset(store):
     header, *rows = workbook(store, "--series level --since 2023-10-29").active.values
-    assert header[:6] == ("Time (Europe/Berlin)", "UTC offset", "Name", "Value", "Text", "Unit")
+    assert header[:6] == ("Time (Europe/Berlin)", "UTC offset", "Name", "Value", "Unit", "Text")
     assert [row[:6] for row in rows[:4]] == [
-        (datetime.fromisoformat(f"2023-10-29 0{hour}"), f"UTC+0{offset}:00", "River", v, None, "m")
+        (datetime.fromisoformat(f"2023-10-29 0{hour}"), f"UTC+0{offset}:00", "River", v, "m", None)
         for hour, offset, v in [(0, 2, 0), (1, 2, 0.2), (2, 2, 0.4), (2, 1, 0.6)]
     ]
 
@@ -77,7 +77,7 @@ def test_text_stays_text_and_no_reading_is_left_out(store):
         ("0000-12-31T19:00:00Z", 1),
         ("1850-01-01 00:53:28", 2),
     ]
-    assert [row[4].value or row[3].value for row in rows[2:]] == [
+    assert [row[5].value or row[3].value for row in rows[2:]] == [
         *(7 if text == "007" else text for text in TEXTS),
         "no JSON",
     ]
@@ -115,11 +115,11 @@ def test_readings_at_one_time_each_get_a_row(store):
 
 def test_days_are_the_citys_and_count_whole(store):
     header, *rows = workbook(store, "--daily --series air --since 2023-10-28T23:45").active.values
-    assert header[2:6] == ("Mean", "Minimum", "Maximum", "Readings")
+    assert header[2:6] == ("Readings", "Minimum", "Maximum", "Mean")
     assert [(row[0].isoformat(), *row[2:6]) for row in rows] == [
-        ("2023-10-28T00:00:00", -1.5, -2, -1, 2),
-        ("2023-10-29T00:00:00", 24.5, 0, 49, 50),
-        ("2023-10-30T00:00:00", 50.5, 50, 51, 2),
+        ("2023-10-28T00:00:00", 2, -2, -1, -1.5),
+        ("2023-10-29T00:00:00", 50, 0, 49, 24.5),
+        ("2023-10-30T00:00:00", 2, 50, 51, 50.5),
     ]
 
 
@@ -166,15 +166,10 @@ def test_a_continued_series_is_one_series_under_the_names_in_force(server):
     header, *rows = table(server, "--wide")
     assert header[2:] == ["Tide (cm)", "Tide (m)"]
     assert [row[2:] for row in rows] == [[f"{n}.0", "" if n else "0.0"] for n in range(9)]
+    about = ["cm", "", "Harbour", "new", "test", "1", "Harbour mast"]
     assert table(server, "--daily --node new")[1:] == [
-        [
-            *("2023-10-28", "Tide", "2.5", "0.0", "5.0", "6"),
-            *("cm", "", "Harbour", "new", "test", "1", "Harbour mast"),
-        ],
-        [
-            *("2023-10-29", "Tide", "7.0", "6.0", "8.0", "3"),
-            *("cm", "", "Harbour", "new", "test", "1", "Harbour mast"),
-        ],
+        ["2023-10-28", "Tide", "6", "0.0", "5.0", "2.5", *about],
+        ["2023-10-29", "Tide", "3", "6.0", "8.0", "7.0", *about],
     ]
 
 

@@ -255,7 +255,12 @@ def test_nothing_writes(client, method):
     assert "GET" in response.headers["Allow"]
 
 
-PROPERTIES = st.sampled_from(["id", "result", "phenomenonTime", "Datastream/id", "Datastream/name"])
+PROPERTIES = st.sampled_from(
+    [
+        *("id", "result", "phenomenonTime", "Datastream/id", "Datastream/name"),
+        *("length(Datastream/properties/district)", "FeatureOfInterest/feature/geometry/type"),
+    ]
+)
 VALUES = st.sampled_from(["1", "-1.5", "1e999", "9" * 18, "null", "true", "'a'", "0001-01-01", ")"])
 COMPARISONS = st.tuples(PROPERTIES, st.sampled_from(["eq", "ne", "gt", "le"]), VALUES).map(" ".join)
 FILTERS = st.recursive(

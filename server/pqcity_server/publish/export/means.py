@@ -31,7 +31,9 @@ class Figures(NamedTuple):
     high: float | None = None
 
     def mean(self) -> float:
-        return float(f"{self.total / self.numbers:.14g}")  # without the sum's rounding errors
+        """To six significant digits, or to three decimals if that is finer."""
+        mean = self.total / self.numbers
+        return round(mean, 3) if abs(mean) >= 100 else float(f"{mean:.6g}")
 
     def plus(self, other: "Figures") -> "Figures":
         ends = [end for end in (*self[3:], *other[3:]) if end is not None]

@@ -12,13 +12,21 @@ from .tables import Cell, Table
 
 SHEET_ROWS = 1_048_576
 _FIRST_YEAR = 1901  # Excel has no earlier date, but for a year 1900 with a day too many
-_WIDTHS = {"Time": 20, "Hour": 20, "Day": 16, "Name": 32, "Property": 18, "District": 16}
+_WIDTHS = {
+    "Time": 20,
+    "Hour": 20,
+    "Day": 16,
+    "Name": 32,
+    "Text": 18,
+    "Property": 18,
+    "District": 16,
+}
 
 
 def write_csv(out: IO[str], table: Table, decimal_comma: bool) -> None:
     out.write("\ufeff")  # without it, Excel reads the file in the local code page
     rows = (map(_with_date_as_text, row) for row in table.rows)
-    write_rows(out, chain([table.header], rows), decimal_comma)
+    write_rows(out, chain([table.header()], rows), decimal_comma)
 
 
 def write_workbook(path: Path, table: Table, scratch: Path | None) -> None:
@@ -36,7 +44,7 @@ def write_workbook(path: Path, table: Table, scratch: Path | None) -> None:
     rows = iter(table.rows)
     first = list(islice(rows, 1))
     for number in count(1):
-        sheet = _sheet(book, f"{table.title} {number}" if number > 1 else table.title, table.header)
+        sheet = _sheet(book, f"{table.title} {number}" if number > 1 else table.title, table)
         at = 0
         for at, row in enumerate(chain(first, islice(rows, SHEET_ROWS - 2)), 1):
             for column, cell in enumerate(row):
@@ -46,7 +54,7 @@ def write_workbook(path: Path, table: Table, scratch: Path | None) -> None:
                     sheet.write_datetime(at, column, cell, formats[type(cell)])
                 elif cell:  # `write` would take text for a formula or a link
                     sheet.write_string(at, column, str(cell))
-        sheet.autofilter(0, 0, at, len(table.header) - 1)
+        sheet.autofilter(0, 0, at, len(table.header()) - 1)
         if not (first := list(islice(rows, 1))):
             break
     try:
@@ -55,14 +63,18 @@ def write_workbook(path: Path, table: Table, scratch: Path | None) -> None:
         raise PqcityError(f"Cannot write the workbook: {error}") from None
 
 
-def _sheet(book: Any, title: str, header: list[str]) -> Any:
-    sheet = book.add_worksheet(title)
-    bold = book.add_format({"bold": True, "text_wrap": True, "valign": "top"})
+def _sheet(book: Any, title: str, table: Table) -> Any:
+    sheet, header = book.add_worksheet(title), table.header()
+    style = {"bold": True, "text_wrap": True, "valign": "top"}
+    left = book.add_format(style)
+    right = book.add_format(style | {"align": "right", "indent": 2})  # clear of the filter's button
     sheet.freeze_panes(1, 1)
+    sheet.set_row(0, 15 * min(1 + max(map(len, header)) // 28, 4))
     for column, heading in enumerate(header):
         least = _WIDTHS.get(heading.partition(" ")[0], 12)
-        sheet.set_column(column, column, max(least, min(len(heading) + 4, 32)))
-        sheet.write_string(0, column, heading, bold)
+        sheet.set_column(column, column, max(least, min(len(heading) + 5, 32)))
+        of_numbers = 0 <= column - len(table.before) < len(table.numbers)
+        sheet.write_string(0, column, heading, right if of_numbers else left)
     return sheet
 
 

@@ -17,7 +17,7 @@ from .selection import Selection
 
 MAX_COLUMNS = 16_384  # of a spreadsheet
 Cell = date | float | str | None  # a `datetime` is a `date`, and has no zone here
-_ABOUT = ("Unit", "Property", "District", "Node", "Source", "Series", "Node label")
+_ABOUT = ("Property", "District", "Node", "Source", "Series", "Node label")
 
 
 class Layout(NamedTuple):
@@ -28,16 +28,22 @@ class Layout(NamedTuple):
 
 class Table(NamedTuple):
     title: str
-    header: list[str]
     rows: Iterable[Sequence[Cell]]
+    # The headings: of the columns before those of numbers, of those, and of the rest.
+    before: Collection[str]
+    numbers: Collection[str]
+    after: Collection[str] = ()
+
+    def header(self) -> list[str]:
+        return [*self.before, *self.numbers, *self.after]
 
 
 class _Series(NamedTuple):
     line: int
     no_data: float | None
     name: str
-    unit: str | None  # from here on, as in `_ABOUT`
-    property: str | None
+    unit: str | None
+    property: str | None  # from here on, as in `_ABOUT`
     district: str | None
     node: str
     source: str
@@ -61,12 +67,13 @@ def table(db: Database, chosen: Selection, layout: Layout) -> Table:
     when = [f"Time ({layout.zone})", "UTC offset"]
     if layout.wide:
         columns = _columns(series, _lines_with_readings(db, chosen))
-        return Table("Readings", [*when, *columns.values()], _pivoted(readings, columns, layout))
+        return Table("Readings", _pivoted(readings, columns, layout), when, columns.values())
     cells = (
-        (*_local(time, layout.zone), series[line].name, value, text, *series[line][3:])
+        (*_local(time, layout.zone), s.name, value, s.unit, text, *s[4:])
         for time, line, value, text in readings
+        for s in [series[line]]
     )
-    return Table("Readings", [*when, "Name", "Value", "Text", *_ABOUT], cells)
+    return Table("Readings", cells, [*when, "Name"], ["Value"], ["Unit", "Text", *_ABOUT])
 
 
 def _of_means(means: Means, series: dict[int, _Series], layout: Layout) -> Table:
@@ -85,16 +92,17 @@ def _of_means(means: Means, series: dict[int, _Series], layout: Layout) -> Table
             (*start(time), *(of[line].mean() if line in of else None for line in columns))
             for time, of in means
         )
-        return Table(title, [*when, *columns.values()], wide)
+        return Table(title, wide, when, columns.values())
     long = (
-        (*start(time), s.name, f.mean(), f.low, f.high, f.numbers, *s[3:])
+        (*start(time), s.name, f.numbers, f.low, f.high, f.mean(), *s[3:])
         for time, of in means
         for s, f in sorted(
             ((series[line], f) for line, f in of.items() if line in series),
             key=lambda pair: _by_name(pair[0]),
         )
     )
-    return Table(title, [*when, "Name", "Mean", "Minimum", "Maximum", "Readings", *_ABOUT], long)
+    figures = ["Readings", "Minimum", "Maximum", "Mean"]
+    return Table(title, long, [*when, "Name"], figures, ["Unit", *_ABOUT])
 
 
 _Reading = tuple[float | None, int, float | None, str | None]

@@ -12,7 +12,7 @@ Ring = list[Position]
 
 _WKT = re.compile(r"(?:SRID=(\d+);)?\s*([A-Z]+)\s*(.*)", re.DOTALL)
 _NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:E[-+ ]?\d++)?"  # a + that was not encoded is a space
-_POSITION = re.compile(rf"({_NUMBER})\s++({_NUMBER})")
+_POSITION = re.compile(rf"(?<![\d.])({_NUMBER})\s++({_NUMBER})")
 _RING = r"\(P(,P){3,}\)"  # with a P for each position
 _POLYGON = rf"\({_RING}(,{_RING})*\)"
 _FORMS = {"POINT": r"\(P\)", "POLYGON": _POLYGON, "MULTIPOLYGON": rf"\({_POLYGON}(,{_POLYGON})*\)"}
