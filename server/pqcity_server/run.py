@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from threading import Event
 
@@ -17,6 +18,7 @@ from . import config, store
 from .control import registry
 from .control.authority import Authority
 from .evidence.background import BackgroundAudit
+from .evidence.prove import prove_range
 from .ingest.pipeline import Ingest
 from .listen import coap, http, mqtt
 from .publish.web import app as web
@@ -24,7 +26,6 @@ from .recovery.upgrade import upgrade
 
 log = logging.getLogger(__name__)
 FRAME_THREADS = 16
-WEB_THREADS = 4
 _ONE_WRITER = "SQLite takes one writer; for several workers, move to PostgreSQL (`server migrate`)."
 
 
@@ -67,7 +68,10 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
                 return ingest.upkeep.healthy and (not listener or listener.client.ready)
 
             ingest.start()
-            http.serve(web.create(folder, settings, healthy), web_port, WEB_THREADS, web=True)
+            prove = partial(prove_range, folder, as_it_is=True)
+            secret = authority.roots.password("web cookies")  # no account can have this name
+            pages = web.create(web.Server(folder, lambda: authority.config, healthy, prove, secret))
+            http.serve(pages, web_port, web.THREADS, web=True)
             frames_app = http.frames_app(ingest.inbox, healthy, settings.coap_port)
             http.serve(frames_app, frames_port, FRAME_THREADS)
             for number in range(2, workers + 1):

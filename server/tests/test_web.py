@@ -1,47 +1,21 @@
-"""The web port's guard, its metrics, and the status page in a real browser."""
+"""The web port's guard and its metrics."""
 
-import os
-import shutil
 import time
+from threading import Event, Semaphore, Thread
 
 import pytest
-import requests
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
-from selenium import webdriver
 
-from pqcity_core.protocol.records import Kind, Record
 from pqcity_server import store
-from pqcity_server.publish.web import charts, metrics, overview, page
-from support.city import need, prepend, wait_for, write_page
+from pqcity_server.config.web import WebConfig
+from pqcity_server.publish.web import access, guesses, metrics
+from pqcity_server.publish.web.guesses import Guesses, Verdict, client_address
 from support.simulator import reading
-from support.web import HOSTILE, described, fill, hourly, served, web_app
+from support.town import beat
+from support.web import always_fresh, fill, hourly, web_app  # noqa: F401
 
-PATHS = ["/", "/metrics", "/v1.1", "/v1.1/Observations", "/static/status.js"]
-
-
-@pytest.fixture(autouse=True)
-def always_fresh(monkeypatch):
-    monkeypatch.setattr(overview, "REST", 0)
-    monkeypatch.setattr(overview, "SERIES_AT_ONCE", 3)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    driver = shutil.which("chromedriver")
-    need(driver, "Chromium's driver")
-    options = webdriver.ChromeOptions()
-    flags = "headless disable-gpu disable-background-networking disable-component-update"
-    for flag in flags.split() + ["no-sandbox"] * (os.geteuid() == 0):
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        yield browser
-
-
-def texts(browser, selector):
-    script = "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent.trim())"
-    return browser.execute_script(script, selector)
+pytestmark = pytest.mark.usefixtures("always_fresh")
+PATHS = ["/", "/nodes", "/series", "/metrics", "/v1.1", "/v1.1/Observations", "/static/status.js"]
 
 
 def samples(client):
@@ -56,10 +30,11 @@ def forge(server, node):
     assert server.refusals() == {"bad-signature": 1}
 
 
-def test_a_password_covers_everything(server):
+def test_a_password_covers_everything(server, monkeypatch):
+    monkeypatch.setattr(guesses, "FREE_GUESSES", 100)
     server.configure('web = {password = "pä:ss"}')
     client = web_app(server).test_client()
-    for path in [*PATHS, "/missing"]:
+    for path in [*PATHS, "/missing", "/series/1/proof", "/series/1/readings.csv"]:
         for login in (None, ("me", ""), ("pä:ss", "pä"), ("me", "pä:ss ")):
             refused = client.get(path, auth=login)
             assert (refused.status_code, refused.www_authenticate.type) == (401, "basic")
@@ -87,6 +62,101 @@ def test_with_no_password_only_loopback_names_are_answered(server):
             assert client.get(path, headers=headers).status_code in (400, 403), host
 
 
+def guess(client, times, **how):
+    return [client.get("/v1.1", auth=("", f"guess {n}"), **how).status_code for n in range(times)]
+
+
+def test_a_guesser_blocks_its_own_address_and_no_known_browser(server):
+    server.configure('web = {password = "right"}')
+    app, right = web_app(server), ("", "right")
+    operator, guesser = app.test_client(), app.test_client()
+    assert operator.get("/v1.1", auth=right).status_code == 200
+    assert guess(guesser, 12) == [401] * 10 + [429] * 2
+    blocked = guesser.get("/v1.1", auth=right, headers={"X-Forwarded-For": "192.0.2.9"})
+    assert (blocked.status_code, blocked.headers["Retry-After"]) == (429, "60")
+    assert "Set-Cookie" not in blocked.headers
+    guesser.set_cookie(access.COOKIE, "00.ü")
+    assert guesser.get("/v1.1", auth=right).status_code == 429
+    assert operator.get("/v1.1", auth=right).status_code == 200
+    assert operator.get("/v1.1").status_code == 401
+    elsewhere = {"REMOTE_ADDR": "192.0.2.1"}
+    assert app.test_client().get("/v1.1", auth=right, environ_base=elsewhere).status_code == 200
+
+
+def test_behind_a_named_proxy_clients_are_told_apart(server):
+    server.configure('web = {password = "right", proxies = ["127.0.0.1"]}')
+    client = web_app(server).test_client(use_cookies=False)
+    assert guess(client, 11, headers={"X-Forwarded-For": "192.0.2.1"})[-1] == 429
+    for hops, status in (("192.0.2.2, 192.0.2.1", 429), ("192.0.2.1, 192.0.2.2", 200)):
+        answer = client.get("/v1.1", auth=("", "right"), headers={"X-Forwarded-For": hops})
+        assert answer.status_code == status
+
+
+@pytest.mark.parametrize(
+    ("peer", "forwarded_for", "client"),
+    [
+        ("192.0.2.1", "192.0.2.2", "192.0.2.1"),
+        ("::ffff:10.0.0.1", "192.0.2.2, 192.0.2.3, 10.0.0.2", "192.0.2.3"),
+        ("10.0.0.1", "", "10.0.0.1"),
+        ("10.0.0.1", "192.0.2.2, unknown", "10.0.0.1"),
+        ("2001:db8::1:2:3:4", "", "2001:db8::/64"),
+        ("fe80::1%eth0", "", "fe80::/64"),
+    ],
+)
+def test_the_client_is_the_nearest_address_that_is_no_proxy(peer, forwarded_for, client):
+    assert client_address(peer, forwarded_for, ["10.0.0.0/8"]) == client
+
+
+def test_guesses_come_back_with_time_and_an_outdated_script_spends_one():
+    limit = Guesses("right", "secret")
+    assert {limit.check("a", "outdated", 0) for _ in range(50)} == {Verdict.WRONG}
+    assert {limit.check("a", "right", 0) for _ in range(50)} == {Verdict.RIGHT}
+    verdicts = [limit.check("a", str(n), 0) for n in range(10)]
+    assert verdicts == [Verdict.WRONG] * 9 + [Verdict.TOO_MANY]
+    assert [limit.check("a", "right", now) for now in (59, 61)] == [Verdict.TOO_MANY, Verdict.RIGHT]
+    cookie = limit.new_cookie()
+    assert Guesses("right", "secret").is_ours(cookie)
+    assert not Guesses("changed", "secret").is_ours(cookie)
+    assert not Guesses("right", "another server's").is_ours(cookie)
+
+
+def test_a_public_api_opens_nothing_else(server):
+    server.configure('web = {password = "right", public_api = true}')
+    client = web_app(server).test_client()
+    for path in ("/v1.1", "/v1.1/", "/v1.1/Things"):
+        answer = client.get(path, headers={"Host": "city.example"})
+        assert (answer.status_code, answer.headers["Access-Control-Allow-Origin"]) == (200, "*")
+    for path in ("/", "/nodes", "/metrics", "/series/1/proof", "/v1.10", "/static/status.js"):
+        assert client.get(path).status_code == 401
+    assert client.get("/v1.1/../nodes").status_code == 404
+    assert "Access-Control-Allow-Origin" not in client.get("/", auth=("", "right")).headers
+
+
+def test_the_public_cannot_take_every_thread(server):
+    server.configure('web = {password = "right", public_api = true}')
+    app, entered, done = web_app(server), Semaphore(0), Event()
+    app.get("/v1.1/slow")(lambda: str(entered.release() or done.wait(60)))
+    get = app.test_client(use_cookies=False).get
+    threads = [Thread(target=get, args=["/v1.1/slow"]) for _ in range(access.PUBLIC_AT_ONCE)]
+    for thread in threads:
+        thread.start()
+        assert entered.acquire(timeout=60)
+    assert (get("/v1.1").status_code, get("/v1.1", auth=("", "right")).status_code) == (503, 200)
+    done.set()
+    for thread in threads:
+        thread.join()
+    assert get("/v1.1").status_code == 200
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"public_api": True}, {"proxies": ["::1"]}, {"password": "x", "proxies": ["nginx"]}],
+)
+def test_settings_that_would_open_the_pages_are_refused(settings):
+    with pytest.raises(ValueError, match="proxies"):
+        WebConfig(**settings)
+
+
 def test_a_store_out_of_reach_is_a_503(server):
     client = web_app(server, healthy=False).test_client()
     assert "not storing readings" in client.get("/").text
@@ -112,91 +182,24 @@ def test_metrics(server):
     assert (found["pqcity_nodes", "active"], found["pqcity_ingesting",]) == (2, 1)
 
 
+def test_lost_readings_are_a_gauge_and_forwarding_shows_its_lag(server):
+    server.configure('forward = [{type = "webhook", url = "http://127.0.0.1:9/", name = "hook"}]')
+    node, client = server.enrol("pi"), web_app(server).test_client()
+    hourly(node, "river", range(5), "River")
+    server.db.change("UPDATE batch SET time = ?", time.time() - 1000)
+    for lost in (37, 0):
+        beat(node, lost=lost)
+        assert samples(client)["pqcity_node_lost_readings", "pi"] == lost
+    assert "# TYPE pqcity_node_lost_readings gauge" in client.get("/metrics").text
+    found = samples(client)
+    assert found["pqcity_forward_lag_seconds", "hook"] >= 1000
+    assert found["pqcity_forward_waiting_readings", "hook"] == 5
+    assert found["pqcity_forward_sent_total", "hook"] == 0
+
+
 def test_totals_count_each_hour_once_as_time_passes(server):
     totals = metrics.Totals("refusal", ["reason"], ["count"])
     for hour in range(0, 200, 5):
         server.db.insert("refusal", [(hour * 3600, "pi", "busy", 0, 0.0, 2)])
         if hour % 35 == 0:
             assert totals.read(server.db, hour * 3600 + 9)["busy", "count"] == (hour // 5 + 1) * 2
-
-
-def test_the_page_shows_a_bounded_part_and_finds_the_rest(server):
-    node = server.enrol("pi")
-    for n in range(20):
-        node.capture(described(str(n), name=f"Gauge {n:02}"))
-        node.capture(*(reading(id, series=str(n)) for id in range(3)))
-    node.drain()
-    client = web_app(server).test_client()
-    whole, found = client.get("/").text, client.get("/?q=gauge 19").text
-    assert (whole.count("<article"), whole.count("Gauge")) == (page.CARDS, page.CARDS + page.ROWS)
-    assert "Gauge 19" not in whole
-    assert (found.count("<article"), found.count("Gauge 19")) == (1, 2)
-
-
-@settings(max_examples=30)
-@given(st.lists(st.tuples(st.floats(-6e10, 4e9), st.floats(-1e100, 1e100)), min_size=1, max_size=4))
-@example([(0, 5e-324), (1e-9, 0)])
-def test_any_numbers_can_be_drawn(points):
-    svg = charts.line(sorted(points))
-    assert svg.count("<circle") == len(points)
-    assert "nan" not in svg and "inf" not in svg
-
-
-def test_the_page_in_a_browser(server, browser):
-    one, two = fill(server)
-    hourly(one, "river", range(30), "River")
-    hourly(one, "well", range(5, 30), "W" * 400)
-    beat = b'{"source_errors":{"feed":"<img src=x onerror=alert(1)>"}}'
-    two.capture(Record(Kind.STATUS, "", beat), reading(99, HOSTILE, time.time(), "odd"))
-    two.drain()
-    forge(server, one)
-    browser.get_log("browser")
-    with served(server) as url:
-        for width in (1280, 360):
-            screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": width < 500}
-            browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
-            browser.get(url)
-            assert browser.execute_script("return document.documentElement.scrollWidth") <= width
-            clipped = "return [...document.querySelectorAll('.panel')]"
-            clipped += ".filter(e => e.scrollWidth > e.clientWidth).map(e => e.id)"
-            assert browser.execute_script(clipped) == []
-        assert texts(browser, ".tile strong") == ["2", "2", "324", "1"]
-        assert texts(browser, ".card h3")[:2] == [HOSTILE, "River"]
-        assert texts(browser, ".result") == [HOSTILE]
-        assert texts(browser, ".error") == ["feed: <img src=x onerror=alert(1)>"]
-        assert texts(browser, "main img, main script") == []
-        assert texts(browser, "#silent td:first-child")[1:] == ["Ring road", "Market square"]
-        assert texts(browser, "#districts td")[:2] == ["Old town", "Level"]
-        assert texts(browser, "#refusals td")[:4] == ["bad-signature", "suspicious", "pi-01", "1"]
-        pairs = sorted(texts(browser, ".cost h3"))
-        assert pairs == ["ML-KEM-768 + ML-DSA-65", "X-Wing + ML-DSA-65"]
-        widths = "return [...document.querySelectorAll(arguments[0])].map(e => e.getBBox().width)"
-        assert sum(browser.execute_script(widths, ".cost rect")) == pytest.approx(2 * 1000, 0.01)
-        assert browser.execute_script(widths, ".card .serie-1 path")[1] > 200
-        loaded = "return performance.getEntriesByType('resource').map(e => e.name)"
-        assert {name.rpartition("/static/")[0] for name in browser.execute_script(loaded)} <= {
-            url,
-            "",
-        }
-        assert (browser.title, browser.get_log("browser")) == ("pqcity", [])
-        browser.get("about:blank")
-
-
-def test_a_real_server_refreshes_its_page_behind_a_password(city, browser):
-    prepend(city.toml, 'web = {password = "secret"}')
-    url = f"http://127.0.0.1:{city.web_port}/"
-    city.start()
-    wait_for(lambda: f"the status page is at {url}" in city.log("server"))
-    assert requests.get(url).status_code == 401
-    assert requests.get(f"{city.url}/v1.1/Things").status_code == 404
-    proxy = {"Host": "city.example", "X-Forwarded-Proto": "https", "X-Forwarded-Prefix": "/data"}
-    root = requests.get(f"{url}v1.1", auth=("", "secret"), headers=proxy).json()
-    assert root["value"][0]["url"] == "https://city.example/data/v1.1/Things"
-
-    browser.get(url.replace("//", "//me:secret@"))
-    assert "No readings yet" in texts(browser, "#readings")[0]
-    city.deliver(city.enrol("pi"), write_page(city.root / "page.json", range(5)))
-    wait_for(lambda: texts(browser, ".card strong") == ["4"])
-    assert not texts(browser, "#stale:not([hidden])")
-    city.stop()
-    wait_for(lambda: texts(browser, "#stale:not([hidden])"))

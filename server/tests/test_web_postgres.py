@@ -7,9 +7,10 @@ from contextlib import closing
 import pytest
 
 from pqcity_server.publish import export, scan
+from pqcity_server.publish.web.pages import history, series
 from support.postgres import Postgres
 from support.simulator import Server
-from support.web import START, fill, hourly, web_app
+from support.web import START, fill, hourly, text_of, web_app
 
 pytestmark = pytest.mark.optional
 
@@ -84,8 +85,33 @@ def test_the_page_and_the_metrics(postgres, tmp_path):
         server.upkeep()
         client = web_app(server).test_client()
         page, metrics = client.get("/").text, client.get("/metrics").text
+        assert "(unknown)" in client.get("/refusals").text
     assert (page.count("<article"), page.count('class="cost"')) == (4, 2)
-    assert all(
-        words in page for words in ("3 silent", "hourly means", 'id="districts"', "(unknown)")
-    )
+    assert all(words in page for words in ("3 silent", "wrong times"))
     assert 'pqcity_readings_total{kem="X-Wing",signature="ML-DSA-65"} 280.0' in metrics
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *("/nodes", "/nodes/pi-01", "/series", "/districts", "/refusals", "/algorithms"),
+        *("/series/1", "/series/2?last=all", "/series/3", "/series/1/readings.csv"),
+        "/series/2?from=2023-11-15&to=2023-11-16&before=1700050000.5_0",
+    ],
+)
+@pytest.mark.parametrize(("points", "raw"), [(600, 200), (20, 200), (20, 1)])
+def test_the_other_pages(stores, path, points, raw, monkeypatch):
+    monkeypatch.setattr(series, "POINTS", points)
+    monkeypatch.setattr(history, "RAW_READINGS", raw)
+
+    def shown(server):
+        with web_app(server).test_client().get(path) as answer:
+            assert answer.status_code == 200
+            drawn = re.findall(r' d="M[^"]*', answer.text)
+            return drawn, re.sub(
+                r"just now|\d[\d.,]*(\s(seconds?|minutes) ago|\s[mµ]s)?", "", text_of(answer.text)
+            )
+
+    (drawn, text), (other_drawn, other_text) = map(shown, stores)
+    assert set(text.split()) == set(other_text.split())
+    assert drawn == other_drawn or "nodes" in path

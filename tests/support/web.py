@@ -1,15 +1,21 @@
 """A store with awkward content, and the web port over it."""
 
+import html
 import json
+import math
+import re
 import time
 from contextlib import contextmanager
+from functools import partial
 from threading import Thread
 
+import pytest
 from werkzeug.serving import make_server
 
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_server import config
+from pqcity_server.evidence.prove import prove_range
 from pqcity_server.publish.web import app
+from pqcity_server.publish.web.city import watch
 
 from .simulator import reading
 
@@ -77,8 +83,31 @@ def hourly(node, series, hours_ago, name):
     node.drain()
 
 
-def web_app(server, healthy=True):
-    return app.create(server.folder, config.load(server.folder), lambda: healthy)
+def web_app(server, healthy=True, prove=None):
+    prove = prove or partial(prove_range, server.folder, as_it_is=True)
+    settings = lambda: server.authority.config  # noqa: E731
+    return app.create(app.Server(server.folder, settings, lambda: healthy, prove, "secret"))
+
+
+@pytest.fixture(scope="module")
+def always_fresh():
+    """Every page then surveys the city anew, however busy the machine is."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(watch, "REST", 0)
+        patch.setattr(watch, "QUICK_SECONDS", math.inf)
+        yield
+
+
+def text_of(markup):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
+
+
+def parts(client, path, tag="tr", id=""):
+    """The text of each element of the page that has this tag, and an id that starts with `id`."""
+    answer = client.get(path)
+    assert answer.status_code == 200, answer.text
+    found = re.findall(rf'<{tag}\b[^>]* id="{id}.*?</{tag}>', answer.text, re.S)
+    return [text_of(each) for each in found]
 
 
 @contextmanager

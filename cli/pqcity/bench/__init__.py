@@ -2,7 +2,7 @@
 
 import click
 
-from . import data, fleet, memory, pipeline, store, studies
+from . import data, fleet, memory, pages, pipeline, store, studies
 
 
 @click.group(context_settings={"show_default": True})
@@ -15,6 +15,7 @@ for command in (
     data.data,
     fleet.fleet,
     memory.memory,
+    pages.pages,
     pipeline.pipeline,
     store.store,
 ):

@@ -1,12 +1,16 @@
 """Who may read the web port, and what a browser may do with its answers."""
 
-import hashlib
-import hmac
+import secrets
+import time
+from collections.abc import Sequence
+from threading import BoundedSemaphore
 from urllib.parse import urlsplit
 
-from flask import Flask, Response, request
+from flask import Flask, Response, g, request
 
 from pqcity_core import machine
+
+from .guesses import SECONDS_A_GUESS, Guesses, Verdict, client_address
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self';"
@@ -17,34 +21,90 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
+PUBLIC_HEADERS = {  # so that maps on other sites can read the API
+    "Access-Control-Allow-Origin": "*",
+    "Access-Control-Allow-Headers": "*",
+    "Cross-Origin-Resource-Policy": "cross-origin",
+}
+PUBLIC_AT_ONCE = 6  # requests; the port's other threads stay free for those with the password
+COOKIE, COOKIE_SECONDS = "pqcity-browser", 365 * 86400
 
 
-def guard(app: Flask, password: str | None) -> None:
-    """Covers every path, even those that do not exist."""
+def guard(
+    app: Flask,
+    password: str | None,
+    *,
+    public_api: bool = False,
+    proxies: Sequence[str] = (),
+    secret: str | None = None,
+) -> None:
+    """Covers every path, even those that do not exist. Cookies last as long as `secret` does."""
+    guesses = Guesses(password or "", secret or secrets.token_hex())
+    public_places = BoundedSemaphore(PUBLIC_AT_ONCE)
 
     @app.before_request
     def admit() -> Response | None:
-        if password and not _knows(password):
-            challenge = {"WWW-Authenticate": 'Basic realm="pqcity", charset="UTF-8"'}
-            text = "Give any user name, and the password under [web] in server.toml.\n"
-            return Response(text, 401, challenge, mimetype="text/plain")
-        if not password and not _asked_for_loopback():
-            text = "Use 127.0.0.1 or localhost, or set a password under [web] in server.toml.\n"
-            return Response(text, 403, mimetype="text/plain")
+        if not password:
+            text = "Use 127.0.0.1 or localhost, or set a password under [web] in server.toml."
+            return None if _asked_for_loopback() else _refusal(403, text)
+        refusal = check_password()
+        if not (refusal and public_api and is_api()):
+            return refusal
+        g.holds_public_place = public_places.acquire(blocking=False)
+        busy = _refusal(503, "The API is busy. Try again in a moment.", {"Retry-After": "1"})
+        return None if g.holds_public_place else busy
+
+    def check_password() -> Response | None:
+        verdict, login = Verdict.WRONG, request.authorization
+        if login and login.type == "basic":
+            cookie = request.cookies.get(COOKIE, "")
+            known = guesses.is_ours(cookie)
+            hops = request.remote_addr or "::", request.headers.get("X-Forwarded-For", "")
+            client = cookie if known else client_address(*hops, proxies)
+            verdict = guesses.check(client, login.password or "", time.monotonic())
+            g.earns_cookie = verdict is Verdict.RIGHT and not known
+        if verdict is Verdict.TOO_MANY:
+            text = "Too many wrong passwords came from this address. Try again in a minute."
+            return _refusal(429, text, {"Retry-After": str(SECONDS_A_GUESS)})
+        if verdict is Verdict.WRONG:
+            text = "Give any user name, and the password under [web] in server.toml."
+            return _refusal(
+                401, text, {"WWW-Authenticate": 'Basic realm="pqcity", charset="UTF-8"'}
+            )
         return None
 
     @app.after_request
     def restrict(response: Response) -> Response:
         response.headers.update(HEADERS)
+        if public_api and is_api():
+            response.headers.update(PUBLIC_HEADERS)
+        if g.get("earns_cookie"):
+            response.set_cookie(
+                *(COOKIE, guesses.new_cookie(), COOKIE_SECONDS),
+                secure=request.is_secure,
+                httponly=True,
+                samesite="Lax",
+            )
         return response
 
+    @app.teardown_request
+    def leave(_: BaseException | None) -> None:
+        if g.pop("holds_public_place", False):
+            public_places.release()
 
-def _knows(password: str) -> bool:
-    """Digests are compared, so that not even the length shows in the time taken."""
-    login = request.authorization
-    given = login.password if login and login.type == "basic" else None
-    digests = (hashlib.sha256(text.encode()).digest() for text in (given or "", password))
-    return hmac.compare_digest(*digests)
+
+def is_api() -> bool:
+    return f"{request.path}/".startswith("/v1.1/")
+
+
+def came_through_proxy() -> bool:
+    return any(
+        name.lower().startswith(("x-forwarded-", "forwarded")) for name, _ in request.headers
+    )
+
+
+def _refusal(status: int, text: str, headers: dict[str, str] | None = None) -> Response:
+    return Response(f"{text}\n", status, headers, mimetype="text/plain")
 
 
 def _asked_for_loopback() -> bool:

@@ -1,50 +1,74 @@
 """Puts the web port together."""
 
 import logging
-from collections.abc import Callable
+import time
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
+from threading import Thread
 
-from flask import Flask, Response, jsonify
-from werkzeug.exceptions import HTTPException
+from flask import Flask, Response, jsonify, request
+from werkzeug.exceptions import HTTPException, ServiceUnavailable
 from werkzeug.middleware.proxy_fix import ProxyFix
 
 from ... import store
 from ...config import ServerConfig
-from . import access, metrics, page
-from .overview import Watch
+from . import access, metrics, pages
+from .city import overview
+from .city.watch import Watch
+from .pages.site import Server, Site
 from .sensorthings import service
 
+__all__ = ["THREADS", "Server", "create", "url"]
 log = logging.getLogger(__name__)
+THREADS = 12  # the public API and the downloads may take 9 of them
 
 
-def create(folder: Path, settings: ServerConfig, healthy: Callable[[], bool]) -> Flask:
+def create(server: Server) -> Flask:
     """Each request opens a read-only connection of its own."""
-    app = Flask(__name__)
+    settings, app = server.settings(), Flask(__name__)
+    app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
     # These two headers change nothing but the links in their own sender's answer.
     app.wsgi_app = ProxyFix(app.wsgi_app, x_for=0, x_proto=1, x_prefix=1)  # type: ignore[method-assign]
-    access.guard(app, settings.web.password)
-    connect = partial(store.connect, folder, settings.database, read_only=True)
-    watch = Watch()
-    app.register_blueprint(page.routes(connect, watch, healthy))
-    app.register_blueprint(metrics.routes(connect, watch, healthy))
+    web = settings.web
+    access.guard(
+        app, web.password, public_api=web.public_api, proxies=web.proxies, secret=server.secret
+    )
+    connect = partial(store.connect, server.folder, settings.database, read_only=True)
+
+    def survey() -> overview.Overview:
+        with connect() as db:
+            return overview.survey(db)
+
+    site = Site(server, connect, Watch(survey).look)
+    app.register_blueprint(pages.routes(site))
+    app.register_blueprint(metrics.routes(site))
     app.register_blueprint(service.routes(connect))
 
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> Response:
-        response = jsonify(code=error.code, type="error", message=error.description)
+        if "text/html" in request.accept_mimetypes.values() and not access.is_api():
+            response = Response(site.render("error.html", time.time(), error=error))
+        else:
+            response = jsonify(code=error.code, type="error", message=error.description)
         response.status_code = error.code or 500
-        response.headers.extend(pair for pair in error.get_headers() if pair[0] == "Allow")
+        response.headers.extend(pair for pair in error.get_headers() if pair[0] != "Content-Type")
         return response
 
     @app.errorhandler(store.Unavailable)
-    def wait(error: store.Unavailable) -> tuple[Response, int]:
+    def wait(error: store.Unavailable) -> Response:
         log.warning("the web port cannot read the database: %s", error)
-        return jsonify(code=503, type="error", message="The database is out of reach."), 503
+        return refuse(ServiceUnavailable("The database is out of reach."))
 
+    Thread(target=_survey_early, args=[site], name="survey", daemon=True).start()
     return app
 
 
 def url(settings: ServerConfig) -> str:
     host = settings.host if settings.web.listen in ("0.0.0.0", "::") else settings.web.listen
     return f"http://{f'[{host}]' if ':' in host else host}:{settings.web_port}/"
+
+
+def _survey_early(site: Site) -> None:
+    """So that the first visitor to a large city does not wait for it."""
+    with suppress(store.Unavailable):
+        site.overview()

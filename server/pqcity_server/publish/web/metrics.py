@@ -3,7 +3,7 @@
 import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import accumulate
 from threading import Lock
 
@@ -13,9 +13,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from pqcity_core.protocol.frames import Reason
 
-from ...store import Database, Row
+from ...store import Database, Row, cursors
 from ...store.rollups import HOUR
-from .overview import STEPS, Overview, Watch
+from .. import node_health
+from .city import series
+from .city.costs import STEPS
+from .city.overview import Overview
+from .pages.site import Site
 
 HOURS_AT_ONCE = 12
 BUCKETS_NS = [m * 10**power for power in range(4, 10) for m in (1, 3)]  # 10 µs to 3 s
@@ -66,7 +70,7 @@ class _Collected:
         return self._families
 
 
-def routes(connect: Callable[[], Database], watch: Watch, healthy: Callable[[], bool]) -> Blueprint:
+def routes(site: Site) -> Blueprint:
     blueprint = Blueprint("metrics", __name__)
     traffic = Totals("traffic", ["profile"], list(_TRAFFIC))
     steps = Totals("step_time", ["profile", "step", "ns"], ["frames"])
@@ -74,12 +78,13 @@ def routes(connect: Callable[[], Database], watch: Watch, healthy: Callable[[], 
 
     @blueprint.get("/metrics")
     def metrics() -> Response:
-        with connect() as db:
-            now, overview = time.time(), watch.look(db)
+        now, overview, healthy = time.time(), site.overview(), site.server.healthy()
+        with site.connect() as db:
             sent, timed, refused = (totals.read(db, now) for totals in (traffic, steps, refusals))
             pairs = {row[0]: row[1:] for row in db.rows("SELECT id, kem, signature FROM profile")}
-        up = GaugeMetricFamily("pqcity_ingesting", "1 while readings can be stored", healthy())
+        up = GaugeMetricFamily("pqcity_ingesting", "1 while readings can be stored", healthy)
         families = [up, *_fleet(overview), *_traffic(sent, pairs), _refusals(refused)]
+        families += _forwarding(overview.forwarding)
         registry = CollectorRegistry()
         registry.register(_Collected([*families, _steps(timed, pairs)]))
         ProcessCollector(registry=registry)
@@ -89,11 +94,10 @@ def routes(connect: Callable[[], Database], watch: Watch, healthy: Callable[[], 
 
 
 def _fleet(overview: Overview) -> Iterator[Metric]:
-    for name, members, states in (
-        ("nodes", overview.nodes, ("active", "silent", "enrolled", "revoked")),
-        ("series", overview.series, ("active", "silent", "new", "revoked")),
+    for name, counts, states in (
+        ("nodes", overview.nodes.counts, node_health.STATES),
+        ("series", overview.series.counts, series.STATES),
     ):
-        counts = Counter(member.state for member in members)
         family = GaugeMetricFamily(f"pqcity_{name}", f"The {name} in each state", labels=["state"])
         for state in states:
             family.add_metric([state], counts[state])
@@ -101,11 +105,26 @@ def _fleet(overview: Overview) -> Iterator[Metric]:
     for name, field, help in (
         ("last_seen_timestamp_seconds", "last_seen", "When a node was last heard"),
         ("backlog_readings", "backlog", "Readings that wait on a node, at its last heartbeat"),
+        ("lost_readings", "lost", "Readings that a node has lost; a new card starts at 0"),
     ):
         family = GaugeMetricFamily(f"pqcity_node_{name}", help, labels=["node"])
-        for node in overview.nodes:
+        for node in overview.nodes.items:
             if node.state != "revoked" and (value := getattr(node, field)) is not None:
                 family.add_metric([node.node], value)
+        yield family
+
+
+def _forwarding(reports: list[cursors.Report]) -> Iterator[Metric]:
+    for kind, name, field, help in (
+        (GaugeMetricFamily, "lag_seconds", "lag", "Age of the oldest reading that a target lacks"),
+        (GaugeMetricFamily, "waiting_readings", "waiting", "Readings that a target has not had"),
+        (CounterMetricFamily, "sent", "sent", "Readings that a target took"),
+        (CounterMetricFamily, "refused", "refused", "Readings that a target refused"),
+        (CounterMetricFamily, "missed", "missed", "Readings that expired before they were sent"),
+    ):
+        family = kind(f"pqcity_forward_{name}", help, labels=["target"])
+        for report in reports:
+            family.add_metric([report.name], getattr(report, field))
         yield family
 
 

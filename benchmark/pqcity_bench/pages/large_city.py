@@ -1,0 +1,123 @@
+"""Fills a new SQLite store with an invented city, by bulk SQL and not through ingest.
+
+Each node sends three series every 15 minutes. The last node sends one series every second instead,
+which holds a tenth of all readings. Of each hundred nodes, one is silent, one has a failing source,
+and one a backlog and lost readings. Batches have no seals, so nothing here can be proved.
+"""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from pqcity_server.publish.web.city.costs import STEPS
+from pqcity_server.store import IDS_A_BATCH
+from pqcity_server.store.rollups import HOUR, bucket
+
+WAIT, FAST_BATCH = 900, 10
+MEASURES = (("NO₂", "µg/m³"), ("Air temperature", "°C"), ("Noise", "dB"))
+_PAIRS = (("X-Wing", "ML-DSA-65"), ("ML-KEM-768", "Falcon-512"))
+_TIMES = ", ".join(f"{step}_ns" for step in STEPS)
+_HOUR = f"CAST(time / {HOUR} AS INTEGER) * {HOUR}"
+_SILENT = "(n.id % 100 = 1) * 6 * 3600"  # seconds
+
+
+def fill(path: Path, nodes: int, readings: int, now: float) -> None:
+    """The server must not be running."""
+    fast = readings // 10 // FAST_BATCH
+    rounds = -(-(readings - fast * FAST_BATCH) // ((nodes - 1) * len(MEASURES)))
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.create_function("bucket", 1, bucket, deterministic=True)
+        for pragma in ("journal_mode = OFF", "synchronous = OFF", "cache_size = -500000"):
+            db.execute(f"PRAGMA {pragma}")
+        db.execute("BEGIN")
+        for statement in (*_fleet(nodes, now), *_telemetry(nodes, rounds, fast, now), *_rollups()):
+            db.execute(statement)
+        db.execute("COMMIT")
+        db.execute("PRAGMA journal_mode = WAL")
+
+
+def _count(name: str, end: int) -> str:
+    """Defines `name`, with `i` from 0 to just before `end`."""
+    return f"WITH RECURSIVE {name} (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM {name} LIMIT {end})"
+
+
+def _fleet(nodes: int, now: float) -> list[str]:
+    return [
+        *(
+            f"""INSERT INTO profile VALUES (NULL, 'Pi 4', 'server', 'mqtt', '{mode}', '{kem}',
+                '{signature}', 'AES-256-GCM', '', '', '', '', '', '')"""
+            for mode in ("channel", "message")
+            for kem, signature in _PAIRS
+        ),
+        f"""{_count("each", nodes)}
+        INSERT INTO node (id, name, identity, enrolled, last_seen, device, kem, signature, district)
+        SELECT n.id, printf('pi-%05d', n.id), x'00', {now - 30 * 86400}, {now} - {_SILENT},
+            p.device, p.kem, p.signature, 'District ' || (n.id % 40)
+        FROM (SELECT i + 1 AS id FROM each) n JOIN profile p ON p.id = n.id % 2 + 1""",
+        "INSERT INTO source (id, node, name) SELECT id, id, 'invented' FROM node",
+        *(
+            f"""INSERT INTO series_info (source, series, name, property, unit, district, high)
+            SELECT id, {n}, 'Street ' || id || ', {measure}', '{measure}', '{unit}', district, 29.5
+            FROM node WHERE id < {nodes} OR {n} = 0"""
+            for n, (measure, unit) in enumerate(MEASURES)
+        ),
+        """INSERT INTO heartbeat (node, epoch, sequence, time, version, backlog, backlog_age,
+            quarantined, lost, bytes_sent, backlog_growth, source_errors)
+        SELECT id, 1, 1, last_seen, '1.0.0', (id % 100 = 2) * 900, 3600, 0, (id % 100 = 2) * 5, 0,
+            0, iif(id % 100 = 3, 'invented: the service does not answer', NULL) FROM node""",
+        f"""{_count("past", 7 * 6)} INSERT INTO backlog_history
+        SELECT n.id, {int(now) // WAIT * WAIT} - i * 4 * 3600, 0, 0 FROM node n CROSS JOIN past""",
+    ]
+
+
+def _telemetry(nodes: int, rounds: int, fast: int, now: float) -> list[str]:
+    """One batch of each node's day is a signed message."""
+    into = f"""INSERT INTO batch (node, epoch, sequence, merkle_root, records, source, seed, time,
+        elapsed, tag, profile, readings, payload_bytes, wire_bytes, {_TIMES})"""
+
+    def row(time: str, readings: int, batches_a_day: int) -> str:
+        signed = f"((n.id + i) % {batches_a_day} = 0)"
+        steps = (f"iif({signed}, {20_000 * n} + abs(random() % 9000), NULL)" for n in range(1, 9))
+        return f"""SELECT n.id, 1, i, x'00', {readings}, n.id, x'00', {time}, 0, x'00',
+            n.id % 2 + 1 + 2 * {signed}, {readings}, 300, 100 + 5000 * {signed},
+            {", ".join(steps)}"""
+
+    slow_time = f"{now} - ({rounds - 1} - i) * {WAIT} - n.id % 60 - {_SILENT}"
+    return [
+        f"""{_count("round", rounds)} {into} {row(slow_time, len(MEASURES), 86400 // WAIT)}
+        FROM round CROSS JOIN node n WHERE n.id < {nodes}""",
+        f"""{_count("round", fast)} {into}
+        {row(f"{now} - ({fast - 1} - i) * {FAST_BATCH}", FAST_BATCH, 86400 // FAST_BATCH)}
+        FROM round CROSS JOIN node n WHERE n.id = {nodes}""",
+        f"""{_count("place", FAST_BATCH)}
+        INSERT INTO reading (id, source, series_id, key, time, value, zoneless, shape, result_text,
+            result_time_text, own_shape)
+        SELECT id, source, series, printf('%012d', id), time, value, 0, 0, '', '',
+            '{{"result":' || value || '}}'
+        FROM (SELECT b.id * {IDS_A_BATCH} + i AS id, b.source, s.id AS series,
+                b.time - i * (b.node = {nodes}) AS time,
+                (b.sequence + s.id + i) % 300 / 10.0 AS value
+            FROM batch b CROSS JOIN place CROSS JOIN series_info s
+            WHERE i < b.readings AND s.source = b.source
+                AND s.series = CAST(i * (b.node < {nodes}) AS TEXT))""",
+        f"""INSERT OR IGNORE INTO refusal SELECT {_HOUR}, printf('pi-%05d', node),
+            iif(id % 7, 'duplicate', 'bad-signature'), id % 7 = 0, time, 1
+        FROM batch WHERE id % 101 = 0""",
+    ]
+
+
+def _rollups() -> list[str]:
+    return [
+        f"""INSERT INTO hourly (hour, series_id, readings, numbers, total, low, high, last_time)
+        SELECT {_HOUR}, series_id, count(*), count(value), total(value), min(value), max(value),
+            max(time) FROM reading WHERE state = 1 GROUP BY 1, 2""",
+        f"""INSERT INTO traffic SELECT {_HOUR}, node, profile, count(*), sum(readings),
+            sum(payload_bytes), sum(wire_bytes) FROM batch GROUP BY 1, 2, 3""",
+        *(
+            f"""INSERT INTO step_time SELECT {_HOUR}, profile, {n}, bucket({step}_ns), count(*)
+            FROM batch WHERE {step}_ns > 0 GROUP BY 1, 2, 4"""
+            for n, step in enumerate(STEPS)
+        ),
+        """INSERT INTO step_day SELECT hour / 86400 * 86400, profile, step, ns, sum(frames)
+        FROM step_time GROUP BY 1, 2, 3, 4""",
+    ]

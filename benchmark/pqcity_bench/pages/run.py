@@ -1,0 +1,111 @@
+"""Times every page over HTTP on a large city, while the server's own survey repeats beside them."""
+
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import requests
+from flask import Flask, Response, g
+
+from pqcity_core.machine import free_ports
+from pqcity_server import config
+from pqcity_server.control import registry
+from pqcity_server.evidence.prove import prove_range
+from pqcity_server.listen import http
+from pqcity_server.publish.web import app as web
+from pqcity_server.store import open_store, sqlite_path
+
+from .. import machine, units
+from . import large_city
+
+TARGET_SECONDS = 0.5
+PAUSE_SECONDS = 1  # between rounds, so that surveys fall into some of them
+
+
+def measure(
+    nodes: int, readings: int, rounds: int, within: Path, say: Callable[[str], None]
+) -> str:
+    """The report, in Markdown. The store is made in a temporary folder `within`, and deleted."""
+    with TemporaryDirectory(prefix="pqcity-pages-", dir=within) as root:
+        registry.init(folder := Path(root, "server"), config.ServerConfig())
+        say(f"Writing {readings:,} readings of {nodes:,} nodes.")
+        large_city.fill(sqlite_path(folder), nodes, readings, time.time())
+        say("Timing the pages.")
+        return report(folder, rounds)
+
+
+def report(folder: Path, rounds: int) -> str:
+    hardware, settings, (port,) = machine.describe(), config.load(folder), free_ports(1)
+    with open_store(folder, read_only=True) as db:
+        counts = [db.value(f"SELECT count(*) FROM {t}") for t in ("node", "series_info", "reading")]
+        fast = db.rows("SELECT node, id FROM series ORDER BY node DESC LIMIT 1")[0]
+    prove = partial(prove_range, folder, as_it_is=True)
+    began = time.perf_counter()
+    app = web.create(web.Server(folder, lambda: settings, lambda: True, prove, ""))
+    _report_processor_time(app)
+    http.serve(app, http.bind("127.0.0.1", port, "web_port"), web.THREADS, web=True)
+    get = partial(requests.get, timeout=600)
+    get(f"http://127.0.0.1:{port}/algorithms").raise_for_status()
+    first_survey = time.perf_counter() - began
+    times = defaultdict[str, list[tuple[float, float]]](list)
+    for _ in range(rounds):
+        for name, path in _pages(*fast).items():
+            began = time.perf_counter()
+            (answer := get(f"http://127.0.0.1:{port}{path}")).raise_for_status()
+            times[name].append((time.perf_counter() - began, float(answer.headers["Processor"])))
+        time.sleep(PAUSE_SECONDS)
+    return "\n".join(
+        [
+            "| Page | Median | Worst | Processor, median | Within 500 ms |",
+            "|---|--:|--:|--:|---|",
+            *(row(name, each) for name, each in times.items()),
+            "",
+            "{:,} nodes, {:,} series and {:,} readings. ".format(*counts)
+            + f"Rounds: {rounds}, with no ingest. After a start, the first survey of the city took "
+            f"{units.duration(first_survey * 1e6)}. {hardware.cpu}, {hardware.cores} cores, "
+            f"load {hardware.load} at the start, SQLite {sqlite3.sqlite_version}.",
+        ]
+    )
+
+
+def row(name: str, times: list[tuple[float, float]]) -> str:
+    """Each is the seconds that passed, and those that the request's thread computed."""
+    passed, computed = zip(*times, strict=True)
+    figures = (units.duration(s * 1e6) for s in (median(passed), max(passed), median(computed)))
+    return f"| {name} | {' | '.join(figures)} | {'yes' if max(passed) < TARGET_SECONDS else 'NO'} |"
+
+
+def _pages(fast_node: str, fast_series: int) -> dict[str, str]:
+    return {
+        "Front page": "/",
+        "Search": "/?q=falcon+district+1",
+        "Nodes": "/nodes",
+        "Nodes, sorted, a late page": "/nodes?sort=-last_seen&page=150",
+        "Series": "/series",
+        "Series, searched and sorted": "/series?q=street+active&sort=node&page=300",
+        "Districts": "/districts",
+        "Refusals": "/refusals",
+        "Algorithms": "/algorithms",
+        "A node": "/nodes/pi-00002",
+        "The busiest node": f"/nodes/{fast_node}",
+        "A series": "/series/2?last=all",
+        "The busiest series, a day": f"/series/{fast_series}?last=24h",
+        "The busiest series, all": f"/series/{fast_series}?last=all",
+        "Metrics": "/metrics",
+    }
+
+
+def _report_processor_time(app: Flask) -> None:
+    @app.before_request
+    def start() -> None:
+        g.began = time.thread_time()
+
+    @app.after_request
+    def end(response: Response) -> Response:
+        response.headers["Processor"] = str(time.thread_time() - g.began)
+        return response

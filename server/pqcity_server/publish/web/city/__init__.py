@@ -1,0 +1,1 @@
+"""What the pages and the metrics know of the whole city."""

@@ -1,0 +1,53 @@
+"""A list that is ready to be searched."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_DIGITS = re.compile("[0-9]+")
+
+
+class Catalogue(Generic[T]):
+    """An item is found by any part of its `words`, and by the whole of one of its `tags`."""
+
+    def __init__(
+        self,
+        items: Iterable[T],
+        words: Callable[[T], Iterable[str | None]],
+        tags: Callable[[T], Iterable[str]],
+    ) -> None:
+        self.items = list(items)
+        self._words = [plain(" ".join(filter(None, words(item)))) for item in self.items]
+        self._tags = [tuple(set(tags(item))) for item in self.items]
+        self.counts = Counter(tag for each in self._tags for tag in each)
+
+    def find(self, search: str = "", tag: str = "") -> list[T]:
+        return [self.items[at] for at in self._matches(search) if not tag or tag in self._tags[at]]
+
+    def count_tags(self, search: str) -> Counter[str]:
+        if not search:
+            return self.counts
+        return Counter(tag for at in self._matches(search) for tag in self._tags[at])
+
+    def _matches(self, search: str) -> Iterable[int]:
+        """Those that have every word of `search`, in any order."""
+        places: Iterable[int] = range(len(self.items))
+        for word in set(plain(search).replace(",", " ").split()):
+            places = [at for at in places if word in self._words[at]]
+        return places
+
+
+def plain(text: str) -> str:
+    """So that "no2" finds NO₂, and "munchen" finds München."""
+    if text.isascii():
+        return text.lower()
+    return _ACCENTS.sub("", unicodedata.normalize("NFKD", text)).casefold()
+
+
+def alphabetical(text: str) -> str:
+    """A key that puts pi-2 before pi-10."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(12), plain(text))

@@ -1,0 +1,113 @@
+"""The lists. An address holds the search (`q`), the filter (`show`), `sort` and `page`."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
+
+from flask import Blueprint, request
+from werkzeug.exceptions import BadRequest
+
+from ...node_health import NodeHealth
+from ..city.catalogue import Catalogue, alphabetical
+from ..city.series import Series
+from . import wording
+from .site import Site
+
+T = TypeVar("T")
+ROWS = 50
+MAX_SEARCH = 200  # characters
+_GRAVITY = {kind: rank for rank, kind in enumerate(wording.TROUBLES)}
+_STATES = ("silent", "misdated", "active", "new", "enrolled", "empty", "retired", "revoked")
+Sorts = Mapping[str, Callable[[Any], Any]]  # the first is the default; a key of None comes last
+
+
+class Listing(NamedTuple):
+    rows: list[Any]  # of this page
+    found: int
+    counts: Counter[str]  # of each tag, among all that the search finds
+    matches: int  # how many that is
+    search: str
+    show: str
+    sort: str  # with "-" in front for falling order
+    page: int
+    pages: int
+    first: int  # the number of this page's first row
+
+
+def gravity(kind: str) -> int:
+    return _GRAVITY.get(kind, len(_GRAVITY))
+
+
+def urgency(item: NodeHealth | Series) -> tuple[int, int]:
+    gravest = min((gravity(each.kind) for each in item.troubles), default=len(_GRAVITY) + 1)
+    return gravest, _STATES.index(item.state)
+
+
+def _by(*fields: str) -> Sorts:
+    return {field: attrgetter(field) for field in fields}
+
+
+def _in_own_order(_: object) -> int:
+    return 0
+
+
+_OF_BOTH: Sorts = {"state": urgency, "name": _in_own_order, **_by("district")}
+SORTS: dict[str, Sorts] = {
+    "nodes": {
+        **_OF_BOTH,
+        **_by("backlog", "lost", "last_seen"),
+        "pair": lambda node: node.kem and (node.kem, node.signature),
+    },
+    "series": {**_OF_BOTH, **_by("value", "last_time"), "node": lambda s: alphabetical(s.node)},
+    "districts": _by("property", "district", "series", "low", "mean", "high"),
+    "refusals": {"kind": _in_own_order, **_by("reason", "node", "frames", "time")},
+}
+
+
+def add_routes(blueprint: Blueprint, site: Site) -> None:
+    @blueprint.get(f"/<any({', '.join(SORTS)}):name>")
+    def whole_list(name: str) -> str:
+        city = site.overview()
+        listing = _listing(getattr(city, name), SORTS[name])
+        return site.render(f"{name}.html", city.time, listing=listing)
+
+    @blueprint.get("/algorithms")
+    def algorithms() -> str:
+        city = site.overview()
+        pairs = Counter(
+            (node.kem, node.signature)
+            for node in city.nodes.items
+            if node.kem and node.state not in ("retired", "revoked")
+        )
+        return site.render("algorithms.html", city.time, costs=city.costs, pairs=pairs)
+
+
+def asked_search() -> str:
+    if len(search := request.args.get("q", "").strip()) > MAX_SEARCH:
+        raise BadRequest(f"A search may have up to {MAX_SEARCH} characters.")
+    return search
+
+
+def _listing(catalogue: Catalogue[T], sorts: Sorts) -> Listing:
+    """A page past the end is the last one, since a list may shrink under a shared address."""
+    search, show = asked_search(), request.args.get("show", "")
+    sort = request.args.get("sort") or next(iter(sorts))
+    if not (key := sorts.get(sort.removeprefix("-"))):
+        raise BadRequest(f"This list sorts by {', '.join(sorts)}.")
+    found = catalogue.find(search, show)
+    keys = [key(item) for item in found]
+    order = sorted((at for at, each in enumerate(keys) if each is not None), key=keys.__getitem__)
+    order = order[::-1] if sort.startswith("-") else order
+    order += (at for at, each in enumerate(keys) if each is None)
+    pages = max(math.ceil(len(found) / ROWS), 1)
+    page = min(max(request.args.get("page", 1, int), 1), pages)
+    start = (page - 1) * ROWS
+    return Listing(
+        [found[at] for at in order[start : start + ROWS]],
+        len(found),
+        catalogue.count_tags(search),
+        len(catalogue.find(search)) if show else len(found),
+        *(search, show, sort, page, pages, start + 1),
+    )

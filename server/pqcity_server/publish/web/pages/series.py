@@ -1,0 +1,109 @@
+"""One series' page."""
+
+import re
+import time
+from typing import NamedTuple
+
+from flask import Blueprint, request
+from werkzeug.exceptions import BadRequest, NotFound
+
+from ....store import Database, Row
+from ... import export, node_health
+from ..city.overview import excuse
+from ..city.series import FUTURE_SECONDS, Series, survey
+from . import charts, history, times
+from .site import Site
+from .times import Range
+
+POINTS, ROWS, MISDATED_ROWS = 600, 15, 5
+RESULT_CHARACTERS = 2000  # the download has the rest
+ID = f"<int(max={2**62}):id>"
+
+
+class Shown(NamedTuple):
+    reading: export.Reading
+    result: str | None  # as the source wrote it
+    written_time: str | None
+
+
+def add_routes(blueprint: Blueprint, site: Site) -> None:
+    @blueprint.get(f"/series/{ID}")
+    def one_series(id: int) -> str:
+        now = time.time()
+        with site.connect() as db:
+            series = find(db, id, now)
+            (node,) = node_health.survey(db, now, series.node)
+            excuse(series, node)
+            span = asked_range(db, site, series, now)
+            past = history.read(db, series, span, POINTS)
+            rows = history.some_readings(db, series, span, _before(), ROWS + 1, newest_first=True)
+            readings, misdated = (
+                _shown(db, [id for _, id in rows[:ROWS]]),
+                _misdated(db, series, now),
+            )
+        limits = {"high": series.high, "low": series.low}
+        return site.render(
+            "one_series.html",
+            now,
+            series=series,
+            node=node,
+            span=span,
+            past=past,
+            chart=past and charts.chart(past.lines, span, site.zone, limits=limits),
+            readings=readings,
+            older="{!r}_{}".format(*rows[ROWS - 1]) if len(rows) > ROWS else None,
+            misdated=misdated,
+        )
+
+
+def find(db: Database, id: int, now: float) -> Series:
+    """The series, or the one that continues it."""
+    line = db.value("SELECT line FROM series WHERE id = ?", id)
+    for series in survey(db, now, [line] if line else []):
+        return series
+    raise NotFound(f"There is no series {id}.")
+
+
+def asked_range(db: Database, site: Site, series: Series, now: float) -> Range:
+    whole = history.whole_range(db, series, now)
+    asked = times.asked_range(request.args, site.zone, whole, now)
+    return asked or history.usual_range(series, whole, now)
+
+
+def _before() -> Row | None:
+    """The time and id of the last reading on the table's page before this one."""
+    if not (before := request.args.get("before")):
+        return None
+    if not (
+        match := re.fullmatch(r"(-?[0-9]{1,12}(?:\.[0-9]+)?(?:e-[0-9]+)?)_([0-9]{1,18})", before)
+    ):
+        raise BadRequest("“before” does not name a reading. Leave it out.")
+    return float(match[1]), int(match[2])
+
+
+def _misdated(db: Database, series: Series, now: float) -> list[tuple[str, int, list[Shown]]]:
+    """Each kind of wrong time, how many readings have it, and a few of those."""
+    found = []
+    for kind, condition, *values in (
+        ("undated", "time IS NULL"),
+        ("future", "time > ?", now + FUTURE_SECONDS),
+    ):
+        where = f"FROM line_reading WHERE line = ? AND {condition}"
+        if count := db.value(f"SELECT count(*) {where}", series.id, *values):
+            rows = db.rows(f"SELECT id {where} LIMIT {MISDATED_ROWS}", series.id, *values)
+            found.append((kind, count, _shown(db, [id for (id,) in rows])))
+    return found
+
+
+def _shown(db: Database, ids: list[int]) -> list[Shown]:
+    shown = []
+    for reading in export.readings(db, ids):
+        members = export.members(reading.text)
+        result = export.result(reading.text) if members else reading.text
+        written = bytes(members.get("phenomenonTime", b"")).decode()
+        shown.append(Shown(reading, result and _cut(result), _cut(written) or None))
+    return shown
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= RESULT_CHARACTERS else f"{text[:RESULT_CHARACTERS]}…"

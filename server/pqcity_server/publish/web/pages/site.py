@@ -1,0 +1,74 @@
+"""What every page is made from, and the frame around it."""
+
+from collections.abc import Callable
+from datetime import tzinfo
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from flask import render_template, request
+
+from pqcity_core.protocol.proof import Selection
+from pqcity_core.tabular import timestamp
+from pqcity_core.zones import zone_named
+
+from ....config import ServerConfig
+from ....store import Database
+from ... import words
+from .. import figures
+from ..city.overview import Overview
+from ..city.series import FUTURE_SECONDS
+from . import times, wording
+
+
+class Server(NamedTuple):
+    """What the web port needs of the running server."""
+
+    folder: Path
+    settings: Callable[[], ServerConfig]  # those in force
+    healthy: Callable[[], bool]  # whether it is storing readings
+    prove: Callable[[str, Selection], bytes]  # a range of the named node's readings
+    secret: str  # for browsers' cookies; the same after a restart
+
+
+class Site(NamedTuple):
+    server: Server
+    connect: Callable[[], Database]
+    overview: Callable[[], Overview]
+
+    @property
+    def zone(self) -> tzinfo:
+        return zone_named(self.server.settings().zone)
+
+    def render(self, template: str, now: float, **content: object) -> str:
+        """`now` is when the page's figures were read. Links are relative, for any proxy's sake."""
+        zone = self.zone
+        return render_template(
+            template,
+            root="../" * (request.path.count("/") - 1) or "./",
+            now=now,
+            zone=self.server.settings().zone,
+            healthy=self.server.healthy(),
+            ago=lambda time: _ago(time, now),
+            date=lambda time, seconds=False: times.written(time, zone, seconds),
+            local=lambda time: times.local(time, zone),
+            timestamp=timestamp,
+            here=here,
+            presets=times.PRESETS,
+            words=words,
+            wording=wording,
+            figures=figures,
+            **content,
+        )
+
+
+def here(**changes: object) -> str:
+    """This page's address with its query changed. What is None or empty is left out."""
+    query = {name: value for name, value in (request.args.to_dict() | changes).items() if value}
+    return f"?{urlencode(query, safe=':')}"
+
+
+def _ago(time: float, now: float) -> str:
+    if time > now + FUTURE_SECONDS:
+        return f"{words.span(time - now)} ahead"
+    return f"{words.span(now - time)} ago" if now - time >= 1 else "just now"

@@ -1,0 +1,170 @@
+"""A series' chart, and its downloads."""
+
+import csv
+import html
+import io
+import json
+import re
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from pqcity_core.protocol.proof import verify
+from pqcity_server.publish.web import figures
+from pqcity_server.publish.web.pages import axes, charts, downloads, history, series, times
+from pqcity_server.publish.web.pages.charts import Point
+from pqcity_server.publish.web.pages.times import DAY, HOUR, Range
+from support.simulator import reading
+from support.web import START, described, fill, parts, text_of, web_app, written
+
+BERLIN = ZoneInfo("Europe/Berlin")
+
+
+def drawn(client, path):
+    """How many pieces the line has, and the values that can be read off."""
+    page = client.get(path).text
+    points = json.loads(re.search("data-points='(.*?)'", page)[1])
+    return re.search('class="line" d="(.*?)"', page)[1].count("M"), [p[3] for p in points]
+
+
+@pytest.mark.parametrize(("points", "raw"), [(600, 200), (30, 200), (30, 1)])
+def test_gaps_and_extremes_survive_every_resolution(server, monkeypatch, points, raw):
+    monkeypatch.setattr(series, "POINTS", points)
+    monkeypatch.setattr(history, "RAW_READINGS", raw)
+    node, odd = server.enrol("pi"), {40: 99.5, 250: -40}
+    kept = [n for n in range(300) if not 100 <= n < 140]
+    node.capture(*(reading(n, odd.get(n, 10), START + n * 600) for n in kept))
+    node.drain()
+    client = web_app(server).test_client()
+    pieces, values = drawn(client, "/series/1")
+    assert pieces == 2 and 10 < len(values) <= points + 1
+    assert [sum(value.endswith("99.5") for value in values), str(values).count("-40")] == [1, 1]
+    summary = parts(client, "/series/1", "section", "summary")[0]
+    assert "Lowest -40 in this range Mean 10 of 260 values Highest 99.5" in summary
+
+
+def test_no_data_is_a_gap_and_not_a_value(server):
+    node = server.enrol("pi")
+    node.capture(described("1", no_data=-9999))
+    node.capture(*(reading(n, -9999 if n == 3 else n + 0.5) for n in range(6)))
+    node.drain()
+    client = web_app(server).test_client()
+    assert drawn(client, "/series/1") == (2, ["0.5", "1.5", "2.5", "4.5", "5.5"])
+    assert "-9999 no value" in text_of(client.get("/series/1").text)
+
+
+def test_hourly_figures_outlive_retention(server):
+    node = server.enrol("pi")
+    node.capture(*(reading(n, n, START + n * HOUR) for n in range(1, 7)))
+    node.drain()
+    server.configure("retention_days = 0.01")
+    server.run_for(2000)
+    assert server.count() == 0
+    client = web_app(server).test_client()
+    assert drawn(client, "/series/1") == (1, list("123456"))
+    assert "Retention has removed them" in client.get("/series/1").text
+
+
+def test_a_change_of_cadence_is_no_gap():
+    moments = [*range(0, 600, 60), *range(600, 9000, 900), *range(20_000, 25_000, 900)]
+    lines = charts.split_at_gaps([Point.single(time, 1) for time in moments], 900, 0)
+    assert [line[0].first for line in lines] == [0, 20_000]
+    assert len(charts.split_at_gaps([Point.single(n // 3, 1) for n in range(30)], None, 0)) == 1
+    assert len(charts.split_at_gaps([Point.single(0, 1), Point.single(DAY, 1)], 60, 0)) == 2
+
+
+def test_figures_keep_the_digits_that_differ():
+    assert [label for _, label in axes.levels(1013.2, 1013.7, 3)] == [
+        *("1,013.2", "1,013.4", "1,013.6", "1,013.8")
+    ]
+    values = (1013.4, 12345678.125, 0.1 + 0.2, -0.0, 0.00004, 9876543210123)
+    assert list(map(figures.number, values)) == [
+        *("1,013.4", "12,345,678.125", "0.3", "0", "4e-05", "9,876,543,210,123")
+    ]
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(st.floats(-6e10, 2e11), st.floats(-1e99, 1e99)), min_size=1, max_size=3))
+@example([(0, 5e-324), (1e-9, 0)])
+@example([(0, 1e15), (1, 1e15 + 2000)])
+@example([(0, 1e-9), (1, 1.1e-9)])
+def test_any_numbers_can_be_drawn_and_no_two_levels_read_the_same(pairs):
+    points = [Point.single(*pair) for pair in sorted(pairs)]
+    chart = charts.chart([points], Range(points[0].first, points[-1].last + 1), BERLIN)
+    assert len(set(chart.levels)) == len(chart.levels) > 1
+    assert all(0 <= x <= 100 and 0 <= y <= 100 for x, y, *_ in chart.readouts)
+    assert len(chart.moments) <= 9
+
+
+def test_times_follow_the_citys_clocks_when_they_change():
+    def span(since, until):
+        return times.asked_range({"from": since, "to": until}, BERLIN, None, 0)
+
+    night = span("2026-10-25", "2026-10-26")
+    assert night.seconds == 25 * HOUR
+    marks = axes.moments(night, BERLIN, 5)
+    assert [label for _, label in marks] == ["25 Oct", "06:00", "12:00", "18:00", "26 Oct"]
+    assert marks[1][0] == datetime(2026, 10, 25, 5, tzinfo=UTC).timestamp()
+    twice = [times.written(night.since + hours * HOUR, BERLIN) for hours in (2.5, 3.5)]
+    assert twice == ["25 Oct 2026, 02:30 CEST", "25 Oct 2026, 02:30 CET"]
+    months = axes.moments(span("2025-11-20", "2026-03-02"), BERLIN, 4)
+    assert [label for _, label in months] == ["Dec", "2026", "Feb", "Mar"]
+
+
+def link(client, path, text):
+    href = re.search(f'href="([^"#]*)[^"]*">{text}', client.get(path).text)
+    return href and html.unescape(href[1])
+
+
+def test_the_csv_and_the_proof_hold_the_same_readings(server, monkeypatch):
+    monkeypatch.setattr(downloads, "ROWS_AT_ONCE", 7)
+    fill(server)
+    client, page = web_app(server).test_client(), "/series/1?from=2023-11-15&to=2023-11-15T12:13:20"
+    with client.get(f"/series/{link(client, page, 'Readings as CSV')}") as answer:
+        assert answer.headers["Content-Disposition"].endswith("pi-01-market-square-2023-11-15.csv")
+        assert answer.data.startswith(b"\xef\xbb\xbfnode,source,")
+        rows = list(csv.DictReader(io.StringIO(answer.data.decode("utf-8-sig"))))
+    wanted = [n for n in range(150) if 4 <= n * 37 % 50 < 28]
+    assert sorted(int(row["observation_id"]) for row in rows) == wanted
+    assert [row["time"] for row in rows] == sorted(row["time"] for row in rows)
+    assert rows[0]["unit"] == "°C"
+    proof = client.get(f"/series/{link(client, page, 'Their proof')}").data
+    proved = verify(proof, server.authority.roots.fingerprints[-1])
+    assert sorted(each.leaf.body.decode() for each in proved.readings) == sorted(
+        row["json"] for row in rows
+    )
+    assert client.get("/series/1/proof?last=1h").status_code == 409
+    assert client.get("/series/1/proof", headers={"X-Forwarded-For": "::1"}).status_code == 403
+
+
+def test_the_table_pages_through_tied_times(server):
+    node = server.enrol("pi")
+    node.capture(*(written("1", n, f"2026-01-0{n % 2 + 1}T00:00:00Z", n) for n in range(40)))
+    node.drain()
+    client, query, seen = web_app(server).test_client(), "?last=all", []
+    while query:
+        seen += (int(row.split()[4]) for row in parts(client, f"/series/1{query}", id="reading-"))
+        query = link(client, f"/series/1{query}", "Older")
+    assert seen == [*range(39, 0, -2), *range(38, -1, -2)]
+
+
+def test_only_so_many_downloads_run_at_once(server):
+    fill(server)
+    statuses = []
+
+    def prove(node, selection):
+        statuses.append(client.get("/series/1/proof").status_code)
+        return b"proof"
+
+    client = web_app(server, prove=prove).test_client()
+    assert [client.get("/series/1/proof").status_code for _ in range(2)] == [200, 200]
+    assert statuses == [503, 503]
+    unread = [client.get("/series/1/readings.csv") for _ in range(downloads.DOWNLOADS_AT_ONCE + 1)]
+    assert [answer.status_code for answer in unread[-2:]] == [200, 503]
+    for answer in unread:
+        answer.close()
+    with client.get("/series/1/readings.csv") as answer:
+        assert answer.status_code == 200
