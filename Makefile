@@ -26,7 +26,7 @@ test-install: $(READY) mosquitto
 	$(BIN)/pytest -q -m optional tests/test_install.py
 
 # The store's tests again on PostgreSQL, and then all that only PostgreSQL does.
-STORE_TESTS := $(addprefix server/tests/test_,store.py refusals.py keys.py audit.py proofs.py restore.py ledger.py)
+STORE_TESTS := $(addprefix server/tests/test_,store.py refusals.py keys.py audit.py proofs.py restore.py ledger.py erasure.py)
 STORE_TESTS += $(addprefix server/tests/test_,export_tables.py sensorthings_clients.py)
 test-postgres: $(READY) mosquitto
 	scripts/need postgresql

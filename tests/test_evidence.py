@@ -63,3 +63,27 @@ def test_no_command_writes_over_what_cannot_be_made_again(city, tmp_path, comman
         before = path.read_bytes()
         assert "Choose another name" in city.command(*command, path, check=False).stderr
         assert path.read_bytes() == before
+
+
+def test_erase_asks_first_and_works_beside_the_running_server(city, tmp_path):
+    log, folder = tmp_path / "log.jsonl", city.start().enrol("pi")
+
+    def deliver(series, ids):
+        with log.open("a") as file:
+            for id in ids:
+                row = observation(id) | {"Datastream": {"@iot.id": series}}
+                print(json.dumps(row | {"parameters": {"room": f"room {series}"}}), file=file)
+        city.deliver(folder, log)
+
+    deliver(1, range(10)), deliver(2, range(10, 15))
+    asked = city.command("erase", "--node", "pi", "--series", 2).stdout
+    assert "Would erase 5 readings" in asked and city.count() == 15
+    done = city.command("erase", "--node", "pi", "--series", 2, "--yes").stdout
+    assert "Erased 5 readings" in done and "backups made before now" in done
+    deliver(2, range(15, 18)), deliver(1, range(20, 22))
+    assert city.rows("SELECT series, count(*) FROM readings GROUP BY 1") == [("1", 12)]
+    files = [path for path in city.folder.rglob("*") if path.is_file()]
+    assert not any(b"room 2" in path.read_bytes() for path in files)
+    assert "8 records were erased" in city.command("audit").stdout
+    typo = city.command("erase", "--node", "pie", "--yes", check=False)
+    assert typo.returncode == 1 and "no such series" in typo.stderr

@@ -18,7 +18,7 @@ from pqcity_node.outbox import Outbox
 from pqcity_node.sender import Sender
 from pqcity_node.session import Session
 from pqcity_server.config import ServerConfig
-from pqcity_server.control import clock, registry
+from pqcity_server.control import clock, erasures, registry
 from pqcity_server.control.authority import Authority
 from pqcity_server.ingest.pipeline import Ingest
 from pqcity_server.listen.inbox import Arrival
@@ -123,6 +123,15 @@ class Server:
         retired = registry.rotate(authority, self.db, root=root, erase_now=erase_now)
         self.upkeep()
         return retired
+
+    def erase(self, node, **scope):
+        """As the command does. Returns how many readings went."""
+        authority = Authority(self.folder, self.clocks.system)
+        erasures.order(authority, erasures.scope_of(authority, self.db, node, **scope))
+        erased, obstacle = erasures.carry_out(self.db, authority.ledger)
+        assert not obstacle
+        self.upkeep()
+        return erased
 
     def count(self, what="readings"):
         return self.db.value(f"SELECT count(*) FROM {what}")

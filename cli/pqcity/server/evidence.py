@@ -32,6 +32,8 @@ def audit(folder: Path) -> None:
         click.echo(f"not yet proved: {node!r}: {count:,} readings await a checkpoint")
     if audit.lost:
         click.echo(f"note: {audit.lost:,} batches from before a restore have not come again")
+    if audit.erased:
+        click.echo(f"note: {audit.erased:,} records were erased with `pqcity server erase`")
     if audit.outlived:
         click.echo(f"note: {audit.outlived:,} superseded readings have no current version left")
     click.echo(note(folder, audit, findings, first))

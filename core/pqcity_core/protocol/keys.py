@@ -40,6 +40,7 @@ class Purpose(Enum):
     # Version 2. This certificate admits a node and counts in no proof.
     ADMISSION = b"pqcity/2 certificate\0"
     SEED = b"pqcity/2 seed\0"
+    ERASURE = b"pqcity/2 erasure\0"
     CHECKPOINT = b"pqcity/2 checkpoint\0"
     PROOF = b"pqcity/2 proof\0"
 

@@ -1,4 +1,4 @@
-"""The ledger: every decision on who may speak and on which keys are in use, as lines of JSON.
+"""The ledger: who may speak, which keys are in use and what has been erased, as lines of JSON.
 
 It is in `keys/`, so that whoever can write to the database, or put an older copy of it back, gains
 nobody's voice. Lines are only ever added. Commands and workers share the file, and each reads on
@@ -21,6 +21,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.keys import PublicKey
 
 from ..store.acceptance import Acceptance
+from ..store.erasure import Scope
 
 FILE = "keys/ledger.jsonl"
 
@@ -88,8 +89,14 @@ class NewAcceptanceKey(_Event, frozen=True):
         return f"NewAcceptanceKey({self.first_batch})"
 
 
+class Erased(_Event, frozen=True):
+    scope: Scope
+    root: bytes  # the fingerprint of the key that signed the time and the scope
+    signature: bytes
+
+
 Event = (
-    Invited | InviteVoided | Enrolled | Revoked
+    Invited | InviteVoided | Enrolled | Revoked | Erased
     | KemKeyMade | KemKeyRetired | KemKeyErased | NewStore | NewAcceptanceKey
 )  # fmt: skip
 _decode = msgspec.json.Decoder(Event).decode_lines
@@ -139,6 +146,8 @@ class Ledger:
         self.open_invites: dict[str, Invited] = {}  # by node
         self.invites: dict[bytes, Invited | Enrolled] = {}  # by id, open or spent
         self.kem_keys: dict[bytes, KemKeyLife] = {}  # those not erased
+        self.erasures: list[Erased] = []
+        self.erased: dict[str, list[Scope]] = {}  # by node
         self._stores: dict[str | None, NewStore] = {}
         self._acceptance_keys: list[tuple[int, bytes]] = []
         self.acceptance = Acceptance(self._acceptance_keys, self._identities)
@@ -222,6 +231,9 @@ class Ledger:
                 life.retired = life.retired or event
             case KemKeyErased():
                 self.kem_keys.pop(event.key, None)
+            case Erased() if event not in self.erasures:
+                self.erasures.append(event)
+                self.erased.setdefault(event.scope.node, []).append(event.scope)
             case NewStore():
                 self._stores = (self._stores if event.node else {}) | {event.node: event}
             case NewAcceptanceKey():

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pqcity_core.protocol.proof import Unproved
+from pqcity_core.protocol.records import Record
 
 from .. import store
 from ..store import IDS_A_BATCH
+from ..store.erased import ERASED, is_erased_by_server
 from ..store.readings import CURRENT, REPEAT
 from ..store.retention import reading_digest
 from . import batches, chain, totals
@@ -29,6 +31,7 @@ class Audit:
         self.unproved: Counter[str] = Counter()  # by node: readings that await a checkpoint
         self.outlived = 0  # superseded readings whose current version retention has removed
         self.lost = 0  # batches and checkpoints that nodes signed for, and that a restore lost
+        self.erased = 0  # records that `server erase` took
         self._folder, self._missed = folder, set[bytes | None]()
 
     def findings(self) -> Iterator[Finding]:
@@ -67,6 +70,7 @@ class Audit:
         if found := list(batches.compare(batch, readings, others, count, merkle_root)):
             return found
         evidence.accepted_from(batch)
+        found += self._erased(evidence, batch, others)
         for reading in readings:
             if reading.state != CURRENT:
                 found += self._not_current(evidence, batch, reading)
@@ -82,6 +86,16 @@ class Audit:
         elif not found:
             self.proved += versions
         return found
+
+    def _erased(
+        self, evidence: Evidence, batch: StoredBatch, records: dict[int, Record]
+    ) -> Iterator[Finding]:
+        for id, record in records.items():
+            if record.kind == ERASED:
+                if is_erased_by_server(record, batch.name, evidence.ledger.acceptance):
+                    self.erased += 1
+                else:
+                    yield Finding("removed", batch.name, id, id, "it is wrongly marked as erased")
 
     def _not_current(
         self, evidence: Evidence, batch: StoredBatch, reading: Reading

@@ -130,6 +130,9 @@ def _gaps(
         yield f"the store lacks {audit.lost} batches or checkpoints that the node signed for"
     if evidence.reached.horizon and selection.since <= evidence.reached.expired_until:
         yield "retention may have removed some of its readings"
+    place = selection.source, selection.series, selection.since, selection.until
+    if any(scope.meets(*place) for scope in evidence.ledger.erased.get(node, ())):
+        yield "the operator has erased readings that it may have held"
 
 
 def _batches_of(evidence: Evidence, node: str) -> Iterator[StoredBatch]:

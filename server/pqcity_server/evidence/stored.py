@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pqcity_core.protocol import merkle
-from pqcity_core.protocol.batch import Batch, BatchId
+from pqcity_core.protocol.batch import BatchId
 from pqcity_core.protocol.checkpoint import Checkpoint
 from pqcity_core.protocol.frames import Refused, decode
 from pqcity_core.protocol.message import Header, Seal
@@ -16,6 +16,7 @@ from ..control.ledger import Card, Ledger
 from ..control.roots import load_chain
 from ..store import IDS_A_BATCH, Database, retention
 from ..store.acceptance import Accepted
+from ..store.erased import PartlyErased
 from ..store.progress import Progress, Reached
 from ..store.sqlite import Sqlite
 
@@ -65,9 +66,9 @@ class StoredBatch(NamedTuple):
     def seal(self) -> Seal | None:
         return None if self.header is None else Seal(self.header, self.inner_hash, self.signature)
 
-    def with_records(self, records: dict[int, Record]) -> Batch:
+    def with_records(self, records: dict[int, Record]) -> PartlyErased:
         ordered = [records[id] for id in sorted(records)]
-        return Batch(self.source_name, self.epoch, self.sequence, self.seed, ordered)
+        return PartlyErased(self.source_name, self.epoch, self.sequence, self.seed, ordered)
 
 
 class Reading(NamedTuple):
@@ -134,11 +135,11 @@ class Evidence:
         rows = self.db.rows(query, batch.first, batch.first + IDS_A_BATCH)
         return {id: Record(*rest) for id, *rest in rows}
 
-    def whole(self, batch: StoredBatch) -> tuple[Batch, list[bytes]]:
+    def whole(self, batch: StoredBatch) -> tuple[PartlyErased, list[bytes]]:
         """With the hashes of its leaves."""
         records = self.others(batch) | {each.id: each.record for each in self.readings(batch)}
         found = batch.with_records(records)
-        return found, merkle.leaf_hashes(found.leaves())
+        return found, found.leaf_hashes()
 
     def accepted_from(self, batch: StoredBatch) -> Card:
         """The card from which ingest accepted the batch. Raises `Unproved`."""

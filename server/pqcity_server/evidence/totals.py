@@ -4,7 +4,8 @@ that disagree with `keys/`."""
 import time
 from collections.abc import Iterator
 
-from ..store import IDS_A_BATCH, Database, Row
+from ..control import erasures
+from ..store import IDS_A_BATCH, Database, Row, erasure
 from ..store.progress import Progress
 from ..store.rollups import HOUR
 from .findings import Finding
@@ -42,6 +43,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             for row in rows:
                 if not is_named_by_node(evidence, row):
                     yield Finding("edited", row[0], None, None, f"the name or unit of {row[2]!r}")
+        yield from _undone_erasures(evidence)
     yield from _shortfalls(evidence)
     if wrong := _unmirrored(evidence):
         time.sleep(MIRROR_SECONDS)
@@ -56,6 +58,18 @@ def is_named_by_node(evidence: Evidence, series: Row) -> bool:
     *facts, tag = series
     unnamed = facts[3:] == [None, None]
     return unnamed or evidence.ledger.acceptance.is_marked(tag, "series", *facts)
+
+
+def _undone_erasures(evidence: Evidence) -> Iterator[Finding]:
+    db, ledger = evidence.db, evidence.ledger
+    unfinished = erasures.unfinished(db, ledger)
+    for event in ledger.erasures:
+        node = event.scope.node
+        if not erasures.is_signed(event, evidence.roots):
+            yield Finding("forged", node, None, None, "an erasure lacks the root's signature")
+        for series in () if event in unfinished else erasure.series_in(db, event.scope):
+            if ids := [row[0] for row in erasure.versions_in(db, event.scope, series)]:
+                yield Finding("added", node, min(ids), max(ids), "erased readings are back")
 
 
 def _unmirrored(evidence: Evidence) -> set[str]:

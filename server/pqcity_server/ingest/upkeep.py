@@ -9,11 +9,12 @@ from pqcity_core.protocol.compact import CompactChannel, seal_receipt
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.receipt import Outcome, Receipt
 
+from ..control import erasures
 from ..control.authority import Authority
 from ..control.clock import TOLERANCE
 from ..control.kem import DAY
 from ..control.known_keys import KnownKeys
-from ..control.ledger import Enrolled, KemKeyErased, NewStore, Revoked
+from ..control.ledger import Enrolled, Erased, KemKeyErased, NewStore, Revoked
 from ..listen.inbox import Inbox
 from ..store import Database, cursors, nodes, retention
 from ..store.history import History
@@ -95,7 +96,10 @@ class Upkeep:
         authority, ledger = self._authority, self._authority.ledger
         new = ledger.events[self._followed :]
         erased = [event.key for event in new if isinstance(event, KemKeyErased)]
-        if erased or any(isinstance(event, NewStore) and not event.node for event in new):
+        is_new_store = any(isinstance(event, NewStore) and not event.node for event in new)
+        if is_new_store and (obstacle := erasures.carry_out(self._db, ledger)[1]):  # or a start
+            log.warning("%s Run `pqcity server erase` again to finish.", obstacle)
+        if erased or is_new_store or Erased in map(type, new):
             authority.kem_keys.forget_erased()
             self._known.forget()
             self._writer.batches.forget()

@@ -21,8 +21,9 @@ from ..control import enrolment
 from ..control.authority import Authority
 from ..control.syncs import Syncs
 from ..listen.inbox import Arrival
-from ..store import Database, Unavailable, nodes
+from ..store import Database, Unavailable, erasure, nodes
 from ..store.batches import Batches, Commit, Result
+from ..store.delivery import Delivery
 from ..store.nodes import NodeRow
 from ..store.refusals import Refusals
 from ..store.shapes import Outdated
@@ -49,6 +50,7 @@ class Writer:
         self.replies = Replies(self.refusals, authority.clock.monotonic)
         self._syncs = Syncs(authority, db, self.refusals)
         self._quotas: dict[tuple[str, float], Bucket] = {}
+        self._erasures: str | None = None
 
     def write(self, opened: Iterable[Opened]) -> None:
         group, has_room = [], cache(lambda node: self._charge(node, 0))
@@ -106,7 +108,7 @@ class Writer:
                 rows, now, clock.stamp(), authority.config.device,
                 authority.ledger.acceptance, authority.progress.read(),
             )  # fmt: skip
-            results, last_batch = self.batches.write(deliveries, commit)
+            results, last_batch = self.batches.write(self._unerased(deliveries), commit)
             heard = {d.node for d, r in zip(deliveries, results, strict=True) if r is Result.STORED}
             for each in group:
                 result = each.result
@@ -124,6 +126,20 @@ class Writer:
         if last_batch:
             authority.progress.committed(last_batch)
         return _Committed(rows, results)
+
+    def _unerased(self, deliveries: list[Delivery]) -> list[Delivery]:
+        ledger = self._authority.ledger
+        if not ledger.erased:
+            return deliveries
+        if self._erasures != (count := self._db.setting("erasures")):
+            self.batches.forget()
+            self._erasures = count
+        return [
+            erasure.withhold(d, ledger.erased[d.node], ledger.acceptance)
+            if d.node in ledger.erased
+            else d
+            for d in deliveries
+        ]
 
     def _answers(self, group: list[Opened], committed: _Committed) -> list[Answer]:
         results, answers, stored = iter(committed.results), list[Answer](), dict[str, int]()

@@ -12,8 +12,9 @@ import msgspec
 from pqcity_core.errors import PqcityError
 
 from .. import config, store
-from ..control import ledger
-from ..control.ledger import Enrolled, Event, InviteVoided, KemKeyErased, Ledger, Revoked
+from ..control import erasures, ledger
+from ..control.ledger import Enrolled, Erased, Event, InviteVoided, KemKeyErased, Ledger, Revoked
+from ..control.roots import load_chain
 from ..store import Database
 from . import schema1
 from .upgrade import certifying_roots
@@ -36,12 +37,16 @@ def own_events(folder: Path) -> list[Event] | None:
 def merge(
     folder: Path, backups: list[Event], own: list[Event], *, after_theft: bool
 ) -> list[Event]:
-    """After a theft, the folder can still take a card's voice away, but give none."""
+    """After a theft, the folder can still take a card's voice away, but give none. Nor can it
+    erase, since a thief could have signed that."""
     known = Ledger(folder, backups)
     later = [e for e in own if isinstance(e, Enrolled) and not known.card(e.node, e.identity.id)]
     if after_theft:
         for each in later:
             log.warning("%s enrolled after the backup, and must enrol again.", each.node)
+        for event in own:
+            if isinstance(event, Erased) and event not in known.erasures:
+                log.warning("If this erasure was yours, make it again: %s", event.scope)
         replaced = [(e, known.active[e.node]) for e in later if e.node in known.active]
         revoked = [event for event in own if isinstance(event, Revoked)]
         return [*backups, *revoked, *(Revoked(e.time, e.node, id) for e, id in replaced)]
@@ -68,6 +73,16 @@ def revocations(folder: Path, target: Database | None, fleet: Ledger) -> list[Ev
             else not fleet.card(name, identity)
         )
     ]
+
+
+def signed_erasures(folder: Path, target: Database | None, scratch: Path) -> list[Event]:
+    """With the folder's ledger lost, the old database still holds them."""
+    events: list[Erased] = []
+    with suppress(*_UNREADABLE):
+        events += erasures.recorded(target) if target else []
+    with suppress(*_UNREADABLE), store.open_store(folder, read_only=True) as old:
+        events += erasures.recorded(old)
+    return [event for event in events if erasures.is_signed(event, load_chain(scratch))]
 
 
 def start_over(fleet: Ledger) -> Iterator[Event]:

@@ -17,7 +17,7 @@ from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 
 from .. import config, store
-from ..control import clock, ledger, roots
+from ..control import clock, erasures, ledger, roots
 from ..control.authority import SYSTEM_CLOCKS, Authority
 from ..control.clock import Clock, SystemClocks
 from ..control.ledger import Ledger, NewAcceptanceKey, NewStore
@@ -74,6 +74,9 @@ def restore(
             authority = Authority(scratch, system)
             if own is None:
                 authority.ledger.add(*merge.revocations(folder, target, authority.ledger))
+            if own is None and not after_theft:
+                authority.ledger.add(*merge.signed_erasures(folder, target, scratch))
+            erasures.carry_out(staged, authority.ledger)
             with staged.transaction():
                 authority.ledger.add(*merge.start_over(authority.ledger))
                 staged.change("DELETE FROM channel")

@@ -139,6 +139,11 @@ class Database(ABC):
         """Bytes on disk."""
 
     @abstractmethod
+    def purge(self) -> str | None:
+        """Writes the tables afresh, so that their files hold nothing of deleted rows. Writers wait
+        meanwhile. Returns what stood in the way, if anything did."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
     def tidy(self) -> None:  # noqa: B027

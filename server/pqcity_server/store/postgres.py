@@ -31,6 +31,8 @@ _READER = """SET default_transaction_read_only = on;
 # The row locks count on "read committed", and a worker that vanishes must not keep them.
 _WRITER = """SET default_transaction_isolation = 'read committed';
     SET idle_in_transaction_session_timeout = '30s'"""
+PURGE_SECONDS = 30  # the longest wait for transactions that could still see erased rows
+_HOLD_READINGS = "reading, record, shape, batch, channel, series_info, hourly, forward"
 _PASSING = (
     psycopg.OperationalError,
     errors.IdleInTransactionSessionTimeout,
@@ -96,6 +98,19 @@ class Postgres(Database):
 
     def size(self) -> int:
         return int(self.value("SELECT pg_database_size(current_database())"))
+
+    def purge(self) -> str | None:
+        others = (
+            "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND backend_type ="
+            " 'client backend' AND xact_start < to_timestamp(?) AND pid != pg_backend_pid()"
+        )
+        erased = self.value(f"SELECT {POSTGRES.now}")
+        for _ in range(PURGE_SECONDS):
+            if not self.row(others, erased):
+                self.change(f"VACUUM (FULL, ANALYZE) {_HOLD_READINGS}")
+                return None
+            time.sleep(1)
+        return "Another program is reading the database, and holds on to its earlier rows."
 
     def analyze(self, tables: Iterable[str]) -> None:
         self.change(f"ANALYZE {', '.join(tables)}")

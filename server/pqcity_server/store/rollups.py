@@ -75,6 +75,14 @@ def set_no_data(db: Database, series: int, no_data: float | None) -> None:
         _sum_again(db, {(_hour(time), series) for time in times if time is not None})
 
 
+def rebuild(db: Database, series: int, times: Iterable[float]) -> None:
+    """Each time's hour then counts only the readings that are stored, and none that has expired."""
+    for hour in {_hour(time) for time in times}:
+        for table in ("hourly", "expired_keys"):
+            db.change(f"DELETE FROM {table} WHERE series_id = ? AND hour = ?", series, hour)
+        add_readings(db, _readings_in(db, series, hour), float("-inf"))
+
+
 def note_expired(db: Database, readings: Iterable[Row]) -> None:
     """Each is the series, key and time of a current reading that retention is about to remove."""
     hashes: dict[tuple[int, int], list[bytes]] = {}
@@ -119,14 +127,18 @@ def bucket(ns: int) -> int:
 def _sum_again(db: Database, places: Iterable[tuple[int, int]]) -> None:
     """From the readings, for each hour and series of which retention has removed none."""
     for hour, series in places:
-        rows = db.rows(
-            "SELECT id, source, series_id, key, time, value FROM reading"
-            " WHERE state = 1 AND series_id = ? AND time >= ? AND time < ?",
-            *(series, hour, hour + HOUR),
-        )
+        rows = _readings_in(db, series, hour)
         whole = "DELETE FROM hourly WHERE hour = ? AND series_id = ? AND readings = ?"
         if not _expired_keys(db, series, hour) and db.change(whole, hour, series, len(rows)):
             add_readings(db, rows, float("-inf"))
+
+
+def _readings_in(db: Database, series: int, hour: int) -> list[Row]:
+    return db.rows(
+        "SELECT id, source, series_id, key, time, value FROM reading"
+        " WHERE state = 1 AND series_id = ? AND time >= ? AND time < ?",
+        *(series, hour, hour + HOUR),
+    )
 
 
 def _numbers(values: list[float | None], no_data: float | None) -> list[float]:

@@ -1,6 +1,7 @@
 """The store on SQLite, kept readable for a Grafana that may not write."""
 
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from .database import ROWS_A_FETCH, SCHEMA, SQLITE, Database, Row, Unavailable
 
 WAL_LIMIT = 4 * sqlite.WAL_BYTES
 PAUSE_SECONDS = 30  # after a reader has outlasted a checkpoint
+PURGE_TRIES = 6  # each waits for readers as long as any statement waits for a lock
 
 
 class Sqlite(Database):
@@ -87,6 +89,22 @@ class Sqlite(Database):
         large = Path(f"{self.path}-wal").stat().st_size > WAL_LIMIT
         if large and time.monotonic() >= self._next_checkpoint and self.checkpoint("TRUNCATE"):
             self._next_checkpoint = time.monotonic() + PAUSE_SECONDS
+
+    def purge(self) -> str | None:
+        if shutil.disk_usage(self.path.parent).free < (needed := 2 * self.size()):
+            return f"Writing the database afresh takes {needed / 1e6:,.0f} MB of free space."
+        # The copy goes beside the database: /tmp may be in memory, or on another disk.
+        folder = str(self.path.parent.resolve()).replace("'", "''")
+        self.change("PRAGMA temp_store = FILE")
+        self.change(f"PRAGMA temp_store_directory = '{folder}'")
+        try:
+            self.change("VACUUM")
+        finally:
+            self.change("PRAGMA temp_store_directory = ''")
+            self.change("PRAGMA temp_store = MEMORY")
+        if all(self.checkpoint("TRUNCATE") for _ in range(PURGE_TRIES)):
+            return "Another program is reading the database, and holds on to its earlier pages."
+        return None
 
     def checkpoint(self, mode: str) -> bool:
         """Whether a reader was in the way."""
