@@ -1,5 +1,6 @@
 """`node.toml`."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,12 +12,20 @@ from pqcity_core.disk import config, files
 from pqcity_core.disk.config import NotNegative, Port, Positive
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.allow import SOUND, allows, standard_entries
-from pqcity_core.protocol.keys import DEFAULT_CIPHER, standard_backends, standard_name
+from pqcity_core.protocol.keys import (
+    DEFAULT_CIPHER,
+    DEFAULT_KEM,
+    DEFAULT_SIGNATURE,
+    standard_backends,
+    standard_name,
+)
 from pqcity_core.protocol.limits import MAX_RECORDS
 
-from .sources import Table
+from .sources import Table, open_source
+from .sources.threads import check_names
 
 FILE = "node.toml"
+FLAG = "a flag"
 TEMPLATE = """\
 # This node's settings. A line that starts with # shows the default; remove the # to change it.
 
@@ -25,7 +34,10 @@ TEMPLATE = """\
 # kem = "X-Wing"
 # signature = "ML-DSA-65"
 
-# The floor: the server's default is used only if it has one of these statuses or names.
+# The server may set the pair, the mode and the intervals, unless this file does, and add sources.
+# remote_settings = true
+
+# The floor: the server's choice of pair is used only if it has one of these statuses or names.
 # allow = ["standard", "candidate", "legacy"]
 
 # "auto" signs a large batch at once, and sends a small one on a channel, for a checkpoint to sign.
@@ -61,6 +73,9 @@ class BrokerConfig(Struct, frozen=True):
     username: str | None = None
     password: str | None = None
 
+    def __repr__(self) -> str:
+        return f"BrokerConfig(host={self.host!r}, ...)"  # it may hold a password
+
 
 class OutboxConfig(Struct, frozen=True):
     max_mb: Positive = 512
@@ -68,7 +83,7 @@ class OutboxConfig(Struct, frozen=True):
     when_full: Literal["pause", "drop-oldest"] = "pause"
 
 
-class NodeConfig(Struct):
+class NodeConfig(Struct, dict=True):
     kem: str | None = None
     signature: str | None = None
     cipher: str = DEFAULT_CIPHER
@@ -82,6 +97,8 @@ class NodeConfig(Struct):
     flush_interval: NotNegative = 5
     heartbeat_interval: Positive | None = None
     checkpoint_interval: Positive | None = None
+    remote_settings: bool = True
+    source_hosts: tuple[str, ...] | None = None  # patterns; the server's sources may use no other
     backends: dict[str, str] = {}
     broker: BrokerConfig = BrokerConfig()
     outbox: OutboxConfig = OutboxConfig()
@@ -102,17 +119,38 @@ class NodeConfig(Struct):
         if self.device != machine.printable(self.device):
             raise ValueError("device must be at most 100 plain ASCII characters, with no accents")
 
+    @cached_property
+    def origins(self) -> dict[str, str]:
+        """Where each key that is set comes from. `load` adds those that are set to a default."""
+        defaults = structs.asdict(NodeConfig())
+        return {key: FILE for key, value in defaults.items() if getattr(self, key) != value}
+
 
 def load(folder: Path, **overrides: Any) -> NodeConfig:
     """The file's settings, with the overrides that are not None."""
     path = folder / FILE
     saved = config.load(path, NodeConfig) if path.exists() else NodeConfig()
+    named = config.load(path, dict) if path.exists() else {}
     given = {key: value for key, value in overrides.items() if value is not None}
-    given["device"] = machine.printable(given.get("device", saved.device))
+    values = structs.asdict(saved) | given
+    values["device"] = machine.printable(values["device"])
     try:
-        return NodeConfig(**structs.asdict(saved) | given)
+        settings = NodeConfig(**values)
     except ValueError as error:
         raise PqcityError(str(error)) from None
+    settings.origins = dict.fromkeys(named, FILE) | dict.fromkeys(given, FLAG)
+    return settings
+
+
+def load_runnable(folder: Path) -> NodeConfig:
+    """Also raises if its algorithms are not installed, or its sources cannot run together."""
+    settings = load(folder)
+    kem, signature = settings.kem or DEFAULT_KEM, settings.signature or DEFAULT_SIGNATURE
+    crypto.kem(kem, settings.backends.get(kem))
+    crypto.signature(signature, settings.backends.get(signature))
+    crypto.cipher(settings.cipher, settings.backends.get(settings.cipher))
+    check_names([open_source(source, folder).name for source in settings.source])
+    return settings
 
 
 def write_template(folder: Path) -> None:

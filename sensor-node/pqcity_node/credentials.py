@@ -1,9 +1,10 @@
 """The node's keys and what it knows of its server, as files under `keys/`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 import pqcity_crypto as crypto
 from pqcity_core.disk import files
@@ -11,6 +12,8 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.enrolment import Account
 from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE, PublicKey, SecretKey, Signer
 from pqcity_core.protocol.roots import Root
+
+LOCK = "node.lock"  # held by a running node, and by whatever needs it stopped
 
 
 class Membership(Struct, frozen=True):
@@ -28,6 +31,9 @@ class Membership(Struct, frozen=True):
     default_mode: Literal["auto", "message"] = "message"  # as under the release that enrolled it
     coap_port: int = 0
     delivered: dict[str, float] = {}  # by source, the newest reading that earlier cards delivered
+    # A granted sync clears these two.
+    revoked: bool = False  # as the server has signed
+    reported_broken: bool = False  # the server has been told that node.toml is broken
 
 
 def membership_path(folder: Path) -> Path:
@@ -62,9 +68,11 @@ class Credentials:
         name = f"signing-{self.identity.id[:4].hex()}-{scheme.name}-{scheme.key_format}.key"
         return Signer(saved_key(self.folder / "keys" / name, scheme), backend)
 
-    def remember(self, membership: Membership) -> None:
-        """Writes only on a change, to spare the card, and never over a later enrolment."""
-        if membership != self.membership:
+    def update(self, **changes: object) -> None:
+        """Writes only on a change, to spare the card, and never over a later enrolment. On a full
+        disk the change holds for this run, and the next sync brings it again."""
+        if (membership := structs.replace(self.membership, **changes)) != self.membership:
             self.membership = membership
             if identity_path(self.folder, membership.invite).exists():
-                files.save(membership_path(self.folder), membership)
+                with suppress(OSError):
+                    files.save(membership_path(self.folder), membership)

@@ -3,8 +3,9 @@
 It is safe beside a running node: it then leaves the broker to the node, and asks it instead.
 """
 
+import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -15,20 +16,20 @@ import pqcity_crypto as crypto
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Reason
-from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE
 from pqcity_core.protocol.records import Status
 from pqcity_core.protocol.sync import Terms
 
-from . import config, health, install, status
+from . import config, health, install, savings, status
 from .config import NodeConfig
-from .credentials import Credentials, Membership
+from .credentials import LOCK, Credentials, Membership
 from .outbox import Summary, check_writable
 from .pair import choose_pair
-from .probe import NoAnswer, Probe
-from .service import LOCK
-from .sources import check_source, open_source
+from .probe import NoAnswer, Probe, is_account_refused
+from .remote import saved
+from .remote.merge import InForce, as_saved
+from .session import REVOKED
+from .sources import check_source
 from .sources.access import Needs
-from .sources.threads import check_names
 from .status import Report
 
 LOW_DISK_BYTES = 100_000_000
@@ -45,11 +46,16 @@ def examine(folder: Path, role: str, check_more: Callable[[], object]) -> Iterat
     """`check_more` raises if the role's own settings are wrong."""
     settings = None
     try:
-        settings = _settings(folder)
+        settings = config.load_runnable(folder)
         check_more()
         yield Finding("ok", "config", f"the settings in {folder} are valid")
     except FAULTS as error:
         yield Finding("FAIL", "config", str(error))
+    if settings:
+        with suppress(*FAULTS):  # the check of the identity names it
+            in_force = as_saved(folder, settings)
+            settings = in_force.config
+            yield from _settings(folder, in_force)
     yield from _machine(health.status(folder if folder.exists() else Path("/"), Summary(), 0))
     for source in settings.source if settings else ():
         yield _attempt("source", partial(check_source, source, folder))
@@ -58,7 +64,8 @@ def examine(folder: Path, role: str, check_more: Callable[[], object]) -> Iterat
         mend = f"Run `sudo pqcity {role} install` again."
         yield Finding("FAIL", "source", f"The service may not open {device}. {mend}")
     if settings and not settings.source and role == "node":
-        yield Finding("warn", "source", f"There is none. Add a [[source]] to {config.FILE}.")
+        mend = f"Add a [[source]] to {config.FILE}, or a [[node.source]] to server.toml."
+        yield Finding("warn", "source", f"There is none. {mend}")
     try:
         credentials = Credentials(folder)
     except FAULTS as error:
@@ -71,7 +78,8 @@ def examine(folder: Path, role: str, check_more: Callable[[], object]) -> Iterat
         report = status.report(folder)
         yield from _node(report, role)
         check_writable(folder)
-    except FAULTS as error:
+        yield from _mode(folder, settings, credentials.membership)
+    except (PqcityError, OSError, sqlite3.DatabaseError) as error:
         yield Finding("FAIL", "outbox", str(error))
     yield from _uplink(credentials, settings, report if report and report.running else None)
 
@@ -83,14 +91,28 @@ def _attempt(subject: str, check: Callable[[], str]) -> Finding:
         return Finding("FAIL", subject, str(error))
 
 
-def _settings(folder: Path) -> NodeConfig:
-    settings = config.load(folder)
-    kem, signature = settings.kem or DEFAULT_KEM, settings.signature or DEFAULT_SIGNATURE
-    crypto.kem(kem, settings.backends.get(kem))
-    crypto.signature(signature, settings.backends.get(signature))
-    crypto.cipher(settings.cipher, settings.backends.get(settings.cipher))
-    check_names([open_source(source, folder).name for source in settings.source])
-    return settings
+def _settings(folder: Path, in_force: InForce) -> Iterator[Finding]:
+    for setting in in_force.describe(folder):
+        yield Finding("ok", "setting", status.setting_line(setting))
+    if in_force.refusal:
+        yield Finding("warn", "setting", f"The server's settings are refused. {in_force.refusal}")
+
+
+def _mode(folder: Path, settings: NodeConfig, known: Membership) -> Iterator[Finding]:
+    if not settings.mode and known.default_mode == "message":
+        saving = savings.describe(folder, *choose_pair(settings, known)[:2])
+        mend = f"Set it in {config.FILE}, or under [[node]] in server.toml."
+        yield Finding("warn", "mode", f"It signs every batch, as when it enrolled. {saving} {mend}")
+
+
+def _algorithms(settings: NodeConfig, known: Membership) -> Iterator[Finding]:
+    kem, signature, below_floor = choose_pair(settings, known)
+    if below_floor:
+        mend = f"The node uses {kem} and {signature}. Change the default, or `allow`."
+        yield Finding("warn", "pair", f"{below_floor} {mend}")
+    for name in (kem, signature, settings.cipher):
+        for advisory in crypto.advisories(name, settings.backends.get(name)):
+            yield Finding("warn", "backend", advisory)
 
 
 def _machine(now: Status) -> Iterator[Finding]:
@@ -135,7 +157,8 @@ def _uplink(
     over_mqtt = settings.transport == "mqtt" or bool(known.broker and not settings.transport)
     with ExitStack() as stack:
         if not over_mqtt:
-            yield Finding("ok", "broker", "none is needed, as the transport is HTTP")
+            transport = "CoAP" if settings.transport == "coap" else "HTTP"
+            yield Finding("ok", "broker", f"none is needed, as the transport is {transport}")
         elif live:
             problem = live.link_problem or ""
             yield _broker(problem)
@@ -149,20 +172,29 @@ def _uplink(
         else:
             yield Finding("warn", "broker", "Not tested, as another process holds the node's lock.")
         if problem or not probe:
-            over_http = structs.replace(settings, transport="http")
-            probe = stack.enter_context(closing(Probe(credentials, over_http)))
+            direct = structs.replace(settings, transport="http") if over_mqtt else settings
+            probe = stack.enter_context(closing(Probe(credentials, direct)))
         try:
-            yield _sync(probe.terms(), settings, known)
+            terms = probe.terms()
+            known = structs.replace(
+                known, default_kem=terms.default_kem, default_signature=terms.default_signature
+            )
+            yield _sync(terms, settings, known)
+            held = saved.load(saved.settings_path(credentials.folder, known.invite))
+            if terms.settings not in (held.version, b""):
+                when = "The node takes them at its next exchange."
+                yield Finding("warn", "setting", f"The server has new settings. {when}")
         except NoAnswer as error:
             yield _no_answer(error, live if over_mqtt and not problem else None)
         except PqcityError as error:
             yield Finding("FAIL", "sync", str(error))
+    yield from _algorithms(settings, known)
 
 
 def _broker(problem: str) -> Finding:
     if not problem:
         return Finding("ok", "broker", "connected, and the account works")
-    if "account" in problem:
+    if is_account_refused(problem):
         mend = "Unless the sync below says why, check [broker] in node.toml and the server's log."
     elif "certificate" in problem:
         mend = "If the server's keys/broker.crt was changed on purpose, enrol again."
@@ -173,10 +205,8 @@ def _broker(problem: str) -> Finding:
 
 def _sync(terms: Terms, settings: NodeConfig, known: Membership) -> Finding:
     if terms.refusal == Reason.REVOKED:
-        mend = "Get a token from `pqcity server invite --replace`, and enrol with --again."
-        return Finding("FAIL", "sync", f"The server has revoked or replaced this node. {mend}")
-    defaults = {"default_kem": terms.default_kem, "default_signature": terms.default_signature}
-    pair = choose_pair(settings, structs.replace(known, **defaults))[:2]
+        return Finding("FAIL", "sync", REVOKED)
+    pair = choose_pair(settings, known)[:2]
     if refused := " or ".join(name for name in pair if name not in terms.accepts):
         mend = "Choose another in node.toml, or name it under `allow` in server.toml."
         return Finding("FAIL", "sync", f"The server does not accept {refused}. {mend}")

@@ -1,8 +1,9 @@
 """When a heartbeat goes.
 
-One is due at every interval, and sooner when a source fails or recovers, readings are lost, or a
-backlog forms or clears. By default a node on a compact channel leaves out those that would say
-nothing new. It then sends a sign of life instead, if nothing else has gone for an interval.
+One is due at every interval, and sooner when a source fails or recovers, readings are lost, the
+interval changes, or a backlog forms or clears. By default a node on a compact channel leaves out
+those that would say nothing new. It then sends a sign of life instead, if nothing else has gone for
+an interval.
 """
 
 import math
@@ -39,8 +40,7 @@ class Heartbeats:
         interval, compact = chosen or health.HEARTBEAT_SECONDS, session.protocol > 1
         frugal = compact and not chosen and session.mode != "message"
         # A message opens the channel, and shows a new pair in the panels at once.
-        opening = compact and not session.channel_for(now) and not sender.heartbeat_waits
-        opening = opening and self._openings.take(now)
+        opening = compact and self._should_open(now)
         due = now - self._considered >= interval
         if due or opening or now - self._looked >= LOOK_SECONDS:
             self._looked, figures = now, self._outbox.summary()
@@ -66,6 +66,19 @@ class Heartbeats:
             self._signed = now
             sender.show_life()
 
+    def open_channel(self, now: float) -> None:
+        """For a run that sends no other heartbeat, and so could not take back a backlog or an
+        error that this one reported."""
+        if self._should_open(now):
+            figures = self._outbox.summary()._replace(backlog=0, oldest=None, errors={})
+            interval = self._sender.config.heartbeat_interval
+            self._send(health.status(self._folder, figures, interval), now)
+
+    def _should_open(self, now: float) -> bool:
+        sender = self._sender
+        lacks_channel = not sender.session.channel_for(now) and not sender.heartbeat_waits
+        return lacks_channel and self._openings.take(now)
+
     def _send(self, status: Status, now: float) -> None:
         self._sender.beat(msgspec.json.encode(status))
         self._last, self._sent, self._considered = status, now, now
@@ -75,6 +88,7 @@ def _is_urgent(status: Status, last: Status) -> bool:
     cleared = last.backlog >= BACKLOG_READINGS or _is_old(last)
     return (
         status.source_errors.keys() != last.source_errors.keys()
+        or status.interval != last.interval  # or the server would judge silence by the old one
         or (status.lost, status.quarantined) != (last.lost, last.quarantined)
         or (cleared and not status.backlog)
         or (_is_old(status) and not _is_old(last))

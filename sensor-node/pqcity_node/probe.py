@@ -6,6 +6,7 @@ This one names no real KEM, so it is answered, signed, but never granted.
 
 import os
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -13,7 +14,7 @@ from queue import Empty, SimpleQueue
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Refused
 from pqcity_core.protocol.receipt import hinted_reason
-from pqcity_core.protocol.sync import NO_KEM, Sync, Terms, open_terms, seal_sync
+from pqcity_core.protocol.sync import NO_KEM, Sync, Terms, Trouble, open_terms, seal_sync
 
 from .config import NodeConfig
 from .credentials import Credentials
@@ -28,6 +29,28 @@ class NoAnswer(PqcityError):
     pass
 
 
+class Question:
+    """The frames of a probe, whatever carries them."""
+
+    def __init__(self, credentials: Credentials, trouble: Trouble | None = None) -> None:
+        self._credentials, self._trouble = credentials, trouble or ""
+        self._nonces: deque[bytes] = deque(maxlen=8)
+
+    def frame(self) -> bytes:
+        known, identity = self._credentials.membership, self._credentials.identity
+        self._nonces.append(nonce := os.urandom(16))
+        sync = Sync(
+            known.node, known.root.key.fingerprint, nonce, os.urandom(16), 0,
+            identity.public, NO_KEM, b"", 0, "", trouble=self._trouble,
+        )  # fmt: skip
+        return seal_sync(sync, identity, identity)
+
+    def terms(self, answer: bytes) -> Terms:
+        """Raises `Refused` unless they are authentic."""
+        known = self._credentials.membership
+        return open_terms(answer, known.node, self._nonces, known.root)[0]
+
+
 class Probe:
     """Over MQTT it takes the node's client id, so the node's lock must be held."""
 
@@ -38,43 +61,43 @@ class Probe:
 
     def connect(self) -> str:
         """What is wrong with the link, if anything."""
-        for elapsed in _seconds_waited():
+        for elapsed in _seconds_waited(WAIT_SECONDS):
             problem = self._link.problem
             temporary = problem.endswith("yet") or (
-                "account" in problem and elapsed < GRACE_SECONDS
+                is_account_refused(problem) and elapsed < GRACE_SECONDS
             )
             if self._link.ready or (problem and not temporary):
                 break
             time.sleep(0.05)
         return "" if self._link.ready else self._link.problem
 
-    def terms(self) -> Terms:
-        known, identity = self._credentials.membership, self._credentials.identity
-        nonces: list[bytes] = []
-        for elapsed in _seconds_waited():
-            if elapsed >= RESEND_SECONDS * len(nonces):
-                nonces.append(os.urandom(16))
-                sync = Sync(
-                    known.node, known.root.key.fingerprint, nonces[-1], os.urandom(16), 0,
-                    identity.public, NO_KEM, b"", 0, "",
-                )  # fmt: skip
-                self._link.send(seal_sync(sync, identity, identity))
+    def terms(self, trouble: Trouble | None = None, seconds: float | None = None) -> Terms:
+        question, sent, seconds = Question(self._credentials, trouble), 0, seconds or WAIT_SECONDS
+        for elapsed in _seconds_waited(seconds):
+            if elapsed >= RESEND_SECONDS * sent:
+                sent += 1
+                self._link.send(question.frame())
             if self._link.problem:
                 raise NoAnswer(self._link.problem)
             with suppress(Empty):
                 frame = self._frames.get(timeout=0.05)
                 with suppress(Refused):
-                    return open_terms(frame, known.node, nonces, known.root)[0]
+                    return question.terms(frame)
                 raise PqcityError(_why_refused(frame))
-        raise NoAnswer(f"no answer from the server in {WAIT_SECONDS} s")
+        raise NoAnswer(f"no answer from the server in {seconds} s")
 
     def close(self) -> None:
         self._link.close()
 
 
-def _seconds_waited() -> Iterator[float]:
+def is_account_refused(problem: str) -> bool:
+    """`problem` is a link's."""
+    return "the account" in problem
+
+
+def _seconds_waited(longest: float) -> Iterator[float]:
     began = time.monotonic()
-    while (elapsed := time.monotonic() - began) < WAIT_SECONDS:
+    while (elapsed := time.monotonic() - began) < longest:
         yield elapsed
 
 

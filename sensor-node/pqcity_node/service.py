@@ -4,58 +4,69 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Event
 
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
-from pqcity_crypto import CryptoError
 
 from .capture import OutboxFull, Source
 from .config import FILE, NodeConfig
+from .credentials import LOCK as LOCK
 from .credentials import Credentials
 from .heartbeats import Heartbeats
 from .link import open_link
 from .outbox import Outbox, check_writable
+from .reloading import ChooseSources, Reloader
 from .sender import Sender
 from .session import Session
 from .sources.threads import SourceThreads
+from .trouble import AccountWatch
 
 log = logging.getLogger(__name__)
-LOCK = "node.lock"
 TICK_SECONDS = 0.25
 ONCE_SECONDS = 45  # `once` gives up after this long with no answer
 SILENCE_SECONDS = 20  # then the connection may be dead; doubles while reconnecting does not help
 FLUSH_SECONDS, STOP_SECONDS = 3, 20  # at a stop: for the backlog or an answer, and in all
 BULK_RECORDS = 500
 MAX_UNREAD = 256  # frames from the link; a hostile broker cannot fill the memory
-_FIXED = ("transport", "server", "broker")
 
 
 class Service:
     def __init__(
-        self, folder: Path, load: Callable[[], NodeConfig], sources: Sequence[Source] = ()
+        self,
+        folder: Path,
+        load: Callable[[], NodeConfig],
+        sources: Sequence[Source] = (),
+        choose: ChooseSources = list,
     ) -> None:
-        """`load` reads the settings, now and whenever `node.toml` changes. `sources` run beside
-        those that the settings list."""
-        self._folder, self._load = folder, load
-        self._credentials = Credentials(folder)
-        self._lock = files.lock(folder / LOCK)
-        if not self._lock:
-            raise PqcityError(f"A node is already running in {folder}. Stop it first.")
-        self._edited, config = self._mtime(), load()
-        self._sources = SourceThreads(folder, sources, config.source)
+        """`load` reads the node's own settings, now and whenever `node.toml` changes. `choose`
+        picks from the sources that they and the server list, and `sources` run beside those."""
+        self._folder, self._credentials = folder, Credentials(folder)
         self._events: SimpleQueue[bytes | None] = SimpleQueue()
-        enrolled = self._credentials.membership
-        self.outbox = Outbox(folder, config, self._captured, enrolled.epoch, enrolled.delivered)
-        self.sender = Sender(Session(self._credentials, config), self.outbox, config)
+        if not (lock := files.lock(folder / LOCK)):
+            raise PqcityError(f"A node is already running in {folder}. Stop it first.")
+        with ExitStack() as opened:
+            opened.enter_context(lock)
+            config, enrolled = load(), self._credentials.membership
+            self._sources = SourceThreads(folder, sources, [])
+            self.outbox = Outbox(folder, config, self._captured, enrolled.epoch, enrolled.delivered)
+            opened.callback(self.outbox.close)
+            session = Session(self._credentials, config)
+            self.sender = Sender(session, self.outbox, config)
+            self.settings = Reloader(
+                self._credentials, load, choose, self._sources, self.sender, self.outbox
+            )
+            self._opened = opened.pop_all()
+        self._account = AccountWatch(self._credentials, session, config.server or enrolled.url)
         self.on_tick: Callable[[], None] = lambda: None
         self._stop, self._connected, self._caught_up = Event(), Event(), Event()
         self._silence, self._silent_since = float(SILENCE_SECONDS), time.monotonic()
         self._heartbeats = Heartbeats(folder, self.outbox, self.sender)
         self._below_floor: str | None = None
+        self._said_no_source = False
 
     def stop(self) -> None:
         """Safe in a signal handler."""
@@ -70,10 +81,10 @@ class Service:
         self.link = open_link(
             self._credentials.membership, self.sender.config, self._arrived, self._link_ready
         )
-        failures = self._sources.failures
         try:
             self._sources.start(self.outbox, once, self._wake, lambda: bool(self.sender.answered))
             self._loop(once)
+            failures = self._sources.failures
             if once and (held := self.outbox.summary().quarantined - before.quarantined) > 0:
                 failures.append(f"{held} readings were quarantined; the log says why.")
             if failures:
@@ -81,15 +92,15 @@ class Service:
         finally:
             self._stop.set()
             self.link.close()
+            self._account.close()
             self._sources.close()
-            self.outbox.close()
-            if self._lock:
-                self._lock.close()
+            self._opened.close()
 
     def _loop(self, once: bool) -> None:
-        ticked = -math.inf
+        began, ticked, session = time.monotonic(), -math.inf, self.sender.session
         while not self._stop.is_set():
-            finished = once and self._sources.finished
+            self.settings.follow_server()
+            finished = once and self._sources.finished and not session.settings.unsettled
             now = time.monotonic()
             if now - ticked >= TICK_SECONDS:
                 ticked = now
@@ -99,7 +110,8 @@ class Service:
                 self.sender.reconnected()
             self._send(self.sender.poll(now, flush=finished) if self.link.ready else [], now)
             with suppress(OutboxFull):
-                if finished and (self.sender.drained() or self._nothing_but_failure()):
+                if finished and (self.sender.drained() or self._nothing_but_failure(now - began)):
+                    self._warn_of_no_source()
                     return
             self._receive()
         self._sources.close()
@@ -129,8 +141,11 @@ class Service:
         else:
             self._caught_up.set()
 
-    def _nothing_but_failure(self) -> bool:
-        return bool(self._sources.failures) and not self.outbox.ready(1, flush=True)
+    def _nothing_but_failure(self, seconds: float) -> bool:
+        """The server may have other sources. If it has set some, only its answer can tell."""
+        impatient = seconds > FLUSH_SECONDS and not self.settings.in_force.server_sources
+        gives_up = self.sender.session.suite or (impatient and not self.sender.answered)
+        return bool(gives_up and self._sources.failures) and not self.outbox.ready(1, flush=True)
 
     def _receive(self) -> None:
         with suppress(Empty):
@@ -143,7 +158,8 @@ class Service:
 
     def _tick(self, now: float, once: bool) -> None:
         self.on_tick()
-        self._reload()
+        self.settings.follow_file()
+        self._account.tick(now, self.link)
         answered = self.sender.answered or -math.inf
         if answered > self._silent_since or (self.link.ready and not self.sender.waiting):
             self._silence, self._silent_since = SILENCE_SECONDS, now
@@ -153,7 +169,7 @@ class Service:
         if once and (self.sender.session.refusal or silent > ONCE_SECONDS):
             raise PqcityError(self.sender.session.refusal or self._unanswered())
         if silent > self._silence:
-            log.warning("%s", self._unanswered())
+            log.warning("%s", self.sender.session.refusal or self._unanswered())
             self._silence *= 2 if self._silence < 3600 else 1
             self._silent_since = self._silent_since if once else now
             self.link.reconnect()
@@ -162,40 +178,27 @@ class Service:
             self.outbox.report("allow", below_floor)
             if below_floor:
                 log.warning("%s", below_floor)
-        if not once and self.sender.session.suite:
+        if self.sender.session.suite:
+            self._warn_of_no_source()
             with suppress(OutboxFull):
-                self._heartbeats.tick(now)
+                if not once:
+                    self._heartbeats.tick(now)
+                elif self.sender.session.settings.unsettled:
+                    self._heartbeats.open_channel(now)
+
+    def _warn_of_no_source(self) -> None:
+        waits = self._sources.names or self.sender.session.settings.unsettled
+        if not (waits or self._said_no_source):
+            self._said_no_source = True
+            log.warning(
+                "%s has no [[source]] and the server sets none, so only the outbox is sent.",
+                self._folder / FILE,
+            )
 
     def _unanswered(self) -> str:
         hinted = self.sender.hinted and f"it seems to refuse this node: {self.sender.hinted}"
         why = self.link.problem or hinted or "is it running?"
         return f"No answer from the server ({why}). Readings wait here; try `pqcity node doctor`."
-
-    def _reload(self) -> None:
-        if (edited := self._mtime()) in (self._edited, None):
-            return
-        self._edited = edited
-        try:
-            config = self._load()
-            sources = self._sources.plan(config.source)
-            self.sender.session.configure(config)
-        except (PqcityError, CryptoError, OSError) as error:
-            log.error("%s The settings in use stay as they were.", error)
-            self.outbox.report(FILE, str(error))
-            return
-        self.outbox.report(FILE, None)
-        self._sources.apply(sources)
-        old = self.sender.config
-        if fixed := [key for key in _FIXED if getattr(config, key) != getattr(old, key)]:
-            log.warning("A change of `%s` takes a restart of the node.", "` or `".join(fixed))
-        self.sender.config = self.outbox.config = config
-
-    def _mtime(self) -> int | None:
-        """None while an editor swaps the file, or if there is none."""
-        try:
-            return (self._folder / FILE).stat().st_mtime_ns
-        except FileNotFoundError:
-            return None
 
     def _captured(self, records: int) -> None:
         """A source that reads in bulk gives way, or it would starve the sender of the GIL."""

@@ -7,8 +7,6 @@ from contextlib import suppress
 from time import perf_counter
 from typing import NamedTuple
 
-from msgspec import structs
-
 import pqcity_crypto as crypto
 from pqcity_core.protocol.batch import Codec
 from pqcity_core.protocol.checkpoint import Range
@@ -27,6 +25,7 @@ from .config import NodeConfig
 from .credentials import Credentials
 from .pace import Pace
 from .pair import choose_pair
+from .remote.exchange import Held, SettingsExchange
 
 log = logging.getLogger(__name__)
 DAY = 86_400
@@ -35,11 +34,16 @@ SYNC_SECONDS = {1: DAY, 2: 8 * DAY}
 OPEN_NONCES = 8  # on a slow link the answer to an earlier try may come first
 SIGNED_EVERY = 3  # unanswered syncs, in case the server has lost the channel and no hint gets here
 RENEWAL_FRAMES = COMPACT_FRAMES - 1000  # the rest are for syncs
+REVOKED = (
+    "The server has revoked or replaced this node. Get a token from `pqcity server invite "
+    "--replace`, and enrol with --again."
+)
 
 
 class _Asked(NamedTuple):
     time: float
     channel: CompactChannel | None  # that carried it
+    settings: Held = Held()  # as it reported them
 
 
 class Session:
@@ -49,7 +53,7 @@ class Session:
         self.channel: CompactChannel | None = None
         self.refusal: str | None = None  # signed by the server, with what to do about it
         self.below_floor: str | None = None  # a default of the server's that `allow` rules out
-        self.pace = Pace()
+        self.pace, self.settings = Pace(), SettingsExchange()
         self.clock: Callable[[], int | None] = health.trusted_time
         self.receipted: Callable[[], tuple[bytes, list[Range]]] = lambda: (b"", [])
         self._credentials, self._config = credentials, config
@@ -110,6 +114,13 @@ class Session:
             self._due, self._transit = self._due - self._transit, 0.0
             self._channel_refused = reason not in (Reason.BUSY, Reason.TOO_MANY_SYNCS)
 
+    def revoked(self) -> None:
+        """The server has signed that it is so."""
+        if self.refusal != REVOKED:
+            log.error(REVOKED)
+        self.refusal = REVOKED
+        self._credentials.update(revoked=True)
+
     def reconnected(self) -> None:
         if self._asked:
             self._asked.clear()
@@ -126,8 +137,7 @@ class Session:
 
     def poll(self, now: float) -> bytes | None:
         """A sync frame, if one is due."""
-        prompted = self._prompted and self.suite and not self._asked and self._prompts.take(now)
-        if now < self._due and not prompted:
+        if now < self._due and not self._syncs_early(now):
             return None
         if self._asked:
             self.pace.unanswered()
@@ -136,13 +146,14 @@ class Session:
         if doubted or (channel and channel.used >= COMPACT_FRAMES):
             channel = None
         self._asked = dict(list(self._asked.items())[1 - OPEN_NONCES :])
-        self._asked[nonce] = _Asked(now, channel)
+        held = self.settings.report(on_channel=bool(channel))
+        self._asked[nonce] = _Asked(now, channel, held)
         signing_key = self._signer.public
         sync = Sync(
             known.node, known.root.key.fingerprint, nonce, self._run, self._epoch,
             PublicKey(signing_key.algorithm, b"") if channel else signing_key,
             self._kem, self._key_id, len(self._key), self._config.device,
-            PROTOCOL, self.clock(), *self.receipted(),
+            PROTOCOL, self.clock(), *self.receipted(), *held,
         )  # fmt: skip
         began = perf_counter()
         if channel:
@@ -159,13 +170,17 @@ class Session:
         known = self._credentials.membership
         terms, root = open_terms(frame, known.node, self._asked, known.root)
         asked = self._asked[terms.nonce]
+        other_settings = self.settings.answered(
+            terms, asked.settings, asked.channel.keys if asked.channel else None
+        )
+        self._prompts.give(other_settings)  # a prompt that was true costs nothing
         self._asked.clear()
         self._prompted, self._channel_refused, self.suite = False, False, None
         self.protocol = min(max(terms.protocol, 1), PROTOCOL)
         if not (asked.channel and terms.epoch == self._epoch and root == known.root):
             self.take_channel(None)
         defaults = {"default_kem": terms.default_kem, "default_signature": terms.default_signature}
-        self._remember(root=root, coap_port=terms.coap_port, **defaults)
+        self._credentials.update(root=root, coap_port=terms.coap_port, **defaults)
         if self._pair() != (self._kem, self._signer.public.algorithm):
             try:
                 self._choose()
@@ -177,6 +192,7 @@ class Session:
             return None
         self.pace.answered(now - asked.time)
         self.refusal, self._epoch = None, terms.epoch
+        self._credentials.update(revoked=False, reported_broken=False)
         if not (kem := self._take_key(terms, now)):
             self._due = 0.0  # more pieces are to come
             return None
@@ -189,8 +205,15 @@ class Session:
             root.key.id, known.node, terms.epoch, self._signer, kem,
             crypto.cipher(cipher, backends.get(cipher)), Codec(self._config.compression),
         )  # fmt: skip
-        log.info("synced: sealing with %s and %s", self._kem, self._signer.public.algorithm)
+        if not asked.channel:
+            log.info("synced: sealing with %s and %s", self._kem, self._signer.public.algorithm)
         return terms
+
+    def _syncs_early(self, now: float) -> bool:
+        if not self.suite or self._asked:
+            return False
+        for_settings = bool(self.channel) and self.settings.take_turn(now)
+        return for_settings or (self._prompted and self._prompts.take(now))
 
     def _take_key(self, terms: Terms, now: float) -> Encapsulator | None:
         """None until the server's KEM key is whole."""
@@ -205,7 +228,7 @@ class Session:
         except crypto.CryptoError:
             self._key_id = self._key = b""
             raise Refused(Reason.MALFORMED) from None
-        self._remember(kem_key=key)
+        self._credentials.update(kem_key=key)
         return kem
 
     def _pair(self) -> tuple[str, str]:
@@ -222,21 +245,17 @@ class Session:
         self._asked.clear()
         self.take_channel(None)
 
-    def _remember(self, **changes: object) -> None:
-        """On a full disk the change holds for this run, and the next sync brings it again."""
-        with suppress(OSError):
-            self._credentials.remember(structs.replace(self._credentials.membership, **changes))
-
     def _refused(self, terms: Terms, now: float) -> None:
-        self.refusal = "The server has revoked or replaced this node. Enrol it again."
-        if terms.refusal != Reason.REVOKED:
+        if terms.refusal == Reason.REVOKED:
+            self.revoked()
+        else:
             pair = (self._kem, self._signer.public.algorithm)
             names = " or ".join(name for name in pair if name not in terms.accepts)
             self.refusal = (
                 f"The server does not accept {names or 'this node'} ({terms.refusal}). Choose "
-                "another in node.toml, or have it installed and named under `allow` in server.toml."
+                "another, or have it installed and named under `allow` in server.toml."
             ) + f" {self.below_floor}" * bool(self.below_floor)
-        log.error(self.refusal)
+            log.error(self.refusal)
         self._due = now + self.pace.wait()
         self.pace.unanswered()
 

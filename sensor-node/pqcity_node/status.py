@@ -13,10 +13,12 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.records import Status
 
 from . import config, control, health
-from .credentials import Credentials
+from .credentials import LOCK, Credentials
 from .outbox import Outbox, summarise
 from .outbox.file import FILE as OUTBOX
-from .service import LOCK, Service
+from .remote.merge import Setting, as_saved
+from .service import Service
+from .session import REVOKED
 from .sources.unusable import CURSOR_PREFIX, Tally
 
 
@@ -27,24 +29,28 @@ class Report(Struct):
     heartbeat: Status
     unusable: dict[str, Tally] = {}  # by source
     running: bool = False
+    settings: list[Setting] = []
+    settings_refusal: str | None = None  # why the server's latest are not in force
+    refusal: str | None = None  # the server's, of this node
     # The rest is known only while it runs.
     kem: str | None = None
     signature: str | None = None
     link_problem: str | None = None
-    refusal: str | None = None
     answer_age: float | None = None  # seconds since the server last proved itself
 
     def flat(self) -> dict[str, object]:
         fields = structs.asdict(self) | structs.asdict(self.heartbeat)
         del fields["heartbeat"]
-        return fields | {"unusable": to_builtins(self.unusable)}
+        settings = [setting._asdict() for setting in self.settings]
+        return fields | {"unusable": to_builtins(self.unusable), "settings": settings}
 
 
 def report(folder: Path) -> Report:
     known = Credentials(folder).membership
     if live := control.ask(folder, control.STATUS):
         return structs.replace(json.decode(live, type=Report), unusable=_unusable(folder))
-    settings = config.load(folder)
+    in_force = as_saved(folder, config.load(folder))
+    settings = in_force.config
     try:
         figures, unusable = summarise(folder), _unusable(folder)
     except sqlite3.DatabaseError as error:
@@ -54,7 +60,10 @@ def report(folder: Path) -> Report:
         ) from None
     heartbeat = health.status(folder, figures, settings.heartbeat_interval)
     server = settings.server or known.url
-    return Report(known.node, server, figures.last_receipt, heartbeat, unusable)
+    stopped = Report(known.node, server, figures.last_receipt, heartbeat, unusable)
+    stopped.settings, stopped.settings_refusal = in_force.describe(folder), in_force.refusal
+    stopped.refusal = REVOKED if known.revoked else None
+    return stopped
 
 
 def retry(folder: Path) -> int:
@@ -84,7 +93,9 @@ def answer(folder: Path, service: Service, request: bytes) -> bytes:
     figures = figures._replace(bytes_sent=figures.bytes_sent + sender.unnoted_bytes)
     heartbeat = health.status(folder, figures, sender.config.heartbeat_interval)
     live = Report(known.node, sender.config.server or known.url, figures.last_receipt, heartbeat)
-    live.running, live.refusal = True, sender.session.refusal
+    live.running, in_force = True, service.settings.in_force
+    live.settings, live.settings_refusal = in_force.describe(folder), in_force.refusal
+    live.refusal = sender.session.refusal or (REVOKED if known.revoked else None)
     live.link_problem = service.link.problem or None
     live.answer_age = sender.answered and round(time.monotonic() - sender.answered, 1)
     if suite := sender.session.suite:
@@ -105,6 +116,11 @@ def lines(report: Report) -> list[str]:
         ("server", report.server),
         ("link", link),
         ("pair", report.kem and f"{report.kem} and {report.signature}"),
+        *(("setting", setting_line(setting)) for setting in report.settings),
+        (
+            "refused",
+            report.settings_refusal and f"the server's settings. {report.settings_refusal}",
+        ),
         ("backlog", f"{beat.backlog:,} readings{waited}"),
         ("last receipt", date(report.last_receipt) if report.last_receipt else "never"),
         ("quarantined", f"{beat.quarantined:,}"),
@@ -119,6 +135,11 @@ def lines(report: Report) -> list[str]:
         ("version", beat.version),
     ]
     return [f"{label:<13}{plain(value)}" for label, value in rows if value]
+
+
+def setting_line(setting: Setting) -> str:
+    value = f"{setting.value:.10g}" if isinstance(setting.value, float) else setting.value
+    return f"{setting.key} = {value}, from {setting.origin}"
 
 
 def source_error(source: str, error: str) -> str:

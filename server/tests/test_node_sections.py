@@ -42,15 +42,15 @@ def test_later_sections_win_and_sources_add_up(tmp_path):
         *("City", "Market", None, True),
     )
     urls = [{"url": f"https://{host}.example/v1.1"} for host in "ab"]
-    assert north.sent_to_node() == {
+    assert north.for_node() == {
         "kem": "ML-KEM-1024",
         "mode": "channel",
         "batch_size": 9,
         "source": [{"type": "w1"}, *urls],
     }
-    assert depot.sent_to_node() == {"mode": "channel", "batch_size": 7}
+    assert depot.for_node() == {"mode": "channel", "batch_size": 7}
     assert sections.of("south-1").source[1]["username"] == "all"
-    assert load(tmp_path, "").node_sections.of("north-1").sent_to_node() == {}
+    assert load(tmp_path, "").node_sections.of("north-1").for_node() == {}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
-"""Frames into a node. The first byte says whether the rest is a frame, or what the server signs."""
+"""Frames into a node. The first byte says whether the rest is a frame, or what the server signs
+or seals. No source is ever started."""
 
 import hmac
 import logging
@@ -6,17 +7,30 @@ from contextlib import suppress
 
 from msgspec import structs
 
+from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.enrolment import Applicant
 from pqcity_core.protocol.frames import Reason, Refused, Type, decode, encode, join, split
 from pqcity_core.protocol.keys import Purpose
 from pqcity_core.protocol.receipt import Outcome, Receipt, hint
+from pqcity_core.protocol.settings import read_settings, seal_settings
 from pqcity_core.protocol.sync import Terms
 from pqcity_crypto import CryptoError
+from pqcity_node.config import NodeConfig
+from pqcity_node.remote.merge import combine
 from pqcity_node.session import _Asked
 from pqcity_server.control import registry
 from support.simulator import Server, reading
 
 NONCE = bytes(16)
+SETTINGS = [
+    b'{"kem":"ML-KEM-1024","signature":"Ed25519","mode":"channel","flush_interval":0}',
+    b'{"source":[{"url":"https://a:b@x.example:8/v1.1?k=1","since":"2026-01-31","sweep":0.1}]}',
+    b'{"source":[{"url":"http://x.example","token_url":"http://[2001:db8::1]/t","client_id":"a",'
+    b'"client_secret":"b"},{"type":"w1","names":{"a":"b"},"interval":"5m"},{"type":"iio"}]}',
+    b'{"source":[{"type":"modbus","url":"tcp://x.example","registers":[{"name":"a","number":1}]}]}',
+    b'{"source":[{"type":"csv","path":"a","zone":"UTC","encoding":"utf-16"}]}',
+    b'{"source":[{"type":"command","command":["a"]},{"type":"serial","port":"a"}]}',
+]
 
 
 class Target:
@@ -38,7 +52,10 @@ class Target:
         welcome = self.server.exchange(self.applicant.hello())
         enrolled = self.server.exchange(self.applicant.enrol(welcome))
         fresh = structs.replace(decode(split(terms, Type.TERMS, 2)[0], Terms), nonce=NONCE)
+        self.offered = structs.replace(fresh, settings=bytes(16))
         bodies = [
+            *((7, text) for text in SETTINGS),
+            (6, seal_settings(SETTINGS[0], self.offered, self.channel.keys)),
             (0, terms), (0, self.receipt), (0, hint(frame, Reason.UNKNOWN_KEM_KEY)),
             (1, encode(fresh)), (1, encode(structs.replace(fresh, piece=b"", refusal="revoked"))),
             (1, encode(structs.replace(fresh, roots=self.server.authority.roots.chain))),
@@ -49,7 +66,7 @@ class Target:
         self.seeds = [bytes([mode]) + body for mode, body in bodies]
 
     def __call__(self, data):
-        mode, body = int.from_bytes(data[:1]) % 6, data[1:]
+        mode, body = int.from_bytes(data[:1]) % 8, data[1:]
         sender, session, ticket = self.node.sender, self.node.session, self.flight.sealed.ticket
         sender._tries[ticket.reference] = self.flight
         session.suite, session._asked = self.suite, {NONCE: _Asked(0.0, None)}
@@ -65,6 +82,18 @@ class Target:
         elif mode == 2:
             body = Type.RECEIPT.prefix + ticket.reference + body
             self.node.receive(body + ticket._mac(body))
+        elif mode == 6:
+            session._asked, session.settings.offer = {NONCE: _Asked(0.0, self.channel)}, None
+            body = encode(structs.replace(self.offered, sealed_settings=body))
+            self.node.receive(join(Type.TERMS, body, self.root.sign(Purpose.TERMS, body)))
+            offer = session.settings.offer
+            assert not offer or offer.text in (None, SETTINGS[0]), "altered settings were believed"
+        elif mode == 7:
+            with suppress(PqcityError):
+                own, url = NodeConfig(), "http://server.example"
+                taken = combine(self.node.folder, url, own, read_settings(body), ()).config
+                assert not any(table.local_only() for table in taken.source)
+                assert taken.signature != "Ed25519" and taken.allow == own.allow
         elif mode == 5:
             body = Type.COMPACT_RECEIPT.prefix + body
             self.node.receive(body + hmac.digest(self.channel.receipt_key, body, "sha256")[:16])

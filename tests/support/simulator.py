@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import time
 from concurrent.futures import wait
 
@@ -52,7 +53,10 @@ class Server:
         self.root, self.folder, self.nodes, self.clocks = root, root / "server", [], Clocks()
         if not self.folder.exists():
             registry.init(self.folder, ServerConfig(**settings))
-        self.db = None
+        # Nodes are given a port that refuses, so a real command of theirs reaches nobody else.
+        self._closed_port = socket.socket()
+        self._closed_port.bind(("127.0.0.1", 0))
+        self.url, self.db = f"http://127.0.0.1:{self._closed_port.getsockname()[1]}", None
         self.restart()
 
     def stop(self):
@@ -109,7 +113,9 @@ class Server:
 
     def enrol(self, name, folder=None, replace=False, **settings):
         folder = folder or self.root / name
-        (token,) = registry.invite(self.folder, [name], replace=replace, system=self.clocks.system)
+        (token,) = registry.invite(
+            self.folder, [name], replace=replace, url=self.url, system=self.clocks.system
+        )
         enrol(folder, token, self.exchange, again=True)
         return Node(self, folder, **settings)
 
@@ -146,6 +152,7 @@ class Server:
     def close(self):
         for node in self.nodes:
             node.outbox.close()
+        self._closed_port.close()
         self.stop()
 
 

@@ -4,12 +4,14 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 from pqcity_core.errors import PqcityError
+from pqcity_crypto import CryptoError
 
 from ..options import F, on_signal
 from .folder import current_role, folder_option
@@ -20,6 +22,7 @@ from .setup import first_boot, install
 if TYPE_CHECKING:
     from pqcity_node.capture import Source
     from pqcity_node.config import NodeConfig
+    from pqcity_node.reloading import ChooseSources
 
 
 @click.group()
@@ -32,7 +35,19 @@ for each in (enroll, first_boot, install, sensors, try_):
 
 
 def sending_options(command: F) -> F:
-    """Flags that override the key of the same name in node.toml."""
+    """For a command that runs a node: flags that override the key of the same name in node.toml,
+    and a report to the server if that file keeps the node from starting."""
+
+    @wraps(command)
+    def reporting(folder: Path, **arguments: Any) -> None:
+        try:
+            command(folder, **arguments)
+        except (PqcityError, CryptoError, OSError):
+            from pqcity_node.trouble import report_broken_config
+
+            report_broken_config(folder)
+            raise
+
     options: list[Callable[[F], F]] = [
         click.option("--kem", help="See `pqcity algorithms`."),
         click.option("--signature"),
@@ -40,13 +55,18 @@ def sending_options(command: F) -> F:
         click.option("--transport", type=click.Choice(["mqtt", "http", "coap"])),
         click.option("--batch-size", type=click.IntRange(1, 10_000)),
     ]
+    decorated = cast(F, reporting)
     for option in reversed(options):
-        command = option(command)
-    return command
+        decorated = option(decorated)
+    return decorated
 
 
 def serve(
-    folder: Path, load: "Callable[[], NodeConfig]", listeners: "Sequence[Source]", once: bool
+    folder: Path,
+    load: "Callable[[], NodeConfig]",
+    listeners: "Sequence[Source]",
+    once: bool,
+    choose: "ChooseSources" = list,
 ) -> None:
     """Runs until stopped. After a new enrolment the process starts afresh under the same id."""
     from pqcity_node import control, status
@@ -54,8 +74,8 @@ def serve(
     from pqcity_node.service import Service
     from pqcity_node.watchdog import Watchdog
 
-    service, invite = Service(folder, load, listeners), Credentials(folder).membership.invite
-    making_way = False
+    service = Service(folder, load, listeners, choose)
+    invite, making_way = Credentials(folder).membership.invite, False
 
     def answer(request: bytes) -> bytes:
         nonlocal making_way
@@ -96,25 +116,18 @@ def serve(
 def run(folder: Path, once: bool, urls: tuple[str, ...], since: str | None, **flags: Any) -> None:
     """Poll the sources and deliver. Flags override node.toml."""
     from pqcity_node import config
-    from pqcity_node.sources import choose_sources
+    from pqcity_node.sources import choose_sources, parse_sources
 
-    def load() -> config.NodeConfig:
-        settings = config.load(folder, **flags)
-        settings.source = choose_sources(settings.source, urls, since)
-        return settings
-
-    if not load().source and (folder / config.FILE).exists():
-        click.echo(
-            f"{folder / config.FILE} has no [[source]], so only the outbox is sent.", err=True
-        )
-    serve(folder, load, [], once)
+    parse_sources([{"url": "any", "since": since}])  # or a mistake would be blamed on the server
+    choose = partial(choose_sources, wanted=urls, since=since)
+    serve(folder, lambda: config.load(folder, **flags), [], once, choose)
 
 
 @node.command()
 @folder_option
 @click.option("--json", "as_json", is_flag=True)
 def status(folder: Path, as_json: bool) -> None:
-    """Show the backlog, the last receipt, and all that a heartbeat says."""
+    """Show the settings, the backlog, the last receipt, and all that a heartbeat says."""
     from pqcity_node import status
 
     report = status.report(folder)

@@ -23,10 +23,12 @@ if TYPE_CHECKING:
 def sensors(folder: Path, root: Path) -> None:
     """List what is attached, with live values and the lines for node.toml."""
     from pqcity_node import config
+    from pqcity_node.remote.merge import as_saved
     from pqcity_node.sources.attached import describe
     from pqcity_node.status import plain
 
-    sections = list(describe(root.absolute(), config.load(folder).source, folder))
+    tables = as_saved(folder, config.load(folder)).config.source
+    sections = list(describe(root.absolute(), tables, folder))
     for section in sections:
         click.echo("\n" + "\n".join(map(plain, section)))
     if not sections:
@@ -97,9 +99,10 @@ def _tables(folder: Path, word: str | None, settings: dict[str, Any]) -> "list[T
     from msgspec import to_builtins
 
     from pqcity_node import config
+    from pqcity_node.remote.merge import as_saved
     from pqcity_node.sources import TYPES, find_sources, parse_sources
 
-    saved = config.load(folder).source
+    saved = as_saved(folder, config.load(folder)).config.source
     tables = to_builtins(find_sources(saved, word) if word else saved)
     if word in TYPES and not tables:
         tables = [{"type": word}]

@@ -43,6 +43,7 @@ class Purpose(Enum):
     ERASURE = b"pqcity/2 erasure\0"
     CHECKPOINT = b"pqcity/2 checkpoint\0"
     PROOF = b"pqcity/2 proof\0"
+    SETTINGS = b"pqcity/2 settings\0"
 
 
 class PublicKey(Struct, array_like=True, frozen=True):

@@ -4,6 +4,7 @@ Freshness comes from the node's nonce. No clock is read.
 """
 
 from collections.abc import Container
+from enum import StrEnum
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
@@ -16,6 +17,16 @@ from .records import Count
 from .roots import Root, follow
 
 NO_KEM = "none"  # a sync for this only asks for the terms, and is granted nothing
+MAX_REFUSAL_CHARACTERS = 300
+
+SettingsVersion = Annotated[bytes, Meta(max_length=16)]  # empty for no settings
+
+
+class Trouble(StrEnum):
+    """Why a node sends a sync for `NO_KEM` instead of its readings."""
+
+    BROKEN_CONFIG = "broken-config"
+    ACCOUNT_REFUSED = "account-refused"
 
 
 class Sync(Struct, array_like=True):
@@ -35,6 +46,10 @@ class Sync(Struct, array_like=True):
     store: bytes = b""  # from the last terms
     # Batches that this store has receipted. If it lacks one, the whole machine has gone back.
     receipted: Annotated[list[Range], Meta(max_length=MAX_SYNC_RANGES)] = []
+    settings: SettingsVersion = b""  # the last that the node received
+    # None if it applied them. Otherwise why not, which is left empty in a signed sync.
+    settings_refusal: Annotated[str, Meta(max_length=MAX_REFUSAL_CHARACTERS)] | None = None
+    trouble: Word = ""  # a `Trouble`
 
 
 class Terms(Struct, array_like=True):
@@ -54,6 +69,8 @@ class Terms(Struct, array_like=True):
     # Version 2 adds:
     protocol: Count = 1
     coap_port: Count = 0
+    settings: SettingsVersion = b""  # that the node should hold
+    sealed_settings: bytes = b""  # for a sync that came on a channel, and named another version
 
 
 class SignedSync(NamedTuple):

@@ -25,6 +25,7 @@ class Job:
     stop: Event = field(default_factory=Event)
     done: Event = field(default_factory=Event)
     started: bool = False
+    failure: str | None = None  # only with `once`
 
 
 class SourceThreads:
@@ -32,10 +33,11 @@ class SourceThreads:
 
     def __init__(self, folder: Path, fixed: Sequence[Source], tables: Sequence[Table]) -> None:
         """`fixed` sources run whatever the tables say. Raises as `plan` does."""
-        self.failures: list[str] = []  # only with `once`
         self._folder, self._jobs = folder, [Job(source) for source in fixed]
         self._stopping: list[Job] = []
-        self._closed, self._dated = Event(), Event()
+        self._closed, self._started = Event(), False
+        self._dated: list[Job] | None = None  # with `once`, jobs that hold back no more readings
+        self._undated: str | None = None  # why readings wait for the clock
         self._jobs = self.plan(tables)
 
     def start(
@@ -46,6 +48,7 @@ class SourceThreads:
         if once:  # it cannot wait for NTP, so the wait counts from boot
             self._dating.online_since = 0
         self._sink, self._once, self._wake = cast(Sink, self._dating), once, wake
+        self._started = True
         self.apply(self._jobs)
         Thread(target=self._date_held_readings, daemon=True).start()
 
@@ -60,6 +63,9 @@ class SourceThreads:
 
     def apply(self, jobs: list[Job]) -> None:
         """Stops the sources that were edited or removed, and starts the edited and the new."""
+        if not self._started:
+            self._jobs = jobs
+            return
         removed = [job for job in self._jobs if job not in jobs]
         for job in removed:
             job.stop.set()
@@ -79,7 +85,12 @@ class SourceThreads:
     @property
     def finished(self) -> bool:
         """With `once`: whether all that the sources hold is in the outbox, or has failed."""
-        return self._dated.is_set() and self._all_done()
+        return self._dated == self._jobs
+
+    @property
+    def failures(self) -> list[str]:
+        """With `once`. A source that has been edited or removed since it failed does not count."""
+        return list(filter(None, [*(job.failure for job in self._jobs), self._undated]))
 
     def close(self) -> None:
         """Gives each source a second to stop."""
@@ -89,9 +100,6 @@ class SourceThreads:
         for job in self._jobs + self._stopping:
             if job.started:
                 job.done.wait(1)
-
-    def _all_done(self) -> bool:
-        return all(job.done.is_set() for job in self._jobs)
 
     def _run(self, job: Job, earlier: list[Job]) -> None:
         try:
@@ -118,22 +126,21 @@ class SourceThreads:
             if not (known and self._once):
                 log.error("%s: %s", name, error, exc_info=not known)
             if self._once:
-                self.failures.append(str(error))
+                job.failure = str(error)
             return self._once
         return True
 
     def _date_held_readings(self) -> None:
         reported = None
         while not self._closed.is_set():
-            last_turn = self._once and self._all_done()
+            jobs = self._jobs
+            all_done = self._once and all(job.done.is_set() for job in jobs)
             problem = self._dating.release()
             if problem != reported:
                 self._sink.report(clock.REPORTED_AS, reported := problem)
-            if last_turn:
-                self.failures += [problem] if problem else []
-                self._dated.set()
+            if all_done and self._dated != jobs:
+                self._undated, self._dated = problem, jobs
                 self._wake()
-                return
             self._closed.wait(0.01 if self._once else 1)
 
 

@@ -3,43 +3,22 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, structs
 
-from pqcity_core.disk.config import NotNegative, Positive
-from pqcity_core.protocol.keys import standard_name
-from pqcity_core.protocol.limits import MAX_RECORDS
+from pqcity_core.protocol.settings import Settings, SourceTable
 
 Text = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\A[^\x00-\x1f]*\Z")]
-SourceTable = dict[str, Any]  # as in node.toml; only the node can check it
-_STAY_ON_THE_SERVER = ("match", "district", "label", "retired")
 
 
-class NodeSection(Struct):
-    """A key that is left out is None."""
+class NodeSection(Settings):
+    """The keys here stay on the server, and those of `Settings` go to the node."""
 
     match: Text | list[Text]  # names, or patterns with *, ? and [0-9]
     district: Text | None = None
     label: Text | None = None
     retired: bool | None = None
-    kem: str | None = None
-    signature: str | None = None
-    mode: Literal["auto", "message", "channel"] | None = None
-    batch_size: Annotated[int, Meta(ge=1, le=MAX_RECORDS)] | None = None
-    flush_interval: NotNegative | None = None
-    heartbeat_interval: Positive | None = None
-    checkpoint_interval: Positive | None = None
-    source: list[SourceTable] | None = None
-
-    def __post_init__(self) -> None:
-        if self.kem is not None:
-            self.kem = standard_name(self.kem, "kem")
-        if self.signature is not None:
-            self.signature = standard_name(self.signature, "signature")
-
-    def __repr__(self) -> str:
-        return f"NodeSection(match={self.match!r}, ...)"  # a source may hold a password
 
     @property
     def patterns(self) -> list[str]:
@@ -47,14 +26,6 @@ class NodeSection(Struct):
 
     def matches(self, name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self.patterns)
-
-    def sent_to_node(self) -> dict[str, Any]:
-        """The keys that are set and are the node's to apply, as node.toml names them."""
-        return {
-            key: value
-            for key, value in structs.asdict(self).items()
-            if value not in (None, []) and key not in _STAY_ON_THE_SERVER
-        }
 
 
 class NodeSections:

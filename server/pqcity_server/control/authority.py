@@ -16,6 +16,7 @@ from ..store import Database
 from ..store.progress import Progress
 from . import mirror
 from .clock import Clock, SystemClocks
+from .fleet_settings import FleetSettings
 from .kem import KemKeys
 from .ledger import Ledger, NewStore
 from .roots import Roots, lineage_path
@@ -31,6 +32,7 @@ class Authority:
         self.folder, self._edited = folder, _edit_times(folder)
         self.config, self.roots = config.load(folder), Roots(folder)
         self.config_error: str | None = None
+        self.fleet_settings = FleetSettings(self.config, self.roots)
         self.ledger, self.clock = Ledger(folder), Clock(folder, system)
         self.progress = Progress(folder)
         self.kem_keys = KemKeys(folder, self.ledger, self.clock, self.config.backends)
@@ -51,6 +53,7 @@ class Authority:
                 self.roots = Roots(self.folder)
                 self.config, self.config_error = config.load(self.folder), None
                 self.accepts = _accepts(self.config)
+                self.fleet_settings = FleetSettings(self.config, self.roots)
             except (PqcityError, OSError) as error:
                 self.config_error = str(error)
                 log.error("%s The settings in use stay as they were.", error)
@@ -68,7 +71,8 @@ class Authority:
             )
         else:
             fleet = settings.allow, settings.kem, settings.signature, settings.coap_port
-            terms = store, self.roots.fingerprints[-1], fleet, self.kem_keys.current_id(kem)
+            own = self.kem_keys.current_id(kem), self.fleet_settings.wanted(node).version
+            terms = store, self.roots.fingerprints[-1], fleet, own
         return hashlib.sha256(encode(terms)).digest()[:8]
 
     def passwords(self) -> dict[str, str]:

@@ -11,13 +11,13 @@ from collections import defaultdict
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.limits import KEY_PIECE_BYTES, PROTOCOL
 from pqcity_core.protocol.opening import VerifiedSync
-from pqcity_core.protocol.sync import NO_KEM, SignedSync, Sync, Terms, seal_terms
+from pqcity_core.protocol.sync import NO_KEM, SignedSync, Sync, Terms, Trouble, seal_terms
 from pqcity_core.rate import Bucket
 
 from ..store import Database, nodes
 from ..store.nodes import NodeRow
 from ..store.refusals import Refusals
-from . import mirror
+from . import mirror, settings_states
 from .authority import Authority
 from .ledger import NewStore
 
@@ -25,6 +25,11 @@ log = logging.getLogger(__name__)
 MAX_SIGNING_KEYS = 256  # for each identity
 SYNC_BURST, SYNCS_A_SECOND = 100, 2
 RESEND_BURST, RESENDS_A_SECOND = 20, 1 / 3600  # each adds a line to the ledger
+_TROUBLES: dict[str, str] = {
+    Trouble.BROKEN_CONFIG: "its node.toml is broken, so it does not start; `pqcity node doctor` "
+    "on the node says where",
+    Trouble.ACCOUNT_REFUSED: "the broker does not accept its account",
+}
 
 
 class Syncs:
@@ -34,7 +39,8 @@ class Syncs:
         self._resends = defaultdict[bytes, Bucket](lambda: Bucket(RESEND_BURST, RESENDS_A_SECOND))
 
     def answer(self, verified: VerifiedSync) -> bytes:
-        authority, db, (sync, identity, refusal, signed, _) = self._authority, self._db, verified
+        sync, identity, refusal, signed, channel = verified
+        authority, db = self._authority, self._db
         roots, settings = authority.roots, authority.config
         later_roots = roots.since(sync.root)[1:]
         key = None if refusal else authority.kem_keys.current(sync.kem)
@@ -50,19 +56,39 @@ class Syncs:
             if key and signed:
                 self._declare_key(node.id, identity, signed)
             epoch = self._grant(node, identity, sync, on_channel=not signed) if key else 0
+            if refusal and refusal is not Reason.REVOKED:  # the row may be a later card's
+                self._note_refusal(node.id, sync)
         terms = Terms(
             sync.node, sync.nonce, later_roots, roots.current.successor,
             authority.ledger.store_of(sync.node).store, epoch,
-            list(authority.accepts) if refusal or signed else [], settings.kem, settings.signature,
-            refusal or "", protocol=PROTOCOL, coap_port=settings.coap_port or 0,
+            [], settings.kem, settings.signature, refusal or "",
+            protocol=PROTOCOL, coap_port=settings.coap_port or 0,
         )  # fmt: skip
+        if refusal is not Reason.REVOKED:
+            authority.fleet_settings.add_to(terms, sync.settings, channel if key else None)
+        if refusal or signed or terms.sealed_settings or sync.settings_refusal is not None:
+            terms.accepts = list(authority.accepts)
         if key:
             terms.kem_key = key.id
             terms.offset = sync.kem_key_bytes if sync.kem_key == key.id else 0
             terms.piece = key.data[terms.offset : terms.offset + KEY_PIECE_BYTES]
-        elif refusal and sync.kem != NO_KEM:
+        elif refusal and (sync.kem != NO_KEM or refusal is Reason.REVOKED):
             self._refusals.count(sync.node, refusal)
         return seal_terms(terms, roots.signer)
+
+    def _note_refusal(self, node: int, sync: Sync) -> None:
+        """The node's terms go stale too, so that if it does run, it soon syncs and clears this."""
+        why, authority = _TROUBLES.get(sync.trouble), self._authority
+        if sync.kem != NO_KEM:
+            pair = {"kem": sync.kem, "signature": sync.signing_key.algorithm}
+            names = [name for kind, name in pair.items() if authority.accepts.get(name) != kind]
+            why = (
+                f"it asks for {' and '.join(pair.values())}, but {' or '.join(names)} is not "
+                "under `allow` in server.toml, or is not installed on the server"
+            )
+        if why:
+            update = "UPDATE node SET refusal = ?, refused_at = ?, terms = NULL WHERE id = ?"
+            self._db.change(update, why, authority.clock.now(), node)
 
     def _declare_key(self, node: int, identity: bytes, signed: SignedSync) -> None:
         """Earlier keys stay: they prove what they signed, and their frames may be on the way."""
@@ -101,10 +127,11 @@ class Syncs:
         protocol = min(max(sync.protocol, 1), PROTOCOL)
         db.change(
             "UPDATE node SET epoch = ?, run = ?, terms = ?, kem = ?, signature = ?, device = ?,"
-            " protocol = ?, last_seen = ? WHERE id = ?",
+            " protocol = ?, last_seen = ?, refusal = NULL, refused_at = NULL WHERE id = ?",
             *(epoch, sync.run, authority.terms(node.name, protocol, sync.kem), sync.kem),
             *(sync.signing_key.algorithm, sync.device, protocol, now, node.id),
         )
+        settings_states.note_report(authority, db, node.id, identity, sync)
         return epoch
 
     def _has_lost_batches(self, node: NodeRow, sync: Sync) -> bool:

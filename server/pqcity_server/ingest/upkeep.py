@@ -15,6 +15,7 @@ from ..control.clock import TOLERANCE
 from ..control.kem import DAY
 from ..control.known_keys import KnownKeys
 from ..control.ledger import Enrolled, Erased, KemKeyErased, NewStore, Revoked
+from ..control.settings_states import SettingsStates
 from ..listen.inbox import Inbox
 from ..store import Database, cursors, nodes, retention
 from ..store.history import History
@@ -31,6 +32,7 @@ class Upkeep:
     ) -> None:
         self._authority, self._db, self._known = authority, db, known
         self._inbox, self._writer, self._history = inbox, writer, History(db)
+        self._settings = SettingsStates(authority, db)
         # With a broker: takes each active node's password; sends a frame to a node, unasked.
         self.on_fleet: Callable[[Mapping[str, str]], None] | None = None
         self.push: Callable[[str, bytes], None] | None = None
@@ -50,7 +52,8 @@ class Upkeep:
         healthy = True
         for chore in (
             *(self._authority.refresh, self._check_store, self._watch_clock, self._age_keys),
-            *(self._follow_ledger, self._write_down, self._ask_for_checkpoints, self._expire),
+            *(self._follow_ledger, self._write_down, self._settings.follow, self._push_news),
+            self._expire,
         ):
             try:
                 chore()
@@ -118,15 +121,19 @@ class Upkeep:
         cursors.mirror(self._db, self._authority.config.forward)
         self._report("settings", self._authority.config_error or "")
 
-    def _ask_for_checkpoints(self) -> None:
-        """Other transports carry the request in their next answer."""
-        for id in nodes.take_checkpoint_requests(self._db) if self.push else ():
+    def _push_news(self) -> None:
+        """Other transports carry it in their next answer."""
+        if not self.push:
+            return
+        wants_checkpoint = set(nodes.take_checkpoint_requests(self._db))
+        stale = set(self._settings.channels_to_notify())
+        for id in wants_checkpoint | stale:
             with suppress(Refused):
                 channel, origin = self._known.channel(id)
-                if self.push and isinstance(channel, CompactChannel):
-                    request = Receipt(Outcome.NEWS, wants_checkpoint=True)
+                if isinstance(channel, CompactChannel):
+                    news = Receipt(Outcome.NEWS, id in stale, id in wants_checkpoint)
                     unique = memoryview(os.urandom(8)).cast("H")  # a node acts on each only once
-                    self.push(origin.node, seal_receipt(channel.receipt_key, request, unique))
+                    self.push(origin.node, seal_receipt(channel.receipt_key, news, unique))
 
     def _expire(self) -> None:
         authority = self._authority
