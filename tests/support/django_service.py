@@ -1,4 +1,4 @@
-"""Runs django-ogc-sensorthings on a free loopback port: `python django_service.py FOLDER`.
+"""Runs django-ogc-sensorthings on a loopback port: `python django_service.py FOLDER [PORT]`.
 
 Prints the service root. Each line of input, `STREAM SECONDS RESULT`, then stores an observation
 and is answered with its Datastream's id and its own.
@@ -16,9 +16,9 @@ from django.conf import settings
 urlpatterns = []
 
 
-def main(folder):
+def main(folder, port=0):
     application = None
-    server = waitress.create_server(lambda *call: application(*call), host="127.0.0.1", port=0)
+    server = waitress.create_server(lambda *call: application(*call), host="127.0.0.1", port=port)
     origin = f"http://127.0.0.1:{server.effective_port}"
     v1_1 = "sensorthings.versions.v1_1"
     database = {"ENGINE": "django.db.backends.sqlite3", "NAME": f"{folder}/service.db"}
@@ -67,4 +67,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -49,9 +49,12 @@ def settled(db: Database, known: int = 0) -> int:
     return end
 
 
-def page(db: Database, after: int, end: int, rows: int) -> tuple[list[Entry], int]:
-    """The entries among the next `rows` rows, and the id up to which there are no others."""
+def end_of_page(db: Database, after: int, end: int, rows: int) -> int:
+    """The id that closes the next `rows` rows of `reading`, or `end` if there are no more."""
     query = "SELECT id FROM reading WHERE id > ? AND id <= ? ORDER BY id LIMIT 2 OFFSET ?"
-    if len(edge := db.rows(query, after, end, rows - 1)) == 2:
-        end = edge[0][0]
-    return [Entry(*row) for row in db.rows(_ENTRIES, after, end)], end
+    edge = db.rows(query, after, end, rows - 1)
+    return int(edge[0][0]) if len(edge) == 2 else end
+
+
+def entries(db: Database, after: int, end: int) -> list[Entry]:
+    return [Entry(*row) for row in db.rows(_ENTRIES, after, end)]

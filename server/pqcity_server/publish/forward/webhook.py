@@ -1,0 +1,12 @@
+"""`type = "webhook"`: POSTs of JSON Lines."""
+
+from collections.abc import Iterator, Sequence
+
+from ...store import Database
+from .http import Http
+from .sender import Item, Outcome
+
+
+class Webhook(Http):
+    def send(self, db: Database, items: Sequence[Item]) -> Iterator[Outcome]:
+        return self.post_lines(items, [item.json() for item in items], "application/x-ndjson")

@@ -1,0 +1,161 @@
+"""The feed, the cursors and retention, as a webhook sees them."""
+
+import io
+import json
+from contextlib import closing
+from itertools import count
+
+import pytest
+
+from pqcity_core.disk.config import convert
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.records import Kind, Record
+from pqcity_server.config.forward import Target
+from pqcity_server.publish import export
+from pqcity_server.recovery.backup import backup
+from pqcity_server.recovery.restore import restore
+from pqcity_server.store import cursors
+from support.simulator import reading
+from support.targets import Hook, forward, pump
+
+DAY = 86_400
+
+
+@pytest.fixture
+def hook():
+    with closing(Hook()) as hook:
+        yield hook
+
+
+def send(node, *records):
+    node.capture(*records)
+    node.drain()
+
+
+def values(hook):
+    return [line["value"] for line in hook.lines()]
+
+
+def test_versions_go_in_order_without_repeats_or_latecomers(server, hook):
+    server.configure(forward(type="webhook", url=hook.url))
+    node = server.enrol("pi")
+    for sequence, value in (1, 10), (3, 30), (2, 20), (4, 30), (5, 10), (6, 30):
+        server.handle([node.seal(reading(1, value), sequence=sequence).frame])
+    assert cursors.reports(server.db, server.clocks.true_time() + 60)[0].lag >= 60
+    report = pump(server)
+    assert values(hook) == [10, 30, 10, 30]
+    assert len({line["id"] for line in hook.lines()}) == 4
+    assert (report.sent, report.waiting, report.lag) == (4, 0, 0)
+    export.write(server.db, exported := io.StringIO(), "jsonl", export.Selection())
+    last = hook.lines()[-1]
+    assert last == json.loads(exported.getvalue()) | {"id": last["id"]}
+    assert pump(server) == report
+
+
+def test_after_a_restore_readings_come_again_with_the_same_ids(server, hook, tmp_path):
+    server.configure(forward(type="webhook", url=hook.url))
+    node = server.enrol("pi", mode=None)
+    backup(server.folder, tmp_path / "backup")
+    send(node, reading(1, 10), reading(2, 20))
+    send(node, reading(1, 11))
+    pump(server)
+    server.stop()
+    restore(server.folder, tmp_path / "backup", system=server.clocks.system)
+    server.restart()
+    send(node, reading(3, 30))
+    pump(server)
+    assert sorted(values(hook)) == [10, 10, 11, 11, 20, 20, 30]
+    assert len({line["id"] for line in hook.lines()}) == 4
+
+
+def test_refused_readings_gaps_and_large_readings_block_no_other(server, hook):
+    server.configure(forward(type="webhook", url=hook.url))
+    large = [
+        Record(Kind.READING, "1", b'{"@iot.id":%d,"result":%d,"x":"%s"}' % (n, n, b"x" * 300_000))
+        for n in (40, 41)
+    ]
+    send(server.enrol("pi"), *map(reading, range(40)), *large, Record(Kind.READING, "1", b"a\nb"))
+    server.db.change("DELETE FROM reading WHERE value BETWEEN 20 AND 29")
+    statuses = {b'"value":3.0': 422, b'"value":11.0': 500}
+    hook.answer = lambda body: next((s for bad, s in statuses.items() if bad in body), 204)
+    report = pump(server)
+    assert set(values(hook)) == {*range(20), *range(30, 42), None} - {3, 11}
+    assert (report.sent, report.refused, report.waiting, report.error) == (31, 2, 0, "")
+    assert report.refusal == "reading '11' of pi, series '1': HTTP 500 Internal Server Error"
+
+
+def test_a_failing_target_loses_nothing_and_shows_no_secret(server, hook, caplog):
+    url = f"http://user:s3cret%40@{hook.address}/s3cret?key=s3cret"
+    server.configure(forward(type="webhook", url=url))
+    send(server.enrol("pi"), *map(reading, range(4)))
+    hook.location = f"{hook.url}/elsewhere"
+    for status in 307, 401, 404, 429, 500, 503:
+        hook.answer = lambda _, status=status: status
+        report = pump(server, tries=2)
+        assert report.error.startswith(f"HTTP {status} ") and "s3cret" not in repr(report)
+        assert (report.waiting, report.refused, report.trouble) == (4, 0, "")
+    assert (
+        "fails: HTTP 503" in cursors.reports(server.db, server.clocks.true_time() + 601)[0].trouble
+    )
+    turns = count()
+    hook.answer = lambda _: 204 if next(turns) % 2 else 500  # one of two servers is broken
+    assert pump(server).refused == 0
+    assert set(values(hook)) == set(range(4))
+    assert {(path, headers["Authorization"]) for path, headers in hook.requests} == {
+        ("/s3cret?key=s3cret", "Basic dXNlcjpzM2NyZXRA")
+    }
+    assert "HTTP 307" in caplog.text and "s3cret" not in caplog.text
+
+
+def test_retention_waits_for_a_target_up_to_its_limit(server, hook):
+    node = server.enrol("pi")
+    send(node, reading(0))
+    target = forward(type="webhook", url=hook.url, spare_days=2, history=False)
+    server.configure(f"retention_days = 1\n{target}")
+    send(node, reading(1), reading(2))
+    server.run_for(2 * DAY)
+    assert sorted(server.values()) == ["1", "2"]
+    send(node, reading(3))
+    server.run_for(DAY + 5)
+    assert sorted(server.values()) == ["3"]
+    assert (pump(server).missed, values(hook)) == (2, [3])
+    send(node, reading(4))
+    server.db.change("UPDATE forward SET position = ?", 2**60)  # which must hasten nothing
+    server.run_for(DAY - 60)
+    assert sorted(server.values()) == ["4"]
+
+
+def test_influxdb_2_gets_its_token_and_nanoseconds(server, hook):
+    url = f"{hook.url}/api/v2/write?org=o&bucket=b&precision=s"
+    server.configure(forward(type="influx", url=url, token="abc=="))
+    send(server.enrol("pi"), reading(1, 2.5, series="a b"))
+    pump(server)
+    ((path, headers),) = hook.requests
+    assert (path, headers["Authorization"]) == ("/api/v2/write?org=o&bucket=b", "Token abc==")
+    assert hook.taken[0].startswith(rb"readings,node=pi,series=a\ b,source=test id=")
+    assert hook.taken[0].endswith(b",value=2.5 1700000001000000000\n")
+
+
+@pytest.mark.parametrize(
+    ("type", "url", "advice"),
+    [
+        ("webhook", "user:s3cret@example.org", "must start with http://"),
+        ("webhook", "http://user:s3cret/x@example.org", "/ as %2F"),
+        ("webhook", "http://s3cret/x@example.org", "/ as %2F"),
+        ("webhook", "http://[s3cret", "no valid host"),
+        ("influx", "http://example.org:8086?p=s3cret", "/write?db=NAME"),
+        ("mqtt", "mqtt://a:s3cret@example.org/city/+", "no wildcard"),
+    ],
+)
+def test_a_wrong_url_is_explained_and_not_quoted(type, url, advice):
+    with pytest.raises(PqcityError) as raised:
+        convert({"type": type, "url": url}, Target)
+    assert advice in str(raised.value) and "s3cret" not in str(raised.value)
+
+
+def test_a_target_keeps_its_name_through_a_change_of_password():
+    old, new, other = (
+        Target("influx", f"http://db.example.org/write?{query}").name
+        for query in ("db=a&p=1", "p=2&db=a", "db=b&p=1")
+    )
+    assert old == new != other
