@@ -1,7 +1,7 @@
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-system lint test-install test-postgres mosquitto
+.PHONY: demo test test-system lint test-install test-postgres mosquitto influxdb
 
 # With no Mosquitto the demo still runs, over HTTP.
 demo: $(READY)
@@ -12,7 +12,7 @@ test: lint mosquitto browser
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
 # Real processes and a real browser, feature by feature.
-test-system: $(READY) mosquitto browser node-tools
+test-system: $(READY) mosquitto influxdb browser node-tools
 	$(BIN)/pytest -q -n 3 --dist worksteal -m 'system and not optional'
 
 lint: $(READY)
@@ -27,11 +27,14 @@ test-install: $(READY) mosquitto
 
 # The store's tests again on PostgreSQL, and then all that only PostgreSQL does.
 STORE_TESTS := $(addprefix server/tests/test_,store.py refusals.py keys.py audit.py proofs.py restore.py ledger.py erasure.py)
-STORE_TESTS += $(addprefix server/tests/test_,export_tables.py sensorthings_clients.py)
+STORE_TESTS += $(addprefix server/tests/test_,export_tables.py sensorthings_clients.py forward.py notices.py)
 test-postgres: $(READY) mosquitto
 	scripts/need postgresql
 	$(BIN)/pytest -q -n 2 --postgres $(STORE_TESTS)
 	$(BIN)/pytest -q -n 2 -m optional $(wildcard tests/*postgres*.py */tests/*postgres*.py)
+
+influxdb:
+	@command -v influxd >/dev/null || scripts/need influxdb
 
 mosquitto:
 	@PATH="$$PATH:/usr/sbin" command -v mosquitto >/dev/null || scripts/need mosquitto

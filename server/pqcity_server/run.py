@@ -21,6 +21,7 @@ from .evidence.background import BackgroundAudit
 from .evidence.prove import prove_range
 from .ingest.pipeline import Ingest
 from .listen import coap, http, mqtt
+from .publish.background import Background
 from .publish.web import app as web
 from .recovery.upgrade import upgrade
 
@@ -78,6 +79,11 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
                 command = [sys.executable, "-P", "-m", __spec__.name, folder]
                 stack.enter_context(closing(Supervised(f"worker {number}", command)))
             stack.enter_context(closing(BackgroundAudit(folder)))
+            for package, wanted in (
+                ("forward", lambda: authority.config.forward),
+                ("notices", lambda: (now := authority.config).notify and (now.notify, now.zone)),
+            ):
+                stack.enter_context(closing(Background(folder, package, wanted)))
             root = authority.roots.fingerprints[-1].hex()
             log.info("nodes enrol at %s; the root is %s", settings.url, root)
             log.info("the status page is at %s", web.url(settings))

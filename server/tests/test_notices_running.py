@@ -68,7 +68,7 @@ def test_a_flood_and_a_silent_node_through_a_kill_and_beside_a_hung_url(city, ho
         wait_for(lambda: city.count("series WHERE high = 100"))
         measure(1, 150)
         wait_for(lambda: told("is above") and smtp.mails)
-        assert "&lt;b&gt;River" in smtp.mails[0].get_body(["html"]).get_content()
+        assert "<b>River" in smtp.mails[0].get_body(["plain"]).get_content()
         wait_for(lambda: city.count("task WHERE name = 'notices' AND ok = 0"))
         city.server.kill()
         city.server.wait()

@@ -9,7 +9,7 @@ import click
 from pqcity_core.errors import PqcityError
 
 from ..options import folder_option, on_signal
-from . import erase, evidence, export, fleet, grafana, install, listings, recovery, status
+from . import erase, evidence, export, fleet, grafana, install, listings, notify, recovery, status
 from .options import server_folder
 
 PORT = click.IntRange(1, 65535)
@@ -77,6 +77,17 @@ def rotate(folder: Path, root: bool, erase_now: bool) -> None:
     click.echo(f"KEM keys retired: {retired}")
 
 
-for module in (install, fleet, listings, status, export, grafana, recovery, evidence, erase):
+for module in (
+    install,
+    fleet,
+    listings,
+    status,
+    export,
+    grafana,
+    notify,
+    recovery,
+    evidence,
+    erase,
+):
     for command in module.COMMANDS:
         server.add_command(command)
