@@ -3,6 +3,7 @@
 The cursor is the only queue. A connection that fails is thrown away with all that paho holds.
 """
 
+import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -94,6 +95,9 @@ class Mqtt:
 def _wait(client: paho.Client, is_done: Callable[[], bool]) -> None:
     deadline = time.monotonic() + ANSWER_SECONDS
     while not is_done():
+        # Mosquitto holds back its PUBACKs until TCP has acknowledged the first, 40 ms later.
+        if isinstance(connection := client.socket(), socket.socket):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         if client.loop(0.25) and not is_done():
             raise Failed("the connection was lost")
         if time.monotonic() > deadline:
