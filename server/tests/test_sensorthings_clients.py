@@ -230,6 +230,26 @@ def test_a_filter_that_lists_too_many_series_is_refused(client, monkeypatch):
     assert "too many" in client.get("/v1.1/Observations?$filter=Datastream/id gt 0").json["message"]
 
 
+def test_the_public_learns_nothing_of_the_fleet_and_may_not_be_slow(server, monkeypatch):
+    server.configure('web = {password = "a long phrase", public_api = true}')
+    node = server.enrol("pi-secret")
+    node.capture(reading(1, series="air"), source="10.0.0.7:502/1")
+    node.drain()
+    client = web_app(server).test_client()
+    everything = "Things?$expand=Locations,Datastreams($expand=Sensor,ObservedProperty)"
+    guess = "Observations?$filter=startswith(Datastream/properties/source, '10.')"
+    for login, shown in {("", "a long phrase"): True, None: False}.items():
+        text = client.get(f"/v1.1/{everything}", auth=login).text
+        assert "Series air" in text
+        assert ("pi-secret" in text, "10.0.0.7" in text) == (shown, shown)
+        assert bool(get(client, guess, auth=login)["value"]) == shown
+    monkeypatch.setattr(budget, "QUICK_SECONDS", -1)
+    monkeypatch.setattr(budget, "SLOW_AT_ONCE", 0)
+    client = web_app(server).test_client()
+    assert client.get("/v1.1/Things").status_code == 503
+    assert client.get("/v1.1/Things", auth=("", "a long phrase")).status_code == 200
+
+
 def test_slow_requests_share_few_places(monkeypatch):
     places = Semaphore(1)
     first, second, operator = budget.Budget(places), budget.Budget(places), budget.Budget(None)

@@ -19,10 +19,11 @@ COLUMNS = (
 )
 _CONSTANT = re.compile(r'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')
 _HALF_PAIR = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
-_READINGS = """SELECT r.id, r.series_id, s.node, s.source, s.series, latest.name, latest.property,
-    latest.unit, latest.district, r.key, r.time, nullif(r.value, s.no_data), b.time, r.json
-FROM reading_text r JOIN series s ON s.id = r.series_id JOIN series latest ON latest.id = s.line
-JOIN batch b ON b.id = r.id / 65536 WHERE r.id IN """
+_READINGS = """SELECT r.id, r.series_id, r.key, r.time, r.value, b.time, r.json
+    FROM reading_text r JOIN batch b ON b.id = r.id / 65536 WHERE r.id IN """
+_SERIES = """SELECT s.id, s.no_data, s.node, s.source, s.series, latest.name, latest.property,
+    latest.unit, latest.district FROM series s JOIN series latest ON latest.id = s.line
+    WHERE s.id IN """
 _decode_members = json.Decoder(dict[str, Raw]).decode
 
 
@@ -48,10 +49,17 @@ class Reading(NamedTuple):
 
 def readings(db: Database, ids: Sequence[int]) -> Iterator[Reading]:
     """In the order of `ids`, current or not. One that has been removed meanwhile is left out."""
+    known: dict[int, Row] = {}  # one join of all would take PostgreSQL longer to plan than to run
     for start in range(0, len(ids), ROWS_AT_ONCE):
         some = ids[start : start + ROWS_AT_ONCE]
         rows = {row[0]: row for row in db.rows(_READINGS + marks(some), *some)}
-        yield from (Reading(*rows[id]) for id in some if id in rows)
+        if new := [id for id in {row[1] for row in rows.values()} if id not in known]:
+            known |= {row[0]: row[1:] for row in db.rows(_SERIES + marks(new), *new)}
+        for id, series_id, key, time, value, received, text in filter(None, map(rows.get, some)):
+            if series_id in known:
+                no_data, *names = known[series_id]
+                value = None if value == no_data else value
+                yield Reading._make((id, series_id, *names, key, time, value, received, text))
 
 
 def csv_row(reading: Reading) -> Row:
