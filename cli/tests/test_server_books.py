@@ -24,10 +24,10 @@ URL = "postgresql://db.invalid/city"
 
 
 @pytest.fixture
-def server(tmp_path):
+def server(tmp_path, new_database):
     """On ports of its own, since `doctor` tries them. The node `pi` has delivered two series."""
     ports = dict(zip(("http_port", "mqtt_port", "web_port"), free_ports(3), strict=True))
-    with closing(Server(tmp_path, **ports)) as server:
+    with closing(Server(tmp_path, database=new_database(), **ports)) as server:
         node = server.enrol("pi")
         info = msgspec.json.encode(SeriesInfo("Market square", "NO2", "µg/m³"))
         node.capture(Record(Kind.SERIES, "1", info), reading(1, 40), reading(2, 1013.4))
