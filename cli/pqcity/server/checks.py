@@ -26,6 +26,7 @@ from pqcity_server.store import Database, open_store
 
 SECONDS = 5
 FAULTS = (PqcityError, crypto.CryptoError, OSError)
+_ADDRESS = "host", "listen", "http_port", "mqtt_port", "web_port"
 _LOCAL = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _SET_CLOCK = "Run `timedatectl set-ntp true`, and allow UDP port 123."
 _BACK_UP = "Run `pqcity server backup FILE`; `pqcity server install` does so every day."
@@ -57,8 +58,8 @@ def examine(folder: Path) -> Iterator[Finding]:
     running = registry.is_running(folder)
     for subject, findings in (
         ("server", _server(folder, running)),
-        ("ports", _ports(settings, running) if settings else ()),
-        ("broker", _broker(folder, settings, running) if settings else ()),
+        ("ports", _ports(folder, running)),
+        ("broker", _broker(folder, running)),
         ("database", _store(folder, settings)),
         ("keys", _keys(folder)),
     ):
@@ -68,8 +69,9 @@ def examine(folder: Path) -> Iterator[Finding]:
             yield Finding("FAIL", subject, str(error))
 
 
-def is_ingesting(settings: ServerConfig) -> bool:
+def is_ingesting(folder: Path) -> bool:
     """Asks the server on this host."""
+    settings = partial.load(folder, *_ADDRESS)
     host = _LOCAL.get(settings.listen, settings.listen)
     try:
         with closing(http.client.HTTPConnection(host, settings.http_port, SECONDS)) as link:
@@ -91,14 +93,15 @@ def _server(folder: Path, running: bool) -> Iterator[Finding]:
     if not running:
         start = "`pqcity server run`, or `systemctl start pqcity-server` if it is installed"
         yield Finding("FAIL", "server", f"It is not running. Use {start}.")
-    elif is_ingesting(partial.load(folder, "host", "listen", "http_port")):
+    elif is_ingesting(folder):
         yield Finding("ok", "server", "running and ingesting")
     else:
         mend = "Unless a line below says why, its log does."
         yield Finding("FAIL", "server", f"It is running, but not ingesting. {mend}")
 
 
-def _ports(settings: ServerConfig, running: bool) -> Iterator[Finding]:
+def _ports(folder: Path, running: bool) -> Iterator[Finding]:
+    settings = partial.load(folder, *_ADDRESS, "web")
     yield _port("ports", "http_port", settings.listen, settings.http_port, running)
     yield _port("ports", "web_port", settings.web.listen, settings.web_port, running)
 
@@ -115,7 +118,8 @@ def _port(subject: str, key: str, host: str, port: int, running: bool) -> Findin
     return Finding("FAIL", subject, f"Another program has port {port}. Stop it, or change `{key}`.")
 
 
-def _broker(folder: Path, settings: ServerConfig, running: bool) -> Iterator[Finding]:
+def _broker(folder: Path, running: bool) -> Iterator[Finding]:
+    settings = partial.load(folder, *_ADDRESS, "broker")
     broker = mqtt.choose(folder, settings, lambda _: "")
     if not broker and settings.broker.enabled:
         text = f"No Mosquitto was found, so nodes use HTTP. {mosquitto.HOW_TO_INSTALL}"

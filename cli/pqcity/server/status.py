@@ -33,7 +33,6 @@ def status(folder: Path, as_json: bool) -> None:
 
 
 def _report(folder: Path, now: float) -> dict[str, Any]:
-    from pqcity_server.config import partial
     from pqcity_server.control.registry import is_running
     from pqcity_server.publish import listings, node_health, server_health
     from pqcity_server.store import cursors, open_store
@@ -50,7 +49,7 @@ def _report(folder: Path, now: float) -> dict[str, Any]:
     running = is_running(folder)
     ingesting = None if running else False  # unknown, if the mistake is in its address
     with suppress(PqcityError):
-        ingesting = running and is_ingesting(partial.load(folder, "host", "listen", "http_port"))
+        ingesting = running and is_ingesting(folder)
     states, audit = Counter(node.state for node in nodes), own.tasks.get("audit")
     return {
         "running": running,

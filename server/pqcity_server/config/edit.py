@@ -38,6 +38,8 @@ def set_key(
     elif value is not None:
         new = tomlkit.table() if isinstance(sections, AoT) else tomlkit.inline_table()
         new.update({**selector, key: value})
+        if isinstance(sections, AoT) and sections and not sections.as_string().endswith("\n\n"):
+            new.trivia.indent = "\n"
         sections.append(new)
         if kind not in document:
             document.add(tomlkit.nl()).add(kind, sections)

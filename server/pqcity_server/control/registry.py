@@ -96,7 +96,7 @@ def invite(
             )
     if len(set(names)) < len(names):
         raise PqcityError("A name stands twice. Give each once.")
-    url = url or partial.load(folder, "url", "host", "http_port").url
+    url = url or partial.load(folder, "url", "host", "http_port", "mqtt_port", "web_port").url
     root = roots.load_chain(folder)[-1].key.fingerprint
     tokens = {name: Token(url, root, os.urandom(32)) for name in names}
     fleet, now = Ledger(folder), system.wall()
