@@ -59,13 +59,16 @@ def _as_json(node: "NodeHealth") -> dict[str, Any]:
 
 
 def _list_nodes(found: list["NodeHealth"], times: Times, as_json: bool) -> None:
+    from pqcity_server.publish.words import span
+
     if as_json:
         return print_json(list(map(_as_json, found)))
     head = "node", "state", "last seen", "kem", "signature", "backlog", "lost", "quarantined"
     rows = [
         (
-            *(n.node, n.state, times.date(n.last_seen), n.kem, n.signature, n.backlog, n.lost),
-            *(n.quarantined, n.settings, n.label),
+            *(n.node, n.state, times.date(n.last_seen), n.kem, n.signature),
+            n.backlog and f"{n.backlog} ({span(times.now - (n.last_heartbeat or 0))} ago)",
+            *(n.lost, n.quarantined, n.settings, n.label),
             n.cause and n.cause + f" (+{len(n.troubles) - 1} more)" * (len(n.troubles) > 1),
         )
         for n in found
