@@ -109,6 +109,12 @@ def test_a_flood_is_told_after_the_recipient_and_the_server_were_down(server, op
     assert ["above" in notice, "back within" in notice.splitlines()[1]] == [True, True]
     assert not server_health.survey(server.db, server.folder, time.time()).troubles
 
+    operator.measure(node, 151)
+    assert "151" in operator.wait()[0]
+    server.db.change("DELETE FROM series_info")  # as an erasure does
+    assert operator.wait(2 * HOUR, 5) == []
+    assert ": 151" not in (server.folder / "keys" / "notices.json").read_text()
+
 
 @pytest.mark.parametrize(
     ("times", "receipts", "counted"),

@@ -14,6 +14,7 @@ FRESH_SECONDS = 3600  # from a reading's time to its receipt
 AHEAD_SECONDS = 300  # by which a fresh reading's time may be in the future
 PACE_SECONDS = 60  # between the readings whose delays are compared
 RESUME_SECONDS = 7 * 86_400  # how far back the feed is read after notices were off
+MISSING_SECONDS = 3600  # after which a series was erased, and not just lost in a restore
 ROWS = 20_000  # a step
 _READINGS = f"""SELECT {COLUMNS}, s.unit, s.high, s.low, r.value, coalesce(r.time, b.time), b.time
     FROM reading r CROSS JOIN series s CROSS JOIN batch b
@@ -37,6 +38,7 @@ class _Reading(NamedTuple):
 class Crossings:
     def __init__(self, alarms: Alarms) -> None:
         self._alarms, self._settled, self._started = alarms, 0, False
+        self._missing_since: dict[str, float] = {}
 
     def step(self, db: Database, now: float) -> bool:
         """Whether more readings are waiting."""
@@ -71,14 +73,19 @@ class Crossings:
                 time = r.time if plausible else r.received
                 self._alarms.observe(Event(kind, subject, crossed, time, text, str(series)))
 
-
-def end_unwatched(db: Database, alarms: Alarms, now: float) -> None:
-    """No reading will end the alarm of a series that has lost its limit, or has been replaced."""
-    for event in alarms.raised(*KINDS):
-        row = db.row(_IS_WATCHED.format(event.kind), *json.decode(event.subject))
-        if row and not row[0]:
-            text = f"{event.name} is no longer held to a {event.kind} limit."
-            alarms.observe(Event(event.kind, event.subject, False, now, text, event.name))
+    def end_unwatched(self, db: Database, now: float) -> None:
+        """No reading will end the alarm of a series that has lost its limit, or is gone."""
+        missing = {}
+        for event in self._alarms.raised(*KINDS, "series"):
+            limit = event.kind if event.kind in KINDS else "id"
+            if not (row := db.row(_IS_WATCHED.format(limit), *json.decode(event.subject))):
+                missing[event.key] = self._missing_since.get(event.key, now)
+                if abs(now - missing[event.key]) > MISSING_SECONDS:
+                    self._alarms.forget(event)
+            elif event.kind in KINDS and not row[0]:
+                text = f"{event.name} is no longer held to a {event.kind} limit."
+                self._alarms.observe(Event(event.kind, event.subject, False, now, text, event.name))
+        self._missing_since = missing
 
 
 def _counts(pace: Pace, r: _Reading) -> bool:

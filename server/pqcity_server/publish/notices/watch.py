@@ -68,7 +68,7 @@ class Watch:
         began = time.monotonic()
         try:
             self._faults.survey(self._survey_db, self._wall())
-            crossings.end_unwatched(self._survey_db, self._alarms, self._wall())
+            self._crossings.end_unwatched(self._survey_db, self._wall())
             took = time.monotonic() - began
             if self._monotonic() >= self._series_due:
                 self._faults.survey_series(self._survey_db)
