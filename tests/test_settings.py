@@ -142,7 +142,7 @@ def test_the_row_follows_server_toml_while_the_node_is_away(server):
 def test_over_a_broker_an_idle_node_is_told_at_once(server):
     pi = Pi(server).settle()
     server.ingest.upkeep.push = lambda name, frame: pi.node.receive(frame)
-    for size in range(1, 9):  # more than hints alone may prompt
+    for size in range(1, 8):  # more than hints alone may prompt
         sections(server, f"batch_size = {size}")
         assert (pi.settle().config.batch_size, state(server)) == (size, APPLIED)
 

@@ -8,7 +8,7 @@ import pytest
 
 from pqcity_core.disk import files
 from pqcity_node import status
-from support.city import City, pqcity, wait_for
+from support.city import City, free_ports, pqcity, prepend, wait_for
 from support.release import released
 from support.sensorthings import Service
 
@@ -19,6 +19,7 @@ SECRET = "correct-horse-battery"
 @pytest.fixture(scope="module")
 def city(tmp_path_factory):
     with closing(City(tmp_path_factory.mktemp("city"))) as city:
+        prepend(city.toml, f"coap_port = {free_ports(1)[0]}")
         city.plain_toml = city.toml.read_text()
         yield city.start()
 
@@ -45,7 +46,7 @@ def stored(city, name):
     return city.count(f"readings WHERE node = '{name}'")
 
 
-@pytest.mark.parametrize("transport", ["mqtt", "http"])
+@pytest.mark.parametrize("transport", ["mqtt", "http", "coap"])
 def test_once_gets_its_source_from_the_server_and_delivers(city, source, transport):
     name = f"once-{transport}"
     folder, flags = city.enrol(name), ("--once", "--transport", transport)
@@ -63,6 +64,7 @@ def test_once_gets_its_source_from_the_server_and_delivers(city, source, transpo
     assert city.count(f"readings WHERE node = '{name}' AND proved = 1") == 1
     assert seen(city, name, "settings, kem, source_errors") == ("applied", "ML-KEM-1024", None)
     assert "no [[source]]" not in said and SECRET not in said + city.log("server")
+    prepend(folder / "node.toml", f'transport = "{transport}"')
     found = pqcity("node", "doctor", "--dir", folder).stdout
     assert "kem = ML-KEM-1024, from the server" in found and "ok    source" in found
 

@@ -25,10 +25,12 @@ def choose_pair(config: NodeConfig, known: Membership) -> Pair:
         ("signature", config.signature, known.default_signature, DEFAULT_SIGNATURE),
     ):
         rows = [row for row in crypto.ALGORITHMS if row.kind == kind]
-        usable = [row.name for row in rows if allows(config.allow, row) and row.available]
+        allowed = {row.name: row for row in rows if allows(config.allow, row)}
         ruled_out += [
-            r.name for r in rows if r.name == default and not (named or allows(config.allow, r))
+            r.name for r in rows if r.name == default and not (named or r.name in allowed)
         ]
-        chosen.append(named or next(n for n in (default, built_in, *usable) if n in usable))
+        # Looking for a back end searches the disk, so it stops at the first that is installed.
+        in_order = (name for name in (default, built_in, *allowed) if name in allowed)
+        chosen.append(named or next(name for name in in_order if allowed[name].available))
     note = f"The fleet's default, {' and '.join(ruled_out)}, is not under `allow` in node.toml."
     return Pair(chosen[0], chosen[1], note if ruled_out else None)

@@ -191,7 +191,7 @@ class Service:
         if not (waits or self._said_no_source):
             self._said_no_source = True
             log.warning(
-                "%s has no [[source]] and the server sets none, so only the outbox is sent.",
+                "%s has no [[source]] and none from the server, so only the outbox is sent.",
                 self._folder / FILE,
             )
 
