@@ -108,7 +108,8 @@ class Service:
             if self._connected.is_set():
                 self._connected.clear()
                 self.sender.reconnected()
-            self._send(self.sender.poll(now, flush=finished) if self.link.ready else [], now)
+            may_send = self.link.ready and not self.link.busy
+            self._send(self.sender.poll(now, flush=finished) if may_send else [], now)
             with suppress(OutboxFull):
                 if finished and (self.sender.drained() or self._nothing_but_failure(now - began)):
                     self._warn_of_no_source()
@@ -125,6 +126,9 @@ class Service:
         began, sender = time.monotonic(), self.sender
         while self.link.ready and (sender.session.suite or sender.session.waiting):
             now = time.monotonic()
+            if self.link.busy and now - began < STOP_SECONDS:
+                self._receive()
+                continue
             sender.stopping = now - began > FLUSH_SECONDS
             self._send(sender.poll(now, flush=True), now)
             silent = now - max(began, sender.answered or began) - sender.transit
@@ -161,7 +165,8 @@ class Service:
         self.settings.follow_file()
         self._account.tick(now, self.link)
         answered = self.sender.answered or -math.inf
-        if answered > self._silent_since or (self.link.ready and not self.sender.waiting):
+        no_answer_due = self.link.ready and (self.link.busy or not self.sender.waiting)
+        if answered > self._silent_since or no_answer_due:
             self._silence, self._silent_since = SILENCE_SECONDS, now
         silent = now - self._silent_since - (self.sender.transit if self.link.ready else 0)
         if once:
