@@ -107,7 +107,8 @@ def test_from_search_to_a_value_by_keyboard_alone(browser, url):
     tab_to(browser, "input")
     browser.press("level market", Keys.ENTER)
     wait_for(lambda: browser.texts("tbody th") == ["Market square, Water level"])
-    browser.press(Keys.TAB, Keys.ENTER)  # past the header
+    browser.press(Keys.TAB, Keys.ENTER)  # the link that skips the header
+    assert browser.js("document.activeElement.id") == "main"
     tab_to(browser, "tbody a")
     browser.press(Keys.ENTER)
     wait_for(lambda: browser.texts("h1") == ["Market square, Water level"])
@@ -124,6 +125,8 @@ def test_a_mouse_reads_a_chart_and_zooms_in(browser, url):
     latest, plot = browser.texts(".readout"), browser.find_element("css selector", ".plot")
     ActionChains(browser).move_to_element(plot).perform()
     assert browser.texts(".readout") != latest
+    marker = "parseFloat(getComputedStyle(document.querySelector('.plot'), '::after').left)"
+    assert browser.js(marker) == pytest.approx(plot.size["width"] / 2, 0.2)
     ActionChains(browser).drag_and_drop_by_offset(plot, plot.size["width"] // 4, 0).perform()
     wait_for(lambda: "?from=" in browser.current_url and browser.texts(".plot"))
     seconds = "(plot => plot.until - plot.since)(document.querySelector('.plot').dataset)"
@@ -158,6 +161,13 @@ def test_a_refresh_moves_neither_focus_nor_scroll_nor_typing(server, browser):
         refreshed(browser, "#series-1", "777")
         assert browser.js("document.activeElement.value") == "half a wo"
         assert browser.texts(".outdated") == []
+
+        browser.get(f"{url}/series/1")
+        browser.find_element("css selector", ".plot").send_keys(Keys.HOME, Keys.ARROW_RIGHT)
+        send({0: 888})
+        refreshed(browser, "#summary", "888")
+        assert browser.js("JSON.parse(document.activeElement.dataset.points).length") == 4
+        assert browser.texts(".readout b") == ["200"]
 
         browser.find_element("id", "pause").send_keys(Keys.SPACE)
         refreshed(browser, "#stale", "Paused.")

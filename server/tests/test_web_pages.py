@@ -133,6 +133,15 @@ def test_a_delivered_backlog_shows_as_gone(server):
     assert " 0 waiting" in backlog and "5,000" in backlog
 
 
+def test_a_quiet_node_in_the_default_mode_has_step_times(server):
+    hourly(server.enrol("pi", mode=None), "river", range(3), "River")
+    for table, column in (("traffic", "hour"), ("step_day", "day"), ("batch", "time")):
+        server.db.change(f"UPDATE {table} SET {column} = {column} - 3 * 86400")
+    for path in ("/", "/algorithms", "/nodes/pi"):
+        (cost,) = parts(web_app(server).test_client(), path, "section", "cost")
+        assert "X-Wing + ML-DSA-65" in cost and "not timed" not in cost
+
+
 def test_the_servers_own_troubles_and_a_new_zone(server):
     server.configure('forward = [{type = "webhook", url = "http://127.0.0.1:9/", name = "hook"}]')
     node, client = server.enrol("pi"), web_app(server).test_client()

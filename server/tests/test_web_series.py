@@ -27,7 +27,7 @@ def drawn(client, path):
     """How many pieces the line has, and the values that can be read off."""
     page = client.get(path).text
     points = json.loads(re.search("data-points='(.*?)'", page)[1])
-    return re.search('class="line" d="(.*?)"', page)[1].count("M"), [p[3] for p in points]
+    return re.search('class="line" d="(.*?)"', page)[1].count("M"), [p[4] or p[3] for p in points]
 
 
 @pytest.mark.parametrize(("points", "raw"), [(600, 200), (30, 200), (30, 1)])

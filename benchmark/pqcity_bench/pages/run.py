@@ -96,7 +96,7 @@ def _pages(fast_node: str, fast_series: int) -> dict[str, str]:
         "A series": "/series/2?last=all",
         "The busiest series, a day": f"/series/{fast_series}?last=24h",
         "The busiest series, all": f"/series/{fast_series}?last=all",
-        "Metrics": "/metrics",
+        "Metrics, which is no page": "/metrics",
     }
 
 

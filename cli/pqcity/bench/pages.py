@@ -11,7 +11,7 @@ import click
     "--readings",
     type=click.IntRange(10_000, 1_000_000_000),
     default=10_000_000,
-    help="Each takes about 250 bytes of disk.",
+    help="Each takes about 210 bytes of disk.",
 )
 @click.option("--rounds", type=click.IntRange(1, 1000), default=20)
 @click.option(

@@ -41,7 +41,7 @@ class Chart(NamedTuple):
     band: str  # from the lows to the highs
     dots: str
     limits: list[tuple[float, str]]
-    readouts: list[tuple[float, float, str, str]]  # x, y, the time and the value
+    readouts: list[tuple[float, float, str, str, str]]  # x, y, time, value and its spread
 
 
 def split_at_gaps(points: Sequence[Point], usual_wait: float | None, least: float) -> list[Line]:
@@ -76,7 +76,7 @@ def chart(
         if value is not None and low - (high - low) <= value <= high + (high - low)
     }
     ends = [low, high, *near.values(), *[0] * counts]
-    levels = axes.levels(min(ends), max(ends), 3 if small else 5, whole=counts)
+    levels = axes.levels(min(ends), max(ends), 3 if small else 6, whole=counts)
     bottom, top = levels[0][0], levels[-1][0]
 
     def x(time: float) -> float:
@@ -106,12 +106,12 @@ def _middle(point: Point) -> float:
     return (point.first + point.last) / 2
 
 
-def _readout(point: Point, zone: tzinfo) -> tuple[str, str]:
+def _readout(point: Point, zone: tzinfo) -> tuple[str, str, str]:
     exact = point.last - point.first < 60
     first, last = (written(time, zone, exact) for time in (point.first, point.last))
     day = first[: first.index(",") + 2]
     when = first if first == last else f"{first} to {last.removeprefix(day)}"
     if point.high == point.low:
-        return when, figures.number(point.low)
+        return when, figures.number(point.low), ""
     mean = figures.number(figures.rounded(point.mean, point.low, point.high))
-    return when, f"mean {mean}, from {figures.number(point.low)} to {figures.number(point.high)}"
+    return when, mean, f"mean, from {figures.number(point.low)} to {figures.number(point.high)}"

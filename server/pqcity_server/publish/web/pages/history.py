@@ -34,7 +34,8 @@ def whole_range(db: Database, series: Series, now: float) -> Range:
         first = min(_first_time(db, part) for part in parts)
         last = max(part.last_time or 0 for part in parts)
     margin = (last - first) / 100 or 60
-    return Range(math.floor(first - margin), math.ceil(last + margin), "all")
+    end = max(min(last + margin, now), last)
+    return Range(math.floor(first - margin), math.floor(end) + 1, "all")
 
 
 def usual_range(series: Series, whole: Range, now: float) -> Range:

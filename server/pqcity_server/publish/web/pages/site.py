@@ -1,5 +1,6 @@
 """What every page is made from, and the frame around it."""
 
+import time
 from collections.abc import Callable
 from datetime import tzinfo
 from pathlib import Path
@@ -47,11 +48,12 @@ class Site(NamedTuple):
             template,
             root="../" * (request.path.count("/") - 1) or "./",
             now=now,
+            lag=time.time() - now,
             zone=self.server.settings().zone,
             healthy=self.server.healthy(),
-            ago=lambda time: _ago(time, now),
-            date=lambda time, seconds=False: times.written(time, zone, seconds),
-            local=lambda time: times.local(time, zone),
+            ago=lambda when: _ago(when, now),
+            date=lambda when, seconds=False: times.written(when, zone, seconds),
+            local=lambda when: times.local(when, zone),
             timestamp=timestamp,
             here=here,
             presets=times.PRESETS,
@@ -68,7 +70,7 @@ def here(**changes: object) -> str:
     return f"?{urlencode(query, safe=':')}"
 
 
-def _ago(time: float, now: float) -> str:
-    if time > now + FUTURE_SECONDS:
-        return f"{words.span(time - now)} ahead"
-    return f"{words.span(now - time)} ago" if now - time >= 1 else "just now"
+def _ago(when: float, now: float) -> str:
+    if when > now + FUTURE_SECONDS:
+        return f"{words.span(when - now)} ahead"
+    return f"{words.span(now - when)} ago" if now - when >= 1 else "just now"

@@ -57,4 +57,7 @@ REASONS = {
 
 def shortened(text: str, most: int) -> str:
     """Leaves out the middle, since an error ends with its cause."""
-    return text if len(text) <= most else f"{text[: most // 2]} … {text[-most // 2 :]}"
+    if len(text) <= most:
+        return text
+    end = text[-most // 2 :]
+    return f"{text[: most // 2]} … {end[end.find(' ', 0, 20) + 1 :]}"

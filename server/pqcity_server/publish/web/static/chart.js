@@ -1,7 +1,8 @@
 // Reads values off a chart, by pointer or by arrow keys, and zooms in on what a mouse drags over.
-// Each point is [x, y, time, value], with x and y in percent.
+// Each point is [x, y, time, value, spread], with x and y in percent.
 const LEAST_DRAG = 1;
 let dragStart = null;
+let shown = null; // the point that is being read
 
 const plotOf = (event) => event.target.closest?.(".plot[data-points]");
 const pointsOf = (plot) => JSON.parse(plot.dataset.points);
@@ -11,36 +12,50 @@ function place(plot, event) {
   return Math.min(Math.max((event.clientX - box.left) / box.width, 0), 1) * 100;
 }
 
-// While a chart is being read, a refresh leaves it alone.
 function show(plot, index) {
   const points = pointsOf(plot);
   index = Math.min(Math.max(index, 0), points.length - 1);
-  const [x, y, time, value] = points[index];
+  const [x, y, time, value, spread] = points[index];
   const chart = plot.closest(".chart");
   const text = `${value} ${plot.dataset.unit}`.trim();
+  shown = { plot, time, x };
   chart.classList.add("reading");
   chart.querySelector(".readout b").textContent = text;
-  chart.querySelector(".readout span").textContent = time;
+  chart.querySelector(".readout span").textContent = spread;
+  chart.querySelector(".readout .when").textContent = time;
   plot.style.setProperty("--x", `${x}%`);
   plot.style.setProperty("--y", `${y}%`);
   plot.ariaValueNow = index;
-  plot.ariaValueText = `${text}, ${time}`;
+  plot.ariaValueText = [text, spread, time].filter(Boolean).join(", ");
+}
+
+function nearest(plot, x) {
+  const distances = pointsOf(plot).map(([each]) => Math.abs(each - x));
+  return distances.indexOf(Math.min(...distances));
 }
 
 function point(event) {
   const plot = plotOf(event);
   if (!plot) return;
   const x = place(plot, event);
-  const distances = pointsOf(plot).map(([each]) => Math.abs(each - x));
-  show(plot, distances.indexOf(Math.min(...distances)));
+  show(plot, nearest(plot, x));
   if (dragStart === null) return;
   plot.style.setProperty("--drag-left", `${Math.min(dragStart, x)}%`);
   plot.style.setProperty("--drag-width", `${Math.abs(dragStart - x)}%`);
 }
 
 function leave(event) {
-  if (event.pointerType !== "touch") plotOf(event)?.closest(".chart").classList.remove("reading");
+  const plot = plotOf(event);
+  if (!plot || event.pointerType === "touch" || plot.contains(event.relatedTarget)) return;
+  shown = null;
+  plot.closest(".chart").classList.remove("reading");
 }
+
+addEventListener("refreshed", () => {
+  if (!shown?.plot.isConnected) return;
+  const index = pointsOf(shown.plot).findIndex((each) => each[2] === shown.time);
+  show(shown.plot, index < 0 ? nearest(shown.plot, shown.x) : index);
+});
 
 addEventListener("pointermove", point);
 addEventListener("pointerout", leave);

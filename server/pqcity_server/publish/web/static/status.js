@@ -24,8 +24,7 @@ function patch(old, fresh) {
     return old;
   }
   const focus = document.activeElement;
-  const inUse = old.matches("form") ? old.contains(focus) : old.matches(".chart.reading, #pause");
-  if (inUse) return old;
+  if (old === pause || (old.matches("form") && old.contains(focus))) return old;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (value === old.getAttribute(name)) continue;
@@ -77,6 +76,7 @@ async function refresh() {
       patch(document.querySelector(part), page.querySelector(part));
     }
     document.title = page.title;
+    dispatchEvent(new Event("refreshed"));
     warn("");
   } catch {
     warn("Out of date: the server does not answer.");
