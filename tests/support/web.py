@@ -10,6 +10,7 @@ from functools import partial
 from threading import Thread
 
 import pytest
+from jinja2 import MemcachedBytecodeCache
 from werkzeug.serving import make_server
 
 from pqcity_core.protocol.records import Kind, Record
@@ -42,6 +43,14 @@ UNINTERPRETED = [
     b"[1,\n2]",
     b"",
 ]
+
+
+class _Memory(dict):
+    def set(self, key, value):
+        self[key] = value
+
+
+_COMPILED = MemcachedBytecodeCache(_Memory())  # so that each test need not compile the templates
 
 
 def described(series, **info):
@@ -86,7 +95,9 @@ def hourly(node, series, hours_ago, name):
 def web_app(server, healthy=True, prove=None):
     prove = prove or partial(prove_range, server.folder, as_it_is=True)
     settings = lambda: server.authority.config  # noqa: E731
-    return app.create(app.Server(server.folder, settings, lambda: healthy, prove, "secret"))
+    made = app.create(app.Server(server.folder, settings, lambda: healthy, prove, "secret"))
+    made.jinja_env.bytecode_cache = _COMPILED
+    return made
 
 
 @pytest.fixture(scope="module")
