@@ -29,8 +29,9 @@ from pqcity_server.store import open_store
 from .city import observation, prepend
 
 
-def reading(id, result=None, time=None, series="1"):
-    return Record(Kind.READING, series, json.dumps(observation(id, result, time)).encode())
+def reading(id, result=None, time=None, series="1", padding=0):
+    more = {"parameters": os.urandom(padding).hex()} if padding else {}
+    return Record(Kind.READING, series, json.dumps(observation(id, result, time) | more).encode())
 
 
 class Clocks:

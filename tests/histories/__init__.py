@@ -1,0 +1,1 @@
+"""All that can befall a deployment, in any order, with what must always hold checked on the way."""

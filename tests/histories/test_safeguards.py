@@ -1,0 +1,97 @@
+"""The state machine must fail when any one of these safeguards is taken out."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from pqcity_core.protocol import opening
+from pqcity_node.outbox import Outbox, room
+from pqcity_node.sources.sensorthings import bookmark, cursor, feed, file, jsonlines
+from pqcity_server.control import clock, syncs
+from pqcity_server.control.authority import Authority
+from pqcity_server.ingest import upkeep
+from pqcity_server.recovery import restore
+from pqcity_server.store import erasure, nodes, readings, retention, rollups
+
+from .machine import explore
+
+pytestmark = [pytest.mark.optional, pytest.mark.timeout(7200)]
+_append, _change_scope = Outbox._append, cursor.change_scope
+
+
+def nothing(*_):
+    return None
+
+
+def believe_the_date(self):
+    self._ticked, self._count.elapsed = self.monotonic(), self.now()
+    return self._count.elapsed
+
+
+def stop_at_a_tear(self, text):
+    for line in jsonlines._split(text, b"\n"):
+        yield from self._read(line, ())
+        if self.torn:
+            return
+
+
+def drop_any_batch(outbox_file, wanted, _):
+    return room.drop(outbox_file, room.State.PENDING, wanted)
+
+
+def start_afresh(place, config, scope, now):
+    _change_scope(place, config, scope, now)
+    cursor._start_at(place, config.start(now), now)
+
+
+def name_by_all_rows(self, saved, first):
+    return self.load() or self.begin(
+        first, bookmark._digest(b"".join(i.record.body for i in first))
+    )
+
+
+def rank_as_captured(self, source, records):
+    _append(self, source, records)
+    self._before_sync = None
+
+
+SKIPPED = SimpleNamespace(carry_out=lambda *_: (0, None))
+REMOVED = {
+    "counted time": [(clock.Clock, "_elapsed", believe_the_date)],
+    "witnesses of the date": [(clock.Clock, "_is_confirmed", lambda *_: True)],
+    "doubt of a service's date": [
+        (feed.Feed, "_present", lambda self: self._client.now()),
+        (cursor, "return_from_future", nothing),
+    ],
+    "reading past a tear": [(jsonlines.Lines, "read", stop_at_a_tear)],
+    "sparing checkpoints": [(room, "_drop_waiting_readings", drop_any_batch)],
+    "the place across an edit": [(cursor, "change_scope", start_afresh)],
+    "the place across cards": [(Outbox, "delivered", lambda _: {})],
+    "a log's name": [(bookmark.Bookmarks, "identify", name_by_all_rows)],
+    "a rotated log's tail": [(file._Reading, "_read_rotated", nothing)],
+    "an old image's rank": [(Outbox, "_append", rank_as_captured)],
+    "repeats": [(readings, "_hash", lambda _: object())],
+    "the roll-ups' memory": [(rollups, "note_expired", nothing)],
+    "retention's memory": [(retention, "expired_among", lambda *_: set())],
+    "revocation": [(opening, "_check_active", nothing)],
+    "noticing an older database": [
+        (Authority, "has_gone_back", nothing),
+        (syncs.Syncs, "_has_lost_batches", nothing),
+    ],
+    "noticing a snapshot": [(syncs.Syncs, "_has_lost_batches", nothing)],
+    "proof of a second copy": [
+        (nodes, "is_cloned", lambda db, node, run, epoch: epoch and node.run not in (None, run))
+    ],
+    "withholding what was erased": [(erasure, "withhold", lambda delivery, *_: delivery)],
+    "erasing again": [(module, "erasures", SKIPPED) for module in (restore, upkeep)],
+}
+
+
+@pytest.mark.parametrize("safeguard", REMOVED)
+def test_the_histories_fail_without(safeguard, monkeypatch):
+    for patch in REMOVED[safeguard]:
+        monkeypatch.setattr(*patch)
+    with pytest.raises(AssertionError) as failure:
+        for seed in range(20):
+            explore(seed, 100)
+    print(f"{safeguard}: seed {seed}: {str(failure.value).splitlines()[0]}")
