@@ -16,6 +16,10 @@ from .protocol.limits import MAX_LABEL
 
 ID, TIME, RESULT, RESULT_TIME = "\x01", "\x02", "\x03", "\x04"
 _MARK = re.compile("[\x01-\x04]")  # which valid JSON never holds
+_STRING = r'"([^"\x01-\x04]*)"'
+_TIME = re.compile(rf'"phenomenonTime"\s*:\s*{_STRING}')
+_RESULT_TIME = re.compile(rf'"resultTime"\s*:\s*{_STRING}')
+_RESULT = re.compile(rf'"result"\s*:\s*({_STRING}|\[[^][\x01-\x04]*]|[^,}}\s\x01-\x04]*)')
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 # The four facts of `interpret`, then the shape and the time, result and result time as written.
@@ -38,32 +42,23 @@ def split(body: bytes) -> Split | None:
 def split_text(text: str, key: str) -> tuple[str, str | None, str, str]:
     if not text.isprintable() and _MARK.search(text):
         return text, None, "", ""
-    text, written = _take(text, '"phenomenonTime":"', TIME)
-    text, result_time = _take(text, '"resultTime":"', RESULT_TIME)
-    head, found, rest = text.partition('"result":')
-    result, comma, tail = rest.partition(",")
-    if found and result.isprintable():
-        text = f"{head}{RESULT}{comma}{tail}"
-    else:
-        result = ""
+    text, written = _take(text, _TIME, TIME)
+    text, result_time = _take(text, _RESULT_TIME, RESULT_TIME)
+    text, result = _take(text, _RESULT, RESULT)
     return text.replace(key, ID) if key.isprintable() else text, written, result, result_time
 
 
-def _take(text: str, start: str, mark: str) -> tuple[str, str]:
-    head, _, rest = text.partition(start)
-    value, found, tail = rest.partition('"')
-    return (f"{head}{mark}{tail}", value) if found and value.isprintable() else (text, "")
+def _take(text: str, member: re.Pattern[str], mark: str) -> tuple[str, str]:
+    if not (found := member.search(text)):
+        return text, ""
+    return text[: found.start(1)] + mark + text[found.end(1) :], found[1]
 
 
 def rebuild(shape: str, key: str, written: str | None, result: str, result_time: str) -> str:
     if written is None:
         return shape
-    return (
-        shape.replace(TIME, f'"phenomenonTime":"{written}"')
-        .replace(RESULT_TIME, f'"resultTime":"{result_time}"')
-        .replace(RESULT, f'"result":{result}')
-        .replace(ID, key)
-    )
+    with_times = shape.replace(TIME, written).replace(RESULT_TIME, result_time)
+    return with_times.replace(RESULT, result).replace(ID, key)
 
 
 class _Usual(msgspec.Struct, gc=False):
@@ -98,10 +93,11 @@ def split_usual(bodies: Sequence[bytes]) -> list[Split | None]:
         if odd or not 0 < len(key) <= MAX_LABEL:
             splits.append(None)
             continue
-        shape = body.decode().replace(f'"phenomenonTime":"{written}"', TIME, 1)
+        shape = body.decode().replace(written, TIME, 1)
         if result_time := usual.result_time or "":
-            shape = shape.replace(f'"resultTime":"{result_time}"', RESULT_TIME, 1)
-        shape = shape.replace(f'"result":{result}', RESULT, 1).replace(key, ID)
+            shape = shape.replace(result_time, RESULT_TIME, 1)
+        head, name, rest = shape.partition('"result"')
+        shape = f"{head}{name}{rest.replace(result, RESULT, 1)}".replace(key, ID)
         splits.append((key, time, value, 0, shape, written, result, result_time))
     return splits
 

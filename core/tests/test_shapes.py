@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -31,10 +32,16 @@ def test_a_shape_and_its_values_give_the_text_back(text):
     assert shapes.rebuild(shape, key, written, result, result_time) == text
 
 
-def test_readings_that_differ_in_id_times_and_result_share_a_shape():
+@pytest.mark.parametrize("colon", [":", ": ", " : "])
+def test_readings_that_differ_in_id_times_and_result_share_a_shape(colon):
     text = '{"@iot.id":%d,"a":"O(%d)","phenomenonTime":"%s","result":%s,"resultTime":"%s"}'
-    one, other = text % (70, 70, "2026", "1.5", "2027"), text % (812, 812, "x/y", '"off"', "")
-    assert shapes.split(one.encode())[4] == shapes.split(other.encode())[4]
+    rows = [
+        (70, 70, "2026-03-01T08:00:00Z", "1.5", "2026-03-01T08:00:00Z"),
+        (812, 812, "x/y", '"switched off"', ""),
+        (93, 93, "2026", "[1, 2]", "2027"),
+    ]
+    bodies = [(text.replace('":', f'"{colon}') % row).encode() for row in rows]
+    assert len({shapes.split_all([body])[0][4] for body in bodies}) == 1
 
 
 digits = st.lists(st.sampled_from(["0", "00", "09", "10", "2026", "9" * 20, "-", ":"])).map("".join)

@@ -355,3 +355,17 @@ def test_a_card_from_an_old_image_doubles_and_undoes_nothing(
     nonces = [frame[2:10] for frame in frames if frame.startswith(Type.COMPACT.prefix)]
     assert len(set(nonces)) == len(nonces) and (len(nonces) > 4) == (mode == "channel")
     assert not list(Audit(server.folder).findings())
+
+
+def test_a_backup_that_was_taken_beside_a_mistake_can_be_restored(server, file, bring_back):
+    send(server.enrol("pi"), 1)
+    settings = server.folder / config.FILE
+    sound = settings.read_text()
+    settings.write_text(f"retention_dayz = 9\n{sound}")
+    backup(server.folder, file)
+    with pytest.raises(PqcityError, match=r"retention_dayz.*Mend .*from-backup"):
+        bring_back(empty=True)
+    assert "retention_dayz" in (server.folder / "server.toml.from-backup").read_text()
+    settings.write_text(sound)
+    bring_back()
+    assert server.count() == 1

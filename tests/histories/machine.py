@@ -118,9 +118,8 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
             for frame in (frames := node.poll(flush=True)):
                 node.receive(self.exchange(self.card.name, frame))
             if not frames:
-                quiet = (
-                    quiet + 1 if node.sender.drained() and not node.sender.heartbeat_waits else 0
-                )
+                done = node.sender.drained() and not node.sender.heartbeat_waits
+                quiet = quiet + 1 if done else 0
                 if quiet == 2:
                     return
                 self.wait(120)
@@ -129,9 +128,7 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
 
     def nothing_is_lost(self):
         results, current = self.results, self.server.values()
-        due = {
-            r for r in self.card.handed_over | self.stored if not results.is_erased(r, self.keys)
-        }
+        due = {r for r in self.card.handed_over if not results.is_erased(r, self.keys)}
         missing = {
             id: result
             for id, result in results.latest(due | self.stored).items()

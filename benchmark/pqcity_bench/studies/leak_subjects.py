@@ -6,6 +6,7 @@ import os
 import random
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -78,16 +79,14 @@ def _receipt_tag() -> Iterator[Experiment]:
 
 
 def _web_password() -> Iterator[Experiment]:
-    from flask import Flask
+    from pqcity_server.publish.web.guesses import Guesses, Verdict
 
-    from pqcity_server.publish.web.access import guard
-
-    app, secret = Flask(__name__), os.urandom(16)
-    guard(app, secret.hex())
+    secret, clients = os.urandom(16), count()
+    guesses = Guesses(secret.hex(), "key")
 
     def admits(guess: bytes) -> bool:
-        with app.test_request_context(auth=("user", guess.decode())):
-            return app.preprocess_request() is None
+        """Each guess comes from a new address, or only the refusal of too many would be timed."""
+        return guesses.check(str(next(clients)), guess.decode(), 0) is Verdict.RIGHT
 
     yield _guessing(admits, secret, hexed=True)
 

@@ -22,6 +22,8 @@ struct Usual<'a> {
     time: &'a str,
     #[serde(borrow)]
     result: &'a RawValue,
+    #[serde(rename = "resultTime")]
+    result_time: Option<&'a str>,
 }
 
 struct Split<'a> {
@@ -29,7 +31,7 @@ struct Split<'a> {
     time: f64,
     value: Option<f64>,
     shape: String,
-    written: [String; 3], // the time, the result and the result's time
+    written: [&'a str; 3], // the time, the result and the result's time
 }
 
 #[pyfunction]
@@ -50,7 +52,7 @@ pub fn split_usual(py: Python<'_>, bodies: Vec<PyBackedBytes>) -> PyResult<Bound
                     .1
                     .clone(),
             };
-            let [time, result, result_time] = &each.written;
+            let [time, result, result_time] = each.written;
             (
                 each.key,
                 each.time,
@@ -68,7 +70,7 @@ pub fn split_usual(py: Python<'_>, bodies: Vec<PyBackedBytes>) -> PyResult<Bound
 
 fn split(body: &[u8]) -> Option<Split<'_>> {
     let plain = body.iter().fold(true, |all, &byte| {
-        all & (b' '..=b'~').contains(&byte) & (byte != b'\\')
+        all & (b'\t'..=b'~').contains(&byte) & (byte != b'\\')
     });
     let brackets = body
         .iter()
@@ -81,11 +83,14 @@ fn split(body: &[u8]) -> Option<Split<'_>> {
     let usual: Usual = serde_json::from_str(text).ok()?;
     let key = key_of(usual.id.get())?;
     let (time, value) = (seconds_of(usual.time)?, value_of(usual.result.get())?);
-    let mut shape = text.to_owned();
-    let time_text = take(&mut shape, "\"phenomenonTime\":\"", "\x02");
-    let result_time = take(&mut shape, "\"resultTime\":\"", "\x04");
-    let result = take_result(&mut shape);
-    let (shape, written) = (shape.replace(key, "\x01"), [time_text, result, result_time]);
+    let result = usual.result.get();
+    let marked = [
+        Some((usual.time, '\x02')),
+        Some((result, '\x03')),
+        usual.result_time.map(|written| (written, '\x04')),
+    ];
+    let shape = shape_of(text, marked).replace(key, "\x01");
+    let written = [usual.time, result, usual.result_time.unwrap_or("")];
     Some(Split {
         key,
         time,
@@ -127,39 +132,17 @@ fn seconds_of(written: &str) -> Option<f64> {
     (ordinary && exact).then(|| (nanoseconds / 1000) as f64 / 1e6)
 }
 
-/// Replaces a member whose value is a string by `mark`, and returns that string.
-fn take(shape: &mut String, start: &str, mark: &str) -> String {
-    let Some(at) = shape.find(start) else {
-        return String::new();
-    };
-    let from = at + start.len();
-    let Some(length) = shape[from..].find('"') else {
-        return String::new();
-    };
-    cut(shape, at..from + length + 1, from..from + length, mark)
-}
-
-fn take_result(shape: &mut String) -> String {
-    let start = "\"result\":";
-    let Some(at) = shape.find(start) else {
-        return String::new();
-    };
-    let from = at + start.len();
-    let end = shape[from..]
-        .find(',')
-        .map_or(shape.len(), |length| from + length);
-    cut(shape, at..end, from..end, "\x03")
-}
-
-type Span = std::ops::Range<usize>;
-
-fn cut(shape: &mut String, member: Span, value: Span, mark: &str) -> String {
-    if shape[value.clone()].bytes().any(|byte| byte < b' ') {
-        return String::new(); // it holds a mark already
+/// Each value is a slice of `text`, so its address says where its mark goes.
+fn shape_of(text: &str, mut marked: [Option<(&str, char)>; 3]) -> String {
+    marked.sort_by_key(|each| each.map(|(value, _)| value.as_ptr()));
+    let (mut shape, mut done) = (String::with_capacity(text.len()), 0);
+    for (value, mark) in marked.into_iter().flatten() {
+        let at = value.as_ptr() as usize - text.as_ptr() as usize;
+        shape.push_str(&text[done..at]);
+        shape.push(mark);
+        done = at + value.len();
     }
-    let text = shape[value].to_owned();
-    shape.replace_range(member, mark);
-    text
+    shape + &text[done..]
 }
 
 fn unquoted(json: &str) -> Option<&str> {

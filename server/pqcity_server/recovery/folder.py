@@ -26,7 +26,7 @@ _DATABASE_LINE = re.compile(r"""^[ \t]*["']?database["']?[ \t]*=.*\n?""", re.MUL
 @contextmanager
 def stopped(folder: Path) -> Iterator[None]:
     """No server can start in the folder until the block ends."""
-    lock = files.lock(folder / registry.LOCK)
+    lock = registry.lock(folder)
     if not lock:
         raise PqcityError(f"A server is running in {folder}. Stop it first.")
     with lock:

@@ -109,7 +109,13 @@ def _stage_settings(
         config.load(folder)
     toml = own.read_bytes() if own.exists() else manifest.files.get(config.FILE, b"")
     files.write(scratch / config.FILE, toml)
-    url = config.load(scratch).database
+    try:
+        url = config.load(scratch).database
+    except PqcityError as mistake:
+        files.write(copy := folder / f"{config.FILE}.from-backup", toml)
+        raise PqcityError(
+            f"{mistake} Mend {copy}, rename it to {config.FILE}, and restore again."
+        ) from None
     if database:
         url = None if database == SQLITE else database
         if url:

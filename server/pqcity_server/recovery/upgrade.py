@@ -17,7 +17,8 @@ from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.roots import Root
 
-from .. import config, store
+from .. import store
+from ..config import partial
 from ..control import clock, ledger, registry, roots
 from ..control.authority import SYSTEM_CLOCKS
 from ..control.clock import Clock
@@ -38,14 +39,14 @@ def upgrade(folder: Path) -> None:
     final = folder / ledger.FILE
     if final.exists() or not roots.lineage_path(folder).exists():
         return
-    url, pending = config.load(folder).database, final.with_suffix(".pending")
+    url, pending = partial.load(folder, "database").database, final.with_suffix(".pending")
     if not url and not store.sqlite_path(folder).exists():
         return
     with ExitStack() as stack:
         stack.enter_context(files.wait_for_lock(final.with_name("upgrade.lock")))
         if final.exists():  # another command has just done it
             return
-        if not (stopped := files.lock(folder / registry.LOCK)):
+        if not (stopped := registry.lock(folder)):
             raise PqcityError(
                 f"A server of an earlier release is running in {folder}. Restart it, and it "
                 "upgrades the store."

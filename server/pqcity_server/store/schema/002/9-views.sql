@@ -2,9 +2,7 @@
 SELECT r.*, CASE WHEN time_text IS NULL THEN own_shape ELSE
     replace(replace(replace(replace(
         coalesce((SELECT text FROM shape WHERE shape.id = r.shape), own_shape),
-        {char}(2), '"phenomenonTime":"' || time_text || '"'),
-        {char}(4), '"resultTime":"' || result_time_text || '"'),
-        {char}(3), '"result":' || result_text),
+        {char}(2), time_text), {char}(4), result_time_text), {char}(3), result_text),
         {char}(1), key) END AS json
 FROM reading r;
 
