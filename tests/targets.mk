@@ -1,4 +1,4 @@
-.PHONY: test-faults soak fault-tools
+.PHONY: test-faults soak soak-histories fault-tools
 
 FAULTS = $(BIN)/pytest -m optional tests/faults --tb=short --quiet
 
@@ -9,6 +9,11 @@ test-faults: $(READY) fault-tools
 
 soak: $(READY) fault-tools
 	PQCITY_SOAK=1 $(FAULTS)
+	$(MAKE) soak-histories
+
+# 10,000 histories, and then each safeguard taken out in turn.
+soak-histories: $(READY)
+	PQCITY_SOAK=1 $(BIN)/pytest -q -n auto -m '' tests/histories -rP --show-capture=stdout
 
 fault-tools: mosquitto
 	@scripts/need libfaketime

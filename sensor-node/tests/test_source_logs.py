@@ -270,3 +270,16 @@ def test_a_multidatastream_in_a_file_keeps_its_series_and_gains_its_components(s
     expected = {"multi-7": [2, 3], "multi-7[0]": 2, "multi-7[1]": 3}
     assert {series: result for (series, _), result in sink.results().items()} == expected
     assert sink.series()["multi-7[1]"]["unit"] == "s"
+
+
+def test_a_replacement_card_does_not_repeat_a_logs_corrections(server, tmp_path):
+    card, path = server.enrol("pi"), tmp_path / "log"
+    append(path, lines([1, 2]) + lines([1], "corrected"))
+    read_once(card.outbox, path)
+    card.drain()
+    before = server.db.rows("SELECT id, standing FROM versions ORDER BY id")
+    card = server.enrol("pi", tmp_path / "new card", replace=True)
+    read_once(card.outbox, path)
+    card.drain()
+    assert len(before) == 3
+    assert server.db.rows("SELECT id, standing FROM versions ORDER BY id") == before

@@ -8,6 +8,8 @@ from hypothesis.stateful import rule
 from msgspec import structs
 
 from pqcity_node.config import OutboxConfig
+from pqcity_node.reloading import Reloader
+from pqcity_node.sources.threads import SourceThreads
 from support.simulator import Node, reading
 
 from .model import DAY, SERVICE, Card
@@ -29,21 +31,28 @@ class Cards:
         settings |= {"batch_size": 3, "checkpoint_interval": 300}
         self.node = self.server.enrol("pi", folder, replace=self.cards > 1, **settings)
         self.card, self.keys.active = Card(self.cards), self.cards
+        self.unsynced, self.provable = set(), set()
         self.start_node()
 
     def start_node(self):
-        self.card.keeps_all &= self.node.config.outbox == OutboxConfig()
-        self.unsynced, self.provable = set(), set()
+        node, own = self.node, self.node.config
+        self.card.keeps_all &= own.outbox == OutboxConfig()
+        parts = SourceThreads(node.folder, [], []), node.sender, node.outbox
+        self.reloader = Reloader(node.credentials, lambda: own, list, *parts)
+
+    def poll(self, flush=False):
+        self.reloader.follow_server()
+        return self.node.poll(flush)
 
     @rule(mode=MODES, outbox=OUTBOXES, edit=st.booleans())
     def crash_node(self, mode, outbox, edit):
         if edit:
             self.node.config = structs.replace(self.node.config, mode=mode, outbox=outbox)
-            self.card.keeps_all &= outbox == OutboxConfig()
         if self.imaged and not self.node.session.suite:
             # No clock can tell what an old image captured just now from what it held already.
             self.unordered |= {self.results.id_of[result] for result in self.unsynced}
         self.node.restart()
+        self.start_node()
 
     @rule(error=st.sampled_from([0, 0, 30 * DAY, -20_000 * DAY]))
     def set_nodes_clock(self, error):
@@ -67,6 +76,7 @@ class Cards:
         if self.image and self.image[0].name == self.card.name:
             self.node.outbox.close()
             self.card, self.imaged = deepcopy(self.image[0]), True
+            self.unsynced, self.provable = set(), set()
             copy(self.image[1], self.node.folder)
             self.node.restart()
             self.start_node()

@@ -71,7 +71,8 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
         assert all(results.id_of[row[1]] == row[0] for row in rows), "a reading was made up"
         current = [row[0] for row in rows if row[2]]
         before, self.row_ids = self.row_ids, {row[1]: row[3] for row in rows if row[2]}
-        assert all(before.get(r, id) == id for r, id in self.row_ids.items()), "an id has changed"
+        kept = all(before.get(result, id) == id for result, id in self.row_ids.items())
+        assert kept or self.imaged, "an id has changed"  # an old image sends corrections again
         assert len(current) == len(set(current)), "a reading is doubled"
         erased = {result for result in results.id_of if results.is_erased(result, self.keys)}
         assert not stored & erased, "an erased reading is back"
@@ -107,6 +108,7 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
         self.nothing_is_lost()
         self.all_is_provable()
         self.no_secret_is_stored()
+        self.settings_are_applied()
         self.forward()
         self.all_ages()
 
@@ -115,7 +117,7 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
         node, quiet = self.node, 0
         self.beat()
         for _ in range(500):
-            for frame in (frames := node.poll(flush=True)):
+            for frame in (frames := self.poll(flush=True)):
                 node.receive(self.exchange(self.card.name, frame))
             if not frames:
                 done = node.sender.drained() and not node.sender.heartbeat_waits
@@ -153,6 +155,12 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
         held = b"".join(path.read_bytes() for path in self.server.folder.glob("data/*.db*"))
         events = self.server.authority.ledger.events
         assert not any(event.secret in held for event in events if hasattr(event, "secret"))
+
+    def settings_are_applied(self):
+        for _ in range(3):  # a heartbeat opens the channel on which they come
+            self.drain()
+        shown = self.server.db.row("SELECT kem, settings FROM nodes")
+        assert shown == ((self.keys.kem, "applied") if self.keys.kem else ("X-Wing", None))
 
     def all_ages(self):
         """Whatever the clocks did, keys are rotated, and readings expire or are forwarded."""

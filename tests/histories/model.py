@@ -30,10 +30,11 @@ class Card:
 
 @dataclass
 class Keys:
-    """What the server's keys/ decides. A snapshot has a copy."""
+    """What the server's keys/ and settings decide. A snapshot has a copy."""
 
     active: int | None = None  # the card that may speak
     erased_until: float = 0  # the sensor's readings before this time
+    kem: str | None = None
 
 
 class Results:

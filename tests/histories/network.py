@@ -20,7 +20,7 @@ class Network:
     @rule(seconds=st.sampled_from([0, 5, 400]))
     def send(self, seconds):
         self.wait(seconds)
-        for frame in self.node.poll():
+        for frame in self.poll():
             if frame.startswith(Type.COMPACT.prefix):
                 first = self.sealed.setdefault(frame[:HEAD_BYTES], frame)
                 assert first == frame, "a channel's counter was used twice"

@@ -45,6 +45,14 @@ class Servers:
         if root:  # nodes never go back to an earlier root
             self.snapshot = None
 
+    @rule(kem=st.sampled_from(["ML-KEM-768", "X-Wing"]))
+    def set_the_fleets_kem(self, kem):
+        path = self.server.folder / "server.toml"
+        rest = path.read_text().partition("\n[[node]]")[0]
+        path.write_text(f'{rest}\n[[node]]\nmatch = "*"\nkem = "{kem}"\n')
+        self.keys.kem = kem
+        self.server.restart()
+
     @rule(hours=st.integers(1, 2))
     def erase(self, hours):
         self.keys.erased_until = max(self.keys.erased_until, START + hours * HOUR)
@@ -54,8 +62,8 @@ class Servers:
     def forward(self):
         if self.retention:
             db = self.server.db
-            start = cursors.position(db, "hook")
-            entries, end = feed.page(db, start, feed.settled(db), 1000)
+            start, end = cursors.position(db, "hook"), feed.settled(db)
+            entries = feed.entries(db, start, end)
             query = "SELECT value FROM reading WHERE id = ?"
             self.forwarded |= {db.value(query, entry.id) for entry in entries}
             cursors.advance(db, "hook", start, end, len(entries), [])

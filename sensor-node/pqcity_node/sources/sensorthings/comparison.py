@@ -9,20 +9,24 @@ from ..handover import chunks
 
 class Comparison:
     """A file may hold several versions of a row. Those before the version that was captured last
-    are history, and sending them again would undo and repeat each correction."""
+    are history, and sending them again would undo and repeat each correction. Of a row that an
+    earlier card may have delivered, all but the last version are."""
 
     def __init__(self, sink: Sink, name: str, items: Iterable[Item]) -> None:
         self.known = self.same = 0  # rows whose key was captured; those with the same content too
         self._db = sqlite3.connect("")  # spills to a temporary file
         self._db.execute("CREATE TABLE row (position INTEGER PRIMARY KEY, series, key, same)")
         self.earliest: float | None = None
-        position = 0
+        position, delivered = 0, sink.delivered().get(name)
         for chunk in chunks(items):
-            pairs = enumerate(zip(chunk, sink.earlier(name, chunk), strict=True), position + 1)
-            rows = [(n, i.record.series, i.key, was.same) for n, (i, was) in pairs if was]
+            rows = []
+            earlier = sink.earlier(name, chunk)
+            for at, (item, was) in enumerate(zip(chunk, earlier, strict=True), position + 1):
+                if was:
+                    self.known, self.same = self.known + 1, self.same + was.same
+                if was or (delivered is not None and (item.time or 0) <= delivered):
+                    rows.append((at, item.record.series, item.key, not was or was.same))
             self._db.executemany("INSERT INTO row VALUES (?, ?, ?, ?)", rows)
-            self.known += len(rows)
-            self.same += sum(row[3] for row in rows)
             times = [time for time in (self.earliest, *(i.time for i in chunk)) if time is not None]
             self.earliest, position = min(times, default=None), position + len(chunk)
 

@@ -124,7 +124,8 @@ class _Reading:
             items: Iterable[Item] = chain(first, rows)
             blank = self._bookmarks.begin(first)
             mark = blank if as_new else self._bookmarks.identify(saved, first)
-            if not mark.rows and not any(self._sink.earlier(mark.name, first)):
+            is_new = not mark.rows and mark.name not in self._sink.delivered()
+            if is_new and not any(self._sink.earlier(mark.name, first)):
                 return self._capture(saved, rows, items, mark)
             with saved.rows() as again, closing(Comparison(self._sink, mark.name, again)) as past:
                 if self._ids_began_again(mark, past):
