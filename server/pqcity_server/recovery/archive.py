@@ -1,7 +1,7 @@
 """The backup file: a line that names the format, one zstd stream, and the SHA-256 of both.
 
 The stream is a series of MessagePack values, each after its length: a `Manifest`, then chunks of
-rows. `docs/recovery.md` specifies it.
+rows. `docs/protocol.md` specifies it.
 """
 
 import hashlib
