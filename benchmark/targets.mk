@@ -1,4 +1,4 @@
-.PHONY: results instructions test-bench openssl
+.PHONY: results instructions performance test-bench openssl
 
 OPENSSL ?= build/openssl/bin/openssl
 RESULTS ?= results
@@ -27,6 +27,16 @@ instructions: native-arm64 native-armhf
 	gcc -O2 -shared -fPIC -o build/count.so benchmark/qemu/count.c
 	$(BIN)/pytest -q -m optional benchmark/qemu
 	$(BIN)/python -m pqcity_bench.studies.instructions build $(RESULTS) $(ALGORITHMS)
+
+# The figures of docs/performance.md, beside an install of the first release. It takes 20 minutes.
+FIRST_RELEASE := build/first-release
+performance: native $(FIRST_RELEASE)/bin/pqcity
+	scripts/need mosquitto
+	$(BIN)/pqcity bench pipeline --against $(FIRST_RELEASE)/bin/python
+
+$(FIRST_RELEASE)/bin/pqcity: | $(READY)
+	$(BIN)/python -m venv $(FIRST_RELEASE)
+	$(FIRST_RELEASE)/bin/pip install -q 'git+file://$(CURDIR)@ed5594c'
 
 test-bench: $(READY) $(if $(filter build/%,$(OPENSSL)),$(OPENSSL))
 	scripts/need mosquitto

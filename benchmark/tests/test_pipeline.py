@@ -15,9 +15,9 @@ def test_the_bytes_stay_within_their_budgets():
 def test_every_measure_is_taken():
     shown = pqcity("bench", "pipeline", "--scale", 0.01, "--runs", 1).stdout
     rows = [line.strip("| ").split(" | ") for line in shown.splitlines() if line.startswith("|")]
-    assert len(rows) == 2 + 11
+    assert len(rows) in (2 + 13, 2 + 15)  # with the native wheel
     assert all(
-        row[-1] in ("yes", "no") and float(row[1].split()[-2:][0].strip("/s").replace(",", "")) > 0
+        float(row[1].removeprefix("median ").split()[0].strip("/s").replace(",", "")) > 0
         for row in rows[2:]
     )
     assert sum("prototype" in row[2] for row in rows) == 2

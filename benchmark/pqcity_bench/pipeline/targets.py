@@ -1,27 +1,33 @@
 """Each measure of the pipeline, its baseline from the same run, and its target."""
 
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-import pqcity_crypto as crypto
 from pqcity_broker import mosquitto
+from pqcity_core import native
 from pqcity_core.errors import PqcityError
 
 from ..stats import percentile
 from ..testbed import serving
-from . import ingest, node, prototype, wire
+from . import disk, ingest, node, prototype, wire
 from .node import DEFAULT_INSTALL, Job
 from .prototype import KEM, SIGNATURE
 
 HEADING = ["Measure", "pqcity", "Baseline", "Result", "Target", "Met"]
+RELEASE, INSTALLS = "first release", ("default install", "`native` wheel")
 Line = list[str]
 Count = Callable[[int], int]
 
 
-def measure(scale: float, runs: int) -> Iterator[Line]:
-    """`scale` multiplies every count. Rates are medians of `runs`, taking turns with baselines."""
+def measure(scale: float, runs: int, release: Path | None = None) -> Iterator[Line]:
+    """`scale` multiplies every count. Rates are medians of `runs`, taking turns with baselines.
+
+    `release` is a Python that has the first release installed, as one more baseline.
+    """
     if not mosquitto.find():
         raise PqcityError(f"This benchmark needs Mosquitto. {mosquitto.HOW_TO_INSTALL}")
 
@@ -30,14 +36,15 @@ def measure(scale: float, runs: int) -> Iterator[Line]:
 
     with TemporaryDirectory(prefix="pqcity-bench-") as temporary:
         yield from _end_to_end(Path(temporary), count, runs)
-        yield from _ingest(Path(temporary), count, runs)
+        yield from _ingest(Path(temporary), count, runs, release)
+    yield from _disk(count, release)
     yield from _bytes(count)
     yield _latency(count)
     yield from _growth(count, runs)
 
 
 def _end_to_end(folder: Path, count: Count, runs: int) -> Iterator[Line]:
-    for size, ours, theirs, target in ((100, 2000, 300, 3), (1, 5000, 400, 6)):
+    for size, ours, theirs, target in ((100, 2000, 300, 4), (1, 5000, 400, 6)):
         rates = []
         for _ in range(runs):
             with serving(DEFAULT_INSTALL) as bed:
@@ -48,20 +55,35 @@ def _end_to_end(folder: Path, count: Count, runs: int) -> Iterator[Line]:
         yield _ratio(title, rates, "prototype", target)
 
 
-def _ingest(folder: Path, count: Count, runs: int) -> Iterator[Line]:
-    backend = crypto.signature(SIGNATURE).backend
-    for title, messages, size in (
-        (f"Server ingest, 100 a message, `{backend}` back end", count(2000), 100),
-        ("Server ingest, 1 a frame, on a channel", count(15_000), 1),
+def _ingest(folder: Path, count: Count, runs: int, release: Path | None) -> Iterator[Line]:
+    for title, messages, size, targets in (
+        ("Ingest, 100 a message", count(2000), 100, (1.5, 2.2)),
+        ("Ingest, 1 a frame on a channel", count(30_000), 1, (2, 3)),
     ):
-        rates = [
-            (
-                ingest.pqcity(messages, size, channel=size == 1),
-                ingest.plaintext(folder, messages, size),
-            )
-            for _ in range(runs)
-        ]
-        yield _ratio(title, rates, "plaintext", 0.6)
+        load, on_channel, rates = (messages, size), size == 1, defaultdict[str, list[float]](list)
+        for _ in range(runs):
+            rates["plaintext"].append(ingest.plaintext(folder, *load))
+            if release:
+                rates[RELEASE].append(ingest.earlier_release(release, *load, channel=on_channel))
+            for install in INSTALLS[: 1 + bool(native.find("split_usual"))]:
+                tuned = install != INSTALLS[0]
+                rates[install].append(ingest.pqcity(*load, channel=on_channel, native=tuned))
+        for install, target in zip(INSTALLS, targets, strict=True):
+            for baseline, least in ((RELEASE, target), ("plaintext", 1)):
+                if rates[install] and rates[baseline]:
+                    pairs = list(zip(rates[install], rates[baseline], strict=True))
+                    yield _ratio(f"{title}, {install}", pairs, baseline, least)
+
+
+def _disk(count: Count, release: Path | None) -> Iterator[Line]:
+    readings = count(100_000)
+    for title, alike in ((f"Disk for each of {readings:,}", True), ("The same, none alike", False)):
+        ours = disk.bytes_a_reading(sys.executable, readings, alike=alike)
+        theirs = disk.bytes_a_reading(release, readings, alike=alike) if release else None
+        beside = [f"{RELEASE} {theirs:,.0f} B", f"{ours / theirs:.0%}"] if theirs else ["", ""]
+        most = 200 if alike else theirs
+        verdict = [f"≤ {most:,.0f} B", _met(ours <= most)] if most else ["", ""]
+        yield [title, f"{ours:,.0f} B", *beside, *verdict]
 
 
 def _bytes(count: Count) -> Iterator[Line]:
@@ -70,7 +92,7 @@ def _bytes(count: Count) -> Iterator[Line]:
         whole, each = wire.message_bytes(bed, 100), wire.channel_bytes(bed, singles)
     for title, ours, plain, target in (
         ("Bytes for 100 observations as a message", whole, wire.plain_page(100), 7000),
-        (f"Bytes for each of {singles:,} on a channel", each, wire.plain_singles(singles), 200),
+        (f"Bytes for each of {singles:,} on a channel", each, wire.plain_singles(singles), 80),
     ):
         baseline = f"plaintext {plain.raw:,}; compressed {plain.compressed:,.0f}"
         share = f"{ours / plain.raw:.0%} of plaintext"
