@@ -1,13 +1,18 @@
+import json
 import socket
 import ssl
 from contextlib import closing
+from itertools import islice, pairwise
 
 import pytest
 
-from pqcity_bench.node import data_cost, memory
+from pqcity_bench.node import data_cost, habits, links, memory, polls
+from pqcity_bench.node.habits import DAY, HOUR, Habit
+from pqcity_bench.node.simulation import Exchange, simulate
 from pqcity_bench.studies import field
-from pqcity_bench.testbed import serving
 from pqcity_broker import mosquitto
+from pqcity_core.protocol.frames import Type
+from pqcity_node.config import NodeConfig
 from support.city import need, wait_for
 
 
@@ -28,18 +33,69 @@ def test_the_meter_counts_tls_records_and_packets(tmp_path):
 
         far.sendall(b"x")  # once this is read, so are the session tickets
         near.recv(1)
-        wait_for(lambda: carry(2) + data_cost.PING_BYTES // 2 == carry(2))
+        wait_for(lambda: carry(2) + links.PING_BYTES // 2 == carry(2))
         assert -carry(2) + carry(3000) == 3000 + 22 + 3 * 2 * field.HEADER_BYTES
 
 
-@pytest.mark.optional
-def test_the_benchmarks_of_a_node_run():
+def test_the_readings_vary_as_real_ones_do():
+    batches = islice(habits.batches(Habit(900, 1)), 100)
+    rows = [json.loads(reading.body) for _, (reading,) in batches]
+    assert len({later["@iot.id"] - row["@iot.id"] for row, later in pairwise(rows)}) > 50
+    assert len({row["phenomenonTime"][-7:] for row in rows}) > 50
+    assert len({row["result"] for row in rows}) > 10
+    assert rows[4]["phenomenonTime"][11:16] == "21:34" != rows[0]["phenomenonTime"][11:16]
+
+
+@pytest.fixture(scope="module")
+def hourly_day():
+    """A day at one reading an hour with a checkpoint in it, and a seventh of a key's rotation."""
+    exchanges = simulate(Habit(HOUR, 1), 1.2 * DAY, rotate_days=1.1)
+    rotation = [e for e in exchanges[1:] if e.down.startswith(Type.TERMS.prefix)]
+    day = [e for e in exchanges if e.time >= 0.2 * DAY and e not in rotation]
+    assert len(rotation) == sum(e.up.startswith(Type.MESSAGE.prefix) for e in day) == 1
+    return day, data_cost.frame_bytes(rotation) / 7
+
+
+def test_one_reading_an_hour_costs_less_than_its_plaintext(hourly_day):
+    day, rotation = hourly_day
+    plaintext = data_cost.in_the_clear(Habit(HOUR, 1), data_cost.FIRST_DAY)
+    assert data_cost.frame_bytes(day) + rotation < data_cost.frame_bytes(plaintext)
+    assert links.pings(day) == 0
+
+
+@pytest.mark.parametrize(("case", "target"), data_cost.TARGETS.items())
+def test_the_targets_hold_for_a_few_batches_with_their_share_of_a_day(hourly_day, case, target):
+    """`pqcity bench data` counts a whole fortnight. Here the day's other frames are those of the
+    hourly node, less its signs of life if the batches come too often to need any."""
+    (day, rotation), seconds = hourly_day, case.habit.seconds
+    # Heartbeats and signs leave on a tick, at a whole second. Readings do not.
+    other = [e for e in day if e.time % 1 == 0 or e.up.startswith(Type.MESSAGE.prefix)]
+    other = [e for e in other if e.down or seconds > 900]
+    exchanges = simulate(case.habit, 8 * seconds, NodeConfig(mode=case.mode))
+    batches = [e for e in exchanges if e.time % 1][1:]
+    assert len(batches) == 7
+    share = (data_cost.frame_bytes(other) + rotation) * seconds / DAY
+    assert data_cost.frame_bytes(batches) / 7 + share < target
+
+
+def test_an_idle_connection_is_pinged_every_twenty_minutes():
+    assert links.pings([Exchange(now, b"frame", b"answer") for now in (0, 3700)]) == 3
+
+
+@pytest.mark.system
+def test_an_exchange_costs_its_headers_over_each_transport():
     need(mosquitto.find(), "Mosquitto")
-    assert all(memory.peak(300, polls) > 10_000_000 for polls in (False, True))
-    with serving() as bed:
-        idle = data_cost.HABITS[0]
-        message, channel = (
-            data_cost.monthly(bed.enrol(m), idle, m) for m in ("message", "channel")
-        )
-        assert message > 30 * 96 * (1120 + 3309) > channel > 0  # a capsule and a signature each
-        assert data_cost.empty_poll(bed.enrol("poller")) > 4 * field.HEADER_BYTES
+    with links.over_mqtt() as mqtt, links.over_coap() as coap:
+        packet = 8 + 22 + 2 * field.HEADER_BYTES  # of MQTT, of TLS, and of TCP both ways
+        assert mqtt.exchange_bytes(40, 0) == 40 + packet
+        topic = mqtt.exchange_bytes(40, 21) - (40 + 21 + 2 * packet)
+        assert topic in (0, 17)  # Mosquitto 2.0 sends the name, and not an alias
+        assert coap.exchange_bytes(40, 21) == 40 + 21 + (19 + 28) + (9 + 28)
+        assert 5000 + 10 * 28 < coap.exchange_bytes(5000, 25) < 5600
+
+
+@pytest.mark.optional
+def test_the_slow_benchmarks_of_a_node_run():
+    need(mosquitto.find(), "Mosquitto")
+    assert all(memory.peak(300, polled) > 10_000_000 for polled in (False, True))
+    assert 0 < polls.daily_bytes(HOUR, True) < polls.daily_bytes(HOUR, False)

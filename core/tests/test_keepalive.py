@@ -61,7 +61,7 @@ def test_a_broker_that_restarts_is_not_taken_for_a_nat():
 
 def test_a_connection_that_only_sends_is_pinged_once_and_then_times_out():
     keep_alive, pings = KeepAlive(120, 100), []
-    for now in range(220):
+    for now in range(580):
         keep_alive.sent(now)
         pings += [now] * keep_alive.should_ping(now)
-    assert pings == [120] and not keep_alive.timed_out(220) and keep_alive.timed_out(221)
+    assert pings == [480] and not keep_alive.timed_out(580) and keep_alive.timed_out(581)

@@ -1,128 +1,164 @@
-"""What a node costs on a metered link in 30 days.
+"""The tables of `pqcity bench data`: what a node costs on a metered link.
 
-A real sender talks to a real server through TLS and Mosquitto, for two hours of a clock that is
-moved by hand. The first hour holds the connection, the sync and any channel's opening, so a day is
-that hour and 23 of the second.
+A steady figure is the mean of a fortnight, which holds two weekly rotations of the server's key. It
+starts on the third day, after the signed sync and the first checkpoint.
 """
 
-from collections.abc import Iterator
-from contextlib import closing
-from pathlib import Path
-from queue import Empty, SimpleQueue
-from threading import Event, Thread
-from time import monotonic, sleep
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Literal, NamedTuple
 
-from msgspec import json
-
-from pqcity_core.errors import PqcityError
-from pqcity_core.protocol.records import Kind, Record
-from pqcity_core.transport.mqtt import KEEPALIVE_SECONDS
-from pqcity_node import health
-from pqcity_node.capture import Item
+from pqcity_core.protocol.batch import Codec
+from pqcity_core.protocol.limits import DICTIONARY_BYTES
 from pqcity_node.config import NodeConfig
-from pqcity_node.credentials import Credentials
-from pqcity_node.link import open_link
-from pqcity_node.outbox import Outbox
-from pqcity_node.sender import Sender
-from pqcity_node.session import Session
-from pqcity_node.sources import SourceConfig, open_source
 
-from .. import workload
-from ..studies import field
-from ..testbed import serving
+from . import habits, links, polls
+from .habits import DAY, HOUR, Habit
+from .links import FRAMES_ALONE, Link
+from .simulation import Exchange, captures, simulate
 
-DAYS, HOUR = 30, 3600
-PATIENCE_SECONDS = 60
-POLLS = 50
-# Computed, as paho's clock is the real one: two bytes each way, each in a TLS 1.3 record.
-PING_BYTES = 2 * (2 + 22 + 2 * field.HEADER_BYTES)
+Mode = Literal["message", "channel"] | None  # None is the default
+MONTH_DAYS = 30
 
 
-class Habit(NamedTuple):
+class Days(NamedTuple):
+    """Which days count, from 0."""
+
+    first: float
+    length: float
+
+    @property
+    def end(self) -> float:
+        return (self.first + self.length) * DAY
+
+    def of(self, exchanges: Sequence[Exchange]) -> list[Exchange]:
+        return [each for each in exchanges if self.first * DAY <= each.time < self.end]
+
+
+FIRST_DAY, FORTNIGHT = Days(0, 1), Days(2, 14)
+
+
+class Case(NamedTuple):
     name: str
-    seconds: int  # between batches; it divides the heartbeat's interval
-    readings: int
+    habit: Habit
+    mode: Mode = None
 
 
-HABITS = (
-    Habit("heartbeats alone", 900, 0),
-    Habit("1 reading a minute, sent every 15 minutes", 900, 15),
-    Habit("1 reading a minute, sent at once", 60, 1),
-    Habit("10 readings a minute, sent at once", 60, 10),
-    Habit("100 readings a minute, sent at once", 60, 100),
-    Habit("1 reading every 10 s, sent at once", 10, 1),
-)
+EACH_MINUTE = Case("one a minute", Habit(60, 1))
+EACH_QUARTER = Case("one in 15 minutes", Habit(900, 1))
+EACH_HOUR = Case("one an hour", Habit(HOUR, 1))
+PAGES = Case("100 each hour", Habit(HOUR, 100))
+CHANNEL_PAGES = Case('100 each hour, `mode = "channel"`', Habit(HOUR, 100), "channel")
+SIGNED_QUARTERS = Case('one in 15 minutes, `mode = "message"`', Habit(900, 1), "message")
+TARGETS = {EACH_MINUTE: 80, EACH_QUARTER: 150, CHANNEL_PAGES: 2000}  # bytes a batch
+RATES = 1, 2, 4, 60  # readings an hour
+BATCH_SIZES = 1, 2, 16, 24, 48, 56, 64, 100  # "auto" turns to messages among these
+MANY_DATASTREAMS = 100
 
 
-def table(habits: tuple[Habit, ...] = HABITS) -> Iterator[str]:
-    yield '| To and from the server, in 30 days | `mode = "message"` | `mode = "channel"` |'
-    yield "|---|--:|--:|"
-    with serving() as bed:
-        for number, habit in enumerate(habits):
-            message = monthly(bed.enrol(f"message-{number}"), habit, "message")
-            channel = monthly(bed.enrol(f"channel-{number}"), habit, "channel")
-            yield f"| {habit.name} | {message / 1e6:,.0f} MB | {channel / 1e6:,.0f} MB |"
-        poll = empty_poll(bed.enrol("poller"))
-    yield ""
-    yield f"| Polls that find nothing, {poll:,} bytes each | In 30 days |"
-    yield "|---|--:|"
-    for seconds in (10, 60, 900):
-        yield f"| `interval = {seconds}` | {poll * DAYS * 24 * HOUR / seconds / 1e6:,.0f} MB |"
+def sent(habit: Habit, mode: Mode = None, days: Days = FORTNIGHT) -> list[Exchange]:
+    return days.of(_simulated(habit, mode))
 
 
-def monthly(node: Path, habit: Habit, mode: Literal["message", "channel"]) -> int:
-    config, frames = NodeConfig(mode=mode, flush_interval=0), SimpleQueue[bytes]()
-    with closing(field.meter_broker(node)) as meter, closing(Outbox(node, config)) as outbox:
-        credentials, connected = Credentials(node), Event()
-        sender = Sender(Session(credentials, config), outbox, config)
-        with closing(open_link(credentials.membership, config, frames.put, connected.set)) as link:
-            connected.wait(PATIENCE_SECONDS)
-            hours = []
-            for now in range(0, 2 * HOUR + 1, habit.seconds):
-                start = now // habit.seconds * habit.readings
-                bodies = workload.observations(habit.readings, start)
-                outbox.capture("bench", [Item(Record(Kind.READING, "1", body)) for body in bodies])
-                if now % health.HEARTBEAT_SECONDS == 0:
-                    figures = health.status(node, outbox.summary(), None)
-                    sender.beat(json.encode(figures))
-                while sent := sender.poll(now):
-                    for frame in sent:
-                        link.send(frame)
-                        sender.receive(_answer(frames), now)
-                if now and now % HOUR == 0:
-                    hours.append(meter.bytes())
-    pings = (habit.seconds - 1) // KEEPALIVE_SECONDS * 24 * HOUR // habit.seconds
-    return DAYS * (hours[0] + 23 * (hours[1] - hours[0]) + pings * PING_BYTES)
+def in_the_clear(habit: Habit, days: Days = FORTNIGHT, compressed: bool = False) -> list[Exchange]:
+    """Each batch's JSON, with no answer and no heartbeat. zstd has the first as its dictionary."""
+    texts = [(now, habits.plaintext(batch)) for now, batch in captures(habit, days.end)]
+    codec = Codec(
+        "zstd" if compressed else "none", texts[0][1][:DICTIONARY_BYTES] if texts else b""
+    )
+    return days.of([Exchange(now, codec.compress(text), b"") for now, text in texts])
 
 
-def empty_poll(node: Path) -> int:
-    """Bytes, on a connection that stays open."""
-    with (
-        closing(field.Source(3, node)) as service,
-        closing(Outbox(node, NodeConfig())) as outbox,
-    ):
-        settings = SourceConfig(
-            url=service.url, since="all", interval=0.02, sweep="1d", ca_file=str(service.ca_file)
+def frame_bytes(exchanges: Sequence[Exchange]) -> int:
+    return sum(len(each.up) + len(each.down) for each in exchanges)
+
+
+def targets() -> Iterator[str]:
+    yield "| Frames both ways | Bytes a batch | On the first day | Target | Met |"
+    yield "|---|--:|--:|--:|---|"
+    for case, target in TARGETS.items():
+        steady, first = (
+            frame_bytes(sent(case.habit, case.mode, days)) / len(in_the_clear(case.habit, days))
+            for days in (FORTNIGHT, FIRST_DAY)
         )
-        stop, marks, deadline = Event(), [], monotonic() + PATIENCE_SECONDS
-        thread = Thread(target=open_source(settings, node).run, args=(outbox, stop, False))
-        thread.start()
-        try:
-            for wanted in (POLLS, 3 * POLLS):
-                while service.requests < wanted:
-                    if monotonic() > deadline:
-                        raise PqcityError(f"the source was not polled: {outbox.summary().errors}")
-                    sleep(0.001)
-                marks.append((service.requests, service.meter.bytes()))
-        finally:
-            stop.set()
-            thread.join()
-    return (marks[1][1] - marks[0][1]) // (marks[1][0] - marks[0][0])
+        yield _row(
+            case.name, f"{steady:,.0f}", f"{first:,.0f}", f"{target:,}", _met(steady <= target)
+        )
+    worst = max((habit for row in _sweep().values() for habit in row), key=_share)
+    name = f"worst of the sweep: {worst.readings} every {worst.seconds / 60:,.0f} minutes"
+    hourly = f"{_share(EACH_HOUR.habit, FIRST_DAY):.0%} at one an hour"
+    yield _row(
+        name, f"{_share(worst):.0%} of plaintext", hourly, "under 100%", _met(_share(worst) < 1)
+    )
 
 
-def _answer(frames: SimpleQueue[bytes]) -> bytes:
-    try:
-        return frames.get(timeout=PATIENCE_SECONDS)
-    except Empty:
-        raise PqcityError("the temporary server did not answer") from None
+def sweep() -> Iterator[str]:
+    sizes = [f"{size} a batch" for size in BATCH_SIZES]
+    yield _row("Share of plaintext", *sizes, f"1, of {MANY_DATASTREAMS} Datastreams in turn")
+    yield "|---|" + "--:|" * (len(sizes) + 1)
+    for rate, row in _sweep().items():
+        yield _row(f"{rate} an hour", *(f"{_share(habit):.0%}" for habit in row))
+
+
+def transports() -> Iterator[str]:
+    yield "| MB in 30 days | Carried by | pqcity | Plaintext | Compressed plaintext |"
+    yield "|---|---|--:|--:|--:|"
+    with links.over_mqtt() as mqtt, links.over_coap() as coap:
+        carriers = {"frames alone": FRAMES_ALONE, "MQTT, TLS and TCP": mqtt, "CoAP and UDP": coap}
+        for name, habit, mode in _MONTHLY:
+            rivals = sent(habit, mode), in_the_clear(habit), in_the_clear(habit, compressed=True)
+            for carrier, link in carriers.items():
+                yield _row(name, carrier, *(_monthly(link, each) for each in rivals))
+        yield ""
+        yield f"Each day's MQTT connection takes {mqtt.connection_bytes:,} bytes of that."
+
+
+def polling() -> Iterator[str]:
+    yield "| MB in 30 days, to poll a service with | Connection kept | Closed when idle |"
+    yield "|---|--:|--:|"
+    for name, period in (
+        *(("no new rows", None), ("a row an hour", HOUR)),
+        *(("a row in 15 minutes", 900), ("a row a minute", 60)),
+    ):
+        costs = (MONTH_DAYS * polls.daily_bytes(period, keeps) / 1e6 for keeps in (True, False))
+        yield _row(name, *(f"{cost:.0f}" for cost in costs))
+
+
+TABLES: dict[str, Callable[[], Iterator[str]]] = {
+    "targets": targets,
+    "sweep": sweep,
+    "transports": transports,
+    "polls": polling,
+}
+_MONTHLY = EACH_HOUR, EACH_QUARTER, SIGNED_QUARTERS, EACH_MINUTE, PAGES, CHANNEL_PAGES
+
+
+@cache
+def _simulated(habit: Habit, mode: Mode) -> list[Exchange]:
+    return simulate(habit, FORTNIGHT.end, NodeConfig(mode=mode))
+
+
+def _sweep() -> dict[int, list[Habit]]:
+    return {
+        rate: [
+            *(Habit(HOUR * size / rate, size) for size in BATCH_SIZES),
+            Habit(HOUR / rate, 1, MANY_DATASTREAMS),
+        ]
+        for rate in RATES
+    }
+
+
+def _share(habit: Habit, days: Days = FORTNIGHT) -> float:
+    return frame_bytes(sent(habit, None, days)) / frame_bytes(in_the_clear(habit, days))
+
+
+def _monthly(link: Link, exchanges: Sequence[Exchange]) -> str:
+    return f"{link.bytes(exchanges, FORTNIGHT.length) * MONTH_DAYS / FORTNIGHT.length / 1e6:.2f}"
+
+
+def _met(met: bool) -> str:
+    return "yes" if met else "NO"
+
+
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"

@@ -21,10 +21,6 @@ class UdpRelay:
         self._closing, self._thread = Event(), Thread(target=self._carry, daemon=True)
         self._thread.start()
 
-    def bytes(self) -> int:
-        """Both ways, with headers."""
-        return sum(len(datagram) + HEADER_BYTES for datagram in self.up + self.down)
-
     def close(self) -> None:
         self._closing.set()
         self._thread.join()

@@ -4,13 +4,20 @@ import logging
 
 import click
 
+TABLES = "targets", "sweep", "transports", "polls"
+
 
 @click.command()
-def data() -> None:
-    """Measure what a node costs on a metered link in a month."""
+@click.argument("tables", metavar="[TABLE]...", type=click.Choice(TABLES), nargs=-1)
+def data(tables: tuple[str, ...]) -> None:
+    """Measure what a node costs on a metered link, over simulated days.
+
+    TABLE is targets, sweep, transports or polls. All four take about ten minutes.
+    """
     from pqcity_bench.node import data_cost
 
     logging.disable(logging.INFO)
-
-    for line in data_cost.table():
-        click.echo(line)
+    for table in tables or TABLES:
+        for line in data_cost.TABLES[table]():
+            click.echo(line)
+        click.echo()

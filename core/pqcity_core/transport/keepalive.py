@@ -8,6 +8,8 @@ import math
 
 SHORTEST_SECONDS = 50  # any shorter, and pings would cost more than reconnecting for each heartbeat
 SHRINK = 0.55  # over a half, so that the gap that proved too long takes one ping and not two
+# Signs of life draw no answer. TCP notices if they do not arrive, but not if the broker hangs.
+UNANSWERED_INTERVALS = 4
 RETRY_LONGER_SECONDS = 7 * 86_400  # then the interval grows a step, as the network may have changed
 
 
@@ -34,11 +36,12 @@ class KeepAlive:
         self._received, self._unanswered_since, self._pinged = now, math.inf, math.inf
 
     def should_ping(self, now: float) -> bool:
-        """If so, the caller must. A connection that only sends is pinged too, to test it."""
+        """If so, the caller must. A connection that only sends is pinged too, but seldom."""
         if now > self._grow_at:
             self._set_interval(self._interval / SHRINK, now)
-        since = self._sent if self._pinged <= now else min(self._sent, self._received)
-        if due := now - since >= min(self._interval, self.broker_seconds):
+        interval = min(self._interval, self.broker_seconds)
+        unanswered = self._pinged > now and now - self._received >= UNANSWERED_INTERVALS * interval
+        if due := unanswered or now - self._sent >= interval:
             self._pinged = min(now, self._pinged)
         return due
 

@@ -27,7 +27,7 @@ from .connection import MAX_PACKET_BYTES, Connection
 from .keepalive import KeepAlive
 
 log = logging.getLogger(__name__)
-KEEPALIVE_SECONDS = 1200  # a node's; its heartbeats come sooner by default, so it needs no ping
+KEEPALIVE_SECONDS = 1200  # a node's; by default a frame leaves sooner, so it needs no ping
 EAGER_KEEPALIVE_SECONDS = 120
 PING_ANSWER_SECONDS = 2 * MAX_PACKET_BYTES / SLOW_BYTES_A_SECOND  # it may queue behind two frames
 STABLE_SECONDS = 60  # a node's connection that lasts this long resets the back-off
