@@ -1,4 +1,4 @@
-.PHONY: fuzz
+.PHONY: fuzz verify-protocol libcoap
 
 FUZZ ?= server node tokens proofs observations messages csv_log
 FUZZ_SECONDS ?= 600
@@ -7,3 +7,19 @@ FUZZ_SECONDS ?= 600
 fuzz: $(READY)
 	$(BIN)/pip install -q 'atheris>=3'
 	for target in $(FUZZ); do PYTHONPATH=tests $(BIN)/python -m fuzz.run $$target $(FUZZ_SECONDS) || exit 1; done
+
+VERIFPAL ?= build/verifpal/bin/verifpal
+
+# Verifpal is under the GPL. It is only run, and is no part of the product.
+build/verifpal/bin/verifpal:
+	@command -v cargo >/dev/null || { echo 'Install Rust, or name a Verifpal 1.6.7 program with VERIFPAL=PATH.' >&2; exit 1; }
+	cargo install --quiet --locked --ignore-rust-version --root build/verifpal verifpal@1.6.7
+
+# Searches the models in core/models for attacks, and their weakened copies for the known ones.
+verify-protocol: $(READY) $(if $(filter build/%,$(VERIFPAL)),$(VERIFPAL))
+	VERIFPAL=$(VERIFPAL) $(BIN)/pytest -q -m optional core/tests/test_models.py
+
+# The independent client in the tests of CoAP.
+test-system: libcoap
+libcoap:
+	-@scripts/need libcoap3-bin
