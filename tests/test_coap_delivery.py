@@ -177,6 +177,7 @@ def test_all_is_delivered_and_proved_through_a_fifth_lost_each_way(city):
         city.deliver(node, write_page(city.root / "page.json", range(510)), "--transport", "coap")
     assert city.count("readings WHERE proved") == 510
     assert relay.lost > 0
+    assert city.refused("duplicate") <= 1  # CoAP repeats lost blocks, so the sender repeats nothing
 
 
 @pytest.mark.system
