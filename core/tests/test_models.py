@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = [pytest.mark.optional, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.optional, pytest.mark.timeout(300)]
 MODELS = Path(__file__).parents[1] / "models"
 WEAKENED = tomllib.loads((MODELS / "weakened.toml").read_text())
 
