@@ -21,7 +21,7 @@ LOCAL_RULES = Path("/etc/apparmor.d/local/mosquitto")
 # profile takes that signal, and stops the command.
 STOP_WITH_PARENT = (
     *("setpriv", "--pdeathsig", "TERM"),
-    *("sh", "-c", """"$@" & trap 'kill $!; wait' TERM; wait $!""", "sh"),
+    *("sh", "-c", """trap 'kill $!; wait' TERM; "$@" & wait $!""", "sh"),
 )
 
 

@@ -10,7 +10,7 @@ from pqcity_server.evidence.stored import Evidence
 from pqcity_server.store import retention
 from support.simulator import reading
 
-EDIT = "UPDATE reading SET result_text = ' 60}}'"
+EDIT = "UPDATE reading SET result_text = '60'"
 DROP = "DELETE FROM reading WHERE id / 65536 = {batch}; DELETE FROM batch WHERE id = {batch}"
 COPY = (
     "INSERT INTO reading SELECT {}, source, series_id, 1, 'x', time, value, 0, 0, NULL, '', '',"
