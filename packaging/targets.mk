@@ -1,0 +1,32 @@
+.PHONY: deb deb-amd64 deb-arm64 deb-armhf test-deb test-deb-all test-pi
+
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+PACKAGE_TESTS = $(SUDO) $(BIN)/python -B -P -m pytest -p no:cacheprovider -m optional --tb=short
+
+# dist/pqcity_ARCHITECTURE.deb. Only armhf compiles anything, and only the first time.
+deb: deb-arm64 deb-armhf deb-amd64
+
+deb-amd64: DEB_TOOLS := binutils-x86-64-linux-gnu
+deb-arm64: DEB_TOOLS := binutils-aarch64-linux-gnu
+deb-armhf: DEB_TOOLS := gcc-arm-linux-gnueabihf libc6-dev-armhf-cross mmdebstrap debian-archive-keyring
+deb-amd64 deb-arm64 deb-armhf: deb-%: $(READY)
+	scripts/need git binutils $(DEB_TOOLS)
+	$(BIN)/python packaging/deb/build.py $*
+
+# The amd64 package, lightly compressed, in a chroot of Debian trixie.
+test-deb: export DPKG_DEB_COMPRESSOR_LEVEL = 1
+test-deb: deb-amd64 mosquitto
+	scripts/need mmdebstrap debian-archive-keyring
+	$(PACKAGE_TESTS) -q packaging/tests/test_deb.py -k 'life and trixie'
+
+# Every package on bookworm and trixie, the ARM ones under qemu, and lintian.
+test-deb-all: deb mosquitto
+	scripts/need qemu-user-static lintian
+	$(PACKAGE_TESTS) -q packaging/tests/test_deb.py
+
+# Boots an emulated Raspberry Pi many times. Its consoles and journals are left in build/pi/logs.
+test-pi: deb-arm64 mosquitto
+	scripts/need qemu-system-arm mmdebstrap debootstrap debian-archive-keyring \
+	  kmod cpio fdisk dosfstools e2fsprogs mtools openssh-client socat
+	packaging/pi/image
+	$(BIN)/python -P -m pytest -m optional --tb=short -v -x --durations=0 packaging/tests/test_pi.py
