@@ -26,7 +26,7 @@ test-deb-all: deb mosquitto
 
 # Boots an emulated Raspberry Pi many times. Its consoles and journals are left in build/pi/logs.
 test-pi: deb-arm64 mosquitto
-	scripts/need qemu-system-arm mmdebstrap debootstrap debian-archive-keyring \
+	scripts/need qemu-system-arm qemu-user-static mmdebstrap debian-archive-keyring \
 	  kmod cpio fdisk dosfstools e2fsprogs mtools openssh-client socat
-	packaging/pi/image
-	$(BIN)/python -P -m pytest -m optional --tb=short -v -x --durations=0 packaging/tests/test_pi.py
+	$(SUDO) packaging/pi/image
+	$(PACKAGE_TESTS) -v -x --durations=0 packaging/tests/test_pi.py

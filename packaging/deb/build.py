@@ -12,6 +12,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from email.utils import formatdate
@@ -24,6 +25,7 @@ from wheels import CHECKOUT, Target
 
 HERE = Path(__file__).parent
 HOME = "usr/lib/pqcity"
+HOST_SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
 COMPLETIONS = {
     "bash": "usr/share/bash-completion/completions/pqcity",
     "zsh": "usr/share/zsh/vendor-completions/_pqcity",
@@ -49,7 +51,7 @@ def build(target: Target, resolver: wheels.Resolver) -> Path:
         shutil.copytree(HERE / "files", tree := Path(scratch, "tree"))
         for python in target.pythons:
             for wheel in (own, *wheels.fetch(resolver.needed(target, python), target, python)):
-                _unpack(wheel, tree / HOME / "packages", wheels.extension_suffix(target, python))
+                _unpack(wheel, tree / HOME / "packages", target, python)
         _link_environment(tree / HOME, target)
         modules = sorted(tree.rglob("*.so"))
         subprocess.run([f"{target.triplet}-strip", "--strip-unneeded", *modules], check=True)
@@ -71,15 +73,19 @@ def _last_commit() -> tuple[str, int]:
     return author, int(seconds)
 
 
-def _unpack(wheel: Path, packages: Path, suffix: str) -> None:
+def _unpack(wheel: Path, packages: Path, target: Target, python: str) -> None:
     """The oldest Python's wheel comes first and its files stay, since they suit later ones too."""
+    suffix = f".cpython-{python.replace('.', '')}-{target.triplet}.so"
     with ZipFile(wheel) as archive:
-        for name in archive.namelist():
+        for entry in archive.infolist():
+            if wheel.name.endswith(f"-linux_{target.machine}.whl"):  # cross-built, so misnamed
+                entry.filename = entry.filename.replace(HOST_SUFFIX, suffix)
+            name = entry.filename
             for_other_python = ".cpython-" in name and not name.endswith(suffix)
             is_script = name.partition("/")[0].endswith(".data")
             unwanted = for_other_python or is_script or UNUSED.search(name)
             if not (unwanted or (packages / name).exists()):
-                archive.extract(name, packages)
+                archive.extract(entry, packages)
 
 
 def _link_environment(home: Path, target: Target) -> None:

@@ -148,15 +148,10 @@ def _cross_build(pin: str, folder: Path, target: Target, python: str) -> None:
         f"-idirafter {include} -idirafter {include / target.triplet}",
         "PKG_CONFIG": "false",
         "_PYTHON_HOST_PLATFORM": f"linux-{target.machine}",
-        "SETUPTOOLS_EXT_SUFFIX": extension_suffix(target, python),
     }
     flags = "--no-deps", "--no-cache-dir", "--no-build-isolation", "--no-binary=:all:"
     command = [*PIP, "--python", tools, "wheel", *flags, "-w", folder, pin]
     subprocess.run(command, env=environment, check=True)
-
-
-def extension_suffix(target: Target, python: str) -> str:
-    return f".cpython-{python.replace('.', '')}-{target.triplet}.so"
 
 
 def _headers(target: Target, python: str) -> Path:

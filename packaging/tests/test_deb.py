@@ -36,8 +36,8 @@ class Chroot:
     def command(self, *words):
         """In a mount namespace, so that nothing stays mounted whatever becomes of the test."""
         enter = 'mount -t proc proc "$0/proc" && exec chroot "$0" "$@"'
-        return ["env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", "LANG=C.UTF-8",
-                "unshare", "--mount", "sh", "-c", enter, self.root, *self.emulator, *words]  # fmt: skip
+        clean = "env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", "LANG=C.UTF-8"
+        return [*clean, "unshare", "--mount", "sh", "-c", enter, self.root, *self.emulator, *words]
 
     def run(self, *words):
         done = subprocess.run(self.command(*words), capture_output=True, text=True)

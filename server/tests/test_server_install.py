@@ -115,6 +115,7 @@ def test_an_install_that_would_do_harm_writes_nothing(systemd, city, image, tmp_
 
 
 def test_a_server_that_was_set_up_first_keeps_its_folder(tmp_path):
+    install.write_units({SERVICE: "[Service]\nWorkingDirectory=/srv\nExecStart=/srv/mine"}, None)
     assert setting(printed("server", "install")[SERVICE], "User") == ["pqcity-server"]
     call("server", "init")
     unit = printed("server", "install")[SERVICE]

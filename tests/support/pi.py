@@ -44,6 +44,7 @@ class Pi:
         )
         microseconds = int((clock or time.time()) * 1e6)
         kernel = f"console=ttyAMA0 quiet net.ifnames=0 systemd.clock_usec={microseconds}"
+        kernel += " initcall_blacklist=bcm2835_power_driver_init"  # qemu lacks that device
         command = [
             *("nice", "qemu-system-aarch64", "-M", "raspi3ap", "-display", "none", "-no-reboot"),
             *("-kernel", IMAGE / "kernel", "-dtb", IMAGE / "dtb", "-initrd", IMAGE / "initrd"),
@@ -59,7 +60,8 @@ class Pi:
         for path in self.serial_ports:
             command += "-chardev", f"socket,id={path.name},path={path},server=on,wait=off"
             command += "-device", f"usb-serial,chardev={path.name}"
-        self.qemu = subprocess.Popen(tied(command), stdin=subprocess.DEVNULL)
+        with self.log.with_suffix(".qemu").open("w") as log:
+            self.qemu = subprocess.Popen(tied(command), stdin=subprocess.DEVNULL, stderr=log)
         self.until(lambda: self._ssh("true").returncode == 0)
         self.until(lambda: self.show("multi-user.target", "ActiveState") == "active")
         return self

@@ -30,8 +30,9 @@ def installed_value(file: str, pattern: str, root: Path | None = None) -> str | 
 
 
 def installed_folder(role: str, root: Path | None = None) -> Path | None:
-    """The service's folder, if there is a service."""
-    folder = installed_value(f"{name_of(role)}.service", "WorkingDirectory=(.+)", root)
+    """The service's folder, if there is a service. A unit that somebody wrote is not one."""
+    pattern = f'ExecStart=".+" -P -m pqcity {role} run --dir "([^"]+)"'
+    folder = installed_value(f"{name_of(role)}.service", pattern, root)
     return Path(folder) if folder else None
 
 
