@@ -13,8 +13,7 @@ import click
 from pqcity_core.errors import PqcityError
 from pqcity_crypto import CryptoError
 
-from ..options import F, on_signal
-from .folder import current_role, folder_option
+from ..options import F, current_role, folder_option, on_signal
 from .sensors import sensors, try_
 from .setup import enroll as enroll  # for the gateway
 from .setup import first_boot, install

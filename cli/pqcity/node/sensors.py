@@ -9,7 +9,7 @@ import click
 
 from pqcity_core.errors import PqcityError
 
-from .folder import FOLDER, current_role, folder_option
+from ..options import FOLDER, current_role, folder_option
 
 if TYPE_CHECKING:
     from pqcity_node.sources import Table
