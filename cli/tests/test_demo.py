@@ -1,11 +1,13 @@
 import json
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
+from importlib.util import find_spec
 from pathlib import Path
 
-from pqcity_broker import mosquitto
-from support.city import need, pqcity, write_page
+from pqcity.demo.city import City, plan
+from pqcity_broker import apparmor, mosquitto
+from support.city import need, pqcity, wait_for, write_page
 
 EIGHT = "encapsulate_ns, encrypt_ns, node_hash_ns, sign_ns, server_hash_ns, verify_ns, decapsulate_ns, decrypt_ns"  # noqa: E501
 
@@ -29,7 +31,8 @@ def running_in(folder):
 def test_three_nodes_replay_noaa_over_mosquitto_and_leave_nothing_running(tmp_path):
     need(mosquitto.find(), "Mosquitto")
     shown = pqcity("demo", "--dir", tmp_path, "--seconds", 3).stdout
-    assert all(word in shown for word in ("NOAA", "replay", "Falcon-512", "decapsulate"))
+    signature = "Falcon-512" if find_spec("pqcrypto") else "ML-DSA-44"
+    assert all(word in shown for word in ("NOAA", "replay", signature, "decapsulate"))
     assert len(rows(tmp_path, "SELECT DISTINCT kem, signature FROM timings")) == 3
     assert rows(tmp_path, f"SELECT DISTINCT transport, min({EIGHT}) > 0 FROM timings") == [
         ("mqtt", 1)
@@ -61,4 +64,17 @@ def test_with_no_mosquitto_it_runs_over_http_and_can_run_again(tmp_path):
     assert "over HTTP" in shown
     assert "apt install mosquitto" in shown
     assert rows(tmp_path, "SELECT count(*) FROM versions") == [(30,)]
+    assert rows(tmp_path, "SELECT DISTINCT transport FROM timings") == [("http",)]
+
+
+def test_where_apparmor_confines_mosquitto_it_says_so_and_runs_over_http(
+    tmp_path, monkeypatch, capsys
+):
+    need(mosquitto.find(), "Mosquitto")
+    monkeypatch.setattr(apparmor, "obstacle", lambda _, folder: f"AppArmor closes {folder}.")
+    page = write_page(tmp_path / "page.json", range(3))
+    with ExitStack() as stack:
+        City(tmp_path, stack).start(plan(str(page), None, None, None))
+        wait_for(lambda: rows(tmp_path, "SELECT count(*) FROM readings") == [(3,)])
+    assert f"AppArmor closes {tmp_path}/server/broker." in capsys.readouterr().out
     assert rows(tmp_path, "SELECT DISTINCT transport FROM timings") == [("http",)]

@@ -11,7 +11,7 @@ import click
 import requests
 
 import pqcity_crypto as crypto
-from pqcity_broker import mosquitto
+from pqcity_broker import apparmor, mosquitto
 from pqcity_broker.supervisor import tied
 from pqcity_core.disk import files
 from pqcity_core.disk.config import quote
@@ -82,8 +82,6 @@ class City:
             self._spawn("feed", replay.__name__, "--port", feed_port)
             click.echo(f"{replay.CREDIT}.")
             self._await(feed)
-        if not mosquitto.find():
-            click.echo(f"With no Mosquitto, the demo runs over HTTP. {mosquitto.HOW_TO_INSTALL}")
         self._await(f"{settings.url}/healthz")
         for number, node in enumerate(nodes, 1):
             home = self.folder / node.name
@@ -113,11 +111,24 @@ class City:
         allowed = {*SOUND, *(name for node in nodes for name in (node.kem, node.signature))}
         lines = [f"# {MARK}", f"allow = [{', '.join(map(quote, sorted(allowed)))}]"]
         lines.append(config.text(settings))
+        if reason := self._why_no_broker():
+            click.echo(reason)
+            lines.append("[broker]\nenabled = false")
         for node, station in zip(nodes, replay.STATIONS.values(), strict=False):
             if not node.source:
                 district = station.name.partition(",")[0]
                 lines.append(f"[[series]]\nnode = {quote(node.name)}\ndistrict = {quote(district)}")
         files.write(path, "\n".join(lines).encode() + b"\n")
+
+    def _why_no_broker(self) -> str | None:
+        if not (installed := mosquitto.find()):
+            return f"With no Mosquitto, the demo runs over HTTP. {mosquitto.HOW_TO_INSTALL}"
+        if obstacle := apparmor.obstacle(installed.program, self.server.resolve() / "broker"):
+            return (
+                "Mosquitto cannot start, so the demo runs over HTTP. A rule for it is for one "
+                f"folder, so give the demo a --dir first. {obstacle}"
+            )
+        return None
 
     def _spawn(self, name: str, *module_and_arguments: object) -> None:
         with (self.folder / f"{name}.log").open("ab") as log:
