@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 
 from pqcity_core.errors import PqcityError
@@ -112,6 +114,8 @@ def test_retries_back_off(server):
     ids=lambda settings: "+".join(map(str, settings.values())),
 )
 def test_other_suites_deliver(server, settings):
+    if "kem" in settings and not find_spec("pqcrypto"):
+        pytest.skip("pqcrypto has no wheel here")
     node = server.enrol("pi", batch_size=1, **settings)
     node.capture(reading(1), reading(2))
     node.drain()
