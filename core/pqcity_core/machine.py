@@ -33,6 +33,11 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def local_address(listen: str) -> str:
+    """Where this machine reaches a program that listens on `listen`."""
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen, listen)
+
+
 def free_ports(count: int) -> list[int]:
     """Loopback ports that nothing used a moment ago."""
     with ExitStack() as stack:

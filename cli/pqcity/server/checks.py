@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import pqcity_crypto as crypto
 from pqcity_broker import apparmor, mosquitto
 from pqcity_core.errors import PqcityError
+from pqcity_core.machine import local_address
 from pqcity_server import config
 from pqcity_server.config import ServerConfig, partial
 from pqcity_server.control import registry, roots
@@ -27,7 +28,6 @@ from pqcity_server.store import Database, open_store
 SECONDS = 5
 FAULTS = (PqcityError, crypto.CryptoError, OSError)
 _ADDRESS = "host", "listen", "http_port", "mqtt_port", "web_port"
-_LOCAL = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _SET_CLOCK = "Run `timedatectl set-ntp true`, and allow UDP port 123."
 _BACK_UP = "Run `pqcity server backup FILE`; `pqcity server install` does so every day."
 _REMEDIES = {  # by the kind of the server's trouble
@@ -72,7 +72,7 @@ def examine(folder: Path) -> Iterator[Finding]:
 def is_ingesting(folder: Path) -> bool:
     """Asks the server on this host."""
     settings = partial.load(folder, *_ADDRESS)
-    host = _LOCAL.get(settings.listen, settings.listen)
+    host = local_address(settings.listen)
     try:
         with closing(http.client.HTTPConnection(host, settings.http_port, SECONDS)) as link:
             link.request("GET", "/healthz")
@@ -83,7 +83,7 @@ def is_ingesting(folder: Path) -> bool:
 
 def _answers(host: str, port: int) -> bool:
     try:
-        socket.create_connection((_LOCAL.get(host, host), port), SECONDS).close()
+        socket.create_connection((local_address(host), port), SECONDS).close()
     except OSError:
         return False
     return True

@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 FLOOD_FRAMES, FLOOD_SECONDS = 2000, 10  # unanswered; an honest node stays below a tenth of it
 FRAME_BYTES = 100_000  # a larger one counts as several
 MAX_TOPICS = 100_000
-_LOCAL = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Broker(NamedTuple):
@@ -50,7 +49,7 @@ def choose(folder: Path, config: ServerConfig, password_of: Callable[[str], str]
         raise PqcityError("`accounts = false` is for a broker of your own. Give [broker] a `host`.")
     elif own := mosquitto.find():
         pem = pair[0].read_text() if (pair := _tls(folder, config)) else None
-        local, password = _LOCAL.get(config.listen, config.listen), password_of(mosquitto.ADMIN)
+        local, password = machine.local_address(config.listen), password_of(mosquitto.ADMIN)
         if pem and os.geteuid() == 0:
             log.warning("The server and its Mosquitto face the network as root. Use another user.")
         ours, host = Account(local, config.mqtt_port, mosquitto.ADMIN, password, pem), config.host

@@ -1,8 +1,9 @@
 """What a SensorThings URL points at, and the name that its service goes by."""
 
 import re
-from ipaddress import ip_address
 from urllib.parse import parse_qsl, urlsplit
+
+from pqcity_core.machine import is_loopback
 
 from .series import series_in_link
 
@@ -31,10 +32,3 @@ class Address:
         self.service = (authority + _VERSION.sub("", self.root))[:200]
         self.versioned = bool(_VERSION.search(self.root))
         self.loopback = is_loopback(host)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
