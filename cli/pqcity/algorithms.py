@@ -27,7 +27,7 @@ _COLOURS = {"standard": "green", "candidate": "cyan", "broken": "red"}
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, for scripts.")
 def algorithms(as_json: bool) -> None:
-    """List the algorithms, their status, known advisories and what is installed."""
+    """List the algorithms, their advisories and what is installed."""
     if as_json:
         click.echo(json.dumps([_as_json(row) for row in ALGORITHMS], indent=2))
         return

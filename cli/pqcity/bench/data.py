@@ -10,7 +10,7 @@ TABLES = "targets", "sweep", "transports", "polls"
 @click.command()
 @click.argument("tables", metavar="[TABLE]...", type=click.Choice(TABLES), nargs=-1)
 def data(tables: tuple[str, ...]) -> None:
-    """Measure what a node costs on a metered link, over simulated days.
+    """Measure a node's data on a metered link, over simulated days.
 
     TABLE is targets, sweep, transports or polls. All four take about ten minutes.
     """

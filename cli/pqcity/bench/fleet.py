@@ -23,7 +23,9 @@ import click
     help="Seconds between one node's messages.",
 )
 def fleet(nodes: int, connections: int, period: int) -> None:
-    """Drive a city of nodes against two workers on a temporary PostgreSQL."""
+    """Drive a city of nodes against a temporary server.
+
+    The server has two workers, on PostgreSQL."""
     from pqcity_bench import machine
     from pqcity_bench.fleet import report, run
 

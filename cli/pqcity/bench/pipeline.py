@@ -16,7 +16,7 @@ import click
     help="A Python with the first release installed, as one more baseline.",
 )
 def pipeline(scale: float, runs: int, against: Path | None) -> None:
-    """Measure speed and bytes beside the published prototype's flow and plaintext."""
+    """Measure speed and bytes beside the prototype and plaintext."""
     from pqcity_bench import machine
     from pqcity_bench.pipeline import targets
 

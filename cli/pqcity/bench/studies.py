@@ -93,7 +93,7 @@ def pairs(
     runs: int,
     **where: Any,
 ) -> None:
-    """Send 100 observations from a node to a server, under many pairs."""
+    """Send 100 observations to a server, under many pairs."""
     from pqcity_bench.studies import pairs
     from pqcity_bench.studies.clocks import Budget
 
@@ -136,7 +136,7 @@ def tls(openssl: str, seconds: float, runs: int, **where: Any) -> None:
 @_seconds(3, "t-test")
 @_measuring
 def leakage(kem: Sequence[str], seconds: float, **where: Any) -> None:
-    """Test whether decapsulation, or a comparison of secrets, leaks through its time."""
+    """Test decapsulation and comparisons for timing leaks."""
     from pqcity_bench.studies import leakage, primitives
 
     kems, run = primitives.select(kem or leakage.USUAL, "kem"), _run(where)
@@ -148,7 +148,9 @@ def leakage(kem: Sequence[str], seconds: float, **where: Any) -> None:
 @_seconds(3, "algorithm and back end")
 @_measuring
 def pi(seconds: float, **where: Any) -> None:
-    """Time the main algorithms on a small device, for `report` to merge. Needs no server."""
+    """Time the main algorithms on a small device.
+
+    It needs no server, and `report` merges its folder."""
     from pqcity_bench.studies import everything, primitives
     from pqcity_bench.studies.clocks import Budget
 
@@ -171,7 +173,9 @@ def everything(
     openssl: str,
     **where: Any,
 ) -> None:
-    """Run primitives, pairs, payload, tls and leakage, then write the report."""
+    """Run every study, then write the report.
+
+    The studies are primitives, pairs, payload, tls and leakage."""
     from pqcity_bench import units
     from pqcity_bench.results import report
     from pqcity_bench.studies import everything
@@ -207,7 +211,9 @@ def report(folders: Sequence[Path], out: Path | None) -> None:
 def recommend(
     folders: Sequence[Path], device: str | None, server_device: str | None, **needs: Any
 ) -> None:
-    """Choose a pair from the runs in FOLDERS, as lines for node.toml."""
+    """Choose a pair from the runs in FOLDERS.
+
+    It prints lines for node.toml."""
     from pqcity_bench.results import recommend
     from pqcity_bench.studies import folder
 

@@ -49,7 +49,7 @@ def sending_options(command: F) -> F:
 
     options: list[Callable[[F], F]] = [
         click.option("--kem", help="See `pqcity algorithms`."),
-        click.option("--signature"),
+        click.option("--signature", help="See `pqcity algorithms`."),
         click.option("--mode", type=click.Choice(["auto", "message", "channel"])),
         click.option("--transport", type=click.Choice(["mqtt", "http", "coap"])),
         click.option("--batch-size", type=click.IntRange(1, 10_000)),
@@ -126,7 +126,7 @@ def run(folder: Path, once: bool, urls: tuple[str, ...], since: str | None, **fl
 @folder_option
 @click.option("--json", "as_json", is_flag=True)
 def status(folder: Path, as_json: bool) -> None:
-    """Show the settings, the backlog, the last receipt, and all that a heartbeat says."""
+    """Show the settings, backlog, last receipt and health."""
     from pqcity_node import status
 
     report = status.report(folder)

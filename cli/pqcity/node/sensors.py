@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @folder_option
 @click.option("--root", type=FOLDER, default="/", help="Look for sys/ and dev/ under this.")
 def sensors(folder: Path, root: Path) -> None:
-    """List what is attached, with live values and the lines for node.toml."""
+    """List attached sensors, their values and lines for node.toml."""
     from pqcity_node import config
     from pqcity_node.remote.merge import as_saved
     from pqcity_node.sources.attached import describe
@@ -55,7 +55,7 @@ def try_(
     limit: int,
     as_json: bool,
 ) -> None:
-    """Print what a source or a message would yield, and send nothing.
+    """Print what a source or message would yield, without sending.
 
     SOURCE is a name or type from node.toml, a type, a file or a URL; without it, all are read.
     It may also be a message in JSON. Exits 1 if something gives no reading.

@@ -54,9 +54,9 @@ def first_boot(folder: Path, boot: Path) -> None:
 def install(
     folder: Path | None, root: Path | None, only_print: bool, units_only: bool, boot: Path | None
 ) -> None:
-    """Set up the systemd service, with a user of its own, and start it.
+    """Set up the systemd service, and start it.
 
-    Run again, it keeps the choices that you leave out."""
+    The service has a user of its own. Run again, this keeps the choices that you leave out."""
     from pqcity_core.disk import files
     from pqcity_core.systemd import install as systemd
     from pqcity_core.systemd.units import this_program

@@ -49,7 +49,9 @@ def init(folder: Path, **given: Any) -> None:
 @folder_option
 @click.option("--workers", type=click.IntRange(1, 256), default=1, help="Needs PostgreSQL.")
 def run(folder: Path, workers: int) -> None:
-    """Serve, with a Mosquitto of its own unless server.toml names a broker."""
+    """Run the server in the foreground.
+
+    It starts a Mosquitto of its own, unless server.toml names a broker."""
     from pqcity_server.run import run
 
     stop = Event()

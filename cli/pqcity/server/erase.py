@@ -33,7 +33,9 @@ def erase(
     until: float | None,
     yes: bool,
 ) -> None:
-    """Say which readings would be erased, and erase them with --yes. The server may be running."""
+    """Erase chosen readings for good.
+
+    Without --yes, it only says which would be erased. The server may be running."""
     from pqcity_server.control import erasures
     from pqcity_server.control.authority import Authority
     from pqcity_server.store import erasure, open_store

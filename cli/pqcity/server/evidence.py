@@ -77,9 +77,9 @@ def prove(
     wait: float,
     format: int,
 ) -> None:
-    """Write a proof of one reading or of a range, and print the file's name.
+    """Write a proof of one reading or of a range.
 
-    ID is from the `readings` view."""
+    ID is from the `readings` view. It prints the file's name."""
     from pqcity_core.disk import files
     from pqcity_core.protocol.proof import MAGIC, Selection
     from pqcity_server.evidence import prove
@@ -133,7 +133,7 @@ def _after_checkpoint(folder: Path, make: Callable[[bool], bytes], seconds: floa
 @folder_option
 @click.option("--all", "every", is_flag=True, help="Every root that there has been, oldest first.")
 def fingerprint(folder: Path, every: bool) -> None:
-    """Print the root's fingerprint, which is all that `pqcity verify` needs."""
+    """Print the root key's fingerprint, for `pqcity verify`."""
     from pqcity_server.config import partial
     from pqcity_server.control.roots import load_chain
 

@@ -49,7 +49,7 @@ def export(
     decimal_comma: bool,
     **names: tuple[str, ...],
 ) -> None:
-    """Write out the readings, their means, or each message's step times.
+    """Write out readings, their means, or messages' step times.
 
     With --wide, --hourly, --daily or --decimal-comma, a CSV is in the format excel-csv. A time
     that names no zone is in the city's for xlsx and excel-csv, and otherwise in UTC.

@@ -17,7 +17,11 @@ from .output import Times, json_option, print_json, print_table
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 @click.option("--count", type=click.IntRange(1, 100_000), help="Invite NAME-01, NAME-02 and so on.")
 @click.option(
-    "--hours", type=click.FloatRange(0, 1e6, min_open=True), default=168, show_default=True
+    "--hours",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    default=168,
+    show_default=True,
+    help="For how long the token is good.",
 )
 @click.option("--replace", is_flag=True, help="Give an enrolled name to a new card.")
 @click.option("--url", help="Where the node reaches the server, such as through a gateway.")
@@ -61,7 +65,7 @@ def invites(folder: Path, as_json: bool) -> None:
 @server_folder
 @click.argument("name")
 def revoke(folder: Path, name: str) -> None:
-    """Refuse a node from its next frame on, and close its broker account."""
+    """Refuse a node from now on, and close its broker account."""
     from pqcity_server.control import registry
 
     registry.revoke(folder, name)

@@ -26,9 +26,9 @@ def install(
     backups: Path | None,
     keep: int | None,
 ) -> None:
-    """Set up the systemd service, with a user of its own and daily backups, and start it.
+    """Set up the systemd service and daily backups, and start it.
 
-    Run again, it keeps the choices that you leave out."""
+    The service has a user of its own. Run again, this keeps the choices that you leave out."""
     from pqcity_core.systemd import install as systemd
     from pqcity_core.systemd.units import this_program
     from pqcity_server import config, install

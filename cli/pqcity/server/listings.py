@@ -154,7 +154,7 @@ def _remark(s: "Series") -> str | None:
 @server_folder
 @click.option("--json/--table", "as_json", default=True, help="CycloneDX, or a table for people.")
 def inventory(folder: Path, as_json: bool) -> None:
-    """Print a CycloneDX bill of the cryptography in use, node by node."""
+    """Print a CycloneDX bill of each node's cryptography."""
     from pqcity_server.control.ledger import Ledger
     from pqcity_server.publish.inventory import bill, uses
     from pqcity_server.store import open_store

@@ -26,7 +26,9 @@ def backup(folder: Path, file: Path) -> None:
 @click.option("--database", metavar="URL", help="A postgresql:// URL or `sqlite`, to restore into.")
 @click.option("--after-theft", is_flag=True, help="Keep no card that enrolled after the backup.")
 def restore(folder: Path, file: Path, database: str | None, after_theft: bool) -> None:
-    """Bring a backup back, into its stopped server's folder or an empty one."""
+    """Restore a backup.
+
+    The folder must be empty, or be that of the same server, stopped."""
     from pqcity_server.recovery.restore import restore
 
     taken, aside, active = restore(folder, file, database, after_theft=after_theft)
@@ -41,7 +43,9 @@ def restore(folder: Path, file: Path, database: str | None, after_theft: bool) -
 @server_folder
 @click.argument("url")
 def migrate(folder: Path, url: str) -> None:
-    """Move a stopped server's SQLite store into an empty PostgreSQL database."""
+    """Move the store from SQLite to PostgreSQL.
+
+    The server must be stopped, and the database empty."""
     from pqcity_server.recovery.to_postgres import migrate
 
     aside = migrate(folder, url)

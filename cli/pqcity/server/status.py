@@ -22,7 +22,7 @@ LISTED_NODES = 10
 @server_folder
 @json_option
 def status(folder: Path, as_json: bool) -> None:
-    """Show whether it is ingesting, and the state of its nodes, disk, backups and keys."""
+    """Show the state of ingest, nodes, disk, backups and keys."""
     logging.disable()  # a mistake in server.toml is among the troubles
     times = Times(folder)
     report = _report(folder, times.now)
@@ -120,7 +120,9 @@ def _outlook(disk: dict[str, Any]) -> str:
 @folder_option
 @json_option
 def doctor(folder: Path, as_json: bool) -> None:
-    """Test settings, ports, broker, database, clock, keys and backups. Exits 1 if any fails."""
+    """Test the set-up, and say how to mend each fault.
+
+    It tests settings, ports, broker, database, clock, keys and backups. Exits 1 if any fails."""
     from .checks import examine
 
     logging.disable()  # the findings say it all
