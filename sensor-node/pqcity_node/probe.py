@@ -47,8 +47,8 @@ class Question:
 
     def terms(self, answer: bytes) -> Terms:
         """Raises `Refused` unless they are authentic."""
-        known = self._credentials.membership
-        return open_terms(answer, known.node, self._nonces, known.root)[0]
+        known, identity = self._credentials.membership, self._credentials.identity.public.id
+        return open_terms(answer, known.node, self._nonces, known.root, identity)[0]
 
 
 class Probe:

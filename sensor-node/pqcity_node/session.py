@@ -167,8 +167,8 @@ class Session:
 
     def receive(self, frame: bytes, now: float) -> Terms | None:
         """The terms, if they let the node seal. Raises `Refused` unless they are authentic."""
-        known = self._credentials.membership
-        terms, root = open_terms(frame, known.node, self._asked, known.root)
+        known, identity = self._credentials.membership, self._credentials.identity.public.id
+        terms, root = open_terms(frame, known.node, self._asked, known.root, identity)
         asked = self._asked[terms.nonce]
         other_settings = self.settings.answered(
             terms, asked.settings, asked.channel.keys if asked.channel else None

@@ -71,6 +71,9 @@ class Terms(Struct, array_like=True):
     coap_port: Count = 0
     settings: SettingsVersion = b""  # that the node should hold
     sealed_settings: bytes = b""  # for a sync that came on a channel, and named another version
+    # With a refusal, the id of the identity that asked. A replaced card can copy its successor's
+    # nonce, and must not be able to pass its own refusal on.
+    identity: bytes = b""
 
 
 class SignedSync(NamedTuple):
@@ -99,11 +102,13 @@ def seal_terms(terms: Terms, root: Signer) -> bytes:
     return join(Type.TERMS, body, root.sign(Purpose.TERMS, body))
 
 
-def open_terms(frame: bytes, node: str, nonces: Container[bytes], root: Root) -> tuple[Terms, Root]:
-    """The terms, and the root to trust from here on."""
+def open_terms(
+    frame: bytes, node: str, nonces: Container[bytes], root: Root, identity: bytes = b""
+) -> tuple[Terms, Root]:
+    """The terms, and the root to trust from here on. `identity` is the id of the card's key."""
     body, signature = split(frame, Type.TERMS, 2)
     terms = decode(body, Terms)
-    if terms.node != node or terms.nonce not in nonces:
+    if terms.node != node or terms.nonce not in nonces or terms.identity not in (b"", identity):
         raise Refused(Reason.REPLAYED_SYNC)
     if terms.roots:
         root = follow(root.successor, terms.roots)

@@ -63,6 +63,7 @@ class Syncs:
             authority.ledger.store_of(sync.node).store, epoch,
             [], settings.kem, settings.signature, refusal or "",
             protocol=PROTOCOL, coap_port=settings.coap_port or 0,
+            identity=identity if refusal else b"",
         )  # fmt: skip
         if refusal is not Reason.REVOKED:
             authority.fleet_settings.add_to(terms, sync.settings, channel if key else None)

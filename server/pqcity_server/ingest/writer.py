@@ -117,7 +117,9 @@ class Writer:
                     nodes.keep_frame(db, rows[result.origin.node].id, *place, each.arrival.frame)
                 elif type(result) is SignOfLife:
                     node = rows[result.origin.node]
-                    if nodes.is_new_sign(db, node.id, result.channel, result.ticket.counter):
+                    # A replayed opener brings an old channel back, with its signs not yet seen.
+                    sign = node.id, result.channel, result.ticket.counter
+                    if result.origin.epoch == node.epoch and nodes.is_new_sign(db, *sign):
                         heard.add(node.name)
             nodes.heard(db, [rows[name].id for name in heard], now)
             for name in {o.node for o in origins if o.epoch == rows[o.node].epoch}:
