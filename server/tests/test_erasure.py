@@ -237,3 +237,66 @@ def test_what_keeps_the_text_on_the_disk_is_named(server, monkeypatch):
         assert "Another program" in erasures.carry_out(server.db, authority.ledger)[1]
     assert erasures.carry_out(server.db, authority.ledger) == (0, None)
     assert on_disk(server) == []
+
+
+def test_a_version_that_was_corrected_out_of_the_range_stays_away(server, tmp_path):
+    node = server.enrol("pi")
+    backup(server.folder, tmp_path / "file")
+    send_mixed(node)
+    node.capture(private(4, phenomenonTime="2020-01-01T00:00:00Z"))
+    node.drain()
+    server.erase("pi", series="flat", since=START + 2400, until=START + 2401)
+    server.stop()
+    restore(server.folder, tmp_path / "file", system=server.clocks.system)
+    server.restart()
+    node.capture(reading(113))
+    node.drain()
+    assert keys(server) == [1, 2, 3, *range(5, 13)] and findings(server) == []
+
+
+@pytest.mark.parametrize(
+    ("year", "scope"), [(2020, {"since": START, "until": START + 2401}), (2099, {})]
+)
+def test_a_proof_admits_readings_that_went_from_outside_the_erased_times(server, year, scope):
+    node = server.enrol("pi")
+    for record in (private(4), private(4, phenomenonTime=f"{year}-01-01T00:00:00Z")):
+        node.capture(record, reading(1, time=(year - 1970) * 365.25 * 86400))
+        node.drain()
+    server.erase("pi", series="flat", **scope)
+    around = Selection(None, None, *((year - 1970 + each) * 365.25 * 86400 for each in (-1, 1)))
+    proof = prove_range(server.folder, "pi", around, as_it_is=True)
+    assert verify(proof, fingerprint(server)).selection.gaps
+
+
+@pytest.mark.parametrize(
+    "edit", [f"time = {START} WHERE key = '9'", "key = '1', state = 0 WHERE key = '9'"]
+)
+def test_an_old_erasure_cannot_be_turned_on_other_readings(server, edit):
+    send_mixed(server.enrol("pi"))
+    server.erase("pi", series="flat", until=START + 1)
+    server.db.change(f"UPDATE reading SET time = {START} WHERE key = '1'")
+    server.db.change(f"UPDATE reading SET {edit}")
+    server.db.change("DELETE FROM erasure")
+    server.restart()
+    assert findings(server)
+
+
+def test_erased_readings_that_are_back_are_found_without_the_table_of_erasures(server):
+    send_mixed(server.enrol("pi"))
+    with server.db.snapshot():
+        before = list(tables.read(server.db))
+    server.erase("pi", series="flat")
+    with server.db.transaction():
+        tables.replace(server.db, before)
+    assert findings(server) == ["added"]
+
+
+def test_an_erasure_under_a_wrong_date_takes_no_later_readings(server):
+    send_mixed(node := server.enrol("pi"))
+    server.clocks.error = 365 * 86400
+    server.erase("pi", series="flat")
+    server.clocks.error = 0
+    server.run_for(600)
+    node.capture(reading(40, time=server.clocks.true_time(), series="flat"))
+    node.drain()
+    assert keys(server) == [40]

@@ -1,6 +1,8 @@
 """Erasures: signed by the root, recorded in the ledger, and carried out on whatever database is
 there, now or after a restore."""
 
+import time
+
 from msgspec import json
 
 from pqcity_core.protocol.frames import encode
@@ -11,7 +13,7 @@ from ..store import Database, erasure
 from ..store.erasure import Scope
 from . import ledger
 from .authority import Authority
-from .ledger import Erased, Ledger
+from .ledger import Erased, ErasureDone, Ledger
 
 
 def scope_of(
@@ -23,9 +25,11 @@ def scope_of(
     since: float | None = None,
     until: float | None = None,
 ) -> Scope:
-    if until is not None:
-        return Scope(node, source, series, since, until, None)
-    return Scope(node, source, series, since, authority.clock.now(), erasure.newest_rank(db, node))
+    stored_through = None
+    if until is None:  # a date that is wrongly ahead must not take the readings still to come
+        until = min(authority.clock.now(), authority.clock.believed)
+        stored_through = erasure.newest_rank(db, node)
+    return erasure.with_outliers(db, Scope(node, source, series, since, until, stored_through))
 
 
 def order(authority: Authority, scope: Scope) -> None:
@@ -60,5 +64,7 @@ def carry_out(db: Database, fleet: Ledger) -> tuple[int, str | None]:
         return 0, None
     count = sum(erasure.erase(db, event.scope, fleet.acceptance) for event in events)
     if not (obstacle := db.purge()):
+        new = [event for event in events if event.id not in fleet.erasures_done]
+        fleet.add(*(ErasureDone(time.time(), event.id) for event in new))
         db.insert("erasure", [(ledger.encode([event]),) for event in events])
     return count, obstacle

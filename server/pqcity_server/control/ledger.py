@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from threading import RLock
 from typing import IO
@@ -94,9 +95,19 @@ class Erased(_Event, frozen=True):
     root: bytes  # the fingerprint of the key that signed the time and the scope
     signature: bytes
 
+    @property
+    def id(self) -> bytes:
+        return sha256(self.signature).digest()
+
+
+class ErasureDone(_Event, frozen=True):
+    """From here on, the audit reports any reading in its scope."""
+
+    erasure: bytes  # its id
+
 
 Event = (
-    Invited | InviteVoided | Enrolled | Revoked | Erased
+    Invited | InviteVoided | Enrolled | Revoked | Erased | ErasureDone
     | KemKeyMade | KemKeyRetired | KemKeyErased | NewStore | NewAcceptanceKey
 )  # fmt: skip
 _decode = msgspec.json.Decoder(Event).decode_lines
@@ -148,6 +159,7 @@ class Ledger:
         self.kem_keys: dict[bytes, KemKeyLife] = {}  # those not erased
         self.erasures: list[Erased] = []
         self.erased: dict[str, list[Scope]] = {}  # by node
+        self.erasures_done: set[bytes] = set()  # their ids
         self._stores: dict[str | None, NewStore] = {}
         self._acceptance_keys: list[tuple[int, bytes]] = []
         self.acceptance = Acceptance(self._acceptance_keys, self._identities)
@@ -234,6 +246,8 @@ class Ledger:
             case Erased() if event not in self.erasures:
                 self.erasures.append(event)
                 self.erased.setdefault(event.scope.node, []).append(event.scope)
+            case ErasureDone():
+                self.erasures_done.add(event.erasure)
             case NewStore():
                 self._stores = (self._stores if event.node else {}) | {event.node: event}
             case NewAcceptanceKey():
