@@ -369,3 +369,31 @@ def test_a_backup_that_was_taken_beside_a_mistake_can_be_restored(server, file, 
     settings.write_text(sound)
     bring_back()
     assert server.count() == 1
+
+
+def test_a_backup_from_before_a_lost_folder_brings_no_replaced_card_back(
+    server, file, bring_back, tmp_path, caplog
+):
+    server.enrol("pi")
+    backup(server.folder, file)
+    stolen = server.enrol("pi", tmp_path / "stolen", replace=True)
+    backup(server.folder, tmp_path / "later")
+    bring_back(empty=True)
+    server.enrol("pi", tmp_path / "card", replace=True)
+    (tmp_path / "later").replace(file)
+    bring_back()
+    assert is_refused(stolen) and "pi has one card" in caplog.text
+
+
+def test_a_card_revoked_after_a_theft_stays_out_when_a_later_backup_names_it(
+    server, file, bring_back, tmp_path
+):
+    backup(server.folder, file)
+    stolen = server.enrol("pi")
+    backup(server.folder, tmp_path / "later")
+    server.revoke("pi")
+    server.stop()
+    restore(server.folder, file, after_theft=True, system=server.clocks.system)
+    (tmp_path / "later").replace(file)
+    bring_back()
+    assert is_refused(stolen)

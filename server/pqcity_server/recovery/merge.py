@@ -53,7 +53,24 @@ def merge(
     if later:
         log.info("Enrolled after the backup: %s", ", ".join(sorted({each.node for each in later})))
     held = set(own)
-    return [*own, *(event for event in backups if event not in held)]
+    added = [event for event in backups if event not in held]
+    return [*own, *added, *_not_brought_back(Ledger(folder, own), added, later)]
+
+
+def _not_brought_back(own: Ledger, added: list[Event], later: list[Enrolled]) -> Iterator[Revoked]:
+    """A card that only the backup knows comes last, so it would take over its name. It must not if
+    the folder has revoked it, or has given that name to a card that the backup does not know."""
+    revoked = {event.identity for event in own.events if isinstance(event, Revoked)}
+    for each in added:
+        if isinstance(each, Enrolled) and not own.card(each.node, id := each.identity.id):
+            if contested := any(other.node == each.node for other in later):
+                log.warning(
+                    "%s has one card in the backup and another in the folder. Neither may send: "
+                    "invite it with --replace, and run `node enroll --again` on the true one.",
+                    each.node,
+                )
+            if contested or id in revoked:
+                yield Revoked(time.time(), each.node, id)
 
 
 def revocations(folder: Path, target: Database | None, fleet: Ledger) -> list[Event]:
