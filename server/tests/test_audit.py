@@ -74,9 +74,9 @@ def expire_a_step(server):
     retention.expire(server.db, authority.ledger.acceptance, authority.progress, lambda _: True)
 
 
-def tamper(server, script):
-    """Returns what was found, with ids as offsets from reading 6."""
-    id = server.db.value("SELECT id FROM readings WHERE observation_id = '6'")
+def tamper(server, script, key="6"):
+    """Returns what was found, with ids as offsets from the reading with this key."""
+    id = server.db.value("SELECT id FROM reading WHERE key = ?", key)
     for sql in script.format(id=id, batch=id // 65536).split(";"):
         server.db.change(sql, *[reading(6).body] * sql.count("?"))
     return [(f.what, f.first and (f.first - id, f.last - id)) for f in audit(server)[0]]
@@ -271,3 +271,35 @@ def test_ingest_and_retention_go_on_in_the_middle_of_an_audit(filled, monkeypatc
     monkeypatch.setattr(Audit, "_check", meanwhile)
     findings, counts = audit(filled)
     assert findings == [] and counts.proved >= 9
+
+
+@pytest.mark.parametrize("mode", ["channel"])
+@pytest.mark.parametrize(
+    ("before", "after", "found"),
+    [
+        (
+            "INSERT INTO checkpoint SELECT 1, node, merkle_root, NULL, NULL FROM batch"
+            " WHERE id = {batch}",
+            f"{DROP}; DELETE FROM traffic",
+            "missing",
+        ),
+        (
+            "UPDATE batch SET epoch = epoch + 1 WHERE id = 1;"
+            "UPDATE reading SET state = 0 WHERE id = {id};"
+            "UPDATE reading SET key = '16' WHERE key = '0'",
+            "SELECT 1",
+            "hidden",
+        ),
+    ],
+    ids=["a batch", "a reading"],
+)
+def test_retention_vouches_for_nothing_that_was_planted_in_its_way(filled, before, after, found):
+    filled.configure("retention_days = 1")
+    filled.run_for(40_000)
+    filled.nodes[0].capture(*map(reading, range(10, 19)))
+    filled.nodes[0].drain()
+    tamper(filled, before, "16")
+    filled.run_for(50_000)
+    query = "SELECT count(*) FROM reading WHERE key = '1'"
+    assert filled.db.value(query) == 0
+    assert [what for what, _ in tamper(filled, after, "16")] == [found]

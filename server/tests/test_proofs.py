@@ -8,6 +8,7 @@ from msgspec import structs
 import pqcity_crypto as crypto
 from pqcity_bench import workload
 from pqcity_core.errors import PqcityError
+from pqcity_core.protocol import message
 from pqcity_core.protocol.batch import Leaf
 from pqcity_core.protocol.frames import decode, encode
 from pqcity_core.protocol.keys import SecretKey, Signer
@@ -282,3 +283,57 @@ def test_the_server_can_ask_for_a_checkpoint_and_a_replay_cannot(server, asked_b
     for answer in answers:
         node.receive(answer)
     assert node.settle() == [] and server.count("readings WHERE proved = 0") == 1
+
+
+def test_no_view_leaves_a_reading_out_of_a_range(server):
+    deliver(server, "channel")
+    server.db.change("DROP VIEW readings")
+    view = "SELECT * FROM every_version WHERE observation_id != '6'"
+    server.db.change(f"CREATE VIEW readings AS {view}")
+    assert len(check(server, range_of(server)).readings) == 13
+
+
+def test_a_corrected_version_that_is_made_current_again_gets_into_no_range(server):
+    node = deliver(server, "channel")
+    node.capture(reading(6, 60, time=START - 1000))
+    node.drain()
+    server.db.change("DROP INDEX current_version")
+    server.db.change("UPDATE reading SET state = 1")
+    with pytest.raises(PqcityError, match="two versions"):
+        range_of(server, 0)
+
+
+def test_a_correction_planted_in_another_nodes_batch_hides_no_reading(server):
+    deliver(server, "channel")
+    deliver(server, "channel", "other")
+    id = find_reading(server.folder, "pi", "6")
+    planted = find_reading(server.folder, "other", "6") + 100
+    server.db.change("UPDATE reading SET state = 0 WHERE id = ?", id)
+    server.db.change(
+        "INSERT INTO reading SELECT ?, source, series_id, 1, key, NULL, 0, 0, 0, NULL, '', '', ''"
+        " FROM reading WHERE id = ?",
+        *(planted, id),
+    )
+    with pytest.raises(PqcityError, match="marked as superseded"):
+        range_of(server)
+
+
+def test_a_range_says_where_the_chain_ends_so_a_removed_tail_shows(server):
+    node = deliver(server, "channel")
+    first, last = server.db.row("SELECT max(id) + 1, max(time) FROM batch")
+    server.run_for(3600)
+    node.capture(reading(13))
+    node.drain()
+    assert check(server, range_of(server)).selection.as_of > last + 3600
+    end = server.db.value("SELECT max(id) FROM batch")
+    deliver(server, "channel", "other")
+    for table, column in (("reading", "id / 65536"), ("record", "id / 65536"), ("batch", "id")):
+        server.db.change(f"DELETE FROM {table} WHERE {column} BETWEEN ? AND ?", first, end)
+    assert check(server, range_of(server)).selection.as_of == round(last, 3)
+
+
+def test_a_stolen_cards_false_checkpoint_blocks_no_range(server):
+    node = deliver(server, "channel")
+    junk = structs.replace(node.batch(Record(Kind.CHAINED_CHECKPOINT, "", b"?")), source="")
+    server.exchange(message.seal(junk, node.session.suite).frame)
+    assert len(check(server, range_of(server)).readings) == 13

@@ -6,6 +6,7 @@ that is removed from the store shows. Version 1 lists each batch instead, as `li
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import Annotated
 
@@ -13,10 +14,10 @@ from msgspec import Meta, Struct
 
 from . import merkle
 from .batch import BatchId
-from .frames import encode
+from .frames import Refused, decode, encode
 from .keys import Digest, Purpose
 from .limits import MAX_CHECKPOINT_BATCHES
-from .records import Count
+from .records import Count, Kind, Record
 
 
 class Range(Struct, array_like=True, frozen=True):
@@ -55,6 +56,13 @@ class Checkpoint(Struct, array_like=True, frozen=True):
 
     def covers(self, members: Sequence[BatchId]) -> bool:
         return bool(members) and self == Checkpoint.over(members, self.previous)
+
+
+def chained_in(first: Record) -> Checkpoint | None:
+    """Only a batch's first record counts, since a few bytes can name thousands of batches."""
+    with suppress(Refused):
+        return decode(first.body, Checkpoint) if first.kind == Kind.CHAINED_CHECKPOINT else None
+    return None
 
 
 def link(body: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """The keys that opening a frame needs. What comes from the database is checked before use."""
 
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Sequence
 from functools import lru_cache
 from threading import Lock
@@ -7,6 +8,7 @@ from threading import Lock
 from pqcity_core.protocol.compact import CompactChannel, Context
 from pqcity_core.protocol.frames import Reason, Refused, Type, decode
 from pqcity_core.protocol.keys import Decapsulator, PublicKey, Purpose, Verifier
+from pqcity_core.protocol.limits import MAX_CONTEXTS
 from pqcity_core.protocol.opening import OPENER, OpenChannel, VerifiedBatch, open_frame
 from pqcity_core.protocol.sync import Sync
 
@@ -25,12 +27,30 @@ class KnownKeys:
         self._authority, self._db, self._reading = authority, db, Lock()
         self.signing_key = lru_cache(CACHED)(self._signing_key)
         self.channel = lru_cache(CACHED)(self._channel)
-        self.context = lru_cache(4 * CACHED)(self._context)
+        self._contexts = OrderedDict[tuple[bytes, int], Context]()  # the oldest first
+        self._contexts_of = defaultdict[str, deque[tuple[bytes, int]]](deque)  # by node
 
     def forget(self) -> None:
         """Drops all from memory, as when a KEM key is erased or the database has gone back."""
-        for cached in (self.signing_key, self.channel, self.context):
-            cached.cache_clear()
+        self.signing_key.cache_clear()
+        self.channel.cache_clear()
+        with self._reading:
+            self._contexts.clear()
+            self._contexts_of.clear()
+
+    def context(self, id: bytes, counter: int) -> Context:
+        """One can take 100 kB, so no node may have many in memory."""
+        if context := self._contexts.get(place := (id, counter)):
+            return context
+        context, node = self._context(id, counter), self.channel(id).origin.node
+        with self._reading:
+            self._contexts[place] = context
+            (own := self._contexts_of[node]).append(place)
+            if len(own) > MAX_CONTEXTS:
+                self._contexts.pop(own.popleft(), None)
+            if len(self._contexts) > 4 * CACHED:
+                self._contexts.popitem(last=False)
+        return context
 
     def identities(self, node: str) -> Sequence[PublicKey]:
         if not (cards := self._authority.ledger.cards.get(node)):

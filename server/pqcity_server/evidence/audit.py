@@ -9,18 +9,18 @@ from pqcity_core.protocol.records import Record
 
 from .. import store
 from ..store import IDS_A_BATCH
-from ..store.erased import ERASED, is_erased_by_server
+from ..store.erased import ERASED, ILL_FORMED, is_erased_by_server
 from ..store.readings import CURRENT, REPEAT
 from ..store.retention import reading_digest
 from . import batches, chain, totals
 from .findings import Finding
-from .stored import ILL_FORMED, Evidence, Reading, StoredBatch
+from .stored import Evidence, Reading, StoredBatch
 
 BATCHES_A_STEP = 200
 RECORDS_A_STEP = 20_000
 _VERSIONS = f"""SELECT b.epoch, b.sequence, r.id % {IDS_A_BATCH}, r.id, r.state, r.json
     FROM reading_text r JOIN batch b ON b.id = r.id / {IDS_A_BATCH}
-    WHERE r.source = ? AND r.key = ? AND r.series_id = ? AND r.state"""
+    WHERE b.node = ? AND r.source = ? AND r.key = ? AND r.series_id = ? AND r.state"""
 
 
 class Audit:
@@ -102,7 +102,7 @@ class Audit:
     ) -> Iterator[Finding]:
         """The current version or a repeat of it must outrank this one, or have the same text.
         Failing that, retention must have taken a version that did."""
-        place = reading.source, reading.key, reading.series_id
+        place = batch.node, reading.source, reading.key, reading.series_id
         rank = batch.epoch, batch.sequence, reading.id % IDS_A_BATCH
         current = evidence.db.row(f"{_VERSIONS} = {CURRENT}", *place)
         if current and (current[5] == reading.json or current[:3] >= rank):

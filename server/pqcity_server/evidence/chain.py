@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pqcity_core.protocol.batch import BatchId
-from pqcity_core.protocol.checkpoint import Checkpoint, link
+from pqcity_core.protocol.checkpoint import Checkpoint, chained_in, link
 from pqcity_core.protocol.frames import Refused, decode
 from pqcity_core.protocol.proof import Unproved
 from pqcity_core.protocol.records import NODE_SOURCE, Kind, Record
@@ -29,8 +29,7 @@ def gaps(evidence: Evidence, batch: StoredBatch, records: dict[int, Record]) -> 
             if record.kind == Kind.LISTED_CHECKPOINT:
                 members = decode(record.body, list[BatchId])
                 yield from _absent(evidence, batch, members, lost_until)
-            elif record.kind == Kind.CHAINED_CHECKPOINT:
-                checkpoint = decode(record.body, Checkpoint)
+            elif id == batch.first and (checkpoint := chained_in(record)):
                 yield from _chained(evidence, batch, id, checkpoint, link(record.body), lost_until)
         except Refused:
             continue  # the node signed something that is no checkpoint

@@ -6,26 +6,31 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import structs
 
 from pqcity_core.errors import PqcityError
-from pqcity_core.protocol.checkpoint import Checkpoint, Range
-from pqcity_core.protocol.frames import decode
+from pqcity_core.protocol.checkpoint import Range, chained_in
 from pqcity_core.protocol.limits import MAX_PROOF_BYTES
 from pqcity_core.protocol.proof import Selection, Unproved, verify
-from pqcity_core.protocol.records import NODE_SOURCE, Kind
+from pqcity_core.protocol.records import NODE_SOURCE
 
 from .. import store
 from ..control.roots import load_chain
 from ..store import IDS_A_BATCH
+from ..store.erased import ILL_FORMED
 from ..store.progress import Progress
-from . import statement
+from . import statement, totals
 from .audit import BATCHES_A_STEP, Audit
-from .stored import ILL_FORMED, Evidence, StoredBatch
+from .stored import Evidence, StoredBatch
 
 SHOWN = 5
 MAX_READINGS = 200_000
+# From what the audit reads, and not from the `readings` view, which could be made to omit some.
+_CURRENT = """SELECT r.id, n.name AS node, o.name AS source, s.series, r.time FROM reading_text r
+    JOIN series_info s ON s.id = r.series_id JOIN source o ON o.id = s.source
+    JOIN node n ON n.id = o.node WHERE r.state = 1"""
 
 
 class NotYetProved(PqcityError):
@@ -78,7 +83,7 @@ def prove_range(folder: Path, node: str, selection: Selection, *, as_it_is: bool
     them are in no checkpoint yet. It takes as long as an audit of the node."""
     where, values = _where(node=node, source=selection.source, series=selection.series)
     with _checking(folder, "The range") as evidence:
-        query = f"SELECT id FROM readings WHERE {where} AND time >= ? AND time < ? LIMIT ?"
+        query = f"SELECT id FROM ({_CURRENT}) c WHERE {where} AND time >= ? AND time < ? LIMIT ?"
         rows = evidence.db.rows(query, *values, selection.since, selection.until, MAX_READINGS + 1)
         if not rows:
             raise PqcityError(f"{node!r} has no such readings. Look in the `readings` view.")
@@ -90,44 +95,60 @@ def prove_range(folder: Path, node: str, selection: Selection, *, as_it_is: bool
         wanted = [(evidence.batch_of(each[0]), each) for each in ids.values()]
         if not as_it_is and any(batch.checkpoint is None for batch, _ in wanted):
             raise NotYetProved(node, "Some of these readings are in no checkpoint yet.")
-        gaps = list(_gaps(evidence, node, selection, wanted))
+        chain = _audit_node(evidence, node)
+        gaps = list(_gaps(evidence, node, selection, wanted, chain))
         if not (signed := [(batch, each) for batch, each in wanted if evidence.signed(batch)]):
             raise NotYetProved(node, "None of these readings is proved yet. Try again later.")
-        selection = structs.replace(selection, gaps=gaps)
+        selection = structs.replace(selection, gaps=gaps, as_of=chain.as_of)
         proof = statement.countersigned(evidence, node, signed, selection, time.time())
         if len(proof) > MAX_PROOF_BYTES:
             raise PqcityError(f"The proof would pass {MAX_PROOF_BYTES:,} bytes. Narrow the range.")
         return _verified(folder, proof)
 
 
-def _gaps(
-    evidence: Evidence, node: str, selection: Selection, wanted: statement.Wanted
-) -> Iterator[str]:
-    """Why the range may lack readings. Raises `Unproved` if any of the node's batches fails."""
-    audit, chained, checked = Audit(evidence.folder), list[Range](), set()
+class _Chain(NamedTuple):
+    batches: set[int]  # the ids of all the node's
+    spans: dict[int, list[Range]]  # by epoch, what its chained checkpoints cover
+    lost: int
+    as_of: float | None  # when the last of those checkpoints came
+
+
+def _audit_node(evidence: Evidence, node: str) -> _Chain:
+    """Raises `Unproved` if any of the node's batches fails."""
+    audit, checked, spans = Audit(evidence.folder), set(), dict[int, list[Range]]()
+    as_of = None
     for batch in _batches_of(evidence, node):
         for finding in audit.check(evidence, batch):
             if finding.what != "missing":
                 raise Unproved(finding.detail)
             audit.lost += 1
         checked.add(batch.id)
-        if batch.seal and batch.source_name == NODE_SOURCE:
-            for record in evidence.others(batch).values():
-                if record.kind == Kind.CHAINED_CHECKPOINT:
-                    chained += decode(record.body, Checkpoint).ranges
-    counts, spans = Counter[str](), dict[int, list[Range]]()
-    for each in chained:
-        spans.setdefault(each.epoch, []).append(each)
+        own = batch.seal and batch.source_name == NODE_SOURCE
+        first = evidence.others(batch).get(batch.first) if own else None
+        if first and (checkpoint := chained_in(first)):
+            as_of = round(batch.time, 3)
+            for each in checkpoint.ranges:
+                spans.setdefault(each.epoch, []).append(each)
+    for finding in totals.doubles(evidence.db, node):
+        raise Unproved(finding.detail)
+    return _Chain(checked, spans, audit.lost, as_of)
+
+
+def _gaps(
+    evidence: Evidence, node: str, selection: Selection, wanted: statement.Wanted, chain: _Chain
+) -> Iterator[str]:
+    """Why the range may lack readings."""
+    counts, spans = Counter[str](), chain.spans
     for batch, ids in wanted:
-        if batch.id not in checked:
+        if batch.id not in chain.batches:
             raise Unproved("a reading is in a batch of another node")
         if not evidence.signed(batch):
             counts["are not yet proved, and are left out"] += len(ids)
         elif not any(r.first <= batch.sequence <= r.last for r in spans.get(batch.epoch, ())):
             counts["are outside the node's chain of checkpoints"] += len(ids)
     yield from (f"{count} readings {what}" for what, count in counts.items())
-    if audit.lost:
-        yield f"the store lacks {audit.lost} batches or checkpoints that the node signed for"
+    if chain.lost:
+        yield f"the store lacks {chain.lost} batches or checkpoints that the node signed for"
     if evidence.reached.horizon and selection.since <= evidence.reached.expired_until:
         yield "retention may have removed some of its readings"
     place = selection.source, selection.series, selection.since, selection.until

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pqcity_core.protocol import merkle
 from pqcity_core.protocol.batch import BatchId
 from pqcity_core.protocol.checkpoint import Checkpoint
-from pqcity_core.protocol.frames import Refused, decode
+from pqcity_core.protocol.frames import decode
 from pqcity_core.protocol.message import Header, Seal
 from pqcity_core.protocol.proof.links import SigningKey, Unproved, check_endorsement, check_seal
 from pqcity_core.protocol.records import Kind, Record
@@ -20,8 +20,6 @@ from ..store.erased import PartlyErased
 from ..store.progress import Progress, Reached
 from ..store.sqlite import Sqlite
 
-# SQLite lets any column hold any type, so an edited row may raise any of these.
-ILL_FORMED = (Refused, TypeError, ValueError, AttributeError, OverflowError)
 _BATCHES = """SELECT b.id, b.node, n.name, b.source, o.name, o.node, b.epoch, b.sequence, b.records,
     b.merkle_root, b.seed, b.time, b.elapsed, b.tag, b.checkpoint, p.mode,
     s.header, s.inner_hash, s.signature FROM batch b

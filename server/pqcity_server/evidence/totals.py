@@ -15,8 +15,9 @@ MIRROR_SECONDS = 1  # in which a command or a worker copies a change of the ledg
 _STRAYS = f"""SELECT min(id), max(id), count(*) FROM {{}} r
     WHERE id < 0 OR NOT EXISTS (SELECT 1 FROM batch b WHERE b.id = r.id / {IDS_A_BATCH})
     GROUP BY id / {IDS_A_BATCH}"""
-_DOUBLES = """SELECT min(id), max(id), key FROM reading WHERE state = 1
+_DOUBLES = """SELECT min(id), max(id), key FROM reading WHERE state = 1 {}
     GROUP BY source, key, series_id HAVING count(*) > 1"""
+_OF_NODE = "AND source IN (SELECT o.id FROM source o JOIN node n ON n.id = o.node WHERE n.name = ?)"
 _SHORTFALLS = """SELECT n.name, sum(t.frames), sum(t.readings) FROM (
         SELECT node, frames, readings FROM traffic WHERE hour = ?
         UNION ALL SELECT node, -1, -readings FROM batch WHERE time >= ? AND time < ?
@@ -36,9 +37,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             for rows in db.chunks(_STRAYS.format(table)):
                 for first, last, count in rows:
                     yield Finding("added", None, first, last, f"{count} in no batch")
-        for rows in db.chunks(_DOUBLES):
-            for first, last, key in rows:
-                yield Finding("edited", None, first, last, f"two versions of {key!r} are current")
+        yield from doubles(db)
         for rows in db.chunks(SERIES):
             for row in rows:
                 if not is_named_by_node(evidence, row):
@@ -53,6 +52,14 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             )
 
 
+def doubles(db: Database, node: str | None = None) -> Iterator[Finding]:
+    """An index rules these out, but it can be dropped."""
+    chunks = [db.rows(_DOUBLES.format(_OF_NODE), node)] if node else db.chunks(_DOUBLES.format(""))
+    for rows in chunks:
+        for first, last, key in rows:
+            yield Finding("edited", None, first, last, f"two versions of {key!r} are current")
+
+
 def is_named_by_node(evidence: Evidence, series: Row) -> bool:
     """`series` is a row of `SERIES`."""
     *facts, tag = series
@@ -62,12 +69,12 @@ def is_named_by_node(evidence: Evidence, series: Row) -> bool:
 
 def _undone_erasures(evidence: Evidence) -> Iterator[Finding]:
     db, ledger = evidence.db, evidence.ledger
-    unfinished = erasures.unfinished(db, ledger)
     for event in ledger.erasures:
         node = event.scope.node
         if not erasures.is_signed(event, evidence.roots):
             yield Finding("forged", node, None, None, "an erasure lacks the root's signature")
-        for series in () if event in unfinished else erasure.series_in(db, event.scope):
+        done = event.id in ledger.erasures_done
+        for series in erasure.series_in(db, event.scope) if done else ():
             if ids := [row[0] for row in erasure.versions_in(db, event.scope, series)]:
                 yield Finding("added", node, min(ids), max(ids), "erased readings are back")
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from pqcity_core.protocol.batch import Batch, BatchId
-from pqcity_core.protocol.checkpoint import Checkpoint, link
+from pqcity_core.protocol.checkpoint import Checkpoint, chained_in, link
 from pqcity_core.protocol.frames import Refused, decode, encode
 from pqcity_core.protocol.records import Kind
 
@@ -19,27 +19,33 @@ def apply(db: Database, acceptance: Acceptance, node: NodeRow, batch_id: int, ba
 
     It may be called again for the same batch.
     """
-    matched = True
-    for id, record in enumerate(batch.records, batch_id * IDS_A_BATCH):
+    first = batch_id * IDS_A_BATCH
+    for id, record in enumerate(batch.records, first):
         with suppress(Refused):
-            if record.kind == Kind.CHAINED_CHECKPOINT:
-                matched &= _chained(db, acceptance, node, id, record.body)
-            elif record.kind == Kind.LISTED_CHECKPOINT:
+            if record.kind == Kind.LISTED_CHECKPOINT:
                 _listed(db, node.id, id, decode(record.body, list[BatchId]))
-    return matched
+    chained = chained_in(batch.records[0])
+    return not chained or _chained(db, acceptance, node, first, chained, batch.records[0].body)
 
 
-def _chained(db: Database, acceptance: Acceptance, node: NodeRow, id: int, body: bytes) -> bool:
+def _chained(
+    db: Database,
+    acceptance: Acceptance,
+    node: NodeRow,
+    id: int,
+    checkpoint: Checkpoint,
+    body: bytes,
+) -> bool:
     """The members' ids are stored, so that losing one batch later unproves no other."""
-    checkpoint = decode(body, Checkpoint)
     row = id, node.id, link(body), None, None
     if is_new := db.insert("checkpoint", [row], "ON CONFLICT DO NOTHING"):
         db.change("UPDATE node SET checkpoint_request = 0 WHERE id = ?", node.id)
     elif db.value("SELECT members IS NOT NULL FROM checkpoint WHERE id = ?", id):
         return True
+    overlap = len(set(checkpoint.places())) < checkpoint.batches  # costly, and it cannot match
     found = {  # a card from an old image may use a sequence again, and the later batch is its own
         (each.epoch, sequence): (batch, BatchId(each.epoch, sequence, count, merkle_root))
-        for each in checkpoint.ranges
+        for each in ([] if overlap else checkpoint.ranges)
         for batch, sequence, count, merkle_root in db.rows(
             "SELECT id, sequence, records, merkle_root FROM batch"
             " WHERE node = ? AND epoch = ? AND sequence BETWEEN ? AND ? ORDER BY sequence, id",
@@ -68,6 +74,8 @@ def _listed(db: Database, node: int, id: int, members: list[BatchId]) -> None:
             " AND merkle_root = ? AND records = ? AND checkpoint IS NULL",
             *(id, node, each.epoch, each.sequence, each.merkle_root, each.count),
         )
+    if id % IDS_A_BATCH:  # only a batch's first record stands in for a chained checkpoint
+        return
     for chained, body in db.rows(
         "SELECT c.id, r.body FROM checkpoint c JOIN record r ON r.id = c.id"
         f" WHERE c.node = ? AND c.members IS NULL ORDER BY c.id DESC LIMIT {RECENT_UNMATCHED}",

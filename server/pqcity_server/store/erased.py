@@ -9,6 +9,7 @@ from collections.abc import Collection
 
 from pqcity_core.protocol import merkle
 from pqcity_core.protocol.batch import SALT_BYTES, Batch
+from pqcity_core.protocol.frames import Refused
 from pqcity_core.protocol.records import Kind, Record
 
 from .acceptance import Acceptance
@@ -16,6 +17,8 @@ from .database import IDS_A_BATCH, Database
 
 ERASED = 256  # a kind of record that no node can send
 _SALTS = b"salts"  # in place of a seed, before the salts themselves
+# SQLite lets any column hold any type, so an edited row may raise any of these.
+ILL_FORMED = (Refused, TypeError, ValueError, AttributeError, OverflowError)
 
 
 class PartlyErased(Batch):

@@ -9,17 +9,23 @@ Cursors are in the database and that limit is not, so a cursor can hasten no rem
 by no more than the limit.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from hashlib import sha256
 
+from pqcity_core.observation import interpret
+from pqcity_core.protocol.batch import Batch
+from pqcity_core.protocol.checkpoint import link
 from pqcity_core.protocol.frames import encode
 from pqcity_core.protocol.limits import FIRST_HEARTBEAT
+from pqcity_core.protocol.records import Kind
 
 from ..config.forward import Target
 from . import cursors, rollups
 from .acceptance import Acceptance, Accepted
 from .database import IDS_A_BATCH, Database, Row
 from .delivery import Delivery
+from .erased import ILL_FORMED, load
 from .nodes import NodeRow
 from .progress import Progress
 
@@ -31,12 +37,10 @@ _OLDEST = """SELECT b.id, n.name, b.merkle_root, b.time, b.elapsed, p.mode = 'me
     LEFT JOIN node n ON n.id = b.node LEFT JOIN profile p ON p.id = b.profile
     ORDER BY b.id LIMIT ?"""
 # The versions that are about to go, of readings that will still have another.
-_OUTLIVED = """SELECT n.id, n.name, o.name, s.series, r.key, b.epoch, b.sequence FROM reading r
-    JOIN batch b ON b.id = r.id / 65536 JOIN series_info s ON s.id = r.series_id
-    JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node
+_OUTLIVED = """SELECT r.id FROM reading r
     WHERE r.id < ? AND EXISTS (SELECT 1 FROM reading later WHERE later.state != 1
         AND (later.source, later.key, later.series_id) = (r.source, r.key, r.series_id)
-        AND later.id >= ?) ORDER BY b.epoch, b.sequence"""
+        AND later.id >= ?)"""
 
 
 def expire(
@@ -145,14 +149,28 @@ def _due(
 
 
 def _note_expired(db: Database, acceptance: Acceptance, batches: list[Row], end: int) -> None:
-    names = {row[7]: row[1] for row in batches}
-    gone: list[Row] = [(row[7], row[1], row[2], 0, 0) for row in batches]
-    for node, digest in db.rows("SELECT node, link FROM checkpoint WHERE id < ?", end):
-        gone += [(node, names[node], digest, 0, 0)] if node in names else []
-    for node, name, source, series, key, *rank in db.rows(_OUTLIVED, end, end):
-        gone.append((node, name, reading_digest(source, series, key), *rank))
-    add_expired(db, acceptance, gone)
+    """The audit believes these rows, so each is made only from what a batch's tag covers."""
+    positions: dict[int, list[int]] = {}
+    query = f"SELECT id FROM checkpoint WHERE id < ? UNION {_OUTLIVED}"
+    for (id,) in db.rows(query, end, end, end):
+        positions.setdefault(id // IDS_A_BATCH, []).append(id % IDS_A_BATCH)
+    gone: list[Row] = []
+    for id, name, merkle_root, *_, node in (row[:8] for row in batches):
+        gone.append((node, name, merkle_root, 0, 0))
+        with suppress(*ILL_FORMED, IndexError):
+            if id in positions and (batch := load(db, id)) and batch.merkle_root() == merkle_root:
+                gone += [(node, name, *each) for each in _digests(batch, positions[id])]
+    add_expired(db, acceptance, sorted(gone, key=lambda row: row[3:]))
     _note_latest(db, [row[7:10] for row in batches])
+
+
+def _digests(batch: Batch, positions: list[int]) -> Iterator[tuple[bytes, int, int]]:
+    for record in (batch.records[at] for at in positions):
+        if record.kind == Kind.CHAINED_CHECKPOINT:
+            yield link(record.body), 0, 0
+        elif record.kind == Kind.READING:
+            digest = reading_digest(batch.source, record.series, interpret(record.body).key)
+            yield digest, batch.epoch, batch.sequence
 
 
 def _note_latest(db: Database, batches: list[Row]) -> None:

@@ -18,6 +18,7 @@ class Selection(Struct, array_like=True, frozen=True):
     # Why the range may lack readings. With none, the root states that it has checked the node's
     # whole chain of checkpoints, and that these are all the current readings in the range.
     gaps: list[str] = []
+    as_of: float | None = None  # when that chain's last checkpoint came; it shows nothing later
 
 
 class ProvedReading(NamedTuple):
