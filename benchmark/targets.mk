@@ -1,4 +1,4 @@
-.PHONY: results instructions performance test-bench openssl
+.PHONY: results instructions performance upgrade-time test-bench openssl
 
 OPENSSL ?= build/openssl/bin/openssl
 RESULTS ?= results
@@ -33,6 +33,10 @@ FIRST_RELEASE := build/first-release
 performance: native $(FIRST_RELEASE)/bin/pqcity
 	scripts/need mosquitto
 	$(BIN)/pqcity bench pipeline --against $(FIRST_RELEASE)/bin/python
+
+# Upgrades ten million readings from the first release's store. It takes ten minutes.
+upgrade-time: $(FIRST_RELEASE)/bin/pqcity
+	$(BIN)/python -m pqcity_bench.store.upgrade $(FIRST_RELEASE)/bin/python
 
 $(FIRST_RELEASE)/bin/pqcity: | $(READY)
 	$(BIN)/python -m venv $(FIRST_RELEASE)

@@ -3,6 +3,7 @@
 import difflib
 import tomllib
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -15,6 +16,7 @@ T = TypeVar("T")
 Port = Annotated[int, msgspec.Meta(ge=1, le=65535)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 NotNegative = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+_describe = cache(inspect.type_info)
 
 
 def load(path: Path, shape: type[T]) -> T:
@@ -35,7 +37,7 @@ def load(path: Path, shape: type[T]) -> T:
 def convert(table: dict[str, Any], shape: type[T]) -> T:
     """Where the shape offers tagged Structs, a section that names no tag is given the first's."""
     try:
-        _check_keys(table, inspect.type_info(shape), shape, "")
+        _check_keys(table, _describe(shape), shape, "")
         return msgspec.convert(table, shape, strict=False)
     except msgspec.ValidationError as error:
         raise PqcityError(str(error).replace("`$.", "`")) from None

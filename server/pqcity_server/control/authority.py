@@ -10,6 +10,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.allow import allows
 from pqcity_core.protocol.frames import encode
 from pqcity_core.protocol.opening import Policy
+from pqcity_crypto.backends import BACKENDS, installed
 
 from .. import config
 from ..store import Database
@@ -111,10 +112,11 @@ class Authority:
 
 def _accepts(settings: config.ServerConfig) -> dict[str, str]:
     """The kind of each algorithm that is both allowed and installed."""
+    backends = set(filter(installed, BACKENDS))
     return {
         row.name: row.kind
         for row in crypto.ALGORITHMS
-        if (row.kind == "cipher" or allows(settings.allow, row)) and row.available
+        if (row.kind == "cipher" or allows(settings.allow, row)) and backends & set(row.backends)
     }
 
 
