@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pqcity_bench import machine
-from pqcity_bench.results.tables import STEPS
+from pqcity_bench.studies.rows import STEPS
 from pqcity_crypto import algorithm
 
 NAMES = ("ML-KEM-768", "ML-DSA-65", "Falcon-512", "Ed25519", "HAWK-512", "AES-256-GCM")

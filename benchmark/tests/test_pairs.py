@@ -6,9 +6,9 @@ from contextlib import closing
 import pytest
 
 from pqcity_bench import testbed
-from pqcity_bench.results.tables import STEPS
 from pqcity_bench.studies import pairs
 from pqcity_bench.studies.clocks import Budget
+from pqcity_bench.studies.rows import STEPS
 from pqcity_bench.studies.run import Run
 from pqcity_core.errors import PqcityError
 from pqcity_crypto import ALGORITHMS, algorithm

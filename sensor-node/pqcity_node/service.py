@@ -196,7 +196,7 @@ class Service:
         if not (waits or self._said_no_source):
             self._said_no_source = True
             log.warning(
-                "%s has no [[source]] and none from the server, so only the outbox is sent.",
+                "%s has no [[source]] and none from the server, so it has nothing to read.",
                 self._folder / FILE,
             )
 

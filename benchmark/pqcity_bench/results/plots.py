@@ -16,13 +16,12 @@ from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE
 from pqcity_crypto import advisories
 
 from ..studies.folder import Measurements
-from ..studies.rows import Pair, Payload, Primitive
+from ..studies.rows import STEPS, Pair, Payload, Primitive
 from ..studies.timing import OPERATIONS
 from ..units import duration, size
 from .figures import cheapest
 from .recommend import Cost, Needs, costs
 from .summary import PICTURE
-from .tables import STEPS
 
 _KINDS = {"kem": "KEMs", "signature": "Signatures"}
 _STYLE: Any = {"font.size": 8, "text.parse_math": False, "axes.axisbelow": True}

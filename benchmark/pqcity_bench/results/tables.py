@@ -10,11 +10,6 @@ from ..units import duration, size
 Table = list[list[str]]
 """The first line is the heading."""
 
-STEPS = (
-    *("encapsulate", "encrypt", "node_hash", "sign"),
-    *("server_hash", "verify", "decapsulate", "decrypt"),
-)
-
 
 def _time(column: str) -> Callable[[Any], str]:
     return lambda row: duration(getattr(row, f"{column}_us"))

@@ -14,13 +14,12 @@ from msgspec import structs
 from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE
 from pqcity_crypto import ALGORITHMS, Algorithm, algorithm
 
-from ..results.tables import STEPS
 from ..stats import percentile
 from ..testbed import testbed
 from . import primitives
 from .clocks import Budget
 from .probe import Probe, Trip
-from .rows import Pair
+from .rows import STEPS, Pair
 from .run import Declined, Run
 
 _TCP_IP_BYTES = 40

@@ -4,6 +4,11 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+STEPS = (
+    *("encapsulate", "encrypt", "node_hash", "sign"),
+    *("server_hash", "verify", "decapsulate", "decrypt"),
+)
+
 
 class Row(Struct, kw_only=True):
     FILE: ClassVar[str]

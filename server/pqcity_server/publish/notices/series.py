@@ -23,7 +23,8 @@ class Series(NamedTuple):
 
     def __str__(self) -> str:
         place = f"series {self.series}" if self.series else f"source {self.source}"
-        what = f"{self.name} ({place})" if self.name else place.replace("s", "S", 1)
+        is_named = self.name and self.name != self.series
+        what = f"{self.name} ({place})" if is_named else place.replace("s", "S", 1)
         return one_line(f"{what} of {node_name(self.node, self.node_label)}")
 
 
