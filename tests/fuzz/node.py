@@ -53,12 +53,14 @@ class Target:
         enrolled = self.server.exchange(self.applicant.enrol(welcome))
         fresh = structs.replace(decode(split(terms, Type.TERMS, 2)[0], Terms), nonce=NONCE)
         self.offered = structs.replace(fresh, settings=bytes(16))
+        identity = self.node.credentials.identity.public.id
         bodies = [
             *((7, text) for text in SETTINGS),
             (6, seal_settings(SETTINGS[0], self.offered, self.channel.keys)),
             (0, terms), (0, self.receipt), (0, hint(frame, Reason.UNKNOWN_KEM_KEY)),
             (1, encode(fresh)), (1, encode(structs.replace(fresh, piece=b"", refusal="revoked"))),
             (1, encode(structs.replace(fresh, roots=self.server.authority.roots.chain))),
+            (1, encode(structs.replace(fresh, refusal="not-allowed", identity=identity))),
             (2, b"\1"), (2, b"\x82more"), (3, welcome), (3, enrolled),
             (5, b"\1\0\1"), (5, b"\xc0\0\1\0\2"),
             (4, split(welcome, Type.WELCOME, 2)[0]),

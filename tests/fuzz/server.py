@@ -66,9 +66,17 @@ class Target:
             self.as_compact_payload: [
                 *(self.compact.pack_against(batch, self.context) for batch in (single, self.batch)),
                 self.compact.pack(self.batch),
+                bytes([Form.CONTEXT]) + self.compact.pack(single)[1:],
+                b"",
                 b"\0" + read_sync(sync).body,
             ],
-            self.as_checkpoint: [b"\1" + checkpoint, b"\0" + encode([self.batch.id()])],
+            self.as_checkpoint: [
+                *(
+                    b"\1" + each
+                    for each in (checkpoint, encode(Checkpoint.over([single.id()], None)))
+                ),
+                b"\0" + encode([self.batch.id(), single.id()]),
+            ],
             self.as_compressed: [Codec().compress(opener.plain)],
             self.as_record: [bytes([record.kind]) + record.body for record in records],
             self.as_header: [encode(self.header)],
