@@ -303,3 +303,21 @@ def test_retention_vouches_for_nothing_that_was_planted_in_its_way(filled, befor
     query = "SELECT count(*) FROM reading WHERE key = '1'"
     assert filled.db.value(query) == 0
     assert [what for what, _ in tamper(filled, after, "16")] == [found]
+
+
+@pytest.mark.parametrize("mode", ["channel"])
+def test_a_removed_tail_counts_as_lost_once_the_next_checkpoint_comes(filled):
+    node, kept = filled.nodes[0], filled.db.value("SELECT max(id) FROM batch")
+    node.capture(reading(9))
+    node.drain()
+    last = filled.db.value("SELECT max(id) FROM batch")
+    filled.exchange(filled.enrol("other").seal(reading(1)).frame)
+    for table, column in (("reading", "id / 65536"), ("record", "id / 65536"), ("batch", "id")):
+        filled.db.change(f"DELETE FROM {table} WHERE {column} BETWEEN ? AND ?", kept + 1, last)
+    filled.db.change("DELETE FROM checkpoint WHERE id / 65536 > ?", kept)
+    filled.db.change("DELETE FROM traffic")
+    assert not audit(filled)[1].lost
+    node.capture(reading(10))
+    node.drain()
+    findings, counts = audit(filled)
+    assert (findings, counts.lost) == ([], 1)
