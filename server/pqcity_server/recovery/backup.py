@@ -23,6 +23,8 @@ KEY_FILES = ledger.FILE, clock.FILE, progress.FILE
 
 def backup(folder: Path, path: Path) -> None:
     """`path` is replaced only by a whole backup, and only if it is a backup itself."""
+    if path.exists():  # refused with no note, since the file that it names may be the store
+        files.check_replaceable(path, archive.MAGIC)
     try:
         _write(folder, path)
     except (PqcityError, OSError) as error:
