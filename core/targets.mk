@@ -1,6 +1,6 @@
 .PHONY: fuzz verify-protocol libcoap
 
-FUZZ ?= server node tokens proofs observations messages csv_log
+FUZZ ?= server node datagrams tokens proofs observations messages csv_log
 FUZZ_SECONDS ?= 600
 
 # Stops at the first finding, which it leaves in tests/fuzz/findings/ for `make test` to replay.

@@ -46,13 +46,14 @@ def verify(proof: BinaryIO, root: str, format: str) -> None:
         rows = (tuple(each[column] for column in _CSV) for each in readings)
         write_csv(click.open_file("-", "w", encoding="utf-8"), _CSV, rows)
         if proved.selection and not proved.selection.gaps:
-            log.info("the range is shown to be complete")
+            log.info("the range is shown to be complete as of %s", _time(proved.selection.as_of))
         return
     whole = {"countersigned": _time(proved.countersigned), "readings": readings}
     if chosen := proved.selection:
         asked = {"node": proved.node, "source": chosen.source, "series": chosen.series}
         ends = {"since": _time(chosen.since), "until": _time(chosen.until)}
-        result = asked | ends | {"complete": not chosen.gaps, "gaps": chosen.gaps} | whole
+        complete = {"complete": not chosen.gaps, "as_of": _time(chosen.as_of), "gaps": chosen.gaps}
+        result = asked | ends | complete | whole
     else:
         result = readings[0] | whole
     # As ASCII JSON, so that nothing a node wrote can pass for a line of ours or steer a terminal.
