@@ -2,56 +2,145 @@
 
 import json
 import shutil
+import time
 from contextlib import closing
+from hashlib import sha256
+from importlib import resources
 from pathlib import Path
 
 import pytest
 
+from frozen.plain import read_exchange
 from pqcity_core.protocol.frames import Type
 from pqcity_core.protocol.sync import open_terms, read_sync
 from pqcity_core.protocol.token import Token
-from support.simulator import Node, Server
+from pqcity_node.outbox.file import MIGRATIONS
+from pqcity_server.control import erasures
+from pqcity_server.evidence.audit import Audit
+from support.simulator import Node, Server, reading
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("frozen/*/frames.json"))
+FROZEN = Path(__file__).parent / "frozen"
+RELEASES = sorted(path.parent.name for path in FROZEN.glob("*/folders.tar.gz"))
+FRAMES_1 = json.loads((FROZEN / "1/frames.json").read_text())
+EXCHANGES_2 = json.loads((FROZEN / "2/exchanges.json").read_text())
+YEAR = 365 * 86400
+# The SHA-256 of each released migration, cut short. A change needs a new migration.
+RELEASED = {
+    "001.sql": "2ff404dfadfb8efb",
+    "002/1-fleet.sql": "f21a092ee96da85d",
+    "002/2-series.sql": "b84c3f17f86e22f9",
+    "002/2-telemetry.sql": "eca715472442cdf1",
+    "002/3-rollups.sql": "1e87d9bb5194b407",
+    "002/5-forwarding.sql": "71b066b91ffd7b87",
+    "002/5-settings-reports.sql": "09c4567f5aa5ca88",
+    "002/6-erasures.sql": "7555d63d45ff3caa",
+    "002/9-views.sql": "0629419ab4ceea44",
+    "outbox 1": "852c3d38703f0fd4",
+    "outbox 2": "f9e5a3797db8da5d",
+}
 
 
-@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
-def frozen(request, tmp_path):
-    shutil.unpack_archive(request.param / "folders.tar.gz", tmp_path)
+@pytest.fixture
+def server(release, tmp_path, monkeypatch):
+    """The frozen one, ten years on."""
+    monkeypatch.setattr(time, "time", lambda today=time.time: today() + 10 * YEAR)
+    shutil.unpack_archive(FROZEN / release / "folders.tar.gz", tmp_path)
     with closing(Server(tmp_path)) as server:
-        yield server, json.loads((request.param / "frames.json").read_text())
+        yield server
 
 
-def test_the_database_opens_whole(frozen):
-    server, _ = frozen
-    assert server.values() == {"1": 11, "2": 20}
-    assert server.count("versions WHERE proved = 1") == 3
-    assert server.db.rows("SELECT node, series, name, unit FROM series") == [
-        ("pi", "1", "Square", "°C")
+def cut_to(recorded, value):
+    """`value`, without the fields that were added after `recorded` was."""
+    if isinstance(recorded, dict):
+        return {name: cut_to(each, value[name]) for name, each in recorded.items()}
+    if isinstance(recorded, list):
+        return [cut_to(*pair) for pair in zip(recorded, value, strict=True)]
+    return value
+
+
+def results(server, node):
+    return dict(server.db.rows("SELECT observation_id, value FROM readings WHERE node = ?", node))
+
+
+def test_no_released_migration_has_changed():
+    schema = Path(resources.files("pqcity_server.store") / "schema")
+    paths = schema / "001.sql", *(schema / "002").iterdir()
+    scripts = {path.relative_to(schema).as_posix(): path.read_text() for path in paths}
+    scripts |= {f"outbox {number}": MIGRATIONS[number - 1] for number in (1, 2)}
+    found = {name: sha256(text.encode()).hexdigest()[:16] for name, text in scripts.items()}
+    assert found == RELEASED
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_database_opens_whole(server):
+    assert results(server, "pi") == {"1": 11, "2": 20}
+    assert server.count("versions WHERE node = 'pi' AND proved = 1") == 3
+    assert server.db.rows("SELECT series, name, unit FROM series WHERE node = 'pi'") == [
+        ("1", "Square", "°C")
     ]
     assert server.db.rows("SELECT backlog, version FROM nodes WHERE node = 'pi'") == [(3, "1.0.0")]
 
 
-def test_a_node_delivers_its_outbox_with_its_keys(frozen):
-    server, _ = frozen
+@pytest.mark.parametrize(
+    ("release", "expected"), [("1", {"9": 90}), ("2", {"20": 20, "21": 21, "9": 90})]
+)
+def test_a_node_delivers_and_proves_its_outbox_with_its_keys(server, expected):
     Node(server, server.root / "waiting").drain()
-    assert server.values()["9"] == 90
+    assert results(server, "waiting") == expected
+    assert server.count("readings WHERE proved = 0") == 0
+    assert list(Audit(server.folder).findings()) == []
 
 
-def test_batches_get_the_very_same_receipts(frozen):
-    server, frames = frozen
-    both = [bytes.fromhex(frame) for frame in frames["batches and receipts"]]
+@pytest.mark.parametrize("release", ["1"])
+def test_batches_get_the_very_same_receipts(server):
+    both = [bytes.fromhex(frame) for frame in FRAMES_1["batches and receipts"]]
     assert [frame[1] for frame in both[::2]] == [Type.MESSAGE, Type.CHANNEL, Type.MESSAGE]
     assert [server.exchange(frame) for frame in both[::2]] == both[1::2]
     assert server.values() == {"1": 11} | {str(id): 10 * id for id in range(2, 7)}
     assert server.count("readings WHERE proved = 0") == 0
 
 
-def test_sync_and_enrolment_are_understood(frozen):
-    server, frames = frozen
-    answers = [server.exchange(bytes.fromhex(frame)) for frame in frames["sync, hello and enrol"]]
+@pytest.mark.parametrize("release", ["1"])
+def test_sync_and_enrolment_are_understood(server):
+    answers = [server.exchange(bytes.fromhex(frame)) for frame in FRAMES_1["sync, hello and enrol"]]
     assert [answer[1] for answer in answers] == [Type.TERMS, Type.WELCOME, Type.ENROLLED]
-    sync, terms = map(bytes.fromhex, frames["answered sync"])
+    sync, terms = map(bytes.fromhex, FRAMES_1["answered sync"])
     root = server.authority.roots.current
     assert open_terms(terms, "pi", [read_sync(sync).claim.nonce], root)[0].default_kem == "X-Wing"
-    assert Token.parse(frames["token"]).root == root.key.fingerprint
+    assert Token.parse(FRAMES_1["token"]).root == root.key.fingerprint
+
+
+@pytest.mark.parametrize("release", ["2"])
+def test_each_exchange_holds_its_plain_values_and_gets_the_same_answer(server):
+    for name, recorded in EXCHANGES_2.items():
+        frames = [bytes.fromhex(frame) for frame in recorded["frames"]]
+        then, (now,) = bytes.fromhex(recorded["answer"]), server.handle(frames, "pi")
+        values = {key: recorded[key] for key in ("sent", "answered")}
+        assert cut_to(values, read_exchange(server, frames, then)) == values, name
+        if not then or then[1] in (Type.RECEIPT, Type.COMPACT_RECEIPT):
+            assert now == then, name
+            continue
+        # The others are randomised, and a new epoch comes from the date.
+        answered = cut_to(values, read_exchange(server, frames, now))["answered"]
+        if name in ("signed sync", "enrol a replacement card"):
+            answered["epoch"] = values["answered"]["epoch"]
+        assert answered == values["answered"], name
+    replaced = server.authority.ledger.cards["pi"][0].id.hex()
+    assert (answered["refusal"], answered["identity"]) == ("revoked", replaced)
+    delivered = {str(id): 10 * id for id in (2, 3, 4, 5, 6, 7, 10, 11, 12)}
+    assert results(server, "pi") == {"1": 11} | delivered
+    unproved = "SELECT observation_id FROM readings WHERE node = 'pi' AND proved = 0"
+    assert server.db.rows(unproved) == [("12",)]
+
+
+@pytest.mark.parametrize("release", ["2"])
+def test_an_erasure_is_signed_and_still_holds(server):
+    (erasure,) = server.authority.ledger.erasures
+    assert erasures.recorded(server.db) == [erasure]
+    assert erasures.is_signed(erasure, [server.authority.roots.current])
+    node = server.enrol("pi", replace=True)
+    node.capture(reading(8, 80, erasure.scope.until - 1), reading(3, 30))
+    node.drain()
+    assert results(server, "pi") == {"1": 11, "2": 20, "3": 30}
+    audit = Audit(server.folder)
+    assert (list(audit.findings()), audit.erased) == ([], 3)

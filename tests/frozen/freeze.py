@@ -1,59 +1,146 @@
-"""Freezes this release's formats: `PYTHONPATH=tests python tests/frozen/freeze.py FOLDER`.
+"""Freezes today's formats: `PYTHONPATH=tests python tests/frozen/freeze.py tests/frozen/NUMBER`.
 
-Run it once for each new format, into a new folder. What an earlier release froze never changes.
+Run it once for each release that changes a format. What a release has frozen never changes.
 The keys in these folders were made for them, and protect nothing.
+
+`folders.tar.gz` holds a server and a node. `exchanges.json` holds frames that this server has not
+seen, in order, with its answers and the plain values of both. The backup and the proofs are of a
+second server, whose first root is in `fingerprint`.
 """
 
 import json
 import shutil
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
-from pqcity_core.protocol.records import Kind, Record
+from frozen.plain import read_exchange
+from pqcity_core.protocol import message
+from pqcity_core.protocol.batch import Batch
+from pqcity_core.protocol.checkpoint import Checkpoint, Range
+from pqcity_core.protocol.frames import encode
+from pqcity_core.protocol.proof import Selection
+from pqcity_core.protocol.records import NODE_SOURCE, Kind, Record
+from pqcity_core.protocol.sync import Trouble
 from pqcity_node.enrol import enrol
+from pqcity_node.probe import Question
+from pqcity_node.remote.exchange import Held
 from pqcity_server.control import registry
+from pqcity_server.evidence.prove import find_reading, prove, prove_range
+from pqcity_server.recovery.backup import backup
+from pqcity_server.store import nodes
 from support.simulator import Server, reading
 
+# Keys never age, and the terms list only algorithms that every installation has.
+SETTINGS = 'device = "frozen"\nrotate_days = 1e9\nallow = ["X-Wing", "ML-DSA-65"]'
+NODE_SETTINGS = '[[node]]\nmatch = "pi"\nheartbeat_interval = 600\n'
+SERIES = Record(Kind.SERIES, "1", '{"name":"Square","unit":"°C"}'.encode())
+ERASED_AT = 1_600_000_000  # the time of the reading that each server erases
 
-def freeze(root, out):
-    server = Server(root)
-    server.configure("rotate_days = 1e9")
-    node = server.enrol("pi", mode="channel", batch_size=2)
-    node.capture(reading(1, 10), reading(2, 20), reading(1, 11))
-    node.capture(Record(Kind.SERIES, "1", b'{"name":"Square","unit":"\xc2\xb0C"}'))
+
+def freeze_folders(server, out):
+    """Returns the node `pi`, synced and with no channel yet, and a token to replace its card."""
+    with (server.folder / "server.toml").open("a") as file:
+        file.write(NODE_SETTINGS)
+    server.configure(SETTINGS)
+    node = server.enrol("pi", mode=None, batch_size=2, device="frozen")
+    node.capture(reading(1, 10), reading(2, 20), reading(1, 11), SERIES)
+    node.capture(reading(8, 80, ERASED_AT), reading(8, 81))  # the erasure takes both versions
     node.sender.beat(b'{"version":"1.0.0","backlog":3}')
     node.drain()
-    waiting = server.enrol("waiting")
+    server.erase("pi", until=ERASED_AT + 1)
+    waiting = server.enrol("waiting", mode=None, device="frozen")
+    waiting.capture(reading(20))
     waiting.drain()
+    waiting.capture(reading(21))
+    waiting.settle()  # so this one is receipted, and awaits a checkpoint
     waiting.capture(reading(9, 90))
-    (token,) = registry.invite(server.folder, ["new"], hours=1e6)
-    node.restart()
-    sync, terms = node.settle()
     waiting.outbox.close()
-    server.db.change("VACUUM")
-    server.db.value("PRAGMA wal_checkpoint(TRUNCATE)")
+    node.restart()
+    node.settle()
+    nodes.request_checkpoint(server.db, "pi")
+    (token,) = registry.invite(server.folder, ["pi"], hours=1e7, replace=True)
+    server.db.purge()
+    server.stop()
     with tempfile.TemporaryDirectory() as state:
         for folder in (server.folder, waiting.folder):
-            skip = shutil.ignore_patterns("*-wal", "*-shm")
-            shutil.copytree(folder, Path(state, folder.name), ignore=skip)
-        shutil.make_archive(out / "folders", "gztar", state)
+            shutil.copytree(folder, Path(state, folder.name))
+        shutil.make_archive(out / "folders", "gztar", state, owner="root", group="root")
+    server.restart()
+    return node, token
 
-    # From here on, frames that the frozen server has not seen.
-    node.capture(*(reading(id, 10 * id) for id in range(3, 7)))
-    batches = node.settle() + node.step(flush=True)
+
+def freeze_exchanges(server, node, token, out):
+    exchanges = {}
+
+    def exchange(name, *frames):
+        """As over MQTT, where one receipt answers several frames."""
+        (answer,) = server.handle(frames, "pi")
+        wire = {"frames": [frame.hex() for frame in frames], "answer": answer.hex()}
+        exchanges[name] = wire | read_exchange(server, frames, answer)
+        node.receive(answer)
+        return answer
+
+    def send(name, *batches):
+        for records in batches:
+            node.capture(*records)
+        exchange(name, *node.poll())
+
+    send("opener", [reading(3, 30)])
+    channel = node.session.channel
+    exchange("sign of life, with news", channel.seal(b"")[0])
+    sync, checkpoint = node.poll()
+    exchange("sync on a channel, and sealed settings", sync)
+    exchange("requested checkpoint", checkpoint)
+    exchange("sign of life", channel.seal(b"")[0])
+    node.session.settings.held = Held(node.session.settings.offer.version, "It has no such sensor.")
+    node.session.prompt()
+    send("sync that refuses settings")
+    context = channel.used
+    send("context and whole batch", [reading(4, 40), reading(5, 50)], [reading(6, 60)])
+    send("digits", [reading(7, 70)])
+    send("against a context", [reading(10, 100), reading(11, 110)])
+    exchange("chained checkpoint", *node.poll(flush=True))
+    batch = node.batch(reading(12, 120), sequence=100)
+    payload = channel.pack_against(batch, server.ingest.known.context(channel.id, context))
+    exchange("against a context, with a seed", channel.seal(payload)[0])
+    wrong = Checkpoint(None, [Range(batch.epoch, 100, 1)], bytes(32))
+    records = [Record(Kind.CHAINED_CHECKPOINT, "", encode(wrong))]
+    batch = Batch(NODE_SOURCE, batch.epoch, 101, bytes(16), records)
+    exchange("unmatched checkpoint", message.seal(batch, node.session.suite).frame)
     node.restart()
-    enrolment = []
-    enrol(root / "new", token, lambda frame: enrolment.append(frame) or server.exchange(frame))
-    frames = {
-        "token": token.text(),
-        "answered sync": [sync.hex(), terms.hex()],
-        "batches and receipts": [frame.hex() for frame in batches],
-        "sync, hello and enrol": [frame.hex() for frame in (*node.poll(), *enrolment)],
-    }
-    (out / "frames.json").write_text(json.dumps(frames, indent=1) + "\n")
+    send("signed sync")
+    names = iter(["hello", "enrol a replacement card"])
+    enrol(server.root / "new", token, lambda frame: exchange(next(names), frame))
+    question = Question(node.credentials, Trouble.ACCOUNT_REFUSED)
+    exchange("trouble, and a refusal that names its card", question.frame())
+    (out / "exchanges.json").write_text(json.dumps(exchanges, indent=1) + "\n")
+
+
+def freeze_backup_and_proofs(server, out):
+    server.configure(SETTINGS)
+    for mode in ("message", "channel"):
+        node = server.enrol(mode, mode=mode, batch_size=5, device="frozen")
+        node.capture(*map(reading, range(12)), reading(0, 100), reading(99, 99, ERASED_AT), SERIES)
+        node.drain()
+        server.erase(mode, until=ERASED_AT + 1)
+    server.revoke("message")
+    (out / "fingerprint").write_text(server.authority.roots.fingerprints[0].hex() + "\n")
+    server.rotate(root=True)
+    for mode in ("message", "channel"):
+        proof = prove(server.folder, find_reading(server.folder, mode, "7"))
+        (out / f"{mode}.proof").write_bytes(proof)
+    seconds = Selection(None, None, 1_700_000_000, 1_700_000_010)
+    proof = prove_range(server.folder, "channel", seconds, as_it_is=False)
+    (out / "range.proof").write_bytes(proof)
+    backup(server.folder, out / "city.backup")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temporary:
-        freeze(Path(temporary), Path(sys.argv[1]).resolve())
+    out = Path(sys.argv[1]).resolve()
+    out.mkdir()
+    with tempfile.TemporaryDirectory() as root, closing(Server(Path(root))) as server:
+        freeze_exchanges(server, *freeze_folders(server, out), out)
+    with tempfile.TemporaryDirectory() as root, closing(Server(Path(root))) as server:
+        freeze_backup_and_proofs(server, out)
