@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
 
-OBSERVATION_BYTES = 427
-"""Holds for the first 8,800,000 observations. Later ones have longer ids."""
 PAYLOAD_OBSERVATIONS = 100
 
 _FIRST_ID = 1_123_456
@@ -17,7 +15,7 @@ _LINK = "https://toronto-bikeshare-dock.example.org/v1.0/Observations"
 
 
 def observation(index: int) -> bytes:
-    """One observation, as JSON without white space. Each index has an id of its own."""
+    """One observation, as 427 bytes of JSON until the ids outgrow seven digits."""
     noise = blake2b(b"%d" % index, digest_size=3).digest()
     # As in the real feed: a few milliseconds apart, sometimes tied, and mostly small counts.
     moment = _START + timedelta(milliseconds=12 * index + noise[0] % 13)

@@ -1,7 +1,7 @@
 """Verifpal's verdicts on the models in core/models, and on their weakened copies.
 
-Every query must hold, unless its line says `// fails`. The search is bounded, so it finds attacks
-and proves nothing. A failing test leaves its model in its temporary folder, to read the trace from.
+Every query must hold. The search is bounded, so it finds attacks and proves nothing.
+A failing test leaves its model in its temporary folder, to read the trace from.
 """
 
 import os
@@ -35,9 +35,8 @@ def queries(text):
 @pytest.mark.parametrize("model", sorted(path.stem for path in MODELS.glob("*.vp")))
 def test_the_model(model, tmp_path):
     text = (MODELS / f"{model}.vp").read_text()
-    failing = [number for number, line in enumerate(queries(text), 1) if "// fails" in line]
-    assert failing or model in WEAKENED
-    assert broken_queries(text, tmp_path) == failing
+    assert model in WEAKENED
+    assert broken_queries(text, tmp_path) == []
 
 
 @pytest.mark.parametrize(("model", "flaw"), [(m, flaw) for m in WEAKENED for flaw in WEAKENED[m]])

@@ -10,7 +10,6 @@ from . import config, units
 from .sources.access import Needs
 
 BOOT = "/boot/firmware"
-installed_folder, restore_owner = systemd.installed_folder, systemd.restore_owner
 
 
 def usual_boot(role: str, root: Path | None) -> Path:

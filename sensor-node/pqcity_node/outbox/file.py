@@ -159,6 +159,16 @@ class OutboxFile:
                     self._set_aside()
                 raise OutboxFull(f"the outbox cannot be written: {error}") from error
 
+    def next_sequence(self) -> int:
+        query = "SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence WHERE name = 'batch'"
+        return int(self.db.execute(query).fetchone()[0])
+
+    def source_id(self, name: str) -> int:
+        db = self.db
+        if row := db.execute("SELECT id FROM source WHERE name = ?", (name,)).fetchone():
+            return int(row[0])
+        return db.execute("INSERT INTO source (name) VALUES (?)", (name,)).lastrowid or 0
+
     def note(self, name: str) -> Any:
         row = self.db.execute("SELECT value FROM note WHERE name = ?", (name,)).fetchone()
         return row and row[0]

@@ -86,7 +86,7 @@ class Outbox:
         items, limits = list(items), self.config.outbox
         try:
             with self._file.use(write=True) as db:
-                id = self._source_id(source)
+                id = self._file.source_id(source)
                 new = seen.fresh(db, id, items)
                 records = new.records
                 full = room.make_room(self._file, limits, self._packer) if records else None
@@ -124,7 +124,7 @@ class Outbox:
 
     def forget(self, source: str, before: float) -> None:
         with suppress(OutboxFull), self._file.use(write=True) as db:
-            seen.forget(db, self._source_id(source), before)
+            seen.forget(db, self._file.source_id(source), before)
 
     def backlog(self) -> int:
         return self._total("readings", State.PENDING)
@@ -132,7 +132,7 @@ class Outbox:
     def report(self, source: str, error: str | None) -> None:
         with suppress(OutboxFull), self._file.use(write=True) as db:
             update = "UPDATE source SET error = ?1 WHERE id = ?2 AND error IS NOT ?1"
-            db.execute(update, (error and error[:300], self._source_id(source)))
+            db.execute(update, (error and error[:300], self._file.source_id(source)))
 
     def count_lost(self, readings: int) -> None:
         with self._file.lock:
@@ -173,7 +173,7 @@ class Outbox:
         """For a sync: the server's store, and batches that it should hold."""
         with suppress(OutboxFull), self._file.use() as db:
             first = db.execute("SELECT min(sequence) FROM batch WHERE state = ?", (State.PENDING,))
-            self._cited_through = (first.fetchone()[0] or self._next_sequence()) - 1
+            self._cited_through = (first.fetchone()[0] or self._file.next_sequence()) - 1
             cited = proving.receipted_since(self._file, self._file.note("cited_through"))
             return self._file.note("store") or b"", cited
         return b"", []
@@ -305,22 +305,10 @@ class Outbox:
                 (readings, size, packed, batch.sequence),
             )
         else:
-            batch.sequence = self._next_sequence()
+            batch.sequence = self._file.next_sequence()
             seed = derive_seed(self.seed_key, batch.sequence)
-            db.execute(
-                "INSERT INTO batch VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)",
-                (
-                    batch.sequence,
-                    state,
-                    source,
-                    self._epoch,
-                    seed,
-                    time.time(),
-                    readings,
-                    size,
-                    packed,
-                ),
-            )
+            row = batch.sequence, state, source, self._epoch, seed, time.time(), readings, size
+            db.execute("INSERT INTO batch VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)", (*row, packed))
             if not self._synced and self._before_sync is None:
                 self._before_sync = batch.sequence
         self._count(state, readings, 0)
@@ -329,16 +317,6 @@ class Outbox:
         self._write(NODE_SOURCE, batch := _Growing(0, records=[record]))
         update = "UPDATE batch SET id = ?, size = size + ? WHERE sequence = ?"
         self._file.db.execute(update, (members, len(members or b""), batch.sequence))
-
-    def _next_sequence(self) -> int:
-        query = "SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence WHERE name = 'batch'"
-        return int(self._file.db.execute(query).fetchone()[0])
-
-    def _source_id(self, name: str) -> int:
-        db = self._file.db
-        if row := db.execute("SELECT id FROM source WHERE name = ?", (name,)).fetchone():
-            return int(row[0])
-        return db.execute("INSERT INTO source (name) VALUES (?)", (name,)).lastrowid or 0
 
     def _move(self, state: State, to: State) -> None:
         self._file.db.execute("UPDATE batch SET state = ? WHERE state = ?", (to, state))
