@@ -48,7 +48,7 @@ def verify(proof: BinaryIO, root: str, format: str) -> None:
         if proved.selection and not proved.selection.gaps:
             log.info("the range is shown to be complete as of %s", _time(proved.selection.as_of))
         return
-    whole = {"countersigned": _time(proved.countersigned), "readings": readings}
+    whole: dict[str, object] = {"countersigned": _time(proved.countersigned), "readings": readings}
     if chosen := proved.selection:
         asked = {"node": proved.node, "source": chosen.source, "series": chosen.series}
         ends = {"since": _time(chosen.since), "until": _time(chosen.until)}
