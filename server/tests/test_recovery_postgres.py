@@ -119,10 +119,14 @@ def test_a_store_of_the_first_release_is_upgraded_in_place(postgres, tmp_path):
     with psycopg.connect(url, autocommit=True) as db:
         db.execute("CREATE VIEW own AS SELECT json FROM readings")
         db.execute("GRANT SELECT ON ALL TABLES IN SCHEMA public TO panels")
+        queries = [
+            f"SELECT {', '.join(each.name for each in columns)} FROM {view} ORDER BY 1"
+            for view in ("readings", "versions", "series", "timings", "refusals", "own")
+            for columns in [db.execute(f"SELECT * FROM {view}").description]
+        ]
 
         def views():
-            names = ("readings", "versions", "series", "timings", "refusals", "own")
-            return [db.execute(f"SELECT * FROM {name} ORDER BY 1").fetchall() for name in names]
+            return [db.execute(query).fetchall() for query in queries]
 
         before = views()
         assert "Findings: 0" in pqcity("server", "audit", "--dir", folder).stdout
