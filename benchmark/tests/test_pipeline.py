@@ -14,7 +14,7 @@ def test_the_bytes_stay_within_their_budgets():
 @pytest.mark.optional
 def test_every_measure_is_taken():
     shown = pqcity("bench", "pipeline", "--scale", 0.01, "--runs", 1).stdout
-    rows = [line.strip("| ").split(" | ") for line in shown.splitlines() if line.startswith("|")]
+    rows = [line[2:-2].split(" | ") for line in shown.splitlines() if line.startswith("|")]
     assert len(rows) in (2 + 13, 2 + 15)  # with the native wheel
     assert all(
         float(row[1].removeprefix("median ").split()[0].strip("/s").replace(",", "")) > 0
