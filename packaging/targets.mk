@@ -24,9 +24,9 @@ test-deb-all: deb mosquitto
 	scripts/need qemu-user-static lintian
 	$(PACKAGE_TESTS) -q packaging/tests/test_deb.py
 
-# Boots an emulated Raspberry Pi many times. Its consoles and journals are left in build/pi/logs.
+# Boots an emulated Raspberry Pi several times. Its consoles and journals are left in build/pi/logs.
 test-pi: deb-arm64 mosquitto
 	scripts/need qemu-system-arm qemu-user-static mmdebstrap debian-archive-keyring \
 	  kmod cpio fdisk dosfstools e2fsprogs mtools openssh-client socat
 	$(SUDO) packaging/pi/image
-	$(PACKAGE_TESTS) -v -x --durations=0 packaging/tests/test_pi.py
+	$(PACKAGE_TESTS) -v --durations=0 packaging/tests/test_pi.py

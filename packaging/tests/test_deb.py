@@ -3,15 +3,17 @@
 import json
 import os
 import subprocess
-from pathlib import Path
+import sys
 
 import pytest
 
 from pqcity_broker.supervisor import tied
 from support.city import wait_for, write_page
+from support.release import CHECKOUT, COMMIT
 
 pytestmark = [pytest.mark.optional, pytest.mark.timeout(1800)]
-DIST = Path(__file__).resolve().parents[2] / "dist"
+DIST = CHECKOUT / "dist"
+INSTALL = "DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends"
 SUITES = {"bookworm": "3.11", "trixie": "3.13"}
 PYTHON = "/usr/lib/pqcity/bin/python"
 # Every module that a command can load, every compiled module, and signatures from each library.
@@ -47,6 +49,16 @@ class Chroot:
     def shell(self, script):
         return self.run("bash", "-ec", script)
 
+    def start_service(self, role, city):
+        """As its own user and by its unit's command. Closing `city` ends it."""
+        name = f"pqcity-{role}"
+        words = self.shell(f"sed -n 's/^ExecStart=//p' /etc/systemd/system/{name}.service")
+        user = f"setpriv --reuid={name} --regid={name} --clear-groups --pdeathsig=keep"
+        with (city.root / f"{role}.log").open("w") as log:
+            command = tied(self.command("sh", "-c", f"exec {user} {words}"))
+            city.processes.append(subprocess.Popen(command, stderr=log))
+        return city.processes[-1]
+
 
 def bootstrap(root, suite, *flags):
     quick = ["--dpkgopt=force-unsafe-io", "--skip=cleanup/apt/lists"]
@@ -58,8 +70,7 @@ def test_the_life_of_the_package(suite, city, tmp_path):
     bootstrap(root := tmp_path / "root", suite, "--variant=apt")
     machine, units = Chroot(root), root / "etc/systemd/system"
     (root / "pqcity.deb").write_bytes((DIST / "pqcity_amd64.deb").read_bytes())
-    install = "DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends"
-    assert "sudo pqcity node enroll TOKEN" in machine.shell(f"{install} /pqcity.deb mosquitto")
+    assert "sudo pqcity node enroll TOKEN" in machine.shell(f"{INSTALL} /pqcity.deb mosquitto")
     assert not machine.shell("command -v pip pip3 cc gcc || dpkg --verify pqcity")
     assert machine.run(PYTHON, "-c", SELF_CHECK).startswith(SUITES[suite])
     assert (units / "multi-user.target.wants/pqcity-node.service").is_symlink()
@@ -69,27 +80,14 @@ def test_the_life_of_the_package(suite, city, tmp_path):
     )
     assert machine.shell(complete) == "install\n"
 
-    # A server and a node, each as its own user and by its unit's command.
-    def service(role):
-        words = machine.shell(
-            f"sed -n 's/^ExecStart=//p' /etc/systemd/system/pqcity-{role}.service"
-        )
-        user = (
-            f"setpriv --reuid=pqcity-{role} --regid=pqcity-{role} --clear-groups --pdeathsig=keep"
-        )
-        with (city.root / f"{role}.log").open("w") as log:
-            command = tied(machine.command("sh", "-c", f"exec {user} {words}"))
-            city.processes.append(subprocess.Popen(command, stderr=log))
-        return city.processes[-1]
-
     ports = (f"--{name}-port={getattr(city, name + '_port')}" for name in ("http", "mqtt", "web"))
     machine.shell(f"pqcity server install --root / && pqcity server init {' '.join(ports)}")
-    city.server, city.folder = service("server"), root / "var/lib/pqcity-server"
+    city.server, city.folder = machine.start_service("server", city), root / "var/lib/pqcity-server"
     wait_for(city.healthy)
     machine.shell("pqcity node enroll $(pqcity server invite pi)")
     write_page(root / "page.json", range(150))
     (root / "var/lib/pqcity-node/node.toml").write_text('source = [{url = "/page.json"}]')
-    node = service("node")
+    node = machine.start_service("node", city)
     wait_for(lambda: city.count() == 150)
     assert city.rows("SELECT DISTINCT transport FROM timings") == [("mqtt",)]
     node.terminate()
@@ -109,6 +107,50 @@ def test_the_life_of_the_package(suite, city, tmp_path):
     assert not [*units.rglob("pqcity*"), *root.glob("usr/*/pqcity")]
 
 
+def pip_install_first_release(machine, scratch):
+    """Into /opt/pqcity, as its manual said. The chroot has no pip, so this machine's does it."""
+    subprocess.run(["git", "clone", "-q", "--shared", "-n", CHECKOUT, scratch], check=True)
+    subprocess.run(["git", "-C", scratch, "checkout", "-q", COMMIT], check=True)
+    machine.shell("python3 -m venv --without-pip /opt/pqcity")
+    pip, venv = [sys.executable, "-m", "pip", "-q"], machine.root / "opt/pqcity"
+    subprocess.run([*pip, "wheel", "--no-deps", "-w", scratch, scratch], check=True)
+    packages = venv / "lib/python3.11/site-packages"
+    target = "--python-version=3.11", "--only-binary=:all:", "--target", packages
+    subprocess.run([*pip, "install", *target, *scratch.glob("*.whl")], check=True)
+    script = (packages / "bin/pqcity").read_text().partition("\n")[2]
+    (venv / "bin/pqcity").write_text(f"#!/opt/pqcity/bin/python3\n{script}")
+    machine.shell("chmod +x /opt/pqcity/bin/pqcity; ln -s /opt/pqcity/bin/pqcity /usr/local/bin/")
+
+
+def test_the_package_takes_over_a_pip_install_of_the_first_release(city, tmp_path):
+    bootstrap(root := tmp_path / "root", "bookworm", "--variant=apt", "--include=python3,systemd")
+    machine, folder = Chroot(root), root / "var/lib/pqcity-node"
+    pip_install_first_release(machine, tmp_path / "release")
+    token = city.start().invite("old").text()
+    machine.shell(f"pqcity node install --root / && pqcity node enroll {token}")
+    keys = {path: path.read_bytes() for path in folder.glob("keys/*.key")}
+    (folder / "node.toml").write_text('source = [{url = "/page.json"}]')
+    write_page(root / "page.json", range(100))
+    machine.shell("pqcity node run --once")
+    city.stop()
+    write_page(root / "page.json", range(150))
+    node = machine.start_service("node", city)
+    wait_for(lambda: json.loads(machine.shell("pqcity node status --json"))["backlog"] >= 50)
+    node.terminate()
+    node.wait(60)
+    write_page(root / "page.json", [])  # so only the outbox has the last 50
+
+    (root / "pqcity.deb").write_bytes((DIST / "pqcity_amd64.deb").read_bytes())
+    assert "Took over pqcity-node.service" in machine.shell(f"{INSTALL} /pqcity.deb")
+    assert machine.shell("realpath $(command -v pqcity)") == "/usr/bin/pqcity\n"
+    machine.shell("rm -r /opt/pqcity/lib")
+    assert city.start().count() == 100
+    machine.start_service("node", city)
+    wait_for(lambda: city.count() == 150)
+    assert city.count("versions") == 150
+    assert keys and keys == {path: path.read_bytes() for path in keys}
+
+
 @pytest.mark.parametrize("suite", SUITES)
 @pytest.mark.parametrize(
     ("arch", "qemu", "cpu"), [("arm64", "aarch64", "cortex-a53"), ("armhf", "arm", "cortex-a7")]
@@ -118,9 +160,7 @@ def test_an_arm_package_delivers_with_only_its_dependencies(arch, qemu, cpu, sui
     flags = "--variant=extract", f"--architectures={arch}", f"--include={package}"
     bootstrap(root := tmp_path / "root", suite, *flags)
     (root / "proc").mkdir(exist_ok=True)
-    if not (
-        root / "lib"
-    ).exists():  # base-files, which is not among the dependencies, has this link
+    if not (root / "lib").exists():  # the link is in base-files, which is not a dependency
         (root / "lib").symlink_to("usr/lib")
     os.link(write_page(tmp_path / "page.json", range(150)), root / "page.json")
     subprocess.run(["cp", f"/usr/bin/qemu-{qemu}-static", root / "qemu"], check=True)

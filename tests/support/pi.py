@@ -1,5 +1,6 @@
-"""An emulated Raspberry Pi 3 A+, which has 512 MB and no clock, from `packaging/pi/image`.
+"""An emulated Pi, from `packaging/pi/image`: a Zero 2 W's Cortex-A53 and 512 MB, with one core.
 
+The board is qemu's generic one, since its Pi boards have a much slower card and network.
 Its network reaches only the loopback ports that it is given, which it sees at `HOST`.
 """
 
@@ -15,7 +16,7 @@ from .city import free_ports
 IMAGE = Path(__file__).resolve().parents[2] / "build" / "pi"
 LOGS = IMAGE / "logs"
 HOST, ADDRESS = "10.0.2.100", "10.0.2.15"
-PATIENCE = 3600  # seconds for any one step; emulation on a busy machine is very slow
+PATIENCE = 600  # seconds for any one step
 
 
 class Pi:
@@ -44,18 +45,14 @@ class Pi:
         )
         microseconds = int((clock or time.time()) * 1e6)
         kernel = f"console=ttyAMA0 quiet net.ifnames=0 systemd.clock_usec={microseconds}"
-        kernel += " initcall_blacklist=bcm2835_power_driver_init"  # qemu lacks that device
         command = [
-            *("nice", "qemu-system-aarch64", "-M", "raspi3ap", "-display", "none", "-no-reboot"),
-            *("-kernel", IMAGE / "kernel", "-dtb", IMAGE / "dtb", "-initrd", IMAGE / "initrd"),
-            *("-append", kernel, "-drive", f"if=sd,format=raw,file={self.card}"),
-            *(
-                "-chardev",
-                f"file,id=console,append=on,path={self.log}",
-                "-serial",
-                "chardev:console",
-            ),
-            *("-netdev", ",".join(network), "-device", "usb-net,netdev=net"),
+            *("qemu-system-aarch64", "-M", "virt", "-cpu", "cortex-a53", "-m", "512"),
+            *("-display", "none", "-no-reboot", "-device", "qemu-xhci"),
+            *("-kernel", IMAGE / "kernel", "-initrd", IMAGE / "initrd", "-append", kernel),
+            # Only qemu is ever cut off, so the host need not flush what it was given.
+            *("-drive", f"if=virtio,format=raw,cache=unsafe,file={self.card}"),
+            *("-chardev", f"file,id=log,append=on,path={self.log}", "-serial", "chardev:log"),
+            *("-netdev", ",".join(network), "-device", "virtio-net-pci,netdev=net,romfile="),
         ]
         for path in self.serial_ports:
             command += "-chardev", f"socket,id={path.name},path={path},server=on,wait=off"
@@ -75,13 +72,18 @@ class Pi:
     def write(self, path, text):
         self.run(f"printf %s {shlex.quote(text)} | sudo tee {path} >/dev/null")
 
+    def upload(self, file):
+        """Into the home folder."""
+        with file.open("rb") as data:
+            assert self._ssh(f"cat >{file.name}", data).returncode == 0
+
     def show(self, unit, key):
-        return self.run(f"systemctl show --value -p {key} {unit}")
+        return self.run(f"sudo systemctl show --value -p {key} {unit}")
 
     def journal(self, unit):
         return self.run(f"sudo journalctl -q -o cat -u {unit}")
 
-    def until(self, condition, pause=2):
+    def until(self, condition, pause=3):
         deadline = time.monotonic() + PATIENCE
         while not (value := condition()):
             assert self.qemu.poll() is None and time.monotonic() < deadline, f"see {self.log}"
@@ -90,10 +92,14 @@ class Pi:
 
     def running(self, unit, instead_of=None):
         """Waits until the service has said that it is ready. Returns its process id."""
-        script = (
-            f"if systemctl -q is-active {unit}; then systemctl show --value -p MainPID {unit}; fi"
-        )
-        return self.until(lambda: (pid := self.run(script)) != instead_of and pid)
+
+        def ready():
+            lines = self.run(f"sudo systemctl show -p ActiveState,MainPID {unit}").split()
+            state = dict(line.split("=") for line in lines)
+            pid = state["MainPID"]
+            return state["ActiveState"] == "active" and pid not in ("0", instead_of) and pid
+
+        return self.until(ready)
 
     def shut_down(self):
         self._ssh("sudo systemctl poweroff")
@@ -113,16 +119,17 @@ class Pi:
             self.cut_power()
         self.card.unlink()
 
-    def _ssh(self, command):
+    def _ssh(self, command, stdin=subprocess.DEVNULL):
         options = {
             "StrictHostKeyChecking": "no", "UserKnownHostsFile": "/dev/null", "LogLevel": "QUIET",
-            "BatchMode": "yes", "ConnectTimeout": 120, "KexAlgorithms": "curve25519-sha256",
+            "BatchMode": "yes", "ConnectTimeout": 30, "KexAlgorithms": "curve25519-sha256",
             "IdentityAgent": "none", "IdentitiesOnly": "yes",
         }  # fmt: skip
         words = ["ssh", "-F/dev/null", *(f"-o{key}={value}" for key, value in options.items())]
-        words += "-n", "-i", IMAGE / "key", "-p", self._ssh_port, "pi@127.0.0.1", command
+        words += "-i", IMAGE / "key", "-p", self._ssh_port, "pi@127.0.0.1", command
         return subprocess.run(
             tied(words),
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
