@@ -157,8 +157,11 @@ def test_the_package_takes_over_a_pip_install_of_the_first_release(city, tmp_pat
 )
 def test_an_arm_package_delivers_with_only_its_dependencies(arch, qemu, cpu, suite, city, tmp_path):
     package = DIST / f"pqcity_{arch}.deb"
-    flags = "--variant=extract", f"--architectures={arch}", f"--include={package}"
+    depends = subprocess.check_output(["dpkg-deb", "--field", package, "Depends"], text=True)
+    names = ",".join({entry.split()[0] for entry in depends.split(",")})
+    flags = "--variant=extract", f"--architectures={arch}", f"--include={names}"
     bootstrap(root := tmp_path / "root", suite, *flags)
+    subprocess.run(["dpkg-deb", "--extract", package, root], check=True)
     (root / "proc").mkdir(exist_ok=True)
     if not (root / "lib").exists():  # the link is in base-files, which is not a dependency
         (root / "lib").symlink_to("usr/lib")
