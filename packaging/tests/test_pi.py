@@ -146,6 +146,7 @@ class TestUnattended:
         pi.run(f"sudo systemctl daemon-reload; sudo systemctl restart {NODE}")
 
     def test_a_server_runs_beside_it(self, pi):
+        pi.run(f"sudo date -s @{time.time():.0f}")  # a gateway holds undated readings in 1970
         pi.run(f"sudo pqcity server install --host {ADDRESS} --keep 2")
         pid = pi.running(SERVER)
         pi.run("sudo pqcity gateway install")
