@@ -243,7 +243,7 @@ class TestAttended:
 
     def test_a_shutdown_waits_for_the_last_checkpoint(self, world, pi):
         world.add(3)
-        world.assert_delivered_once(pi, "north-2")
+        pi.until(lambda: world.stored("north-2") == len(world.source.rows))
         unproved = "readings WHERE node = 'north-2' AND proved = 0"
         assert world.city.count(unproved)
         pi.shut_down()
