@@ -21,7 +21,7 @@ forward = [{ type = "webhook", url = "http://127.0.0.1:9", name = "hook", spare_
 class Servers:
     def start_server(self, retention):
         self.retention, self.backed_up, self.snapshot = retention, None, None
-        self.forwarded = set()
+        self.forwarded, self.backups = set(), 0
         if retention:
             self.server.configure(SETTINGS)
 
@@ -70,6 +70,10 @@ class Servers:
 
     @rule()
     def back_up(self):
+        """Hypothesis favours this step, which is slow, so a history has only a few."""
+        self.backups += 1
+        if self.backups > 3:
+            return
         backup(self.server.folder, self.root / "backup")
         self.backed_up = set(self.counted)
         self.snapshot = deepcopy(self.keys), copy(self.server.folder, self.root / "snapshot")

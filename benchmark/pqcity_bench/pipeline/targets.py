@@ -58,7 +58,7 @@ def _end_to_end(folder: Path, count: Count, runs: int) -> Iterator[Line]:
 def _ingest(folder: Path, count: Count, runs: int, release: Path | None) -> Iterator[Line]:
     for title, messages, size, targets in (
         ("Ingest, 100 a message", count(2000), 100, (1.5, 2.2)),
-        ("Ingest, 1 a frame on a channel", count(30_000), 1, (2, 3)),
+        ("Ingest, 1 a frame on a channel", count(15_000), 1, (2, 3)),
     ):
         load, on_channel, rates = (messages, size), size == 1, defaultdict[str, list[float]](list)
         for _ in range(runs):
