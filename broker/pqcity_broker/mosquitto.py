@@ -79,8 +79,10 @@ def start(
 
 
 def _relay(allowance: Bucket, line: str) -> None:
-    """Strangers can make Mosquitto log at will. Whether to be root is the server's matter."""
-    if "should not be run as root" not in line and allowance.take(time.monotonic()):
+    """Strangers can make Mosquitto log at will. Whether to be root is the server's matter, and a
+    node that hangs up without closing its TLS is no fault."""
+    is_noise = "should not be run as root" in line or "unexpected eof while reading" in line
+    if not is_noise and allowance.take(time.monotonic()):
         log.warning("Mosquitto: %s", line)
 
 
