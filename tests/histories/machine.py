@@ -174,8 +174,12 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
         assert not (self.retention and self.stored), "retention has stalled"
 
 
-def explore(number, histories):
-    """With this seed. Set PQCITY_SHRINK to have a failing history cut down, which is slow."""
+def explore(number, histories, only=()):
+    """With this seed, and `only` the steps named, if any are. Set PQCITY_SHRINK to have a failing
+    history cut down, which is slow."""
+    steps = {step.function.__name__: step.function for step in History.setup_state().rules}
+    left_out = {name: step for name, step in steps.items() if only and name not in only}
+    machine = type("History", (History,), left_out)
     how = settings(
         max_examples=histories,
         stateful_step_count=STEPS,
@@ -183,4 +187,4 @@ def explore(number, histories):
         phases=[Phase.generate, Phase.shrink][: 1 + bool(os.environ.get("PQCITY_SHRINK"))],
         report_multiple_bugs=False,
     )
-    run_state_machine_as_test(seed(number)(lambda: History()), settings=how)
+    run_state_machine_as_test(seed(number)(lambda: machine()), settings=how)

@@ -21,8 +21,9 @@ class GivesUp(Event):
     """A source that would wait for room stops instead, as it does when its node stops."""
 
     def wait(self, timeout=None):
-        self.set()
-        return True
+        if timeout is None or timeout > 0:
+            self.set()
+        return self.is_set()
 
 
 class Sources:
@@ -95,6 +96,8 @@ class Sources:
         return NOW + self.server.clocks.passed
 
     def poll_service(self):
+        if not self.service.rows:  # and so no Datastream
+            return
         self.service.now = self.service_time() + self.date_error
         if self.read(url=self.service.url, datastreams=self.datastreams) and not self.date_error:
             follows = self.card.follows

@@ -1,4 +1,7 @@
-"""The state machine must fail when any one of these safeguards is taken out."""
+"""The state machine must fail when any one of these safeguards is taken out.
+
+To find each fault in seconds, its histories are drawn from only the steps that bear on it.
+"""
 
 from types import SimpleNamespace
 
@@ -15,7 +18,7 @@ from pqcity_server.store import erasure, nodes, readings, retention, rollups
 
 from .machine import explore
 
-pytestmark = [pytest.mark.optional, pytest.mark.timeout(7200)]
+pytestmark = [pytest.mark.optional, pytest.mark.timeout(600)]
 _append, _change_scope = Outbox._append, cursor.change_scope
 
 
@@ -85,6 +88,27 @@ REMOVED = {
     "withholding what was erased": [(erasure, "withhold", lambda delivery, *_: delivery)],
     "erasing again": [(module, "erasures", SKIPPED) for module in (restore, upkeep)],
 }
+STEPS = {
+    "counted time": "set_servers_clock sense",
+    "witnesses of the date": "set_servers_clock crash_server sense",
+    "doubt of a service's date": "edit_source observe days_pass",
+    "reading past a tear": "write_log",
+    "sparing checkpoints": "flood sense send",
+    "the place across an edit": "observe edit_source days_pass",
+    "the place across cards": "observe new_card days_pass",
+    "a log's name": "write_log new_card",
+    "a rotated log's tail": "write_log rotate_log",
+    "an old image's rank": "sense put_image_back crash_node",
+    "repeats": "write_log new_card",
+    "the roll-ups' memory": "sense days_pass",
+    "retention's memory": "sense deliver_up days_pass",
+    "revocation": "revoke sense",
+    "noticing an older database": "sense go_back",
+    "noticing a snapshot": "sense go_back",
+    "proof of a second copy": "crash_node send deliver_up lose_all",
+    "withholding what was erased": "erase sense",
+    "erasing again": "erase go_back",
+}
 
 
 @pytest.mark.parametrize("safeguard", REMOVED)
@@ -93,5 +117,5 @@ def test_the_histories_fail_without(safeguard, monkeypatch):
         monkeypatch.setattr(*patch)
     with pytest.raises(AssertionError) as failure:
         for seed in range(20):
-            explore(seed, 100)
+            explore(seed, 50, ["calm", *STEPS[safeguard].split()])
     print(f"{safeguard}: seed {seed}: {str(failure.value).splitlines()[0]}")
