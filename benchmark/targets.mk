@@ -28,7 +28,7 @@ instructions: native-arm64 native-armhf
 	$(BIN)/pytest -q -m optional benchmark/qemu
 	$(BIN)/python -m pqcity_bench.studies.instructions build $(RESULTS) $(ALGORITHMS)
 
-# The figures of docs/performance.md, beside an install of the first release. It takes 20 minutes.
+# The figures of docs/performance.md, beside an install of the first release. It takes 12 minutes.
 FIRST_RELEASE := build/first-release
 performance: native $(FIRST_RELEASE)/bin/pqcity
 	scripts/need mosquitto

@@ -23,6 +23,7 @@ OUTBOXES = st.sampled_from(
 class Cards:
     def start_cards(self, **settings):
         self.cards, self.image, self.stolen, self.imaged = 0, None, None, False
+        self.was_short_of_room = False
         self.enrol(**settings)
 
     def enrol(self, **settings):
@@ -37,6 +38,7 @@ class Cards:
     def start_node(self):
         node, own = self.node, self.node.config
         self.card.keeps_all &= own.outbox == OutboxConfig()
+        self.was_short_of_room |= not self.card.keeps_all
         parts = SourceThreads(node.folder, [], []), node.sender, node.outbox
         self.reloader = Reloader(node.credentials, lambda: own, list, *parts)
 

@@ -144,7 +144,10 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
 
     def all_is_provable(self):
         server = self.server
-        assert [str(finding) for finding in Audit(server.folder).findings()] == []
+        # A node that has kept none of what a snapshot lost cannot tell the server of it.
+        excused = "missing" if self.snapshot_was_used and self.was_short_of_room else None
+        findings = [str(f) for f in Audit(server.folder).findings() if f.what != excused]
+        assert not findings, f"the audit fails: {findings}"
         unproved = server.db.rows("SELECT value FROM versions WHERE proved = 0")
         assert not {value for (value,) in unproved} & self.provable, "left unproved"
         if id := server.db.value("SELECT min(id) FROM readings WHERE proved = 1"):

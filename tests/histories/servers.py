@@ -21,7 +21,7 @@ forward = [{ type = "webhook", url = "http://127.0.0.1:9", name = "hook", spare_
 class Servers:
     def start_server(self, retention):
         self.retention, self.backed_up, self.snapshot = retention, None, None
-        self.forwarded, self.backups = set(), 0
+        self.forwarded, self.backups, self.snapshot_was_used = set(), 0, False
         if retention:
             self.server.configure(SETTINGS)
 
@@ -90,7 +90,7 @@ class Servers:
             copy(self.snapshot[1] / "data", server.folder / "data")
         else:
             copy(self.snapshot[1], server.folder)
-            self.keys = deepcopy(self.snapshot[0])
+            self.keys, self.snapshot_was_used = deepcopy(self.snapshot[0]), True
         if not self.card.keeps_all:
             self.card.handed_over -= self.results.came.keys()
             self.provable.clear()
