@@ -19,6 +19,27 @@ def links(page):
     return re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
 
 
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_resolves():
+    broken = []
+    for page in PAGES:
+        for link in links(page):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.relative_to(ROOT)}: {link}")
+    assert broken == []
+
+
+def test_the_manual_is_short():
+    assert sum(len(page.read_text().split()) for page in MANUAL) <= 26_000
+
+
 def test_the_readme_lists_every_page():
     assert {ROOT / link for link in links(README)} >= set(MANUAL) - {README}
 
