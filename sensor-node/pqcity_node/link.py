@@ -12,8 +12,7 @@ from msgspec import structs
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Type
 from pqcity_core.protocol.limits import MAX_FRAME_BYTES
-from pqcity_core.transport import pauses
-from pqcity_core.transport.http import HttpClient, Unreachable
+from pqcity_core.transport import Unreachable, pauses
 
 from .config import NodeConfig
 from .credentials import Membership
@@ -55,8 +54,15 @@ def open_link(
     if url.startswith("coap:"):
         raise PqcityError('A coap:// `server` needs transport = "coap". Set it in node.toml.')
     if config.transport == "http" or not (config.transport or membership.broker):
-        return RequestLink(HttpClient(url), on_frame, on_ready)
+        return RequestLink(http_client(url), on_frame, on_ready)
     return MqttLink(membership, config, on_frame, on_ready)
+
+
+def http_client(url: str) -> "Client":
+    """Loads its library, which a node on MQTT does without."""
+    from pqcity_core.transport.http import HttpClient
+
+    return HttpClient(url)
 
 
 class MqttLink:
@@ -125,7 +131,7 @@ class MqttLink:
             return
         if not self._http:
             log.info("the broker takes at most %d bytes; larger frames go over HTTP", largest)
-            self._http = RequestLink(HttpClient(self._url), self._received, None)
+            self._http = RequestLink(http_client(self._url), self._received, None)
         self._http_frame_bytes = len(frame)
         self._http.send(frame)
 

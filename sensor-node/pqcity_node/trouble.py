@@ -14,13 +14,12 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.sync import Trouble
 from pqcity_core.transport import pauses
-from pqcity_core.transport.http import HttpClient
 from pqcity_crypto import CryptoError
 
 from . import config, probe
 from .config import NodeConfig
 from .credentials import LOCK, Credentials
-from .link import Link, RequestLink
+from .link import Link, RequestLink, http_client
 from .probe import NoAnswer, Probe, Question
 from .session import Session
 
@@ -54,7 +53,7 @@ class AccountWatch:
             elif now >= self._due:
                 self._due = now + next(self._pauses)
                 self._http = self._http or RequestLink(
-                    HttpClient(self._url), self._answers.put, None
+                    http_client(self._url), self._answers.put, None
                 )
                 self._http.send(self._question.frame())
 

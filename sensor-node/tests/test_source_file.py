@@ -236,8 +236,8 @@ def test_a_running_node_reads_a_file_again_when_it_changes(sink):
         until(lambda: sink.backlog() == 2 and not sink.errors())
 
 
-def test_a_file_source_does_not_load_requests():
-    code = "import sys, pqcity_node.sources; sys.exit('requests' in sys.modules)"
+def test_a_node_loads_requests_only_for_http():
+    code = "import sys, pqcity_node.service; sys.exit('requests' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

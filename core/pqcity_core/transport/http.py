@@ -4,19 +4,15 @@ import re
 
 import requests
 
-from ..errors import PqcityError
 from ..protocol.limits import MAX_FRAME_BYTES
 from . import SLOW_BYTES_A_SECOND
+from . import Unreachable as Unreachable
 
 FRAMES_PATH = "/v1/frames"
 COAP_PORT_HEADER = "Pqcity-Coap-Port"  # in the answer to a HEAD of that path
 CONTENT_TYPE = "application/octet-stream"
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 30  # a busy server says so sooner
-
-
-class Unreachable(PqcityError):
-    """The frame may or may not have arrived."""
 
 
 class HttpClient:
