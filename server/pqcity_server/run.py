@@ -1,5 +1,6 @@
 """A running server. Run as a module, this is one further worker of the server in a folder."""
 
+import gc
 import logging
 import signal
 import sys
@@ -27,6 +28,7 @@ from .recovery.upgrade import upgrade
 
 log = logging.getLogger(__name__)
 FRAME_THREADS = 16
+GC_THRESHOLD = 50_000  # objects; so most rows are stored and freed before the collector looks
 _ONE_WRITER = "SQLite takes one writer; for several workers, move to PostgreSQL (`server migrate`)."
 
 
@@ -88,6 +90,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
             log.info("nodes enrol at %s; the root is %s", settings.url, root)
             log.info("the status page is at %s", web.url(settings))
         ingest.upkeep.on_tick = watchdog.feed
+        gc.set_threshold(GC_THRESHOLD)
         ingest.run(stop)
 
 

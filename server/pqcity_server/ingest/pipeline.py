@@ -82,9 +82,10 @@ class Ingest:
                         break
 
     def _waiting(self, until: float) -> list[Opened]:
+        """While frames queue in the inbox, it waits for further groups, to make fewer commits."""
         opened: list[Opened] = []
         with suppress(Empty):
-            opened += self._opened.get(timeout=max(0, until - time.monotonic()))
-            for _ in range(WAITING_GROUPS):
-                opened += self._opened.get_nowait()
+            for _ in range(1 + WAITING_GROUPS):
+                wait = not (opened and self.inbox.is_empty())
+                opened += self._opened.get(wait, max(0, until - time.monotonic()))
         return opened

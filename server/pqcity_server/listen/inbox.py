@@ -75,6 +75,9 @@ class Inbox:
                 self._changed.notify()
         return group
 
+    def is_empty(self) -> bool:
+        return not self._turns
+
     def dropped(self) -> Counter[str | None]:
         """How many frames found no room since the last call, by node."""
         with self._changed:
