@@ -144,7 +144,7 @@ def test_a_reset_of_ids_hides_nothing_and_is_reported(sink, service, faults, row
         name_of(service),
         name_of(service) + "#2",
     }
-    service.now += WEEK
+    service.now += WEEK + HOUR
     sink.once(service.url)
     assert sink.errors() == {}
 
