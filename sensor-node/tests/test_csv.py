@@ -168,6 +168,11 @@ def test_a_running_source_sends_each_row_once(log, how):
     assert log.add("") == list(range(8))
 
 
+def test_a_letter_with_two_spellings_in_its_encoding_costs_no_row(log):
+    assert log.add(b"time,\xfa\x40\n" + rows(0).encode(), encoding="cp932") == [0]
+    assert log.add(rows(1), encoding="cp932") == [0, 1]
+
+
 def test_a_long_file_resumes_and_an_edit_corrects(log, monkeypatch):
     monkeypatch.setattr(source, "REMEMBERED_BYTES", 0)
     log.add("time,a\n" + rows(*range(2500)))

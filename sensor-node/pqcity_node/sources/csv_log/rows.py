@@ -70,12 +70,14 @@ def split_rows(lines: Iterator[Line], delimiter: str) -> Iterator[Row]:
         yield Row(cells or [], text, first.end)
 
 
-def checksum_before(path: Path, offset: int) -> int:
-    checksum = 0
+def holds(path: Path, start: Position, end: Position) -> bool:
+    """Whether the file has the bytes that were read between the two positions."""
+    checksum = start.checksum
     with path.open("rb") as file:
-        while block := file.read(min(65_536, offset - file.tell())):
+        file.seek(start.offset)
+        while block := file.read(min(65_536, end.offset - file.tell())):
             checksum = zlib.crc32(block, checksum)
-    return checksum
+        return (file.tell(), checksum) == (end.offset, end.checksum)
 
 
 def _without_zeros(text: str, delimiter: str) -> str:

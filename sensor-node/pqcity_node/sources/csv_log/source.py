@@ -4,6 +4,7 @@ grown from one that was replaced, and finds a rotated file under its new name.""
 import logging
 import os
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from glob import escape
@@ -27,15 +28,16 @@ from ..unusable import Unusable
 from .cells import Ambiguous
 from .layout import Layout, find_layout
 from .parser import Previous, RowParser
-from .rows import MAX_LINE_CHARACTERS, Position, Row, checksum_before, read_lines, split_rows
+from .rows import MAX_LINE_CHARACTERS, Position, Row, holds, read_lines, split_rows
 
 log = logging.getLogger(__name__)
 SETTLE_SECONDS = 60  # a last line with no line break is whole once the file is still for this long
-TAIL_BYTES = 256  # before the cursor, compared at each poll in place of the whole checksum
+RECENT_POSITIONS = 3  # a growing file is compared from the oldest of these, not from its start
 FAILURES_AT_START = 20  # rows that may fail before the first reading; more means a wrong setting
 # Some loggers rewrite a short file of their latest rows, so its readings are remembered.
 REMEMBERED_BYTES = 200_000
 _FORMATS = 'such as "%d/%m/%Y %H:%M", or "excel" for a count of days'
+Version = tuple[int, int, int, bool]  # inode, size, time of change, and whether it is still
 
 
 class Cursor(Struct):
@@ -54,7 +56,8 @@ class CsvSource:
     def __init__(self, name: str, table: CsvTable, folder: Path) -> None:
         self.name, self._table, self._path = name, table, folder / table.path
         self._once = False
-        self._verified: tuple[int, int, bytes] | None = None  # inode, offset, and the bytes before
+        self._inode = 0
+        self._compare_from_start()
 
     def run(self, sink: Sink, stop: Event, once: bool) -> None:
         version_read, problem, self._once = None, None, once
@@ -62,7 +65,7 @@ class CsvSource:
             while not stop.is_set():
                 try:
                     if version_read != (version_read := self._version()):
-                        self._capture(sink, stop)
+                        self._capture(sink, stop, version_read)
                         problem = None
                 except (PqcityError, OSError) as error:
                     if isinstance(error, OSError):
@@ -98,13 +101,13 @@ class CsvSource:
         cause = error.strerror or error
         return f"Cannot read {self._path}: {cause}. Check `path`, and who may read it."
 
-    def _version(self) -> tuple[int, int, int, bool]:
+    def _version(self) -> Version:
         status = self._path.stat()
         if not self._path.is_file():
             raise OSError("it is not a file")
         return status.st_ino, status.st_size, status.st_mtime_ns, _is_still(status)
 
-    def _capture(self, sink: Sink, stop: Event) -> None:
+    def _capture(self, sink: Sink, stop: Event, version: Version) -> None:
         saved = sink.cursor(self.name)
         cursor = json.decode(saved, type=Cursor) if saved else None
         if cursor and not self._continues(cursor.position):
@@ -112,17 +115,13 @@ class CsvSource:
                 self._hand_over(sink, stop, self._chunks(rotated, cursor, whole=True))
             hand_over(sink, stop, self.name, [], b"")
             cursor = None
-        restarted, began = cursor is None, self._path.stat()
-        position = self._hand_over(
-            sink, stop, self._chunks(self._path, cursor, whole=False), restarted
-        )
-        if position := position or (cursor.position if cursor else None):
-            self._verified = began.st_ino, position.offset, self._tail(position.offset)
+        if not cursor:
+            self._compare_from_start()
+        self._hand_over(sink, stop, self._until_replaced(cursor, version), restarted=not cursor)
 
     def _hand_over(
         self, sink: Sink, stop: Event, chunks: Iterator[Chunk], restarted: bool = False
-    ) -> Position | None:
-        position = None
+    ) -> None:
         for readings, cases, cursor in chunks:
             items = to_items(readings, self._table)
             if not cursor or cursor.position.offset < REMEMBERED_BYTES:
@@ -132,8 +131,6 @@ class CsvSource:
                 restarted = False
             hand_over(sink, stop, self.name, items, json.encode(cursor) if cursor else None)
             unusable.record(sink, self.name, cases)
-            position = cursor.position if cursor else position
-        return position
 
     def _chunks(self, path: Path, cursor: Cursor | None, whole: bool) -> Iterator[Chunk]:
         """From the cursor on. `whole` says that nothing more will be written to the file."""
@@ -194,27 +191,37 @@ class CsvSource:
     def _continues(self, position: Position) -> bool:
         """Whether the file starts with all that was read. One that has grown gets a quick look."""
         status = self._path.stat()
-        if status.st_size < position.offset:
-            return False
-        if status.st_size > position.offset and self._verified == (
-            status.st_ino,
-            position.offset,
-            self._tail(position.offset),
-        ):
-            return True
-        return checksum_before(self._path, position.offset) == position.checksum
+        known = (status.st_ino, position) == (self._inode, self._recent[-1])
+        if not known or status.st_size <= position.offset:
+            self._compare_from_start()
+        self._inode = status.st_ino
+        return self._holds(position)
 
-    def _tail(self, offset: int) -> bytes:
-        with self._path.open("rb") as file:
-            file.seek(max(0, offset - TAIL_BYTES))
-            return file.read(min(offset, TAIL_BYTES))
+    def _until_replaced(self, cursor: Cursor | None, version: Version) -> Iterator[Chunk]:
+        """Stops if the file is replaced while it is read. The next poll then finds the old one."""
+        for chunk in self._chunks(self._path, cursor, whole=False):
+            held = not chunk.cursor or self._holds(chunk.cursor.position)
+            # An unchanged file fails too if its encoding has two spellings of a letter.
+            if not held and self._version() != version:
+                return
+            yield chunk
+
+    def _holds(self, position: Position) -> bool:
+        if not holds(self._path, self._recent[0], position):
+            return False
+        if position != self._recent[-1]:
+            self._recent.append(position)
+        return True
+
+    def _compare_from_start(self) -> None:
+        self._recent = deque([Position()], RECENT_POSITIONS)
 
     def _find_rotated(self, position: Position) -> Path | None:
         """Such as log.csv.1, log-0301.csv or log.bak."""
         for path in self._path.parent.glob(f"*{escape(self._path.stem)}*"):
             with suppress(OSError):
                 longer = path.is_file() and path.stat().st_size > position.offset
-                if longer and checksum_before(path, position.offset) == position.checksum:
+                if longer and holds(path, Position(), position):
                     return path
         return None
 

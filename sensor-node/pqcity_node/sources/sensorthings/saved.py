@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import hashlib
+import io
 import json
 import os
 import sqlite3
@@ -12,6 +13,7 @@ from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import IO
 
 from pqcity_core.errors import PqcityError
 
@@ -19,6 +21,20 @@ from ...capture import Item
 from .entities import Reader
 from .jsonlines import Lines, check_utf8, is_json_lines
 from .jsontext import WINDOW, Malformed, Span, documents
+
+HEAD_BYTES = 4096
+
+
+class _UntilRewritten(io.BufferedReader):
+    """Ends once the file's first bytes change, as when a log is copied away and truncated."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(io.FileIO(file.fileno(), closefd=False))
+        self._head = os.pread(self.fileno(), HEAD_BYTES, 0)
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        return data if os.pread(self.fileno(), len(self._head), 0) == self._head else b""
 
 
 class SavedFile:
@@ -107,7 +123,8 @@ def open_saved(path: Path, wanted: Collection[str]) -> Iterator[SavedFile]:
             head = stream.peek(4)[:4]
             encoding = json.detect_encoding(head) if any(head) else "utf-8"  # a tear can be NULs
             if encoding.startswith("utf-8") and stream is file and file.seekable():
-                text = Span(file, len(codecs.BOM_UTF8) * (encoding != "utf-8"), status.st_size)
+                start = len(codecs.BOM_UTF8) * (encoding != "utf-8")
+                text = Span(stack.enter_context(_UntilRewritten(file)), start, status.st_size)
             else:
                 copy = stack.enter_context(TemporaryFile())
                 decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
