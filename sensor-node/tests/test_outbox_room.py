@@ -12,6 +12,7 @@ from pqcity_core.protocol.records import Kind, Record
 from pqcity_node.capture import Earlier, Item, OutboxFull
 from pqcity_node.config import NodeConfig, OutboxConfig
 from pqcity_node.outbox import Outbox, check_writable, file, seen
+from pqcity_server.evidence.audit import Audit
 from support.city import PQCITY, pqcity, write_page
 from support.simulator import reading
 
@@ -115,6 +116,22 @@ def test_drop_oldest_spares_series_names_and_checkpoints(server):
     assert server.count("readings WHERE proved = 0") == 0
     assert "9003" not in server.values()
     assert server.count() + node.outbox.summary().lost == 503
+
+
+def test_a_batch_dropped_after_its_receipt_was_lost_stays_stored_and_unproved(server):
+    limit = OutboxConfig(max_mb=0.1, when_full="drop-oldest")
+    node = server.enrol("pi", mode="channel", batch_size=10, outbox=limit)
+    node.capture(reading(9001))
+    node.settle()
+    node.capture(reading(9002))
+    (frame,) = node.poll(flush=True)
+    server.exchange(frame)
+    for batch in range(50):
+        node.capture(*bulky(batch))
+    node.drain()
+    assert server.db.rows("SELECT observation_id FROM readings WHERE proved = 0") == [("9002",)]
+    assert server.count() + node.outbox.summary().lost == 502 + 1  # it is also counted as lost
+    assert not list(Audit(server.folder).findings())
 
 
 def test_a_loss_can_be_taken_back_but_never_below_zero(tmp_path):

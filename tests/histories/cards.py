@@ -33,10 +33,17 @@ class Cards:
         self.node = self.server.enrol("pi", folder, replace=self.cards > 1, **settings)
         self.card, self.keys.active = Card(self.cards), self.cards
         self.unsynced, self.provable = set(), set()
+        self.receipted = set()  # the sequences for which this card has noted a receipt
         self.start_node()
 
     def start_node(self):
-        node, own = self.node, self.node.config
+        node, own, note_receipts = self.node, self.node.config, self.node.outbox.settle
+
+        def settle(outcomes, sent):
+            note_receipts(outcomes, sent)
+            self.receipted |= outcomes.keys()
+
+        node.outbox.settle = settle
         self.card.keeps_all &= own.outbox == OutboxConfig()
         self.was_short_of_room |= not self.card.keeps_all
         parts = SourceThreads(node.folder, [], []), node.sender, node.outbox

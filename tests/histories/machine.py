@@ -18,6 +18,7 @@ from hypothesis.stateful import (
 from pqcity_core.protocol.proof import verify
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.evidence.prove import prove
+from pqcity_server.store.database import IDS_A_BATCH
 from support.sensorthings import Service
 from support.simulator import Server
 
@@ -148,8 +149,11 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
         excused = "missing" if self.snapshot_was_used and self.was_short_of_room else None
         findings = [str(f) for f in Audit(server.folder).findings() if f.what != excused]
         assert not findings, f"the audit fails: {findings}"
-        unproved = server.db.rows("SELECT value FROM versions WHERE proved = 0")
-        assert not {value for (value,) in unproved} & self.provable, "left unproved"
+        query = "SELECT value, sequence FROM versions v JOIN batch b ON b.id = v.id / ?"
+        for result, sequence in server.db.rows(f"{query} WHERE proved = 0", IDS_A_BATCH):
+            # No checkpoint covers a batch that a full outbox dropped before its receipt came.
+            dropped = not self.card.keeps_all and sequence not in self.receipted
+            assert dropped or result not in self.provable, "left unproved"
         if id := server.db.value("SELECT min(id) FROM readings WHERE proved = 1"):
             verify(prove(server.folder, id), server.authority.roots.fingerprints[0])
         assert self.imaged or "cloned" not in server.refusals(), "an honest card is flagged"

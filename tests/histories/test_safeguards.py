@@ -93,7 +93,7 @@ STEPS = {
     "witnesses of the date": "set_servers_clock crash_server sense",
     "doubt of a service's date": "edit_source observe days_pass",
     "reading past a tear": "write_log",
-    "sparing checkpoints": "flood sense send",
+    "sparing checkpoints": "flood send",
     "the place across an edit": "observe edit_source days_pass",
     "the place across cards": "observe new_card days_pass",
     "a log's name": "write_log new_card",
@@ -113,9 +113,11 @@ STEPS = {
 
 @pytest.mark.parametrize("safeguard", REMOVED)
 def test_the_histories_fail_without(safeguard, monkeypatch):
-    for patch in REMOVED[safeguard]:
-        monkeypatch.setattr(*patch)
-    with pytest.raises(AssertionError) as failure:
+    steps = ["calm", *STEPS[safeguard].split()]
+    with monkeypatch.context() as removed, pytest.raises(AssertionError) as failure:
+        for patch in REMOVED[safeguard]:
+            removed.setattr(*patch)
         for seed in range(20):
-            explore(seed, 50, ["calm", *STEPS[safeguard].split()])
+            explore(seed, 50, steps)
+    explore(seed, 50, steps)  # with the safeguard, the same histories pass
     print(f"{safeguard}: seed {seed}: {str(failure.value).splitlines()[0]}")
