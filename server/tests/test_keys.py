@@ -1,6 +1,7 @@
 """The life of keys, as histories: what befalls the server while a node holds a backlog."""
 
 import shutil
+from threading import Timer
 
 import pytest
 from msgspec import structs
@@ -96,6 +97,13 @@ def test_the_schedule_rotates_then_erases_and_recorded_traffic_closes(server, mo
         assert (old not in secrets(server)) == erased
         assert server.count("channel") == 0 if erased else server.count("channel") > 0
         assert bool(hinted_reason(server.exchange(recorded))) == erased
+
+
+def test_enrolment_waits_for_a_key_that_a_slow_machine_is_making(server, monkeypatch):
+    generate, delay = kem._generate, 4 * kem.QUICK_SECONDS
+    monkeypatch.setattr(kem, "_generate", lambda *given: Timer(delay, generate, given).start())
+    server.enrol("pi")
+    assert not server.refusals()
 
 
 def test_a_key_that_fails_to_be_made_is_tried_again(server, monkeypatch):

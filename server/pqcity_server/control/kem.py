@@ -15,7 +15,7 @@ import pqcity_crypto as crypto
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Reason, Refused
-from pqcity_core.protocol.keys import Decapsulator, PublicKey, SecretKey
+from pqcity_core.protocol.keys import DEFAULT_KEM, Decapsulator, PublicKey, SecretKey
 
 from .clock import Clock
 from .ledger import KemKeyErased, KemKeyMade, KemKeyRetired, Ledger
@@ -63,7 +63,8 @@ class KemKeys:
         )
 
     def current(self, algorithm: str) -> PublicKey:
-        """Refuses as busy while a slow key is being made."""
+        """Refuses as busy while a slow key is being made. It waits for the default algorithm's,
+        since a technician's enrolment needs that one and is not retried."""
         if id := self.current_id(algorithm):
             try:
                 return self.get(id).public
@@ -116,7 +117,7 @@ class KemKeys:
             scheme = crypto.kem(algorithm, self._backends.get(algorithm))
             made: Future[SecretKey] = self.making.setdefault(algorithm, Future())
             Thread(target=_generate, args=(scheme, made), daemon=True).start()
-            wait([made], QUICK_SECONDS)
+            wait([made], None if algorithm == DEFAULT_KEM else QUICK_SECONDS)
         if not self.making[algorithm].done():
             raise Refused(Reason.BUSY)
         return self.making.pop(algorithm).result()  # so that a failure is tried afresh
