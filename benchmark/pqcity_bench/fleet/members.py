@@ -102,7 +102,7 @@ def sync_all(links: Links, members: Sequence[Member]) -> None:
         if not (arrival := links.receive(ANSWER_SECONDS)):
             raise PqcityError(f"The server left {len(asked)} syncs unanswered.")
         node, answer, _ = arrival
-        if (reason := hinted_reason(answer)) is Reason.BUSY:  # as while it makes its KEM key
+        if (reason := hinted_reason(answer)) is Reason.BUSY:  # as when its database is locked
             time.sleep(0.05)
             links.send(node, asked[node].sync())
         elif reason:
