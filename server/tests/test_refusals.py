@@ -1,7 +1,9 @@
 """Frames that must store nothing. Each case names the check at which it fails."""
 
+import gc
 import os
 import random
+import weakref
 from hashlib import sha512
 
 import pytest
@@ -162,6 +164,26 @@ def test_unknown_senders_share_one_row_and_hints_are_rationed(server):
         ("(unknown)", "unknown-node", 1, 20),
         ("pi", "unknown-version", 0, 500),
     ]
+
+
+@pytest.mark.parametrize("broken", [False, True], ids=["refused", "the server is at fault"])
+def test_frames_that_fail_leave_memory_once_answered(server, monkeypatch, request, broken):
+    def policy():
+        raise OSError("unreadable")
+
+    node, answers = server.enrol("pi"), []
+    node.settle()
+    frames = [b"junk", join(Type.MESSAGE, *[b"\xc1"] * 5), impostor(node, None)]
+    if broken:
+        monkeypatch.setattr(server.authority, "policy", policy)
+    gc.disable()  # a running server seldom collects
+    request.addfinalizer(gc.enable)
+    arrivals = [Arrival(frame, "http", lambda a, _: answers.append(a)) for frame in frames]
+    held = weakref.WeakSet(arrival.reply for arrival in arrivals)
+    server.ingest.writer.write(server.ingest.open(iter(arrivals)))
+    assert len(answers) == len(held) == 3
+    arrivals.clear()
+    assert not held
 
 
 def test_a_token_works_for_one_key_however_often_that_retries(server, tmp_path):

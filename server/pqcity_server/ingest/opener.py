@@ -19,7 +19,7 @@ _ENROLMENT = Type.HELLO.prefix, Type.ENROL.prefix
 _READING = Kind.READING.value
 
 
-class Opened(Struct, frozen=True, gc=False):
+class Opened(Struct, frozen=True):
     arrival: Arrival
     result: Verified | Exception | None  # None for a frame of enrolment, which has no keys yet
     delivery: Delivery | None = None

@@ -62,6 +62,8 @@ class Writer:
                 group.append(each)
             elif isinstance(result, Exception):
                 self.replies.refuse(each.arrival, result)
+                # These lead back to the group, and would keep all of its frames in memory.
+                result.__traceback__ = result.__context__ = result.__cause__ = None
             else:
                 self._answer_control(each.arrival, result)
         if group:
