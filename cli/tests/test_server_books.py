@@ -10,6 +10,7 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
+import pqcity_crypto as crypto
 from pqcity.server import server as commands
 from pqcity_core.errors import PqcityError
 from pqcity_core.machine import free_ports
@@ -165,7 +166,8 @@ def test_the_inventory_is_valid_cyclonedx_and_says_who_uses_what(server):
     uses = {each["ref"]: each.get("dependsOn") or each["provides"] for each in bill["dependencies"]}
     refs = {each["bom-ref"] for each in bill["components"]}
     assert {ref for each in uses.values() for ref in each} | uses.keys() == refs | {"server"}
-    assert {"algorithm/HQC-128@pqclean", "algorithm/Falcon-512@pqclean"} < set(uses["node/hq"])
+    falcon = crypto.signature("Falcon-512").backend  # an optional wheel may provide it
+    assert {"algorithm/HQC-128@pqclean", f"algorithm/Falcon-512@{falcon}"} < set(uses["node/hq"])
     assert "node/pi" not in uses and len(uses["node/boxed"]) == 1
     assert len(bill["vulnerabilities"]) == 2 and "(server), hq" in say(
         server, "inventory", "--table"
