@@ -15,9 +15,11 @@ from pqcity_server.control import registry
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.evidence.prove import find_reading, prove
 from pqcity_server.recovery.backup import backup
+from pqcity_server.recovery.folder import with_database
 from pqcity_server.recovery.restore import restore
 from pqcity_server.recovery.to_postgres import migrate
 from pqcity_server.store import open_store, tables
+from pqcity_server.store.database import POSTGRES
 from support.city import pqcity, prepend
 from support.postgres import Postgres
 from support.release import released
@@ -135,3 +137,33 @@ def test_a_store_of_the_first_release_is_upgraded_in_place(postgres, tmp_path):
     with closing(Server(tmp_path)) as server:
         Node(server, tmp_path / "waiting").drain()
         assert server.values() == {"1": 11, "2": 20, "9": 90}
+
+
+@pytest.mark.parametrize("way", ["upgrade", "restore"])
+def test_a_store_of_schema_2_keeps_its_grants_and_users_views(postgres, tmp_path, way):
+    frozen = Path(__file__).parents[2] / "tests/frozen/2"
+    shutil.unpack_archive(frozen / "folders.tar.gz", tmp_path)
+    url, folder, role = postgres.url(), tmp_path / "server", f"panels_{way}"
+    settings = folder / config.FILE
+    settings.write_bytes(with_database(settings.read_bytes(), url))
+    postgres.execute(f"CREATE ROLE {role}")
+    with psycopg.connect(url, autocommit=True) as db:
+        db.execute("CREATE TABLE migration (version INTEGER PRIMARY KEY)")
+        db.execute("INSERT INTO migration VALUES (1), (2)")
+        db.execute(";\n".join(POSTGRES.steps(0, 2)))
+        with store.connect(folder, None) as old, store.connect(folder, url) as new:
+            tables.replace(new, tables.read(old) if way == "upgrade" else ())
+        db.execute("CREATE VIEW own AS SELECT r.json, n.state FROM readings r, nodes n, series s")
+        db.execute(f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}")
+        db.execute(f"SET ROLE {role}")
+        before = db.execute("SELECT * FROM readings ORDER BY id").fetchall()
+        if way == "restore":
+            shutil.rmtree(folder)
+            restore(folder, frozen / "city.backup", url)
+        assert "Findings: 0" in pqcity("server", "audit", "--dir", folder).stdout
+        assert db.execute("SELECT max(version) FROM migration").fetchone() == (store.SCHEMA,)
+        if way == "upgrade":
+            assert db.execute("SELECT * FROM readings ORDER BY id").fetchall() == before
+        assert db.execute("SELECT * FROM own").fetchall()
+        for table in tables.schema():
+            db.execute(f"SELECT * FROM {table}")

@@ -1,4 +1,4 @@
-"""The upgrade of a first release's folder: by itself, whole, and safe against a crash anywhere."""
+"""The upgrade of an earlier release's folder: by itself, whole, and safe against any crash."""
 
 import shutil
 import sqlite3
@@ -17,6 +17,7 @@ from pqcity_server.control import registry
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.recovery.restore import restore
 from pqcity_server.recovery.upgrade import upgrade
+from pqcity_server.store.sqlite import Draft
 from support.simulator import Server, reading
 
 FROZEN = Path(__file__).resolve().parents[2] / "tests" / "frozen" / "1"
@@ -29,6 +30,16 @@ STEPS, left = {"_readings", "write", "_replace", "checkpoint", "rename", "rmtree
 def watch(frame, event, _):
     global left
     if event == "call" and frame.f_code.co_name in STEPS and (left := left - 1) < 0:
+        os.kill(os.getpid(), 9)
+sys.setprofile(watch)
+upgrade(Path(sys.argv[1]))
+"""
+KILL_BEFORE_COMMIT = """
+import os, sys
+from pathlib import Path
+from pqcity_server.recovery.upgrade import upgrade
+def watch(frame, event, _):
+    if event == "return" and frame.f_code.co_name == "migrate":
         os.kill(os.getpid(), 9)
 sys.setprofile(watch)
 upgrade(Path(sys.argv[1]))
@@ -61,6 +72,23 @@ def test_a_crash_at_any_step_loses_nothing(old, tmp_path):
             break
         step += 1
     assert step >= 8
+
+
+def test_a_store_of_schema_2_is_altered_in_place_and_survives_a_kill(tmp_path):
+    shutil.unpack_archive(FROZEN.with_name("2") / "folders.tar.gz", tmp_path)
+    folder = tmp_path / "server"
+    before, file = views(folder), store.sqlite_path(folder).stat().st_ino
+    assert subprocess.run([sys.executable, "-c", KILL_BEFORE_COMMIT, folder]).returncode == -9
+    with pytest.raises(PqcityError, match="Restart the server to upgrade"):
+        store.open_store(folder)
+    with files.lock(folder / registry.LOCK), pytest.raises(PqcityError, match="Restart it"):
+        upgrade(folder)
+    upgrade(folder)
+    assert views(folder) == before and not list(Audit(folder).findings())
+    assert store.sqlite_path(folder).stat().st_ino == file
+    definitions = "SELECT name, sql FROM sqlite_master ORDER BY name"
+    with store.open_store(folder) as db, Draft(Path(":memory:")) as new:
+        assert db.rows(definitions) == new.rows(definitions)
 
 
 def test_it_checks_free_space_first_and_shows_its_progress(old, monkeypatch, caplog):

@@ -21,7 +21,7 @@ from ..control import clock, erasures, ledger, roots
 from ..control.authority import SYSTEM_CLOCKS, Authority
 from ..control.clock import Clock, SystemClocks
 from ..control.ledger import Ledger, NewAcceptanceKey, NewStore
-from ..store import SCHEMA, Database, progress, tables
+from ..store import FIRST_IN_PLACE, Database, progress, tables
 from ..store.progress import Progress, Reached
 from ..store.sqlite import Draft, Sqlite
 from . import archive, lineage, merge, schema1
@@ -137,14 +137,16 @@ def _require_ours(target: Database, keys: roots.Roots, *, named: bool) -> None:
 
 
 def _load(scratch: Path, manifest: Manifest, content: Iterator[tables.Chunk], path: Path) -> Draft:
-    """In the schema of the release that wrote the backup."""
+    """In today's schema, unless the backup is of schema 1."""
     (file := store.sqlite_path(scratch)).parent.mkdir()
     with ExitStack() as stack:
-        name = file if manifest.schema == SCHEMA else scratch / "earlier.db"
+        name = file if manifest.schema >= FIRST_IN_PLACE else scratch / "earlier.db"
         draft = stack.enter_context(Draft(name, manifest.schema))
         try:
             with draft.transaction():
                 tables.replace(draft, content)
+                if manifest.schema >= FIRST_IN_PLACE:
+                    draft.migrate()
         except (
             KeyError,
             ValueError,
@@ -166,8 +168,8 @@ def _stage_keys(
     *,
     after_theft: bool,
 ) -> None:
-    """Writes the ledger, the clock and the progress under `scratch`. A store of an earlier schema
-    is converted, which needs them."""
+    """Writes the ledger, the clock and the progress under `scratch`. A store of schema 1 is
+    converted, which needs them."""
     used = 0  # batch ids that the folder has handed out
     with suppress(PqcityError, OSError):
         used = max(Progress(folder).read()[:2])
@@ -178,7 +180,7 @@ def _stage_keys(
             counted = (folder / clock.FILE).read_bytes()
     if counted:
         files.write(scratch / clock.FILE, counted)
-    if manifest.schema == SCHEMA:
+    if manifest.schema >= FIRST_IN_PLACE:
         backups = ledger.decode(manifest.files.get(ledger.FILE, b""), "The backup's ledger")
         events = merge.merge(scratch, backups, own, after_theft=after_theft)
         reached = Reached.parse(manifest.files.get(progress.FILE, b""))
@@ -190,7 +192,7 @@ def _stage_keys(
         ]
         events = merge.merge(scratch, backups, own, after_theft=after_theft)
         events.append(NewAcceptanceKey(time.time(), os.urandom(32), 0))
-        with Draft(store.sqlite_path(scratch)) as new, new.transaction():
+        with Draft(store.sqlite_path(scratch), FIRST_IN_PLACE) as new, new.transaction():
             reached = schema1.convert(loaded, new, Ledger(scratch, events), timer)
     files.write(scratch / ledger.FILE, ledger.encode(events))
     Progress(scratch).replace(reached._replace(last_batch=max(reached.last_batch, used)))
@@ -217,8 +219,9 @@ def _swap_postgres(folder: Path, staged: Database, target: Database, used: int) 
                 tables.replace(copy, tables.read(target))
             files.sync(aside.parent)
             files.sync(aside.parent.parent)
-        if (version := target.version()) < SCHEMA:
+        if (version := target.version()) < FIRST_IN_PLACE:
             target.replace_schema(tables.schema(version))
+        target.migrate()
         tables.replace(target, tables.read(staged))
         target.skip_ids("batch", used)
     target.analyze(tables.schema())

@@ -91,7 +91,14 @@ def keys(old: Database, clock: Clock) -> Iterator[Event]:
 
 
 def convert(old: Database, new: Database, fleet: Ledger, clock: Clock) -> Reached:
-    """`old` is in a snapshot, and `new` is empty and in a transaction. Every id stays."""
+    """`old` is in a snapshot, and `new` is an empty store of schema 2 in a transaction. It ends in
+    today's schema, and every id stays."""
+    reached = _copy(old, new, fleet, clock)
+    new.migrate()
+    return reached
+
+
+def _copy(old: Database, new: Database, fleet: Ledger, clock: Clock) -> Reached:
     columns, acceptance = tables.schema(1), fleet.acceptance
     for name in (*_UNCHANGED, *_WIDENED):
         into = f"{name} ({columns[name].columns})" if name in _WIDENED else name

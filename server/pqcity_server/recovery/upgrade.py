@@ -1,8 +1,10 @@
 """Brings the folder of an earlier release up to date, before any command uses it.
 
-The new store is made whole in a scratch file, and then takes the old one's place in a single
-transaction. The ledger gets its name last. So after a crash at any point, the next command either
-starts over on the untouched old store, or has only that last step to do.
+A store of schema 2 is altered in place, in one transaction.
+
+For schema 1, the new store is made whole in a scratch file, and then takes the old one's place in a
+single transaction. The ledger gets its name last. So after a crash at any point, the next command
+either starts over on the untouched old store, or has only that last step to do.
 """
 
 import logging
@@ -10,7 +12,7 @@ import os
 import shutil
 import sqlite3
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from pqcity_core.disk import files
@@ -23,7 +25,7 @@ from ..control import clock, ledger, registry, roots
 from ..control.authority import SYSTEM_CLOCKS
 from ..control.clock import Clock
 from ..control.ledger import Event, Ledger, NewAcceptanceKey
-from ..store import SCHEMA, Database, tables
+from ..store import FIRST_IN_PLACE, SCHEMA, Database, tables
 from ..store.progress import Progress
 from ..store.sqlite import Draft, Sqlite
 from . import schema1
@@ -36,15 +38,13 @@ MB = 1_000_000
 
 def upgrade(folder: Path) -> None:
     """Does nothing to a folder that is up to date, or that holds no server."""
+    if not _is_behind(folder):
+        return
     final = folder / ledger.FILE
-    if final.exists() or not roots.lineage_path(folder).exists():
-        return
-    url, pending = partial.load(folder, "database").database, final.with_suffix(".pending")
-    if not url and not store.sqlite_path(folder).exists():
-        return
+    pending = final.with_suffix(".pending")
     with ExitStack() as stack:
         stack.enter_context(files.wait_for_lock(final.with_name("upgrade.lock")))
-        if final.exists():  # another command has just done it
+        if not _is_behind(folder):  # another command has just done it
             return
         if not (stopped := registry.lock(folder)):
             raise PqcityError(
@@ -52,14 +52,32 @@ def upgrade(folder: Path) -> None:
                 "upgrades the store."
             )
         stack.enter_context(stopped)
-        db = stack.enter_context(store.connect(folder, url))
-        if db.version() < SCHEMA:
+        db = stack.enter_context(store.connect(folder, partial.load(folder, "database").database))
+        if (version := db.version()) < FIRST_IN_PLACE:
             _convert(folder, db, pending)
+        elif version < SCHEMA:
+            require_alone(db)
+            with db.transaction(alone=True):
+                db.migrate()
+        if version < SCHEMA:
+            log.info("upgraded the store. Run `pqcity server grafana` again if you use it.")
         shutil.rmtree(store.sqlite_path(folder).parent / ".upgrading", ignore_errors=True)
-        if pending.exists():
+        if pending.exists() and not final.exists():
             pending.rename(final)
             files.sync(final.parent)
         hand_back(folder)
+
+
+def _is_behind(folder: Path) -> bool:
+    if not roots.lineage_path(folder).exists():
+        return False
+    if not (folder / ledger.FILE).exists():
+        return bool(partial.load(folder, "database").database) or store.sqlite_path(folder).exists()
+    with suppress(PqcityError):  # a command that needs the database will say what is wrong with it
+        url = partial.load(folder, "database").database
+        with store.connect(folder, url, read_only=True) as db:
+            return FIRST_IN_PLACE <= db.version() < SCHEMA
+    return False
 
 
 def start_clock(folder: Path, old: Database) -> Clock:
@@ -78,11 +96,10 @@ def certifying_roots(folder: Path) -> list[Root]:
 
 
 def _convert(folder: Path, db: Database, pending: Path) -> None:
-    began = time.monotonic()
     require_alone(db)
     with scratch_folder(folder, ".upgrading") as scratch:
         _check_space(db, scratch)
-        with Draft(scratch / "new.db") as new:
+        with Draft(scratch / "new.db", FIRST_IN_PLACE) as new:
             with db.snapshot(), new.transaction():
                 db.be_patient()
                 counted = start_clock(folder, db)
@@ -96,10 +113,6 @@ def _convert(folder: Path, db: Database, pending: Path) -> None:
             files.write(pending, ledger.encode(events))
             log.info("upgrading the store: putting the new one in its place")
             _replace(db, new, reached.horizon)
-    log.info(
-        "upgraded the store in %.0f s. Run `pqcity server grafana` again if you use it.",
-        time.monotonic() - began,
-    )
 
 
 def _replace(db: Database, new: Draft, horizon: int) -> None:

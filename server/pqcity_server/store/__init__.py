@@ -6,9 +6,10 @@ from pathlib import Path
 from pqcity_core.errors import PqcityError
 
 from ..config import partial
-from .database import IDS_A_BATCH, SCHEMA, Database, Row, Unavailable, marks
+from .database import FIRST_IN_PLACE, IDS_A_BATCH, SCHEMA, Database, Row, Unavailable, marks
 
 __all__ = [
+    "FIRST_IN_PLACE",
     "IDS_A_BATCH",
     "SCHEMA",
     "Database",
@@ -51,10 +52,14 @@ def open_store(folder: Path, *, read_only: bool = False) -> Database:
                 "The database holds no store. Mend `database` in server.toml, or fill it with "
                 "`pqcity server restore` or `migrate`."
             )
-        if db.version() < SCHEMA:
+        if (version := db.version()) < FIRST_IN_PLACE:
             raise PqcityError(
                 "The database is from before this server was upgraded. Put the later one back, or "
                 "restore a backup. If you vouch for this one, move keys/ledger.jsonl away."
+            )
+        if version < SCHEMA:
+            raise PqcityError(
+                "The store is of an earlier release. Restart the server to upgrade it."
             )
         stack.pop_all()
     return db

@@ -4,6 +4,7 @@ SQL is written once, in what SQLite and PostgreSQL share, with `?` for parameter
 a method here, or a word of the `Dialect`.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -12,11 +13,13 @@ from importlib import resources
 from itertools import chain
 from typing import Any, NamedTuple, Self, TypeVar
 
+from pqcity_core.disk.sqlite import statements
 from pqcity_core.errors import PqcityError
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
-SCHEMA = 2
+SCHEMA = 3
+FIRST_IN_PLACE = 2  # the oldest schema that later ones alter; schema 1 is copied instead
 IDS_A_BATCH = 65536  # a record's id is its batch's id times this, plus its position
 ROWS_A_STATEMENT = 512
 ROWS_A_FETCH = 200  # a row can be a megabyte
@@ -41,12 +44,21 @@ class Dialect(NamedTuple):
     floor: str  # a function that makes a cast to an integer round down
     recent_hours: str  # `hourly`, looked up for each series `r` from `r.since` on, and not scanned
 
-    def schema(self, version: int) -> str:
-        """Each version's whole script, in one file or in a folder of parts."""
-        folder = resources.files(__package__) / "schema"
-        whole, parts = folder / f"{version:03}.sql", folder / f"{version:03}"
-        scripts = [whole] if whole.is_file() else sorted(parts.iterdir(), key=str)
-        return "".join(script.read_text() for script in scripts).format(**self._asdict())
+    def steps(self, start: int, end: int) -> Iterator[str]:
+        """The statements that take a database from one version of the schema to another."""
+        for version in range(max(start + 1, min(FIRST_IN_PLACE, end)), end + 1):
+            for statement in statements(_script(version)):
+                if self is SQLITE and (view := re.search(r"^\{view} (\w+)", statement, re.M)):
+                    yield f"DROP VIEW IF EXISTS {view[1]}"  # SQLite cannot replace one
+                yield statement.format(**self._asdict())
+
+
+def _script(version: int) -> str:
+    """From one file, or from a folder of parts."""
+    folder = resources.files(__package__) / "schema"
+    whole, parts = folder / f"{version:03}.sql", folder / f"{version:03}"
+    scripts = [whole] if whole.is_file() else sorted(parts.iterdir(), key=str)
+    return "\n".join(script.read_text() for script in scripts if script.name.endswith(".sql"))
 
 
 SQLITE = Dialect(
@@ -127,6 +139,10 @@ class Database(ABC):
         """Of the schema; 0 for a blank database."""
 
     @abstractmethod
+    def migrate(self, to: int = SCHEMA) -> None:
+        """Inside a transaction: alters a blank database, or one of schema 2 or later."""
+
+    @abstractmethod
     def reserve_ids(self, table: str, count: int) -> Sequence[int]:
         """Inside a transaction: rising ids that no row of `table` has had."""
 
@@ -157,7 +173,7 @@ class Database(ABC):
         return False
 
     def replace_schema(self, old_tables: Iterable[str]) -> None:
-        """Inside a transaction: today's empty tables take the place of these."""
+        """Inside a transaction: today's empty tables take the place of schema 1's."""
         raise NotImplementedError("a SQLite file is replaced whole")
 
     def be_patient(self) -> None:  # noqa: B027

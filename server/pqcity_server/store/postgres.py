@@ -11,7 +11,7 @@ from psycopg import RawCursor, conninfo, errors
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 
-from pqcity_core.disk.sqlite import check_version, statements
+from pqcity_core.disk.sqlite import check_version
 from pqcity_core.errors import PqcityError
 
 from .database import POSTGRES, ROWS_A_FETCH, SCHEMA, Database, Row, Unavailable
@@ -124,23 +124,35 @@ class Postgres(Database):
             )
         )
 
+    def migrate(self, to: int = SCHEMA) -> None:
+        self._apply(self.version(), to, self._readers())
+
     def replace_schema(self, old_tables: Iterable[str]) -> None:
-        """Whoever could read the old tables, as Grafana's role can, can read the new."""
-        readers = self.rows(
+        readers = self._readers()
+        self.change("CREATE SCHEMA pqcity_replaced")
+        for table in old_tables:
+            self.change(f"ALTER TABLE {table} SET SCHEMA pqcity_replaced")
+        self._apply(0, SCHEMA, readers)
+        self.change("DROP SCHEMA pqcity_replaced CASCADE")
+
+    def _readers(self) -> list[str]:
+        """The roles that can read the tables, as Grafana's can."""
+        rows = self.rows(
             "SELECT DISTINCT CASE grantee WHEN 'PUBLIC' THEN grantee ELSE quote_ident(grantee) END"
             " FROM information_schema.table_privileges WHERE table_schema = current_schema()"
             " AND table_name = 'reading' AND privilege_type = 'SELECT'"
         )
-        self.change("CREATE SCHEMA pqcity_replaced")
-        for table in old_tables:
-            self.change(f"ALTER TABLE {table} SET SCHEMA pqcity_replaced")
-        self._apply_schema()
-        self.change("DROP SCHEMA pqcity_replaced CASCADE")
-        created = re.findall(
-            r"^CREATE (?:TABLE|OR REPLACE VIEW) (\w+)", POSTGRES.schema(SCHEMA), re.M
-        )
-        for (role,) in readers:
-            self.change(f"GRANT SELECT ON {', '.join(created)} TO {role}")
+        return [role for (role,) in rows]
+
+    def _apply(self, start: int, end: int, readers: list[str]) -> None:
+        """The `readers` can read each table and view that these versions of the schema define."""
+        for statement in POSTGRES.steps(start, end):
+            self.change(statement)
+            if created := re.search(r"^CREATE (?:TABLE|OR REPLACE VIEW) (\w+)", statement, re.M):
+                for role in readers:
+                    self.change(f"GRANT SELECT ON {created[1]} TO {role}")
+        versions = [(number,) for number in range(1, end + 1)]  # the first release counts them
+        self.insert("migration", versions, "ON CONFLICT DO NOTHING")
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -206,13 +218,7 @@ class Postgres(Database):
             with self.transaction(alone=True):
                 self.change("CREATE TABLE IF NOT EXISTS migration (version INTEGER PRIMARY KEY)")
                 if not self.version():
-                    self._apply_schema()
-
-    def _apply_schema(self) -> None:
-        for statement in statements(POSTGRES.schema(SCHEMA)):
-            self.change(statement)
-        versions = [(number,) for number in range(1, SCHEMA + 1)]  # the first release counts them
-        self.insert("migration", versions, "ON CONFLICT DO NOTHING")
+                    self.migrate()
 
 
 class _Number(Loader):

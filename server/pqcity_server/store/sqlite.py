@@ -69,6 +69,11 @@ class Sqlite(Database):
     def version(self) -> int:
         return int(self.value("PRAGMA user_version"))
 
+    def migrate(self, to: int = SCHEMA) -> None:
+        for statement in SQLITE.steps(self.version(), to):
+            self.change(statement)
+        self.change(f"PRAGMA user_version = {to}")
+
     def reserve_ids(self, table: str, count: int) -> Sequence[int]:
         update = "UPDATE sqlite_sequence SET seq = seq + ? WHERE name = ? RETURNING seq"
         if (last := self.value(update, count, table)) is None:
@@ -124,11 +129,7 @@ class Sqlite(Database):
     def _create(self, version: int) -> None:
         if not self.version():
             with self.transaction():
-                for statement in (
-                    [] if self.version() else sqlite.statements(SQLITE.schema(version))
-                ):
-                    self.change(statement)
-                self.change(f"PRAGMA user_version = {version}")
+                self.migrate(version)
 
     def _reader(self) -> sqlite3.Connection:
         uri = self.path.resolve().as_uri() + "?mode=ro"
