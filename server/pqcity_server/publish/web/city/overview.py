@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ....query.search import Catalogue, alphabetical
 from ....store import Database, cursors
 from ....store.rollups import HOUR
 from ... import node_health
 from ...node_health import NodeHealth
 from . import costs, series
-from .catalogue import Catalogue, alphabetical
 from .series import Series
 
 

@@ -13,10 +13,10 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.proof import Selection
 from pqcity_core.tabular import write_csv
 
+from ....config.selection import fold
 from ....store import Unavailable
 from ... import export
 from .. import access
-from ..city.catalogue import plain
 from ..city.series import Series
 from . import history, times
 from .series import ID, asked_range, find
@@ -86,7 +86,7 @@ def _csv(site: Site, series: Series, span: Range) -> Iterator[str]:
 def _file(
     site: Site, content: bytes | Iterator[str], series: Series, span: Range, ending: str, type: str
 ) -> Response:
-    name = re.sub(r"[^a-z0-9]+", "-", plain(f"{series.node} {series.name}"))[:80].strip("-")
+    name = re.sub(r"[^a-z0-9]+", "-", fold(f"{series.node} {series.name}"))[:80].strip("-")
     day = times.local(span.since, site.zone).date()
     disposition = f"attachment; filename={name}-{day}.{ending}"
     return Response(content, mimetype=type, headers={"Content-Disposition": disposition})

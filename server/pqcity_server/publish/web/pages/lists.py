@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 from flask import Blueprint, request
 from werkzeug.exceptions import BadRequest
 
+from ....query.search import Catalogue, alphabetical
 from ...node_health import NodeHealth
-from ..city.catalogue import Catalogue, alphabetical
 from ..city.series import Series
 from . import wording
 from .site import Site

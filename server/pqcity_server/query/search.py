@@ -1,13 +1,13 @@
-"""A list that is ready to be searched."""
+"""The one text search, and a list that is ready for it."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
+from ..config.selection import fold
+
 T = TypeVar("T")
-_ACCENTS = re.compile("[\u0300-\u036f]")
 _DIGITS = re.compile("[0-9]+")
 
 
@@ -18,10 +18,10 @@ class Catalogue(Generic[T]):
         self,
         items: Iterable[T],
         words: Callable[[T], Iterable[str | None]],
-        tags: Callable[[T], Iterable[str]],
+        tags: Callable[[T], Iterable[str]] = lambda _: (),
     ) -> None:
         self.items = list(items)
-        self._words = [plain(" ".join(filter(None, words(item)))) for item in self.items]
+        self._words = [fold(" ".join(filter(None, words(item)))) for item in self.items]
         self._tags = [tuple(set(tags(item))) for item in self.items]
         self.counts = Counter(tag for each in self._tags for tag in each)
 
@@ -36,18 +36,11 @@ class Catalogue(Generic[T]):
     def _matches(self, search: str) -> Iterable[int]:
         """Those that have every word of `search`, in any order."""
         places: Iterable[int] = range(len(self.items))
-        for word in set(plain(search).replace(",", " ").split()):
+        for word in set(fold(search).replace(",", " ").split()):
             places = [at for at in places if word in self._words[at]]
         return places
 
 
-def plain(text: str) -> str:
-    """So that "no2" finds NO₂, and "munchen" finds München."""
-    if text.isascii():
-        return text.lower()
-    return _ACCENTS.sub("", unicodedata.normalize("NFKD", text)).casefold()
-
-
 def alphabetical(text: str) -> str:
     """A key that puts pi-2 before pi-10."""
-    return _DIGITS.sub(lambda digits: digits[0].zfill(12), plain(text))
+    return _DIGITS.sub(lambda digits: digits[0].zfill(12), fold(text))

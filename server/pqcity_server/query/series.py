@@ -1,0 +1,157 @@
+"""What a series is, and which ones a `Selection` chooses.
+
+A line is a series together with those that it continues. Its id is that of the latest of them.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from pqcity_core.errors import PqcityError
+
+from ..config.selection import Candidate, NodeIndex, Selection, SeriesIndex
+from ..store import Database
+from .search import Catalogue
+
+AT_ONCE = 1_000  # series in one statement, so that no reader holds a snapshot for long
+_SERIES = """SELECT id, line, node, node_label, source, series, name, property, unit, district,
+    latitude, longitude, no_data, high, low, retired FROM series"""
+_CANDIDATES = """SELECT s.id, s.node, s.source, s.series, s.name, latest.district
+    FROM series s JOIN series_info latest ON latest.id = s.line"""
+
+
+class NoMatch(PqcityError):
+    """A term of a selection matches nothing, which is most often a mistyped name."""
+
+
+class Series(Struct, gc=False):
+    """As the node describes it, with `server.toml` laid over that."""
+
+    id: int
+    line: int
+    node: str
+    node_label: str | None
+    source: str
+    series: str  # its id at the source
+    name: str | None
+    property: str | None
+    unit: str | None
+    district: str | None
+    latitude: float | None
+    longitude: float | None
+    no_data: float | None
+    high: float | None
+    low: float | None
+    retired: int
+    earlier: list["Series"] = []  # those that it continues, once `as_lines` has joined them
+    # How it is doing. These stay as they are here until its status is read.
+    last_time: float | None = None
+    value: float | None = None  # at that time
+    state: str = "empty"
+    cadence: float | None = None  # the usual wait between readings
+    troubles: list[Any] = []
+
+    def title(self) -> str:
+        """What people are shown, even if it has no name."""
+        return self.name or self.property or f"Series {self.series}"
+
+    def parts(self) -> list["Series"]:
+        return [self, *self.earlier]
+
+    def words(self) -> Iterator[str | None]:
+        """All by which a search finds it."""
+        for part in self.parts():
+            yield from (part.title(), part.property, part.unit, part.district)
+            yield from (part.node, part.node_label, part.source, part.series)
+
+
+def load(db: Database, ids: Collection[int] | None = None) -> list[Series]:
+    """All, or those of `ids` that exist, in order of id."""
+    if ids is None:
+        return list(walk(db))
+    rows = db.among(f"{_SERIES} WHERE id IN {{}} ORDER BY id", sorted(set(ids)))[0]
+    return [Series(*row) for row in rows]
+
+
+def walk(db: Database, after: int = 0) -> Iterator[Series]:
+    """In order of id, and in flat memory."""
+    while rows := db.rows(f"{_SERIES} WHERE id > ? ORDER BY id LIMIT {AT_ONCE}", after):
+        yield from (Series(*row) for row in rows)
+        after = rows[-1][0]
+
+
+def whole_lines(db: Database, ids: Collection[int]) -> set[int]:
+    """These series, and all that they continue or are continued by."""
+    query = "SELECT coalesce(line, id) FROM series_info WHERE id IN {}"
+    lines = {line for (line,) in db.among(query, list(ids))[0]}
+    query = "SELECT id FROM series_info WHERE coalesce(line, id) IN {}"
+    return {id for (id,) in db.among(query, list(lines))[0]}
+
+
+def as_lines(series: Iterable[Series]) -> list[Series]:
+    """Those that no other continues, each with the `earlier` ones of its line."""
+    series = list(series)
+    earlier = defaultdict[int, list[Series]](list)
+    for each in series:
+        if each.line != each.id:
+            earlier[each.line].append(each)
+    latest = [each for each in series if each.line == each.id]
+    for each in latest:
+        each.earlier = earlier.get(each.id, [])
+    return latest
+
+
+def lines(db: Database, ids: Collection[int] | None = None) -> list[Series]:
+    """All lines, or those that hold one of these series."""
+    return as_lines(load(db, None if ids is None else whole_lines(db, ids)))
+
+
+def chosen_ids(db: Database, selection: Selection, *, strict: bool = True) -> set[int] | None:
+    """None for all. With `strict`, a term that matches nothing raises `NoMatch`.
+
+    A series is in the district of its line, and a search finds it by all the words of its line.
+    """
+    if not selection.limits_series():
+        return None
+    nodes = _node_index(db)
+    candidates = [Candidate(*row) for row in db.rows(_CANDIDATES)]
+    index = SeriesIndex(nodes, candidates)
+    for field, terms in selection.terms().items() if strict else ():
+        for term in terms:
+            if not (nodes.find(term) if field == "node" else index.find(field, term)):
+                raise _no_match(field, term, candidates)
+    ids = index.select(selection)
+    if selection.words.strip():
+        found = Catalogue(lines(db, ids), Series.words).find(selection.words)
+        ids = ids & {part.id for line in found for part in line.parts()}
+    return ids
+
+
+def chosen(db: Database, selection: Selection, *, strict: bool = True) -> list[Series]:
+    """Each chosen series by itself, without the others of its line."""
+    return load(db, chosen_ids(db, selection, strict=strict))
+
+
+def chosen_nodes(db: Database, selection: Selection, *, strict: bool = True) -> set[str] | None:
+    """The names of the nodes that `selection.node` chooses, or None for all."""
+    if not selection.node:
+        return None
+    nodes = _node_index(db)
+    for term in selection.node if strict else ():
+        if not nodes.find(term):
+            raise _no_match("node", term, ())
+    return set().union(*map(nodes.find, selection.node))
+
+
+def _node_index(db: Database) -> NodeIndex:
+    return NodeIndex(dict(db.rows("SELECT name, label FROM node")))
+
+
+def _no_match(field: str, term: str, candidates: Iterable[Candidate]) -> NoMatch:
+    advice = f"See `pqcity server {'nodes' if field == 'node' else 'series'}`."
+    if field == "district":
+        known = sorted({repr(each.district) for each in candidates if each.district})
+        advice = f"Those that have series are: {', '.join(known) or 'none'}."
+    return NoMatch(f"There is no {'series' if field == 'name' else field} {term!r}. {advice}")

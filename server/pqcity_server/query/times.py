@@ -1,0 +1,56 @@
+"""Times as people type them, in commands and addresses alike."""
+
+import re
+import time
+from datetime import UTC, datetime, tzinfo
+
+from pqcity_core.errors import PqcityError
+from pqcity_core.observation import parse_time
+
+# There is no "m", which one user means as minutes and the next as months.
+_SECONDS = {
+    **dict.fromkeys(["s", "sec", "second", "seconds"], 1),
+    **dict.fromkeys(["min", "minute", "minutes"], 60),
+    **dict.fromkeys(["h", "hour", "hours"], 3600),
+    **dict.fromkeys(["d", "day", "days"], 86400),
+    **dict.fromkeys(["w", "week", "weeks"], 7 * 86400),
+}
+
+
+class BadTime(PqcityError):
+    """A typed time or range cannot be read."""
+
+
+def read_range(
+    since: str | None, until: str | None, zone: tzinfo, now: float | None = None
+) -> tuple[float | None, float | None]:
+    """The start, and the end that is left out. Either may be missing."""
+    now = time.time() if now is None else now
+    start, end = (None if text is None else read_time(text, zone, now) for text in (since, until))
+    if start is not None and end is not None and start >= end:
+        raise BadTime("The range must start before it ends.")
+    return start, end
+
+
+def read_time(text: str, zone: tzinfo, now: float) -> float:
+    """An age such as `30d`, or the start of a month, day or time. That is in `zone` unless it has
+    an offset. Of a time that comes twice as clocks go back, it is the first."""
+    text = text.strip()
+    if (age := read_duration(text)) is not None:
+        return now - age
+    is_month = re.fullmatch(r"[0-9]{4}-[0-9]{2}", text)
+    moment, zoneless = parse_time(f"{text}-01" if is_month else text)
+    if moment is None or "/" in text:
+        raise BadTime(
+            f"{text!r} is not a time like 2026-03-01, 2026-03-01T08:00 or 2026-03-01T08:00Z,"
+            " or an age like 90min, 12h, 30d or 2w."
+        )
+    if zoneless:
+        return datetime.fromtimestamp(moment, UTC).replace(tzinfo=zone).timestamp()
+    return moment
+
+
+def read_duration(text: str) -> float | None:
+    """In seconds, or None if it is no length of time."""
+    found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)", text.lower())
+    return float(found[1]) * _SECONDS[found[2]] if found and found[2] in _SECONDS else None
