@@ -11,12 +11,16 @@ from pathlib import Path
 import pytest
 
 from frozen.plain import read_exchange
-from pqcity_core.protocol.frames import Type
+from pqcity_core.protocol.frames import Reason, Type
+from pqcity_core.protocol.opening import open_frame
+from pqcity_core.protocol.receipt import Outcome, Receipt, hinted_reason
 from pqcity_core.protocol.sync import open_terms, read_sync
 from pqcity_core.protocol.token import Token
 from pqcity_node.outbox.file import MIGRATIONS
 from pqcity_server.control import erasures
+from pqcity_server.control.ledger import Enrolled
 from pqcity_server.evidence.audit import Audit
+from pqcity_server.store import nodes
 from support.simulator import Node, Server, reading
 
 FROZEN = Path(__file__).parent / "frozen"
@@ -92,22 +96,34 @@ def test_a_node_delivers_and_proves_its_outbox_with_its_keys(server, expected):
 
 
 @pytest.mark.parametrize("release", ["1"])
-def test_batches_get_the_very_same_receipts(server):
-    both = [bytes.fromhex(frame) for frame in FRAMES_1["batches and receipts"]]
-    assert [frame[1] for frame in both[::2]] == [Type.MESSAGE, Type.CHANNEL, Type.MESSAGE]
-    assert [server.exchange(frame) for frame in both[::2]] == both[1::2]
-    assert server.values() == {"1": 11} | {str(id): 10 * id for id in range(2, 7)}
-    assert server.count("readings WHERE proved = 0") == 0
+def test_a_version_1_node_in_mid_channel_is_sent_to_sync_and_refused_there(server):
+    opener, _, on_channel, *_ = map(bytes.fromhex, FRAMES_1["batches and receipts"])
+    ticket = open_frame(opener, None, server.ingest.known, server.authority.policy()).ticket
+    assert ticket.open(server.exchange(opener)) == Receipt(Outcome.STORED, stale=True)
+    stored = server.values()
+    assert hinted_reason(server.exchange(on_channel)) is Reason.UNKNOWN_VERSION
+    assert server.values() == stored
+
+    sync = bytes.fromhex(FRAMES_1["sync, hello and enrol"][0])
+    nonces, root = [read_sync(sync).claim.nonce], server.authority.roots.current
+    terms, _ = open_terms(
+        server.exchange(sync), "pi", nonces, root, server.authority.ledger.active["pi"]
+    )
+    assert (terms.refusal, terms.epoch, terms.kem_key) == ("unknown-version", 0, b"")
+    assert "Upgrade the node" in server.db.value("SELECT refusal FROM nodes WHERE node = 'pi'")
+    assert server.refusals()["unknown-version"] == 2
+    assert not nodes.request_checkpoint(server.db, "pi")
 
 
 @pytest.mark.parametrize("release", ["1"])
-def test_sync_and_enrolment_are_understood(server):
-    answers = [server.exchange(bytes.fromhex(frame)) for frame in FRAMES_1["sync, hello and enrol"]]
-    assert [answer[1] for answer in answers] == [Type.TERMS, Type.WELCOME, Type.ENROLLED]
-    sync, terms = map(bytes.fromhex, FRAMES_1["answered sync"])
-    root = server.authority.roots.current
-    assert open_terms(terms, "pi", [read_sync(sync).claim.nonce], root)[0].default_kem == "X-Wing"
-    assert Token.parse(FRAMES_1["token"]).root == root.key.fingerprint
+def test_a_version_1_node_is_not_enrolled(server, caplog):
+    _, hello, enrol = map(bytes.fromhex, FRAMES_1["sync, hello and enrol"])
+    events = len(server.authority.ledger.events)
+    assert server.exchange(hello)[1] == Type.WELCOME
+    assert hinted_reason(server.exchange(enrol)) is Reason.UNKNOWN_VERSION
+    assert Enrolled not in map(type, server.authority.ledger.events[events:])
+    assert "cannot enrol until its pqcity is upgraded" in caplog.text
+    assert Token.parse(FRAMES_1["token"]).root == server.authority.roots.current.key.fingerprint
 
 
 @pytest.mark.parametrize("release", ["2"])

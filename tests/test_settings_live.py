@@ -9,7 +9,6 @@ import pytest
 from pqcity_core.disk import files
 from pqcity_node import status
 from support.city import City, free_ports, pqcity, prepend, wait_for
-from support.release import released
 from support.sensorthings import Service
 
 pytestmark = pytest.mark.system
@@ -100,14 +99,3 @@ def test_a_broken_node_toml_fails_in_one_line_and_the_server_is_told_once(city, 
     (folder / "node.toml").write_text("")
     assert "no [[source]]" in pqcity("node", "run", "--once", "--dir", folder).stderr
     assert seen(city, name, "refusal") == (None,)
-
-
-def test_a_node_of_the_first_release_delivers_and_is_pending(city, source):
-    folder, old = city.root / "old", {"program": released()}
-    section(city, "old", 'kem = "ML-KEM-1024"')
-    pqcity("node", "enroll", "--dir", folder, city.invite("old").text(), **old)
-    city.deliver(folder, source.url, **old)
-    assert stored(city, "old") == 1 and "Upgrade" in seen(city, "old", "settings_error")[0]
-    assert "Its last 1 readings took" in pqcity("node", "doctor", "--dir", folder).stdout
-    city.deliver(folder, source.url)
-    assert seen(city, "old", "settings, kem") == ("applied", "ML-KEM-1024")

@@ -18,6 +18,11 @@ _CSV = (
     *("node", "source", "series", "name", "unit", "observation_id", "time", "value"),
     *("received", "revoked", "json"),
 )
+NOT_COUNTERSIGNED = 3  # the exit status; 1 is for a file that proves nothing
+
+
+class _NotCountersigned(click.ClickException):
+    exit_code = NOT_COUNTERSIGNED
 
 
 @click.command()
@@ -28,10 +33,11 @@ _CSV = (
 @click.option("--format", type=click.Choice(["json", "csv"]), default="json", show_default=True)
 @click.option("--csv", "format", flag_value="csv", help="The same as --format csv.")
 def verify(proof: BinaryIO, root: str, format: str) -> None:
-    """Check a proof, and print what it proves."""
+    """Check a proof, and print what it proves.
+
+    Exits 0 only if the server's root countersigned it, and 3 for a proof of format 1."""
     from pqcity_core.protocol.limits import MAX_PROOF_BYTES
     from pqcity_core.protocol.proof import Unproved, verify
-    from pqcity_core.tabular import write_csv
 
     digits = re.sub(r"[\s:]", "", root)
     if not re.fullmatch("[0-9a-fA-F]{64}", digits):
@@ -41,6 +47,19 @@ def verify(proof: BinaryIO, root: str, format: str) -> None:
     except Unproved as error:
         raise PqcityError(f"{proof.name} proves nothing: {error}.") from None
     _warn(proved)
+    _print(proved, format)
+    if proved.countersigned is None:
+        raise _NotCountersigned(
+            f"{proof.name} is of format 1, which lacks the server's countersignature. It shows "
+            "that the node's card signed this reading, but not that the server accepted it, nor "
+            "that the card had not been stolen or revoked. Ask for a new proof from "
+            "`pqcity server prove`."
+        )
+
+
+def _print(proved: "Proved", format: str) -> None:
+    from pqcity_core.tabular import write_csv
+
     readings = sorted((_reading(proved.node, each) for each in proved.readings), key=_in_time)
     if format == "csv":
         rows = (tuple(each[column] for column in _CSV) for each in readings)
@@ -66,11 +85,6 @@ def _warn(proved: "Proved") -> None:
     for algorithm in sorted({each.algorithm for each in proved.readings}):
         if (status := crypto.algorithm(algorithm).status) in ("classical", "broken"):
             log.warning("the node signed with %s, which is %s", algorithm, status)
-    if proved.countersigned is None:
-        log.warning(
-            "this proof is of format 1: it does not show that the server accepted the reading, "
-            "or that the node had not been revoked"
-        )
     if revoked := [each.revoked for each in proved.readings if each.revoked is not None]:
         log.warning("the card that sent this was revoked or replaced at %s", _time(min(revoked)))
     for gap in proved.selection.gaps if proved.selection else ():

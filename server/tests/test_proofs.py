@@ -1,3 +1,5 @@
+import csv
+import json
 import math
 from pathlib import Path
 
@@ -11,13 +13,14 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol import message
 from pqcity_core.protocol.batch import Leaf
 from pqcity_core.protocol.frames import decode, encode
-from pqcity_core.protocol.keys import SecretKey, Signer
+from pqcity_core.protocol.keys import Purpose, SecretKey, Signer
 from pqcity_core.protocol.proof import Selection, Unproved, format1, format2, verify
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_core.protocol.roots import Certificate, Root
+from pqcity_core.protocol.roots import Certificate, Root, Subject
 from pqcity_server.evidence.prove import NotYetProved, find_reading, prove, prove_range
 from pqcity_server.recovery.restore import restore
 from pqcity_server.store import nodes
+from support.city import pqcity
 from support.simulator import reading
 
 MODES = pytest.mark.parametrize("mode", ["message", "channel"])
@@ -146,30 +149,40 @@ def test_a_revoked_card_with_a_published_proof_can_make_no_other(server):
     node.drain()
     published = decode(statement_in(proof_of(server, 1)), format2.Statement)
     server.revoke("pi")
-    forged = node.seal(reading(2, 666))
     keys, key = server.authority.roots, published.keys[0]
     with pytest.raises(Unproved, match="did not countersign"):
         check(server, format2.countersign(published, keys.chain, node.credentials.identity))
     # Nor does the certificate that it got at enrolment count in the earlier format.
-    admission = Certificate.issue(keys.signer, "pi", node.credentials.identity.public, 2)
+    admission = Certificate.issue(keys.signer, "pi", node.credentials.identity.public)
     chain = format1.CertificateChain(admission, key.sync, key.endorsement)
     seal = published.groups[0].batches[0].seal
     with pytest.raises(Unproved, match="certificate"):
         check(
             server,
-            bytes(format1.Proof(keys.chain, chain, seal, None, format1.Branch(forged.plain, []))),
+            bytes(format1.Proof(keys.chain, chain, seal, None, format1.Branch(b"", []))),
         )
 
 
-def test_format_1_is_still_made_for_cards_of_the_first_release(tmp_path, server):
+@pytest.mark.parametrize("name", ["message", "channel"])
+def test_a_reading_with_a_format_1_proof_gets_a_countersigned_one(tmp_path, name):
     restore(tmp_path / "old", FROZEN / "city.backup")
     root = bytes.fromhex((FROZEN / "fingerprint").read_text())
-    for name in ("message", "channel"):
-        made = prove(tmp_path / "old", find_reading(tmp_path / "old", name, "7"), 1)
-        assert verify(made, root) == verify((FROZEN / f"{name}.proof").read_bytes(), root)
-    deliver(server, "message")
-    with pytest.raises(PqcityError, match="first release"):
-        prove(server.folder, find_reading(server.folder, "pi", "7"), 1)
+    old = verify((FROZEN / f"{name}.proof").read_bytes(), root)
+    new = verify(prove(tmp_path / "old", find_reading(tmp_path / "old", name, "7")), root)
+    assert (new.node, new.readings[0].leaf) == (old.node, old.readings[0].leaf)
+    assert new.countersigned and not old.countersigned
+
+
+@pytest.mark.parametrize("format", ["json", "csv"])
+def test_verify_prints_a_format_1_proof_whole_and_does_not_pass_it(format):
+    root = (FROZEN / "fingerprint").read_text()
+    proof = FROZEN / "channel.proof"
+    body = verify(proof.read_bytes(), bytes.fromhex(root)).readings[0].leaf.body.decode()
+    done = pqcity("verify", proof, "--root", root, "--format", format, check=False)
+    lines = done.stdout.splitlines()
+    shown = json.loads(done.stdout) if format == "json" else next(csv.DictReader(lines))
+    assert (shown["node"], shown["observation_id"], shown["json"]) == ("channel", "7", body)
+    assert done.returncode == 3 and "lacks the server's countersignature" in done.stderr
 
 
 def test_links_of_format_1_proofs_cannot_be_recombined(tmp_path):
@@ -180,10 +193,10 @@ def test_links_of_format_1_proofs_cannot_be_recombined(tmp_path):
     )
     leaf = structs.replace(decode(ours.reading.leaf, Leaf), body=b'{"result": 1}')
     usurper = Signer(SecretKey.generate(crypto.signature("ML-DSA-65")))
-    identity = ours.chain.certificate.check(ours.roots).identity
-    own = structs.replace(
-        ours.chain, certificate=Certificate.issue(usurper, "channel", identity, 1)
-    )
+    identity = ours.chain.certificate.check(ours.roots, Purpose.CERTIFICATE).identity
+    subject = encode(Subject("channel", identity, usurper.public.fingerprint))
+    certificate = Certificate(subject, usurper.sign(Purpose.CERTIFICATE, subject))
+    own = structs.replace(ours.chain, certificate=certificate)
     for change in (
         *({link: getattr(theirs, link)} for link in ("chain", "seal", "checkpoint", "reading")),
         {"reading": format1.Branch(encode(leaf), ours.reading.path)},

@@ -72,7 +72,8 @@ CASES = {
     "unknown cipher": (claiming(cipher="ML-DSA-65"), Reason.NOT_ALLOWED),
     "forged": (impostor, Reason.BAD_SIGNATURE),
     "re-signed by another node": (stolen, Reason.BAD_CIPHERTEXT),
-    "unknown channel": (lambda *_: Type.CHANNEL.prefix + bytes(60), Reason.UNKNOWN_CHANNEL),
+    "unknown channel": (lambda *_: Type.COMPACT.prefix + bytes(60), Reason.UNKNOWN_CHANNEL),
+    "version 1 channel": (lambda *_: b"\1\x08" + bytes(60), Reason.UNKNOWN_VERSION),
 }
 
 
@@ -235,7 +236,7 @@ def test_a_node_gives_its_secret_to_no_other_server(server, tmp_path):
         (b"", 400),
         (b"\x09\x01", 400),
         (bytes(MAX_FRAME_BYTES + 9), 413),
-        (b"\1\x08" + bytes(50), 403),
+        (Type.COMPACT.prefix + bytes(50), 403),
     ],
     ids=range(4),
 )

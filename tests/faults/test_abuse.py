@@ -18,7 +18,7 @@ from faults.feed import MODES, Feed, delivered
 from faults.insider import Insider
 from faults.scale import MARKS, SEED, size
 from pqcity_core.protocol import message
-from pqcity_core.protocol.channel import Channel
+from pqcity_core.protocol.compact import CompactChannel
 from pqcity_core.protocol.frames import Type
 from pqcity_core.protocol.receipt import Outcome
 from pqcity_core.protocol.records import Record
@@ -78,15 +78,16 @@ def test_decompression_bombs(city, conclude):
     cap(city.start().server, SERVER_MB)
     feeds, insider = [Feed(city, mode).add(500).start() for mode in MODES], Insider(city, "insider")
     batch, suite = insider.batch(Record(200, "", b"not a reading")), insider.suite
-    opener = message.seal(batch, suite, message.OPENS_CHANNEL)
+    opener = message.seal(batch, suite, message.OPENS_COMPACT)
     assert opener.ticket.open(insider.exchange(opener.frame)).outcome is Outcome.STORED
-    channel, sent = Channel(opener.keys, suite.cipher, "zstd", opener.plain), 0
+    channel, sent = CompactChannel(opener.keys, suite.cipher, "zstd", b""), 0
     for bomb in bombs() * size(2, 20):
         channel.codec = codec = SimpleNamespace(name="zstd", compress=lambda _, bomb=bomb: bomb)
         sealed = message.seal(batch, suite._replace(codec=codec))
-        for frame, ticket in (sealed[:2], channel.seal(batch)):
-            assert ticket.open(insider.exchange(frame)).outcome is Outcome.REJECTED
-            sent += 1
+        assert sealed.ticket.open(insider.exchange(sealed.frame)).outcome is Outcome.REJECTED
+        receipt, _ = channel.open_receipt(insider.exchange(channel.seal(channel.pack(batch))[0]))
+        assert receipt.outcome is Outcome.REJECTED
+        sent += 2
     wait_for(lambda: city.refused("bad-batch") == sent)
     peak = peak_memory(city.server.pid)
     did = f"{sent} signed bombs of 1 GB rejected; peak {peak} MB on a server capped at {SERVER_MB}"

@@ -4,8 +4,8 @@ from hashlib import sha256
 
 from msgspec import Struct, json, structs
 
-from pqcity_core.protocol.channel import CHANNEL_ID
 from pqcity_core.protocol.checkpoint import Checkpoint
+from pqcity_core.protocol.compact import CHANNEL_ID
 from pqcity_core.protocol.enrolment import Admission, Application, Welcome, read_hello
 from pqcity_core.protocol.frames import Type, decode, split
 from pqcity_core.protocol.keys import DEFAULT_CIPHER, ZERO_NONCE, Purpose, derive
@@ -90,5 +90,5 @@ def _read_enrolment(server, frame, answer):
     fresh, box = split(answer, Type.ENROLLED, 2)
     (key,) = derive(derive(shared, Purpose.ENROL, header + capsule, 2)[1], Purpose.ENROLLED, fresh)
     admission = decode(cipher(DEFAULT_CIPHER).decrypt(key, ZERO_NONCE, box, b""), Admission)
-    subject = admission.certificate.check([server.authority.roots.current], admission.protocol)
+    subject = admission.certificate.check([server.authority.roots.current], Purpose.ADMISSION)
     return {"sent": [application], "answered": plain(admission) | {"certificate": subject}}

@@ -8,13 +8,11 @@ import logging
 import os
 from contextlib import suppress
 from hashlib import sha512
-from unittest import mock
 
 from msgspec import json, structs
 
 from pqcity_core.protocol import message
 from pqcity_core.protocol.batch import Batch, Codec, read_batch
-from pqcity_core.protocol.channel import Channel
 from pqcity_core.protocol.checkpoint import Checkpoint
 from pqcity_core.protocol.compact import CompactChannel, Context, Form, derive_seed
 from pqcity_core.protocol.enrolment import Applicant
@@ -40,12 +38,11 @@ class Target:
         self.node, self.sequence = server.enrol("pi"), 0
         sync = self.node.settle()[0]
         self.suite, self.batch = self.node.session.suite, self.node.batch(reading(1), reading(2))
-        opener = message.seal(self.batch, self.suite, message.OPENS_CHANNEL)
-        self.channel = Channel(opener.keys, self.suite.cipher, "zstd", opener.plain)
+        opener = message.seal(self.batch, self.suite)
         self.header = message.read_message(opener.frame).claim
         server.exchange(opener.frame)
         self.compact, self.context = self.open_compact()
-        self.genuine = [opener.frame, self.channel.seal(self.batch)[0], self.compact.seal(b"")[0]]
+        self.genuine = [opener.frame, self.compact.seal(b"")[0]]
         single = Batch("test", self.suite.epoch, 2, derive_seed(b"key", 2), [reading(7)])
         checkpoint = encode(Checkpoint.over([self.batch.id(), single.id()], bytes(32)))
         applicant = Applicant(*registry.invite(server.folder, ["b"]), self.suite.signer)
@@ -61,8 +58,7 @@ class Target:
         plain = encode(structs.replace(self.batch, records=records))
         self.parts = {
             self.as_frame: [*self.genuine, sync, applicant.hello(), enrol],
-            self.as_batch: [plain, opener.plain],
-            self.as_channel_batch: [plain],
+            self.as_batch: [plain, encode(self.batch)],
             self.as_compact_payload: [
                 *(self.compact.pack_against(batch, self.context) for batch in (single, self.batch)),
                 self.compact.pack(self.batch),
@@ -77,11 +73,14 @@ class Target:
                 ),
                 b"\0" + encode([self.batch.id(), single.id()]),
             ],
-            self.as_compressed: [Codec().compress(opener.plain)],
+            self.as_compressed: [Codec().compress(encode(self.batch))],
             self.as_record: [bytes([record.kind]) + record.body for record in records],
             self.as_header: [encode(self.header)],
             self.as_trailer: [encode(opener.steps)],
-            self.as_sync: [read_sync(sync).body],
+            self.as_sync: [
+                read_sync(sync).body,
+                encode(structs.astuple(read_sync(sync).claim)[:10]),
+            ],
             self.as_application: [self.enrol_parts[0]],
         }
         self.seeds = [bytes([n]) + s for n, seeds in enumerate(self.parts.values()) for s in seeds]
@@ -124,11 +123,6 @@ class Target:
             id = read_batch(data).id()
             header = structs.replace(header, count=id.count, batch_root=id.merkle_root)
         return self.seal(encode(header), Codec().compress(data))
-
-    def as_channel_batch(self, data):
-        packed = self.channel.codec.compress(data)
-        with mock.patch.object(self.channel.codec, "compress", lambda _: packed):
-            return self.channel.seal(self.batch)[0]
 
     def open_compact(self):
         opener = message.seal(self.batch, self.suite, message.OPENS_COMPACT, b"key")

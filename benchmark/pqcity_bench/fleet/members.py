@@ -23,6 +23,7 @@ from pqcity_core.protocol.keys import (
     SecretKey,
     Signer,
 )
+from pqcity_core.protocol.limits import PROTOCOL
 from pqcity_core.protocol.receipt import Ticket, hinted_reason
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_core.protocol.roots import Root
@@ -52,7 +53,7 @@ class Member:
     def sync(self) -> bytes:
         sync = Sync(
             self.name, self._root.key.fingerprint, self._nonce, os.urandom(16), 0,
-            self._key.public, DEFAULT_KEM, b"", 0, "bench",
+            self._key.public, DEFAULT_KEM, b"", 0, "bench", PROTOCOL,
         )  # fmt: skip
         return seal_sync(sync, Signer(self.identity), Signer(self._key))
 

@@ -60,9 +60,9 @@ def audit(folder: Path) -> None:
 )
 @click.option(
     "--format",
-    type=click.IntRange(1, 2),
-    default=2,
-    help="1 is for a verifier of the first release.",
+    type=click.Choice(["2"]),
+    expose_value=False,
+    help="Format 1 is not written, since a stolen card can forge it.",
 )
 def prove(
     folder: Path,
@@ -75,7 +75,6 @@ def prove(
     until: float | None,
     out: Path | None,
     wait: float,
-    format: int,
 ) -> None:
     """Write a proof of one reading or of a range.
 
@@ -86,8 +85,8 @@ def prove(
 
     make: Callable[[bool], bytes]
     if (since, until) != (None, None):
-        if not node or id is not None or observation or format == 1:
-            raise click.UsageError("A range takes --node, and no ID, --observation or --format.")
+        if not node or id is not None or observation:
+            raise click.UsageError("A range takes --node, and no ID or --observation.")
         ends = -math.inf if since is None else since, math.inf if until is None else until
         if ends[0] >= ends[1]:
             raise click.UsageError("--since must be earlier than --until.")
@@ -101,7 +100,7 @@ def prove(
                 "Give either the reading's ID, or --node with --observation or a range."
             )
         out = out or Path(f"reading-{id}.proof")
-        make = lambda _: prove.prove(folder, id, format)  # noqa: E731
+        make = lambda _: prove.prove(folder, id)  # noqa: E731
     files.check_replaceable(out, MAGIC)
     out.write_bytes(_after_checkpoint(folder, make, wait))
     click.echo(out)

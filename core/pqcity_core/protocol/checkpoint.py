@@ -1,8 +1,9 @@
 """A chained checkpoint: the node's signature, by one Merkle root, over the batches that were
-receipted since its last. Protocol version 2.
+receipted since its last.
 
 It names those batches by ranges, and the checkpoint before it by hash, so a batch or a checkpoint
-that is removed from the store shows. Version 1 lists each batch instead, as `list[BatchId]`.
+that is removed from the store shows. A listed checkpoint is a `list[BatchId]` instead, for a server
+that lacks some of the batches.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,5 +1,5 @@
 """A compact channel: all of a node's small batches, its syncs and its signs of life, under the
-keys of one signed message. Protocol version 2.
+keys of one signed message.
 
 Every seal uses up a counter, and a channel is never saved, so no restart or restored card can
 repeat a nonce. A counter therefore names one frame, and a receipt that lists it binds that frame.
@@ -18,7 +18,6 @@ from msgspec import Struct
 import pqcity_crypto as crypto
 
 from .batch import Batch, Codec, read_batch
-from .channel import CHANNEL_ID, TIME_BYTES, TRAILER_BYTES
 from .digits import Template
 from .frames import Reason, Refused, Type, decode, encode
 from .keys import Purpose, decrypt
@@ -27,6 +26,9 @@ from .message import Keys
 from .receipt import MAC_BYTES, Receipt
 from .records import Record, Records
 
+CHANNEL_ID = slice(2, 8)  # of a frame
+TIME_BYTES = 3
+TRAILER_BYTES = TIME_BYTES + 16
 TIMED_EVERY = 32  # frames; the others carry no step time
 HEAD_BYTES, _COUNTER_BYTES = 10, 2
 OVERHEAD_BYTES = HEAD_BYTES + 16 + TRAILER_BYTES  # the most that a frame adds to its payload

@@ -69,8 +69,7 @@ class Admission(Struct, array_like=True):
     certificate: Certificate
     broker: Account | None
     epoch: Count  # for what the node captures before its first sync
-    # Version 2 adds:
-    protocol: Count = 1  # that both sides have
+    protocol: Count = 1
     coap_port: Count = 0
     # For a card that takes over a name: the time of the newest stored reading, by source.
     delivered: dict[str, float] = {}
@@ -114,7 +113,9 @@ class Applicant:
         fresh, sealed = split(reply, Type.ENROLLED, 2)
         (key,) = derive(self._reply_secret, Purpose.ENROLLED, fresh)
         admission = decode(decrypt(_cipher(), key, ZERO_NONCE, sealed, b""), Admission)
-        subject = admission.certificate.check(self._roots, admission.protocol)
+        if admission.protocol < PROTOCOL:
+            raise Refused(Reason.UNKNOWN_VERSION)
+        subject = admission.certificate.check(self._roots, Purpose.ADMISSION)
         if subject.identity != self._identity.public:
             raise Refused(Reason.BAD_SIGNATURE)
         return Enrolled(subject.node, self._roots[-1], admission)

@@ -13,7 +13,8 @@ from msgspec import DecodeError, msgpack
 from ..errors import PqcityError
 from .limits import MAX_FRAME_BYTES
 
-VERSION = 1
+VERSION = 1  # of the envelope
+RETIRED_TYPE = 8  # a frame on a channel of protocol version 1
 T = TypeVar("T")
 encode = msgpack.encode
 
@@ -83,7 +84,7 @@ class Refused(PqcityError):
 def type_of(frame: bytes) -> Type:
     if len(frame) > MAX_FRAME_BYTES:
         raise Refused(Reason.OVERSIZE)
-    if len(frame) >= 2 and frame[0] != VERSION:
+    if len(frame) >= 2 and (frame[0] != VERSION or frame[1] == RETIRED_TYPE):
         raise Refused(Reason.UNKNOWN_VERSION)
     if len(frame) < 2 or frame[1] not in _TYPES:
         raise Refused(Reason.MALFORMED)

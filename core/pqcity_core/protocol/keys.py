@@ -37,8 +37,7 @@ class Purpose(Enum):
     SYNC = b"pqcity/1 sync\0"
     TERMS = b"pqcity/1 terms\0"
     MESSAGE = b"pqcity/1 message\0"
-    # Version 2. This certificate admits a node and counts in no proof.
-    ADMISSION = b"pqcity/2 certificate\0"
+    ADMISSION = b"pqcity/2 certificate\0"  # admits a node, and counts in no proof
     SEED = b"pqcity/2 seed\0"
     ERASURE = b"pqcity/2 erasure\0"
     CHECKPOINT = b"pqcity/2 checkpoint\0"

@@ -1,6 +1,6 @@
 """The protocol's limits. Both sides rely on them; `docs/protocol.md` lists them."""
 
-PROTOCOL = 2  # the highest version of the additions that this code understands
+PROTOCOL = 2  # the version that this code speaks; a peer that states an earlier one is refused
 
 MAX_FRAME_BYTES = 1_990_000  # with its topic, under Mosquitto's default packet limit
 MAX_BATCH_BYTES = 1_500_000  # decompressed; fits a frame even if it does not compress
@@ -13,14 +13,14 @@ MAX_TOKEN_CHARACTERS = 2_048
 MAX_PROOF_BYTES = 16_000_000
 MAX_STATEMENT_BYTES = 256_000_000  # what a proof holds, decompressed
 MAX_CHECKPOINT_BATCHES = 10_000
-MAX_SYNC_RANGES = 32  # which keeps a sync within what version 1 servers take
+MAX_SYNC_RANGES = 32  # which keeps a sync within MAX_HEADER_BYTES
 MAX_CONTEXT_BYTES = 8_192  # of a compact frame that later ones are coded against
 MAX_CONTEXTS = 256  # for each compact channel
 MAX_COUNT = 2**53
 FIRST_HEARTBEAT = 2**52  # the sequence at which heartbeats start, apart from the outbox's batches
 
 KEY_PIECE_BYTES = 131_072  # a larger KEM key takes several syncs, so a slow link makes progress
-DICTIONARY_BYTES = 4_096  # of a channel's opening batch
+DICTIONARY_BYTES = 4_096  # of a context's records
 CHANNEL_FRAMES = 1 << 24  # what the counter holds
 COMPACT_FRAMES = 1 << 16  # the same, on a compact channel
 EPOCH_SLACK_MS = 86_400_000  # how far the server's clock may have gone back across a restore

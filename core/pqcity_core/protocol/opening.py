@@ -6,7 +6,7 @@
  2. It came on the topic of the node that it names.
  3. The key that it names is known: an identity, an endorsed signing key, or a channel's keys.
  4. It names one of our roots, and a KEM key that has not been erased.
- 5. Its algorithms are allowed.
+ 5. Its algorithms are allowed. A sync that asks for a grant states our protocol version or later.
  6. Its signature holds. Nothing is decapsulated before this.
  7. It decrypts. Nothing is decompressed before this.
  8. Its identity is the node's current one, and is not revoked.
@@ -31,14 +31,13 @@ import pqcity_crypto as crypto
 
 from . import message
 from .batch import Batch, Codec, read_batch
-from .channel import CHANNEL_ID, Channel
-from .compact import CompactChannel, CompactTicket, Context, Form
+from .compact import CHANNEL_ID, CompactChannel, CompactTicket, Context, Form
 from .frames import Reason, Refused, Type, decode, type_of
 from .keys import Decapsulator, PublicKey, Purpose, Verifier
-from .limits import EPOCH_SLACK_MS, MAX_CONTEXT_BYTES, MAX_HEADER_BYTES
+from .limits import EPOCH_SLACK_MS, MAX_CONTEXT_BYTES, MAX_HEADER_BYTES, PROTOCOL
 from .message import Keys, Seal
 from .receipt import Ticket
-from .sync import SignedSync, Sync, read_sync
+from .sync import NO_KEM, SignedSync, Sync, read_sync
 
 OPENER = -1  # in place of a counter, for the message that opened a channel
 _BACKENDS = {"", *(backend for row in crypto.ALGORITHMS for backend in row.backends)}
@@ -55,11 +54,10 @@ class Origin(Struct, frozen=True, eq=False, gc=False):
     kem_key: bytes
     algorithms: tuple[str, str, str]  # KEM, signature, cipher
     backends: tuple[str, ...]  # of those three: the node's, then ours
-    compact: bool
 
 
 class OpenChannel(NamedTuple):
-    channel: Channel | CompactChannel
+    channel: CompactChannel
     origin: Origin
 
 
@@ -117,15 +115,11 @@ def open_frame(frame: bytes, topic: str | None, known: KnownKeys, policy: Policy
     """`topic` is the node on whose topic the frame came, if it came over MQTT."""
     node, kind = None, type_of(frame)
     try:
-        if kind is Type.COMPACT or kind is Type.CHANNEL:
+        if kind is Type.COMPACT:
             channel, origin = known.channel(frame[CHANNEL_ID])
             node = _on_its_topic(origin.node, topic)
             _check_algorithms(origin.kem_key, origin.algorithms, policy)
-            if origin.compact != (kind is Type.COMPACT):
-                raise Refused(Reason.UNKNOWN_CHANNEL)
-            if isinstance(channel, CompactChannel):
-                return _open_compact(frame, channel, origin, known, policy)
-            return _open_channel_frame(frame, channel, origin, known, policy)
+            return _open_compact(frame, channel, origin, known, policy)
         if kind is Type.MESSAGE:
             parts = message.read_message(frame)
             node = _on_its_topic(parts.claim.node, topic)
@@ -153,26 +147,27 @@ def _open_message(parts: message.Message, known: KnownKeys, policy: Policy) -> V
         *(name if name in _BACKENDS else "other" for name in theirs),
         *(kem.backend, verifier.backend, cipher.backend),
     )
-    compact = bool(claim.flags & message.OPENS_COMPACT)
-    origin = Origin(claim.node, identity, claim.epoch, claim.kem_key, algorithms, backends, compact)
+    origin = Origin(claim.node, identity, claim.epoch, claim.kem_key, algorithms, backends)
     _check_active(origin, policy)
     try:
-        plain = Codec(claim.codec).decompress(packed)
-        batch = read_batch(plain)
+        batch = read_batch(Codec(claim.codec).decompress(packed))
     except Refused:
         return VerifiedBatch(origin, ticket, None)
     merkle_root = batch.merkle_root()
     signed = (len(batch.records), merkle_root) == (claim.count, claim.batch_root)
     if not signed or _from_the_future(batch, origin, known, policy):
         return VerifiedBatch(origin, ticket, None)
-    channel: Channel | CompactChannel | None = None
-    if compact:
+    channel = None
+    if claim.flags & message.OPENS_COMPACT:
         channel = CompactChannel(keys, cipher, claim.codec, trailer.seed_key)
-    elif claim.flags & message.OPENS_CHANNEL:
-        channel = Channel(keys, cipher, claim.codec, plain)
     steps = trailer.encapsulate, trailer.encrypt, trailer.hash, trailer.sign, *ours
     return VerifiedBatch(
-        *(origin, ticket, batch, merkle_root, steps, seal),
+        origin,
+        ticket,
+        batch,
+        merkle_root,
+        steps,
+        seal,
         keep=(channel.id, OPENER) if channel else None,
         opens=OpenChannel(channel, origin) if channel else None,
         timed_receipt=bool(claim.flags & message.TIMED_RECEIPT),
@@ -191,7 +186,7 @@ def _open_compact(
         sync = decode(payload[1:], Sync)
         if (sync.node, sync.signing_key.algorithm) != (origin.node, origin.algorithms[1]):
             raise Refused(Reason.MALFORMED)
-        return VerifiedSync(sync, origin.identity, _pair_refusal(sync, policy), None, channel.keys)
+        return VerifiedSync(sync, origin.identity, _sync_refusal(sync, policy), None, channel.keys)
     try:
         batch = channel.unpack(payload, known.context)
     except Refused as refused:
@@ -206,20 +201,6 @@ def _open_compact(
     return VerifiedBatch(origin, ticket, batch, batch.merkle_root(), steps, None, keep)
 
 
-def _open_channel_frame(
-    frame: bytes, channel: Channel, origin: Origin, known: KnownKeys, policy: Policy
-) -> VerifiedBatch:
-    packed, ticket, times = channel.open(frame)
-    _check_active(origin, policy)
-    try:
-        batch = read_batch(channel.codec.decompress(packed))
-    except Refused:
-        return VerifiedBatch(origin, ticket, None)
-    if _from_the_future(batch, origin, known, policy):
-        return VerifiedBatch(origin, ticket, None)
-    return VerifiedBatch(origin, ticket, batch, batch.merkle_root(), _channel_steps(*times))
-
-
 def _open_sync(signed: SignedSync, known: KnownKeys, policy: Policy) -> VerifiedSync:
     sync = signed.claim
     if len(signed.body) > len(sync.signing_key.data) + MAX_HEADER_BYTES:
@@ -229,7 +210,7 @@ def _open_sync(signed: SignedSync, known: KnownKeys, policy: Policy) -> Verified
             break
     else:
         raise Refused(Reason.BAD_SIGNATURE)
-    if not (refusal := _pair_refusal(sync, policy)):
+    if not (refusal := _sync_refusal(sync, policy)):
         key = Verifier(sync.signing_key, policy.backends.get(sync.signing_key.algorithm))
         key.check(Purpose.SYNC, signed.body, signed.possession)
     if policy.active.get(sync.node) != identity.id:
@@ -251,7 +232,9 @@ def _check_algorithms(kem_key: bytes, algorithms: tuple[str, str, str], policy: 
         raise Refused(Reason.NOT_ALLOWED)
 
 
-def _pair_refusal(sync: Sync, policy: Policy) -> Reason | None:
+def _sync_refusal(sync: Sync, policy: Policy) -> Reason | None:
+    if sync.protocol < PROTOCOL and sync.kem != NO_KEM:
+        return Reason.UNKNOWN_VERSION
     pair = policy.accepts.get(sync.kem), policy.accepts.get(sync.signing_key.algorithm)
     return None if pair == ("kem", "signature") else Reason.NOT_ALLOWED
 

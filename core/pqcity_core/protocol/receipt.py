@@ -23,8 +23,6 @@ class Outcome(IntEnum):
 
 
 class Receipt(NamedTuple):
-    """Outcomes 0 and 3, and `wants_checkpoint`, go to version 2 nodes only."""
-
     outcome: Outcome
     stale: bool = False  # the terms have changed, so the node should sync
     wants_checkpoint: bool = False

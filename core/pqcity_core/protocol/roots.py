@@ -42,25 +42,25 @@ class Subject(Struct, array_like=True, frozen=True):
 
 
 class Certificate(Struct, array_like=True, frozen=True):
-    """Under the label of version 1, it lets its node make proofs with no word from the server."""
+    """A root's word that an identity is a node's. Nodes are given one for `Purpose.ADMISSION`.
+
+    Schema 1 stores and format 1 proofs hold ones for `Purpose.CERTIFICATE`. None is ever issued,
+    since its node could make such proofs with no word from the server.
+    """
 
     subject: bytes
     signature: bytes
 
     @classmethod
-    def issue(cls, root: Signer, node: str, identity: PublicKey, protocol: int) -> "Certificate":
+    def issue(cls, root: Signer, node: str, identity: PublicKey) -> "Certificate":
         subject = encode(Subject(node, identity, root.public.fingerprint))
-        return cls(subject, root.sign(_label(protocol), subject))
+        return cls(subject, root.sign(Purpose.ADMISSION, subject))
 
-    def check(self, roots: Sequence[Root], protocol: int = 1) -> Subject:
+    def check(self, roots: Sequence[Root], purpose: Purpose = Purpose.CERTIFICATE) -> Subject:
         """Who is certified, if one of these trusted roots says so."""
         subject = decode(self.subject, Subject)
         for root in roots:
             if root.key.fingerprint == subject.root:
-                Verifier(root.key).check(_label(protocol), self.subject, self.signature)
+                Verifier(root.key).check(purpose, self.subject, self.signature)
                 return subject
         raise Refused(Reason.UNKNOWN_ROOT)
-
-
-def _label(protocol: int) -> Purpose:
-    return Purpose.ADMISSION if protocol > 1 else Purpose.CERTIFICATE

@@ -1,4 +1,4 @@
-"""Settings that the server gives a node. Protocol version 2.
+"""Settings that the server gives a node.
 
 They may hold a source's password, and a node has no KEM key, so they are sealed under the secrets
 of the channel on which the node asked. They travel inside the root-signed terms, which answer one

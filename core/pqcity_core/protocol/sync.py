@@ -40,7 +40,7 @@ class Sync(Struct, array_like=True):
     kem_key: bytes  # the id of the KEM key that the node holds, whole or in part
     kem_key_bytes: Count  # how much of it
     device: Word
-    # Version 2 adds:
+    # Version 1 stops here. Its syncs are read to refuse them, and as links in stored evidence.
     protocol: Count = 1
     clock: Count | None = None  # the node's time, as a second opinion for the server
     store: bytes = b""  # from the last terms
@@ -66,7 +66,6 @@ class Terms(Struct, array_like=True):
     kem_key: bytes = b""  # the id of the current key
     offset: Count = 0
     piece: bytes = b""  # of that key, from `offset`; empty if the node has it all
-    # Version 2 adds:
     protocol: Count = 1
     coap_port: Count = 0
     settings: SettingsVersion = b""  # that the node should hold

@@ -59,21 +59,12 @@ class Authority:
                 self.config_error = str(error)
                 log.error("%s The settings in use stay as they were.", error)
 
-    def terms(self, node: str, protocol: int, kem: str | None) -> bytes:
+    def terms(self, node: str, kem: str | None) -> bytes:
         """A digest that changes with anything that this node should hear of."""
         settings, store = self.config, self.ledger.store_of(node).store
-        if protocol < 2:
-            terms: object = (
-                store,
-                self.roots.current,
-                settings.allow,
-                settings.kem,
-                settings.signature,
-            )
-        else:
-            fleet = settings.allow, settings.kem, settings.signature, settings.coap_port
-            own = self.kem_keys.current_id(kem), self.fleet_settings.wanted(node).version
-            terms = store, self.roots.fingerprints[-1], fleet, own
+        fleet = settings.allow, settings.kem, settings.signature, settings.coap_port
+        own = self.kem_keys.current_id(kem), self.fleet_settings.wanted(node).version
+        terms = store, self.roots.fingerprints[-1], fleet, own
         return hashlib.sha256(encode(terms)).digest()[:8]
 
     def passwords(self) -> dict[str, str]:

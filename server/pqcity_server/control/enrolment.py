@@ -39,11 +39,14 @@ def admit(authority: Authority, db: Database, broker: Account | None, frame: byt
     """`broker` is where nodes reach it, with no account filled in."""
     enrolment = Enrolment(frame)
     application, identity = enrolment.application, enrolment.application.identity
-    _invite(authority, application.invite)
+    name = _invite(authority, application.invite).node
     algorithm = identity.algorithm
     if algorithm != DEFAULT_SIGNATURE and authority.accepts.get(algorithm) != "signature":
         raise Refused(Reason.NOT_ALLOWED)
     enrolment.open(authority.kem_keys.get(application.kem_key).decapsulator)
+    if application.protocol < PROTOCOL:
+        log.warning("%s cannot enrol until its pqcity is upgraded. Its token stays valid.", name)
+        raise Refused(Reason.UNKNOWN_VERSION)
     with authority.ledger.locked():
         authority.refresh()  # so that a root retired a moment ago certifies nobody
         enrolled = _invite(authority, application.invite)
@@ -52,14 +55,18 @@ def admit(authority: Authority, db: Database, broker: Account | None, frame: byt
     if enrolled.identity != identity:
         raise Refused(Reason.TOKEN_USED)
     authority.mirror(db)
-    name, settings, roots = enrolled.node, authority.config, authority.roots
+    settings, roots = authority.config, authority.roots
     if broker and settings.broker.accounts:
         password = roots.password(name, identity.id)
         broker = structs.replace(broker, username=client_name(name), password=password)
     admission = Admission(
-        Certificate.issue(roots.signer, name, identity, enrolled.protocol), broker,
-        enrolled.epoch, enrolled.protocol, settings.coap_port or 0, names.delivered(db, name),
-    )  # fmt: skip
+        Certificate.issue(roots.signer, name, identity),
+        broker,
+        enrolled.epoch,
+        PROTOCOL,
+        settings.coap_port or 0,
+        names.delivered(db, name),
+    )
     return enrolment.admit(admission)
 
 
@@ -88,9 +95,8 @@ def _enrol(authority: Authority, db: Database, name: str, application: Applicati
     )
     used = [epoch or 0 for epoch in db.row(query, name) or ()]
     epoch = max([*used, ledger.store_of(name).epoch, int(now * 1000)]) + 1
-    protocol = min(max(application.protocol, 1), PROTOCOL)
     ledger.add(
-        event := Enrolled(now, name, application.identity, application.invite, protocol, epoch)
+        event := Enrolled(now, name, application.identity, application.invite, PROTOCOL, epoch)
     )
     log.info("%s enrolled", name)
     return event

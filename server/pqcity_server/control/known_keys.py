@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from threading import Lock
 
-from pqcity_core.protocol.compact import CompactChannel, Context
+from pqcity_core.protocol.compact import Context
 from pqcity_core.protocol.frames import Reason, Refused, Type, decode
 from pqcity_core.protocol.keys import Decapsulator, PublicKey, Purpose, Verifier
 from pqcity_core.protocol.limits import MAX_CONTEXTS
@@ -90,7 +90,7 @@ class KnownKeys:
     def _context(self, id: bytes, counter: int) -> Context:
         channel = self.channel(id).channel
         batch = self._reopen(id, counter).batch if 0 <= counter < 1 << 16 else None
-        if not (batch and isinstance(channel, CompactChannel)):
+        if not batch:
             raise Refused(Reason.UNKNOWN_CHANNEL)
         return Context(counter, batch, channel.codec.name)
 

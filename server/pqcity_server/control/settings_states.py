@@ -12,10 +12,8 @@ from .fleet_settings import FleetSettings, Wanted
 from .ledger import Enrolled, NewStore, Revoked
 
 NOTIFIED_A_TURN = 25  # of upkeep, so that a large fleet does not sync all at once
-_FIRST_RELEASE = "Its release cannot take settings from the server. Upgrade the node."
 _TOO_LARGE = f"Its sections come to more than {MAX_SETTINGS_BYTES:,} bytes."
-_NODES = """SELECT n.id, n.name, n.protocol < 2 AND n.last_seen >= n.enrolled,
-    r.version, r.refusal, s.state, s.error
+_NODES = """SELECT n.id, n.name, r.version, r.refusal, s.state, s.error
 FROM node n
 LEFT JOIN settings_report r ON r.node = n.id AND r.identity = n.identity
 LEFT JOIN node_settings s ON s.node = n.id
@@ -29,7 +27,6 @@ State = tuple[str | None, str | None]  # applied, pending or refused, and why
 class _Node(NamedTuple):
     id: int
     name: str
-    is_first_release: bool | None
     version: bytes | None
     refusal: str | None
     state: str | None
@@ -112,5 +109,5 @@ def _state(node: _Node, wanted: Wanted) -> State:
     if wanted.too_large:
         return "refused", _TOO_LARGE
     if (node.version or b"") != wanted.version:
-        return "pending", _FIRST_RELEASE if node.is_first_release else None
+        return "pending", None
     return ("applied", None) if node.refusal is None else ("refused", node.refusal or None)

@@ -30,6 +30,10 @@ _TROUBLES: dict[str, str] = {
     "on the node says where",
     Trouble.ACCOUNT_REFUSED: "the broker does not accept its account",
 }
+_OLD_RELEASE = (
+    "it runs the first release of pqcity, whose protocol this server does not speak. Upgrade the "
+    "node; its readings wait in its outbox until then"
+)
 
 
 class Syncs:
@@ -57,7 +61,7 @@ class Syncs:
                 self._declare_key(node.id, identity, signed)
             epoch = self._grant(node, identity, sync, on_channel=not signed) if key else 0
             if refusal and refusal is not Reason.REVOKED:  # the row may be a later card's
-                self._note_refusal(node.id, sync)
+                self._note_refusal(node.id, sync, refusal)
         terms = Terms(
             sync.node, sync.nonce, later_roots, roots.current.successor,
             authority.ledger.store_of(sync.node).store, epoch,
@@ -77,10 +81,12 @@ class Syncs:
             self._refusals.count(sync.node, refusal)
         return seal_terms(terms, roots.signer)
 
-    def _note_refusal(self, node: int, sync: Sync) -> None:
+    def _note_refusal(self, node: int, sync: Sync, refusal: Reason) -> None:
         """The node's terms go stale too, so that if it does run, it soon syncs and clears this."""
         why, authority = _TROUBLES.get(sync.trouble), self._authority
-        if sync.kem != NO_KEM:
+        if refusal is Reason.UNKNOWN_VERSION:
+            why = _OLD_RELEASE
+        elif sync.kem != NO_KEM:
             pair = {"kem": sync.kem, "signature": sync.signing_key.algorithm}
             names = [name for kind, name in pair.items() if authority.accepts.get(name) != kind]
             why = (
@@ -125,12 +131,17 @@ class Syncs:
             epoch = max(node.epoch + 1, lost_until + 1, int(now * 1000))
             # The channels of the last epoch stay, for frames that are on the way.
             db.change("DELETE FROM channel WHERE node = ? AND epoch < ?", node.id, node.epoch)
-        protocol = min(max(sync.protocol, 1), PROTOCOL)
         db.change(
             "UPDATE node SET epoch = ?, run = ?, terms = ?, kem = ?, signature = ?, device = ?,"
-            " protocol = ?, last_seen = ?, refusal = NULL, refused_at = NULL WHERE id = ?",
-            *(epoch, sync.run, authority.terms(node.name, protocol, sync.kem), sync.kem),
-            *(sync.signing_key.algorithm, sync.device, protocol, now, node.id),
+            " last_seen = ?, refusal = NULL, refused_at = NULL WHERE id = ?",
+            epoch,
+            sync.run,
+            authority.terms(node.name, sync.kem),
+            sync.kem,
+            sync.signing_key.algorithm,
+            sync.device,
+            now,
+            node.id,
         )
         settings_states.note_report(authority, db, node.id, identity, sync)
         return epoch
@@ -138,6 +149,4 @@ class Syncs:
     def _has_lost_batches(self, node: NodeRow, sync: Sync) -> bool:
         """When the whole machine has gone back, as to a snapshot, only a node can tell."""
         store = self._authority.ledger.store_of(node.name)
-        if sync.protocol < 2:  # all that it shows is a grant that we do not remember
-            return sync.epoch > node.epoch > store.epoch
         return sync.store == store.store and nodes.lacks(self._db, node.id, sync.receipted)

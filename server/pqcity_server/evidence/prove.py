@@ -57,7 +57,7 @@ def find_reading(
     return int(rows[0][0])
 
 
-def prove(folder: Path, id: int, format: int = 2) -> bytes:
+def prove(folder: Path, id: int) -> bytes:
     """Of any version of one reading."""
     with _checking(folder, f"Reading {id}") as evidence:
         if not evidence.db.row("SELECT 1 FROM reading WHERE id = ?", id):
@@ -70,8 +70,6 @@ def prove(folder: Path, id: int, format: int = 2) -> bytes:
                 "next checkpoint.",
             )
         evidence.accepted_from(batch)
-        if format == 1:
-            return _verified(folder, statement.in_format_1(evidence, batch, id))
         wanted = [(batch, [id])]
         return _verified(
             folder, statement.countersigned(evidence, batch.name, wanted, None, time.time())

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 from pqcity_core.protocol import merkle
 from pqcity_core.protocol.batch import SALT_BYTES
 from pqcity_core.protocol.checkpoint import member_hashes
-from pqcity_core.protocol.proof import Selection, Unproved, format1, format2
+from pqcity_core.protocol.proof import Selection, Unproved, format2
 from pqcity_core.protocol.proof.format2 import Excerpt, Group, Shown
 from pqcity_core.protocol.records import Kind
-from pqcity_core.protocol.roots import Certificate
 
 from ..config import partial
 from ..config.labels import Labels
@@ -37,23 +36,6 @@ def countersigned(
     )
     roots = Roots(evidence.folder)
     return format2.countersign(statement, roots.chain, roots.signer)
-
-
-def in_format_1(evidence: Evidence, batch: StoredBatch, id: int) -> bytes:
-    """For a verifier of the first release."""
-    reading, checkpoint = _branch(evidence, batch, id), None
-    if not batch.seal and (record := batch.checkpoint) is not None:
-        checkpoint = _branch(evidence, batch := evidence.batch_of(record), record)
-    card, sync, endorsement, _ = evidence.signer_of(batch)
-    if card.enrolled.protocol > 1 or (
-        checkpoint and _kind(evidence, batch) != Kind.LISTED_CHECKPOINT
-    ):
-        raise Unproved("format 1 is only for what a card of the first release signed")
-    roots = Roots(evidence.folder)
-    certificate = Certificate.issue(roots.signer, batch.name, card.enrolled.identity, 1)
-    chain = format1.CertificateChain(certificate, sync, endorsement)
-    assert batch.seal
-    return bytes(format1.Proof(roots.chain, chain, batch.seal, checkpoint, reading))
 
 
 class _Gather:
@@ -106,12 +88,3 @@ def _names(
                 raise Unproved(f"the name or unit of series {row[2]!r} has been edited")
             given = labels.of(node, *place)
             yield format2.SeriesName(*place, given.name or row[3], given.unit or row[4])
-
-
-def _branch(evidence: Evidence, stored: StoredBatch, id: int) -> format1.Branch:
-    batch, hashes = evidence.whole(stored)
-    return format1.Branch.of(batch.leaves()[id - stored.first], hashes, id - stored.first)
-
-
-def _kind(evidence: Evidence, batch: StoredBatch) -> int:
-    return evidence.others(batch)[batch.first].kind

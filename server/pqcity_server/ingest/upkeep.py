@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from pqcity_core.protocol.compact import CompactChannel, seal_receipt
+from pqcity_core.protocol.compact import seal_receipt
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.receipt import Outcome, Receipt
 
@@ -130,10 +130,9 @@ class Upkeep:
         for id in wants_checkpoint | stale:
             with suppress(Refused):
                 channel, origin = self._known.channel(id)
-                if isinstance(channel, CompactChannel):
-                    news = Receipt(Outcome.NEWS, id in stale, id in wants_checkpoint)
-                    unique = memoryview(os.urandom(8)).cast("H")  # a node acts on each only once
-                    self.push(origin.node, seal_receipt(channel.receipt_key, news, unique))
+                news = Receipt(Outcome.NEWS, id in stale, id in wants_checkpoint)
+                unique = memoryview(os.urandom(8)).cast("H")  # a node acts on each only once
+                self.push(origin.node, seal_receipt(channel.receipt_key, news, unique))
 
     def _expire(self) -> None:
         authority = self._authority

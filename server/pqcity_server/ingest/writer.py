@@ -175,12 +175,9 @@ class Writer:
         return answers
 
     def _receipt(self, origin: Origin, outcome: Outcome, committed: _Committed) -> Receipt:
-        authority, node = self._authority, committed.nodes[origin.node]
-        terms = authority.terms(node.name, node.protocol, node.kem)
-        stale = node.terms != terms or origin.epoch != node.epoch
-        if node.protocol < 2:  # a later node's terms name its KEM key
-            stale |= origin.kem_key != authority.kem_keys.current_id(origin.algorithms[0])
-        return Receipt(outcome, stale, node.protocol > 1 and node.checkpoint_request > 0)
+        node = committed.nodes[origin.node]
+        stale = node.terms != self._authority.terms(node.name, node.kem)
+        return Receipt(outcome, stale or origin.epoch != node.epoch, node.checkpoint_request > 0)
 
     def _note_clock(self, verified: VerifiedBatch) -> None:
         assert verified.batch

@@ -67,7 +67,7 @@ def _chained(
 
 
 def _listed(db: Database, node: int, id: int, members: list[BatchId]) -> None:
-    """A version 2 node lists a chained checkpoint's members when they could not be found."""
+    """A node lists a chained checkpoint's members when they could not be found."""
     for each in members:
         db.change(
             "UPDATE batch SET checkpoint = ? WHERE node = ? AND epoch = ? AND sequence = ?"

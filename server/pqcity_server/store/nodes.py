@@ -20,7 +20,6 @@ class NodeRow(NamedTuple):
     terms: bytes | None
     kem: str | None
     device: str
-    protocol: int
     live_epoch: int
     live_run: bytes | None
     earlier_run: bytes | None
@@ -105,8 +104,8 @@ def is_new_sign(db: Database, node: int, channel: bytes, counter: int) -> bool:
 
 
 def request_checkpoint(db: Database, name: str) -> bool:
-    """False if the node is of a release that cannot be asked."""
-    update = "UPDATE node SET checkpoint_request = ? WHERE name = ? AND protocol > 1"
+    """False if the node is revoked or refused, and so cannot send one."""
+    update = "UPDATE node SET checkpoint_request = ? WHERE name = ? AND refusal IS NULL"
     return bool(db.change(f"{update} AND revoked IS NULL", REQUESTED, name))
 
 
@@ -121,5 +120,5 @@ def take_checkpoint_requests(db: Database) -> list[bytes]:
 
 
 def ask_all_to_sync(db: Database) -> None:
-    """A version 2 node's sync is small, and says which batches it holds receipts for."""
-    db.change("UPDATE node SET terms = NULL WHERE protocol > 1")
+    """A sync is small, and says which batches it holds receipts for."""
+    db.change("UPDATE node SET terms = NULL")

@@ -1,5 +1,6 @@
 """Proof format 1: that a node signed one reading. Nothing in it says that the server accepted the
-reading, so a stolen card can make such proofs even after it is revoked.
+reading, so a stolen card can make such proofs even after it is revoked. They are read, and never
+written.
 
 The links, in the order in which they are checked: the roots, the certificate, the identity's
 endorsement of the signing key, the signature on a header, and the paths from the reading to the
@@ -13,7 +14,7 @@ from msgspec import Struct
 from .. import merkle
 from ..batch import BatchId, Leaf
 from ..frames import decode, encode
-from ..keys import Digest
+from ..keys import Digest, Purpose
 from ..message import Seal
 from ..records import Kind
 from ..roots import Certificate, Root
@@ -34,10 +35,6 @@ class CertificateChain(Struct, array_like=True):
 class Branch(Struct, array_like=True):
     leaf: bytes
     path: list[Digest]
-
-    @classmethod
-    def of(cls, leaf: bytes, hashes: list[bytes], position: int) -> "Branch":
-        return cls(leaf, merkle.path(hashes, [position]))
 
     def leads_to(self, count: int, merkle_root: bytes) -> bool:
         known = {decode(self.leaf, Leaf).position: merkle.leaf_hashes([self.leaf])[0]}
@@ -61,7 +58,7 @@ def verify(data: bytes, fingerprint: bytes) -> Proved:
         require(bytes(proof) == data)  # one encoding, so no byte can change unnoticed
     root, chain = check_roots(proof.roots, fingerprint), proof.chain
     with link("the node's certificate is not from the current root"):
-        subject = chain.certificate.check([root])
+        subject = chain.certificate.check([root], Purpose.CERTIFICATE)
     key = check_endorsement(subject.node, subject.identity, chain.sync, chain.endorsement)
     header = check_seal(proof.seal, key, proof.roots)
     with link("the reading is not in the batch that the node signed"):

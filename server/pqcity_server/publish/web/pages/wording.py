@@ -30,7 +30,7 @@ TROUBLES = {
 WARNINGS = {"backlog", "times", "clock", "disk", "settings", "revoked", "old-backup"}  # not alarms
 REASONS = {
     Reason.DUPLICATE: "A batch came again, and was stored only once.",
-    Reason.UNKNOWN_VERSION: "The sender speaks a later protocol than this server.",
+    Reason.UNKNOWN_VERSION: "Of another protocol version. Upgrade the older of node and server.",
     Reason.UNKNOWN_KEM_KEY: "Sealed for a key that the server does not hold. The node syncs again.",
     Reason.UNKNOWN_CHANNEL: "Sent on a channel that has ended. The node opens another.",
     Reason.NOT_ALLOWED: "Its algorithms are not under “allow” in server.toml.",
