@@ -16,9 +16,9 @@ from pqcity_core.disk import files
 from pqcity_core.disk.config import load, quote
 from pqcity_core.errors import PqcityError
 from pqcity_core.transport.http import HttpClient
-from pqcity_node import config as node_config
-from pqcity_node.credentials import membership_path
-from pqcity_node.enrol import enrol
+from pqcity_node.settings import config as node_config
+from pqcity_node.upkeep.enrol import enrol
+from pqcity_node.uplink.credentials import membership_path
 from pqcity_server import config
 from pqcity_server.control import registry
 from pqcity_server.publish.grafana import provision

@@ -19,8 +19,8 @@ from pqcity_core.protocol.limits import MAX_FRAME_BYTES
 from pqcity_core.transport import coap
 from pqcity_core.transport.coap_client import CoapClient
 from pqcity_core.transport.http import Unreachable
-from pqcity_node.coap_route import CoapRoute
-from pqcity_node.credentials import Credentials
+from pqcity_node.uplink.coap_route import CoapRoute
+from pqcity_node.uplink.credentials import Credentials
 from pqcity_server.listen.coap import Listener
 from pqcity_server.listen.inbox import Inbox
 from support.city import free_ports, need, peak_memory, pqcity, prepend, wait_for, write_page

@@ -17,8 +17,8 @@ from pqcity_core.protocol.frames import Reason, Type, encode, join
 from pqcity_core.protocol.keys import Purpose
 from pqcity_core.protocol.receipt import Outcome, hinted_reason
 from pqcity_core.transport.mqtt import client_name, down_topic, up_topic
-from pqcity_node.credentials import Credentials
 from pqcity_node.outbox import summarise
+from pqcity_node.uplink.credentials import Credentials
 from support.city import (
     City,
     alive,

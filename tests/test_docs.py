@@ -8,7 +8,7 @@ import pytest
 
 from pqcity.main import pqcity
 from pqcity_gateway import config as gateway_config
-from pqcity_node import config as node_config
+from pqcity_node.settings import config as node_config
 from pqcity_server import config as server_config
 from support.manual import MANUAL, README, ROOT, blocks, commands, prose
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from pqcity_core.transport import mqtt
-from pqcity_node.credentials import Credentials
+from pqcity_node.uplink.credentials import Credentials
 from support.city import pqcity, wait_for, write_page
 
 HASTE = "heartbeat_interval = 1\ncheckpoint_interval = 0.1\nflush_interval = 0"

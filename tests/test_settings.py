@@ -18,13 +18,14 @@ from pqcity_core.protocol.frames import Reason, Refused, Type, decode, encode, s
 from pqcity_core.protocol.limits import MAX_HEADER_BYTES, MAX_SYNC_RANGES
 from pqcity_core.protocol.settings import Settings, open_settings
 from pqcity_core.protocol.sync import Sync, Terms, Trouble, read_sync, seal_sync
-from pqcity_node import config, doctor, savings, status
-from pqcity_node.credentials import membership_path
-from pqcity_node.heartbeats import Heartbeats
-from pqcity_node.probe import Question
-from pqcity_node.reloading import Reloader
-from pqcity_node.remote.merge import combine
-from pqcity_node.sources.threads import SourceThreads
+from pqcity_node.inputs.threads import SourceThreads
+from pqcity_node.settings import config
+from pqcity_node.settings.merge import combine
+from pqcity_node.settings.reloading import Reloader
+from pqcity_node.upkeep import doctor, savings, status
+from pqcity_node.upkeep.heartbeats import Heartbeats
+from pqcity_node.uplink.credentials import membership_path
+from pqcity_node.uplink.probe import Question
 from support.simulator import reading
 
 SECRET = "correct-horse-battery"

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from pqcity_core.disk import files
-from pqcity_node import status
+from pqcity_node.upkeep import status
 from support.city import City, free_ports, pqcity, prepend, wait_for
 from support.sensorthings import Service
 

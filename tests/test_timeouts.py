@@ -4,7 +4,7 @@ import os
 
 from pqcity_core.protocol.frames import Type, type_of
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_node.pace import MAX_WINDOW, WINDOW_BYTES
+from pqcity_node.uplink.pace import MAX_WINDOW, WINDOW_BYTES
 
 SLOW = 8000  # bytes a second
 

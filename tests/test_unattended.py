@@ -14,10 +14,12 @@ from msgspec import structs
 from pqcity_broker import tls
 from pqcity_broker.supervisor import tied
 from pqcity_core.disk import files
-from pqcity_node import config, doctor, health, probe, status
-from pqcity_node.capture import Item
-from pqcity_node.credentials import Credentials, membership_path
 from pqcity_node.outbox import Outbox, Settled, State
+from pqcity_node.readings.items import Item
+from pqcity_node.settings import config
+from pqcity_node.upkeep import doctor, health, status
+from pqcity_node.uplink import probe
+from pqcity_node.uplink.credentials import Credentials, membership_path
 from pqcity_server.control import registry
 from support.city import PQCITY, City, need, pqcity, prepend, wait_for, write_page
 from support.sensorthings import Service
@@ -151,7 +153,7 @@ def test_an_idle_node_writes_nothing_and_loads_no_server(city, source, mode):
     assert snapshot() == before
     assert city.log(name) == said  # the journal is on the card too
     node.kill()
-    assert "import 'pqcity_node.sender'" in said
+    assert "import 'pqcity_node.uplink.sender'" in said
     for heavy in ("pqcity_server", "pqcity_broker", "pqcity_bench", "flask", "waitress", "rich"):
         assert f"import '{heavy}'" not in said
 

@@ -24,8 +24,8 @@ from pqcity_core.protocol.frames import Reason, Type, type_of
 from pqcity_core.protocol.keys import DEFAULT_SIGNATURE, SecretKey, Signer
 from pqcity_core.protocol.receipt import Outcome, hinted_reason
 from pqcity_core.transport.http import HttpClient
-from pqcity_node.enrol import enrol
 from pqcity_node.outbox import summarise
+from pqcity_node.upkeep.enrol import enrol
 from pqcity_server import config
 from pqcity_server.config import ServerConfig
 from pqcity_server.control import registry

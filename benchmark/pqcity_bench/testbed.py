@@ -18,7 +18,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.machine import free_ports
 from pqcity_core.transport.http import HttpClient
 from pqcity_crypto import ALGORITHMS
-from pqcity_node.enrol import enrol
+from pqcity_node.upkeep.enrol import enrol
 from pqcity_server import config
 from pqcity_server.control import registry
 from pqcity_server.run import run

@@ -14,7 +14,7 @@ from pqcity_bench.fleet.traffic import Traffic, drive
 from pqcity_broker import mosquitto
 from pqcity_core.protocol.frames import Refused
 from pqcity_core.protocol.receipt import Outcome, Receipt, Ticket
-from pqcity_node import pace
+from pqcity_node.uplink import pace
 from support.city import need, pqcity
 
 

@@ -12,7 +12,7 @@ from pqcity_bench.node.simulation import Exchange, simulate
 from pqcity_bench.studies import field
 from pqcity_broker import mosquitto
 from pqcity_core.protocol.frames import Type
-from pqcity_node.config import NodeConfig
+from pqcity_node.settings.config import NodeConfig
 from support.city import need, wait_for
 
 

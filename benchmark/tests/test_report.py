@@ -21,7 +21,7 @@ from pqcity_bench.studies.rows import Count, Handshake, Payload, Primitive
 from pqcity_bench.studies.timing import OPERATIONS
 from pqcity_core.errors import PqcityError
 from pqcity_crypto import algorithm
-from pqcity_node import config
+from pqcity_node.settings import config
 from support import release
 
 PI3, ZERO = "Raspberry Pi 3 Model B Rev 1.2", "Raspberry Pi Zero 2 W Rev 1.0"

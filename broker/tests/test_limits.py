@@ -13,9 +13,9 @@ from pqcity_broker.supervisor import Supervised
 from pqcity_core import transport
 from pqcity_core.protocol.enrolment import Account
 from pqcity_core.transport import mqtt
-from pqcity_node.config import NodeConfig
-from pqcity_node.credentials import Credentials
-from pqcity_node.link import open_link
+from pqcity_node.settings.config import NodeConfig
+from pqcity_node.uplink.credentials import Credentials
+from pqcity_node.uplink.link import open_link
 from support.city import free_ports, need, observation, wait_for
 from support.mqtt_peer import Peer, connack, packets, publish_packet, suback
 

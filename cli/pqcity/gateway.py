@@ -77,7 +77,7 @@ def doctor(context: click.Context, /, folder: Path) -> None:
 def run(folder: Path, host: str | None, http_port: int | None, **flags: Any) -> None:
     """Listen and deliver. Flags override gateway.toml and node.toml."""
     from pqcity_gateway.sources import open_listeners
-    from pqcity_node import config
+    from pqcity_node.settings import config
 
     listeners = open_listeners(folder, host, http_port)
     node.serve(folder, lambda: config.load(folder, **flags), listeners, False)

@@ -17,11 +17,13 @@ from werkzeug.exceptions import (
 from pqcity_core.observation import interpret
 from pqcity_core.protocol.limits import MAX_FRAME_BYTES
 from pqcity_core.transport.http import CONTENT_TYPE, FRAMES_PATH
-from pqcity_node.capture import Item, OutboxFull, Sink
-from pqcity_node.sources import clock, unusable
-from pqcity_node.sources.messages.mapping import MAX_MESSAGE_BYTES, map_message
-from pqcity_node.sources.readings import to_items
-from pqcity_node.sources.sensorthings.series import series_in_link
+from pqcity_node.inputs.base.tally import count_unusable
+from pqcity_node.inputs.sensorthings.series import series_in_link
+from pqcity_node.outbox.sink import OutboxFull, Sink
+from pqcity_node.readings import clock
+from pqcity_node.readings.items import Item
+from pqcity_node.readings.mapping import MAX_MESSAGE_BYTES, map_message
+from pqcity_node.readings.reading import to_items
 
 from . import posts
 from .config import PostRule
@@ -78,7 +80,7 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
         rule, body = devices.config.post_rule_for(topic) or PostRule(), request.get_data()
         readings, cases = map_message(rule, body, topic, prefix=name)
         keep(to_items(readings, rule))
-        unusable.record(sink, SOURCE, [case.at(f"/{topic}") for case in cases])
+        count_unusable(sink, SOURCE, [case.at(f"/{topic}") for case in cases])
         if cases and not readings:
             refusal = RequestEntityTooLarge if len(body) > MAX_MESSAGE_BYTES else BadRequest
             raise refusal(f"The message gives no reading: {cases[-1]}.")

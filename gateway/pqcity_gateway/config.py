@@ -10,7 +10,7 @@ from paho.mqtt.client import topic_matches_sub
 from pqcity_core.disk import config
 from pqcity_core.disk.config import Port
 from pqcity_core.protocol.limits import NODE_NAME
-from pqcity_node.sources.messages.rule import MappingRule
+from pqcity_node.readings.rule import MappingRule
 
 FILE = "gateway.toml"
 TEMPLATE = """\

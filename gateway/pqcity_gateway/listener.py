@@ -9,7 +9,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.machine import is_loopback
 from pqcity_core.protocol.limits import MAX_FRAME_BYTES
 from pqcity_core.transport import http_server
-from pqcity_node.capture import Sink
+from pqcity_node.outbox.sink import Sink
 
 from .app import SOURCE, create_app
 from .config import GatewayConfig

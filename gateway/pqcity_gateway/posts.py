@@ -10,18 +10,11 @@ from werkzeug.exceptions import BadRequest, RequestEntityTooLarge
 from pqcity_core.observation import parse_time, too_deep
 from pqcity_core.protocol.limits import MAX_LABEL, MAX_NESTING, MAX_RECORD_BYTES
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_node.capture import Item
-from pqcity_node.sources.clock import Moment, Stamped, iso
-from pqcity_node.sources.sensorthings.entities import array_rows
-from pqcity_node.sources.sensorthings.jsontext import (
-    UNREADABLE,
-    Malformed,
-    elements,
-    members,
-    opener,
-    text_of,
-)
-from pqcity_node.sources.sensorthings.series import Fields, series_of
+from pqcity_node.inputs.sensorthings.entities import array_rows
+from pqcity_node.inputs.sensorthings.series import Fields, series_of
+from pqcity_node.readings.clock import Moment, iso
+from pqcity_node.readings.items import Item, Stamped
+from pqcity_node.readings.jsontext import UNREADABLE, Malformed, elements, members, opener, text_of
 
 MAX_ROWS = 10_000  # in one CreateObservations
 MAX_ROW_BYTES = 8_000_000  # of them all, once each has its components' names

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from pqcity_node import config as node_config
-from pqcity_node.capture import Source
-from pqcity_node.credentials import Credentials
+from pqcity_node.inputs.base.source import Source
+from pqcity_node.settings import config as node_config
+from pqcity_node.uplink.credentials import Credentials
 
 from . import config
 from .listener import Listener

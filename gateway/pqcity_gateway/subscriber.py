@@ -18,11 +18,12 @@ from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 
 from pqcity_core.errors import PqcityError
-from pqcity_node.capture import Item, OutboxFull, Sink
-from pqcity_node.sources import unusable
-from pqcity_node.sources.messages.mapping import map_message
-from pqcity_node.sources.readings import to_items
-from pqcity_node.sources.unusable import Unusable
+from pqcity_node.inputs.base.tally import count_unusable
+from pqcity_node.outbox.sink import OutboxFull, Sink
+from pqcity_node.readings.items import Item
+from pqcity_node.readings.mapping import map_message
+from pqcity_node.readings.reading import to_items
+from pqcity_node.readings.unusable import Unusable
 
 from . import topics
 from .config import GatewayConfig
@@ -120,7 +121,7 @@ class Subscriber:
 
     def _keep(self, final: bool) -> bool:
         """Whether all that has arrived is in the outbox."""
-        unusable.record(self._sink, self.name, self._unusable)
+        count_unusable(self._sink, self.name, self._unusable)
         self._unusable = []
         try:
             if self._items:

@@ -8,7 +8,8 @@ from msgspec import structs
 from pqcity_core.errors import PqcityError
 from pqcity_gateway import config, devices
 from pqcity_gateway.app import create_app
-from pqcity_node.sources import clock
+from pqcity_node.outbox import undated
+from pqcity_node.readings import clock
 from support.captured import Captured
 
 TIME = '"phenomenonTime":"2026-01-01T09:00:00.123456789+09:00"'
@@ -43,9 +44,9 @@ def test_an_observation_is_kept_as_written(sink, path, more, series):
 
 
 def test_posts_with_no_time_stay_apart_and_wait_for_the_clock(sink, monkeypatch):
-    dating = clock.DatingSink(sink, sink.folder, lambda: True)
+    dating = undated.DatingSink(sink, sink.folder, lambda: True)
     post = client(dating).post
-    monkeypatch.setattr(clock, "ROOT", sink.folder)
+    monkeypatch.setattr(undated, "ROOT", sink.folder)
     monkeypatch.setattr(clock, "now", lambda: clock.Moment(60, 60))
     for body in ('{"result":1.50}', '{"result":1.50,"phenomenonTime":null}'):
         assert post(ONE, data=body).status_code == 201

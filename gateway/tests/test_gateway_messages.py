@@ -14,7 +14,7 @@ from pqcity_core.disk.config import convert
 from pqcity_core.errors import PqcityError
 from pqcity_core.observation import parse_time
 from pqcity_gateway import config, topics
-from pqcity_node.sources.messages.mapping import map_message
+from pqcity_node.readings.mapping import map_message
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "gateway.md").read_text()
 EXAMPLES = "".join(re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL))

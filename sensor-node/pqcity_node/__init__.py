@@ -1,1 +1,1 @@
-"""The node: sources fill an outbox, and a sender empties it."""
+"""The node: inputs give readings, the outbox keeps them, and the uplink delivers them."""

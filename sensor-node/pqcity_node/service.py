@@ -12,18 +12,19 @@ from threading import Event
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 
-from .capture import OutboxFull, Source
-from .config import FILE, NodeConfig
-from .credentials import LOCK as LOCK
-from .credentials import Credentials
-from .heartbeats import Heartbeats
-from .link import open_link
+from .inputs.base.source import Source
+from .inputs.threads import SourceThreads
 from .outbox import Outbox, check_writable
-from .reloading import ChooseSources, Reloader
-from .sender import Sender
-from .session import Session
-from .sources.threads import SourceThreads
-from .trouble import AccountWatch
+from .outbox.sink import OutboxFull
+from .settings.config import FILE, NodeConfig
+from .settings.reloading import ChooseSources, Reloader
+from .upkeep.account_watch import AccountWatch
+from .upkeep.heartbeats import Heartbeats
+from .uplink.credentials import LOCK as LOCK
+from .uplink.credentials import Credentials
+from .uplink.link import open_link
+from .uplink.sender import Sender
+from .uplink.session import Session
 
 log = logging.getLogger(__name__)
 TICK_SECONDS = 0.25

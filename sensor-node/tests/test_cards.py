@@ -8,8 +8,9 @@ import pytest
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.token import Token
-from pqcity_node import config, enrol
-from pqcity_node.credentials import Credentials
+from pqcity_node.settings import config
+from pqcity_node.upkeep import enrol
+from pqcity_node.uplink.credentials import Credentials
 from pqcity_server.control import registry
 from support.city import pqcity
 from support.simulator import Node, reading

@@ -8,9 +8,9 @@ from pqcity_core.disk import files
 from pqcity_core.protocol.frames import Reason, Type
 from pqcity_core.protocol.receipt import hint
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_node import session
-from pqcity_node.credentials import membership_path
-from pqcity_node.heartbeats import Heartbeats
+from pqcity_node.upkeep.heartbeats import Heartbeats
+from pqcity_node.uplink import session
+from pqcity_node.uplink.credentials import membership_path
 from pqcity_server.evidence.audit import Audit
 from support.simulator import reading
 

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from pqcity_core.errors import PqcityError
-from pqcity_node.sources.csv_log import source
+from pqcity_node.inputs.csv_log import source
 from support.captured import until
 from support.sensors import Bench
 

@@ -11,10 +11,10 @@ import requests
 
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
-from pqcity_node import doctor, enrol, status
-from pqcity_node.credentials import Credentials
-from pqcity_node.service import LOCK
-from pqcity_node.sources import parse_sources, threads
+from pqcity_node.inputs import threads
+from pqcity_node.inputs.types import parse_sources
+from pqcity_node.upkeep import doctor, enrol, status
+from pqcity_node.uplink.credentials import LOCK, Credentials
 from support.captured import Captured
 from support.city import free_ports, pqcity, wait_for, write_page
 

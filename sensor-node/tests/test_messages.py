@@ -9,10 +9,11 @@ import pytest
 from pqcity_core.disk import config
 from pqcity_core.observation import interpret
 from pqcity_core.protocol.records import Kind
-from pqcity_node.sources import clock
-from pqcity_node.sources.messages.mapping import map_message
-from pqcity_node.sources.messages.rule import MappingRule
-from pqcity_node.sources.readings import to_items
+from pqcity_node.readings import clock
+from pqcity_node.readings.items import Stamped
+from pqcity_node.readings.mapping import map_message
+from pqcity_node.readings.reading import to_items
+from pqcity_node.readings.rule import MappingRule
 from support.city import sample
 
 NOON, THEN = 1_772_366_400, "2026-03-01T12:00:00Z"
@@ -27,7 +28,7 @@ def stored(*messages, **keys):
         for item in to_items(readings, rule):
             if item.record.kind == Kind.READING:
                 facts, series = interpret(item.record.body), item.record.series
-                when = None if isinstance(item, clock.Stamped) else clock.iso(facts.time)
+                when = None if isinstance(item, Stamped) else clock.iso(facts.time)
                 rows[series, facts.key] = series, facts.value, when
     return list(rows.values())
 

@@ -9,9 +9,11 @@ import pytest
 from pqcity_core.disk import sqlite
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_node.capture import Earlier, Item, OutboxFull
-from pqcity_node.config import NodeConfig, OutboxConfig
 from pqcity_node.outbox import Outbox, check_writable, file, seen
+from pqcity_node.outbox.settings import OutboxConfig
+from pqcity_node.outbox.sink import Earlier, OutboxFull
+from pqcity_node.readings.items import Item
+from pqcity_node.settings.config import NodeConfig
 from pqcity_server.evidence.audit import Audit
 from support.city import PQCITY, pqcity, write_page
 from support.simulator import reading

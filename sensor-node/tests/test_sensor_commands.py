@@ -14,7 +14,8 @@ from click.testing import CliRunner
 from pqcity.main import pqcity as command
 from pqcity_broker.supervisor import tied
 from pqcity_core.disk import files
-from pqcity_node import config, doctor, status
+from pqcity_node.settings import config
+from pqcity_node.upkeep import doctor, status
 from support.city import PQCITY, free_ports, need, peak_memory, pqcity, wait_for
 from support.sensors import (
     IIO,

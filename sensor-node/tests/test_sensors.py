@@ -11,7 +11,8 @@ import pytest
 from msgspec import structs
 
 from pqcity_core.errors import PqcityError
-from pqcity_node.sources import iio, parse_sources, serial_port
+from pqcity_node.inputs import iio, serial_port
+from pqcity_node.inputs.types import parse_sources
 from support.captured import until
 from support.city import alive, free_ports
 from support.sensors import (
@@ -294,7 +295,7 @@ def test_a_wrong_setting_is_named(table, cause):
 
 def test_a_library_loads_only_with_its_type():
     code = (
-        "import sys, pathlib, pqcity_node.doctor, pqcity_node.sources as s\n"
+        "import sys, pathlib, pqcity_node.upkeep.doctor, pqcity_node.inputs.types as s\n"
         "s.open_source(s.parse_sources([{'type': 'w1'}])[0], pathlib.Path())\n"
         "print(*sys.modules.keys() & {'serial', 'pymodbus', 'asyncio'}, end='')"
     )

@@ -15,9 +15,10 @@ from pqcity_broker.supervisor import tied
 from pqcity_core.errors import PqcityError
 from pqcity_core.systemd import install
 from pqcity_core.systemd.units import Program, this_program
-from pqcity_node import config, doctor, units
-from pqcity_node.credentials import Credentials
-from pqcity_node.sources.access import Needs
+from pqcity_node.inputs.base.needs import Needs
+from pqcity_node.settings import config
+from pqcity_node.upkeep import doctor, units
+from pqcity_node.uplink.credentials import Credentials
 from support.city import PQCITY, need, pqcity, wait_for, write_page
 from support.units import (
     as_root,

@@ -16,9 +16,10 @@ from msgspec import Raw
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.observation import interpret
-from pqcity_node.sources import SourceConfig, check_source
-from pqcity_node.sources.sensorthings import jsontext
-from pqcity_node.sources.sensorthings.entities import Reader
+from pqcity_node.inputs.sensorthings.entities import Reader
+from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
+from pqcity_node.inputs.types import check_source
+from pqcity_node.readings import jsontext
 from support.captured import Captured, until
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
@@ -187,7 +188,7 @@ def test_coordinates_count_only_in_degrees(read, sink, coordinates, latitude):
 
 def test_a_missing_file(tmp_path):
     with pytest.raises(PqcityError, match=r"No such file.*https://"):
-        check_source(SourceConfig(url="city.example/v1.1"), tmp_path)
+        check_source(SensorThingsSettings(url="city.example/v1.1"), tmp_path)
 
 
 @pytest.mark.parametrize("form", ['{"value":[%s]}', "%s"])
@@ -275,7 +276,7 @@ def test_splitting_agrees_with_a_json_parser_at_any_window(values, window, inden
     ],
 )
 def test_since(since, start):
-    assert SourceConfig(url="a.json", since=since).start(100_000) == start
+    assert SensorThingsSettings(url="a.json", since=since).start(100_000) == start
 
 
 @pytest.mark.parametrize(
@@ -294,7 +295,7 @@ def test_since(since, start):
 )
 def test_a_wrong_setting_is_named(settings, cause):
     with pytest.raises(ValueError, match=cause):
-        SourceConfig(**{"url": "http://a"} | settings)
+        SensorThingsSettings(**{"url": "http://a"} | settings)
 
 
 @pytest.mark.parametrize("space", [b" ", b"\t", b"\r", b"\n"])

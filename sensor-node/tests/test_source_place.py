@@ -8,7 +8,7 @@ import pytest
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.records import Kind
-from pqcity_node.sources.sensorthings import client, intervals
+from pqcity_node.inputs.sensorthings import client, intervals
 from support.captured import Captured, until
 from support.sensorthings import NOW, Service, iso
 from support.source_runs import kinds, read_once

@@ -5,7 +5,7 @@ from statistics import median
 
 import pytest
 
-from pqcity_node.sources.sensorthings.rhythm import LONGEST_WAIT_SECONDS, Rhythm
+from pqcity_node.inputs.sensorthings.rhythm import LONGEST_WAIT_SECONDS, Rhythm
 from support.captured import Captured
 from support.sensorthings import NOW, Service
 from support.source_runs import poll_remotely

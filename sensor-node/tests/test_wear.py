@@ -9,10 +9,10 @@ import pytest
 from msgspec import json
 
 from pqcity_core.errors import PqcityError
-from pqcity_node import health, status
-from pqcity_node.capture import OutboxFull
-from pqcity_node.config import OutboxConfig
-from pqcity_node.outbox import Settled, State, Summary, room
+from pqcity_node.outbox import Settled, State, Summary, room, timesync
+from pqcity_node.outbox.settings import OutboxConfig
+from pqcity_node.outbox.sink import OutboxFull
+from pqcity_node.upkeep import health, status
 from support.simulator import reading
 
 PAGE = 4096
@@ -142,13 +142,13 @@ ALARM = {"sys/class/hwmon/hwmon1/in0_lcrit_alarm": "1\n"}
         ({health.TEMPERATURE: "47236\n", FIRMWARE: "50005\n"}, (47.236, 0x50005, None)),
         (ALARM | {"sys/class/hwmon/hwmon1/name": "rpi_volt\n"}, (None, 1, None)),
         (ALARM | {"sys/class/hwmon/hwmon1/name": "ina238\n"}, (None, None, None)),
-        ({f"{health.TIMESYNC}/synchronized": ""}, (None, None, True)),
-        ({f"{health.TIMESYNC}/other": ""}, (None, None, False)),
+        ({f"{timesync.TIMESYNC}/synchronized": ""}, (None, None, True)),
+        ({f"{timesync.TIMESYNC}/other": ""}, (None, None, False)),
     ],
 )
 def test_the_heartbeat_reads_what_the_board_offers(files, expected, tmp_path, monkeypatch):
     monkeypatch.setattr(health, "ROOT", tmp_path)
-    monkeypatch.setattr(health, "PLAUSIBLE_TIME", time.time() - 1)
+    monkeypatch.setattr(timesync, "ROOT", tmp_path)
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)

@@ -14,7 +14,7 @@ from pqcity_core.protocol.keys import SecretKey, Signer
 from pqcity_core.protocol.receipt import hinted_reason
 from pqcity_core.protocol.roots import Root
 from pqcity_core.protocol.sync import Terms, seal_terms
-from pqcity_node.enrol import enrol
+from pqcity_node.upkeep.enrol import enrol
 from pqcity_server.control import kem, registry, roots
 from pqcity_server.evidence.audit import Audit
 from support.simulator import Node, reading

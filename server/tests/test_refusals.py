@@ -19,7 +19,7 @@ from pqcity_core.protocol.frames import Reason, Type, encode, join
 from pqcity_core.protocol.keys import Purpose, SecretKey, Signer
 from pqcity_core.protocol.limits import MAX_FRAME_BYTES
 from pqcity_core.protocol.receipt import Outcome, hinted_reason
-from pqcity_node.enrol import enrol
+from pqcity_node.upkeep.enrol import enrol
 from pqcity_server.control import registry
 from pqcity_server.listen import http, inbox
 from pqcity_server.listen.inbox import Arrival, Inbox

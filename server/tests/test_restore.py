@@ -9,8 +9,8 @@ from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Reason, Type
 from pqcity_core.protocol.keys import SecretKey
-from pqcity_node.config import OutboxConfig
-from pqcity_node.enrol import enrol
+from pqcity_node.outbox.settings import OutboxConfig
+from pqcity_node.upkeep.enrol import enrol
 from pqcity_server import config
 from pqcity_server.control import ledger, registry, roots
 from pqcity_server.evidence.audit import Audit

@@ -14,7 +14,7 @@ from pqcity_core.protocol.limits import MAX_CONTEXTS
 from pqcity_core.protocol.receipt import hinted_reason
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_core.protocol.sync import read_sync, seal_sync
-from pqcity_node.probe import Question
+from pqcity_node.uplink.probe import Question
 from pqcity_server.evidence.audit import Audit
 from support.simulator import reading
 

@@ -4,9 +4,9 @@ import os
 
 from pqcity_core.protocol.batch import Batch
 from pqcity_core.transport.mqtt import down_topic, up_topic
-from pqcity_node.config import NodeConfig
-from pqcity_node.credentials import Credentials
-from pqcity_node.session import Session
+from pqcity_node.settings.config import NodeConfig
+from pqcity_node.uplink.credentials import Credentials
+from pqcity_node.uplink.session import Session
 from support.city import wait_for
 from support.mqtt_peer import Peer
 

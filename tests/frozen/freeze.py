@@ -23,9 +23,9 @@ from pqcity_core.protocol.frames import encode
 from pqcity_core.protocol.proof import Selection
 from pqcity_core.protocol.records import NODE_SOURCE, Kind, Record
 from pqcity_core.protocol.sync import Trouble
-from pqcity_node.enrol import enrol
-from pqcity_node.probe import Question
-from pqcity_node.remote.exchange import Held
+from pqcity_node.upkeep.enrol import enrol
+from pqcity_node.uplink.probe import Question
+from pqcity_node.uplink.settings_exchange import Held
 from pqcity_server.control import registry
 from pqcity_server.evidence.prove import find_reading, prove, prove_range
 from pqcity_server.recovery.backup import backup

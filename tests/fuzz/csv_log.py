@@ -4,8 +4,8 @@ from contextlib import suppress
 from threading import Event
 
 from pqcity_core.errors import PqcityError
-from pqcity_node.sources import open_source, parse_sources
-from pqcity_node.sources.preview import Preview
+from pqcity_node.inputs.preview import Preview
+from pqcity_node.inputs.types import open_source, parse_sources
 
 from .messages import check_records
 

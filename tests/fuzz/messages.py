@@ -5,9 +5,9 @@ import json
 from pqcity_core.observation import interpret
 from pqcity_core.protocol.limits import MAX_LABEL, MAX_RECORD_BYTES
 from pqcity_core.protocol.records import Kind
-from pqcity_node.sources.messages.mapping import map_message
-from pqcity_node.sources.messages.rule import MappingRule
-from pqcity_node.sources.readings import to_items
+from pqcity_node.readings.mapping import map_message
+from pqcity_node.readings.reading import to_items
+from pqcity_node.readings.rule import MappingRule
 
 CASES = [
     (MappingRule(), b'{"a": {"b": [1, 2.50, nan]}, "c": 21,5, "d": "0,5"}\0'),

@@ -15,9 +15,9 @@ from pqcity_core.protocol.receipt import Outcome, Receipt, hint
 from pqcity_core.protocol.settings import read_settings, seal_settings
 from pqcity_core.protocol.sync import Terms
 from pqcity_crypto import CryptoError
-from pqcity_node.config import NodeConfig
-from pqcity_node.remote.merge import combine
-from pqcity_node.session import _Asked
+from pqcity_node.settings.config import NodeConfig
+from pqcity_node.settings.merge import combine
+from pqcity_node.uplink.session import _Asked
 from pqcity_server.control import registry
 from support.simulator import Server, reading
 

@@ -10,10 +10,11 @@ from msgspec.structs import astuple
 from pqcity_core.observation import interpret
 from pqcity_core.protocol.limits import MAX_LABEL
 from pqcity_core.protocol.records import Kind
-from pqcity_node.sources.sensorthings import components, jsonlines, jsontext
-from pqcity_node.sources.sensorthings.entities import Reader
-from pqcity_node.sources.sensorthings.jsontext import Malformed, Span, documents, elements
-from pqcity_node.sources.sensorthings.series import series_items
+from pqcity_node.inputs.sensorthings import components, jsonlines
+from pqcity_node.inputs.sensorthings.entities import Reader
+from pqcity_node.readings import jsontext
+from pqcity_node.readings.items import series_items
+from pqcity_node.readings.jsontext import Malformed, Span, documents, elements
 
 ONE = {"@iot.id": 1, "phenomenonTime": "2024-01-01T00:00:00Z/2024-01-02T00:00:00Z", "result": 1.5}
 DATASTREAM = {"@iot.id": "a", "name": "Air", "unitOfMeasurement": {"symbol": "°C"}}

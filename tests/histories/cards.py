@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import rule
 from msgspec import structs
 
-from pqcity_node.config import OutboxConfig
-from pqcity_node.reloading import Reloader
-from pqcity_node.sources.threads import SourceThreads
+from pqcity_node.inputs.threads import SourceThreads
+from pqcity_node.outbox.settings import OutboxConfig
+from pqcity_node.settings.reloading import Reloader
 from support.simulator import Node, reading
 
 from .model import DAY, SERVICE, Card

@@ -6,8 +6,9 @@ from threading import Event
 from hypothesis import strategies as st
 from hypothesis.stateful import rule
 
-from pqcity_node.capture import OutboxFull
-from pqcity_node.sources import SourceConfig, open_source
+from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
+from pqcity_node.inputs.types import open_source
+from pqcity_node.outbox.sink import OutboxFull
 from support.city import observation
 from support.sensorthings import NOW
 from support.simulator import reading
@@ -108,6 +109,6 @@ class Sources:
 
     def read(self, **settings):
         """Whether the source came to its end."""
-        source = open_source(SourceConfig(**settings), self.root)
+        source = open_source(SensorThingsSettings(**settings), self.root)
         source.run(self.node.outbox, stop := GivesUp(), once=True)
         return not stop.is_set()

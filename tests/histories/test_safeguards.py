@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from pqcity_core.protocol import opening
+from pqcity_node.inputs.sensorthings import bookmark, cursor, feed, file, jsonlines
 from pqcity_node.outbox import Outbox, room
-from pqcity_node.sources.sensorthings import bookmark, cursor, feed, file, jsonlines
 from pqcity_server.control import clock, syncs
 from pqcity_server.control.authority import Authority
 from pqcity_server.ingest import upkeep

@@ -16,7 +16,7 @@ from pqcity_broker import mosquitto
 from pqcity_broker.supervisor import tied
 from pqcity_core.protocol.token import Token
 from pqcity_core.transport.http import HttpClient
-from pqcity_node.enrol import enrol
+from pqcity_node.upkeep.enrol import enrol
 from pqcity_server.config import ServerConfig
 from pqcity_server.control import registry
 from pqcity_server.store import open_store

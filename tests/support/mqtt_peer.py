@@ -6,7 +6,7 @@ from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 
 from pqcity_core.transport.mqtt import client_name
-from pqcity_node.credentials import Credentials
+from pqcity_node.uplink.credentials import Credentials
 
 from .city import wait_for
 

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pymodbus.server import ModbusSerialServer, ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
-from pqcity_node.sources import open_source, parse_sources
-from pqcity_node.sources.unusable import CURSOR_PREFIX, Tally
+from pqcity_node.inputs.base.tally import CURSOR_PREFIX, Tally
+from pqcity_node.inputs.types import open_source, parse_sources
 
 from .captured import Captured
 

@@ -11,13 +11,13 @@ from pqcity_core.protocol.batch import Batch
 from pqcity_core.protocol.frames import Reason
 from pqcity_core.protocol.receipt import hinted_reason
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_node.capture import Item
-from pqcity_node.config import NodeConfig
-from pqcity_node.credentials import Credentials
-from pqcity_node.enrol import enrol
 from pqcity_node.outbox import Outbox
-from pqcity_node.sender import Sender
-from pqcity_node.session import Session
+from pqcity_node.readings.items import Item
+from pqcity_node.settings.config import NodeConfig
+from pqcity_node.upkeep.enrol import enrol
+from pqcity_node.uplink.credentials import Credentials
+from pqcity_node.uplink.sender import Sender
+from pqcity_node.uplink.session import Session
 from pqcity_server.config import ServerConfig
 from pqcity_server.control import clock, erasures, registry
 from pqcity_server.control.authority import Authority

@@ -6,12 +6,15 @@ from threading import Event
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from pqcity_node.sources import SourceConfig, open_source
-from pqcity_node.sources.sensorthings import address, client, poller
+from pqcity_node.inputs.sensorthings import address, client, poller
+from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
+from pqcity_node.inputs.types import open_source
 
 
 def read_once(outbox, url, **settings):
-    open_source(SourceConfig(url=str(url), **settings), Path.cwd()).run(outbox, Event(), once=True)
+    open_source(SensorThingsSettings(url=str(url), **settings), Path.cwd()).run(
+        outbox, Event(), once=True
+    )
 
 
 def kinds(outbox):
@@ -40,5 +43,5 @@ def poll_remotely(outbox, service, seconds, on_wait, url=None, **settings):
         patch.object(poller, "monotonic", clock.monotonic),
         patch.object(client, "time", clock),
     ):
-        source = open_source(SourceConfig(url=url or service.url, **settings), Path.cwd())
+        source = open_source(SensorThingsSettings(url=url or service.url, **settings), Path.cwd())
         source.run(outbox, Stop(), once=False)

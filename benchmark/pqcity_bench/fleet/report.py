@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from pqcity_broker.mosquitto import MAX_CONNECTIONS
-from pqcity_node.pace import MIN_WAIT
+from pqcity_node.uplink.pace import MIN_WAIT
 from pqcity_server.control.known_keys import CACHED
 
 from ..stats import percentile

@@ -14,7 +14,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Type, type_of
 from pqcity_core.protocol.receipt import Outcome, reference_in
 from pqcity_core.transport import SLOW_BYTES_A_SECOND
-from pqcity_node.pace import MAX_WINDOW, Pace
+from pqcity_node.uplink.pace import MAX_WINDOW, Pace
 
 from .links import Links
 from .members import Sealed

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from pqcity_core.protocol.batch import Codec
 from pqcity_core.protocol.limits import DICTIONARY_BYTES
-from pqcity_node.config import NodeConfig
+from pqcity_node.settings.config import NodeConfig
 
 from . import habits, links, polls
 from .habits import DAY, HOUR, Habit

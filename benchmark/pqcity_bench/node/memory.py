@@ -12,9 +12,9 @@ from pqcity_broker.supervisor import tied
 from pqcity_core.disk.config import quote
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_node import config
-from pqcity_node.capture import Item
 from pqcity_node.outbox import Outbox
+from pqcity_node.readings.items import Item
+from pqcity_node.settings import config
 from pqcity_server.store import open_store
 
 from .. import machine, workload

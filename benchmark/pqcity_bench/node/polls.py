@@ -18,10 +18,10 @@ from unittest.mock import patch
 from urllib.parse import parse_qsl, urlsplit
 
 from pqcity_core.errors import PqcityError
-from pqcity_node.config import NodeConfig
+from pqcity_node.inputs.sensorthings import address, poller
+from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
 from pqcity_node.outbox import Outbox
-from pqcity_node.sources import SourceConfig
-from pqcity_node.sources.sensorthings import address, poller
+from pqcity_node.settings.config import NodeConfig
 
 from ..studies.field import Meter
 from . import habits
@@ -52,7 +52,7 @@ def daily_bytes(period: float | None, keeps_connections: bool) -> int:
         stack.enter_context(patch.object(address, "is_loopback", lambda _: False))
         outbox = stack.enter_context(closing(Outbox(folder, NodeConfig())))
         url = f"https://localhost:{meter.port}/v1.1"
-        source = poller.Poller(SourceConfig(url=url, ca_file="ca.pem"), folder)
+        source = poller.Poller(SensorThingsSettings(url=url, ca_file="ca.pem"), folder)
         totals: list[int] = []
 
         class Stop(Event):

@@ -19,15 +19,15 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Reason
 from pqcity_core.protocol.receipt import hinted_reason
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_node import health
-from pqcity_node.capture import Item
-from pqcity_node.config import NodeConfig
-from pqcity_node.credentials import Credentials
-from pqcity_node.enrol import enrol
-from pqcity_node.heartbeats import Heartbeats
-from pqcity_node.outbox import Outbox
-from pqcity_node.sender import Sender
-from pqcity_node.session import Session
+from pqcity_node.outbox import Outbox, timesync
+from pqcity_node.readings.items import Item
+from pqcity_node.settings.config import NodeConfig
+from pqcity_node.upkeep import health
+from pqcity_node.upkeep.enrol import enrol
+from pqcity_node.upkeep.heartbeats import Heartbeats
+from pqcity_node.uplink.credentials import Credentials
+from pqcity_node.uplink.sender import Sender
+from pqcity_node.uplink.session import Session
 from pqcity_server.config import ServerConfig
 from pqcity_server.control import registry
 from pqcity_server.control.authority import Authority
@@ -77,6 +77,7 @@ def simulate(
         folder = Path(temporary)
         stack.enter_context(clock.in_force())
         stack.enter_context(patch.object(health, "ROOT", folder))
+        stack.enter_context(patch.object(timesync, "ROOT", folder))
         server = stack.enter_context(closing(_Server(folder / "server", clock, rotate_days)))
         (token,) = registry.invite(folder / "server", [NODE], system=server.clocks)
         enrol(folder / NODE, token, server.answer)
@@ -114,7 +115,7 @@ def _report_as_a_pi(root: Path, now: float) -> None:
     for name, text in (
         (health.TEMPERATURE, f"{1000 * degrees:.0f}"),
         (health.THROTTLED.replace("*", ""), "0"),
-        (f"{health.TIMESYNC}/synchronized", ""),
+        (f"{timesync.TIMESYNC}/synchronized", ""),
     ):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)

@@ -31,10 +31,10 @@ from pqcity_core.protocol.compact import CompactChannel, Context, Form, derive_s
 from pqcity_core.protocol.receipt import Outcome, Receipt, reference_in
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_core.transport.http import HttpClient
-from pqcity_node.config import NodeConfig
-from pqcity_node.credentials import Credentials
-from pqcity_node.link import open_link
-from pqcity_node.session import Session
+from pqcity_node.settings.config import NodeConfig
+from pqcity_node.uplink.credentials import Credentials
+from pqcity_node.uplink.link import open_link
+from pqcity_node.uplink.session import Session
 from pqcity_server.store import open_store
 
 from .. import workload

@@ -11,10 +11,13 @@ import msgspec
 
 from pqcity_core.observation import interpret
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_node.capture import Item, Sink, Source
-from pqcity_node.config import NodeConfig
+from pqcity_node.inputs.base.source import Source
+from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
+from pqcity_node.inputs.types import open_source
+from pqcity_node.outbox.sink import Sink
+from pqcity_node.readings.items import Item
 from pqcity_node.service import Service
-from pqcity_node.sources import SourceConfig, open_source
+from pqcity_node.settings.config import NodeConfig
 
 from .. import machine, workload
 
@@ -76,7 +79,7 @@ class _OneAtATime:
 def _run(folder: Path, job: Job) -> Result:
     config = NodeConfig(kem=job.kem, signature=job.signature, batch_size=job.batch_size or 1)
     single = _OneAtATime(job)
-    saved = SourceConfig(url="pages.jsonl", name="bench")
+    saved = SensorThingsSettings(url="pages.jsonl", name="bench")
     source: Source = open_source(saved, folder) if job.batch_size else single
     service = Service(folder, lambda: config, [source])
     if not job.batch_size:

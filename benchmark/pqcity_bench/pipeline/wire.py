@@ -7,11 +7,11 @@ from typing import NamedTuple
 from pqcity_core.protocol.batch import Codec
 from pqcity_core.protocol.frames import Type
 from pqcity_core.transport.http import HttpClient
-from pqcity_node.config import NodeConfig
-from pqcity_node.credentials import Credentials
 from pqcity_node.outbox import Outbox
-from pqcity_node.sender import Sender
-from pqcity_node.session import Session
+from pqcity_node.settings.config import NodeConfig
+from pqcity_node.uplink.credentials import Credentials
+from pqcity_node.uplink.sender import Sender
+from pqcity_node.uplink.session import Session
 
 from .. import workload
 from ..testbed import Bed

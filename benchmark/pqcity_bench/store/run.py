@@ -26,10 +26,11 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.machine import free_ports
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_core.transport.http import HttpClient
-from pqcity_node.capture import Item, Sink
-from pqcity_node.config import NodeConfig
-from pqcity_node.enrol import enrol
+from pqcity_node.outbox.sink import Sink
+from pqcity_node.readings.items import Item
 from pqcity_node.service import Service
+from pqcity_node.settings.config import NodeConfig
+from pqcity_node.upkeep.enrol import enrol
 from pqcity_server import config
 from pqcity_server.control import registry
 from pqcity_server.store import sqlite_path

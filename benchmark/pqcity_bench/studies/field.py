@@ -21,7 +21,7 @@ from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
-from pqcity_node.credentials import Credentials, membership_path
+from pqcity_node.uplink.credentials import Credentials, membership_path
 
 from .. import workload
 

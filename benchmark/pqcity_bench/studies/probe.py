@@ -22,11 +22,10 @@ from pqcity_core.protocol.batch import Batch, Codec
 from pqcity_core.protocol.frames import Reason, Refused, Type, decode
 from pqcity_core.protocol.receipt import Outcome, hinted_reason, reference_in
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_node import config
-from pqcity_node.credentials import Credentials
-from pqcity_node.link import Link, open_link
-from pqcity_node.service import LOCK
-from pqcity_node.session import Session
+from pqcity_node.settings import config
+from pqcity_node.uplink.credentials import LOCK, Credentials
+from pqcity_node.uplink.link import Link, open_link
+from pqcity_node.uplink.session import Session
 
 from .. import workload
 from .isolate import Failed

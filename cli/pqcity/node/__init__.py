@@ -19,9 +19,9 @@ from .setup import enroll as enroll  # for the gateway
 from .setup import first_boot, install
 
 if TYPE_CHECKING:
-    from pqcity_node.capture import Source
-    from pqcity_node.config import NodeConfig
-    from pqcity_node.reloading import ChooseSources
+    from pqcity_node.inputs.base.source import Source
+    from pqcity_node.settings.config import NodeConfig
+    from pqcity_node.settings.reloading import ChooseSources
 
 
 @click.group()
@@ -42,7 +42,7 @@ def sending_options(command: F) -> F:
         try:
             command(folder, **arguments)
         except (PqcityError, CryptoError, OSError):
-            from pqcity_node.trouble import report_broken_config
+            from pqcity_node.upkeep.account_watch import report_broken_config
 
             report_broken_config(folder)
             raise
@@ -68,10 +68,10 @@ def serve(
     choose: "ChooseSources" = list,
 ) -> None:
     """Runs until stopped. After a new enrolment the process starts afresh under the same id."""
-    from pqcity_node import control, status
-    from pqcity_node.credentials import Credentials
+    from pqcity_core.systemd.watchdog import Watchdog
     from pqcity_node.service import Service
-    from pqcity_node.watchdog import Watchdog
+    from pqcity_node.upkeep import control, status
+    from pqcity_node.uplink.credentials import Credentials
 
     service = Service(folder, load, listeners, choose)
     invite, making_way = Credentials(folder).membership.invite, False
@@ -98,7 +98,7 @@ def serve(
     on_signal(stop)
     service.run(once=once)
     if making_way:
-        from pqcity_node.enrol import await_enrolment
+        from pqcity_node.upkeep.enrol import await_enrolment
 
         await_enrolment(folder, invite)
     if making_way:
@@ -114,8 +114,8 @@ def serve(
 @sending_options
 def run(folder: Path, once: bool, urls: tuple[str, ...], since: str | None, **flags: Any) -> None:
     """Poll the sources and deliver. Flags override node.toml."""
-    from pqcity_node import config
-    from pqcity_node.sources import choose_sources, parse_sources
+    from pqcity_node.inputs.types import choose_sources, parse_sources
+    from pqcity_node.settings import config
 
     parse_sources([{"url": "any", "since": since}])  # or a mistake would be blamed on the server
     choose = partial(choose_sources, wanted=urls, since=since)
@@ -127,7 +127,7 @@ def run(folder: Path, once: bool, urls: tuple[str, ...], since: str | None, **fl
 @click.option("--json", "as_json", is_flag=True)
 def status(folder: Path, as_json: bool) -> None:
     """Show the settings, backlog, last receipt and health."""
-    from pqcity_node import status
+    from pqcity_node.upkeep import status
 
     report = status.report(folder)
     click.echo(json.dumps(report.flat(), indent=2) if as_json else "\n".join(status.lines(report)))
@@ -139,8 +139,8 @@ def doctor(folder: Path) -> None:
     """Test config, clock, sources, broker and sync. Exits 1 if any fails."""
     import logging
 
-    from pqcity_node.doctor import examine
-    from pqcity_node.status import plain
+    from pqcity_node.upkeep.doctor import examine
+    from pqcity_node.upkeep.status import plain
 
     def check_gateway() -> None:
         if current_role() == "gateway":
@@ -161,6 +161,6 @@ def doctor(folder: Path) -> None:
 @folder_option
 def retry(folder: Path) -> None:
     """Give the batches that the server rejected another try."""
-    from pqcity_node import status
+    from pqcity_node.upkeep import status
 
     click.echo(f"Quarantined readings queued again: {status.retry(folder):,}")

@@ -12,9 +12,9 @@ from pqcity_core.errors import PqcityError
 from ..options import FOLDER, current_role, folder_option
 
 if TYPE_CHECKING:
-    from pqcity_node.sources import Table
-    from pqcity_node.sources.messages.rule import MappingRule
-    from pqcity_node.sources.preview import Preview
+    from pqcity_node.inputs.preview import Preview
+    from pqcity_node.inputs.types import Input
+    from pqcity_node.readings.rule import MappingRule
 
 
 @click.command()
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 @click.option("--root", type=FOLDER, default="/", help="Look for sys/ and dev/ under this.")
 def sensors(folder: Path, root: Path) -> None:
     """List attached sensors, their values and lines for node.toml."""
-    from pqcity_node import config
-    from pqcity_node.remote.merge import as_saved
-    from pqcity_node.sources.attached import describe
-    from pqcity_node.status import plain
+    from pqcity_node.inputs.attached import describe
+    from pqcity_node.settings import config
+    from pqcity_node.settings.merge import as_saved
+    from pqcity_node.upkeep.status import plain
 
     tables = as_saved(folder, config.load(folder)).config.source
     sections = list(describe(root.absolute(), tables, folder))
@@ -62,11 +62,11 @@ def try_(
     """
     import logging
 
-    from pqcity_node.sources import open_source
-    from pqcity_node.sources.preview import Preview
+    from pqcity_node.inputs.preview import Preview
+    from pqcity_node.inputs.types import open_source
 
-    logging.getLogger("pqcity_node.sources.unusable").disabled = True  # it is printed below
-    logging.getLogger("pqcity_node.sources.sampling").disabled = True
+    logging.getLogger("pqcity_node.inputs.base.tally").disabled = True  # it is printed below
+    logging.getLogger("pqcity_node.inputs.base.sampling").disabled = True
     if message is None and source and (source == "-" or source.lstrip().startswith(("{", "["))):
         source, message = None, source
     settings, worked = dict(map(_setting, keys)), []
@@ -95,12 +95,12 @@ def _setting(text: str) -> tuple[str, Any]:
         return key.strip(), value.split(",") if key.strip() == "fields" else value
 
 
-def _tables(folder: Path, word: str | None, settings: dict[str, Any]) -> "list[Table]":
+def _tables(folder: Path, word: str | None, settings: dict[str, Any]) -> "list[Input]":
     from msgspec import to_builtins
 
-    from pqcity_node import config
-    from pqcity_node.remote.merge import as_saved
-    from pqcity_node.sources import TYPES, find_sources, parse_sources
+    from pqcity_node.inputs.types import TYPES, find_sources, parse_sources
+    from pqcity_node.settings import config
+    from pqcity_node.settings.merge import as_saved
 
     saved = as_saved(folder, config.load(folder)).config.source
     tables = to_builtins(find_sources(saved, word) if word else saved)
@@ -125,7 +125,7 @@ def _rule(
     from msgspec import to_builtins
 
     from pqcity_core.disk import config
-    from pqcity_node.sources.messages.rule import MappingRule
+    from pqcity_node.readings.rule import MappingRule
 
     rule: object = MappingRule(device="{topic}" if topic else "")
     if source:
@@ -145,23 +145,24 @@ def _rule(
 
 
 def _map(preview: "Preview", rule: "MappingRule", message: str, topic: str) -> None:
-    from pqcity_node.sources import unusable
-    from pqcity_node.sources.messages.mapping import MAX_MESSAGE_BYTES, map_message
-    from pqcity_node.sources.readings import to_items
+    from pqcity_node.readings.mapping import MAX_MESSAGE_BYTES, map_message
+    from pqcity_node.readings.reading import to_items
 
     payload = (
         sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1) if message == "-" else os.fsencode(message)
     )
     readings, cases = map_message(rule, payload, topic)
     preview.capture("message", to_items(readings, rule))
-    unusable.record(preview, "message", cases)
+    from pqcity_node.inputs.base.tally import count_unusable
+
+    count_unusable(preview, "message", cases)
 
 
 def _show(preview: "Preview", as_json: bool) -> bool:
     """Whether it gave readings."""
     from msgspec import json
 
-    from pqcity_node.status import plain
+    from pqcity_node.upkeep.status import plain
 
     rows = [json.encode(row) for row in preview.rows()]
     lines = [row.decode() for row in rows] if as_json else list(map(plain, preview.table()))

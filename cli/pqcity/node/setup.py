@@ -17,8 +17,8 @@ def enroll(folder: Path, token: str, again: bool) -> None:
     """Join a server. With - as TOKEN, read it from standard input."""
     from pqcity_core.systemd import install as systemd
     from pqcity_core.transport.http import HttpClient
-    from pqcity_node.config import FILE
-    from pqcity_node.enrol import TOKEN_FILE_BYTES, enrol, read_token
+    from pqcity_node.settings.config import FILE
+    from pqcity_node.upkeep.enrol import TOKEN_FILE_BYTES, enrol, read_token
 
     data = sys.stdin.buffer.read(TOKEN_FILE_BYTES) if token == "-" else os.fsencode(token)
     parsed = read_token(data)
@@ -39,7 +39,7 @@ def enroll(folder: Path, token: str, again: bool) -> None:
 @click.argument("boot", type=FOLDER)
 def first_boot(folder: Path, boot: Path) -> None:
     """Enrol with the token file in BOOT, trying until it works. Installed units call this."""
-    from pqcity_node.enrol import first_boot
+    from pqcity_node.upkeep.enrol import first_boot
 
     first_boot(folder, boot)
 
@@ -60,8 +60,8 @@ def install(
     from pqcity_core.disk import files
     from pqcity_core.systemd import install as systemd
     from pqcity_core.systemd.units import this_program
-    from pqcity_node import install
-    from pqcity_node.credentials import membership_path
+    from pqcity_node.upkeep import install
+    from pqcity_node.uplink.credentials import membership_path
 
     role = current_role()
     folder = absolute(folder or systemd.usual_folder(role, root))

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from pqcity_core.disk import sqlite
 from pqcity_core.errors import PqcityError
 
-from ..capture import OutboxFull
 from . import salvage
+from .sink import OutboxFull
 
 log = logging.getLogger(__name__)
 FILE = "outbox.db"

@@ -27,11 +27,12 @@ from pqcity_core.protocol.limits import (
 )
 from pqcity_core.protocol.records import NODE_SOURCE, Kind, Record
 
-from ..capture import Earlier, Item, OutboxFull
-from ..config import NodeConfig
+from ..readings.items import Item
 from . import proving, room, seen
 from .file import OutboxFile, State, Summary, summary, total
 from .packing import Packer
+from .settings import OutboxSettings
+from .sink import Earlier, OutboxFull
 
 log = logging.getLogger(__name__)
 LISTED_BATCHES = 1000  # in a version 1 checkpoint
@@ -58,7 +59,7 @@ class Outbox:
     def __init__(
         self,
         folder: Path,
-        config: NodeConfig,
+        config: OutboxSettings,
         on_capture: Callable[[int], None] = lambda count: None,
         epoch: int = 0,
         delivered: Mapping[str, float] = {},

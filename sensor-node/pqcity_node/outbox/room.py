@@ -11,10 +11,10 @@ import shutil
 
 from pqcity_core.protocol.records import Kind
 
-from ..config import OutboxConfig
 from . import seen
 from .file import OutboxFile, State, total
 from .packing import Packer
+from .settings import OutboxConfig
 
 RESERVE_BYTES = 8_000_000  # of the disk, so that receipts can still be noted and room freed
 MB = 1_000_000

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from pqcity_core.protocol.frames import encode
 from pqcity_core.protocol.records import Record
 
-from ..capture import Earlier, Item
+from ..readings.items import Item
+from .sink import Earlier
 
 CHUNK = 500  # keys in one statement
 ROW_BYTES = 40  # what a row takes on disk beside its key; the second migration uses it too

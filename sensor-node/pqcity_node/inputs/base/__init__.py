@@ -1,0 +1,1 @@
+"""What the types of source share. None of them imports another."""

@@ -1,0 +1,146 @@
+"""Runs a program every `interval`, with no shell, and maps what it prints."""
+
+import os
+import selectors
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pqcity_core.disk.config import Positive
+from pqcity_core.errors import PqcityError
+
+from ..readings import plain_json
+from ..readings.entry import MAX_VALUES
+from ..readings.mapping import MAX_MESSAGE_BYTES, map_message
+from ..readings.rule import MappingRule
+from ..readings.unusable import Unusable
+from .base.keys import Name, Text, check_interval
+from .base.needs import Needs
+from .base.sampling import Outcome, Read, Sampler
+from .base.source import CheckedSource
+
+KILL_SECONDS = 5
+STDERR_BYTES = 1_000  # the end of it is kept
+
+
+class CommandInput(MappingRule, kw_only=True, frozen=True, tag="command"):
+    command: list[str] | str
+    name: Name | None = None
+    interval: float | str = 60
+    timeout: Positive = 30
+    devices: tuple[Text, ...] = ()  # that the service's sandbox must let it open
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_interval(self.interval)
+        if (
+            isinstance(self.command, str)
+            or not any(self.command[:1])
+            or "\0" in "".join(self.command)
+        ):
+            raise ValueError(
+                'no shell reads command, so give it as a list: ["program", "argument"]'
+            )
+
+    def local_only(self) -> str | None:
+        return "it runs a program"
+
+    def needs(self) -> Needs:
+        return Needs.to_open(self.devices, files=self.command[:2])
+
+    def open(self, folder: Path) -> CheckedSource:
+        # Further arguments may hold a secret, and an edit of them must not start new series.
+        scripts = [
+            word for word in self.command[1:2] if word.endswith((".py", ".sh", ".js", ".pl"))
+        ]
+        return CommandSource(
+            self.name or Path(scripts[0] if scripts else self.command[0]).name, self, folder
+        )
+
+
+class CommandSource(Sampler):
+    def __init__(self, name: str, table: CommandInput, folder: Path) -> None:
+        super().__init__(name, table, table.interval, table.timeout + KILL_SECONDS)
+        self._table, self._folder = table, folder
+
+    def sensors(self) -> dict[str, Read]:
+        return {self.name: self._read_output}
+
+    def _read_output(self) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        for message in _messages(self._execute()):
+            readings, unusable = map_message(self._table, message, self.name)
+            outcomes += readings
+            outcomes += (case.at("Its output gives no reading") for case in unusable)
+            if len(outcomes) > MAX_VALUES:
+                raise Unusable(f"It prints over {MAX_VALUES:,} values")
+        return outcomes
+
+    def _execute(self) -> bytes:
+        """What a program prints before it fails is not believed."""
+        try:
+            process = subprocess.Popen(
+                self._table.command, cwd=self._folder if self._folder.exists() else None,
+                stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+                start_new_session=True, **self._as_owner(),
+            )  # fmt: skip
+        except OSError as error:
+            program = self._table.command[0]
+            raise PqcityError(f"Cannot run {program}: {error.strerror}. Check `command`.") from None
+        with process:
+            try:
+                output, errors = self._communicate(process)
+            finally:
+                with suppress(OSError):  # with all that it started
+                    os.killpg(process.pid, signal.SIGKILL)
+        if process.returncode:
+            last_line = errors.strip().rpartition(b"\n")[2].decode(errors="replace")[:200]
+            raise Unusable(
+                f"It exited with status {process.returncode}. {last_line}".strip(), output
+            )
+        return output
+
+    def _communicate(self, process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
+        assert process.stdout and process.stderr
+        output, errors = bytearray(), bytearray()
+        deadline = time.monotonic() + self._table.timeout
+        with selectors.DefaultSelector() as pipes:
+            pipes.register(process.stdout, selectors.EVENT_READ, output)
+            pipes.register(process.stderr, selectors.EVENT_READ, errors)
+            while True:
+                ended, ready = process.poll() is not None, pipes.select(0.02)
+                if ended and not ready:
+                    return bytes(output), bytes(errors)
+                for pipe, _ in ready:
+                    pipe.data.extend(data := os.read(pipe.fd, 65_536))
+                    if not data:
+                        pipes.unregister(pipe.fileobj)
+                del errors[:-STDERR_BYTES]
+                if len(output) > MAX_MESSAGE_BYTES:
+                    raise Unusable(f"It prints over {MAX_MESSAGE_BYTES:,} bytes", bytes(output))
+                if time.monotonic() > deadline or self._stop.is_set():
+                    raise Unusable(
+                        f"It did not finish within its `timeout` of {self._table.timeout:g} s"
+                    )
+
+    def _as_owner(self) -> dict[str, Any]:
+        """The service's user can edit node.toml, so sudo must not run its programs as root."""
+        if (
+            os.geteuid() != 0
+            or not self._folder.exists()
+            or not (owner := self._folder.stat()).st_uid
+        ):
+            return {}
+        groups = self._table.needs().groups
+        return {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": groups}
+
+
+def _messages(output: bytes) -> list[bytes]:
+    """JSON that is spread over several lines is one message. Otherwise each line is one."""
+    with suppress(Unusable):
+        plain_json.parse(output.decode("utf-8-sig", "replace").strip("\0"))
+        return [output]
+    return [line for line in output.splitlines() if line.strip(b"\0\t ")] or [b""]

@@ -1,0 +1,110 @@
+"""What a source or a message would yield. Nothing is kept or sent."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from threading import Event
+from typing import Any
+
+from msgspec import Raw, json
+
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.records import Kind, SeriesInfo
+
+from ..outbox.sink import Earlier
+from ..readings.items import Item, Stamped
+from ..readings.jsontext import UNREADABLE, members, text_of
+from .base.source import Source
+from .base.tally import CURSOR_PREFIX, Tally
+
+
+class Preview:
+    """A `Sink` in memory, which stops its source after `limit` readings."""
+
+    def __init__(self, limit: int) -> None:
+        self.stop, self.errors = Event(), dict[str, str]()
+        self.failed = False
+        self._limit, self._cursors = limit, dict[str, bytes]()
+        self._readings: dict[object, tuple[str, Item]] = {}
+        self._series: dict[tuple[str, str], SeriesInfo] = {}
+
+    def read(self, source: Source) -> None:
+        try:
+            source.run(self, self.stop, True)
+        except PqcityError as error:
+            self.errors[source.name], self.failed = str(error), True
+
+    def rows(self) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = []
+        for source, item in list(self._readings.values())[: self._limit]:
+            series, fields = item.record.series, _fields(item.record.body)
+            info = self._series.get((source, series), SeriesInfo())
+            rows.append({
+                "source": source, "series": series, "time": fields.get("phenomenonTime"),
+                "time_from_node": isinstance(item, Stamped), "result": fields.get("result"),
+                "name": info.name, "property": info.property, "unit": info.unit,
+            })  # fmt: skip
+        return rows
+
+    def table(self) -> list[str]:
+        """`rows` for people."""
+        lines = []
+        for row in self.rows():
+            time = text_of(row["time"]) + " (node's clock)" * row["time_from_node"]
+            value = f"{bytes(row['result'] or b'').decode()[:60]} {row['unit'] or ''}"
+            name = row["name"] if row["name"] != row["series"] else ""
+            lines.append([row["series"], value, time, name or ""])
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+
+    def tallies(self) -> list[Tally]:
+        saved = (data for name, data in self._cursors.items() if name.startswith(CURSOR_PREFIX))
+        return [json.decode(data, type=Tally) for data in saved]
+
+    def capture(self, source: str, items: Iterable[Item], cursor: bytes | None = None) -> int:
+        before = len(self._readings)
+        for item in items:
+            if item.record.kind == Kind.SERIES:
+                info = json.decode(item.record.body, type=SeriesInfo)
+                self._series[source, item.record.series] = info
+            else:
+                key = source, item.record.series, item.key or len(self._readings)
+                self._readings[key] = source, item
+        if cursor is not None:
+            self._cursors[source] = cursor
+        if len(self._readings) > self._limit:
+            self.stop.set()
+        return len(self._readings) - before
+
+    def cursor(self, source: str) -> bytes | None:
+        return self._cursors.get(source)
+
+    def earlier(self, source: str, items: Sequence[Item]) -> list[Earlier | None]:
+        return [None] * len(items)
+
+    def report(self, source: str, error: str | None) -> None:
+        self.errors.pop(source, None)
+        if error:
+            self.errors[source] = error
+
+    def delivered(self) -> Mapping[str, float]:
+        return {}
+
+    def backlog(self) -> int:
+        return 0
+
+    def forget(self, source: str, before: float) -> None:
+        pass
+
+    def count_lost(self, readings: int) -> None:
+        pass
+
+
+def _fields(body: bytes) -> dict[str, Raw]:
+    """A service may send what is not strictly JSON, such as NaN."""
+    return {key: Raw(_strict(bytes(value))) for key, value in members(Raw(body)).items()}
+
+
+def _strict(value: bytes) -> bytes:
+    try:
+        return json.format(value, indent=-1)
+    except UNREADABLE:
+        return json.encode(value.decode(errors="replace"))

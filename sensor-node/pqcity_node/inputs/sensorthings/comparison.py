@@ -1,0 +1,49 @@
+"""Compares a rewritten file with what its source has captured."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+
+from ...outbox.sink import Sink
+from ...readings.items import Item
+from ..base.handover import chunks
+
+
+class Comparison:
+    """A file may hold several versions of a row. Those before the version that was captured last
+    are history, and sending them again would undo and repeat each correction. Of a row that an
+    earlier card may have delivered, all but the last version are."""
+
+    def __init__(self, sink: Sink, name: str, items: Iterable[Item]) -> None:
+        self.known = self.same = 0  # rows whose key was captured; those with the same content too
+        self._db = sqlite3.connect("")  # spills to a temporary file
+        self._db.execute("CREATE TABLE row (position INTEGER PRIMARY KEY, series, key, same)")
+        self.earliest: float | None = None
+        position, delivered = 0, sink.delivered().get(name)
+        for chunk in chunks(items):
+            rows = []
+            earlier = sink.earlier(name, chunk)
+            for at, (item, was) in enumerate(zip(chunk, earlier, strict=True), position + 1):
+                if was:
+                    self.known, self.same = self.known + 1, self.same + was.same
+                if was or (delivered is not None and (item.time or 0) <= delivered):
+                    rows.append((at, item.record.series, item.key, not was or was.same))
+            self._db.executemany("INSERT INTO row VALUES (?, ?, ?, ?)", rows)
+            times = [time for time in (self.earliest, *(i.time for i in chunk)) if time is not None]
+            self.earliest, position = min(times, default=None), position + len(chunk)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def without_history(self, items: Iterable[Item]) -> Iterator[Item]:
+        """`items` are those that were compared."""
+        history = self._db.execute(
+            "SELECT position FROM ("
+            " SELECT position, max(position * same) OVER (PARTITION BY series, key) AS captured"
+            " FROM row) WHERE position < captured ORDER BY position"
+        )
+        skipped = history.fetchone()
+        for position, item in enumerate(items, 1):
+            if skipped == (position,):
+                skipped = history.fetchone()
+            else:
+                yield item

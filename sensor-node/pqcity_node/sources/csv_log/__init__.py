@@ -1,1 +1,0 @@
-"""A data logger's CSV file, read from its start and as it grows."""

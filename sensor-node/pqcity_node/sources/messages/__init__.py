@@ -1,1 +1,0 @@
-"""One mapping from a message to readings, for MQTT, HTTP, serial lines and commands."""

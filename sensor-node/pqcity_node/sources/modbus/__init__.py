@@ -1,1 +1,0 @@
-"""Modbus devices, over TCP or a serial line."""

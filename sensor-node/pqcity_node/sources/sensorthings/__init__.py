@@ -1,1 +1,0 @@
-"""SensorThings services, and responses saved from them, as sources."""

@@ -1,0 +1,1 @@
+"""Enrolment, the service's install, heartbeats, `status` and `doctor`."""

@@ -1,0 +1,120 @@
+"""When a heartbeat goes.
+
+One is due at every interval, and sooner when a source fails or recovers, readings are lost, the
+interval changes, or a backlog forms or clears. By default a node on a compact channel leaves out
+those that would say nothing new. It then sends a sign of life instead, if nothing else has gone for
+an interval.
+"""
+
+import math
+from pathlib import Path
+
+import msgspec
+
+from pqcity_core.protocol.records import Status
+from pqcity_core.rate import Bucket
+
+from ..outbox import Outbox
+from ..uplink.sender import Sender
+from . import health
+
+REPEAT_SECONDS = 4 * 3600  # after which even unchanged figures are sent
+SIGN_SLACK = 1.1  # intervals, so that a reading at the same interval makes a sign needless
+LOOK_SECONDS = 2  # a summary sums the whole backlog
+BACKLOG_READINGS, BACKLOG_SECONDS = 100, 60  # less than this is only on its way
+DEGREES, DISK_SHARE = 5, 0.1  # a smaller change is not news
+
+
+class Heartbeats:
+    def __init__(self, folder: Path, outbox: Outbox, sender: Sender) -> None:
+        self._folder, self._outbox, self._sender = folder, outbox, sender
+        self._last: Status | None = None
+        self._sent = self._considered = self._looked = self._signed = -math.inf
+        self._early = Bucket(burst=3, per_second=1 / 300)
+        self._openings = Bucket(burst=10, per_second=1 / 60)
+
+    def tick(self, now: float) -> None:
+        """While the node is synced."""
+        sender, session = self._sender, self._sender.session
+        chosen = sender.config.heartbeat_interval
+        interval, compact = chosen or health.HEARTBEAT_SECONDS, session.protocol > 1
+        frugal = compact and not chosen and session.mode != "message"
+        # A message opens the channel, and shows a new pair in the panels at once.
+        opening = compact and self._should_open(now)
+        due = now - self._considered >= interval
+        if due or opening or now - self._looked >= LOOK_SECONDS:
+            self._looked, figures = now, self._outbox.summary()
+            figures = figures._replace(bytes_sent=figures.bytes_sent + sender.unnoted_bytes)
+            status, last = health.status(self._folder, figures, interval), self._last
+            self._considered = now if due else self._considered
+            if (
+                not last
+                or opening
+                or (_is_urgent(status, last) and self._early.take(now))
+                or (
+                    due
+                    and not (
+                        frugal and _is_alike(status, last) and now - self._sent < REPEAT_SECONDS
+                    )
+                )
+            ):
+                self._send(status, now)
+        if (
+            frugal
+            and now - max(sender.answered or 0, self._signed, self._sent) >= SIGN_SLACK * interval
+        ):
+            self._signed = now
+            sender.show_life()
+
+    def open_channel(self, now: float) -> None:
+        """For a run that sends no other heartbeat, and so could not take back a backlog or an
+        error that this one reported."""
+        if self._should_open(now):
+            figures = self._outbox.summary()._replace(backlog=0, oldest=None, errors={})
+            interval = self._sender.config.heartbeat_interval
+            self._send(health.status(self._folder, figures, interval), now)
+
+    def _should_open(self, now: float) -> bool:
+        sender = self._sender
+        lacks_channel = not sender.session.channel_for(now) and not sender.heartbeat_waits
+        return lacks_channel and self._openings.take(now)
+
+    def _send(self, status: Status, now: float) -> None:
+        self._sender.beat(msgspec.json.encode(status))
+        self._last, self._sent, self._considered = status, now, now
+
+
+def _is_urgent(status: Status, last: Status) -> bool:
+    cleared = last.backlog >= BACKLOG_READINGS or _is_old(last)
+    return (
+        status.source_errors.keys() != last.source_errors.keys()
+        or status.interval != last.interval  # or the server would judge silence by the old one
+        or (status.lost, status.quarantined) != (last.lost, last.quarantined)
+        or (cleared and not status.backlog)
+        or (_is_old(status) and not _is_old(last))
+    )
+
+
+def _is_old(status: Status) -> bool:
+    return (status.backlog_age or 0) > BACKLOG_SECONDS
+
+
+def _is_alike(status: Status, last: Status) -> bool:
+    """Whether the last heartbeat still says all that matters."""
+    if last.backlog or status.backlog >= BACKLOG_READINGS or _is_old(status):
+        return False
+    exact = (
+        "version",
+        "interval",
+        "quarantined",
+        "lost",
+        "source_errors",
+        "throttled",
+        "clock_synced",
+    )
+    return (
+        all(getattr(status, field) == getattr(last, field) for field in exact)
+        and abs((status.temperature or 0) - (last.temperature or 0)) < DEGREES
+        and abs((status.disk_free or 0) - (last.disk_free or 0))
+        <= DISK_SHARE * (last.disk_free or 0)
+    )
