@@ -12,6 +12,7 @@ from pqcity_core.protocol.frames import Reason
 from pqcity_core.protocol.records import Status
 from pqcity_server.publish import node_health, server_health
 from pqcity_server.recovery.backup import backup
+from pqcity_server.store import reports
 from support.city import prepend
 from support.simulator import reading
 
@@ -129,3 +130,15 @@ def test_the_servers_troubles(server, monkeypatch):
     if server.db.dialect.name == "sqlite":
         server.db.change("UPDATE store_size SET bytes = bytes - 900000000")
         assert "full in 3 days" in troubles(DAY)["disk"]
+
+
+def test_a_report_keeps_its_first_time_and_ends_when_withdrawn_or_due(server):
+    now = time.time()
+    for later, cause in enumerate(["It fails.", "It still fails."]):
+        reports.report(server.db, "target", cause, now + later, subject="a")
+    reports.report(server.db, "snapshot", "It went back.", now, lasts=600)
+    assert server.troubles() == {"target a": "It still fails.", "snapshot": "It went back."}
+    assert [each.since for each in reports.current(server.db, now)] == [now, now]
+    reports.report(server.db, "target", None, now, subject="a")
+    server.run_for(700)
+    assert server.troubles() == {}

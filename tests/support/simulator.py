@@ -23,6 +23,7 @@ from pqcity_server.control import clock, erasures, registry
 from pqcity_server.control.authority import Authority
 from pqcity_server.ingest.pipeline import Ingest
 from pqcity_server.listen.inbox import Arrival
+from pqcity_server.publish import server_health
 from pqcity_server.recovery.upgrade import upgrade
 from pqcity_server.store import open_store
 
@@ -139,6 +140,12 @@ class Server:
         assert not obstacle
         self.upkeep()
         return erased
+
+    def troubles(self):
+        """The cause of each of the server's own troubles, by its kind and any subject."""
+        self.upkeep()
+        found = server_health.survey(self.db, self.folder, self.authority.clock.now()).troubles
+        return {each.kind: each.cause for each in found}
 
     def count(self, what="readings"):
         return self.db.value(f"SELECT count(*) FROM {what}")

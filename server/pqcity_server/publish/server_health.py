@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pqcity_core.errors import PqcityError
 
 from .. import config
-from ..store import Database, cursors, sqlite_path
+from ..store import Database, cursors, reports, sqlite_path
 from ..store.rollups import HOUR
 from .node_health import DAY, Trouble
 from .words import one_line, size, span
@@ -58,6 +58,10 @@ def survey(db: Database, folder: Path, now: float) -> ServerHealth:
         Trouble(f"forward {target.name}", one_line(target.trouble), now - target.lag)
         for target in cursors.reports(db, now)
         if target.trouble
+    ]
+    troubles += [
+        Trouble(f"{each.kind} {each.subject}".strip(), one_line(each.cause), each.since)
+        for each in reports.current(db, now)
     ]
     if backup and now - backup > OLD_BACKUP_SECONDS:
         cause = f"The last backup is {span(now - backup)} old."
