@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_core.rate import Bucket
-from pqcity_core.transport.connection import MAX_PACKET_BYTES
+from pqcity_core.transport.packets import MAX_PACKET_BYTES
 
 from . import apparmor
 from .supervisor import Supervised

@@ -1,30 +1,23 @@
-"""The one wrapper around paho: MQTT 5, clean sessions, QoS 0.
+"""The client that carries frames: MQTT 5, clean sessions, QoS 0.
 
 A broker's acknowledgement proves nothing, and the outbox resends until there is a receipt. So the
 broker is asked to keep nothing, and nothing is queued while offline.
-
-paho's own thread ends for good on a packet that it cannot parse, and cannot be stopped while a peer
-is not reading. So the thread is ours, and each connection has a paho client of its own.
 """
 
 import logging
-import math
 import re
 import ssl
 import time
 from collections.abc import Callable, Iterator, Sequence
 from threading import Event, Thread
-from typing import Any
-
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
 
 from ..protocol.enrolment import Account
 from ..protocol.limits import NODE_NAME
 from ..rate import Bucket
-from . import SLOW_BYTES_A_SECOND, pauses
-from .connection import MAX_PACKET_BYTES, Connection
+from . import SLOW_BYTES_A_SECOND, packets, pauses
+from .connection import Connection, dial
 from .keepalive import KeepAlive
+from .packets import MAX_PACKET_BYTES
 
 log = logging.getLogger(__name__)
 KEEPALIVE_SECONDS = 1200  # a node's; by default a frame leaves sooner, so it needs no ping
@@ -88,6 +81,7 @@ class MqttClient:
         )
         self._size_warnings = Bucket(burst=1, per_second=1 / 600)
         self._reached = False  # whether this try got as far as the broker
+        self._subscribing = False  # whether the broker has accepted this connection
         self._tls = _pinned(account.certificate) if account.certificate else None
         self._client: Connection | None = None
         self._ending = ""  # why this connection must end, once it must
@@ -100,12 +94,15 @@ class MqttClient:
     def publish(self, topic: str, payload: bytes) -> None:
         """Drops the payload while offline, while the broker is not reading, and if too large."""
         client = self._client
-        too_large = self.ready and client and not client.send(topic, payload)
+        too_large = self.ready and client and not client.publish(topic, payload)
         if too_large and self._size_warnings.take(time.monotonic()):
             log.warning(
                 "%d bytes for %s were not sent, as the broker takes at most %d. Raise its "
                 "`max_packet_size` to %d.",
-                *(len(payload), topic, self.largest_payload(topic), MAX_PACKET_BYTES),
+                len(payload),
+                topic,
+                self.largest_payload(topic),
+                MAX_PACKET_BYTES,
             )
 
     def largest_payload(self, topic: str) -> int:
@@ -159,22 +156,20 @@ class MqttClient:
 
     def _converse(self) -> str:
         """One connection, from start to end. Returns why it ended."""
-        deliver = self._on_aliased_message if self._aliased_topic else self._on_message
-        client = Connection(self._client_id, deliver, self._keep_alive)
-        client.username_pw_set(self._account.username, self._account.password)
-        if self._tls:
-            client.tls_set_context(self._tls)
-        client.on_connect, client.on_subscribe = self._connected, self._subscribed
-        client.connect_timeout = HANDSHAKE_SECONDS
-        self._client, self._ending = client, ""
-        limits = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        limits.MaximumPacketSize = MAX_PACKET_BYTES  # so the broker drops a larger one, not us
-        if self._aliased_topic:
-            limits.TopicAliasMaximum = 1
+        account, aliased = self._account, bool(self._aliased_topic)
+        hello = packets.connect(
+            self._client_id,
+            account.username,
+            account.password,
+            self._keep_alive.longest,
+            alias=aliased,
+        )
+        peer = dial(account.host, account.port, self._tls, HANDSHAKE_SECONDS)
+        deliver = self._on_aliased_message if aliased else self._on_message
+        client = Connection(peer, deliver, self._acknowledged, self._keep_alive)
+        self._client, self._ending, self._reached, self._subscribing = client, "", True, False
         try:
-            host, port = self._account.host, self._account.port
-            client.connect(host, port, self._keep_alive.longest, properties=limits)
-            self._reached = True
+            client.queue(hello)
             self._keep_alive.connected(time.monotonic())
             deadline = time.monotonic() + HANDSHAKE_SECONDS
             while client.turn(0.25) and not (self._ending or self._closing.is_set()):
@@ -183,28 +178,30 @@ class MqttClient:
             return self._ending or "the connection was lost"
         finally:
             self._client = None
-            client.end()
+            client.close()
 
     def _on_aliased_message(self, topic: str, payload: bytes) -> None:
         self._on_message(topic or self._topics[0], payload)
 
-    def _connected(self, client: Any, _: Any, _flags: Any, code: Any, limits: Any) -> None:
-        if code.is_failure:
-            self._ending = f"the account was refused ({code})"
-        elif not self.ready:
-            broker_bytes = getattr(limits, "MaximumPacketSize", MAX_PACKET_BYTES)
-            client.max_packet_bytes = min(broker_bytes, MAX_PACKET_BYTES)
-            self._keep_alive.broker_seconds = getattr(limits, "ServerKeepAlive", 0) or math.inf
-            if getattr(limits, "TopicAliasMaximum", 0):
-                client.aliased_topic = self._aliased_topic
-            client.subscribe([(topic, 0) for topic in self._topics])
-
-    def _subscribed(self, _: Any, __: Any, _mid: int, codes: Sequence[Any], ___: Any) -> None:
-        if any(code.is_failure for code in codes):
+    def _acknowledged(self, kind: int, body: bytes) -> None:
+        if kind == packets.CONNACK:
+            self._connected(packets.read_connack(body))
+        elif not packets.all_granted(body):
             self._ending = f"the account may not subscribe to {', '.join(self._topics)}"
         elif not self.ready:
             self.ready, self.problem = True, ""
             self._on_ready()
+
+    def _connected(self, connack: packets.Connack) -> None:
+        if connack.refusal:
+            self._ending = f"the account was refused ({connack.refusal})"
+        elif (client := self._client) and not self._subscribing:
+            self._subscribing = True
+            client.max_packet_bytes = connack.max_packet_bytes
+            self._keep_alive.broker_seconds = connack.keep_alive
+            if connack.allows_alias:
+                client.aliased_topic = self._aliased_topic
+            client.queue(packets.subscribe(self._topics))
 
 
 def _pinned(certificate: str) -> ssl.SSLContext:
