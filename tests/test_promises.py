@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from support.city import PQCITY, City, pqcity, wait_for, write_page
-from support.release import released
+from support.release import FIRST, released
 
 pytestmark = pytest.mark.system
 VIEWS = ("readings", "versions", "series", "timings", "refusals", "nodes")
@@ -58,7 +58,7 @@ def test_a_node_and_a_server_of_different_releases_work_together(tmp_path, older
 
 
 def test_folders_of_the_first_release_open_whole(tmp_path):
-    old, backup, proof = released(), tmp_path / "city.backup", tmp_path / "old.proof"
+    old, backup, proof = released(FIRST), tmp_path / "city.backup", tmp_path / "old.proof"
     with closing(City(tmp_path, old)) as city:
         node, stolen = enrol(city.start(), "pi", old), enrol(city, "stolen", old)
         deliver(city, node, range(30), old, "--mode", "channel")

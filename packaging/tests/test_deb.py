@@ -9,7 +9,7 @@ import pytest
 
 from pqcity_broker.supervisor import tied
 from support.city import wait_for, write_page
-from support.release import CHECKOUT, COMMIT
+from support.release import CHECKOUT, LAST
 
 pytestmark = [pytest.mark.optional, pytest.mark.timeout(1800)]
 DIST = CHECKOUT / "dist"
@@ -107,10 +107,10 @@ def test_the_life_of_the_package(suite, city, tmp_path):
     assert not [*units.rglob("pqcity*"), *root.glob("usr/*/pqcity")]
 
 
-def pip_install_first_release(machine, scratch):
+def pip_install_last_release(machine, scratch):
     """Into /opt/pqcity, as its manual said. The chroot has no pip, so this machine's does it."""
     subprocess.run(["git", "clone", "-q", "--shared", "-n", CHECKOUT, scratch], check=True)
-    subprocess.run(["git", "-C", scratch, "checkout", "-q", COMMIT], check=True)
+    subprocess.run(["git", "-C", scratch, "checkout", "-q", LAST], check=True)
     machine.shell("python3 -m venv --without-pip /opt/pqcity")
     pip, venv = [sys.executable, "-m", "pip", "-q"], machine.root / "opt/pqcity"
     subprocess.run([*pip, "wheel", "--no-deps", "-w", scratch, scratch], check=True)
@@ -122,10 +122,10 @@ def pip_install_first_release(machine, scratch):
     machine.shell("chmod +x /opt/pqcity/bin/pqcity; ln -s /opt/pqcity/bin/pqcity /usr/local/bin/")
 
 
-def test_the_package_takes_over_a_pip_install_of_the_first_release(city, tmp_path):
+def test_a_pip_install_is_left_alone_until_it_is_moved_to_the_package(city, tmp_path):
     bootstrap(root := tmp_path / "root", "bookworm", "--variant=apt", "--include=python3,systemd")
     machine, folder = Chroot(root), root / "var/lib/pqcity-node"
-    pip_install_first_release(machine, tmp_path / "release")
+    pip_install_last_release(machine, tmp_path / "release")
     token = city.start().invite("old").text()
     machine.shell(f"pqcity node install --root / && pqcity node enroll {token}")
     keys = {path: path.read_bytes() for path in folder.glob("keys/*.key")}
@@ -141,9 +141,12 @@ def test_the_package_takes_over_a_pip_install_of_the_first_release(city, tmp_pat
     write_page(root / "page.json", [])  # so only the outbox has the last 50
 
     (root / "pqcity.deb").write_bytes((DIST / "pqcity_amd64.deb").read_bytes())
-    assert "Took over pqcity-node.service" in machine.shell(f"{INSTALL} /pqcity.deb")
-    assert machine.shell("realpath $(command -v pqcity)") == "/usr/bin/pqcity\n"
-    machine.shell("rm -r /opt/pqcity/lib")
+    unit = root / "etc/systemd/system/pqcity-node.service"
+    before = unit.read_text()
+    assert "sudo /usr/bin/pqcity node install" in machine.shell(f"{INSTALL} /pqcity.deb")
+    assert unit.read_text() == before
+    machine.shell("/usr/bin/pqcity node install --units-only")  # a whole install needs systemd
+    machine.shell("rm -r /opt/pqcity /usr/local/bin/pqcity")
     assert city.start().count() == 100
     machine.start_service("node", city)
     wait_for(lambda: city.count() == 150)

@@ -4,7 +4,7 @@ import json
 import subprocess
 
 from support.city import observation, write_page
-from support.release import released
+from support.release import FIRST, released
 from support.sensorthings import NOW, Service
 from support.source_runs import read_once
 
@@ -25,7 +25,7 @@ def first_release_card(server, *sources):
     node = server.enrol("pi")
     node.outbox.close()
     (node.folder / "outbox.db").unlink()
-    python = released()[: released().index("-m")]
+    python = released(FIRST)[: released(FIRST).index("-m")]
     subprocess.run([*python, "-c", READ, node.folder, json.dumps(sources)], check=True)
     node.restart()
     node.drain()

@@ -22,7 +22,7 @@ from pqcity_server.store import open_store, tables
 from pqcity_server.store.database import POSTGRES
 from support.city import pqcity, prepend
 from support.postgres import Postgres
-from support.release import released
+from support.release import FIRST, released
 from support.simulator import Node, Server, reading
 
 pytestmark = pytest.mark.optional
@@ -116,7 +116,7 @@ def test_a_rehearsal_cannot_overwrite_the_real_store(server, postgres, tmp_path)
 def test_a_store_of_the_first_release_is_upgraded_in_place(postgres, tmp_path):
     shutil.unpack_archive(Path(__file__).parents[2] / "tests/frozen/1/folders.tar.gz", tmp_path)
     url, folder = postgres.url(), tmp_path / "server"
-    pqcity("server", "migrate", url, "--dir", folder, program=released())
+    pqcity("server", "migrate", url, "--dir", folder, program=released(FIRST))
     postgres.execute("CREATE ROLE panels")
     with psycopg.connect(url, autocommit=True) as db:
         db.execute("CREATE VIEW own AS SELECT json FROM readings")
