@@ -1,4 +1,4 @@
-.PHONY: results instructions performance upgrade-time test-bench openssl
+.PHONY: results instructions performance test-bench openssl
 
 OPENSSL ?= build/openssl/bin/openssl
 RESULTS ?= results
@@ -28,19 +28,10 @@ instructions: native-arm64 native-armhf
 	$(BIN)/pytest -q -m optional benchmark/qemu
 	$(BIN)/python -m pqcity_bench.studies.instructions build $(RESULTS) $(ALGORITHMS)
 
-# The figures of docs/performance.md, beside an install of the first release. It takes 12 minutes.
-FIRST_RELEASE := build/first-release
-performance: native $(FIRST_RELEASE)/bin/pqcity
+# The figures of docs/performance.md.
+performance: native
 	scripts/need mosquitto
-	$(BIN)/pqcity bench pipeline --against $(FIRST_RELEASE)/bin/python
-
-# Upgrades ten million readings from the first release's store. It takes ten minutes.
-upgrade-time: $(FIRST_RELEASE)/bin/pqcity
-	$(BIN)/python -m pqcity_bench.store.upgrade $(FIRST_RELEASE)/bin/python
-
-$(FIRST_RELEASE)/bin/pqcity: | $(READY)
-	$(BIN)/python -m venv $(FIRST_RELEASE)
-	$(FIRST_RELEASE)/bin/pip install -q 'git+file://$(CURDIR)@ed5594c'
+	$(BIN)/pqcity bench pipeline
 
 test-bench: $(READY) $(if $(filter build/%,$(OPENSSL)),$(OPENSSL))
 	scripts/need mosquitto

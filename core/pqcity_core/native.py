@@ -7,5 +7,5 @@ from pqcity_crypto.backends import installed
 
 
 def find(name: str) -> Any:
-    """The wheel's function of that name. None without the wheel, or with the first release's."""
+    """The wheel's function of that name. None without the wheel, or if it has no such function."""
     return getattr(import_module("pqcity_native"), name, None) if installed("native") else None

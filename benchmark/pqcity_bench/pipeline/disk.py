@@ -1,26 +1,17 @@
-"""The size of the store for each reading, after a default node has delivered a file of them.
-
-The first release can run this file too, so it uses only what both have.
-"""
+"""The size of the store for each reading, after a default node has delivered a file of them."""
 
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 from hashlib import blake2b
-from pathlib import Path
 
-from pqcity_bench import workload
-from pqcity_bench.testbed import serving
+from .. import workload
+from ..testbed import serving
 
 
-def bytes_a_reading(python: Path | str, readings: int, *, alike: bool) -> float:
+def bytes_a_reading(readings: int, *, alike: bool) -> float:
     """Unless the readings are `alike`, each has a member that no other has."""
-    command = [str(python), "-P", __file__, str(readings), str(+alike)]
-    return float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-
-
-def _measure(readings: int, alike: bool) -> float:
     with serving() as bed:
         with (log := (folder := bed.enrol("node")) / "log.jsonl").open("wb") as file:
             for row in workload.observations(readings):
@@ -37,7 +28,3 @@ def _measure(readings: int, alike: bool) -> float:
     if stored != readings:
         raise RuntimeError(f"the server stored {stored} readings")
     return float(size / readings)
-
-
-if __name__ == "__main__":
-    sys.stdout.write(str(_measure(int(sys.argv[1]), sys.argv[2] == "1")))

@@ -83,16 +83,6 @@ def pqcity(messages: int, batch_size: int, *, channel: bool, native: bool = Fals
     return messages * batch_size / seconds
 
 
-def earlier_release(python: Path, messages: int, batch_size: int, *, channel: bool) -> float:
-    """The same measure by the first release's own benchmark, on its default install."""
-    call = f"ingest.pqcity({messages}, {batch_size}, channel={channel})"
-    command = [str(python), "-P", "-c", f"from pqcity_bench.pipeline import ingest; print({call})"]
-    done = subprocess.run(command, env=os.environ | {"PQCITY_NATIVE": "0"}, capture_output=True)
-    if done.returncode:
-        raise PqcityError(f"{python} could not measure: {done.stderr.decode()[-200:]}")
-    return float(done.stdout)
-
-
 def plaintext(folder: Path, messages: int, batch_size: int) -> float:
     (port,) = free_ports(1)
     with ExitStack() as stack:

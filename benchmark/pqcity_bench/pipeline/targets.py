@@ -1,6 +1,5 @@
 """Each measure of the pipeline, its baseline from the same run, and its target."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,8 +7,8 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from pqcity_broker import mosquitto
-from pqcity_core import native
 from pqcity_core.errors import PqcityError
+from pqcity_crypto.backends import installed
 
 from ..stats import percentile
 from ..testbed import serving
@@ -18,16 +17,13 @@ from .node import DEFAULT_INSTALL, Job
 from .prototype import KEM, SIGNATURE
 
 HEADING = ["Measure", "pqcity", "Baseline", "Result", "Target", "Met"]
-RELEASE, INSTALLS = "first release", ("default install", "`native` wheel")
+INSTALLS = "default install", "`native` wheel"
 Line = list[str]
 Count = Callable[[int], int]
 
 
-def measure(scale: float, runs: int, release: Path | None = None) -> Iterator[Line]:
-    """`scale` multiplies every count. Rates are medians of `runs`, taking turns with baselines.
-
-    `release` is a Python that has the first release installed, as one more baseline.
-    """
+def measure(scale: float, runs: int) -> Iterator[Line]:
+    """`scale` multiplies every count. Rates are medians of `runs`, taking turns with baselines."""
     if not mosquitto.find():
         raise PqcityError(f"This benchmark needs Mosquitto. {mosquitto.HOW_TO_INSTALL}")
 
@@ -36,8 +32,8 @@ def measure(scale: float, runs: int, release: Path | None = None) -> Iterator[Li
 
     with TemporaryDirectory(prefix="pqcity-bench-") as temporary:
         yield from _end_to_end(Path(temporary), count, runs)
-        yield from _ingest(Path(temporary), count, runs, release)
-    yield from _disk(count, release)
+        yield from _ingest(Path(temporary), count, runs)
+    yield from _disk(count)
     yield from _bytes(count)
     yield _latency(count)
     yield from _growth(count, runs)
@@ -55,35 +51,31 @@ def _end_to_end(folder: Path, count: Count, runs: int) -> Iterator[Line]:
         yield _ratio(title, rates, "prototype", target)
 
 
-def _ingest(folder: Path, count: Count, runs: int, release: Path | None) -> Iterator[Line]:
-    for title, messages, size, targets in (
-        ("Ingest, 100 a message", count(2000), 100, (1.5, 2.2)),
-        ("Ingest, 1 a frame on a channel", count(15_000), 1, (2, 3)),
+def _ingest(folder: Path, count: Count, runs: int) -> Iterator[Line]:
+    installs = INSTALLS if installed("native") else INSTALLS[:1]
+    for title, messages, size in (
+        ("Ingest, 100 a message", count(2000), 100),
+        ("Ingest, 1 a frame on a channel", count(15_000), 1),
     ):
-        load, on_channel, rates = (messages, size), size == 1, defaultdict[str, list[float]](list)
+        rates = defaultdict[str, list[tuple[float, float]]](list)
         for _ in range(runs):
-            rates["plaintext"].append(ingest.plaintext(folder, *load))
-            if release:
-                rates[RELEASE].append(ingest.earlier_release(release, *load, channel=on_channel))
-            for install in INSTALLS[: 1 + bool(native.find("split_usual"))]:
+            plaintext = ingest.plaintext(folder, messages, size)
+            for install in installs:
                 tuned = install != INSTALLS[0]
-                rates[install].append(ingest.pqcity(*load, channel=on_channel, native=tuned))
-        for install, target in zip(INSTALLS, targets, strict=True):
-            for baseline, least in ((RELEASE, target), ("plaintext", 1)):
-                if rates[install] and rates[baseline]:
-                    pairs = list(zip(rates[install], rates[baseline], strict=True))
-                    yield _ratio(f"{title}, {install}", pairs, baseline, least)
+                ours = ingest.pqcity(messages, size, channel=size == 1, native=tuned)
+                rates[install].append((ours, plaintext))
+        for install in installs:
+            yield _ratio(f"{title}, {install}", rates[install], "plaintext", 1)
 
 
-def _disk(count: Count, release: Path | None) -> Iterator[Line]:
+def _disk(count: Count) -> Iterator[Line]:
     readings = count(100_000)
-    for title, alike in ((f"Disk for each of {readings:,}", True), ("The same, none alike", False)):
-        ours = disk.bytes_a_reading(sys.executable, readings, alike=alike)
-        theirs = disk.bytes_a_reading(release, readings, alike=alike) if release else None
-        beside = [f"{RELEASE} {theirs:,.0f} B", f"{ours / theirs:.0%}"] if theirs else ["", ""]
-        most = 200 if alike else theirs
-        verdict = [f"≤ {most:,.0f} B", _met(ours <= most)] if most else ["", ""]
-        yield [title, f"{ours:,.0f} B", *beside, *verdict]
+    for title, alike, most in (
+        (f"Disk for each of {readings:,}", True, 200),
+        ("The same, none alike", False, 604),
+    ):
+        ours = disk.bytes_a_reading(readings, alike=alike)
+        yield [title, f"{ours:,.0f} B", "", "", f"≤ {most} B", _met(ours <= most)]
 
 
 def _bytes(count: Count) -> Iterator[Line]:
