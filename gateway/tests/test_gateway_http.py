@@ -8,7 +8,6 @@ from msgspec import structs
 from pqcity_core.errors import PqcityError
 from pqcity_gateway import config, devices
 from pqcity_gateway.app import create_app
-from pqcity_node.outbox import undated
 from pqcity_node.readings import clock
 from support.captured import Captured
 
@@ -44,15 +43,13 @@ def test_an_observation_is_kept_as_written(sink, path, more, series):
 
 
 def test_posts_with_no_time_stay_apart_and_wait_for_the_clock(sink, monkeypatch):
-    dating = undated.DatingSink(sink, sink.folder, lambda: True)
-    post = client(dating).post
-    monkeypatch.setattr(undated, "ROOT", sink.folder)
+    post = client(sink).post
     monkeypatch.setattr(clock, "now", lambda: clock.Moment(60, 60))
     for body in ('{"result":1.50}', '{"result":1.50,"phenomenonTime":null}'):
         assert post(ONE, data=body).status_code == 201
     assert sink.backlog() == 0
     monkeypatch.setattr(clock, "now", lambda: clock.Moment(1_772_366_400, 120))
-    dating.release()
+    sink.date_waiting_readings()
     assert len(sink.current()) == 2
     for body in sink.bodies():
         assert b'"result":1.50,"phenomenonTime":"2026-03-01T11:59:00Z"' in body

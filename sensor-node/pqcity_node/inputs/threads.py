@@ -5,13 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event, Thread
-from typing import cast
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.limits import MAX_LABEL
 
-from ..outbox import undated
-from ..outbox.sink import Sink
+from ..outbox import Outbox, undated
 from .base.source import Source
 from .types import Input, open_source
 
@@ -43,13 +41,17 @@ class SourceThreads:
         self._jobs = self.plan(tables)
 
     def start(
-        self, outbox: Sink, once: bool, wake: Callable[[], None], server_answers: Callable[[], bool]
+        self,
+        outbox: Outbox,
+        once: bool,
+        wake: Callable[[], None],
+        server_answers: Callable[[], bool],
     ) -> None:
         """`wake` is called when a source ends. `server_answers` says whether one ever has."""
-        self._dating = undated.DatingSink(outbox, self._folder, server_answers)
+        outbox.clock.server_answers = server_answers
         if once:  # it cannot wait for NTP, so the wait counts from boot
-            self._dating.online_since = 0
-        self._sink, self._once, self._wake = cast(Sink, self._dating), once, wake
+            outbox.clock.online_since = 0
+        self._sink, self._once, self._wake = outbox, once, wake
         self._started = True
         self.apply(self._jobs)
         Thread(target=self._date_held_readings, daemon=True).start()
@@ -137,7 +139,7 @@ class SourceThreads:
         while not self._closed.is_set():
             jobs = self._jobs
             all_done = self._once and all(job.done.is_set() for job in jobs)
-            problem = self._dating.release()
+            problem = self._sink.date_waiting_readings()
             if problem != reported:
                 self._sink.report(undated.REPORTED_AS, reported := problem)
             if all_done and self._dated != jobs:

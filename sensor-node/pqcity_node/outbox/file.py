@@ -58,6 +58,18 @@ MIGRATIONS = [
     INSERT INTO unproved SELECT sequence, id FROM batch WHERE state = 3 AND id IS NOT NULL;
     UPDATE batch SET state = 4, id = NULL WHERE state = 3;
     """,
+    """
+    -- Readings that wait for the node's clock. The notes `undated` and `undated_bytes` count them.
+    CREATE TABLE undated (
+        id INTEGER PRIMARY KEY,
+        source TEXT NOT NULL,
+        series TEXT NOT NULL,
+        body BLOB NOT NULL,
+        boot_id TEXT NOT NULL,
+        uptime REAL,
+        clock REAL NOT NULL
+    );
+    """,
 ]
 
 
@@ -69,7 +81,7 @@ class State(IntEnum):
 
 
 class Summary(NamedTuple):
-    backlog: int = 0
+    backlog: int = 0  # with the readings that wait for the clock
     oldest: float | None = None  # when the backlog's first reading was captured
     quarantined: int = 0
     lost: int = 0
@@ -109,7 +121,7 @@ def summary(db: sqlite3.Connection) -> Summary:
     first = "SELECT captured FROM batch WHERE state = ? ORDER BY sequence LIMIT 1"
     oldest = db.execute(first, (State.PENDING,)).fetchone()
     return Summary(
-        backlog=total(db, "readings", State.PENDING),
+        backlog=total(db, "readings", State.PENDING) + notes.get("undated", 0),
         oldest=oldest and oldest[0],
         quarantined=total(db, "readings", State.REJECTED) + total(db, "readings", State.OVERSIZE),
         lost=notes.get("lost", 0),

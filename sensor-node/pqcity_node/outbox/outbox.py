@@ -27,12 +27,14 @@ from pqcity_core.protocol.limits import (
 )
 from pqcity_core.protocol.records import NODE_SOURCE, Kind, Record
 
-from ..readings.items import Item
-from . import proving, room, seen
+from ..readings import clock
+from ..readings.items import Item, Stamped
+from . import proving, room, seen, undated
 from .file import OutboxFile, State, Summary, summary, total
 from .packing import Packer
 from .settings import OutboxSettings
 from .sink import Earlier, OutboxFull
+from .timesync import ClockTrust
 
 log = logging.getLogger(__name__)
 LISTED_BATCHES = 1000  # in a version 1 checkpoint
@@ -80,24 +82,32 @@ class Outbox:
         self._cited_through: int | None = None  # by the last sync that was sent
         # Seeds derive from this, so that a channel need not send them. It is never saved.
         self.seed_key = os.urandom(32)
+        self.clock = ClockTrust()
+        with suppress(OutboxFull):  # the next start tries again
+            undated.migrate(self._file)
 
-    # The sources' side, as `capture.Sink` describes it.
+    # The sources' side, as `Sink` describes it.
 
     def capture(self, source: str, items: Iterable[Item], cursor: bytes | None = None) -> int:
         items, limits = list(items), self.config.outbox
+        doubted = self._of_doubtful_time(items)
         try:
             with self._file.use(write=True) as db:
-                id = self._file.source_id(source)
-                new = seen.fresh(db, id, items)
+                source_id = self._file.source_id(source)
+                new = seen.fresh(db, source_id, items)
                 records = new.records
                 full = room.make_room(self._file, limits, self._packer) if records else None
                 self._refresh()
+                if doubted and undated.is_full(self._file, limits.max_mb * room.MB):
+                    full = full or self._give_up_waiting()
                 if not full:
-                    seen.remember(db, id, new)
-                    self._append(source, records)
+                    seen.remember(db, source_id, new)
+                    self._append(source, [r for r in records if id(r) not in doubted])
+                    if waiting := [doubted[id(r)] for r in records if id(r) in doubted]:
+                        undated.hold(self._file, source, waiting)
                     if cursor is not None:
                         update = "UPDATE source SET cursor = ?1 WHERE id = ?2 AND cursor IS NOT ?1"
-                        db.execute(update, (cursor, id))
+                        db.execute(update, (cursor, source_id))
             if full:  # after the commit, so that the room that was made stays
                 raise OutboxFull(full)
         except OutboxFull as error:
@@ -142,6 +152,24 @@ class Outbox:
                 with self._file.use(write=True):
                     self._file.add_to_note("lost", self._unnoted_loss)
                 self._unnoted_loss = 0
+
+    def date_waiting_readings(self) -> str | None:
+        """Moves into batches all that can be dated. Says why, if readings still wait."""
+        try:
+            while self._waiting_for_clock():
+                present = clock.now()
+                right = self.clock.is_right(present)
+                with self._file.use(write=True):
+                    self._refresh()
+                    dated = undated.take_datable(self._file, present, right)
+                    for source, records in (dated or {}).items():
+                        self._append(source, records)
+                if dated is None:
+                    return undated.WAITING
+                self._on_capture(sum(map(len, dated.values())))
+        except OutboxFull as error:
+            return f"Readings that wait for the clock cannot be dated: {error}."
+        return None
 
     # The sender's side.
 
@@ -268,6 +296,29 @@ class Outbox:
     def close(self) -> None:
         with self._file.lock:
             self._file.db.close()
+
+    def _of_doubtful_time(self, items: list[Item]) -> dict[int, Stamped]:
+        """Those that must wait for the clock, by the `id` of their records."""
+        if not (stamped := [item for item in items if isinstance(item, Stamped)]):
+            return {}
+        present = clock.now()
+        right = self.clock.is_right(present)
+        return {
+            id(item.record): item
+            for item in stamped
+            if not right or undated.clock_was_set(item.moment, present)
+        }
+
+    def _give_up_waiting(self) -> str | None:
+        """Believing a clock that may be right is better than losing readings. Else says why not."""
+        if clock.now().clock < clock.CLOCK_IS_SET:
+            return "the clock is not set, and no more readings can wait for it"
+        self.clock.believed = True
+        return None
+
+    def _waiting_for_clock(self) -> bool:
+        with self._file.use():
+            return bool(self._file.note("undated"))
 
     def _append(self, source: str, records: list[Record]) -> None:
         batch, most = self._growing.pop(source, None), self.config.batch_size

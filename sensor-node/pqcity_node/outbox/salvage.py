@@ -9,12 +9,13 @@ _LISTED = "SELECT sequence, readings FROM batch INDEXED BY batch_by_state WHERE 
 
 
 def rescue(old: sqlite3.Connection, new: sqlite3.Connection, state: int) -> int | None:
-    """Copies the batches in `state`, the ids of the unproved, and the counters. Returns how many
-    of those batches' readings were lost, or None if the damage hides that too."""
+    """Copies the batches in `state`, the undated, the ids of the unproved, and the counters.
+    Returns how many of their readings were lost, or None if the damage hides that too."""
     notes = _readable(old, "SELECT * FROM note WHERE name != 'store'")
     new.executemany("INSERT OR IGNORE INTO note VALUES (?, ?)", notes)
     unproved = _readable(old, "SELECT sequence, id FROM unproved")
     new.executemany("INSERT OR IGNORE INTO unproved VALUES (?, ?)", unproved)
+    undated_lost = _rescue_undated(old, new)
     try:
         sequences = [sequence for sequence, _ in old.execute(_LISTED, (state,))]
     except sqlite3.DatabaseError:
@@ -25,7 +26,19 @@ def rescue(old: sqlite3.Connection, new: sqlite3.Connection, state: int) -> int 
     for sequence in sequences:  # one by one, so that a bad page costs only what is on it
         _copy(_readable(old, "SELECT * FROM batch WHERE sequence = ?", sequence), new)
     held, rescued = (sum(n for _, n in db.execute(_LISTED, (state,))) for db in (old, new))
-    return int(held - rescued)
+    return int(held - rescued) + undated_lost
+
+
+def _rescue_undated(old: sqlite3.Connection, new: sqlite3.Connection) -> int:
+    """Returns how many were lost, and mends the notes that count them."""
+    rows = _readable(old, "SELECT * FROM undated")
+    rescued = new.executemany("INSERT INTO undated VALUES (?, ?, ?, ?, ?, ?, ?)", rows).rowcount
+    (held,) = new.execute("SELECT total(value) FROM note WHERE name = 'undated'").fetchone()
+    new.execute("INSERT OR REPLACE INTO note VALUES ('undated', ?)", (rescued,))
+    new.execute(
+        "UPDATE note SET value = value * ? WHERE name = 'undated_bytes'", (rescued / (held or 1),)
+    )
+    return max(0, int(held) - rescued)
 
 
 def _copy(batches: Iterator[Any], new: sqlite3.Connection) -> None:

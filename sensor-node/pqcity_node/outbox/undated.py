@@ -1,184 +1,137 @@
-"""Dates readings with the node's clock, and holds them on disk while that clock is not yet right.
+"""Readings that the node dates, while its clock is not yet right.
 
-A Pi boots in 1970, or at the time of its last shutdown. A batch cannot change once it is in the
-outbox, so such readings wait here with the seconds since boot, which give their time afterwards.
+A batch cannot change once it is written, so they wait in a table of their own with the seconds
+since boot, which give their time afterwards. They move into batches in one transaction.
 """
 
 import logging
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
-from threading import Lock
-from typing import Any
+from collections.abc import Iterable
+from contextlib import closing
+from typing import NamedTuple
 
 from msgspec import Raw, json
 
-from pqcity_core.disk import sqlite
 from pqcity_core.protocol.records import Kind, Record
 
-from ..readings import clock as node_clock
 from ..readings.clock import CLOCK_IS_SET, Moment, iso
-from ..readings.items import Item, Stamped
-from .sink import OutboxFull, Sink
+from ..readings.items import Stamped
+from . import timesync
+from .file import OutboxFile
 
 log = logging.getLogger(__name__)
-ROOT = Path("/")
-FILE = "undated.db"
+OUTBOX_2_FILE = "undated.db"  # in which they waited beside an outbox of format 2
 REPORTED_AS = "clock"
-MAX_BYTES = 64_000_000
-NTP_SECONDS = 600  # with the server in reach for this long and no NTP, none is coming
+WAITING = "Readings wait on this node until its clock is set. Give it NTP or an RTC."
+MAX_BYTES, CAP_SHARE = 64_000_000, 1 / 2  # they may take the less of the two
 STEP_SECONDS = 2  # a larger change of the boot time means that the clock was set
-CHUNK = 200
-MIGRATIONS = [
-    """
-    CREATE TABLE reading (
-        id INTEGER PRIMARY KEY,
-        source TEXT NOT NULL,
-        series TEXT NOT NULL,
-        body BLOB NOT NULL,
-        boot_id TEXT NOT NULL,
-        uptime REAL,  -- NULL once the body has its final time
-        clock REAL NOT NULL
-    );
-    """
-]
+CHUNK = 200  # readings in one transaction
 
 
-class DatingSink:
-    """The outbox, as a `Sink` that holds `Stamped` readings back until their time is certain."""
+class Waiting(NamedTuple):
+    source: str
+    series: str
+    body: bytes
+    boot_id: str
+    uptime: float | None  # None if the body has its final time
+    clock: float
 
-    def __init__(self, outbox: Sink, folder: Path, server_answers: Callable[[], bool]) -> None:
-        self._outbox, self._path, self._server_answers = outbox, folder / FILE, server_answers
-        self._boot_id = (ROOT / "proc/sys/kernel/random/boot_id").read_text()
-        self._lock, self._trusted = Lock(), False
-        self._holding = self._path.exists()
-        self.online_since: float | None = None  # the uptime at the server's first answer
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._outbox, name)
+def clock_was_set(then: Moment, present: Moment) -> bool:
+    return abs(present.clock - then.clock - (present.uptime - then.uptime)) >= STEP_SECONDS
 
-    def capture(self, source: str, items: Iterable[Item], cursor: bytes | None = None) -> int:
-        dated: list[Item] = []
-        undated: list[Stamped] = []
-        present = node_clock.now()
-        right = self._clock_is_right(present)
-        for item in items:
-            if isinstance(item, Stamped) and not (right and _same_clock(item.moment, present)):
-                undated.append(item)
-            else:
-                dated.append(item)
-        if not undated:
-            return self._outbox.capture(source, dated, cursor)
-        with self._open() as db:
-            if self._path.stat().st_size > MAX_BYTES:
-                self._trusted = present.clock >= CLOCK_IS_SET  # better than losing them
-                if not self._trusted:
-                    raise OutboxFull("the clock is not set, and no more readings can wait for it")
-            new = self._outbox.capture(source, dated)
-            with sqlite.transaction(db):
-                for item in undated:
-                    record, (clock, uptime) = item.record, item.moment
-                    row = source, record.series, record.body, self._boot_id, uptime, clock
-                    db.execute("INSERT INTO reading VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
-            self._holding = True
-        self._outbox.capture(source, [], cursor)
-        return new + len(undated)
 
-    def release(self) -> str | None:
-        """Moves to the outbox all that can be dated. Says why, if readings still wait."""
-        right = self._clock_is_right(node_clock.now())
-        with suppress(OutboxFull):
-            while self._holding and self._release_some(right):
-                pass
-        problem = None
-        if self._holding and not right:
-            problem = "Readings wait on this node until its clock is set. Give it NTP or an RTC."
-        elif self._holding:
-            problem = f"Readings wait in {self._path}, as they cannot be moved to the outbox."
-        return problem
+def is_full(file: OutboxFile, cap_bytes: float) -> bool:
+    return bool((file.note("undated_bytes") or 0) > min(MAX_BYTES, CAP_SHARE * cap_bytes))
 
-    def _release_some(self, right: bool) -> bool:
-        query = "SELECT * FROM reading WHERE ? OR boot_id != ? OR uptime IS NULL LIMIT ?"
-        with self._open() as db:
-            rows = db.execute(query, (right, self._boot_id, CHUNK)).fetchall()
-            by_source: dict[str, list[Item]] = {}
-            undatable = 0
-            with sqlite.transaction(db):  # so that a retry after a crash sends the same bodies
-                for id, source, series, body, boot_id, uptime, clock in rows:
-                    if uptime is not None:
-                        body = self._dated(body, boot_id, Moment(clock, uptime))
-                    if body is None:
-                        undatable += 1
-                        continue
-                    db.execute(
-                        "UPDATE reading SET body = ?, uptime = NULL WHERE id = ?", (body, id)
-                    )
-                    item = Item(Record(Kind.READING, series, body))
-                    by_source.setdefault(source, []).append(item)
-            for source, items in by_source.items():
-                self._outbox.capture(source, items)
-            if undatable:
-                log.warning("%d readings are lost: a reboot came before the time did", undatable)
-                self._outbox.count_lost(undatable)
-            with sqlite.transaction(db):
-                db.executemany("DELETE FROM reading WHERE id = ?", [row[:1] for row in rows])
-            self._holding = bool(db.execute("SELECT 1 FROM reading").fetchone())
-            if not self._holding:
-                db.close()
-                self._path.unlink()
-        return bool(rows)
 
-    def _dated(self, body: bytes, boot_id: str, taken: Moment) -> bytes | None:
-        """After a reboot only the clock's word is left, which is kept if it can be true."""
-        fields: dict[str, object] = {**json.decode(body, type=dict[str, Raw])}
-        if boot_id == self._boot_id:
-            present = node_clock.now()
-            fields["phenomenonTime"] = iso(round(present.clock - present.uptime + taken.uptime, 3))
-        elif taken.clock >= CLOCK_IS_SET:
-            fields["resultQuality"] = "clock not synchronised"
-        else:
-            return None
-        return json.encode(fields)
-
-    def _clock_is_right(self, present: Moment) -> bool:
-        """Only timesyncd tells when it has no time yet. Without it, a plausible time will do."""
-        if self.online_since is None and self._server_answers():
-            self.online_since = present.uptime
-        if present.clock < CLOCK_IS_SET:
-            return False
-        timesync = ROOT / "run/systemd/timesync"
-        self._trusted = (
-            self._trusted
-            or not timesync.exists()
-            or (timesync / "synchronized").exists()
-            or (self.online_since is not None and present.uptime > self.online_since + NTP_SECONDS)
-            or _rtc_agrees(present.clock)
+def hold(file: OutboxFile, source: str, items: Iterable[Stamped]) -> None:
+    boot_id = timesync.boot_id()
+    rows = [
+        Waiting(
+            source,
+            item.record.series,
+            item.record.body,
+            boot_id,
+            item.moment.uptime,
+            item.moment.clock,
         )
-        return self._trusted
+        for item in items
+    ]
+    _insert(file, rows)
 
-    @contextmanager
-    def _open(self) -> Iterator[sqlite3.Connection]:
-        """A damaged file is set aside, so that it holds up no later reading."""
-        with self._lock:
+
+def take_datable(
+    file: OutboxFile, present: Moment, clock_is_right: bool
+) -> dict[str, list[Record]] | None:
+    """Removes some that need wait no longer, and gives them by source. None if there are none."""
+    boot_id = timesync.boot_id()
+    found = file.db.execute(
+        "SELECT * FROM undated WHERE ? OR boot_id != ? OR uptime IS NULL ORDER BY id LIMIT ?",
+        (clock_is_right, boot_id, CHUNK),
+    ).fetchall()
+    if not found:
+        return None
+    rows = [Waiting(*columns) for _, *columns in found]
+    file.db.executemany("DELETE FROM undated WHERE id = ?", [(id,) for id, *_ in found])
+    _count(file, rows, -1)
+    by_source: dict[str, list[Record]] = {}
+    for row in rows:
+        if body := _dated(row, boot_id, present):
+            by_source.setdefault(row.source, []).append(Record(Kind.READING, row.series, body))
+    if lost := len(rows) - sum(map(len, by_source.values())):
+        log.warning("%d readings are lost: a reboot came before the time did", lost)
+        file.add_to_note("lost", lost)
+    return by_source
+
+
+def migrate(file: OutboxFile) -> None:
+    """Takes in the file of format 2. The note keeps a kill from having it taken in twice."""
+    path = file.path.with_name(OUTBOX_2_FILE)
+    if not path.exists():
+        return
+    damaged = False
+    with file.use(write=True):
+        if not file.note("undated_migrated"):
             try:
-                with closing(sqlite.connect(self._path)) as db:
-                    sqlite.migrate(db, MIGRATIONS, self._path)
-                    yield db
+                with closing(sqlite3.connect(path)) as old:
+                    has_table = old.execute("SELECT 1 FROM sqlite_schema").fetchone()
+                    rows = old.execute("SELECT * FROM reading") if has_table else None
+                    while rows and (some := rows.fetchmany(CHUNK)):
+                        _insert(file, [Waiting(*columns) for _, *columns in some])
+            except sqlite3.OperationalError:
+                raise
             except sqlite3.DatabaseError as error:
-                if not isinstance(error, sqlite3.OperationalError):
-                    aside = self._path.rename(self._path.with_name(f"damaged-{FILE}"))
-                    log.error("%s is damaged (%s), and its readings are lost", aside, error)
-                    self._outbox.count_lost(1)  # at least; their number cannot be read
-                raise OutboxFull(f"{self._path} cannot be written: {error}") from error
+                log.error("%s is damaged (%s), and some of its readings are lost", path, error)
+                file.add_to_note("lost", 1)  # at least; their number cannot be read
+                damaged = True
+            file.set_note("undated_migrated", 1)
+    if damaged:
+        path.rename(path.with_name(f"damaged-{path.name}"))
+    else:
+        path.unlink()
 
 
-def _same_clock(then: Moment, present: Moment) -> bool:
-    return abs(present.clock - then.clock - (present.uptime - then.uptime)) < STEP_SECONDS
+def _insert(file: OutboxFile, rows: list[Waiting]) -> None:
+    file.db.executemany("INSERT INTO undated VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
+    _count(file, rows, 1)
 
 
-def _rtc_agrees(clock: float) -> bool:
-    try:
-        return abs(int((ROOT / "sys/class/rtc/rtc0/since_epoch").read_text()) - clock) < 60
-    except (OSError, ValueError):
-        return False
+def _count(file: OutboxFile, rows: list[Waiting], sign: int) -> None:
+    size = sum(len(row.source) + len(row.series) + len(row.body) + 64 for row in rows)
+    file.add_to_note("undated", sign * len(rows))
+    file.add_to_note("undated_bytes", sign * size)
+
+
+def _dated(row: Waiting, boot_id: str, present: Moment) -> bytes | None:
+    """After a reboot only the clock's word is left, which is kept if it can be true."""
+    if row.uptime is None:
+        return row.body
+    fields: dict[str, object] = {**json.decode(row.body, type=dict[str, Raw])}
+    if row.boot_id == boot_id:
+        fields["phenomenonTime"] = iso(round(present.clock - present.uptime + row.uptime, 3))
+    elif row.clock >= CLOCK_IS_SET:
+        fields["resultQuality"] = "clock not synchronised"
+    else:
+        return None
+    return json.encode(fields)

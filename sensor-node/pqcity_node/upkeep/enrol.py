@@ -21,7 +21,7 @@ from pqcity_core.protocol.token import PREFIX, Token, invite_id
 from pqcity_core.transport.http import HttpClient, Unreachable
 
 from ..outbox.file import FILE as OUTBOX
-from ..outbox.undated import FILE as UNDATED
+from ..outbox.undated import OUTBOX_2_FILE as UNDATED
 from ..settings import config
 from ..uplink.credentials import LOCK, Membership, identity_path, membership_path, saved_key
 from . import control
