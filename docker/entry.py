@@ -13,13 +13,14 @@ from psycopg import sql
 
 from pqcity_broker import mosquitto, tls
 from pqcity_core.disk import files
-from pqcity_core.disk.config import load, quote
+from pqcity_core.disk.config import load, parse, quote
 from pqcity_core.errors import PqcityError
 from pqcity_core.transport.http import HttpClient
 from pqcity_node.settings import config as node_config
 from pqcity_node.upkeep.enrol import enrol
 from pqcity_node.uplink.credentials import membership_path
 from pqcity_server import config
+from pqcity_server.config import failed_save
 from pqcity_server.control import registry
 from pqcity_server.publish.grafana import provision
 from pqcity_server.recovery.restore import SQLITE
@@ -40,16 +41,16 @@ def setup() -> None:
             "Grafana would replace the ${...} in PQCITY_GRAFANA_PASSWORD with a variable's value. "
             "Choose another password in docker/.env."
         )
-    new, postgres = not (SERVER / config.FILE).exists(), (PASSWORDS / "postgres").exists()
+    new, postgres = not config.holds_server(SERVER), (PASSWORDS / "postgres").exists()
     url = _prepare_postgres() if postgres else None
-    database = url if new else config.load(SERVER).database
+    database = url if new else _database()
     if url and not database:
         print("The store stays on SQLite. docs/operations.md shows how to move it.")
     password = _password(BROKER / "password", 0o600)
     text, settings = _server_toml(database, password)
     if new:
         registry.init(SERVER, settings)
-    files.write(SERVER / config.FILE, text)
+    config.save(SERVER, text)
 
     # Nodes pin the certificate, so the original is among the keys that a backup holds.
     originals = tls.certificate(SERVER / "keys")
@@ -112,6 +113,13 @@ def demo() -> None:
         files.write(folder / node_config.FILE, text.encode())
 
 
+def _database() -> str | None:
+    """Of the file that the last set-up wrote, whose other settings this release may refuse."""
+    if (SERVER / config.LAST_GOOD).exists():
+        return config.load(SERVER).database
+    return load(SERVER / config.FILE, dict).get("database")
+
+
 def _password(path: Path, mode: int) -> str:
     if not path.exists():
         files.write(path, secrets.token_hex(24).encode(), mode)
@@ -136,20 +144,20 @@ def _server_toml(database: str | None, broker_password: str) -> tuple[bytes, con
         public_host=host,
     )
     web = _toml(listen=listen, password=environ["PQCITY_WEB_PASSWORD"])
-    load(theirs, config.ServerConfig)  # alone first, so that a mistake's line number is its own
+    own = theirs.read_bytes()
+    earlier = config.in_force(SERVER).data if (SERVER / config.LAST_GOOD).exists() else b""
+    if damage := failed_save.damage(own, earlier):
+        raise PqcityError(f"docker/server.toml {damage} The settings stay as they were.")
+    parse(own, config.ServerConfig, theirs)  # alone first, so that a mistake's line is its own
     text = "# Written at each start from docker/.env and docker/server.toml. Edit those.\n"
     text += _toml(host=host, listen=listen, database=database, **ports)
-    text += f"{theirs.read_text('utf-8-sig')}\n[broker]\n{broker}[web]\n{web}"
-    draft = SERVER / "draft.toml"
+    text += f"{own.decode('utf-8-sig')}\n[broker]\n{broker}[web]\n{web}"
     try:
-        files.write(draft, text.encode())
-        return text.encode(), load(draft, config.ServerConfig)
+        return text.encode(), parse(text.encode(), config.ServerConfig, SERVER / config.FILE)
     except PqcityError as error:
         raise PqcityError(
             f"Check docker/.env, and that docker/server.toml sets nothing that it does. {error}"
         ) from None
-    finally:
-        draft.unlink()
 
 
 def _prepare_postgres() -> str:

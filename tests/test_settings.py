@@ -45,7 +45,7 @@ def rewrite(path, text):
 
 def sections(server, keys=None, top="", match="north-*"):
     section = "" if keys is None else f'[[node]]\nmatch = "{match}"\n{keys}'
-    rewrite(server.folder / "server.toml", f"{top}\n{section}")
+    rewrite(server.folder / "server.toml", f'host = "127.0.0.1"\n{top}\n{section}\n')
     server.upkeep()
     assert not server.authority.config_error
 

@@ -12,16 +12,12 @@ from click.testing import CliRunner
 
 import pqcity_crypto as crypto
 from pqcity.server import server as commands
-from pqcity_core.errors import PqcityError
 from pqcity_core.machine import free_ports
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo, Status
-from pqcity_server.config import partial
 from pqcity_server.control import registry
 from pqcity_server.store import cursors
 from support.city import prepend
 from support.simulator import Server, reading
-
-URL = "postgresql://db.invalid/city"
 
 
 @pytest.fixture
@@ -188,37 +184,20 @@ def test_a_mistake_in_server_toml_blocks_no_rescue_and_shows(server, tmp_path, m
     assert "FAIL  settings" in attempt(server, "doctor").stdout
 
 
-def test_a_proof_has_the_mended_unit_and_waits_if_that_is_in_doubt(server, tmp_path):
+def test_beside_a_mistake_a_proof_has_the_last_good_unit(server, tmp_path):
     append(server, '[[series]]\nseries = 1\nunit = "ppb"\n')
-    prepend(server.folder / "server.toml", "retension_days = 30")
-    words = "prove", "--node", "pi", "--observation", 1, "--out", tmp_path / "proof"
-    say(server, *words)
-    assert b"ppb" in (tmp_path / "proof").read_bytes()
+    server.upkeep()
     append(server, "unti = 'ppm'\n")
-    assert attempt(server, *words).exit_code == 1
+    say(server, "prove", "--node", "pi", "--observation", 1, "--out", tmp_path / "proof")
+    assert b"ppb" in (tmp_path / "proof").read_bytes()
 
 
-@pytest.mark.parametrize(
-    ("toml", "database"),
-    [
-        (f'database = "{URL}"\nhots = "a"', URL),
-        (f'hots = a\ndatabase = "{URL}"', URL),
-        (f'hots = "a"\n# database = "{URL}"', None),
-        (f'databse = "{URL}"', "refused"),
-        (f'db = "{URL}"', "refused"),
-        (f"database = {URL}", "refused"),
-        (f'[web]\ndatabase = "{URL}"', "refused"),
-        (f'database = "{URL}"\ndatabase = "{URL}2"', "refused"),
-        ('Database = "mysql://db"', "refused"),
-        ('database = "postgers://db"', "refused"),
-    ],
-)
-def test_a_mistake_never_leads_to_the_wrong_store(tmp_path, toml, database):
-    (tmp_path / "server.toml").write_text(toml)
-    try:
-        assert partial.load(tmp_path, "database").database == database
-    except PqcityError:
-        assert database == "refused"
+def test_a_node_can_be_revoked_with_no_good_settings_at_all(server):
+    (server.folder / "last-good.toml").unlink()
+    (server.folder / "server.toml").write_bytes(bytes(500))
+    for words in ["revoke", "pi"], ["invites"], ["fingerprint"]:
+        say(server, *words)
+    assert server.authority.policy().active == {}
 
 
 def test_asking_whether_a_server_runs_never_keeps_one_from_starting(tmp_path):

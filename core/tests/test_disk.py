@@ -7,12 +7,18 @@ from pqcity_core.errors import PqcityError
 
 class Section(Struct):
     url: str
+    value: str = ""
+
+
+class Outbox(Struct):
+    max_mb: int = 1
 
 
 class Settings(Struct):
     signature: str = ""
     size: config.Port = 1
     source: list[Section] = []
+    outbox: Outbox | None = None
 
 
 def load(tmp_path, data):
@@ -29,13 +35,20 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     [
         (b'signatur = "a"', "unknown key 'signatur'. Did you mean 'signature'"),
         (b'[[source]]\nURL = "a"', "unknown key 'source.URL'. Did you mean 'url'"),
-        (b'[[source]]\nurl = "a"\nsignature = "b"', "Move it above"),
+        (b'[[source]]\nurl = "a"\nsignature = "b"', r"One \[\[source\]\] cannot have its own"),
+        (b'[outbox]\nsignature = "b"', "Move it above"),
+        (b"max_mb = 5", r"It goes under \[outbox\]"),
+        (b'url = "a"', r"It goes under \[\[source\]\]"),
+        (b"[[source]]\nscale = 2", r"'source.scale'. The choices are url, value\.$"),
+        (b"[[source]]\nulr = 2", "Did you mean 'url'"),
+        (b"[outbox]\nmax-mb = 2", "Did you mean 'max_mb'"),
+        (b"sig = 2", "Did you mean 'signature'"),
         (b"size = 0", "size"),
         (b"signature = ML-DSA-65", "line 1.*quotes"),
         ("size = 1".encode("utf-16"), "Save it again as UTF-8"),
         (b"size = " + b"[" * 100_000, "a.toml"),
     ],
-    ids=range(7),
+    ids=range(14),
 )
 def test_a_mistake_is_named(tmp_path, data, message):
     with pytest.raises(PqcityError, match=message):

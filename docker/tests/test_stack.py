@@ -137,6 +137,8 @@ def test_settings_are_applied_unless_they_are_wrong(stack):
     for text, complaint in [
         ("\ufeffretention_days = 90\r\n", ""),
         ("retention = 5", "Did you mean 'retention_days'?"),
+        ("", "docker/server.toml is empty"),
+        ("retention_days = 9", "docker/server.toml seems to be cut short"),
         ('host = "elsewhere"', "docker/server.toml sets nothing that"),
     ]:
         (stack.root / "server.toml").write_text(text)

@@ -21,7 +21,8 @@ _SERVICE = """\
 Description=pqcity server
 Wants=network-online.target
 After=network-online.target postgresql.service
-ConditionPathExists={folder}/server.toml
+ConditionPathExists=|{folder}/server.toml
+ConditionPathExists=|{folder}/last-good.toml
 StartLimitIntervalSec=0
 
 [Service]
@@ -45,7 +46,8 @@ _BACKUP = """\
 Description=pqcity server, backup
 After={name}.service
 RequiresMountsFor="{backups}"
-ConditionPathExists={folder}/server.toml
+ConditionPathExists=|{folder}/server.toml
+ConditionPathExists=|{folder}/last-good.toml
 
 [Service]
 Type=oneshot
@@ -98,7 +100,7 @@ def prepare(folder: Path, backups: Backups, root: Path | None) -> None:
     systemd.check(ROLE, folder, root)
     state, copies = systemd.from_here(folder, root), systemd.from_here(backups.folder, root)
     is_service = folder == systemd.installed_folder(ROLE, root)
-    if not is_service and (state / config.FILE).exists() and registry.is_running(state):
+    if not is_service and config.holds_server(state) and registry.is_running(state):
         raise PqcityError(f"A server is running in {state}. Stop it, and the service takes over.")
     in_use = systemd.installed_unit(BACKUP, root) and backups.folder == usual_backups(root).folder
     if folder.is_relative_to(backups.folder) or not (in_use or daily_backups.is_own_folder(copies)):

@@ -4,7 +4,7 @@ import gc
 import logging
 import signal
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from threading import Event
@@ -34,11 +34,15 @@ _ONE_WRITER = "SQLite takes one writer; for several workers, move to PostgreSQL 
 
 def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> None:
     """Until `stop` is set. Only the `first` worker on a host listens and starts the others."""
+    watchdog = Watchdog()
+    if first and not watchdog.is_service:
+        with suppress(config.FailedSave):
+            config.read(folder)  # whoever starts it by hand is there to mend a mistake
     settings = config.load(folder)
     if workers > 1 and not settings.database:
         raise PqcityError(_ONE_WRITER)
     upgrade(folder)
-    (watchdog := Watchdog()).hide_from_children()
+    watchdog.hide_from_children()
     with ExitStack() as stack:
         lock = registry.lock(folder, shared=bool(settings.database))
         if not lock:

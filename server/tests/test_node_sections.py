@@ -50,7 +50,7 @@ def test_later_sections_win_and_sources_add_up(tmp_path):
     }
     assert depot.for_node() == {"mode": "channel", "batch_size": 7}
     assert sections.of("south-1").source[1]["username"] == "all"
-    assert load(tmp_path, "").node_sections.of("north-1").for_node() == {}
+    assert load(tmp_path, 'host = "::1"').node_sections.of("north-1").for_node() == {}
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from pqcity_server.evidence.audit import Audit
 from pqcity_server.recovery import archive, restore
 from pqcity_server.recovery.backup import backup
 from pqcity_server.store import tables
+from support.city import prepend
 from support.simulator import Node, Server, reading
 
 MODES = pytest.mark.parametrize("mode", ["message", "channel"])
@@ -357,16 +358,27 @@ def test_a_card_from_an_old_image_doubles_and_undoes_nothing(
     assert not list(Audit(server.folder).findings())
 
 
-def test_a_backup_that_was_taken_beside_a_mistake_can_be_restored(server, file, bring_back):
-    send(server.enrol("pi"), 1)
-    settings = server.folder / config.FILE
-    sound = settings.read_text()
-    settings.write_text(f"retention_dayz = 9\n{sound}")
+@pytest.mark.parametrize("empty", [False, True])
+def test_a_backup_and_a_restore_beside_a_mistake_have_the_last_good_settings(
+    server, file, bring_back, empty
+):
+    server.configure("grace_days = 1")
+    prepend(server.folder / config.FILE, "retention_dayz = 9")
     backup(server.folder, file)
+    bring_back(empty=empty)
+    assert config.read(server.folder).settings.grace_days == 1
+    assert empty or "retention_dayz" in (server.folder / "server.toml.broken").read_text()
+
+
+def test_a_backup_whose_settings_have_a_mistake_can_be_restored(server, file, bring_back):
+    send(server.enrol("pi"), 1)
+    sound = (server.folder / config.FILE).read_bytes()
+    backup(server.folder, file)
+    rewrite(file, lambda m: m.files.update({config.FILE: b"retention_dayz = 9\n" + sound}))
     with pytest.raises(PqcityError, match=r"retention_dayz.*Mend .*from-backup"):
         bring_back(empty=True)
     assert "retention_dayz" in (server.folder / "server.toml.from-backup").read_text()
-    settings.write_text(sound)
+    (server.folder / config.FILE).write_bytes(sound)
     bring_back()
     assert server.count() == 1
 

@@ -13,7 +13,7 @@ from pqcity_broker import apparmor, mosquitto
 from pqcity_core.errors import PqcityError
 from pqcity_core.machine import local_address
 from pqcity_server import config
-from pqcity_server.config import ServerConfig, partial
+from pqcity_server.config import ServerConfig
 from pqcity_server.control import registry, roots
 from pqcity_server.control.authority import SYSTEM_CLOCKS
 from pqcity_server.control.clock import Clock
@@ -27,7 +27,6 @@ from pqcity_server.store import Database, open_store
 
 SECONDS = 5
 FAULTS = (PqcityError, crypto.CryptoError, OSError)
-_ADDRESS = "host", "listen", "http_port", "mqtt_port", "web_port"
 _SET_CLOCK = "Run `timedatectl set-ntp true`, and allow UDP port 123."
 _BACK_UP = "Run `pqcity server backup FILE`; `pqcity server install` does so every day."
 _REMEDIES = {  # by the kind of the server's trouble
@@ -48,12 +47,12 @@ class Finding(NamedTuple):
 def examine(folder: Path) -> Iterator[Finding]:
     """A part that cannot be tested fails, and the others are still tested."""
     try:
-        settings: ServerConfig | None = config.load(folder)
+        settings: ServerConfig | None = config.read(folder).settings
         yield Finding("ok", "settings", f"{folder / config.FILE} is valid")
     except FAULTS as error:
         settings = None
         yield Finding("FAIL", "settings", str(error))
-        if not (folder / config.FILE).exists():
+        if not config.holds_server(folder):
             return
     running = registry.is_running(folder)
     for subject, findings in (
@@ -71,7 +70,7 @@ def examine(folder: Path) -> Iterator[Finding]:
 
 def is_ingesting(folder: Path) -> bool:
     """Asks the server on this host."""
-    settings = partial.load(folder, *_ADDRESS)
+    settings = config.load(folder)
     host = local_address(settings.listen)
     try:
         with closing(http.client.HTTPConnection(host, settings.http_port, SECONDS)) as link:
@@ -101,7 +100,7 @@ def _server(folder: Path, running: bool) -> Iterator[Finding]:
 
 
 def _ports(folder: Path, running: bool) -> Iterator[Finding]:
-    settings = partial.load(folder, *_ADDRESS, "web")
+    settings = config.load(folder)
     yield _port("ports", "http_port", settings.listen, settings.http_port, running)
     yield _port("ports", "web_port", settings.web.listen, settings.web_port, running)
 
@@ -119,7 +118,7 @@ def _port(subject: str, key: str, host: str, port: int, running: bool) -> Findin
 
 
 def _broker(folder: Path, running: bool) -> Iterator[Finding]:
-    settings = partial.load(folder, *_ADDRESS, "broker")
+    settings = config.load(folder)
     broker = mqtt.choose(folder, settings, lambda _: "")
     if not broker and settings.broker.enabled:
         text = f"No Mosquitto was found, so nodes use HTTP. {mosquitto.HOW_TO_INSTALL}"

@@ -133,10 +133,10 @@ def _after_checkpoint(folder: Path, make: Callable[[bool], bytes], seconds: floa
 @click.option("--all", "every", is_flag=True, help="Every root that there has been, oldest first.")
 def fingerprint(folder: Path, every: bool) -> None:
     """Print the root key's fingerprint, for `pqcity verify`."""
-    from pqcity_server.config import partial
+    from pqcity_server import config
     from pqcity_server.control.roots import load_chain
 
-    partial.load(folder)
+    config.require_server(folder)
     for root in load_chain(folder)[0 if every else -1 :]:
         click.echo(root.key.fingerprint.hex())
 

@@ -41,10 +41,10 @@ def invite(folder: Path, names: tuple[str, ...], count: int | None, **how: Any) 
 @json_option
 def invites(folder: Path, as_json: bool) -> None:
     """List the invites that have not been used. `revoke` voids one."""
-    from pqcity_server.config import partial
+    from pqcity_server import config
     from pqcity_server.control.ledger import Ledger
 
-    partial.load(folder)  # says so if the folder holds no server
+    config.require_server(folder)
     times, unused = Times(folder), sorted(Ledger(folder).open_invites.items())
     rows = [
         (name, "open" if each.expires > times.now else "expired", each.time, each.expires)

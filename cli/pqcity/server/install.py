@@ -49,7 +49,7 @@ def install(
     systemd.write_units(texts, root)
     if host:
         _init(folder, host)
-    is_set_up = (state / config.FILE).exists()
+    is_set_up = config.holds_server(state)
     warnings = _warnings(state) if is_set_up else []
     systemd.enable(root, install.SERVICE, install.TIMER)
     click.echo(f"Installed {install.SERVICE}. Its folder is {state}.")
@@ -81,7 +81,7 @@ def _init(folder: Path, host: str) -> None:
     from pqcity_server.control import registry
     from pqcity_server.control.roots import Roots
 
-    if (folder / config.FILE).exists() and config.load(folder).host == host:
+    if config.holds_server(folder) and config.load(folder).host == host:
         return
     try:
         settings = config.ServerConfig(host=host)
@@ -93,12 +93,12 @@ def _init(folder: Path, host: str) -> None:
 
 
 def _warnings(folder: Path) -> list[str]:
-    """Raises if `server.toml` has a mistake, with which a restart would leave no server."""
+    """Raises if `server.toml` has a mistake."""
     from pqcity_broker import mosquitto
     from pqcity_server import config
     from pqcity_server.publish.grafana.provision import obstacles
 
-    broker, warnings = config.load(folder).broker, obstacles(folder)
+    broker, warnings = config.read(folder).settings.broker, obstacles(folder)
     if broker.enabled and not broker.host and not mosquitto.find():
         warnings.append(
             f"Without Mosquitto, nodes use HTTP. {mosquitto.HOW_TO_INSTALL} Then run this again."

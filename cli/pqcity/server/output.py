@@ -35,12 +35,12 @@ class Times:
 
     def __init__(self, folder: Path) -> None:
         from pqcity_core.zones import zone_named
-        from pqcity_server.config import partial
+        from pqcity_server import config
 
         self.now = time.time()
         self._zone: tzinfo = UTC
         with suppress(PqcityError):
-            self._zone = zone_named(partial.load(folder, "zone").zone)
+            self._zone = zone_named(config.load(folder).zone)
 
     def date(self, when: float | None) -> str | None:
         if when is None:

@@ -13,7 +13,7 @@ from ..errors import PqcityError
 
 T = TypeVar("T")
 _PRECIOUS = b"SQLite format 3", b"pqcity backup ", b"pqcity proof "
-_OWN_FILE = re.compile(r"keys/|broker/|data/.*telemetry\.db|\w+\.(db|toml|lock)(-\w+)?\Z")
+_OWN_FILE = re.compile(r"keys/|broker/|data/.*telemetry\.db|[\w-]+\.(db|toml|lock)(-\w+)?\Z")
 
 
 def write(path: Path, data: bytes, mode: int = 0o600) -> None:

@@ -18,6 +18,10 @@ class Watchdog:
         self._seconds = int(os.environ.get("WATCHDOG_USEC", 10**12)) / 1e6 / 10
         self._due = 0.0
 
+    @property
+    def is_service(self) -> bool:
+        return bool(self._address)
+
     def hide_from_children(self) -> None:
         """Mosquitto would report too, and systemd would log each report as a stranger's."""
         os.environ.pop(ADDRESS_VARIABLE, None)

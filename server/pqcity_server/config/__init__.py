@@ -1,13 +1,17 @@
-"""`server.toml`."""
+"""`server.toml`, and its last good copy, which holds while the file has a mistake."""
 
-from functools import cached_property
+import logging
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
+from stat import S_IMODE
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
 import pqcity_crypto as crypto
 from pqcity_core import machine
-from pqcity_core.disk import config
+from pqcity_core.disk import config, files
 from pqcity_core.disk.config import NotNegative, Port, Positive
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.allow import SOUND, allows, standard_entries
@@ -19,12 +23,27 @@ from pqcity_core.protocol.keys import (
 )
 from pqcity_core.zones import zone_named
 
+from . import failed_save
 from .forward import Target, check_destinations
 from .nodes import NodeSection, NodeSections
 from .series import SeriesRule
 from .web import WebConfig
 
+log = logging.getLogger(__name__)
 FILE = "server.toml"
+LAST_GOOD = "last-good.toml"  # beside it, and as private
+NEED_RESTART = (
+    "host",
+    "listen",
+    "http_port",
+    "mqtt_port",
+    "web_port",
+    "coap_port",
+    "database",
+    "backends",
+    "broker",
+    "web",
+)
 TEMPLATE = """\
 # The server's settings. A line that starts with # shows the default; remove the # to change it.
 # Addresses, ports, [broker], [web] and the database take a restart. The rest applies in seconds.
@@ -153,12 +172,95 @@ class ServerConfig(Struct, dict=True):
         return NodeSections(self.node)
 
 
-def load(folder: Path) -> ServerConfig:
-    if not (folder / FILE).exists():
+class InForce(NamedTuple):
+    """The settings that hold, and the text that gives them."""
+
+    settings: ServerConfig
+    data: bytes
+    mistake: str | None = None  # of `server.toml`, if these are the last good ones
+
+
+class FailedSave(PqcityError):
+    """`server.toml` is not as anybody meant to leave it."""
+
+
+def holds_server(folder: Path) -> bool:
+    return (folder / FILE).exists() or (folder / LAST_GOOD).exists()
+
+
+def require_server(folder: Path) -> None:
+    if not holds_server(folder):
         raise PqcityError(
             f"{folder} holds no server. Run `pqcity server init`, or give the right --dir."
         )
-    return config.load(folder / FILE, ServerConfig)
+
+
+def read(folder: Path) -> InForce:
+    """`server.toml` itself. Raises at any mistake."""
+    require_server(folder)
+    path = folder / FILE
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        raise FailedSave(f"{path} is missing.") from None
+    except OSError as error:
+        raise PqcityError(f"{path} cannot be read: {error.strerror}.") from None
+    if damage := failed_save.damage(data, _last_good(folder)):
+        raise FailedSave(f"{path} {damage}")
+    if failed_save.is_only_comments(data):
+        raise FailedSave(f"{path} holds only comments, and not even `host`.")
+    return InForce(config.parse(data, ServerConfig, path), data)
+
+
+def in_force(folder: Path) -> InForce:
+    """`server.toml`, or else its last good copy. Raises if neither will do."""
+    try:
+        return read(folder)
+    except PqcityError as error:
+        if data := _last_good(folder):
+            with suppress(PqcityError):
+                settings = config.parse(data, ServerConfig, copy := folder / LAST_GOOD)
+                return InForce(settings, data, f"{error} The last good settings hold: see {copy}.")
+        raise
+
+
+def load(folder: Path) -> ServerConfig:
+    """The settings in force, with a warning if they are not the file's."""
+    found = in_force(folder)
+    if found.mistake:
+        _warn_once(found.mistake)
+    return found.settings
+
+
+def mistake(folder: Path) -> str | None:
+    """What is wrong with `server.toml` itself."""
+    try:
+        return in_force(folder).mistake
+    except PqcityError as error:
+        return str(error)
+
+
+def keep_as_last_good(folder: Path, data: bytes) -> None:
+    if data != _last_good(folder):
+        files.write(folder / LAST_GOOD, data)
+
+
+def save(folder: Path, data: bytes) -> None:
+    """Writes settings that have been checked. The file keeps its mode, and a link its target."""
+    path = (folder / FILE).resolve()
+    files.write(path, data, S_IMODE(path.stat().st_mode) if path.exists() else 0o600)
+    keep_as_last_good(folder, data)
+
+
+def _last_good(folder: Path) -> bytes:
+    with suppress(OSError):
+        return (folder / LAST_GOOD).read_bytes()
+    return b""
+
+
+@cache
+def _warn_once(mistake: str) -> None:
+    log.warning("%s", mistake)
 
 
 def text(settings: ServerConfig) -> str:

@@ -2,16 +2,14 @@
 
 import tomllib
 from pathlib import Path
-from stat import S_IMODE
 from typing import Literal
 
 import tomlkit
 from tomlkit.items import AoT
 
-from pqcity_core.disk import files
 from pqcity_core.disk.config import convert
 
-from . import FILE, ServerConfig, load
+from . import ServerConfig, read, save
 from .series import matches
 
 _SELECTORS = {"node": ("match",), "series": ("node", "source", "series")}
@@ -22,9 +20,7 @@ def set_key(
 ) -> ServerConfig:
     """Sets it in the section with just this `selector`, or in a new one at the end if that would
     be overruled. None removes the key. Returns the new settings."""
-    load(folder)  # a mistake is reported in the usual words
-    path = (folder / FILE).resolve()
-    document = tomlkit.parse(path.read_text(encoding="utf-8-sig"))
+    document = tomlkit.parse(read(folder).data.decode("utf-8-sig").replace("\r\n", "\n"))
     sections = document.get(kind, tomlkit.aot())
     own = None
     for section in sections:
@@ -45,8 +41,7 @@ def set_key(
             document.add(tomlkit.nl()).add(kind, sections)
     text = tomlkit.dumps(document)
     settings = convert(tomllib.loads(text), ServerConfig)
-    before = path.stat()
-    files.write(path, text.encode(), S_IMODE(before.st_mode))
+    save(folder, text.encode())
     return settings
 
 

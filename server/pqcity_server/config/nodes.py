@@ -7,6 +7,8 @@ from typing import Annotated
 
 from msgspec import Meta, structs
 
+from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.remote_sources import check_sources
 from pqcity_core.protocol.settings import Settings, SourceTable
 
 Text = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\A[^\x00-\x1f]*\Z")]
@@ -19,6 +21,19 @@ class NodeSection(Settings):
     district: Text | None = None
     label: Text | None = None
     retired: bool | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            check_sources(self.source or [])
+        except PqcityError as error:
+            raise ValueError(str(error).removesuffix(".")) from None
+        for table in self.source or []:
+            if misplaced := [key for key in table if key in Settings.__struct_fields__]:
+                raise ValueError(
+                    f"one [[node.source]] cannot have its own `{misplaced[0]}`. Directly under "
+                    "[[node]], it holds for the whole node"
+                )
 
     @property
     def patterns(self) -> list[str]:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import pqcity_crypto as crypto
@@ -30,9 +31,9 @@ class Authority:
     """Any thread may ask for the `policy`. One thread does all the rest."""
 
     def __init__(self, folder: Path, system: SystemClocks = SYSTEM_CLOCKS) -> None:
-        self.folder, self._edited = folder, _edit_times(folder)
-        self.config, self.roots = config.load(folder), Roots(folder)
-        self.config_error: str | None = None
+        self.folder, self._versions = folder, _file_versions(folder)
+        self.config, self._unkept, self.config_error = config.in_force(folder)
+        self.roots, self._started_with = Roots(folder), self.config
         self.fleet_settings = FleetSettings(self.config, self.roots)
         self.ledger, self.clock = Ledger(folder), Clock(folder, system)
         self.progress = Progress(folder)
@@ -46,18 +47,31 @@ class Authority:
         known = self.roots.ids, ledger.kem_keys, self.accepts, self.config.backends, ledger.active
         return Policy(*known, self.clock.now())
 
+    @property
+    def waiting_for_restart(self) -> list[str]:
+        """The keys of `server.toml` that have changed, and that apply only at a start."""
+        old, new = self._started_with, self.config
+        return [key for key in config.NEED_RESTART if getattr(old, key) != getattr(new, key)]
+
     def refresh(self) -> None:
         self.ledger.refresh()
-        if self._edited != (edited := _edit_times(self.folder)):
-            self._edited = edited
-            try:
-                self.roots = Roots(self.folder)
-                self.config, self.config_error = config.load(self.folder), None
-                self.accepts = _accepts(self.config)
-                self.fleet_settings = FleetSettings(self.config, self.roots)
-            except (PqcityError, OSError) as error:
-                self.config_error = str(error)
-                log.error("%s The settings in use stay as they were.", error)
+        if self._versions != (versions := _file_versions(self.folder)):
+            self._versions = versions
+            self._read_again()
+        if self._unkept:
+            with suppress(OSError):  # on a full disk, the next refresh tries again
+                config.keep_as_last_good(self.folder, self._unkept)
+                self._unkept = b""
+
+    def _read_again(self) -> None:
+        try:
+            self.roots = Roots(self.folder)
+            self.config, self._unkept, self.config_error = config.read(self.folder)
+        except (PqcityError, OSError) as error:
+            self.config_error = config.mistake(self.folder) or str(error)
+            log.error("%s", self.config_error)
+        self.accepts = _accepts(self.config)
+        self.fleet_settings = FleetSettings(self.config, self.roots)
 
     def terms(self, node: str, kem: str | None) -> bytes:
         """A digest that changes with anything that this node should hear of."""
@@ -111,6 +125,11 @@ def _accepts(settings: config.ServerConfig) -> dict[str, str]:
     }
 
 
-def _edit_times(folder: Path) -> list[int]:
-    paths = folder / config.FILE, lineage_path(folder)
-    return [path.stat().st_mtime_ns for path in paths if path.exists()]
+def _file_versions(folder: Path) -> list[tuple[int, int, int]]:
+    """Two saves can share a time, and a file that is moved into place brings its own."""
+    versions = []
+    for path in folder / config.FILE, lineage_path(folder):
+        with suppress(FileNotFoundError):
+            held = path.stat()
+            versions.append((held.st_ctime_ns, held.st_size, held.st_ino))
+    return versions

@@ -14,7 +14,7 @@ from pqcity_core.protocol.limits import NODE_NAME
 from pqcity_core.protocol.token import Token, invite_id
 
 from .. import config, store
-from ..config import ServerConfig, partial
+from ..config import ServerConfig
 from ..store import Database
 from ..store.progress import Progress, Reached
 from . import clock, ledger, mirror, roots
@@ -28,7 +28,7 @@ LOCK = "server.lock"  # held by a running server, and by whatever needs it stopp
 
 def init(folder: Path, settings: ServerConfig, system: SystemClocks = SYSTEM_CLOCKS) -> None:
     """`server.toml` is written last, so an init that fails can be run again."""
-    if (folder / config.FILE).exists():
+    if config.holds_server(folder):
         raise PqcityError(f"{folder} already holds a server. Edit its {config.FILE} instead.")
     folder.mkdir(parents=True, exist_ok=True)
     with store.connect(folder, settings.database) as db:
@@ -96,7 +96,7 @@ def invite(
             )
     if len(set(names)) < len(names):
         raise PqcityError("A name stands twice. Give each once.")
-    url = url or partial.load(folder, "url", "host", "http_port", "mqtt_port", "web_port").url
+    url = url or config.load(folder).url
     root = roots.load_chain(folder)[-1].key.fingerprint
     tokens = {name: Token(url, root, os.urandom(32)) for name in names}
     fleet, now = Ledger(folder), system.wall()

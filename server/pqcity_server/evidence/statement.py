@@ -9,7 +9,7 @@ from pqcity_core.protocol.proof import Selection, Unproved, format2
 from pqcity_core.protocol.proof.format2 import Excerpt, Group, Shown
 from pqcity_core.protocol.records import Kind
 
-from ..config import partial
+from .. import config
 from ..config.labels import Labels
 from ..control.ledger import Card
 from ..control.roots import Roots
@@ -81,7 +81,7 @@ class _Gather:
 def _names(
     evidence: Evidence, node: str, shown: set[tuple[str, str]]
 ) -> Iterable[format2.SeriesName]:
-    labels = Labels(partial.load(evidence.folder, "series", "node"))
+    labels = Labels(config.load(evidence.folder))
     for row in evidence.db.rows(f"{totals.SERIES} WHERE n.name = ?", node):
         if (place := row[1:3]) in shown:
             if not totals.is_named_by_node(evidence, row):

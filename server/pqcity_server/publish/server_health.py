@@ -6,8 +6,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from pqcity_core.errors import PqcityError
-
 from .. import config
 from ..store import Database, cursors, reports, sqlite_path
 from ..store.rollups import HOUR
@@ -101,8 +99,4 @@ def _of_settings(folder: Path, task: Task | None) -> Iterator[Trouble]:
 @lru_cache(1)
 def _mistake(folder: Path, edited: float | None) -> str | None:
     """`edited` is for the cache."""
-    try:
-        config.load(folder)
-    except (PqcityError, OSError) as error:
-        return str(error)
-    return None
+    return config.mistake(folder)

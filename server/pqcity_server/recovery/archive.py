@@ -36,11 +36,16 @@ class Manifest(Struct):
     files: dict[str, bytes]  # by their paths in the server's folder
 
     def __post_init__(self) -> None:
-        if any(PurePath(name).is_absolute() or ".." in PurePath(name).parts for name in self.files):
+        if not all(map(is_inside, self.files)):
             raise ValueError("a file lies outside the folder")
 
     def __repr__(self) -> str:
         return f"Manifest({self.time})"
+
+
+def is_inside(name: str) -> bool:
+    """Whether a path stays within the folder that it is relative to."""
+    return not PurePath(name).is_absolute() and ".." not in PurePath(name).parts
 
 
 def write(file: IO[bytes], manifest: Manifest, content: Iterable[tables.Chunk]) -> None:

@@ -12,7 +12,6 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.keys import SecretKey
 
 from .. import config, store
-from ..config import partial
 from ..control import clock, ledger, roots
 from ..store import progress, tables
 from . import archive
@@ -67,16 +66,9 @@ def _manifest(folder: Path, schema: int) -> archive.Manifest:
         secrets.append(files.load(successor, SecretKey))
     else:
         log.info("%s is kept elsewhere, so the backup lacks it too", successor.name)
-    names = [config.FILE, "keys/broker.crt", "keys/broker.key"]
-    broker = partial.unchecked(folder).get("broker")
-    named = broker.get("certificate") if isinstance(broker, dict) else None
-    if (
-        named
-        and isinstance(named, str)
-        and not Path(named).is_absolute()
-        and ".." not in Path(named).parts
-    ):
-        names.append(named)
-    held = {name: (folder / name).read_bytes() for name in names if (folder / name).exists()}
-    held |= {name: (folder / name).read_bytes() for name in KEY_FILES}
+    settings, toml, _ = config.in_force(folder)
+    named = [settings.broker.certificate, *(target.certificate for target in settings.forward)]
+    names = ["keys/broker.crt", "keys/broker.key", *filter(archive.is_inside, filter(None, named))]
+    held = {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
+    held |= {name: (folder / name).read_bytes() for name in KEY_FILES} | {config.FILE: toml}
     return archive.Manifest(time.time(), schema, lineage, secrets, held)

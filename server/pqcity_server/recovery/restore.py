@@ -66,7 +66,7 @@ def restore(
         keys = lineage.stage(folder, scratch, manifest, path)
         target = stack.enter_context(store.connect(folder, url)) if url else None
         if target:
-            _require_ours(target, keys, named=bool(database) or (folder / config.FILE).exists())
+            _require_ours(target, keys, named=bool(database) or config.holds_server(folder))
         own = merge.own_events(folder)
         with _load(scratch, manifest, content, path) as loaded:
             _stage_keys(folder, scratch, manifest, loaded, own or [], after_theft=after_theft)
@@ -87,7 +87,7 @@ def restore(
             staged.checkpoint("TRUNCATE")
         if not target:
             aside = _swap_sqlite(folder, scratch)
-        files.write(folder / config.FILE, (scratch / config.FILE).read_bytes())
+        _install_settings(folder, (scratch / config.FILE).read_bytes())
         if target:
             aside = set_aside(folder) or aside
         hand_back(folder)
@@ -104,10 +104,9 @@ def _stage_settings(
     folder: Path, scratch: Path, manifest: Manifest, database: str | None
 ) -> str | None:
     """Returns the URL of the database to restore into."""
-    own = folder / config.FILE
-    if own.exists():
-        config.load(folder)
-    toml = own.read_bytes() if own.exists() else manifest.files.get(config.FILE, b"")
+    toml = manifest.files.get(config.FILE, b"")
+    if config.holds_server(folder):
+        toml = config.in_force(folder).data
     files.write(scratch / config.FILE, toml)
     try:
         url = config.load(scratch).database
@@ -122,6 +121,14 @@ def _stage_settings(
             check_url(url)
         files.write(scratch / config.FILE, with_database(toml, url))
     return url
+
+
+def _install_settings(folder: Path, toml: bytes) -> None:
+    """A file with a mistake may hold somebody's edits, so it is kept under another name."""
+    if (folder / config.FILE).exists() and (mistake := config.mistake(folder)):
+        files.write(copy := folder / f"{config.FILE}.broken", (folder / config.FILE).read_bytes())
+        log.warning("%s They replace that file, which is kept as %s.", mistake, copy)
+    config.save(folder, toml)
 
 
 def _require_ours(target: Database, keys: roots.Roots, *, named: bool) -> None:

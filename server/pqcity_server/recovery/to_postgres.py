@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 
 from .. import config, store
@@ -19,14 +18,14 @@ def migrate(folder: Path, url: str) -> Path | None:
             "This server is on PostgreSQL already. Use backup and restore to move it."
         )
     with stopped(folder):
-        settings = with_database((folder / config.FILE).read_bytes(), url)
+        settings = with_database(config.read(folder).data, url)
         with store.open_store(folder) as source, store.connect(folder, url) as target:
             with source.transaction():
                 with target.transaction():
                     _require_empty(target, folder)
                     tables.replace(target, tables.read(source))
                     target.skip_ids("batch", source.reserve_ids("batch", 1)[0] - 1)
-                files.write(folder / config.FILE, settings)
+                config.save(folder, settings)
             target.analyze(tables.schema())
         return set_aside(folder)
 

@@ -19,8 +19,7 @@ from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.roots import Root
 
-from .. import store
-from ..config import partial
+from .. import config, store
 from ..control import clock, ledger, registry, roots
 from ..control.authority import SYSTEM_CLOCKS
 from ..control.clock import Clock
@@ -52,7 +51,7 @@ def upgrade(folder: Path) -> None:
                 "upgrades the store."
             )
         stack.enter_context(stopped)
-        db = stack.enter_context(store.connect(folder, partial.load(folder, "database").database))
+        db = stack.enter_context(store.connect(folder, config.load(folder).database))
         if (version := db.version()) < FIRST_IN_PLACE:
             _convert(folder, db, pending)
         elif version < SCHEMA:
@@ -72,9 +71,9 @@ def _is_behind(folder: Path) -> bool:
     if not roots.lineage_path(folder).exists():
         return False
     if not (folder / ledger.FILE).exists():
-        return bool(partial.load(folder, "database").database) or store.sqlite_path(folder).exists()
+        return bool(config.load(folder).database) or store.sqlite_path(folder).exists()
     with suppress(PqcityError):  # a command that needs the database will say what is wrong with it
-        url = partial.load(folder, "database").database
+        url = config.load(folder).database
         with store.connect(folder, url, read_only=True) as db:
             return FIRST_IN_PLACE <= db.version() < SCHEMA
     return False

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pqcity_core.errors import PqcityError
 
-from ..config import partial
+from .. import config
 from .database import FIRST_IN_PLACE, IDS_A_BATCH, SCHEMA, Database, Row, Unavailable, marks
 
 __all__ = [
@@ -42,7 +42,7 @@ def connect(folder: Path, url: str | None, *, read_only: bool = False) -> Databa
 
 def open_store(folder: Path, *, read_only: bool = False) -> Database:
     """The database of the server in `folder`, which must exist."""
-    url = partial.load(folder, "database").database
+    url = config.load(folder).database
     if not url and not sqlite_path(folder).exists():
         raise PqcityError(f"{sqlite_path(folder)} is missing. Use `pqcity server restore`.")
     with ExitStack() as stack:
