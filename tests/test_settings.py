@@ -17,16 +17,14 @@ from pqcity_core.protocol.checkpoint import Range
 from pqcity_core.protocol.frames import Reason, Refused, Type, decode, encode, split
 from pqcity_core.protocol.limits import MAX_HEADER_BYTES, MAX_SYNC_RANGES
 from pqcity_core.protocol.settings import Settings, open_settings
-from pqcity_core.protocol.sync import Sync, Terms, Trouble, read_sync, seal_sync
+from pqcity_core.protocol.sync import Sync, Terms, Trouble, read_sync
 from pqcity_node.inputs.threads import SourceThreads
 from pqcity_node.settings import config
 from pqcity_node.settings.merge import combine
 from pqcity_node.settings.reloading import Reloader
-from pqcity_node.upkeep import doctor, savings, status
+from pqcity_node.upkeep import doctor, status
 from pqcity_node.upkeep.heartbeats import Heartbeats
-from pqcity_node.uplink.credentials import membership_path
 from pqcity_node.uplink.probe import Question
-from support.simulator import reading
 
 SECRET = "correct-horse-battery"
 SOURCE = f"""[[node.source]]
@@ -240,15 +238,7 @@ def test_a_new_enrolment_drops_them_and_a_damaged_file_is_replaced(server):
     assert state(server) == (None, None)
 
 
-def test_a_node_of_the_first_release_is_pending_with_the_reason(server):
-    sections(server, "batch_size = 7")
-    node = server.enrol("north-1")
-    sync = structs.replace(read_sync(node.poll()[0]).claim, protocol=1)
-    server.exchange(seal_sync(sync, node.credentials.identity, node.session._signer))
-    assert state(server)[0] == "pending" and "Upgrade the node" in state(server)[1]
-
-
-def test_the_largest_signed_sync_fits_a_version_1_server(server):
+def test_the_largest_signed_sync_is_within_the_limit(server):
     sync = read_sync(server.enrol("n" * 63, device="d" * 100).poll()[0]).claim
     ranges = [Range(2**50, 2**32 - 1, 20_000)] * MAX_SYNC_RANGES
     largest = Sync(
@@ -318,25 +308,9 @@ def test_a_replaced_card_is_counted_and_puts_nothing_on_its_successors_record(se
     assert server.refusals() == {"revoked": 1} and not server.db.value("SELECT refusal FROM nodes")
 
 
-def test_the_doctor_says_what_auto_would_save_and_is_right(server):
-    costs = {}
-    for mode in ("auto", "message"):
-        node = server.enrol(mode, mode=mode)
-        for id in range(13):
-            node.capture(reading(id))
-            costs[mode] = sum(map(len, node.settle()))
-    said = savings.describe(node.folder, "X-Wing", "ML-DSA-65")
-    each = int(said.split("took about ")[1].split()[0].replace(",", ""))
-    share = int(said.split("save about ")[1].partition("%")[0]) / 100
-    assert each == pytest.approx(costs["message"], rel=0.05)
-    assert 0.9 < share <= 1 - costs["auto"] / costs["message"]
-
-
-def test_the_doctor_warns_of_the_old_mode_a_low_default_and_an_advisory(server, monkeypatch):
+def test_the_doctor_warns_of_a_low_default_and_an_advisory(server, monkeypatch):
     server.configure('kem = "X25519"\nallow = ["standard", "X25519"]')
     node = server.enrol("pi")
-    earlier = structs.replace(node.credentials.membership, default_mode="message")
-    files.save(membership_path(node.folder), earlier)
 
     class Direct:
         def __init__(self, credentials, settings):
@@ -353,5 +327,5 @@ def test_the_doctor_warns_of_the_old_mode_a_low_default_and_an_advisory(server, 
     monkeypatch.setattr(doctor.crypto, "advisories", lambda name, _: flawed.get(name, []))
     with closing(doctor.examine(node.folder, "node", list)) as findings:
         warned = {subject: text for verdict, subject, text in findings if verdict == "warn"}
-    assert 'mode = "auto" would save' in warned["mode"] and "X25519" in warned["pair"]
+    assert "X25519" in warned["pair"]
     assert warned["backend"] == "X-Wing has a flaw."

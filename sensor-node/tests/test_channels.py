@@ -1,15 +1,16 @@
 """The compact channel, and the choice between it and a message."""
 
+import json
+
 import pytest
 from msgspec import structs
 
 from pqcity_bench import workload
-from pqcity_core.disk import files
 from pqcity_core.protocol.frames import Reason, Type
 from pqcity_core.protocol.receipt import hint
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_node.upkeep.heartbeats import Heartbeats
-from pqcity_node.uplink import session
+from pqcity_node.uplink import channels
 from pqcity_node.uplink.credentials import membership_path
 from pqcity_server.evidence.audit import Audit
 from support.simulator import reading
@@ -54,14 +55,14 @@ def test_a_series_that_differs_in_its_number_needs_no_context_of_its_own(server,
     assert server.count("readings WHERE series = '398'") == 1
 
 
-def test_a_card_of_the_first_release_keeps_signing_every_batch(server, node):
-    earlier = structs.replace(node.credentials.membership, default_mode="message")
-    files.save(membership_path(node.folder), earlier)
+def test_a_card_that_was_saved_with_a_default_mode_opens_and_takes_todays(server, node):
+    path = membership_path(node.folder)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"default_mode": "message"}))
     node.restart()
     node.capture(*toronto(1, 5))
     node.settle()
     node.capture(*toronto(1, 6))
-    assert kinds(node.settle()) == ["MESSAGE", "RECEIPT"]
+    assert kinds(node.settle()) == ON_CHANNEL
 
 
 @pytest.mark.parametrize("compression", ["zstd", "none"])
@@ -147,7 +148,7 @@ def test_after_a_rotation_the_next_checkpoint_opens_the_next_channel(server, nod
 
 def test_a_channel_is_renewed_before_its_counters_run_out(server, node):
     channel = node.session.channel
-    channel.used = session.RENEWAL_FRAMES
+    channel.used = channels.RENEWAL_FRAMES
     node.capture(*toronto(1, 10))
     assert kinds(node.settle()) == ["MESSAGE", "RECEIPT"] and node.session.channel is not channel
 

@@ -108,7 +108,7 @@ def test_drop_oldest_spares_series_names_and_checkpoints(server):
     for id in (9001, 9002):
         node.capture(reading(id))
         node.settle()
-    node.outbox.checkpoint(chained=True)
+    node.outbox.checkpoint()
     node.capture(Record(Kind.SERIES, "1", b'{"name":"Old"}'), reading(9003))
     node.capture(*bulky(0), Record(Kind.SERIES, "1", b'{"name":"Square"}'))
     for batch in range(1, 50):

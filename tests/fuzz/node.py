@@ -17,7 +17,7 @@ from pqcity_core.protocol.sync import Terms
 from pqcity_crypto import CryptoError
 from pqcity_node.settings.config import NodeConfig
 from pqcity_node.settings.merge import combine
-from pqcity_node.uplink.session import _Asked
+from pqcity_node.uplink.sync_schedule import OpenSync
 from pqcity_server.control import registry
 from support.simulator import Server, reading
 
@@ -41,7 +41,7 @@ class Target:
         terms = self.node.settle()[-1]
         self.node.capture(reading(1))
         (frame,) = self.node.poll()
-        (self.flight,) = self.node.sender._active.values()
+        (self.flight,) = self.node.sender._window.flights.values()
         self.channel = self.flight.sealed.starts
         self.suite, self.receipts = self.node.session.suite, []
         self.node.sender.watch = lambda *seen: self.receipts.append(seen)
@@ -70,9 +70,9 @@ class Target:
     def __call__(self, data):
         mode, body = int.from_bytes(data[:1]) % 8, data[1:]
         sender, session, ticket = self.node.sender, self.node.session, self.flight.sealed.ticket
-        sender._tries[ticket.reference] = self.flight
-        session.suite, session._asked = self.suite, {NONCE: _Asked(0.0, None)}
-        session.take_channel(self.channel)
+        sender._window.tries[ticket.reference] = self.flight
+        session.suite, session.schedule.open = self.suite, {NONCE: OpenSync(0.0, None)}
+        session.channels.replace(self.channel)
         self.receipts.clear()
         if mode == 0:
             self.node.receive(body)
@@ -85,7 +85,8 @@ class Target:
             body = Type.RECEIPT.prefix + ticket.reference + body
             self.node.receive(body + ticket._mac(body))
         elif mode == 6:
-            session._asked, session.settings.offer = {NONCE: _Asked(0.0, self.channel)}, None
+            session.schedule.open = {NONCE: OpenSync(0.0, self.channel)}
+            session.settings.offer = None
             body = encode(structs.replace(self.offered, sealed_settings=body))
             self.node.receive(join(Type.TERMS, body, self.root.sign(Purpose.TERMS, body)))
             offer = session.settings.offer

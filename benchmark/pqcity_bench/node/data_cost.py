@@ -17,7 +17,7 @@ from .habits import DAY, HOUR, Habit
 from .links import FRAMES_ALONE, Link
 from .simulation import Exchange, captures, simulate
 
-Mode = Literal["message", "channel"] | None  # None is the default
+Mode = Literal["auto", "message", "channel"]
 MONTH_DAYS = 30
 
 
@@ -41,7 +41,7 @@ FIRST_DAY, FORTNIGHT = Days(0, 1), Days(2, 14)
 class Case(NamedTuple):
     name: str
     habit: Habit
-    mode: Mode = None
+    mode: Mode = "auto"
 
 
 EACH_MINUTE = Case("one a minute", Habit(60, 1))
@@ -56,7 +56,7 @@ BATCH_SIZES = 1, 2, 16, 24, 48, 56, 64, 100  # "auto" turns to messages among th
 MANY_DATASTREAMS = 100
 
 
-def sent(habit: Habit, mode: Mode = None, days: Days = FORTNIGHT) -> list[Exchange]:
+def sent(habit: Habit, mode: Mode = "auto", days: Days = FORTNIGHT) -> list[Exchange]:
     return days.of(_simulated(habit, mode))
 
 
@@ -149,7 +149,7 @@ def _sweep() -> dict[int, list[Habit]]:
 
 
 def _share(habit: Habit, days: Days = FORTNIGHT) -> float:
-    return frame_bytes(sent(habit, None, days)) / frame_bytes(in_the_clear(habit, days))
+    return frame_bytes(sent(habit, "auto", days)) / frame_bytes(in_the_clear(habit, days))
 
 
 def _monthly(link: Link, exchanges: Sequence[Exchange]) -> str:

@@ -27,7 +27,6 @@ class Type(IntEnum):
     SYNC = 5
     TERMS = 6
     MESSAGE = 7
-    CHANNEL = 8
     RECEIPT = 9
     HINT = 10
     COMPACT = 11

@@ -21,8 +21,7 @@ FIRST_HEARTBEAT = 2**52  # the sequence at which heartbeats start, apart from th
 
 KEY_PIECE_BYTES = 131_072  # a larger KEM key takes several syncs, so a slow link makes progress
 DICTIONARY_BYTES = 4_096  # of a context's records
-CHANNEL_FRAMES = 1 << 24  # what the counter holds
-COMPACT_FRAMES = 1 << 16  # the same, on a compact channel
+COMPACT_FRAMES = 1 << 16  # what a channel's counter holds
 EPOCH_SLACK_MS = 86_400_000  # how far the server's clock may have gone back across a restore
 
 NODE_NAME = r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,62}\Z"  # safe in a topic, an account and a file name

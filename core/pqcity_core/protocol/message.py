@@ -33,7 +33,7 @@ from .receipt import Ticket
 from .records import Count
 
 TRAILER = 1  # flag: the node's step times follow the signature
-OPENS_CHANNEL = 2  # flag: once receipted, the message starts a channel
+# Flag 2 opened a channel of protocol version 1. It is ignored, and stands in stored headers.
 TIMED_RECEIPT = 4  # flag: the receipt should carry the server's step times
 OPENS_COMPACT = 8  # flag: once receipted, the message starts a compact channel
 
@@ -109,7 +109,6 @@ class Sealed(NamedTuple):
     batch: BatchId
     steps: Trailer
     keys: Keys
-    plain: bytes
 
 
 def signed_hash(header: bytes, inner: bytes) -> bytes:
@@ -118,8 +117,7 @@ def signed_hash(header: bytes, inner: bytes) -> bytes:
 
 def seal(batch: Batch, suite: Suite, flags: int = 0, seed_key: bytes = b"") -> Sealed:
     root, node, epoch, signer, kem, cipher, codec = suite
-    plain, id = encode(batch), batch.id()
-    packed = codec.compress(plain)
+    packed, id = codec.compress(encode(batch)), batch.id()
     header = encode(
         Header(
             root, node, signer.id, kem.id, epoch,
@@ -141,7 +139,7 @@ def seal(batch: Batch, suite: Suite, flags: int = 0, seed_key: bytes = b"") -> S
     steps = Trailer(*times, kem.backend, signer.backend, cipher.backend, seed_key)
     trailer = cipher.encrypt(keys.trailer, ZERO_NONCE, encode(steps), signature)
     frame = join(Type.MESSAGE, header, capsule, ciphertext, signature, trailer)
-    return Sealed(frame, Ticket.of(keys.receipt, frame), id, steps, keys, plain)
+    return Sealed(frame, Ticket.of(keys.receipt, frame), id, steps, keys)
 
 
 class Message(NamedTuple):

@@ -37,7 +37,6 @@ from .sink import Earlier, OutboxFull
 from .timesync import ClockTrust
 
 log = logging.getLogger(__name__)
-LISTED_BATCHES = 1000  # in a version 1 checkpoint
 BATCH_BYTES = MAX_BATCH_BYTES - 4096  # leaves room for the batch's own fields
 
 
@@ -265,17 +264,15 @@ class Outbox:
                 self._unproved = db.execute("SELECT count(*) FROM unproved").fetchone()[0]
             return self._unproved
 
-    def checkpoint_batches(self, chained: bool) -> int:
+    def checkpoint_batches(self) -> int:
         """The most that one checkpoint covers. Their ids must not crowd a small outbox."""
         room_for = room.UNPROVED_SHARE * self.config.outbox.max_mb * room.MB / proving.ROW_BYTES
-        return max(1, min(int(room_for), MAX_CHECKPOINT_BATCHES if chained else LISTED_BATCHES))
+        return max(1, min(int(room_for), MAX_CHECKPOINT_BATCHES))
 
-    def checkpoint(self, chained: bool) -> None:
+    def checkpoint(self) -> None:
         """Queues a checkpoint of the oldest unproved batches."""
         with self._file.use(write=True):
-            if made := proving.next_checkpoint(
-                self._file, self.checkpoint_batches(chained), chained
-            ):
+            if made := proving.next_checkpoint(self._file, self.checkpoint_batches()):
                 self._write_own(*made)
             self._unproved = None
 

@@ -12,18 +12,14 @@ ROW_BYTES = 100  # for an unproved batch, here and then in its checkpoint's list
 CITED_BATCHES = 20_000  # the most that one sync looks through
 
 
-def next_checkpoint(
-    file: OutboxFile, most: int, chained: bool
-) -> tuple[Record, bytes | None] | None:
+def next_checkpoint(file: OutboxFile, most: int) -> tuple[Record, bytes] | None:
     """Inside a transaction: takes the oldest unproved batches, and gives the record that covers
-    them. A chained one comes with their list, in case the server asks for it."""
+    them, and their list, in case the server asks for it."""
     query = "SELECT sequence, id FROM unproved ORDER BY sequence LIMIT ?"
     if not (rows := file.db.execute(query, (most,)).fetchall()):
         return None
     file.db.execute("DELETE FROM unproved WHERE sequence <= ?", (rows[-1][0],))
     members = [decode(id, BatchId) for _, id in rows]
-    if not chained:
-        return Record(Kind.LISTED_CHECKPOINT, "", encode(members)), None
     body = encode(Checkpoint.over(members, file.note("last_checkpoint")))
     file.set_note("last_checkpoint", link(body))
     return Record(Kind.CHAINED_CHECKPOINT, "", body), encode(members)

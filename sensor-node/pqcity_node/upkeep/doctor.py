@@ -16,6 +16,7 @@ import pqcity_crypto as crypto
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Reason
+from pqcity_core.protocol.limits import PROTOCOL
 from pqcity_core.protocol.records import Status
 from pqcity_core.protocol.sync import Terms
 
@@ -29,8 +30,8 @@ from ..settings.merge import InForce, as_saved
 from ..uplink.credentials import LOCK, Credentials, Membership
 from ..uplink.pair import choose_pair
 from ..uplink.probe import NoAnswer, Probe, is_account_refused
-from ..uplink.session import REVOKED
-from . import health, install, savings, status
+from ..uplink.session import OLD_SERVER, REVOKED
+from . import health, install, status
 from .status import Report
 
 LOW_DISK_BYTES = 100_000_000
@@ -79,7 +80,6 @@ def examine(folder: Path, role: str, check_more: Callable[[], object]) -> Iterat
         report = status.report(folder)
         yield from _node(report, role)
         check_writable(folder)
-        yield from _mode(folder, settings, credentials.membership)
     except (PqcityError, OSError, sqlite3.DatabaseError) as error:
         yield Finding("FAIL", "outbox", str(error))
     yield from _uplink(credentials, settings, report if report and report.running else None)
@@ -97,13 +97,6 @@ def _settings(folder: Path, in_force: InForce) -> Iterator[Finding]:
         yield Finding("ok", "setting", status.setting_line(setting))
     if in_force.refusal:
         yield Finding("warn", "setting", f"The server's settings are refused. {in_force.refusal}")
-
-
-def _mode(folder: Path, settings: NodeConfig, known: Membership) -> Iterator[Finding]:
-    if not settings.mode and known.default_mode == "message":
-        saving = savings.describe(folder, *choose_pair(settings, known)[:2])
-        mend = f"Set it in {config.FILE}, or under [[node]] in server.toml."
-        yield Finding("warn", "mode", f"It signs every batch, as when it enrolled. {saving} {mend}")
 
 
 def _algorithms(settings: NodeConfig, known: Membership) -> Iterator[Finding]:
@@ -205,6 +198,8 @@ def _broker(problem: str) -> Finding:
 
 
 def _sync(terms: Terms, settings: NodeConfig, known: Membership) -> Finding:
+    if terms.protocol < PROTOCOL:
+        return Finding("FAIL", "sync", OLD_SERVER)
     if terms.refusal == Reason.REVOKED:
         return Finding("FAIL", "sync", REVOKED)
     pair = choose_pair(settings, known)[:2]

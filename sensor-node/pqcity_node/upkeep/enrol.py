@@ -33,6 +33,8 @@ UNREACHABLE_SECONDS, REFUSED_SECONDS = 60, 600  # the longest waits between trie
 STOP_SECONDS = 30  # for a running node to make way
 _NEW_TOKEN = "Ask for a new one from `pqcity server invite`."
 _ADVICE = {
+    Reason.UNKNOWN_VERSION: "This node and the server speak different versions of the protocol. "
+    "Upgrade the older, and use the same token again.",
     Reason.TOKEN_USED: f"Another node has used this token. {_NEW_TOKEN}",
     Reason.TOKEN_EXPIRED: f"The token has expired. {_NEW_TOKEN}",
     Reason.UNKNOWN_TOKEN: f"The server does not know this token, or has voided it. {_NEW_TOKEN}",
@@ -65,6 +67,8 @@ def enrol(
             _raise_if_refused(exchange(applicant.enrol(welcome)))
         )
     except Refused as refused:
+        if refused.reason is Reason.UNKNOWN_VERSION:
+            raise PqcityError(_ADVICE[refused.reason]) from None
         raise PqcityError(
             f"{token.url} did not prove that it is the server that made this token "
             f"({refused.reason}). Check the address and the network."
@@ -77,7 +81,6 @@ def enrol(
         root,
         admission.broker,
         epoch=admission.epoch,
-        default_mode="auto",
         coap_port=admission.coap_port,
         delivered=admission.delivered,
     )

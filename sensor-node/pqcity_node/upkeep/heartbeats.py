@@ -1,7 +1,7 @@
 """When a heartbeat goes.
 
 One is due at every interval, and sooner when a source fails or recovers, readings are lost, the
-interval changes, or a backlog forms or clears. By default a node on a compact channel leaves out
+interval changes, or a backlog forms or clears. By default a node on a channel leaves out
 those that would say nothing new. It then sends a sign of life instead, if nothing else has gone for
 an interval.
 """
@@ -37,10 +37,10 @@ class Heartbeats:
         """While the node is synced."""
         sender, session = self._sender, self._sender.session
         chosen = sender.config.heartbeat_interval
-        interval, compact = chosen or health.HEARTBEAT_SECONDS, session.protocol > 1
-        frugal = compact and not chosen and session.mode != "message"
+        interval = chosen or health.HEARTBEAT_SECONDS
+        frugal = not chosen and session.mode != "message"
         # A message opens the channel, and shows a new pair in the panels at once.
-        opening = compact and self._should_open(now)
+        opening = self._should_open(now)
         due = now - self._considered >= interval
         if due or opening or now - self._looked >= LOOK_SECONDS:
             self._looked, figures = now, self._outbox.summary()
@@ -76,7 +76,7 @@ class Heartbeats:
 
     def _should_open(self, now: float) -> bool:
         sender = self._sender
-        lacks_channel = not sender.session.channel_for(now) and not sender.heartbeat_waits
+        lacks_channel = not sender.session.channels.for_batches(now) and not sender.heartbeat_waits
         return lacks_channel and self._openings.take(now)
 
     def _send(self, status: Status, now: float) -> None:

@@ -14,7 +14,7 @@ class Checkpoints:
         self.requested = True  # what an earlier run left unproved is proved at once
         self._oldest: float | None = None  # when the first batch since the last was receipted
 
-    def queue_if_due(self, now: float, interval: float | None, size: int, *, chained: bool) -> None:
+    def queue_if_due(self, now: float, interval: float | None, size: int) -> None:
         """`size` is about what one costs."""
         if not (unproved := self._outbox.unproved()):
             self._oldest, self.requested = None, False
@@ -22,11 +22,11 @@ class Checkpoints:
         self._oldest = now if self._oldest is None else self._oldest
         if (
             self.requested
-            or unproved >= self._outbox.checkpoint_batches(chained)
+            or unproved >= self._outbox.checkpoint_batches()
             or self.channel_bytes >= TRAFFIC_A_CHECKPOINT * size
             or now - self._oldest >= (interval or LONGEST_SECONDS)
         ):
-            self._outbox.checkpoint(chained)
+            self._outbox.checkpoint()
             self.channel_bytes = 0
             if not self._outbox.unproved():
                 self._oldest, self.requested = None, False

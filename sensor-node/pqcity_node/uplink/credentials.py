@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
 from msgspec import Struct, structs
 
@@ -28,7 +27,6 @@ class Membership(Struct, frozen=True):
     default_signature: str = DEFAULT_SIGNATURE
     kem_key: PublicKey | None = None
     epoch: int = 0  # at enrolment; above all that an earlier card of this name sent
-    default_mode: Literal["auto", "message"] = "message"  # as under the release that enrolled it
     coap_port: int = 0
     delivered: dict[str, float] = {}  # by source, the newest reading that earlier cards delivered
     # A granted sync clears these two.

@@ -10,7 +10,7 @@ MAX_WINDOW = 32
 WINDOW_BYTES = 2_000_000  # a further frame leaves only while less than this is unanswered
 QUEUE_SECONDS = 8.0  # the window stops growing once answers take this long
 UNANSWERED_BYTES, UNANSWERED_BYTES_A_SECOND = 4_000_000, 100  # of batches: 8.6 MB a day
-HURRIES = 3  # new connections in a row
+QUICK_RETRIES = 3  # new connections in a row that cut the back-off short
 
 
 class Pace:
@@ -40,12 +40,12 @@ class Allowance:
 
     def __init__(self) -> None:
         self._bytes = Bucket(UNANSWERED_BYTES, UNANSWERED_BYTES_A_SECOND)
-        self._hurries = HURRIES
+        self._quick_retries = QUICK_RETRIES
 
-    def may_hurry(self) -> bool:
+    def may_skip_back_off(self) -> bool:
         """Whether a new connection may cut the back-off short."""
-        self._hurries -= 1
-        return self._hurries >= 0
+        self._quick_retries -= 1
+        return self._quick_retries >= 0
 
     def may_send(self, now: float) -> bool:
         return self._bytes.take(now, 0)
@@ -54,7 +54,7 @@ class Allowance:
         self._bytes.give(-size)
 
     def answered(self) -> None:
-        self._hurries = HURRIES
+        self._quick_retries = QUICK_RETRIES
 
     def receipted(self, size: int) -> None:
         """Gives back more than it took, so that a lossy link is not held up."""

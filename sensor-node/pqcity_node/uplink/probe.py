@@ -13,6 +13,7 @@ from queue import Empty, SimpleQueue
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Refused
+from pqcity_core.protocol.limits import PROTOCOL
 from pqcity_core.protocol.receipt import hinted_reason
 from pqcity_core.protocol.sync import NO_KEM, Sync, Terms, Trouble, open_terms, seal_sync
 
@@ -40,9 +41,19 @@ class Question:
         known, identity = self._credentials.membership, self._credentials.identity
         self._nonces.append(nonce := os.urandom(16))
         sync = Sync(
-            known.node, known.root.key.fingerprint, nonce, os.urandom(16), 0,
-            identity.public, NO_KEM, b"", 0, "", trouble=self._trouble,
-        )  # fmt: skip
+            node=known.node,
+            root=known.root.key.fingerprint,
+            nonce=nonce,
+            run=os.urandom(16),
+            epoch=0,
+            signing_key=identity.public,
+            kem=NO_KEM,
+            kem_key=b"",
+            kem_key_bytes=0,
+            device="",
+            protocol=PROTOCOL,
+            trouble=self._trouble,
+        )
         return seal_sync(sync, identity, identity)
 
     def terms(self, answer: bytes) -> Terms:

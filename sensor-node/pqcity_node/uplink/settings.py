@@ -34,7 +34,7 @@ class UplinkSettings(OutboxSettings):
     signature: str | None = None
     cipher: str = DEFAULT_CIPHER
     allow: tuple[str, ...] = SOUND
-    mode: Literal["auto", "message", "channel"] | None = None  # or the default at enrolment
+    mode: Literal["auto", "message", "channel"] = "auto"
     compression: Literal["zstd", "none"] = "zstd"
     transport: Literal["mqtt", "http", "coap"] | None = None  # MQTT if enrolment gave a broker
     server: str | None = None  # the URL in the token, unless given

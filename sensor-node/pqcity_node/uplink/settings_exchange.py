@@ -31,7 +31,7 @@ class SettingsExchange:
     def __init__(self) -> None:
         self.held: Held | None = None
         self.offer: Offer | None = None
-        self._wanted: bytes | None = None  # by a version 2 server, as of its last terms
+        self._wanted: bytes | None = None  # by the server, as of its last terms
         self._told = Held()
         self._syncs = Bucket(burst=40, per_second=1 / 30)
 
@@ -59,5 +59,5 @@ class SettingsExchange:
         elif is_other and channel and terms.sealed_settings:
             text = open_settings(terms, channel)
         self.offer, self._told = Offer(terms.settings, text, terms.accepts), told
-        self._wanted = terms.settings if terms.protocol > 1 and not terms.refusal else None
+        self._wanted = None if terms.refusal else terms.settings
         return is_other
