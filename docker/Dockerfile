@@ -12,7 +12,8 @@ COPY --chmod=644 docker/entry.py /opt/pqcity/entry.py
 RUN useradd --uid 10001 --user-group --no-create-home pqcity \
     && install -d -o pqcity -g pqcity -m 755 \
         /srv/pqcity /srv/pqcity/server /srv/pqcity/server/data /srv/pqcity/broker \
-        /srv/pqcity/provisioning /srv/pqcity/passwords /srv/pqcity/demo
+        /srv/pqcity/provisioning /srv/pqcity/passwords /srv/pqcity/demo \
+    && install -d -o pqcity -g pqcity -m 700 /srv/pqcity/server-next-root
 ENV PATH=/opt/pqcity/bin:$PATH PQCITY_DIR=/srv/pqcity/server
 USER 10001:10001
 CMD ["pqcity", "--help"]

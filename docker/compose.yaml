@@ -49,6 +49,7 @@ services:
       - ./server.toml:/srv/pqcity/server.toml:ro
       - server:/srv/pqcity/server
       - data:/srv/pqcity/server/data
+      - next-root:/srv/pqcity/server-next-root
       - broker:/srv/pqcity/broker
       - provisioning:/srv/pqcity/provisioning
       - passwords:/srv/pqcity/passwords:ro
@@ -165,6 +166,7 @@ services:
 volumes:
   server: # server.toml and the keys
   data: # the SQLite database
+  next-root: # until you take it off the machine; only `setup` mounts it
   broker:
   provisioning:
   grafana:

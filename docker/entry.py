@@ -21,7 +21,7 @@ from pqcity_node.upkeep.enrol import enrol
 from pqcity_node.uplink.credentials import membership_path
 from pqcity_server import config
 from pqcity_server.config import failed_save
-from pqcity_server.control import registry
+from pqcity_server.control import next_root, registry, roots
 from pqcity_server.publish.grafana import provision
 from pqcity_server.recovery.restore import SQLITE
 from pqcity_server.recovery.restore import restore as bring_back
@@ -48,8 +48,12 @@ def setup() -> None:
         print("The store stays on SQLite. docs/operations.md shows how to move it.")
     password = _password(BROKER / "password", 0o600)
     text, settings = _server_toml(database, password)
+    next_root.make_place(SERVER)  # which is a volume
     if new:
         registry.init(SERVER, settings)
+    roots.move_next_out(SERVER)
+    if next_root.copies(SERVER, roots.load_chain(SERVER)[-1].successor):
+        print("Take the next root off this machine, as docs/operations.md shows.")
     config.save(SERVER, text)
 
     # Nodes pin the certificate, so the original is among the keys that a backup holds.
@@ -84,6 +88,7 @@ def migrate() -> None:
 def restore() -> None:
     """From standard input, since a file of the operator's is closed to the container's user."""
     database = _prepare_postgres() if (PASSWORDS / "postgres").exists() else SQLITE
+    next_root.make_place(SERVER)
     with NamedTemporaryFile(dir=SERVER) as file:
         shutil.copyfileobj(sys.stdin.buffer, file)
         file.flush()

@@ -132,6 +132,27 @@ def test_the_demo_profile_delivers_through_the_external_broker_and_survives_a_re
     assert deliver(stack, range(5, 9)) == 9
 
 
+def test_only_the_set_up_sees_the_next_root_and_the_documented_commands_take_and_use_it(stack):
+    def setup(*words):
+        with safe.open("rb") as file:
+            done = stack.run("setup", "pqcity", "server", *words, "/dev/stdin", stdin=file)
+        assert done.returncode == 0, done.stderr
+
+    stack.up(only=["setup"])
+    mounts = [(name, m["source"]) for name, s in stack.services.items() for m in s["volumes"]]
+    assert [name for name, volume in mounts if volume == "next-root"] == ["setup"]
+    volume, safe = stack.root / "server-next-root", stack.root / "safe.key"
+    (key,) = volume.glob("*.key")
+    key.rename(stack.root / "server/keys" / key.name)  # as an earlier release left it
+    assert "Take the next root" in stack.run("setup").stdout
+    assert len(list(stack.root.glob("server/keys/root-*"))) == 1
+    shutil.copy(key, safe)
+    setup("next-root")
+    assert not key.exists() and "Take the next root" not in stack.run("setup").stdout
+    setup("rotate", "--next-root")
+    assert len(list(volume.glob("*.key"))) == 1 and not key.exists()
+
+
 def test_settings_are_applied_unless_they_are_wrong(stack):
     stack.up(only=["setup"])
     for text, complaint in [

@@ -9,7 +9,7 @@ from pqcity_core.systemd import install as systemd
 from pqcity_core.systemd.units import checked, shared_parts, this_program, writable
 
 from . import config
-from .control import registry
+from .control import next_root, registry, roots
 from .recovery import daily_backups
 
 ROLE = "server"
@@ -95,8 +95,14 @@ def texts(folder: Path, backups: Backups, root: Path | None) -> dict[str, str]:
     return {file: template.format(**parts) for file, template in templates.items()}
 
 
+def move_next_root(state: Path) -> None:
+    """Into a folder of root's, which the service can neither make nor read."""
+    next_root.make_place(state)
+    roots.move_next_out(state)
+
+
 def prepare(folder: Path, backups: Backups, root: Path | None) -> None:
-    """Makes the user and the two folders, but no keys. Safe to repeat."""
+    """Makes the user and the folders, but no keys. Safe to repeat."""
     systemd.check(ROLE, folder, root)
     state, copies = systemd.from_here(folder, root), systemd.from_here(backups.folder, root)
     is_service = folder == systemd.installed_folder(ROLE, root)
@@ -109,5 +115,6 @@ def prepare(folder: Path, backups: Backups, root: Path | None) -> None:
     # Grafana passes through to data/. The settings and keys/ are closed by their own modes.
     systemd.make_folder(state, 0o711, owner)
     systemd.make_folder(copies, 0o700, owner)
+    move_next_root(state)
     if not root:
         apparmor.allow(folder / "broker", [folder / "keys/broker.crt", folder / "keys/broker.key"])

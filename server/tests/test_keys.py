@@ -7,7 +7,6 @@ import pytest
 from msgspec import structs
 
 import pqcity_crypto as crypto
-from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Reason, Type, decode, split
 from pqcity_core.protocol.keys import SecretKey, Signer
@@ -15,7 +14,7 @@ from pqcity_core.protocol.receipt import hinted_reason
 from pqcity_core.protocol.roots import Root
 from pqcity_core.protocol.sync import Terms, seal_terms
 from pqcity_node.upkeep.enrol import enrol
-from pqcity_server.control import kem, registry, roots
+from pqcity_server.control import kem, next_root, registry, roots
 from pqcity_server.evidence.audit import Audit
 from support.simulator import Node, reading
 
@@ -132,10 +131,8 @@ def test_a_roll_over_erases_the_old_root_and_keeps_open_tokens_good(server, tmp_
     roll(server)
     roll(server)
     current = server.authority.roots.current
-    kept = {
-        roots.secret_path(server.folder, f) for f in (current.key.fingerprint, current.successor)
-    }
-    assert set((server.folder / "keys").glob("root-*")) == kept
+    kept = [path.name for path in sorted(tmp_path.glob("server*/**/root-*"))]
+    assert kept == list(map(next_root.file_name, (current.key.fingerprint, current.successor)))
     assert enrol(tmp_path / "pi", token, server.exchange).root == current
 
 
@@ -177,20 +174,6 @@ def test_a_thief_of_the_old_root_cannot_choose_the_successor(server, trick):
     assert node.session.suite.root == server.authority.roots.current.key.id
 
 
-@pytest.mark.parametrize("instead", [None, "another key"])
-def test_the_successor_can_be_kept_elsewhere(server, tmp_path, instead):
-    path = roots.secret_path(server.folder, server.authority.roots.current.successor)
-    path.rename(tmp_path / "safe")
-    server.restart()
-    if instead:
-        files.save(path, SecretKey.generate(crypto.signature("ML-DSA-65")))
-    with pytest.raises(PqcityError, match="Put it back"):
-        roll(server)
-    (tmp_path / "safe").replace(path)
-    roll(server)
-    assert len(server.authority.roots.chain) == 2
-
-
 def test_a_roll_over_that_was_cut_short_is_finished_by_the_next(server, monkeypatch):
     node = server.enrol("pi")
     node.capture(reading(1))
@@ -200,7 +183,7 @@ def test_a_roll_over_that_was_cut_short_is_finished_by_the_next(server, monkeypa
         roll(server)
     roll(server)
     assert not list(Audit(server.folder).findings())
-    assert len(server.authority.roots.chain) == len(list(server.folder.glob("keys/root-*"))) == 2
+    assert len(server.authority.roots.chain) == len(list(server.root.rglob("root-*"))) == 2
 
 
 @MODES

@@ -66,7 +66,7 @@ def is_refused(node):
 
 
 def content(folder):
-    ignored = ("server.lock", "telemetry.db-shm")
+    ignored = ("server.lock", "roots.lock", "telemetry.db-shm")
     return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name not in ignored}
 
 
@@ -237,13 +237,10 @@ def test_the_root_never_goes_back(server, file, bring_back, tmp_path, ahead):
 def test_a_stolen_server_is_left_behind_with_the_successor_from_the_safe(server, file, bring_back):
     node, stolen = server.enrol("pi"), server.authority.roots.current
     send(node, 1)
-    successor, safe = roots.secret_path(server.folder, stolen.successor), file.with_name("safe")
-    successor.rename(safe)
+    safe = roots.hand_over_next(server.folder, file.with_name("safe"))
     backup(server.folder, file)
     bring_back(empty=True)
-    assert not successor.exists()
-    safe.rename(successor)
-    roots.roll_over(server.folder)
+    roots.roll_over(server.folder, safe)
     server.upkeep()
     send(node, 2)
     assert node.credentials.membership.root.key.fingerprint == stolen.successor

@@ -98,6 +98,14 @@ def test_under_sudo_every_command_finds_the_service_and_leaves_it_its_files(syst
             assert {path.stat().st_uid for path in folder.rglob("*")} == {user} != {0}, command
     finally:
         os.umask(strict)
+    (key,) = tmp_path.glob("lib/city-next-root/*.key")
+    key.rename(folder / "keys" / key.name)  # as an earlier release left it
+    shutil.rmtree(key.parent)
+    call("server", "install", "--units-only")  # as the package's upgrade does
+    assert (key.stat().st_uid, key.parent.stat().st_uid, key.parent.stat().st_mode & 0o77) == (
+        0,
+    ) * 3
+    assert not (folder / "keys" / key.name).exists()
     way = [folder.parent, folder, folder / "data"]
     assert all(path.stat().st_mode & 0o001 for path in way)
     assert [path.stat().st_mode & 0o004 for path in folder.glob("data/telemetry.db*")] == [4] * 3

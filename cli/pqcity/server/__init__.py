@@ -9,8 +9,19 @@ import click
 from pqcity_core.errors import PqcityError
 
 from ..options import folder_option, on_signal
-from . import erase, evidence, export, fleet, grafana, install, listings, notify, recovery, status
-from .options import server_folder
+from . import (
+    erase,
+    evidence,
+    export,
+    fleet,
+    grafana,
+    install,
+    keys,
+    listings,
+    notify,
+    recovery,
+    status,
+)
 
 PORT = click.IntRange(1, 65535)
 
@@ -34,7 +45,7 @@ def init(folder: Path, **given: Any) -> None:
     """Write server.toml and the keys."""
     from pqcity_server import config
     from pqcity_server.control import registry
-    from pqcity_server.control.roots import Roots
+    from pqcity_server.control.roots import Roots, next_root_request
 
     try:
         settings = config.ServerConfig(**{key: value for key, value in given.items() if value})
@@ -43,6 +54,7 @@ def init(folder: Path, **given: Any) -> None:
     registry.init(folder, settings)
     click.echo(f"Wrote {folder / config.FILE}. Start it with `{install.start_command(folder)}`.")
     click.echo(f"Root fingerprint: {Roots(folder).fingerprints[-1].hex()}")
+    click.echo(next_root_request(folder))
 
 
 @server.command()
@@ -59,29 +71,10 @@ def run(folder: Path, workers: int) -> None:
     run(folder, stop, workers=workers)
 
 
-@server.command()
-@server_folder
-@click.option("--root", is_flag=True, help="Also move to the announced successor of the root key.")
-@click.option("--erase-now", is_flag=True, help="Erase the old KEM secrets with no grace period.")
-def rotate(folder: Path, root: bool, erase_now: bool) -> None:
-    """Retire the KEM keys. Nodes take up the new ones by themselves."""
-    from pqcity_server.control import registry
-    from pqcity_server.control.authority import Authority
-    from pqcity_server.store import open_store
-
-    with open_store(folder) as db:
-        retired = registry.rotate(
-            authority := Authority(folder), db, root=root, erase_now=erase_now
-        )
-    if root:
-        click.echo(f"Root fingerprint: {authority.roots.fingerprints[-1].hex()}")
-        click.echo("Take a new backup: earlier ones lack the next root.")
-    click.echo(f"KEM keys retired: {retired}")
-
-
 for module in (
     install,
     fleet,
+    keys,
     listings,
     status,
     export,

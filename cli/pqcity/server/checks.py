@@ -206,3 +206,5 @@ def _keys(folder: Path) -> Iterator[Finding]:
     yield from (Finding("warn", "keys", text) for text in problems)
     if not problems:
         yield Finding("ok", "keys", f"the root is {current.key.fingerprint.hex()}")
+    request = roots.next_root_request(folder)
+    yield Finding("warn" if request else "ok", "next root", request or "it has left this machine")

@@ -21,6 +21,12 @@ ASK_SECONDS = 5  # between requests for a checkpoint
 @server_folder
 def audit(folder: Path) -> None:
     """Check every stored reading against its node's signature. Exits 1 on any finding."""
+    if print_audit(folder):
+        raise PqcityError("The store is not what the nodes sent. Restore a backup that passes.")
+
+
+def print_audit(folder: Path) -> int:
+    """Returns the number of findings."""
     from pqcity_server.evidence.audit import Audit
     from pqcity_server.evidence.background import note
 
@@ -37,8 +43,7 @@ def audit(folder: Path) -> None:
     if audit.outlived:
         click.echo(f"note: {audit.outlived:,} superseded readings have no current version left")
     click.echo(note(folder, audit, findings, first))
-    if findings:
-        raise PqcityError("The store is not what the nodes sent. Restore a backup that passes.")
+    return findings
 
 
 @click.command()

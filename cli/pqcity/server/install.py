@@ -44,6 +44,8 @@ def install(
         return
     if units_only:
         systemd.write_units(texts, root)
+        if config.holds_server(state):
+            install.move_next_root(state)
         return
     install.prepare(folder, chosen, root)
     systemd.write_units(texts, root)
@@ -96,9 +98,11 @@ def _warnings(folder: Path) -> list[str]:
     """Raises if `server.toml` has a mistake."""
     from pqcity_broker import mosquitto
     from pqcity_server import config
+    from pqcity_server.control.roots import next_root_request
     from pqcity_server.publish.grafana.provision import obstacles
 
     broker, warnings = config.read(folder).settings.broker, obstacles(folder)
+    warnings += filter(None, [next_root_request(folder)])
     if broker.enabled and not broker.host and not mosquitto.find():
         warnings.append(
             f"Without Mosquitto, nodes use HTTP. {mosquitto.HOW_TO_INSTALL} Then run this again."

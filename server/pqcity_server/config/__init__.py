@@ -205,11 +205,16 @@ def read(folder: Path) -> InForce:
         raise FailedSave(f"{path} is missing.") from None
     except OSError as error:
         raise PqcityError(f"{path} cannot be read: {error.strerror}.") from None
-    if damage := failed_save.damage(data, _last_good(folder)):
+    return InForce(check(data, path, _last_good(folder)), data)
+
+
+def check(data: bytes, path: Path, last_good: bytes = b"") -> ServerConfig:
+    """The settings in a file's text. `path` is for messages."""
+    if damage := failed_save.damage(data, last_good):
         raise FailedSave(f"{path} {damage}")
     if failed_save.is_only_comments(data):
         raise FailedSave(f"{path} holds only comments, and not even `host`.")
-    return InForce(config.parse(data, ServerConfig, path), data)
+    return config.parse(data, ServerConfig, path)
 
 
 def in_force(folder: Path) -> InForce:

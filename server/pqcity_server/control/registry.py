@@ -122,10 +122,17 @@ def revoke(folder: Path, name: str, system: SystemClocks = SYSTEM_CLOCKS) -> Non
         mirror.nodes(db, fleet, [name] * len(cards))  # else the server does, once it can
 
 
-def rotate(authority: Authority, db: Database, *, root: bool, erase_now: bool) -> int:
+def rotate(
+    authority: Authority,
+    db: Database,
+    *,
+    root: bool,
+    erase_now: bool,
+    next_root: Path | None = None,
+) -> int:
     """Returns how many KEM keys it retired."""
     if root:
-        authority.roots = roots.roll_over(authority.folder)
+        authority.roots = roots.roll_over(authority.folder, next_root)
         with db.transaction(alone=True):  # a thief of the old root has the acceptance key too
             (first,) = db.reserve_ids("batch", 1)
             authority.ledger.add(NewAcceptanceKey(authority.clock.now(), os.urandom(32), first))

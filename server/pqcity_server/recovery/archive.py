@@ -23,6 +23,10 @@ from ..store import SCHEMA, tables
 MAGIC = b"pqcity backup "
 PREFIX = MAGIC + b"1\n"
 MAX_VALUE_BYTES = 1 << 29  # above a chunk of the largest rows
+HOLDS_NEXT_ROOT = (
+    "This backup holds the next root, so a thief of any copy could own the fleet for good. On the "
+    "server, run `pqcity server rotate --root`, and again once every node has been heard from."
+)
 _DIGEST_BYTES = 32
 _BLOCK = 1 << 20
 T = TypeVar("T")
@@ -32,12 +36,16 @@ class Manifest(Struct):
     time: float
     schema: int
     lineage: Lineage
-    secrets: list[SecretKey]  # of the current root, and of its successor unless that is kept apart
+    secrets: list[SecretKey]  # of the current root; from release 1.0.0, maybe of the next one too
     files: dict[str, bytes]  # by their paths in the server's folder
 
     def __post_init__(self) -> None:
         if not all(map(is_inside, self.files)):
             raise ValueError("a file lies outside the folder")
+
+    def holds_next_root(self) -> bool:
+        announced = [root.successor for root in self.lineage.chain[-1:]]
+        return any(key.public.fingerprint in announced for key in self.secrets)
 
     def __repr__(self) -> str:
         return f"Manifest({self.time})"

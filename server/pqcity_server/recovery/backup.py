@@ -1,6 +1,5 @@
-"""`server backup`. Files are taken by name, so a KEM secret cannot slip in."""
+"""`server backup`. Files are taken by name, so no KEM secret or next root can slip in."""
 
-import logging
 import os
 import tempfile
 import time
@@ -16,7 +15,6 @@ from ..control import clock, ledger, roots
 from ..store import progress, tables
 from . import archive
 
-log = logging.getLogger(__name__)
 KEY_FILES = ledger.FILE, clock.FILE, progress.FILE
 
 
@@ -62,10 +60,6 @@ def _manifest(folder: Path, schema: int) -> archive.Manifest:
     lineage = files.load(roots.lineage_path(folder), roots.Lineage)
     current = lineage.chain[-1]
     secrets = [files.load(roots.secret_path(folder, current.key.fingerprint), SecretKey)]
-    if (successor := roots.secret_path(folder, current.successor)).exists():
-        secrets.append(files.load(successor, SecretKey))
-    else:
-        log.info("%s is kept elsewhere, so the backup lacks it too", successor.name)
     settings, toml, _ = config.in_force(folder)
     named = [settings.broker.certificate, *(target.certificate for target in settings.forward)]
     names = ["keys/broker.crt", "keys/broker.key", *filter(archive.is_inside, filter(None, named))]

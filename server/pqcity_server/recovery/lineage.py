@@ -10,13 +10,14 @@ from pqcity_core.protocol.keys import SecretKey
 from pqcity_core.protocol.roots import follow
 
 from .. import config
-from ..control.roots import Lineage, Roots, erase_retired, lineage_path, secret_path
+from ..control import next_root, roots
+from ..control.roots import Lineage, Roots, lineage_path, secret_path
 from . import archive
 from .backup import KEY_FILES
 
 
 def stage(folder: Path, scratch: Path, manifest: archive.Manifest, path: Path) -> Roots:
-    """Writes under `scratch` the longer of the two chains, and the secrets that go with it."""
+    """Writes under `scratch` the longer of the two chains, and the secret of its last root."""
     lineage, own = manifest.lineage, _own(folder)
     if not _sound(lineage):
         raise archive.damaged(path)
@@ -27,29 +28,34 @@ def stage(folder: Path, scratch: Path, manifest: archive.Manifest, path: Path) -
                 "empty folder, with no `server init` first."
             )
         lineage = max(own, lineage, key=lambda lineage: len(lineage.chain))
-    current = lineage.chain[-1]
-    for fingerprint in (current.key.fingerprint, current.successor):
-        found = [key for key in manifest.secrets if key.public.fingerprint == fingerprint]
-        with suppress(FileNotFoundError, PqcityError):
-            found.append(files.load(secret_path(folder, fingerprint), SecretKey))
-        if found:
-            files.save(secret_path(scratch, fingerprint), found[0])
-        elif fingerprint != current.successor:
-            raise PqcityError(
-                f"{secret_path(folder, fingerprint)} is missing or damaged, and the backup is from "
-                "before that root. Put the file back, or use a later backup."
-            )
+    current = lineage.chain[-1].key.fingerprint
+    found = [key for key in manifest.secrets if key.public.fingerprint == current]
+    with suppress(FileNotFoundError, PqcityError):
+        found.append(files.load(secret_path(folder, current), SecretKey))
+    if not found:
+        raise PqcityError(
+            f"{secret_path(folder, current)} is missing or damaged, and the backup is from before "
+            "that root. Put the file back, or use a later backup."
+        )
+    files.save(secret_path(scratch, current), found[0])
     files.save(lineage_path(scratch), lineage)
     return Roots(scratch)
 
 
 def install(folder: Path, scratch: Path, manifest: archive.Manifest) -> None:
     """Secrets go before the chain that needs them. Other files only fill gaps. No KEM key stays."""
-    for secret in sorted((scratch / "keys").glob("*.key")):
+    staged = Roots(scratch)
+    secret = secret_path(scratch, staged.fingerprints[-1])
+    (folder / "keys").mkdir(0o700, exist_ok=True)
+    with roots.lock(folder):
         files.write(folder / "keys" / secret.name, secret.read_bytes())
         files.erase(secret)
-    files.write(lineage_path(folder), lineage_path(scratch).read_bytes())
-    erase_retired(folder, Roots(folder))
+        for key in manifest.secrets:  # an old backup may have the only copy of the next root
+            if key.public.fingerprint == staged.current.successor:
+                next_root.keep(folder, key)
+        files.write(lineage_path(folder), lineage_path(scratch).read_bytes())
+        roots.erase_retired(folder, staged)
+    roots.move_next_out(folder)
     for name in reversed(KEY_FILES):
         files.write(folder / name, (scratch / name).read_bytes())
     for secret in (folder / "keys" / "kem").glob("*"):

@@ -46,6 +46,7 @@ class Restored(NamedTuple):
     taken: float
     aside: Path | None
     active: int  # nodes that may send
+    knows_revocations: bool  # those made after the backup
 
 
 def restore(
@@ -57,8 +58,34 @@ def restore(
     system: SystemClocks = SYSTEM_CLOCKS,
 ) -> Restored:
     """The folder's own `server.toml` stays. It says where the store goes, unless told."""
-    with path.open("rb") as file, ExitStack() as stack:
+    with path.open("rb") as file:
         manifest, content = archive.read(file)
+        restored = restore_from(
+            folder, path, manifest, content, database, after_theft=after_theft, system=system
+        )
+    if not restored.knows_revocations:
+        log.warning(
+            "Revocations made after the backup could not all be read. Check `pqcity server nodes` "
+            "and revoke again before you start the server. Nodes enrolled or replaced since then "
+            "may need `invite` and `node enroll --again`."
+        )
+    if manifest.holds_next_root():
+        log.warning("%s", archive.HOLDS_NEXT_ROOT)
+    return restored
+
+
+def restore_from(
+    folder: Path,
+    path: Path,
+    manifest: Manifest,
+    content: Iterator[tables.Chunk],
+    database: str | None = None,
+    *,
+    after_theft: bool = False,
+    system: SystemClocks = SYSTEM_CLOCKS,
+) -> Restored:
+    """What has been read of the backup at `path`."""
+    with ExitStack() as stack:
         folder.mkdir(parents=True, exist_ok=True)
         stack.enter_context(stopped(folder))
         scratch = stack.enter_context(scratch_folder(folder, ".restoring"))
@@ -91,13 +118,7 @@ def restore(
         if target:
             aside = set_aside(folder) or aside
         hand_back(folder)
-    if own is None:
-        log.warning(
-            "Revocations made after the backup could not all be read. Check `pqcity server nodes` "
-            "and revoke again before you start the server. Nodes enrolled or replaced since then "
-            "may need `invite` and `node enroll --again`."
-        )
-    return Restored(manifest.time, aside, len(authority.ledger.active))
+    return Restored(manifest.time, aside, len(authority.ledger.active), own is not None)
 
 
 def _stage_settings(
@@ -135,10 +156,10 @@ def _require_ours(target: Database, keys: roots.Roots, *, named: bool) -> None:
     held = {id for (id,) in target.rows("SELECT id FROM server_key WHERE kind = 'root'")}
     if held and not held & keys.ids:
         raise PqcityError("That database holds another server's store. Give another --database.")
-    if held and not named:  # or a rehearsal in a spare folder would overwrite the real store
+    if held and not named:  # or a restore into a spare folder would overwrite the real store
         raise PqcityError(
             "The backup names a PostgreSQL database that holds a store. To replace it, give its "
-            "URL as --database; for a rehearsal, give --database sqlite."
+            "URL as --database; for a rehearsal, give --rehearse."
         )
     require_alone(target)
 

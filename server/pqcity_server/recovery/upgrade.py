@@ -37,6 +37,7 @@ MB = 1_000_000
 
 def upgrade(folder: Path) -> None:
     """Does nothing to a folder that is up to date, or that holds no server."""
+    roots.move_next_out(folder)
     if not _is_behind(folder):
         return
     final = folder / ledger.FILE
