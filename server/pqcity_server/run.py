@@ -49,6 +49,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
             raise PqcityError(f"A server is already running in {folder}. {_ONE_WRITER}")
         stack.enter_context(lock)
         db = stack.enter_context(store.open_store(folder))
+        stack.callback(db.empty_log)
         reader = stack.enter_context(store.open_store(folder, read_only=True))
         authority = Authority(folder)
         password = authority.roots.password(SERVER)

@@ -102,9 +102,8 @@ def test_under_sudo_every_command_finds_the_service_and_leaves_it_its_files(syst
     key.rename(folder / "keys" / key.name)  # as an earlier release left it
     shutil.rmtree(key.parent)
     call("server", "install", "--units-only")  # as the package's upgrade does
-    assert (key.stat().st_uid, key.parent.stat().st_uid, key.parent.stat().st_mode & 0o77) == (
-        0,
-    ) * 3
+    for held in key.stat(), key.parent.stat():
+        assert (held.st_uid, held.st_mode & 0o077) == (0, 0)
     assert not (folder / "keys" / key.name).exists()
     way = [folder.parent, folder, folder / "data"]
     assert all(path.stat().st_mode & 0o001 for path in way)

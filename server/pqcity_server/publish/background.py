@@ -18,6 +18,7 @@ from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 
 from .. import config
+from .deadline import limit_answers
 
 LOOK_SECONDS = 0.25
 GRACE_SECONDS = 2  # at a stop, for an answer that is on its way
@@ -47,6 +48,7 @@ class Background:
 def main(name: str, run: Callable[[Path, config.ServerConfig, Event], None]) -> None:
     """The process's own side. All hosts share `keys/`, so its lock lets only one of them run."""
     hide_library_logs()
+    limit_answers()
     os.nice(5)
     folder, stop = Path(sys.argv[1]), Event()
     try:

@@ -165,6 +165,9 @@ class Database(ABC):
     def tidy(self) -> None:  # noqa: B027
         """Housekeeping between transactions."""
 
+    def empty_log(self) -> None:  # noqa: B027
+        """Leaves all in the main file, unless a reader stays in the way for some seconds."""
+
     def analyze(self, tables: Iterable[str]) -> None:  # noqa: B027
         """After a bulk copy, for a planner that needs statistics."""
 

@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pqcity_core.disk import sqlite
@@ -115,12 +115,15 @@ class Sqlite(Database):
         """Whether a reader was in the way."""
         return bool(self.value(f"PRAGMA wal_checkpoint({mode})"))
 
+    def empty_log(self) -> None:
+        with suppress(Unavailable):
+            self.checkpoint("TRUNCATE")
+
     def close(self) -> None:
         try:
-            if self._keeper:  # so that the main file alone is a whole copy
-                self.checkpoint("PASSIVE")
-        except Unavailable:
-            pass
+            if self._keeper:  # a running server must not wait on a command that waits for readers
+                self.connection.execute("PRAGMA busy_timeout = 0")
+                self.empty_log()
         finally:
             self.connection.close()
             if self._keeper:
