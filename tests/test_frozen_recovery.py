@@ -7,9 +7,10 @@ import pytest
 
 from pqcity_core.protocol.proof import Selection, verify
 from pqcity_server.evidence.audit import Audit
-from pqcity_server.evidence.prove import find_reading, prove
+from pqcity_server.evidence.prove import prove
 from pqcity_server.recovery.restore import restore
 from pqcity_server.store import open_store
+from support.evidence import find_reading
 
 FROZEN = Path(__file__).parent / "frozen"
 RELEASES = sorted(path.parent for path in FROZEN.glob("*/fingerprint"))

@@ -9,7 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 from pqcity.server.export import export as command
-from pqcity_server.publish import export, scan
+from pqcity_server.config.selection import Selection
+from pqcity_server.publish import export
+from pqcity_server.query import windows
 from pqcity_server.store import open_store
 from support.city import PQCITY, pqcity
 from support.simulator import Server, reading
@@ -25,7 +27,7 @@ def store(tmp_path_factory, new_database):
 
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch):
-    monkeypatch.setattr(scan, "WINDOW", 17)
+    monkeypatch.setattr(windows, "WINDOW", 17)
 
 
 def run(store, *flags):
@@ -160,7 +162,7 @@ def test_a_slow_reader_holds_no_snapshot(server):
             return super().write(text)
 
     with open_store(server.folder, read_only=True) as db:
-        export.write(db, Slow(), "csv", export.Selection())
+        export.write(db, Slow(), "csv", Selection())
     assert blocked == [0]
 
 
@@ -169,7 +171,7 @@ def test_a_slow_reader_holds_no_snapshot(server):
     [
         (["--node", "pi-3"], "no node 'pi-3'"),
         (["--since", "01/02/2026"], "is not a time like"),
-        (["--since", "2026-02-01", "--until", "2026-01-01"], "earlier"),
+        (["--since", "2026-02-01", "--until", "2026-01-01"], "must start before"),
     ],
 )
 def test_a_mistake_gets_one_line_and_spoils_no_file(store, tmp_path, flags, message):

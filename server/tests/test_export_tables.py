@@ -11,8 +11,8 @@ from click.testing import CliRunner
 
 from pqcity.server.export import export as command
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_server.publish import scan
 from pqcity_server.publish.export import spreadsheets
+from pqcity_server.query import windows
 from support.simulator import Server, reading
 from support.web import described, written
 
@@ -44,7 +44,7 @@ def store(tmp_path_factory, new_database):
 
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch):
-    monkeypatch.setattr(scan, "WINDOW", 17)
+    monkeypatch.setattr(windows, "WINDOW", 17)
 
 
 def run(server, flags):
@@ -124,12 +124,18 @@ def test_days_are_the_citys_and_count_whole(store):
 
 
 def test_hourly_means_side_by_side(store):
+    names = ["Market (°C)", "River (m)"]
     assert table(store, "--hourly --wide --since 2023-10-29T02:00 --until 2023-10-29T03:00") == [
-        ["Hour from (Europe/Berlin)", "UTC offset", "Market (°C)", "River (m)"],
-        ["2023-10-29 02:00:00", "UTC+02:00", "4.5", "0.4"],
-        ["2023-10-29 02:00:00", "UTC+01:00", "6.5", "0.6"],
+        [
+            "Hour from (Europe/Berlin)",
+            "UTC offset",
+            *names,
+            *(f"Coverage (%) of {n}" for n in names),
+        ],
+        ["2023-10-29 02:00:00", "UTC+02:00", "4.5", "0.4", "100.0", "100.0"],
+        ["2023-10-29 02:00:00", "UTC+01:00", "6.5", "0.6", "100.0", "100.0"],
     ]
-    assert table(store, "--daily --wide --series text")[1:] == [
+    assert [row[:2] for row in table(store, "--daily --wide --series text")[1:]] == [
         ["1850-01-01", "2.0"],
         ["2023-10-29", "7.0"],
     ]
@@ -140,10 +146,16 @@ def test_an_hour_across_midnight_is_split_until_retention_takes_its_readings(ser
     node, midnight = server.enrol("pi"), 1_700_073_000
     node.capture(*(reading(n, n, midnight + n * 1200) for n in range(-3, 4)))
     node.drain()
-    assert table(server, "--daily --wide")[1:] == [["2023-11-15", "-2.0"], ["2023-11-16", "1.5"]]
+    assert table(server, "--daily --wide")[1:] == [
+        ["2023-11-15", "-2.0", "4.17"],
+        ["2023-11-16", "1.5", "5.56"],
+    ]
     server.run_for(3600)
     assert server.count() == 0
-    assert table(server, "--daily --wide")[1:] == [["2023-11-15", "-1.0"], ["2023-11-16", "2.5"]]
+    assert table(server, "--daily --wide")[1:] == [
+        ["2023-11-15", "-1.0", "6.94"],
+        ["2023-11-16", "2.5", "2.78"],
+    ]
 
 
 def test_a_continued_series_is_one_series_under_the_names_in_force(server):
@@ -168,8 +180,8 @@ def test_a_continued_series_is_one_series_under_the_names_in_force(server):
     assert [row[2:] for row in rows] == [[f"{n}.0", "" if n else "0.0"] for n in range(9)]
     about = ["cm", "", "Harbour", "new", "test", "1", "Harbour mast"]
     assert table(server, "--daily --node new")[1:] == [
-        ["2023-10-28", "Tide", "6", "0.0", "5.0", "2.5", *about],
-        ["2023-10-29", "Tide", "3", "6.0", "8.0", "7.0", *about],
+        ["2023-10-28", "Tide", "6", "0.0", "5.0", "2.5", *about, "8.33"],
+        ["2023-10-29", "Tide", "3", "6.0", "8.0", "7.0", *about, "4.17"],
     ]
 
 
@@ -179,3 +191,43 @@ def test_namesakes_get_headings_that_differ(server):
         node.capture(described(series, name="Air"), reading(1, 1, MIDNIGHT, series), source=source)
         node.drain()
     assert table(server, "--wide")[0][2:] == ["Air, pi x, a", "Air, pi x, b", "Air, pi y"]
+
+
+def days_of(server, waits, odd=()):
+    """A reading every so many seconds on each day from 2026-01-01."""
+    node, start = server.enrol("pi"), 1_767_225_600
+    times = [start + n * 86400 + at for n, wait in enumerate(waits) for at in range(0, 86400, wait)]
+    readings = (reading(n, -9 if n in odd else 5, time) for n, time in enumerate(times))
+    node.capture(described("1", no_data=-9), *readings)
+    node.drain()
+
+
+@pytest.mark.parametrize(
+    ("waits", "coverage"),
+    [
+        ([600, 86400, 600], [100, 0.694, 100]),  # one reading in 144
+        ([86400, 600, 600], [0.694, 100, 100]),
+        ([600, 600, 86400], [100, 100, 0.694]),
+        ([600, 3600, 3600], [100, 16.7, 100]),  # it has become slower for good
+        ([86400, 86400, 86400], [100, 100, 100]),
+    ],
+)
+def test_a_mean_has_its_coverage_whatever_range_is_asked(server, waits, coverage):
+    days_of(server, waits)
+    for flags in ("--daily", "--daily --wide"):
+        header, *rows = table(server, flags)
+        assert header[-1].startswith("Coverage (%)")
+        assert [float(row[-1]) for row in rows] == coverage
+    for day, row in enumerate(rows, 1):
+        assert table(server, f"{flags} --since 2026-01-0{day} --until 2026-01-0{day + 1}")[1:] == [
+            row
+        ]
+
+
+def test_readings_with_no_value_cover_nothing_and_a_lone_reading_has_no_known_coverage(server):
+    days_of(server, [600], odd=range(1, 144))
+    lone = server.enrol("lone")
+    lone.capture(reading(1, 5, 1_767_225_600))
+    lone.drain()
+    assert [row[-1] for row in table(server, "--daily")[1:]] == ["", "0.694"]
+    assert [row[-1] for row in table(server, "--hourly --node pi")[1:]] == ["16.7"]

@@ -11,6 +11,7 @@ from pqcity_core.disk.config import convert
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server.config.forward import Target
+from pqcity_server.config.selection import Selection
 from pqcity_server.publish import export
 from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
@@ -46,7 +47,7 @@ def test_versions_go_in_order_without_repeats_or_latecomers(server, hook):
     assert values(hook) == [10, 30, 10, 30]
     assert len({line["id"] for line in hook.lines()}) == 4
     assert (report.sent, report.waiting, report.lag) == (4, 0, 0)
-    export.write(server.db, exported := io.StringIO(), "jsonl", export.Selection())
+    export.write(server.db, exported := io.StringIO(), "jsonl", Selection())
     last = hook.lines()[-1]
     assert last == json.loads(exported.getvalue()) | {"id": last["id"]}
     assert pump(server) == report

@@ -8,7 +8,8 @@ from copy import copy
 import pytest
 
 from pqcity_server import config
-from pqcity_server.store import Unavailable, feed, open_store
+from pqcity_server.query import feed
+from pqcity_server.store import Unavailable, open_store
 from support.city import City, free_ports, prepend, wait_for, write_page
 from support.postgres import Postgres
 from support.simulator import Server, reading

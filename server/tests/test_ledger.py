@@ -9,8 +9,9 @@ from pqcity_core.protocol.frames import Reason
 from pqcity_core.protocol.receipt import hinted_reason
 from pqcity_server.control import ledger, registry
 from pqcity_server.evidence.audit import Audit
-from pqcity_server.evidence.prove import find_reading, prove
+from pqcity_server.evidence.prove import prove
 from pqcity_server.store import tables
+from support.evidence import find_reading
 from support.simulator import Node, Server, reading
 
 MODES = pytest.mark.parametrize("mode", ["message", "channel"])

@@ -17,10 +17,11 @@ from pqcity_core.protocol.keys import Purpose, SecretKey, Signer
 from pqcity_core.protocol.proof import Selection, Unproved, format1, format2, verify
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_core.protocol.roots import Certificate, Root, Subject
-from pqcity_server.evidence.prove import NotYetProved, find_reading, prove, prove_range
+from pqcity_server.evidence.prove import NotYetProved, prove, prove_range
 from pqcity_server.recovery.restore import restore
 from pqcity_server.store import nodes
 from support.city import pqcity
+from support.evidence import find_reading
 from support.simulator import reading
 
 MODES = pytest.mark.parametrize("mode", ["message", "channel"])

@@ -13,7 +13,7 @@ from pqcity_core.protocol.records import Kind, Record
 from pqcity_server import config, store
 from pqcity_server.control import registry
 from pqcity_server.evidence.audit import Audit
-from pqcity_server.evidence.prove import find_reading, prove
+from pqcity_server.evidence.prove import prove
 from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.folder import with_database
 from pqcity_server.recovery.restore import restore
@@ -21,6 +21,7 @@ from pqcity_server.recovery.to_postgres import migrate
 from pqcity_server.store import open_store, tables
 from pqcity_server.store.database import POSTGRES
 from support.city import pqcity, prepend
+from support.evidence import find_reading
 from support.postgres import Postgres
 from support.release import FIRST, released
 from support.simulator import Node, Server, reading

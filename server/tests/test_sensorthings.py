@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pqcity_server.publish import scan
 from pqcity_server.publish.web.sensorthings import answer, budget, model
+from pqcity_server.query import windows
 from support.simulator import Server, reading
 from support.web import HOSTILE, RESULTS, START, fill, served, web_app, written
 
@@ -27,7 +27,7 @@ def client(store):
 
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch):
-    monkeypatch.setattr(scan, "WINDOW", 17)
+    monkeypatch.setattr(windows, "WINDOW", 17)
 
 
 def get(client, path):

@@ -6,8 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from pqcity_server.publish import export, scan
+from pqcity_server.config.selection import Selection
+from pqcity_server.publish import export
 from pqcity_server.publish.web.pages import history, series
+from pqcity_server.query import windows
 from support.postgres import Postgres
 from support.simulator import Server
 from support.web import START, fill, hourly, text_of, web_app
@@ -49,7 +51,7 @@ def stores(postgres, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch):
-    monkeypatch.setattr(scan, "WINDOW", 17)
+    monkeypatch.setattr(windows, "WINDOW", 17)
 
 
 @pytest.mark.parametrize("query", QUERIES)
@@ -66,10 +68,10 @@ def test_the_api(stores, query):
 
 
 @pytest.mark.parametrize("format", ["csv", "jsonl", *export.LOGS])
-@pytest.mark.parametrize("chosen", [{}, {"node": "pi-02"}, {"since": START + 9.5, "until": 4e9}])
+@pytest.mark.parametrize("chosen", [{}, {"node": ("pi-02",)}, {"since": START + 9.5, "until": 4e9}])
 def test_the_exports(stores, format, chosen):
     def text(server):
-        export.write(server.db, out := io.StringIO(), format, export.Selection(**chosen))
+        export.write(server.db, out := io.StringIO(), format, Selection(**chosen))
         varying = r",\d+" if format in export.LOGS else r"20(?!23)\d\d-[\d:.T-]+Z"
         return re.sub(varying, "", out.getvalue())
 

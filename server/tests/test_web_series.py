@@ -6,6 +6,7 @@ import io
 import json
 import re
 from datetime import UTC, datetime
+from statistics import fmean
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -15,8 +16,8 @@ from hypothesis import strategies as st
 from pqcity_core.protocol.proof import verify
 from pqcity_server.publish.web import figures
 from pqcity_server.publish.web.pages import axes, charts, downloads, history, series, times
-from pqcity_server.publish.web.pages.charts import Point
 from pqcity_server.publish.web.pages.times import DAY, HOUR, Range
+from pqcity_server.query.history import Point
 from support.simulator import reading
 from support.web import START, described, fill, parts, text_of, web_app, written
 
@@ -43,7 +44,26 @@ def test_gaps_and_extremes_survive_every_resolution(server, monkeypatch, points,
     assert pieces == 2 and 10 < len(values) <= points + 1
     assert [sum(value.endswith("99.5") for value in values), str(values).count("-40")] == [1, 1]
     summary = parts(client, "/series/1", "section", "summary")[0]
-    assert "Lowest -40 in this range Mean 10 of 260 values Highest 99.5" in summary
+    assert "Lowest -40 in this range Mean 10.2 of 260 values Highest 99.5" in summary
+
+
+def test_one_outlier_leaves_the_mean_its_digits(server):
+    node = server.enrol("pi")
+    node.capture(*(reading(n, 65535 if n == 9 else 120, START + n * 13) for n in range(274)))
+    node.drain()
+    summary = parts(web_app(server).test_client(), "/series/1", "section", "summary")[0]
+    assert "Lowest 120 in this range Mean 359 of 274 values Highest 65,535" in summary
+
+
+@settings(max_examples=200)
+@given(st.lists(st.floats(-1e9, 1e9).map(lambda value: round(value, 6)), min_size=1, max_size=5))
+@example([120.4] * 50 + [124])
+@example([0.1, 0.2, -0.3])
+def test_a_shown_mean_is_near_the_true_one_and_between_the_extremes(values):
+    mean, low, high = fmean(values), min(values), max(values)
+    shown = figures.rounded(mean, low, high)
+    assert low <= shown <= high
+    assert shown == pytest.approx(mean, rel=0.0051, abs=max(high, -low) * 1e-12)
 
 
 def test_no_data_is_a_gap_and_not_a_value(server):

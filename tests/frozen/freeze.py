@@ -27,9 +27,10 @@ from pqcity_node.upkeep.enrol import enrol
 from pqcity_node.uplink.probe import Question
 from pqcity_node.uplink.settings_exchange import Held
 from pqcity_server.control import registry
-from pqcity_server.evidence.prove import find_reading, prove, prove_range
+from pqcity_server.evidence.prove import prove, prove_range
 from pqcity_server.recovery.backup import backup
 from pqcity_server.store import nodes
+from support.evidence import find_reading
 from support.simulator import Server, reading
 
 # Keys never age, and the terms list only algorithms that every installation has.

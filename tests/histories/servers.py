@@ -5,9 +5,10 @@ from copy import deepcopy
 from hypothesis import strategies as st
 from hypothesis.stateful import rule
 
+from pqcity_server.query import feed
 from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
-from pqcity_server.store import cursors, feed
+from pqcity_server.store import cursors
 
 from .cards import copy
 from .model import DAY, HOUR, START

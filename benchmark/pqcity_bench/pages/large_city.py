@@ -9,7 +9,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from pqcity_server.publish.web.city.costs import STEPS
+from pqcity_server.query.costs import STEPS
 from pqcity_server.store import IDS_A_BATCH
 from pqcity_server.store.rollups import HOUR, bucket
 

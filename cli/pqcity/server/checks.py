@@ -20,8 +20,9 @@ from pqcity_server.control.clock import Clock
 from pqcity_server.control.kem import key_path
 from pqcity_server.control.ledger import Ledger
 from pqcity_server.listen import mqtt
-from pqcity_server.publish import idle_sections, inventory, node_health, server_health
+from pqcity_server.publish import idle_sections, node_health, server_health
 from pqcity_server.publish.words import count, size, span
+from pqcity_server.query import inventory
 from pqcity_server.recovery.upgrade import PLAUSIBLE_TIME, upgrade
 from pqcity_server.store import Database, open_store
 

@@ -5,13 +5,17 @@ import math
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from pqcity_core.errors import PqcityError
 
 from ..options import folder_option
-from .options import FILE, parse_time, server_folder
+from .options import FILE, selection_options, server_folder
+
+if TYPE_CHECKING:
+    from pqcity_server.config.selection import Selection
 
 log = logging.getLogger(__name__)
 ASK_SECONDS = 5  # between requests for a checkpoint
@@ -49,12 +53,8 @@ def print_audit(folder: Path) -> int:
 @click.command()
 @server_folder
 @click.argument("id", type=click.IntRange(0, 2**63 - 1), required=False)
-@click.option("--node", help="With --observation, or with --since or --until, instead of ID.")
-@click.option("--observation", metavar="ID", help="The observation's id at its source.")
-@click.option("--source", help="Only this source.")
-@click.option("--series", help="Only the series with this id at its source.")
-@click.option("--since", metavar="TIME", callback=parse_time, help="Readings from this time on.")
-@click.option("--until", metavar="TIME", callback=parse_time, help="Readings before this time.")
+@click.option("--observation", metavar="ID", help="Its id at its source, instead of ID.")
+@selection_options
 @click.option("--out", type=FILE, help="[default: reading-ID.proof, or NODE.proof for a range]")
 @click.option(
     "--wait",
@@ -72,12 +72,8 @@ def print_audit(folder: Path) -> int:
 def prove(
     folder: Path,
     id: int | None,
-    node: str | None,
     observation: str | None,
-    source: str | None,
-    series: str | None,
-    since: float | None,
-    until: float | None,
+    selection: "Selection",
     out: Path | None,
     wait: float,
 ) -> None:
@@ -85,22 +81,20 @@ def prove(
 
     ID is from the `readings` view. It prints the file's name."""
     from pqcity_core.disk import files
-    from pqcity_core.protocol.proof import MAGIC, Selection
-    from pqcity_server.evidence import prove
+    from pqcity_core.protocol.proof import MAGIC
+    from pqcity_server.evidence import choice, prove
 
     make: Callable[[bool], bytes]
-    if (since, until) != (None, None):
-        if not node or id is not None or observation:
-            raise click.UsageError("A range takes --node, and no ID or --observation.")
-        ends = -math.inf if since is None else since, math.inf if until is None else until
-        if ends[0] >= ends[1]:
-            raise click.UsageError("--since must be earlier than --until.")
-        selection, out = Selection(source, series, *ends), out or Path(f"{node}.proof")
-        make = lambda last: prove.prove_range(folder, node, selection, as_it_is=last)  # noqa: E731
+    if selection.limits_time():
+        if id is not None or observation:
+            raise click.UsageError("A range takes no ID or --observation.")
+        node, span = choice.find_range(folder, selection)
+        out = out or Path(f"{node}.proof")
+        make = lambda last: prove.prove_range(folder, node, span, as_it_is=last)  # noqa: E731
     else:
-        if id is None and node and observation:
-            id = prove.find_reading(folder, node, observation, source, series)
-        elif id is None or node or observation or source or series:
+        if id is None and observation and selection.limits_series():
+            id = choice.find_reading(folder, selection, observation)
+        elif id is None or observation or selection.limits_series():
             raise click.UsageError(
                 "Give either the reading's ID, or --node with --observation or a range."
             )

@@ -4,13 +4,16 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import click
 
-from .options import FILE, read_time, server_folder
+from .options import FILE, selection_options, server_folder
+
+if TYPE_CHECKING:
+    from pqcity_server.config.selection import Selection
 
 _LOGS = ("client-log", "server-log")
 _FOR_PEOPLE = ("xlsx", "excel-csv")
@@ -26,13 +29,7 @@ _BY_SUFFIX = {".jsonl": "jsonl", ".xlsx": "xlsx"}
     help="xlsx and excel-csv are for people, with times in the city's zone. The two logs hold step"
     " times.  [default: xlsx or jsonl for such a file, else csv]",
 )
-@click.option("--node", multiple=True, help="Only this node. Repeat it for more.")
-@click.option(
-    "--series", multiple=True, help="Only this series, by id or name. Repeat it for more."
-)
-@click.option("--district", multiple=True, help="Only this district. Repeat it for more.")
-@click.option("--since", metavar="TIME", help="From this time on: 2026-03-01, or an age like 30d.")
-@click.option("--until", metavar="TIME", help="Before this time.")
+@selection_options
 @click.option("--wide", is_flag=True, help="A column for each series.")
 @click.option("--hourly", is_flag=True, help="Hourly means, instead of the readings.")
 @click.option("--daily", is_flag=True, help="Daily means, by the city's days.")
@@ -41,18 +38,15 @@ def export(
     folder: Path,
     out: Path | None,
     format: str | None,
-    since: str | None,
-    until: str | None,
+    selection: "Selection",
     wide: bool,
     hourly: bool,
     daily: bool,
     decimal_comma: bool,
-    **names: tuple[str, ...],
 ) -> None:
     """Write out readings, their means, or messages' step times.
 
-    With --wide, --hourly, --daily or --decimal-comma, a CSV is in the format excel-csv. A time
-    that names no zone is in the city's for xlsx and excel-csv, and otherwise in UTC.
+    With --wide, --hourly, --daily or --decimal-comma, a CSV is in the format excel-csv.
     """
     from pqcity_core.zones import zone_named
     from pqcity_server import config
@@ -64,23 +58,19 @@ def export(
     format = _format(format, out, wide or hourly or daily or decimal_comma)
     if hourly and daily:
         raise click.UsageError("Give --hourly or --daily, not both.")
-    if format in _LOGS and (names["series"] or names["district"]):
+    if format in _LOGS and selection.terms().keys() - {"node"}:
         raise click.UsageError("A timing log has a row for each message. Choose by --node alone.")
-    zone = zone_named(config.load(folder).zone) if format in _FOR_PEOPLE else UTC
-    start, end = (None if text is None else read_time(text, zone) for text in (since, until))
-    if start is not None and end is not None and start >= end:
-        raise click.UsageError("--since must be earlier than --until.")
-    chosen = export.Selection(**names, since=start, until=end)
+    zone = zone_named(config.load(folder).zone)
     layout = tables.Layout(zone, wide, "hour" if hourly else "day" if daily else None)
     with open_store(folder, read_only=True) as db, _draft(out) as (path, scratch):
         if format == "xlsx":
-            spreadsheets.write_workbook(path, tables.table(db, chosen, layout), scratch)
+            spreadsheets.write_workbook(path, tables.table(db, selection, layout), scratch)
             return
         with click.open_file(path, "w", encoding="utf-8") as file:
             if format == "excel-csv":
-                spreadsheets.write_csv(file, tables.table(db, chosen, layout), decimal_comma)
+                spreadsheets.write_csv(file, tables.table(db, selection, layout), decimal_comma)
             else:
-                export.write(db, file, format, chosen)
+                export.write(db, file, format, selection)
 
 
 def _format(given: str | None, out: Path | None, for_people: bool) -> str:

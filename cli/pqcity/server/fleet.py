@@ -1,14 +1,11 @@
 """`pqcity server`: the commands that change the fleet, and its open invites."""
 
-import time
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import click
 
-from pqcity_core.errors import PqcityError
-
-from .options import server_folder
+from .options import server_folder, term_options
 from .output import Times, json_option, print_json, print_table
 
 
@@ -78,49 +75,28 @@ def revoke(folder: Path, name: str) -> None:
 @click.argument("text")
 def label(folder: Path, name: str, text: str) -> None:
     """Give a node a label, in server.toml. An empty TEXT takes it away."""
-    _edit(folder, "node", {"match": name}, "label", text or None)
+    from pqcity_server.config.selection import Selection
+    from pqcity_server.control import labelling
+
+    labelling.set_key(folder, Selection(node=(name,)), "label", text or None)
     click.echo(f"Wrote the label of {name} to server.toml.")
 
 
 @click.command()
 @server_folder
 @click.argument("name")
-@click.option("--source", help="Only the series of this source.")
-@click.option("--series", help="Only the series with this id at its source.")
+@term_options("source", "series", "district")
 @click.option("--undo", is_flag=True, help="Put it back in service.")
-def retire(folder: Path, name: str, source: str | None, series: str | None, undo: bool) -> None:
+def retire(folder: Path, name: str, undo: bool, **terms: Any) -> None:
     """Mark a node or a series as out of service, in server.toml.
 
     It keeps its readings and raises no alarm. It may still send; `revoke` stops that."""
-    if source or series:
-        given = {"node": name, "source": source, "series": series}
-        _edit(folder, "series", {k: v for k, v in given.items() if v}, "retired", not undo)
-        name = f"The chosen series of {name}"
-    else:
-        _edit(folder, "node", {"match": name}, "retired", not undo)
+    from pqcity_server.config.selection import Selection
+    from pqcity_server.control import labelling
+
+    labelling.set_key(folder, Selection(node=(name,), **terms), "retired", not undo)
+    name = f"The chosen series of {name}" if any(terms.values()) else name
     click.echo(f"{name}: {'back in service' if undo else 'retired'}, as server.toml says.")
-
-
-def _edit(
-    folder: Path, kind: Literal["node", "series"], selector: dict[str, str], key: str, value: object
-) -> None:
-    """The tables follow at once, even if the server is stopped."""
-    from pqcity_server.config import edit
-    from pqcity_server.config.series import SeriesRule, matches
-    from pqcity_server.control import registry
-    from pqcity_server.store import lines, open_store
-    from pqcity_server.store.names import Names
-
-    with open_store(folder) as db:
-        if kind == "series":
-            rule = SeriesRule(selector["node"], selector.get("source"), selector.get("series"))
-            if not any(rule.covers(each.place) for each in lines.read(db)):
-                raise PqcityError("No series matches. `pqcity server series` lists them.")
-        elif not any(matches(selector["match"], n) for (n,) in db.rows("SELECT name FROM node")):
-            raise registry.unknown_node(selector["match"])
-        with registry.one_at_a_time(folder):
-            settings = edit.set_key(folder, kind, selector, key, value)
-        Names(db).label(settings, time.time())
 
 
 COMMANDS = [invite, invites, revoke, label, retire]

@@ -118,7 +118,7 @@ def series(
     """Find series, with the latest value of each.
 
     Each of WORDS may be in the node, its label, the source, name, district, property or unit."""
-    from pqcity_server.config.series import is_pattern
+    from pqcity_server.config.selection import is_pattern
     from pqcity_server.publish.listings import find_series
     from pqcity_server.store import open_store
 
@@ -156,7 +156,8 @@ def _remark(s: "Series") -> str | None:
 def inventory(folder: Path, as_json: bool) -> None:
     """Print a CycloneDX bill of each node's cryptography."""
     from pqcity_server.control.ledger import Ledger
-    from pqcity_server.publish.inventory import bill, uses
+    from pqcity_server.publish.inventory import bill
+    from pqcity_server.query.inventory import uses
     from pqcity_server.store import open_store
 
     with open_store(folder, read_only=True) as db:

@@ -1,9 +1,8 @@
 """What the server's commands share."""
 
-import re
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -12,18 +11,21 @@ import click
 
 from ..options import folder_option
 
+Command = Callable[..., None]
 FILE = click.Path(dir_okay=False, path_type=Path)
-# There is no "m", which one user means as minutes and the next as months.
-_SECONDS = {
-    **dict.fromkeys(["s", "sec", "second", "seconds"], 1),
-    **dict.fromkeys(["min", "minute", "minutes"], 60),
-    **dict.fromkeys(["h", "hour", "hours"], 3600),
-    **dict.fromkeys(["d", "day", "days"], 86400),
-    **dict.fromkeys(["w", "week", "weeks"], 7 * 86400),
+_TERMS = {
+    "node": "Only this node, by name, label or pattern.",
+    "source": "Only this source, by name or pattern.",
+    "series": "Only this series, by its id at the source, name or pattern.",
+    "district": "Only this district, by name or pattern.",
+}
+_TIMES = {
+    "since": "From this time on, in the city's zone: 2026-03-01, or an age like 30d.",
+    "until": "Before this time.",
 }
 
 
-def server_folder(command: Callable[..., None]) -> Callable[..., None]:
+def server_folder(command: Command) -> Command:
     """`--dir`, for a command that needs the folder of an earlier release upgraded first."""
 
     @wraps(command)
@@ -36,23 +38,42 @@ def server_folder(command: Callable[..., None]) -> Callable[..., None]:
     return folder_option(upgraded)
 
 
+def term_options(*fields: str) -> Callable[[Command], Command]:
+    """`--node` and the like. Each can be repeated, and arrives as a tuple."""
+
+    def add(command: Command) -> Command:
+        for field in reversed(fields):
+            command = click.option(f"--{field}", multiple=True, help=_TERMS[field])(command)
+        return command
+
+    return add
+
+
+def selection_options(command: Command) -> Command:
+    """All the flags that choose series and times, as the argument `selection`. It stands below
+    `server_folder`."""
+
+    @wraps(command)
+    def selecting(folder: Path, since: str | None, until: str | None, **given: Any) -> None:
+        from pqcity_core.zones import zone_named
+        from pqcity_server import config
+        from pqcity_server.config.selection import Selection
+        from pqcity_server.query.times import BadTime, read_range
+
+        try:
+            start, end = read_range(since, until, zone_named(config.load(folder).zone))
+        except BadTime as error:
+            raise click.UsageError(str(error)) from None
+        terms = {field: given.pop(field) for field in _TERMS}
+        command(folder, selection=Selection(**terms, since=start, until=end), **given)
+
+    timed: Command = selecting
+    for name, text in reversed(_TIMES.items()):
+        timed = click.option(f"--{name}", metavar="TIME", help=text)(timed)
+    return term_options(*_TERMS)(timed)
+
+
 def parse_time(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    return None if text is None else read_time(text, UTC)
+    from pqcity_server.query.times import read_time
 
-
-def read_time(text: str, zone: tzinfo) -> float:
-    """A time, which is in `zone` unless it names one, or an age such as `30d`."""
-    from pqcity_core.observation import parse_time
-
-    age = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)", text.strip().lower())
-    if age and age[2] in _SECONDS:
-        return time.time() - float(age[1]) * _SECONDS[age[2]]
-    moment, zoneless = parse_time(text.strip())
-    if moment is None:
-        raise click.BadParameter(
-            f"{text!r} is not a time like 2026-03-01 or 2026-03-01T08:00Z,"
-            " or an age like 90min, 12h, 30d or 2w."
-        )
-    if zoneless:
-        return datetime.fromtimestamp(moment, UTC).replace(tzinfo=zone).timestamp()
-    return moment
+    return None if text is None else read_time(text, UTC, time.time())

@@ -10,7 +10,7 @@ from tomlkit.items import AoT
 from pqcity_core.disk.config import convert
 
 from . import ServerConfig, read, save
-from .series import matches
+from .selection import matches
 
 _SELECTORS = {"node": ("match",), "series": ("node", "source", "series")}
 

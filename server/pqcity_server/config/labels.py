@@ -1,14 +1,15 @@
-"""What the `[[series]]` and `[[node]]` sections say of one series or node. Later sections win."""
+"""What the `[[series]]` and `[[node]]` sections say of series and nodes. Later sections win."""
 
-from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import product
 from typing import Any, NamedTuple
 
 from . import ServerConfig
-from .series import Place, before_resets, is_pattern, matches, patterns
+from .selection import Candidate, NodeIndex, SeriesIndex
+from .series import SeriesRule
 
 CACHED_NODES = 100_000
+Covered = list[tuple[SeriesRule, set[int]]]  # each section, with the ids of its series
 
 
 class SeriesLabels(NamedTuple):
@@ -27,49 +28,54 @@ class SeriesLabels(NamedTuple):
 
 
 class Labels:
-    """A section with no pattern is looked up, so there can be one for each series of a city."""
+    """For a fleet with these `nodes`. Give its methods all of a node's series or none, under the
+    names that the node sent."""
 
-    def __init__(self, settings: ServerConfig) -> None:
+    def __init__(self, settings: ServerConfig, nodes: Iterable[str]) -> None:
         self._rules, self._sections = settings.series, settings.node
+        self._selections = [rule.selection() for rule in self._rules]
         self.are_empty = not (self._rules or self._sections)
         self.any_continues = any(rule.continues is not None for rule in self._rules)
-        self._exact = defaultdict[tuple[str | None, ...], list[int]](list)
-        self._patterned = defaultdict[str | None, list[int]](list)  # by their `node`
-        for at, rule in enumerate(self._rules):
-            if any(map(is_pattern, patterns(rule))):
-                self._patterned[rule.node].append(at)
-            else:
-                self._exact[patterns(rule)].append(at)
-        self._node_patterns = [None, *filter(is_pattern, self._patterned)]
-        self._patterned_for = lru_cache(CACHED_NODES)(self._find_patterned)
+        self.any_name_series = any(rule.series is not None for rule in self._rules)
         self.of_node = lru_cache(CACHED_NODES)(settings.node_sections.of)
+        self.nodes = self._index(nodes)
 
     def are_from(self, settings: ServerConfig) -> bool:
         return settings.series == self._rules and settings.node == self._sections
 
-    def of(self, node: str, source: str, series: str) -> SeriesLabels:
-        """The node's district is the default, and a retired node retires its series."""
-        own = self.of_node(node)
-        merged: dict[str, Any] = {"district": own.district}
-        for at in self.covering((node, source, series)):
-            given = ((key, getattr(self._rules[at], key)) for key in SeriesLabels._fields)
-            merged |= {key: value for key, value in given if value not in (None, "")}
-        merged["retired"] = bool(own.retired or merged.get("retired"))
-        return SeriesLabels(**merged)
+    def set_fleet(self, nodes: Iterable[str]) -> bool:
+        """Whether a section has let go of a node: a new one has the name that was its label."""
+        before, self.nodes = self.nodes, self._index(nodes)
+        terms = {term for each in self._selections for term in each.node}
+        return any(before.find(term) - self.nodes.find(term) for term in terms)
 
-    def continued_by(self, place: Place) -> Place | None:
-        """Patterns for the series that the one at `place` continues."""
-        rules = (self._rules[at] for at in reversed(self.covering(place)))
-        return next((r.continued_by(place) for r in rules if r.continues is not None), None)
+    def of(self, series: Sequence[Candidate]) -> dict[int, SeriesLabels]:
+        """By id. The node's district is the default, and a retired node retires its series."""
+        merged: dict[int, dict[str, Any]] = {
+            each.id: {"district": self.of_node(each.node).district} for each in series
+        }
+        for rule, ids in self.covered(series):
+            for key in SeriesLabels._fields if ids else ():
+                if (value := getattr(rule, key)) not in (None, ""):
+                    for id in ids:
+                        merged[id][key] = value
+        for each in series:
+            own = merged[each.id]
+            own["retired"] = bool(self.of_node(each.node).retired or own.get("retired"))
+        return {id: SeriesLabels(**own) for id, own in merged.items()}
 
-    def covering(self, place: Place) -> list[int]:
-        """The positions of the `[[series]]` sections that apply."""
-        node, source, series = place
-        places = product((None, node), {None, source, before_resets(source)[0]}, (None, series))
-        exact = [at for each in places for at in self._exact.get(each, ())]
-        others = [at for at in self._patterned_for(node) if self._rules[at].covers(place)]
-        return sorted(exact + others)
+    def covered(self, series: Sequence[Candidate]) -> Covered:
+        """A section that gives a name sees the node's name for a series, and any other section
+        sees the name that is shown."""
+        sent, sections = SeriesIndex(self.nodes, series), self._rules
+        naming = {at: sent.select(self._selections[at]) for at, s in enumerate(sections) if s.name}
+        names = {id: sections[at].name for at, ids in naming.items() for id in ids}
+        renamed = (each._replace(name=names.get(each.id, each.name)) for each in series)
+        shown = SeriesIndex(self.nodes, renamed) if names else sent
+        return [
+            (rule, naming[at] if at in naming else shown.select(self._selections[at]))
+            for at, rule in enumerate(sections)
+        ]
 
-    def _find_patterned(self, node: str) -> list[int]:
-        keys = {node, *(pattern for pattern in self._node_patterns if matches(pattern, node))}
-        return [at for key in keys for at in self._patterned.get(key, ())]
+    def _index(self, nodes: Iterable[str]) -> NodeIndex:
+        return NodeIndex({name: self.of_node(name).label for name in nodes})

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from typing import Annotated
 
 from msgspec import Meta, structs
@@ -10,6 +9,8 @@ from msgspec import Meta, structs
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.remote_sources import check_sources
 from pqcity_core.protocol.settings import Settings, SourceTable
+
+from .selection import is_pattern, matches
 
 Text = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\A[^\x00-\x1f]*\Z")]
 
@@ -40,7 +41,7 @@ class NodeSection(Settings):
         return [self.match] if isinstance(self.match, str) else self.match
 
     def matches(self, name: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in self.patterns)
+        return any(matches(pattern, name) for pattern in self.patterns)
 
 
 class NodeSections:
@@ -50,7 +51,7 @@ class NodeSections:
         self._sections = sections
         self._by_name, self._with_wildcard = defaultdict[str, list[int]](list), list[int]()
         for index, section in enumerate(sections):
-            if set("".join(section.patterns)) & set("*?["):
+            if any(map(is_pattern, section.patterns)):
                 self._with_wildcard.append(index)
             else:
                 for name in set(section.patterns):

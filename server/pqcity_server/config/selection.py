@@ -5,11 +5,11 @@ exactly. Names count only where no id matches, and then in any case and without 
 id hides names only on its own node, so no node can change what is chosen of another.
 """
 
+import fnmatch
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from fnmatch import fnmatchcase
 from functools import cache, cached_property, reduce
 from operator import and_
 from typing import NamedTuple
@@ -69,7 +69,7 @@ def is_pattern(text: str | None) -> bool:
 
 def matches(term: str, text: str) -> bool:
     """As a shell does. A name such as `Level [m]` also matches itself."""
-    return term == text or (is_pattern(term) and fnmatchcase(text, term))
+    return term == text or (is_pattern(term) and fnmatch.fnmatchcase(text, term))
 
 
 def before_resets(source: str) -> tuple[str, int]:
@@ -87,7 +87,7 @@ class _Texts(defaultdict[str, set[int]]):
             self[text].add(id)
 
     def matching(self, term: str) -> set[int]:
-        texts = [text for text in self if matches(term, text)] if is_pattern(term) else [term]
+        texts = [term, *fnmatch.filter(self, term)] if is_pattern(term) else [term]
         return set().union(*(self.get(text, ()) for text in texts))
 
 
@@ -98,6 +98,12 @@ class NodeIndex:
         self._labels, self._names = labels, list(labels)
         self._by_name = _Texts((name, at) for at, name in enumerate(labels))
         self.find = cache(self._find)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._labels
+
+    def __len__(self) -> int:
+        return len(self._labels)
 
     def _find(self, term: str) -> set[str]:
         found = self._by_name.matching(term) or self._folded.matching(fold(term))

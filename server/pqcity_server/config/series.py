@@ -7,10 +7,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-Place = tuple[str, str, str]  # a node, one of its sources, and a series' id there
+from .selection import Candidate, Selection, before_resets
+
 Text = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
 Number = Annotated[float, Meta(ge=-1e308, le=1e308)]  # neither nan nor inf
-_RESET = re.compile(r"(.+)#([2-9]|[1-9]\d{1,8})", re.ASCII | re.DOTALL)
 
 
 class Earlier(Struct, frozen=True):
@@ -50,20 +50,16 @@ class SeriesRule(Struct, frozen=True):
                 "`continues` needs the later `node`, `source` or `series`, and the earlier one"
             )
 
-    def covers(self, place: Place) -> bool:
-        """A rule for a source also covers it after a reset of its ids."""
-        node, source, series = patterns(self)
-        return (
-            matches(node, place[0])
-            and (matches(source, place[1]) or matches(source, before_resets(place[1])[0]))
-            and matches(series, place[2])
-        )
+    def selection(self) -> Selection:
+        return _selection(*patterns(self))
 
-    def continued_by(self, place: Place) -> Place:
-        """Patterns for what the series at `place` continues."""
-        later = place[0], before_resets(place[1])[0], place[2]
-        node, source, series = map(_fill_in, self._earlier(), patterns(self), later)
-        return node, source, series
+    def continued_by(self, later: Candidate) -> Selection:
+        """What that series continues."""
+        place = later.node, before_resets(later.source)[0], later.series
+        return _selection(*map(_fill_in, self._earlier(), patterns(self), place))
+
+    def continues_same_id(self) -> bool:
+        return self._earlier()[2] is None
 
     def _earlier(self) -> tuple[str | None, ...]:
         if isinstance(self.continues, Earlier):
@@ -76,21 +72,9 @@ def patterns(of: SeriesRule | Earlier) -> tuple[str | None, str | None, str | No
     return of.node, of.source, None if of.series is None else str(of.series)
 
 
-def is_pattern(text: str | None) -> bool:
-    return not {"*", "?", "["}.isdisjoint(text or "")
-
-
-def matches(pattern: str | None, text: str) -> bool:
-    """As a shell does. A name such as `Level [m]` also matches itself."""
-    if pattern is None or pattern == text:
-        return True
-    return is_pattern(pattern) and fnmatch.fnmatchcase(text, pattern)
-
-
-def before_resets(source: str) -> tuple[str, int]:
-    """A source whose service resets its ids goes on as `NAME#2`. Gives the name and the number."""
-    found = "#" in source and _RESET.fullmatch(source)
-    return (found[1], int(found[2])) if found else (source, 1)
+def _selection(*given: str | None) -> Selection:
+    node, source, series = (() if term is None else (term,) for term in given)
+    return Selection(node=node, source=source, series=series)
 
 
 @lru_cache(1024)

@@ -25,7 +25,6 @@ from . import statement, totals
 from .audit import BATCHES_A_STEP, Audit
 from .stored import Evidence, StoredBatch
 
-SHOWN = 5
 MAX_READINGS = 200_000
 # From what the audit reads, and not from the `readings` view, which could be made to omit some.
 _CURRENT = """SELECT r.id, n.name AS node, o.name AS source, s.series, r.time FROM reading_text r
@@ -39,22 +38,6 @@ class NotYetProved(PqcityError):
     def __init__(self, node: str, message: str) -> None:
         super().__init__(message)
         self.node = node
-
-
-def find_reading(
-    folder: Path, node: str, observation: str, source: str | None = None, series: str | None = None
-) -> int:
-    """The id of the current version."""
-    where, values = _where(node=node, observation_id=observation, source=source, series=series)
-    with store.open_store(folder, read_only=True) as db:
-        query = f"SELECT id, source, series FROM readings WHERE {where} LIMIT {SHOWN}"
-        rows = sorted(db.rows(query, *values))
-    if not rows:
-        raise PqcityError(f"{node!r} has no such observation. Look in the `readings` view.")
-    if len(rows) > 1:
-        found = "; ".join(f"id {id} in source {o!r}, series {s!r}" for id, o, s in rows)
-        raise PqcityError(f"Several readings match ({found}). Add --source or --series.")
-    return int(rows[0][0])
 
 
 def prove(folder: Path, id: int) -> bytes:

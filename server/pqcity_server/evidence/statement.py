@@ -11,6 +11,7 @@ from pqcity_core.protocol.records import Kind
 
 from .. import config
 from ..config.labels import Labels
+from ..config.selection import Candidate
 from ..control.ledger import Card
 from ..control.roots import Roots
 from . import totals
@@ -81,10 +82,12 @@ class _Gather:
 def _names(
     evidence: Evidence, node: str, shown: set[tuple[str, str]]
 ) -> Iterable[format2.SeriesName]:
-    labels = Labels(config.load(evidence.folder))
-    for row in evidence.db.rows(f"{totals.SERIES} WHERE n.name = ?", node):
+    labels = Labels(config.load(evidence.folder), evidence.ledger.cards)
+    rows = evidence.db.rows(f"{totals.SERIES} WHERE n.name = ?", node)
+    labelled = labels.of([Candidate(at, *row[:4]) for at, row in enumerate(rows)])
+    for at, row in enumerate(rows):
         if (place := row[1:3]) in shown:
             if not totals.is_named_by_node(evidence, row):
                 raise Unproved(f"the name or unit of series {row[2]!r} has been edited")
-            given = labels.of(node, *place)
+            given = labelled[at]
             yield format2.SeriesName(*place, given.name or row[3], given.unit or row[4])

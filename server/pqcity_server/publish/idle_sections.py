@@ -6,7 +6,8 @@ from pqcity_core.disk.config import quote
 
 from ..config import ServerConfig
 from ..config.labels import Labels
-from ..config.series import is_pattern, matches, patterns
+from ..config.selection import is_pattern, matches
+from ..config.series import patterns
 from ..store import Database, lines
 
 
@@ -20,15 +21,14 @@ def find(db: Database, settings: ServerConfig) -> Iterator[str]:
                     f"[[node]] number {number}: {quote(each)} matches no node. "
                     "`pqcity server nodes` lists them."
                 )
-    labels, known = Labels(settings), lines.read(db)
-    used = {at for each in known for at in labels.covering(each.place)}
-    continuing = [later for later, earlier in lines.by_rule(known, labels) if earlier]
-    joined = {at for s in continuing if s.line is not None for at in labels.covering(s.place)}
-    for at, rule in enumerate(settings.series):
+    labels, known = Labels(settings, names), lines.read(db)
+    continuing = (later for later, earlier in lines.by_rule(known, labels) if earlier)
+    joined = {each.sent.id for each in continuing if each.place[0] is not None}
+    for at, (rule, ids) in enumerate(labels.covered([each.sent for each in known])):
         given = zip(("node", "source", "series"), patterns(rule), strict=True)
         keys = ", ".join(f"{key} = {quote(value)}" for key, value in given if value is not None)
         title = f"[[series]] number {at + 1}" + f" ({keys})" * bool(keys)
-        if at not in used:
+        if not ids:
             yield f"{title} matches no series. `pqcity server series` lists them."
-        elif rule.continues is not None and at not in joined:
+        elif rule.continues is not None and joined.isdisjoint(ids):
             yield f"{title}: `continues` matches no earlier series, or goes round in a ring."

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..config.series import matches
+from ..config.selection import matches
 from ..store import Database
 from ..store.rollups import HOUR
 from .node_health import DAY, NodeHealth

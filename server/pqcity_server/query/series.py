@@ -46,6 +46,7 @@ class Series(Struct, gc=False):
     low: float | None
     retired: int
     earlier: list["Series"] = []  # those that it continues, once `as_lines` has joined them
+    first_hour: int | None = None  # from `first_hours`, for whoever needs it
     # How it is doing. These stay as they are here until its status is read.
     last_time: float | None = None
     value: float | None = None  # at that time
@@ -56,6 +57,10 @@ class Series(Struct, gc=False):
     def title(self) -> str:
         """What people are shown, even if it has no name."""
         return self.name or self.property or f"Series {self.series}"
+
+    def origin(self) -> dict[str, str]:
+        """Together these name it, whatever id a restore gives it."""
+        return {"node": self.node, "source": self.source, "series": self.series}
 
     def parts(self) -> list["Series"]:
         return [self, *self.earlier]
@@ -70,16 +75,22 @@ class Series(Struct, gc=False):
 def load(db: Database, ids: Collection[int] | None = None) -> list[Series]:
     """All, or those of `ids` that exist, in order of id."""
     if ids is None:
-        return list(walk(db))
+        return [each for some in walk(db) for each in some]
     rows = db.among(f"{_SERIES} WHERE id IN {{}} ORDER BY id", sorted(set(ids)))[0]
     return [Series(*row) for row in rows]
 
 
-def walk(db: Database, after: int = 0) -> Iterator[Series]:
+def walk(db: Database, after: int = 0) -> Iterator[list[Series]]:
     """In order of id, and in flat memory."""
     while rows := db.rows(f"{_SERIES} WHERE id > ? ORDER BY id LIMIT {AT_ONCE}", after):
-        yield from (Series(*row) for row in rows)
-        after = rows[-1][0]
+        yield (some := [Series(*row) for row in rows])
+        after = some[-1].id
+
+
+def first_hours(db: Database, ids: Collection[int]) -> dict[int, int | None]:
+    """The start of the first hour in which each has a reading."""
+    first = "(SELECT min(hour) FROM hourly WHERE series_id = s.id)"
+    return dict(db.among(f"SELECT id, {first} FROM series_info s WHERE id IN {{}}", list(ids))[0])
 
 
 def whole_lines(db: Database, ids: Collection[int]) -> set[int]:
@@ -132,6 +143,12 @@ def chosen_ids(db: Database, selection: Selection, *, strict: bool = True) -> se
 def chosen(db: Database, selection: Selection, *, strict: bool = True) -> list[Series]:
     """Each chosen series by itself, without the others of its line."""
     return load(db, chosen_ids(db, selection, strict=strict))
+
+
+def chosen_lines(db: Database, selection: Selection, *, strict: bool = True) -> set[int] | None:
+    """The ids of the chosen series and of all the others in their lines, or None for all."""
+    ids = chosen_ids(db, selection, strict=strict)
+    return None if ids is None else whole_lines(db, ids)
 
 
 def chosen_nodes(db: Database, selection: Selection, *, strict: bool = True) -> set[str] | None:

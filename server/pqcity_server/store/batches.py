@@ -74,6 +74,7 @@ class Batches:
         if not stored:
             return results, 0
         self._shapes.note_use({row[7] for row in reading_rows}, stored[-1][0])
+        self.names.label_new()
         readings.store(db, reading_rows, commit.time, commit.reached.expired_until)
         rollups.add_batches(db, stored, commit.time)
         return results, stored[-1][0]

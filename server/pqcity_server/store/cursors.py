@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..config.forward import Target
-from . import feed
 from .database import IDS_A_BATCH, Database
 
 COUNTED_BATCHES = 100_000  # of a target's backlog, so that a report stays quick
@@ -17,6 +16,9 @@ _WAITING = f"""SELECT (SELECT count(*) FROM reading WHERE id > ? AND id < ?) + c
         ORDER BY id LIMIT {COUNTED_BATCHES}) AS later), 0)"""
 _OLDEST = f"""SELECT time FROM batch
     WHERE id = (SELECT min(id) FROM reading WHERE id > ?) / {IDS_A_BATCH}"""
+# Of `reading r`: it was current when it arrived.
+IN_FEED = """(r.state = 1 OR r.state = 0 AND EXISTS (
+    SELECT 1 FROM correction later WHERE later.replaced = r.id AND later.reading > r.id))"""
 
 
 class Report(NamedTuple):
@@ -36,6 +38,11 @@ class Report(NamedTuple):
         if not self.error or self.lag < TROUBLE_SECONDS:
             return ""
         return f"Forwarding to {self.name} fails: {self.error}. Readings waiting: {self.waiting:,}."
+
+
+def newest(db: Database) -> int:
+    """The last id of the newest batch. Older batches may still be uncommitted."""
+    return ((db.value("SELECT max(id) FROM batch") or 0) + 1) * IDS_A_BATCH - 1
 
 
 def reports(db: Database, now: float) -> list[Report]:
@@ -61,7 +68,7 @@ def mirror(db: Database, targets: Sequence[Target]) -> None:
             db.change("UPDATE forward SET listed = 0")
             db.insert(
                 "forward (name, type, listed, position)",
-                [(t.name, t.type, 1, 0 if t.history else feed.newest(db)) for t in targets],
+                [(t.name, t.type, 1, 0 if t.history else newest(db)) for t in targets],
                 "ON CONFLICT (name) DO UPDATE SET listed = 1, type = excluded.type",
             )
 
@@ -90,6 +97,6 @@ def skip_expired(db: Database, end: int) -> None:
     """Before retention removes the ids below `end`: counts what each target will never get."""
     db.change(
         "UPDATE forward SET position = ?, missed = missed + (SELECT count(*) FROM reading r"
-        f" WHERE r.id > forward.position AND r.id < ? AND {feed.IN_FEED}) WHERE position < ?",
+        f" WHERE r.id > forward.position AND r.id < ? AND {IN_FEED}) WHERE position < ?",
         *(end - 1, end, end - 1),
     )

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..config.labels import Labels
-from ..config.series import Place, before_resets, matches
+from ..config.selection import Candidate, SeriesIndex, before_resets
 from .database import Database
 
 _SERIES = """SELECT s.id, n.name, o.name, s.series, s.name, s.property, s.unit, s.line, s.line_rank
@@ -15,22 +15,26 @@ _NEAR_RESETS = """WHERE o.node IN (SELECT node FROM source WHERE name LIKE '%#%'
     OR s.line IS NOT NULL"""
 
 
-class Series(NamedTuple):
-    id: int
-    place: Place
-    description: tuple[str | None, ...]  # the name, property and unit that the node sent
-    line: int | None
-    rank: int
+class Member(NamedTuple):
+    """A series as its node described it, and its place in a line."""
+
+    sent: Candidate
+    measure: tuple[str | None, str | None]  # its property and unit
+    place: tuple[int | None, int]  # the line, and its rank there
 
 
 def join(db: Database, labels: Labels) -> int:
     """Returns how many series it had to look at."""
     known = read(db, "" if labels.any_continues else _NEAR_RESETS)
     successors = dict(_after_resets(known))
-    for later, earlier in by_rule(known, labels):
-        successors |= {each.id: later.id for each in earlier if each.id not in successors}
+    for later, earlier in by_rule(known, labels) if labels.any_continues else ():
+        successors |= {id: later.sent.id for id in earlier if id not in successors}
     wanted = _lines(successors)
-    changes = [(*to, s.id) for s in known if (to := wanted.get(s.id, (None, 0))) != s[3:]]
+    changes = [
+        (*place, each.sent.id)
+        for each in known
+        if (place := wanted.get(each.sent.id, (None, 0))) != each.place
+    ]
     if changes:
         with db.transaction(alone=True):
             for change in changes:
@@ -38,43 +42,35 @@ def join(db: Database, labels: Labels) -> int:
     return len(known)
 
 
-def read(db: Database, where: str = "") -> list[Series]:
-    rows = db.rows(f"{_SERIES} {where} ORDER BY s.id")
-    return [Series(row[0], row[1:4], row[4:7], *row[7:]) for row in rows]
+def read(db: Database, where: str = "") -> list[Member]:
+    return [
+        Member(Candidate(id, node, source, series, name), (property, unit), (line, rank))
+        for id, node, source, series, name, property, unit, line, rank in db.rows(
+            f"{_SERIES} {where} ORDER BY s.id"
+        )
+    ]
 
 
-def by_rule(known: list[Series], labels: Labels) -> Iterator[tuple[Series, list[Series]]]:
-    """Each series that has a `continues`, with those that it names."""
-    by_node = defaultdict[str, list[Series]](list)
-    by_id_at_node = defaultdict[tuple[str, str], list[Series]](list)
-    for each in known:
-        by_node[each.place[0]].append(each)
-        by_id_at_node[each.place[0], each.place[2]].append(each)
+def by_rule(known: list[Member], labels: Labels) -> Iterator[tuple[Member, set[int]]]:
+    """Each series that has a `continues`, with the ids of those that it names."""
+    sent = {each.sent.id: each.sent for each in known}
+    covered, index = labels.covered([*sent.values()]), SeriesIndex(labels.nodes, sent.values())
+    rules = {id: rule for rule, ids in covered if rule.continues is not None for id in ids}
     for later in known:
-        if wanted := labels.continued_by(later.place):
-            node, source, series = wanted
-            names = [node] if node in by_node else [n for n in by_node if matches(node, n)]
-            found = [
-                each
-                for name in names
-                for each in by_id_at_node.get((name, series)) or by_node[name]
-                if each is not later
-                and matches(series, each.place[2])
-                and any(
-                    matches(source, s) for s in (each.place[1], before_resets(each.place[1])[0])
-                )
-            ]
-            yield later, found
+        if rule := rules.get(later.sent.id):
+            earlier = index.select(rule.continued_by(later.sent)) - {later.sent.id}
+            if rule.continues_same_id():
+                earlier = {id for id in earlier if sent[id].series == later.sent.series}
+            yield later, earlier
 
 
-def _after_resets(known: list[Series]) -> Iterator[tuple[int, int]]:
+def _after_resets(known: list[Member]) -> Iterator[tuple[int, int]]:
     """Pairs each series of `NAME` with its successor in `NAME#2`, and so on. A reset may hand a
     series' id to another sensor, so the description must agree, and the id only breaks a tie."""
     alike = defaultdict[object, dict[int, dict[str, int]]](lambda: defaultdict(dict))
-    for each in known:
-        node, source, series = each.place
-        name, number = before_resets(source)
-        alike[node, name, each.description][number][series] = each.id
+    for sent, measure, _ in known:
+        source, number = before_resets(sent.source)
+        alike[sent.node, source, sent.name, measure][number][sent.series] = sent.id
     for by_number in alike.values():
         for (_, earlier), (_, later) in pairwise(sorted(by_number.items())):
             if len(earlier) == len(later) == 1:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from ..config import ServerConfig
 from ..config.labels import Labels, SeriesLabels
-from ..config.series import before_resets
+from ..config.selection import Candidate, before_resets
 from . import lines, nodes, rollups
 from .database import Database
 
@@ -29,6 +29,8 @@ class Names:
         self._db = db
         self._labels: Labels | None = None
         self._labelled_nodes, self._lines_are_stale, self._join_due = 0, False, 0.0
+        self._unlabelled: set[int] = set()  # sources with a series that is new, or newly named
+        self._labels_are_stale = False
         self.source = lru_cache(CACHED)(self._source)
         self.series = lru_cache(CACHED)(self._series)
         self.profile = lru_cache(CACHED // 10)(self._profile)
@@ -41,22 +43,43 @@ class Names:
         """Brings the tables up to date with the settings. It is quick if nothing has changed."""
         db, labels = self._db, self._labels
         if not labels or not labels.are_from(settings):
-            if changes := self._changes(labels := Labels(settings), ""):
-                with db.transaction(alone=True):
-                    self._label_series(changes)
-            self._join_due = 0.0
-            self._labels, self._labelled_nodes, self._lines_are_stale = labels, 0, True
+            labels = self._labels = Labels(settings, self._fleet())
+            self._labelled_nodes, self._labels_are_stale = 0, True
         if self._labelled_nodes != (count := db.value("SELECT count(*) FROM node")):
             self._label_nodes(labels, now)
             self._labelled_nodes = count
+            if len(labels.nodes) != count:
+                self._labels_are_stale |= labels.set_fleet(self._fleet())
+        if self._labels_are_stale:
+            if changes := self._changes(labels, self._held("")):
+                with db.transaction(alone=True):
+                    self._label_series(changes)
+            self._labels_are_stale, self._lines_are_stale, self._join_due = False, True, 0.0
         if self._lines_are_stale and time.monotonic() >= self._join_due:
             series = lines.join(db, labels)
             self._lines_are_stale = False
             self._join_due = time.monotonic() + series // SERIES_A_SECOND
 
-    def described(self, source: str) -> None:
-        """After a reset of ids, a series' description decides which one it continues."""
+    def described(self, source_id: int, source: str) -> None:
+        """A section may choose a series by its name. After a reset of ids, its description
+        decides which one it continues."""
         self._lines_are_stale |= before_resets(source)[1] > 1
+        if self._labels and self._labels.any_name_series:
+            self._unlabelled.add(source_id)
+
+    def label_new(self) -> None:
+        """In the transaction that made or described them, and before it stores their readings."""
+        sources, self._unlabelled = self._unlabelled, set()
+        if sources and (labels := self._labels) and not labels.are_empty:
+            listed = ",".join(map(str, sources))
+            held = self._held(f"WHERE o.node IN (SELECT node FROM source WHERE id IN ({listed}))")
+            if any(each.node not in labels.nodes for each in held):
+                self._labels_are_stale |= labels.set_fleet(self._fleet())
+            self._label_series(self._changes(labels, held))
+            self._lines_are_stale |= labels.any_continues
+
+    def _fleet(self) -> list[str]:
+        return [name for (name,) in self._db.rows("SELECT name FROM node")]
 
     def _source(self, node: int, name: str) -> int:
         return self._id("source", ("node", "name"), (node, name))
@@ -65,11 +88,8 @@ class Names:
         query = "SELECT id FROM series_info WHERE source = ? AND series = ?"
         if known := self._db.value(query, source, series):
             return int(known)
-        id = self._id("series_info", ("source", "series"), (source, series))
-        if self._labels and not self._labels.are_empty:
-            self._label_series(self._changes(self._labels, f"WHERE s.id = {id}"))
-            self._lines_are_stale |= self._labels.any_continues
-        return id
+        self._unlabelled.add(source)
+        return self._id("series_info", ("source", "series"), (source, series))
 
     def _profile(self, values: tuple[str, ...]) -> int:
         return self._id("profile", _PROFILE, values)
@@ -80,12 +100,19 @@ class Names:
             self._db.insert(f"{table} ({', '.join(columns)})", [values], "ON CONFLICT DO NOTHING")
         return int(id)
 
-    def _changes(self, labels: Labels, where: str) -> dict[int, SeriesLabels]:
+    def _held(self, where: str) -> dict[Candidate, SeriesLabels]:
         rows = self._db.rows(
-            f"SELECT s.id, n.name, o.name, s.series, s.{', s.'.join(_SET)} FROM series_info s"
-            f" JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node {where}"
+            f"SELECT s.id, n.name, o.name, s.series, s.name, s.{', s.'.join(_SET)}"
+            " FROM series_info s JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node"
+            f" {where} ORDER BY s.id"
         )
-        return {row[0]: given for row in rows if (given := labels.of(*row[1:4])) != row[4:]}
+        return {Candidate(*row[: -len(_SET)]): SeriesLabels(*row[-len(_SET) :]) for row in rows}
+
+    def _changes(
+        self, labels: Labels, held: dict[Candidate, SeriesLabels]
+    ) -> dict[int, SeriesLabels]:
+        given = labels.of(list(held))
+        return {each.id: given[each.id] for each, own in held.items() if given[each.id] != own}
 
     def _label_series(self, changes: dict[int, SeriesLabels]) -> None:
         update = f"""UPDATE series_info SET {" = ?, ".join(_SET)} = ? WHERE id = ?

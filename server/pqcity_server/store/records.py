@@ -54,4 +54,4 @@ def _describe(
         *(batch.epoch, batch.sequence, id, batch.epoch, batch.sequence),
     ):
         rollups.set_no_data(db, id, info.no_data if changed[0] is None else changed[0])
-        names.described(batch.source)
+        names.described(place.source, batch.source)

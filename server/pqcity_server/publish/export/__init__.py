@@ -6,23 +6,53 @@ from msgspec import json
 
 from pqcity_core.tabular import write_csv
 
+from ...config.selection import Selection
+from ...query import readings, series, timings
 from ...store import Database
-from . import selection
-from .logs import LOGS, timings
-from .rows import COLUMNS, Reading, csv_row, json_object, members, readings, result
-from .selection import Selection
+from .rows import COLUMNS, csv_row, json_object, members, result, result_or_text
 
-__all__ = ["COLUMNS", "LOGS", "Reading", "Selection"]
-__all__ += ["csv_row", "json_object", "members", "readings", "result", "write"]
+__all__ = [
+    "COLUMNS",
+    "LOGS",
+    "csv_row",
+    "json_object",
+    "members",
+    "result",
+    "result_or_text",
+    "write",
+]
+
+# The columns of the published prototype's two logs. Only a message runs all eight steps, and each
+# has a row in both, in the same order.
+LOGS = {
+    "client-log": {
+        "KEM Algorithm": "kem",
+        "Signature Algorithm": "signature",
+        "Client Device": "device",
+        "Encapsulation Time": "encapsulate_ns",
+        "Encryption Time": "encrypt_ns",
+        "Client Hash Time": "node_hash_ns",
+        "Sign Time": "sign_ns",
+        "Data Size": "payload_bytes",
+    },
+    "server-log": {
+        "KEM Algorithm": "kem",
+        "Signature Algorithm": "signature",
+        "Server Hash Time": "server_hash_ns",
+        "Verify Time": "verify_ns",
+        "Decapsulation Time": "decapsulate_ns",
+        "Decrypt Time": "decrypt_ns",
+        "Device Name": "device",
+    },
+}
 
 
-def write(db: Database, out: IO[str], format: str, chosen: Selection) -> None:
-    """A format for programs. Readings come in order of time if one is given, or else of arrival."""
+def write(db: Database, out: IO[str], format: str, selection: Selection) -> None:
+    """A format for programs."""
     if format in LOGS:
-        write_csv(out, LOGS[format], timings(db, format, chosen))
+        write_csv(out, LOGS[format], timings.messages(db, selection, [*LOGS[format].values()]))
         return
-    windows = selection.windows(db, chosen, selection.series_ids(db, chosen), chosen.limits_time())
-    found = (each for window in windows for each in readings(db, [row[0] for row in window]))
+    found = readings.within(db, series.chosen_lines(db, selection), selection)
     if format == "csv":
         write_csv(out, COLUMNS, map(csv_row, found))
     else:

@@ -3,21 +3,25 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date, timedelta, tzinfo
-from itertools import chain, groupby
-from operator import itemgetter
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.tabular import EPOCH, timestamp
 
+from ...config.selection import Selection
+from ...query import paging, readings, series
+from ...query.conditions import of_lines
+from ...query.means import Mean, Means, Period
+from ...query.series import Series
 from ...store import Database
-from . import rows, selection
-from .means import Means, Period
-from .selection import Selection
+from . import rows
 
 MAX_COLUMNS = 16_384  # of a spreadsheet
 Cell = date | float | str | None  # a `datetime` is a `date`, and has no zone here
 _ABOUT = ("Property", "District", "Node", "Source", "Series", "Node label")
+_about = attrgetter("property", "district", "node", "source", "series", "node_label")
 
 
 class Layout(NamedTuple):
@@ -38,45 +42,31 @@ class Table(NamedTuple):
         return [*self.before, *self.numbers, *self.after]
 
 
-class _Series(NamedTuple):
-    line: int
-    no_data: float | None
-    name: str
-    unit: str | None
-    property: str | None  # from here on, as in `_ABOUT`
-    district: str | None
-    node: str
-    source: str
-    series: str
-    node_label: str | None
+class _Result(NamedTuple):
+    time: float | None
+    line: Series
+    value: float | None
+    text: str | None  # the result, if it is no number
 
 
-def table(db: Database, chosen: Selection, layout: Layout) -> Table:
-    ids = selection.series_ids(db, chosen)
-    series = {
-        row[0]: _Series(*row[1:])
-        for row in db.rows(
-            "SELECT id, line, no_data, coalesce(name, coalesce(node_label, node) || ' ' || series),"
-            " unit, property, district, node, source, series, node_label FROM series"
-        )
-        if ids is None or row[0] in ids
-    }
+def table(db: Database, selection: Selection, layout: Layout) -> Table:
+    ids = series.chosen_lines(db, selection)
+    lines = {part.id: line for line in series.lines(db, ids) for part in line.parts()}
     if layout.means:
-        return _of_means(Means(db, ids, chosen.times(), layout.means, layout.zone), series, layout)
-    readings = _readings(db, chosen, ids, series)
+        return _of_means(Means(db, ids, selection, layout.means, layout.zone), lines, layout)
+    results = _results(db, selection, ids, lines)
     when = [f"Time ({layout.zone})", "UTC offset"]
     if layout.wide:
-        columns = _columns(series, _lines_with_readings(db, chosen))
-        return Table("Readings", _pivoted(readings, columns, layout), when, columns.values())
+        columns = _columns(lines, readings.series_with_any(db, ids, selection))
+        return Table("Readings", _pivoted(results, columns, layout), when, columns.values())
     cells = (
-        (*_local(time, layout.zone), s.name, value, s.unit, text, *s[4:])
-        for time, line, value, text in readings
-        for s in [series[line]]
+        (*_local(time, layout.zone), _name(line), value, line.unit, text, *_about(line))
+        for time, line, value, text in results
     )
     return Table("Readings", cells, [*when, "Name"], ["Value"], ["Unit", "Text", *_ABOUT])
 
 
-def _of_means(means: Means, series: dict[int, _Series], layout: Layout) -> Table:
+def _of_means(means: Means, lines: dict[int, Series], layout: Layout) -> Table:
     daily = layout.means == "day"
     title = "Daily means" if daily else "Hourly means"
     when = [f"Day ({layout.zone})"] if daily else [f"Hour from ({layout.zone})", "UTC offset"]
@@ -86,87 +76,91 @@ def _of_means(means: Means, series: dict[int, _Series], layout: Layout) -> Table
             return [(EPOCH + timedelta(seconds=time)).astimezone(layout.zone).date()]
         return _local(time, layout.zone)
 
+    def long_row(line: Series, mean: Mean) -> Sequence[Cell]:
+        figures = mean.figures.numbers, mean.figures.low, mean.figures.high, _rounded(mean)
+        return _name(line), *figures, line.unit, *_about(line), _percent(mean)
+
+    def wide_row(of: dict[int, Mean]) -> Iterator[Cell]:
+        return (
+            cell(of[id]) if id in of else None for cell in (_rounded, _percent) for id in columns
+        )
+
     if layout.wide:
-        columns = _columns(series, means.lines())
-        wide = (
-            (*start(time), *(of[line].mean() if line in of else None for line in columns))
-            for time, of in means
-        )
-        return Table(title, wide, when, columns.values())
+        columns = _columns(lines, means.lines(), each_takes=2)
+        headings = [*columns.values(), *(f"Coverage (%) of {each}" for each in columns.values())]
+        return Table(title, ((*start(time), *wide_row(of)) for time, of in means), when, headings)
     long = (
-        (*start(time), s.name, f.numbers, f.low, f.high, f.mean(), *s[3:])
+        (*start(time), *long_row(line, of[line.id]))
         for time, of in means
-        for s, f in sorted(
-            ((series[line], f) for line, f in of.items() if line in series),
-            key=lambda pair: _by_name(pair[0]),
-        )
+        for line in sorted((lines[id] for id in of if id in lines), key=_by_name)
     )
     figures = ["Readings", "Minimum", "Maximum", "Mean"]
-    return Table(title, long, [*when, "Name"], figures, ["Unit", *_ABOUT])
+    return Table(title, long, [*when, "Name"], figures, ["Unit", *_ABOUT, "Coverage (%)"])
 
 
-_Reading = tuple[float | None, int, float | None, str | None]
+def _rounded(mean: Mean) -> float:
+    """To six significant digits, or to three decimals if that is finer."""
+    value = mean.figures.mean()
+    return round(value, 3) if abs(value) >= 100 else float(f"{value:.6g}")
 
 
-def _readings(
-    db: Database, chosen: Selection, ids: Collection[int] | None, series: dict[int, _Series]
-) -> Iterator[_Reading]:
-    """Each is a time, a line, a value, and the result if it is no number. Those with no time come
-    last. A series that began after the export did is left out."""
-    timeless = () if chosen.limits_time() else selection.timeless(db, ids)
-    for window in chain(selection.windows(db, chosen, ids, by_time=True), timeless):
-        texts = rows.readings(db, [row[0] for row in window if row[3] is None])
+def _percent(mean: Mean) -> float | None:
+    return None if mean.coverage is None else float(f"{100 * mean.coverage:.3g}")
+
+
+def _results(
+    db: Database, selection: Selection, ids: Collection[int] | None, lines: dict[int, Series]
+) -> Iterator[_Result]:
+    """A series that began after the export did is left out."""
+    where = of_lines(db, ids, selection.since, selection.until)
+    for samples in paging.stream(db, where, by_time=True):
+        texts = readings.load(db, [each.id for each in samples if each.value is None])
         waiting = next(texts, None)
-        for id, series_id, time, value in window:
+        for id, series_id, time, value in samples:
             text = None
             if waiting and waiting.id == id:
-                text = rows.result(waiting.text) if rows.members(waiting.text) else waiting.text
+                text = None if waiting.is_no_data else rows.result_or_text(waiting.text)
                 waiting = next(texts, None)
-            if (own := series.get(series_id)) is not None:
-                yield time, own.line, None if value == own.no_data else value, text
+            if (line := lines.get(series_id)) is not None:
+                yield _Result(time, line, value, text)
 
 
 def _pivoted(
-    readings: Iterable[_Reading], columns: Collection[int], layout: Layout
+    results: Iterable[_Result], columns: Collection[int], layout: Layout
 ) -> Iterator[Sequence[Cell]]:
     """A row for each time, and a further one where a series has two readings at that time."""
-    for time, tied in groupby(readings, key=itemgetter(0)):
+    for time, tied in groupby(results, key=attrgetter("time")):
         row: dict[int, Cell] = {}
         for _, line, value, text in tied:
-            if line in row:
+            if line.id in row:
                 yield *_local(time, layout.zone), *map(row.get, columns)
                 row = {}
-            row[line] = text if value is None else value
+            row[line.id] = text if value is None else value
         yield *_local(time, layout.zone), *map(row.get, columns)
 
 
-def _lines_with_readings(db: Database, chosen: Selection) -> set[int]:
-    within = "AND time BETWEEN ? AND ?" if chosen.limits_time() else ""
-    query = (
-        "SELECT coalesce(s.line, s.id) FROM series_info s WHERE (SELECT 1 FROM reading"
-        f" WHERE state = 1 AND series_id = s.id {within} ORDER BY time LIMIT 1) = 1"
-    )
-    return {line for (line,) in db.rows(query, *(chosen.times() if within else ()))}
-
-
-def _columns(series: dict[int, _Series], lines: set[int]) -> dict[int, str]:
-    """Each line's heading. Namesakes also show where they come from."""
-    shown = sorted((series[line] for line in lines if line in series), key=_by_name)
-    if len(shown) > MAX_COLUMNS - 2:
+def _columns(lines: dict[int, Series], ids: set[int], each_takes: int = 1) -> dict[int, str]:
+    """The heading of each line that has one of `ids`. Namesakes also show where they come from."""
+    shown = sorted({lines[id].id: lines[id] for id in ids if id in lines}.values(), key=_by_name)
+    if len(shown) * each_takes > MAX_COLUMNS - 2:
         raise PqcityError(
-            f"A sheet has no room for {len(shown):,} columns."
+            f"A sheet has no room for {len(shown) * each_takes:,} columns."
             " Choose series with --district, --node or --series."
         )
-    headings = {s.line: f"{s.name} ({s.unit})" if s.unit else s.name for s in shown}
+    headings = {s.id: f"{_name(s)} ({s.unit})" if s.unit else _name(s) for s in shown}
     for origin in ("{0.node} {0.series}", "{0.source}"):
         uses = Counter(headings.values())
         for s in shown:
-            headings[s.line] += f", {origin.format(s)}" if uses[headings[s.line]] > 1 else ""
+            headings[s.id] += f", {origin.format(s)}" if uses[headings[s.id]] > 1 else ""
     return headings
 
 
-def _by_name(series: _Series) -> tuple[str, int]:
-    return series.name.casefold(), series.line
+def _name(line: Series) -> str:
+    return f"{line.node_label or line.node} {line.series}" if line.name is None else line.name
+
+
+def _by_name(line: Series) -> tuple[str, int]:
+    return _name(line).casefold(), line.id
 
 
 def _local(time: float | None, zone: tzinfo) -> tuple[Cell, Cell]:

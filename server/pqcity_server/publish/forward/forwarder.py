@@ -5,7 +5,6 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import accumulate
 from pathlib import Path
 from threading import Event
 
@@ -16,8 +15,8 @@ from pqcity_core.transport import pauses
 
 from ... import store
 from ...config.forward import Target
-from ...store import Database, cursors, feed
-from .. import export
+from ...query import feed
+from ...store import Database, cursors
 from ..background import describe
 from .influx import Influx
 from .mqtt import Mqtt
@@ -101,12 +100,8 @@ class Forwarder:
 
     def _page(self, db: Database, after: int, rows: int) -> tuple[list[Item], int]:
         """The next items, and the id up to which there are no others."""
-        end = feed.end_of_page(db, after, self._settled, rows)
-        entries = feed.entries(db, after, end)
-        fitting = max(1, sum(size <= PAGE_BYTES for size in accumulate(e.size for e in entries)))
-        by_id = {entry.id: entry for entry in entries[:fitting]}
-        items = [Item(each, by_id[each.id]) for each in export.readings(db, list(by_id))]
-        return items, entries[fitting].id - 1 if entries[fitting:] else end
+        pairs, end = feed.page(db, after, self._settled, rows, PAGE_BYTES)
+        return [Item(*each) for each in pairs], end
 
     def _send(self, db: Database, items: Sequence[Item], outcomes: list[Outcome]) -> None:
         if self._certificate and not self._certificate.is_file():
@@ -142,7 +137,8 @@ class Forwarder:
     def _save(self, db: Database, start: int, end: int, outcomes: list[Outcome]) -> None:
         sent = sum(len(each.items) for each in outcomes if not each.refusal)
         refusals = [
-            f"reading {r.observation_id!r} of {r.node}, series {r.series!r}: {each.refusal}"
+            f"reading {r.observation_id!r} of {r.series.node}, series {r.series.series!r}:"
+            f" {each.refusal}"
             for each in outcomes
             for r, _ in (each.items if each.refusal else ())
         ]

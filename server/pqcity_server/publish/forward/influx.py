@@ -33,11 +33,16 @@ class Influx(Http):
 def line(item: Item) -> str:
     r = item.reading
     # A tag cannot hold a line break, nor a backslash in every place.
-    tags = {"node": r.node, "series": r.series, "source": r.source}
+    tags = dict(sorted(r.series.origin().items()))
     head = [f"{k}=" + escape(text, "\\").translate(_IN_TAG) for k, text in tags.items() if text]
     texts = {"id": item.id, "observation_id": r.observation_id}
     texts |= {"result": export.result(r.text) or ""}
-    described = {"name": r.name, "property": r.property, "unit": r.unit, "district": r.district}
+    described = {
+        "name": r.line.name,
+        "property": r.line.property,
+        "unit": r.line.unit,
+        "district": r.line.district,
+    }
     texts |= {key: text for key, text in described.items() if text}
     fields = [f'{key}="{text.translate(_IN_STRING)}"' for key, text in texts.items()]
     # A write cannot remove a field, so `has_value` tells when a correction has withdrawn the value.

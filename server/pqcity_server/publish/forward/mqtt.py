@@ -61,7 +61,12 @@ class Mqtt:
     def _publish(self, client: paho.Client, item: Item) -> int | None:
         """Returns the message's id, or None if the broker would hang up on a packet this large."""
         r, payload = item.reading, item.json()
-        topic = "/".join([self._prefix, *(escape(s, "/+#") for s in (r.node, r.source, r.series))])
+        topic = "/".join(
+            [
+                self._prefix,
+                *(escape(s, "/+#") for s in r.series.origin().values()),
+            ]
+        )
         size = len(topic.encode()) + len(payload) + PACKET_OVERHEAD
         if size > getattr(self._limits, "MaximumPacketSize", size):
             return None

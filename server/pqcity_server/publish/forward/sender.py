@@ -9,7 +9,9 @@ from msgspec import json, msgpack
 
 from pqcity_core.errors import PqcityError
 
-from ...store import IDS_A_BATCH, Database, feed
+from ...query import feed
+from ...query.readings import Reading
+from ...store import IDS_A_BATCH, Database
 from .. import export
 
 CONNECT_SECONDS = 10
@@ -25,7 +27,7 @@ class InternalError(Failed):
 
 
 class Item(NamedTuple):
-    reading: export.Reading
+    reading: Reading
     entry: feed.Entry
 
     @property
@@ -37,7 +39,7 @@ class Item(NamedTuple):
         """
         r, entry = self.reading, self.entry
         place = (entry.merkle_root, r.id % IDS_A_BATCH) if entry.is_correction else None
-        identity = r.node, r.source, r.series, r.observation_id, r.text, place
+        identity = r.series.node, r.series.source, r.series.series, r.observation_id, r.text, place
         return sha256(msgpack.encode(identity)).hexdigest()[:32]
 
     def json(self) -> bytes:

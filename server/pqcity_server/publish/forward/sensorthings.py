@@ -16,6 +16,7 @@ from pqcity_core.observation import parse_time
 from pqcity_core.tabular import timestamp
 
 from ...config.forward import Target
+from ...query.readings import Reading
 from ...store import Database
 from .. import export
 from .http import Answer, Http
@@ -61,7 +62,7 @@ class SensorThings(Http):
         if r.time is None:
             raise _Refused("it has no readable time")
         # Left out of the cache until this succeeds, in case somebody has deleted the entities.
-        links = self._links.pop(r.series_id, None) or self._describe(db, r)
+        links = self._links.pop(r.series.id, None) or self._describe(db, r)
         end = _instant(written.get("phenomenonTime")) or r.time
         span = "/".join(map(timestamp, sorted({r.time, end})))
         parameters = {"pqcity_id": item.id, "observation_id": r.observation_id}
@@ -86,7 +87,7 @@ class SensorThings(Http):
                 # django-ogc-sensorthings fails on an interval.
                 body["phenomenonTime"], parameters["interval"] = timestamp(r.time), span
                 self._post("Observations", body | links)
-        self._links[r.series_id] = links
+        self._links[r.series.id] = links
 
     def _within(self, datastream: Link, start: float, end: float) -> list[_Entity]:
         """To the whole second, since a service may keep no finer times."""
@@ -104,19 +105,20 @@ class SensorThings(Http):
         answer = self.request("PATCH", json.encode(body), path=_path("Observations", id))
         return answer.status not in (403, 405) and bool(_accepted(answer))
 
-    def _describe(self, db: Database, r: export.Reading) -> dict[str, Link]:
-        name = " | ".join(escape(part, "|") for part in (r.node, r.source, r.series) if part)
+    def _describe(self, db: Database, r: Reading) -> dict[str, Link]:
+        name = " | ".join(escape(part, "|") for part in r.series.origin().values() if part)
         name = re.sub(" $", "%20", name)  # a service may strip a name, and then not find it
-        origin = {"node": r.node, "source": r.source, "series": r.series, "district": r.district}
-        common = {"name": name, "description": r.name or name, "properties": origin}
-        query = "SELECT longitude, latitude FROM series WHERE id = ?"
-        place = db.row(query, r.series_id) or (None, None)
+        origin = r.series.origin() | {"district": r.line.district}
+        common = {"name": name, "description": r.line.name or name, "properties": origin}
+        place = r.series.longitude, r.series.latitude
         point = None if None in place else {"type": "Point", "coordinates": place}
         located = {"Locations": [common | GEOJSON | {"location": point}]} if point else {}
         feature = point or NOWHERE
         sensor = {"encodingType": "text/html", "metadata": UNKNOWN}
-        observed = dict.fromkeys(("name", "description"), (r.property or "").strip() or "unknown")
-        unit = dict.fromkeys(("name", "symbol"), r.unit or "") | {"definition": UNKNOWN}
+        observed = dict.fromkeys(
+            ("name", "description"), (r.line.property or "").strip() or "unknown"
+        )
+        unit = dict.fromkeys(("name", "symbol"), r.line.unit or "") | {"definition": UNKNOWN}
         datastream = self._existing("Datastreams", name) or self._add(
             "Datastreams",
             **common,

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from msgspec import json
 
-from ...store import IDS_A_BATCH, Database, feed
+from ...query import feed
+from ...store import IDS_A_BATCH, Database
 from ..words import one_line
 from .alarms import Alarms, Event, Pace
 from .series import COLUMNS, Series

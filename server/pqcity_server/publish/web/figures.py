@@ -2,7 +2,7 @@
 
 import math
 
-DIGITS, MOST_DIGITS = 12, 15
+LEAST_DIGITS, DIGITS, MOST_DIGITS = 3, 12, 15
 
 
 def number(value: float) -> str:
@@ -11,8 +11,15 @@ def number(value: float) -> str:
 
 
 def rounded(mean: float, low: float, high: float) -> float:
-    """A mean of values from `low` to `high`, to about a hundredth of their spread."""
-    return round(mean, 1 - math.floor(math.log10(high - low) - 0.5)) if high > low else mean
+    """A mean of values from `low` to `high`. It keeps `LEAST_DIGITS`, and more where they are
+    needed to show a hundredth of the spread, or to stay within it."""
+    if high <= low:
+        return low
+    decimals = 1 - math.floor(math.log10(high - low) - 0.5)
+    if abs(mean) > max(abs(low), abs(high)) * 10**-DIGITS:  # less is what is left of adding floats
+        decimals = max(decimals, LEAST_DIGITS - 1 - math.floor(math.log10(abs(mean))))
+    finer = (round(mean, decimals + more) for more in range(DIGITS))
+    return next((each for each in finer if low <= each <= high), mean)
 
 
 def nanoseconds(ns: float) -> str:

@@ -13,11 +13,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from pqcity_core.protocol.frames import Reason
 
+from ...query.costs import STEPS
 from ...store import Database, Row, cursors
 from ...store.rollups import HOUR
 from .. import node_health
 from .city import series
-from .city.costs import STEPS
 from .city.overview import Overview
 from .pages.site import Site
 

@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ....query import costs
 from ....query.search import Catalogue, alphabetical
 from ....store import Database, cursors
 from ....store.rollups import HOUR
 from ... import node_health
 from ...node_health import NodeHealth
-from . import costs, series
+from . import series
 from .series import Series
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
+from ....query.history import Point
 from .. import figures
 from . import axes
 from .times import Range, written
@@ -13,21 +14,6 @@ from .times import Range, written
 GAP_WAITS = 2.5  # the line breaks where a wait is this many times the waits around it
 NEIGHBOURS = 4  # on each side
 FEW = 40  # up to this many points, each gets a dot
-
-
-class Point(NamedTuple):
-    """One value, or a summary of those from `first` to `last`."""
-
-    first: float
-    last: float
-    values: int
-    mean: float
-    low: float
-    high: float
-
-    @classmethod
-    def single(cls, time: float, value: float) -> "Point":
-        return cls(time, time, 1, value, value, value)
 
 
 Line = list[Point]  # oldest first, with no gap in it

@@ -4,16 +4,18 @@ import io
 import re
 import time
 from collections.abc import Iterator
+from itertools import islice
 from threading import BoundedSemaphore
 
 from flask import Blueprint, Response
 from werkzeug.exceptions import Conflict, Forbidden, ServiceUnavailable
 
 from pqcity_core.errors import PqcityError
-from pqcity_core.protocol.proof import Selection
+from pqcity_core.protocol.proof import Selection as ProvedRange
 from pqcity_core.tabular import write_csv
 
-from ....config.selection import fold
+from ....config.selection import Selection, fold
+from ....query.readings import within
 from ....store import Unavailable
 from ... import export
 from .. import access
@@ -51,7 +53,7 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             raise Forbidden("Through a proxy, proofs need a password under [web] in server.toml.")
         series, span = chosen(id)
         part = next(each for each in (series, *series.earlier) if each.id == id)
-        selection = Selection(part.source, part.series, span.since, span.until)
+        selection = ProvedRange(part.source, part.series, span.since, span.until)
         _take(proofs, "Another proof is being made.")
         try:
             content = site.server.prove(part.node, selection)
@@ -71,16 +73,12 @@ def _take(places: BoundedSemaphore, why_not: str) -> None:
 
 def _csv(site: Site, series: Series, span: Range) -> Iterator[str]:
     """The `csv` export, after a byte-order mark, without which Excel garbles °C."""
+    yield f"\ufeff{','.join(export.COLUMNS)}\r\n"
     with site.connect() as db:
-        after = None
-        while True:
-            rows = history.some_readings(db, series, span, after, ROWS_AT_ONCE, newest_first=False)
-            readings = export.readings(db, [id for _, id in rows])
-            write_csv(out := io.StringIO(), export.COLUMNS, map(export.csv_row, readings))
-            yield out.getvalue().partition("\n")[2] if after else f"\ufeff{out.getvalue()}"
-            if len(rows) < ROWS_AT_ONCE:
-                return
-            after = rows[-1]
+        found = within(db, history.part_ids(series), Selection(since=span.since, until=span.until))
+        while rows := list(map(export.csv_row, islice(found, ROWS_AT_ONCE))):
+            write_csv(out := io.StringIO(), export.COLUMNS, rows)
+            yield out.getvalue().partition("\n")[2]
 
 
 def _file(

@@ -105,6 +105,5 @@ def _card(db: Database, site: Site, series: Series, now: float) -> Card:
         return Card(
             series, charts.chart(past.lines, span, site.zone, limits=limits, small=True), None
         )
-    rows = history.some_readings(db, series, whole, None, 1, newest_first=True)
-    results = (export.result(each.text) for each in export.readings(db, [id for _, id in rows]))
+    results = (export.result(each.text) for each in history.newest(db, series, whole, 1))
     return Card(series, None, next(results, None))

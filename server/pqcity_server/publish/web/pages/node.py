@@ -5,14 +5,16 @@ import time
 from flask import Blueprint, request
 from werkzeug.exceptions import NotFound
 
+from ....query import costs
+from ....query.history import Point
 from ....store import Database, marks
 from ....store.heartbeats import HISTORY_STEP
 from ... import node_health
 from ...node_health import NodeHealth
-from ..city import costs, overview
+from ..city import overview
 from ..city.series import survey
 from . import charts, times
-from .charts import Line, Point
+from .charts import Line
 from .lists import urgency
 from .site import Site
 from .times import HOUR, Range

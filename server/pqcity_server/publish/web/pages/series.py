@@ -7,6 +7,9 @@ from typing import NamedTuple
 from flask import Blueprint, request
 from werkzeug.exceptions import BadRequest, NotFound
 
+from ....query import means, readings
+from ....query import series as stored
+from ....query.readings import Reading
 from ....store import Database, Row
 from ... import export, node_health
 from ..city.overview import excuse
@@ -21,7 +24,7 @@ ID = f"<int(max={2**62}):id>"
 
 
 class Shown(NamedTuple):
-    reading: export.Reading
+    reading: Reading
     result: str | None  # as the source wrote it
     written_time: str | None
 
@@ -36,11 +39,10 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             excuse(series, node)
             span = asked_range(db, site, series, now)
             past = history.read(db, series, span, POINTS)
-            rows = history.some_readings(db, series, span, _before(), ROWS + 1, newest_first=True)
-            readings, misdated = (
-                _shown(db, [id for _, id in rows[:ROWS]]),
-                _misdated(db, series, now),
-            )
+            summary = means.between(db, history.part_ids(series), span.since, span.until)
+            newest = history.newest(db, series, span, ROWS + 1, _before())
+            misdated = _misdated(db, series, now)
+        last = newest[ROWS - 1] if len(newest) > ROWS else None
         limits = {"high": series.high, "low": series.low}
         return site.render(
             "one_series.html",
@@ -50,16 +52,16 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             span=span,
             past=past,
             chart=past and charts.chart(past.lines, span, site.zone, limits=limits),
-            readings=readings,
-            older="{!r}_{}".format(*rows[ROWS - 1]) if len(rows) > ROWS else None,
+            summary=summary.get(series.id),
+            readings=[_shown(each) for each in newest[:ROWS]],
+            older=last and f"{last.time!r}_{last.id}",
             misdated=misdated,
         )
 
 
 def find(db: Database, id: int, now: float) -> Series:
     """The series, or the one that continues it."""
-    line = db.value("SELECT line FROM series WHERE id = ?", id)
-    for series in survey(db, now, [line] if line else []):
+    for series in survey(db, now, [each.line for each in stored.load(db, [id])]):
         return series
     raise NotFound(f"There is no series {id}.")
 
@@ -84,25 +86,17 @@ def _before() -> Row | None:
 def _misdated(db: Database, series: Series, now: float) -> list[tuple[str, int, list[Shown]]]:
     """Each kind of wrong time, how many readings have it, and a few of those."""
     found = []
-    for kind, condition, *values in (
-        ("undated", "time IS NULL"),
-        ("future", "time > ?", now + FUTURE_SECONDS),
-    ):
-        where = f"FROM line_reading WHERE line = ? AND {condition}"
-        if count := db.value(f"SELECT count(*) {where}", series.id, *values):
-            rows = db.rows(f"SELECT id {where} LIMIT {MISDATED_ROWS}", series.id, *values)
-            found.append((kind, count, _shown(db, [id for (id,) in rows])))
+    for kind, after in (("undated", None), ("future", now + FUTURE_SECONDS)):
+        count, examples = readings.misdated(db, series.id, after, MISDATED_ROWS)
+        if count:
+            found.append((kind, count, [_shown(each) for each in examples]))
     return found
 
 
-def _shown(db: Database, ids: list[int]) -> list[Shown]:
-    shown = []
-    for reading in export.readings(db, ids):
-        members = export.members(reading.text)
-        result = export.result(reading.text) if members else reading.text
-        written = bytes(members.get("phenomenonTime", b"")).decode()
-        shown.append(Shown(reading, result and _cut(result), _cut(written) or None))
-    return shown
+def _shown(reading: Reading) -> Shown:
+    result = export.result_or_text(reading.text)
+    written = bytes(export.members(reading.text).get("phenomenonTime", b"")).decode()
+    return Shown(reading, result and _cut(result), _cut(written) or None)
 
 
 def _cut(text: str) -> str:

@@ -10,10 +10,11 @@ from werkzeug.exceptions import BadRequest
 
 from pqcity_core.tabular import EPOCH, timestamp
 
+from ....query.times import BadTime, read_duration, read_range
+
 HOUR, DAY = 3600, 86_400
 FIRST, LAST = -62_135_400_000, 253_402_100_000  # days inside the years 1 to 9999, in any zone
 PRESETS = {"1h": "Hour", "24h": "Day", "7d": "Week", "30d": "Month", "365d": "Year", "all": "All"}
-_UNITS = {"m": 60, "h": HOUR, "d": DAY}
 
 
 class Range(NamedTuple):
@@ -40,8 +41,12 @@ def asked_range(query: Mapping[str, str], zone: tzinfo, whole: Range, now: float
     """`last=7d`, `last=all`, or `from` and `to`, either of which may be left out."""
     since, until, last = (query.get(name, "").strip() for name in ("from", "to", "last"))
     if since or until:
-        start = _parse(since, zone) if since else whole.since
-        end = _parse(until, zone) if until else max(whole.until, now)
+        try:
+            start, end = read_range(since or None, until or None, zone, now)
+        except BadTime as error:
+            raise BadRequest(str(error)) from None
+        start = whole.since if start is None else _clamp(start)
+        end = max(whole.until, now) if end is None else _clamp(end)
         if end - start < 0.001:
             raise BadRequest("The range must start before it ends.")
         return Range(start, end)
@@ -49,10 +54,11 @@ def asked_range(query: Mapping[str, str], zone: tzinfo, whole: Range, now: float
 
 
 def latest(last: str, now: float) -> Range:
-    if not (match := re.fullmatch(r"([1-9][0-9]{0,4})([mhd])", last)):
-        raise BadRequest(f"“{last}” is not a length of time such as 90m, 24h or 7d.")
+    """Here alone, `m` also stands for minutes."""
+    if not 1 <= (seconds := read_duration(re.sub(r"m\Z", "min", last)) or 0) <= -FIRST:
+        raise BadRequest(f"“{last}” is not a length of time such as 90min, 24h or 7d.")
     end = math.floor(now) + 1
-    return Range(end - int(match[1]) * _UNITS[match[2]], end, last)
+    return Range(end - seconds, end, last)
 
 
 def local(time: float, zone: tzinfo) -> datetime:
@@ -64,16 +70,6 @@ def written(time: float, zone: tzinfo, seconds: bool = False) -> str:
     text = f"{moment.day} {moment:%b %Y, %H:%M}{f':{moment:%S}' * seconds}"
     repeats = moment.replace(fold=0).utcoffset() != moment.replace(fold=1).utcoffset()
     return f"{text} {moment:%Z}" if repeats else text  # as in the night when clocks go back
-
-
-def _parse(text: str, zone: tzinfo) -> float:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise BadRequest(
-            f"“{text}” is not a time such as 2026-03-01 or 2026-03-01T08:00."
-        ) from None
-    return _clamp(moment.replace(tzinfo=moment.tzinfo or zone).timestamp())
 
 
 def _clamp(time: float) -> float:

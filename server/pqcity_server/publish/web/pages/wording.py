@@ -2,7 +2,7 @@
 
 from pqcity_core.protocol.frames import Reason
 
-from ..city.costs import STEPS
+from ....query.costs import STEPS
 
 STEP_NAMES = [step.rpartition("_")[2] for step in STEPS]
 STEP_LENGTHS = {1: "second", 60: "minute", 3600: "hour", 86_400: "day"}  # of a chart's points

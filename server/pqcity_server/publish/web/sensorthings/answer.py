@@ -9,10 +9,10 @@ from urllib.parse import quote, urlencode
 from msgspec import DecodeError, Raw, json
 from werkzeug.exceptions import BadRequest, NotFound
 
-from ....store import Database, Row
+from ....store import Database
 from . import model, options
 from .budget import Budget
-from .model import KINDS, SINGLE
+from .model import KINDS, SINGLE, Entity
 from .observations import ObservationFinder
 from .options import Options
 from .series import SeriesFinder
@@ -57,8 +57,9 @@ class Answer:
         page = self._page(kind, series_id, chosen, path)
         return {key or "value": value for key, value in page.items()}
 
-    def _one(self, kind: str, written: str, series_id: int | None) -> Row:
+    def _one(self, kind: str, written: str, series_id: int | None) -> Entity:
         ids = [int(written)] if re.fullmatch(r"[0-9]{1,18}", written) else []
+        row: Entity | None
         if kind == "Observations":
             row = next(self._observations.load(ids), None)
         else:
@@ -67,11 +68,11 @@ class Answer:
             raise NotFound(f"There is no {kind}({written}) here.")
         return row
 
-    def _entity(self, kind: str, row: Row, chosen: Options) -> Raw:
+    def _entity(self, kind: str, row: Entity, chosen: Options) -> Raw:
         self._budget.check()
-        path = f"{kind}({row[0]})"
+        path = f"{kind}({row.id})"
         link = self._root + path
-        fields = {"@iot.id": row[0], "@iot.selfLink": link} | model.describe(kind, row)
+        fields = {"@iot.id": row.id, "@iot.selfLink": link} | model.describe(kind, row)
         fields |= {f"{to}@iot.navigationLink": f"{link}/{to}" for to in KINDS[kind].links}
         if chosen.select and not chosen.as_arrays:
             fields = {key: fields[key] for key in chosen.select if key in fields}
@@ -103,7 +104,7 @@ class Answer:
             late = chosen.expand and self._budget.spent() > PAGE_SECONDS
             if last and (len(entities) == chosen.top or self._bytes > PAGE_BYTES or late):
                 kept = {k: v for k, v in chosen.written.items() if not k.startswith("$skip")}
-                query = urlencode(kept | found.onwards[last[0]], quote_via=quote, safe="$")
+                query = urlencode(kept | found.onwards[last.id], quote_via=quote, safe="$")
                 page["@iot.nextLink"] = f"{self._root}{path}?{query}"
                 break
             entities.append((model.series_id(row), self._entity(kind, last := row, chosen)))
@@ -128,11 +129,11 @@ class Answer:
         ]
 
 
-def _property(kind: str, row: Row, path: list[str]) -> object:
+def _property(kind: str, row: Entity, path: list[str]) -> object:
     """`path` leads into the entity's JSON, and may end in `$value`."""
     keys = path[:-1] if path[-1] == "$value" else path
     fields = dict.fromkeys(KINDS[kind].properties) | model.describe(kind, row)
-    value = Raw(json.encode(fields | {"id": row[0], "@iot.id": row[0]}))
+    value = Raw(json.encode(fields | {"id": row.id, "@iot.id": row.id}))
     for key in keys:
         members = {}
         with suppress(DecodeError):

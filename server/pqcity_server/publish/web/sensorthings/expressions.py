@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from werkzeug.exceptions import BadRequest
 from werkzeug.exceptions import NotImplemented as Lacking
 
+from ....query.series import Series
 from . import geometry
-from .model import KINDS, SINGLE, Series
+from .model import KINDS, SINGLE
 
 
 class Literal(NamedTuple):

@@ -13,25 +13,13 @@ from msgspec import Raw
 from pqcity_core.observation import parse_time
 from pqcity_core.tabular import timestamp
 
-from ....store import Row
+from ....query.readings import Reading
+from ....query.series import Series
 from ...export import members
 
 _INSTANT = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,12})?(Z|[-+]\d\d:\d\d)"
 _TIME = re.compile(f"{_INSTANT}(/{_INSTANT})?")
-
-
-class Series(NamedTuple):
-    id: int
-    node: str | None  # this and the source are None for the public
-    source: str | None
-    series: str
-    name: str | None
-    property: str | None
-    unit: str | None
-    district: str | None
-    longitude: float | None
-    latitude: float | None
-    first_hour: int | None  # in which it has a reading; looked up only if it has a position
+Entity = Series | Reading  # for the public, a series has no node and no source
 
 
 class Kind(NamedTuple):
@@ -51,15 +39,15 @@ def _point(s: Series) -> dict[str, Any] | None:
 def _name(s: Series) -> str:
     if s.name is not None:
         return s.name
-    return s.series if s.node is None else f"{s.node} {s.series}"
+    return f"{s.node} {s.series}" if s.node else s.series
 
 
 def _description(s: Series) -> str:
-    return f"Series {s.series}" + ("" if s.node is None else f" of {s.source}, signed by {s.node}")
+    return f"Series {s.series}" + (f" of {s.source}, signed by {s.node}" if s.node else "")
 
 
 def _origin(s: Series) -> dict[str, str | None]:
-    fleet = {} if s.node is None else {"node": s.node, "source": s.source}
+    fleet = {"node": s.node, "source": s.source} if s.node else {}
     return fleet | {"series": s.series, "district": s.district}
 
 
@@ -118,7 +106,7 @@ SINGLE = {
 }
 
 
-def describe(kind: str, row: Row) -> dict[str, Any]:
+def describe(kind: str, row: Entity) -> dict[str, Any]:
     """An entity's properties, less the optional ones that it lacks."""
     if not isinstance(row, Series):
         return observation(row)
@@ -126,17 +114,16 @@ def describe(kind: str, row: Row) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def series_id(row: Row) -> int:
-    return row.id if isinstance(row, Series) else int(row[1])
+def series_id(row: Entity) -> int:
+    return row.id if isinstance(row, Series) else row.series.id
 
 
-def observation(row: Row) -> dict[str, Any]:
+def observation(reading: Reading) -> dict[str, Any]:
     """No token passes through a float."""
-    _, _, key, time, text = row
-    written = members(text)
+    written = members(reading.text)
     fields = {
-        "@pqcity.observation_id": key,
-        "phenomenonTime": _time(written.get("phenomenonTime")) or timestamp(time),
+        "@pqcity.observation_id": reading.observation_id,
+        "phenomenonTime": _time(written.get("phenomenonTime")) or timestamp(reading.time or 0),
         "resultTime": _time(written.get("resultTime")),
         "result": written.get("result"),
     }

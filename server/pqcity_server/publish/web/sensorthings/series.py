@@ -7,23 +7,18 @@ from typing import NamedTuple
 
 from werkzeug.exceptions import BadRequest
 
-from ....store import Database, Row
-from ...scan import id_list
+from ....query import series as stored
+from ....query.series import Series
+from ....store import Database
 from .budget import Budget
 from .expressions import Expression, evaluator, possible_ids
-from .model import KINDS, Series
+from .model import KINDS, Entity
 from .options import Options
-
-SERIES_AT_ONCE = 1_000
-_QUERY = """SELECT s.id, {fleet}, s.series, s.name, s.property, s.unit, s.district,
-    s.longitude, s.latitude, CASE WHEN s.latitude IS NOT NULL THEN
-        (SELECT min(h.hour) FROM hourly h WHERE h.series_id = s.id) END
-    FROM series s WHERE """
 
 
 class Found(NamedTuple):
     total: int | None  # if $count asked for it
-    rows: Iterable[Row]  # those of the page, and one more if there is one
+    rows: Iterable[Entity]  # those of the page, and one more if there is one
     onwards: dict[int, dict[str, str]]  # by a row's id, the options that lead past it
 
 
@@ -32,15 +27,14 @@ class SeriesFinder:
     or a path, and cannot learn them by filtering or ordering either."""
 
     def __init__(self, db: Database, budget: Budget, public: bool) -> None:
-        self._db, self._budget = db, budget
-        self._query = _QUERY.format(fleet="NULL, NULL" if public else "s.node, s.source")
+        self._db, self._budget, self._public = db, budget, public
         self._loaded: dict[int, Series] = {}
+        self.known: dict[int, Series] = {}  # for loading readings; not all are fit for the public
 
     def load(self, ids: Collection[int]) -> list[Series]:
         """Those that exist, in the same order."""
         if missing := [id for id in ids if id not in self._loaded]:
-            rows = self._db.rows(f"{self._query} s.id IN {id_list(missing)}")
-            self._loaded |= {row[0]: Series(*row) for row in rows}
+            self._keep(self._prepared(stored.load(self._db, missing)))
         return [self._loaded[id] for id in ids if id in self._loaded]
 
     def matching(
@@ -64,7 +58,7 @@ class SeriesFinder:
         end = chosen.skip + chosen.top + 1 if chosen.top else 0
         if by_id and not chosen.order[0][1] and re.fullmatch(r"[0-9]{1,18}", token or "0"):
             rows = list(islice(entities(int(token or 0)), min(chosen.skip, end), end))
-            self._loaded |= {row.id: row for row in rows}
+            self._keep(rows)
             return Found(count, rows, {row.id: {"$skiptoken": str(row.id)} for row in rows})
         if token is not None:
             raise BadRequest("This $skiptoken is not from an @iot.nextLink of this query.")
@@ -73,10 +67,19 @@ class SeriesFinder:
         return Found(count, rows, onwards)
 
     def _all(self, after: int) -> Iterator[Series]:
-        query = f"{self._query} s.id > ? ORDER BY s.id LIMIT {SERIES_AT_ONCE}"
-        while rows := self._db.rows(query, after):
-            yield from map(Series._make, rows)
-            after = rows[-1][0]
+        return (each for some in stored.walk(self._db, after) for each in self._prepared(some))
+
+    def _prepared(self, some: list[Series]) -> list[Series]:
+        hours = stored.first_hours(self._db, [s.id for s in some if s.latitude is not None])
+        for each in some:
+            each.first_hour = hours.get(each.id)
+            if self._public:
+                each.node, each.source, each.node_label = "", "", None
+        return some
+
+    def _keep(self, some: list[Series]) -> None:
+        self._loaded |= (by_id := {each.id: each for each in some})
+        self.known |= by_id
 
 
 def _sorted_ids(entities: Iterable[Series], chosen: Options) -> list[int]:

@@ -5,8 +5,8 @@ from itertools import accumulate
 from statistics import fmean, median_low
 from typing import NamedTuple
 
-from ....store import Database, Row
-from ....store.rollups import HOUR
+from ..store import Database, Row
+from ..store.rollups import HOUR
 
 DAY = 24 * HOUR
 DAYS = 7  # a quiet node signs about one message a day

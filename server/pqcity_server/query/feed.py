@@ -5,12 +5,16 @@ gaps. The feed holds each version that was current when it arrived: a repeat is 
 a version that came after its own correction.
 """
 
+from itertools import accumulate
 from typing import NamedTuple
 
-from .database import IDS_A_BATCH, POSTGRES, Database
+from ..store import IDS_A_BATCH, Database
+from ..store.cursors import IN_FEED, newest
+from ..store.database import POSTGRES
+from . import readings
+from .readings import Reading
 
-IN_FEED = """(r.state = 1 OR r.state = 0 AND EXISTS (
-    SELECT 1 FROM correction later WHERE later.replaced = r.id AND later.reading > r.id))"""
+__all__ = ["IN_FEED", "Entry", "end_of_page", "entries", "newest", "page", "settled"]
 _ENTRIES = f"""SELECT r.id, length(r.own_shape) + length(r.result_text)
         + coalesce((SELECT length(text) FROM shape WHERE shape.id = r.shape), 0),
     b.merkle_root, c.replaced IS NOT NULL, (SELECT time FROM reading WHERE id = c.replaced)
@@ -25,11 +29,6 @@ class Entry(NamedTuple):
     merkle_root: bytes  # of its batch
     is_correction: bool
     replaced_time: float | None  # of the version that it corrects, if that is still stored
-
-
-def newest(db: Database) -> int:
-    """The last id of the newest batch. Older batches may still be uncommitted."""
-    return ((db.value("SELECT max(id) FROM batch") or 0) + 1) * IDS_A_BATCH - 1
 
 
 def settled(db: Database, known: int = 0) -> int:
@@ -58,3 +57,15 @@ def end_of_page(db: Database, after: int, end: int, rows: int) -> int:
 
 def entries(db: Database, after: int, end: int) -> list[Entry]:
     return [Entry(*row) for row in db.rows(_ENTRIES, after, end)]
+
+
+def page(
+    db: Database, after: int, end: int, rows: int, size: int
+) -> tuple[list[tuple[Reading, Entry]], int]:
+    """The next readings, up to `rows` and about `size` characters but at least one, and the id up
+    to which there are no others."""
+    found = entries(db, after, end := end_of_page(db, after, end, rows))
+    fitting = max(1, sum(total <= size for total in accumulate(each.size for each in found)))
+    by_id = {entry.id: entry for entry in found[:fitting]}
+    pairs = [(each, by_id[each.id]) for each in readings.load(db, list(by_id))]
+    return pairs, found[fitting].id - 1 if found[fitting:] else end

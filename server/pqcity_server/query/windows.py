@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from ..config.selection import Selection
 from ..store import Database
 
 WINDOW = 10_000  # readings, or more where their times are tied
@@ -23,6 +24,12 @@ class Span(NamedTuple):
     low: float = -FAR
     high: float = FAR
 
+    @classmethod
+    def of(cls, selection: Selection) -> "Span":
+        since, until = selection.since, selection.until
+        high = FAR if until is None else math.nextafter(until, -math.inf)
+        return cls(-FAR if since is None else since, high)
+
     def intersection(self, other: "Span") -> "Span":
         return Span(max(self.low, other.low), min(self.high, other.high))
 
@@ -30,7 +37,7 @@ class Span(NamedTuple):
         return Span(min(self.low, other.low), max(self.high, other.high))
 
 
-class Range(NamedTuple):
+class Bounds(NamedTuple):
     """The readings to search. With no `series_ids`, those of every series."""
 
     times: Span = Span()
@@ -38,7 +45,7 @@ class Range(NamedTuple):
     series_ids: Collection[int] | None = None
 
 
-def by_id(db: Database, of: Range, backwards: bool = False, first: int = FAR) -> Iterator[Window]:
+def by_id(db: Database, of: Bounds, backwards: bool = False, first: int = FAR) -> Iterator[Window]:
     """Leaves `of.times` to the caller. The windows grow from `first` readings to `WINDOW`."""
     low, high = math.ceil(of.ids.low), math.floor(of.ids.high)
     query = "SELECT id FROM reading WHERE id BETWEEN ? AND ? ORDER BY id"
@@ -52,7 +59,9 @@ def by_id(db: Database, of: Range, backwards: bool = False, first: int = FAR) ->
         low, high = (low, edge - 1) if backwards else (edge + 1, high)
 
 
-def by_time(db: Database, of: Range, backwards: bool = False, first: int = FAR) -> Iterator[Window]:
+def by_time(
+    db: Database, of: Bounds, backwards: bool = False, first: int = FAR
+) -> Iterator[Window]:
     """Covers the readings that have a time, and leaves `of.ids` to the caller."""
     low, high = float(of.times.low), float(of.times.high)
     query = (

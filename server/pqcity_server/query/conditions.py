@@ -1,0 +1,96 @@
+"""Conditions on readings. Nothing that a client wrote becomes part of their SQL."""
+
+from collections.abc import Collection
+from functools import reduce
+from typing import Any, Literal, NamedTuple
+
+from ..store import Database
+from .windows import FAR, Bounds, Span, id_list
+
+Column = Literal["id", "time", "value"]
+# A reading's value, with all that lies over what the source wrote. The views say the same.
+VALUE = "nullif(r.value, s.no_data)"
+FOR_VALUE = "LEFT JOIN series_info s ON s.id = r.series_id AND s.no_data IS NOT NULL"
+# Of `reading r`. See `windows` for the additions of 0.
+COLUMNS: dict[Column, str] = {"id": "r.id + 0", "time": "r.time + 0", "value": VALUE}
+
+
+class Condition(NamedTuple):
+    """A current reading matches if it is within the bounds and `sql` holds. The bounds' spans only
+    save work: `sql` implies them."""
+
+    sql: str = "1 = 1"
+    values: tuple[Any, ...] = ()
+    bounds: Bounds = Bounds()
+
+    def whole_sql(self) -> str:
+        if self.bounds.series_ids is None:
+            return self.sql
+        return f"({self.sql} AND r.series_id + 0 IN {id_list(self.bounds.series_ids)})"
+
+
+def of_series(ids: Collection[int] | None) -> Condition:
+    """None stands for all."""
+    return Condition(bounds=Bounds(series_ids=ids))
+
+
+def of_lines(
+    db: Database, ids: Collection[int] | None, since: float | None, until: float | None
+) -> Condition:
+    """The readings of these whole lines, from `since` on and before `until`. Where a series
+    overlaps the one that continues it, the later one's readings count."""
+    parts = [of_series(ids)]
+    parts += [] if since is None else [compare("time", ">=", since)]
+    parts += [] if until is None else [compare("time", "<", until)]
+    rows = db.rows("SELECT id FROM series_info WHERE line IS NOT NULL AND line_rank > 0")
+    if earlier := [id for (id,) in rows if ids is None or id in ids]:
+        kept = "(SELECT 1 FROM line_reading kept WHERE kept.id = r.id) = 1"
+        parts.append(Condition(f"(r.series_id + 0 NOT IN {id_list(earlier)} OR {kept})"))
+    return all_of(*parts)
+
+
+def compare(column: Column, operator: str, value: float) -> Condition:
+    return Condition(f"{COLUMNS[column]} {operator} ?", (value,), bounded(column, operator, value))
+
+
+def is_missing(column: Column) -> Condition:
+    return Condition(f"{COLUMNS[column]} IS NULL")
+
+
+def negated(condition: Condition) -> Condition:
+    """A comparison with what is missing is false, so its negation is true."""
+    return Condition(f"({condition.whole_sql()}) IS NOT TRUE", condition.values)
+
+
+def all_of(*parts: Condition) -> Condition:
+    times, ids, series = zip(*(part.bounds for part in parts), strict=True)
+    named = [frozenset(each) for each in series if each is not None]
+    return Condition(
+        f"({' AND '.join(part.sql for part in parts)})",
+        tuple(value for part in parts for value in part.values),
+        Bounds(
+            reduce(Span.intersection, times),
+            reduce(Span.intersection, ids),
+            frozenset.intersection(*named) if named else None,
+        ),
+    )
+
+
+def any_of(*parts: Condition) -> Condition:
+    times, ids, series = zip(*(part.bounds for part in parts), strict=True)
+    return Condition(
+        f"({' OR '.join(part.whole_sql() for part in parts)})",
+        tuple(value for part in parts for value in part.values),
+        Bounds(
+            reduce(Span.hull, times),
+            reduce(Span.hull, ids),
+            None if None in series else frozenset().union(*series),
+        ),
+    )
+
+
+def bounded(column: Column, operator: str, value: float) -> Bounds:
+    """Holds every reading whose column compares so with the value."""
+    end = max(-FAR, min(FAR, value))
+    span = Span(-FAR if "<" in operator else end, FAR if ">" in operator else end)
+    return {"time": Bounds(times=span), "id": Bounds(ids=span)}.get(column, Bounds())

@@ -1,0 +1,66 @@
+"""How often a series reported at some time in its past, which says how many readings were due.
+
+Each hour with readings gives one wait: the time since the last reading before it, shared among its
+readings. The usual wait is the median of the latest such waits, which an outage does not move.
+Until a series has that many, its first ones stand in.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+from statistics import median_low
+
+from ..store import Database
+from ..store.rollups import HOUR
+from .windows import id_list
+
+WAITS = 12
+Hour = tuple[int, int, float]  # its start, its readings, and the time of the last
+_HOURS = "SELECT hour, readings, last_time FROM hourly WHERE series_id = ? AND readings > 0"
+
+
+class UsualWaits:
+    """For periods in rising order, with no hour of readings left out between them."""
+
+    def __init__(self, db: Database, ids: Collection[int] | None) -> None:
+        self._db = db
+        self._query = (
+            "SELECT series_id, hour, readings, last_time FROM hourly"
+            " WHERE hour > ? AND hour < ? AND readings > 0"
+        ) + ("" if ids is None else f" AND series_id IN {id_list(ids)}")
+        joined = db.rows("SELECT id, line FROM series_info WHERE line IS NOT NULL")
+        self._lines = dict[int, int](joined)
+        self._latest: dict[int, tuple[list[Hour], float | None]] = {}  # with their usual wait
+
+    def during(self, start: int, end: int) -> dict[int, float]:
+        """For each line, the shorter of its usual waits as the period began and as it ended."""
+        hours = defaultdict[int, list[Hour]](list)
+        for series_id, hour, readings, last_time in self._db.rows(self._query, start - HOUR, end):
+            hours[series_id].append((hour, readings, last_time))
+        found: dict[int, float] = {}
+        for series_id, new in hours.items():
+            latest, before = self._latest.get(series_id) or self._at(series_id, start)
+            if more := sorted(each for each in new if not latest or each[0] > latest[-1][0]):
+                latest = (latest + more)[-WAITS - 1 :]
+            after = _usual_wait(latest) if more and len(latest) > WAITS else before
+            self._latest[series_id] = latest, after
+            line = self._lines.get(series_id, series_id)
+            if known := [wait for wait in (before, after, found.get(line)) if wait]:
+                found[line] = min(known)
+        return found
+
+    def _at(self, series_id: int, moment: int) -> tuple[list[Hour], float | None]:
+        query = f"{_HOURS} AND hour < ? ORDER BY hour DESC LIMIT {WAITS + 1}"
+        latest = sorted(self._db.rows(query, series_id, moment))
+        if len(latest) > WAITS:
+            return latest, _usual_wait(latest)
+        first = self._db.rows(f"{_HOURS} ORDER BY hour LIMIT {WAITS + 1}", series_id)
+        return latest, _usual_wait(first)
+
+
+def _usual_wait(hours: Sequence[Hour]) -> float | None:
+    """A lone hour gives the longest wait that its readings leave room for."""
+    if len(hours) > 1:
+        pairs = pairwise(hours)
+        return median_low([(last - before) / count for (*_, before), (_, count, last) in pairs])
+    return next(((last - start) / (count - 1) for start, count, last in hours if count > 1), None)
