@@ -86,4 +86,4 @@ def test_erase_asks_first_and_works_beside_the_running_server(city, tmp_path):
     assert not any(b"room 2" in path.read_bytes() for path in files)
     assert "8 records were erased" in city.command("audit").stdout
     typo = city.command("erase", "--node", "pie", "--yes", check=False)
-    assert typo.returncode == 1 and "no such series" in typo.stderr
+    assert typo.returncode == 1 and "no node 'pie'" in typo.stderr

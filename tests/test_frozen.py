@@ -160,3 +160,6 @@ def test_an_erasure_is_signed_and_still_holds(server):
     assert results(server, "pi") == {"1": 11, "2": 20, "3": 30}
     audit = Audit(server.folder)
     assert (list(audit.findings()), audit.erased) == ([], 3)
+    node.capture(reading(9, 90, erasure.scope.until - 1), source="a new logger")
+    node.drain()
+    assert results(server, "pi")["9"] == 90

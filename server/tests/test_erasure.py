@@ -25,6 +25,7 @@ from support.simulator import reading
 
 MODES = pytest.mark.parametrize("mode", ["message", "channel"])
 START = 1_700_002_800  # on the hour
+FLAT = "test", "flat"
 SECRETS = b"Ada Lovelace", b"987654.25", b"Bedroom of flat 12"
 
 
@@ -159,7 +160,7 @@ def test_the_database_remembers_an_erasure_if_the_ledger_is_lost(server, tmp_pat
     backup(server.folder, tmp_path / "file")
     server.erase("pi", series="flat")
     (real,) = server.authority.ledger.erasures
-    forged = structs.replace(real, scope=structs.replace(real.scope, series=None))
+    forged = structs.replace(real, scope=structs.replace(real.scope, erased_from=(("test", None),)))
     server.db.insert("erasure", [(ledger.encode([forged]),)])
     server.stop()
     (server.folder / ledger.FILE).unlink()
@@ -214,7 +215,7 @@ def test_only_the_server_can_erase(server):
     send_mixed(server.enrol("pi"))
     ours = server.authority.ledger
     theirs = ledger.Ledger(server.folder, [ledger.NewAcceptanceKey(0, bytes(32), 0)])
-    scope = erasures.scope_of(server.authority, server.db, "pi", series="flat")
+    scope = erasures.scope_of(server.authority.clock, server.db, "pi", [FLAT])
     erasure.erase(server.db, scope, theirs.acceptance)
     assert set(findings(server)) == {"removed"}
     ours.add(ledger.Erased(0, scope, fingerprint(server), b"unsigned"))
@@ -226,7 +227,7 @@ def test_what_keeps_the_text_on_the_disk_is_named(server, monkeypatch):
         pytest.skip("SQLite only")
     send_mixed(server.enrol("pi"))
     authority = server.authority
-    erasures.order(authority, erasures.scope_of(authority, server.db, "pi", series="flat"))
+    erasures.order(authority, server.db, "pi", [FLAT])
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
         assert "free space" in erasures.carry_out(server.db, authority.ledger)[1]
@@ -272,7 +273,7 @@ def test_a_proof_admits_readings_that_went_from_outside_the_erased_times(server,
     "edit", [f"time = {START} WHERE key = '9'", "key = '1', state = 0 WHERE key = '9'"]
 )
 def test_an_old_erasure_cannot_be_turned_on_other_readings(server, edit):
-    send_mixed(server.enrol("pi"))
+    send_mixed(server.enrol("pi"), range(13))
     server.erase("pi", series="flat", until=START + 1)
     server.db.change(f"UPDATE reading SET time = {START} WHERE key = '1'")
     server.db.change(f"UPDATE reading SET {edit}")

@@ -132,10 +132,12 @@ class Server:
         self.upkeep()
         return retired
 
-    def erase(self, node, **scope):
+    def erase(self, node, source=None, series=None, **times):
         """As the command does. Returns how many readings went."""
         authority = Authority(self.folder, self.clocks.system)
-        erasures.order(authority, erasures.scope_of(authority, self.db, node, **scope))
+        held = self.db.rows("SELECT source, series FROM series WHERE node = ?", node)
+        chosen = [each for each in held if source in (None, each[0]) and series in (None, each[1])]
+        erasures.order(authority, self.db, node, chosen, **times)
         erased, obstacle = erasures.carry_out(self.db, authority.ledger)
         assert not obstacle
         self.upkeep()

@@ -7,72 +7,67 @@ import click
 
 from pqcity_core.errors import PqcityError
 
-from .options import parse_time, server_folder
+from .options import selection_options, server_folder
 
 if TYPE_CHECKING:
+    from pqcity_server.config.selection import Selection
     from pqcity_server.store import Database
-    from pqcity_server.store.erasure import Scope
+    from pqcity_server.store.scope import Scope, SeriesName
 
 LISTED = 20
 
 
 @click.command()
 @server_folder
-@click.option("--node", required=True)
-@click.option("--source", help="Only this source.")
-@click.option("--series", help="Only the series with this id at its source.")
-@click.option("--since", metavar="TIME", callback=parse_time, help="Readings from this time on.")
-@click.option("--until", metavar="TIME", callback=parse_time, help="Readings before this time.")
+@selection_options
 @click.option("--yes", is_flag=True, help="Do it. This cannot be undone.")
-def erase(
-    folder: Path,
-    node: str,
-    source: str | None,
-    series: str | None,
-    since: float | None,
-    until: float | None,
-    yes: bool,
-) -> None:
+def erase(folder: Path, selection: "Selection", yes: bool) -> None:
     """Erase chosen readings for good.
 
-    Without --yes, it only says which would be erased. The server may be running."""
+    It needs --node. Without --yes, it only says which would be erased. The server may be
+    running."""
     from pqcity_server.control import erasures
     from pqcity_server.control.authority import Authority
-    from pqcity_server.store import erasure, open_store
+    from pqcity_server.query.series import chosen
+    from pqcity_server.store import open_store
 
-    if since is not None and until is not None and since >= until:
-        raise click.UsageError("--since must be earlier than --until.")
-    authority = Authority(folder)
+    if not selection.node:
+        raise click.UsageError("Say whose readings to erase, with --node.")
+    authority, times = Authority(folder), (selection.since, selection.until)
     with open_store(folder, read_only=not yes) as db:
-        scope = erasures.scope_of(authority, db, node, source, series, since, until)
-        if not (erasure.series_in(db, scope) or erasures.unfinished(db, authority.ledger)):
-            raise PqcityError(f"{node!r} has no such series. See `pqcity server series`.")
-        total = _list(db, scope)
+        by_node: dict[str, list[SeriesName]] = {}
+        # An erasure that was cut short may have taken the very series that it was asked for.
+        for each in chosen(db, selection, strict=not erasures.unfinished(db, authority.ledger)):
+            by_node.setdefault(each.node, []).append((each.source, each.series))
+        clock = authority.clock
+        total = _list(db, [erasures.scope_of(clock, db, *each, *times) for each in by_node.items()])
         if not yes:
             click.echo(f"Would erase {total:,} readings. Add --yes to do it; it cannot be undone.")
             return
-        erasures.order(authority, scope)
+        for node, series in by_node.items():
+            erasures.order(authority, db, node, series, *times)
         erased, obstacle = erasures.carry_out(db, authority.ledger)
     click.echo(f"Erased {erased:,} readings. Should a node send them again, they are not stored.")
-    _name_the_copies(folder, until is None)
+    _name_the_copies(folder, selection.until is None or selection.until > clock.now())
     if obstacle:
         raise PqcityError(f"{obstacle} Run this again to finish.")
 
 
-def _list(db: "Database", scope: "Scope") -> int:
+def _list(db: "Database", scopes: list["Scope"]) -> int:
     from pqcity_core.tabular import timestamp
     from pqcity_server.store import erasure
+    from pqcity_server.store.readings import CURRENT
 
     total = listed = 0
-    for series in erasure.series_in(db, scope):
-        current = [row[2] for row in erasure.versions_in(db, scope, series) if row[3] == 1]
-        total, listed = total + len(current), listed + bool(current)
-        if current and listed <= LISTED:
-            times = [time for time in current if time is not None]
-            span = f", {timestamp(min(times))} to {timestamp(max(times))}" if times else ""
-            click.echo(
-                f"{series.source!r}, series {series.series!r}: {len(current):,} readings{span}"
-            )
+    for scope in scopes:
+        for series in erasure.series_in(db, scope):
+            current = [v.time for v in erasure.versions_in(db, scope, series) if v.state == CURRENT]
+            total, listed = total + len(current), listed + bool(current)
+            if current and listed <= LISTED:
+                times = [time for time in current if time is not None]
+                span = f", {timestamp(min(times))} to {timestamp(max(times))}" if times else ""
+                name = f"{scope.node}, {series.source!r}, series {series.series!r}"
+                click.echo(f"{name}: {len(current):,} readings{span}")
     if listed > LISTED:
         click.echo(f"and {listed - LISTED:,} more series")
     return total

@@ -45,6 +45,7 @@ class Reason(StrEnum):
     UNKNOWN_CHANNEL = "unknown-channel"
     NOT_ALLOWED = "not-allowed"
     TOKEN_EXPIRED = "token-expired"
+    ERASED = "erased"  # counts readings, not frames, and is in no hint
     BUSY = "busy"
     # These do not.
     MALFORMED = "malformed"

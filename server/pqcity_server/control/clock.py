@@ -64,6 +64,11 @@ class Clock:
     def believed(self) -> float:
         return self._elapsed() + self._count.offset
 
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether nodes have ever agreed with the date that is believed."""
+        return self._count.confirmed
+
     def stamp(self) -> int:
         return math.ceil(self._elapsed())
 

@@ -94,7 +94,9 @@ def _enrol(authority: Authority, db: Database, name: str, application: Applicati
         "SELECT epoch, (SELECT max(epoch) FROM batch WHERE node = n.id) FROM node n WHERE name = ?"
     )
     used = [epoch or 0 for epoch in db.row(query, name) or ()]
-    epoch = max([*used, ledger.store_of(name).epoch, int(now * 1000)]) + 1
+    epoch = (
+        max([*used, ledger.store_of(name).epoch, ledger.erased_epoch(name), int(now * 1000)]) + 1
+    )
     ledger.add(
         event := Enrolled(now, name, application.identity, application.invite, PROTOCOL, epoch)
     )

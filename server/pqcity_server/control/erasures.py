@@ -2,42 +2,68 @@
 there, now or after a restore."""
 
 import time
+from collections.abc import Iterable
 
-from msgspec import json
+from msgspec import UNSET, json, structs
 
 from pqcity_core.protocol.frames import encode
 from pqcity_core.protocol.keys import Purpose, Verifier
 from pqcity_core.protocol.roots import Root
 
 from ..store import Database, erasure
-from ..store.erasure import Scope
+from ..store.scope import FAR, Scope, SeriesName
 from . import ledger
 from .authority import Authority
-from .ledger import Erased, ErasureDone, Ledger
+from .clock import SAVE_SECONDS, TOLERANCE, Clock
+from .ledger import Erased, ErasureDone, ErasureNarrowed, Ledger
 
 
 def scope_of(
-    authority: Authority,
+    clock: Clock,
     db: Database,
     node: str,
-    source: str | None = None,
-    series: str | None = None,
+    series: Iterable[SeriesName],
     since: float | None = None,
     until: float | None = None,
 ) -> Scope:
-    stored_through = None
-    if until is None:  # a date that is wrongly ahead must not take the readings still to come
-        until = min(authority.clock.now(), authority.clock.believed)
-        stored_through = erasure.newest_rank(db, node)
-    return erasure.with_outliers(db, Scope(node, source, series, since, until, stored_through))
+    """What an erasure would cover at this moment, which may be no series at all."""
+    end = FAR if until is None else until
+    asked = Scope(node, None, None, since, end, None, erased_from=tuple(series))
+    scope = asked.up_to(_moment(clock, db, node), erasure.newest_rank(db, node))
+    return erasure.as_stored(db, scope)
 
 
-def order(authority: Authority, scope: Scope) -> None:
-    """From here on, ingest stores nothing within the scope."""
-    now, roots = authority.clock.now(), authority.roots
+def order(
+    authority: Authority,
+    db: Database,
+    node: str,
+    series: Iterable[SeriesName],
+    since: float | None = None,
+    until: float | None = None,
+) -> None:
+    """From here on, ingest stores nothing within the scope. It waits while the scope is worked out,
+    or a correction could slip in and leave one version of an erased reading."""
+    with db.transaction(alone=True):
+        scope = scope_of(authority.clock, db, node, series, since, until)
+        if scope.erased_from:
+            authority.ledger.add(sign(authority, scope, authority.clock.now()))
+
+
+def sign(authority: Authority, scope: Scope, time: float) -> Erased:
     scope = json.decode(json.encode(scope), type=Scope)  # as the ledger will give it back
-    signature = roots.signer.sign(Purpose.ERASURE, encode((now, scope)))
-    authority.ledger.add(Erased(now, scope, roots.fingerprints[-1], signature))
+    signature = authority.roots.signer.sign(Purpose.ERASURE, encode((time, scope)))
+    return Erased(time, scope, authority.roots.fingerprints[-1], signature)
+
+
+def _moment(clock: Clock, db: Database, node: str) -> float:
+    """The true time, or failing that an earlier one, which spares the readings still to come."""
+    now, doubt = clock.now(), clock.doubt
+    if doubt > TOLERANCE:  # the count then starts from just beyond the last that was saved
+        return clock.believed - SAVE_SECONDS - 2
+    if clock.is_confirmed:
+        return clock.believed if doubt < -TOLERANCE else min(now, clock.believed)
+    offset = erasure.clock_offset(db, node)
+    return now + offset if offset < -TOLERANCE else min(now, clock.believed)
 
 
 def is_signed(event: Erased, roots: list[Root]) -> bool:
@@ -48,13 +74,12 @@ def is_signed(event: Erased, roots: list[Root]) -> bool:
 
 def recorded(db: Database) -> list[Erased]:
     """Those that `db` has seen to their end. Check `is_signed` before you believe one."""
-    lines = [line for (line,) in db.rows("SELECT event FROM erasure")]
-    events = ledger.decode(b"".join(lines), "The table of erasures")
+    events = ledger.decode(b"".join(erasure.recorded(db)), "The table of erasures")
     return [event for event in events if isinstance(event, Erased)]
 
 
 def unfinished(db: Database, fleet: Ledger) -> list[Erased]:
-    done = {line for (line,) in db.rows("SELECT event FROM erasure")}
+    done = set(erasure.recorded(db))
     return [event for event in fleet.erasures if ledger.encode([event]) not in done]
 
 
@@ -62,9 +87,27 @@ def carry_out(db: Database, fleet: Ledger) -> tuple[int, str | None]:
     """Returns how many readings went, and why their text may still be on the disk, if it may."""
     if not (events := unfinished(db, fleet)):
         return 0, None
-    count = sum(erasure.erase(db, event.scope, fleet.acceptance) for event in events)
+    count = sum(erasure.erase(db, fleet.scopes[event.id], fleet.acceptance) for event in events)
     if not (obstacle := db.purge()):
         new = [event for event in events if event.id not in fleet.erasures_done]
         fleet.add(*(ErasureDone(time.time(), event.id) for event in new))
-        db.insert("erasure", [(ledger.encode([event]),) for event in events])
+        erasure.record(db, (ledger.encode([event]) for event in events))
     return count, obstacle
+
+
+def narrow(db: Database, fleet: Ledger) -> None:
+    """An erasure from the days of schema 2 lists no series, and would bar those to come too.
+
+    Only a store that has carried one out knows all that it took. The series of a source that it
+    took whole have left no name, so there the source stands for them.
+    """
+    for event in recorded(db):
+        if (scope := fleet.scopes.get(event.id)) and scope.erased_from is UNSET:
+            node, own = scope.node, event.scope
+            names: list[SeriesName] = [(s.source, s.series) for s in erasure.series_in(db, own)]
+            if any(each.is_whole for each in fleet.erased[node]):
+                sources = erasure.sources_of(db, node)
+                names = [(each, own.series) for each in sources if own.source in (None, each)]
+            scope = own.up_to(event.time, erasure.newest_rank(db, node))
+            scope = structs.replace(scope, erased_from=tuple(names))
+            fleet.add(ErasureNarrowed(time.time(), event.id, scope))

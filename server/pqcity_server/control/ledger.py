@@ -22,7 +22,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.keys import PublicKey
 
 from ..store.acceptance import Acceptance
-from ..store.erasure import Scope
+from ..store.scope import Scope
 
 FILE = "keys/ledger.jsonl"
 
@@ -100,6 +100,13 @@ class Erased(_Event, frozen=True):
         return sha256(self.signature).digest()
 
 
+class ErasureNarrowed(_Event, frozen=True):
+    """What an erasure that lists no series covers, as the store showed when it was upgraded."""
+
+    erasure: bytes  # its id
+    scope: Scope
+
+
 class ErasureDone(_Event, frozen=True):
     """From here on, the audit reports any reading in its scope."""
 
@@ -107,7 +114,7 @@ class ErasureDone(_Event, frozen=True):
 
 
 Event = (
-    Invited | InviteVoided | Enrolled | Revoked | Erased | ErasureDone
+    Invited | InviteVoided | Enrolled | Revoked | Erased | ErasureNarrowed | ErasureDone
     | KemKeyMade | KemKeyRetired | KemKeyErased | NewStore | NewAcceptanceKey
 )  # fmt: skip
 _decode = msgspec.json.Decoder(Event).decode_lines
@@ -158,7 +165,8 @@ class Ledger:
         self.invites: dict[bytes, Invited | Enrolled] = {}  # by id, open or spent
         self.kem_keys: dict[bytes, KemKeyLife] = {}  # those not erased
         self.erasures: list[Erased] = []
-        self.erased: dict[str, list[Scope]] = {}  # by node
+        self.scopes: dict[bytes, Scope] = {}  # by an erasure's id, what it covers
+        self.erased: dict[str, list[Scope]] = {}  # the same by node
         self.erasures_done: set[bytes] = set()  # their ids
         self._stores: dict[str | None, NewStore] = {}
         self._acceptance_keys: list[tuple[int, bytes]] = []
@@ -206,6 +214,11 @@ class Ledger:
     def store_of(self, node: str | None) -> NewStore:
         return self._stores.get(node) or self._stores[None]
 
+    def erased_epoch(self, node: str) -> int:
+        """Erasures reach batches of up to this epoch, so new readings need one that is no lower."""
+        ranks = (each.stored_through for each in self.erased.get(node, ()))
+        return max((rank[0] for rank in ranks if rank), default=0)
+
     def card(self, node: str, identity: bytes) -> Card | None:
         return next((card for card in self.cards.get(node, ()) if card.id == identity), None)
 
@@ -243,9 +256,16 @@ class Ledger:
                 life.retired = life.retired or event
             case KemKeyErased():
                 self.kem_keys.pop(event.key, None)
-            case Erased() if event not in self.erasures:
+            case Erased() if event.id not in self.scopes:
                 self.erasures.append(event)
-                self.erased.setdefault(event.scope.node, []).append(event.scope)
+                scope = event.scope
+                if scope.erased_from is msgspec.UNSET:  # it may reach into the future
+                    scope = scope.up_to(event.time, (int(event.time * 1000), 0))
+                self.scopes[event.id] = scope
+                self.erased.setdefault(scope.node, []).append(scope)
+            case ErasureNarrowed() if wide := self.scopes.get(event.erasure):
+                self.erased[wide.node][self.erased[wide.node].index(wide)] = event.scope
+                self.scopes[event.erasure] = event.scope
             case ErasureDone():
                 self.erasures_done.add(event.erasure)
             case NewStore():

@@ -121,14 +121,16 @@ class Syncs:
         if sync.epoch <= node.epoch and nodes.is_cloned(db, node, sync.run, sync.epoch):
             self._refusals.count(node.name, Reason.CLONED)
         lost_until = authority.ledger.store_of(node.name).epoch
+        erased_epoch = authority.ledger.erased_epoch(node.name)
         if (
             on_channel
             and (sync.run, sync.epoch) == (node.run, node.epoch)
             and lost_until < node.epoch
+            and erased_epoch <= node.epoch
         ):
             epoch = node.epoch  # so the node keeps its channel
         else:
-            epoch = max(node.epoch + 1, lost_until + 1, int(now * 1000))
+            epoch = max(node.epoch + 1, lost_until + 1, erased_epoch + 1, int(now * 1000))
             # The channels of the last epoch stay, for frames that are on the way.
             db.change("DELETE FROM channel WHERE node = ? AND epoch < ?", node.id, node.epoch)
         db.change(

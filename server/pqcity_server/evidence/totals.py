@@ -73,9 +73,9 @@ def _undone_erasures(evidence: Evidence) -> Iterator[Finding]:
         node = event.scope.node
         if not erasures.is_signed(event, evidence.roots):
             yield Finding("forged", node, None, None, "an erasure lacks the root's signature")
-        done = event.id in ledger.erasures_done
-        for series in erasure.series_in(db, event.scope) if done else ():
-            if ids := [row[0] for row in erasure.versions_in(db, event.scope, series)]:
+        scope, done = ledger.scopes[event.id], event.id in ledger.erasures_done
+        for series in erasure.series_in(db, scope) if done else ():
+            if ids := [each.id for each in erasure.versions_in(db, scope, series)]:
                 yield Finding("added", node, min(ids), max(ids), "erased readings are back")
 
 

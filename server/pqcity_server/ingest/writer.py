@@ -21,11 +21,11 @@ from ..control import enrolment
 from ..control.authority import Authority
 from ..control.syncs import Syncs
 from ..listen.inbox import Arrival
-from ..store import Database, Unavailable, erasure, nodes
+from ..store import Database, Unavailable, nodes, scope
 from ..store.batches import Batches, Commit, Result
 from ..store.delivery import Delivery
 from ..store.nodes import NodeRow
-from ..store.refusals import Refusals
+from ..store.refusals import Refusals, count_barred
 from ..store.shapes import Outdated
 from .opener import Opened
 from .replies import Answer, Replies
@@ -110,8 +110,12 @@ class Writer:
                 rows, now, clock.stamp(), authority.config.device,
                 authority.ledger.acceptance, authority.progress.read(),
             )  # fmt: skip
-            results, last_batch = self.batches.write(self._unerased(deliveries), commit)
-            heard = {d.node for d, r in zip(deliveries, results, strict=True) if r is Result.STORED}
+            deliveries = self._unerased(deliveries)
+            results, last_batch = self.batches.write(deliveries, commit)
+            new = [d for d, r in zip(deliveries, results, strict=True) if r is Result.STORED]
+            for name in {each.node for each in new if each.barred}:
+                count_barred(db, name, sum(each.barred for each in new if each.node == name), now)
+            heard = {each.node for each in new}
             for each in group:
                 result = each.result
                 if type(result) is VerifiedBatch and result.keep:  # even for a duplicate
@@ -139,7 +143,7 @@ class Writer:
             self.batches.forget()
             self._erasures = count
         return [
-            erasure.withhold(d, ledger.erased[d.node], ledger.acceptance)
+            scope.withhold(d, ledger.erased[d.node], ledger.acceptance)
             if d.node in ledger.erased
             else d
             for d in deliveries

@@ -103,6 +103,7 @@ def restore_from(
                 authority.ledger.add(*merge.revocations(folder, target, authority.ledger))
             if own is None and not after_theft:
                 authority.ledger.add(*merge.signed_erasures(folder, target, scratch))
+            erasures.narrow(staged, authority.ledger)
             erasures.carry_out(staged, authority.ledger)
             with staged.transaction():
                 authority.ledger.add(*merge.start_over(authority.ledger))

@@ -20,7 +20,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.roots import Root
 
 from .. import config, store
-from ..control import clock, ledger, registry, roots
+from ..control import clock, erasures, ledger, registry, roots
 from ..control.authority import SYSTEM_CLOCKS
 from ..control.clock import Clock
 from ..control.ledger import Event, Ledger, NewAcceptanceKey
@@ -57,6 +57,8 @@ def upgrade(folder: Path) -> None:
             _convert(folder, db, pending)
         elif version < SCHEMA:
             require_alone(db)
+            if final.exists():
+                erasures.narrow(db, Ledger(folder))
             with db.transaction(alone=True):
                 db.migrate()
         if version < SCHEMA:

@@ -21,3 +21,4 @@ class Delivery(Struct, frozen=True, gc=False):
     payload_bytes: int
     wire_bytes: int
     steps: tuple[int | None, ...] | None
+    barred: int = 0  # readings that an erasure has taken out of it

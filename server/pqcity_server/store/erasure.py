@@ -1,79 +1,31 @@
 """Finds the readings within an erasure's scope, and removes them and all that was made of them."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from pqcity_core.observation import interpret
-from pqcity_core.protocol.limits import FIRST_HEARTBEAT
+from pqcity_core.protocol.limits import FIRST_HEARTBEAT, MAX_COUNT
 from pqcity_core.protocol.records import Kind
 
 from . import rollups
 from .acceptance import Acceptance
 from .database import IDS_A_BATCH, Database
-from .delivery import Delivery
 from .erased import ERASED, PartlyErased, load
-from .readings import Rank
+from .readings import CURRENT, Rank
 from .retention import DAY
 from .rollups import HOUR
+from .scope import FAR, BatchRank, Scope
 
 READINGS_A_STEP = 2000
-FAR = 1e18  # beyond every time
 _SERIES = """SELECT s.id, s.source, o.name, s.series FROM series_info s
     JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node WHERE n.name = ?"""
 _VERSIONS = f"""SELECT r.id, r.key, r.time, r.state, b.epoch, b.sequence FROM reading r
     JOIN batch b ON b.id = r.id / {IDS_A_BATCH} WHERE r.series_id = ? AND r.source = ?"""
 
 
-class Scope(Struct, frozen=True, dict=True):
-    """Which of a node's readings go, by their own times. `until` is left out."""
-
-    node: str
-    source: str | None
-    series: str | None
-    since: float | None
-    until: float
-    # If no end was asked for, `until` is the moment of erasure. Readings with a later time, or with
-    # none, then go too if their batch ranks no higher than this, as all did that were stored.
-    stored_through: tuple[int, int] | None
-    # Versions that go whatever their time, since another version of their reading does.
-    other_versions: tuple[Rank, ...] = ()
-    other_days: tuple[int, ...] = ()  # since 1970, of all that went from outside those times
-
-    def names(self, source: str, series: str) -> bool:
-        return self.source in (None, source) and self.series in (None, series)
-
-    def holds(self, time: float | None, rank: tuple[int, int]) -> bool:
-        if self.since is not None and (time is None or time < self.since):
-            return False
-        stored = self.stored_through is not None and rank <= self.stored_through
-        return stored or (time is not None and time < self.until)
-
-    def takes(self, time: float | None, rank: Rank) -> bool:
-        """Whether a version of a reading goes, if its source and series are named."""
-        return self.holds(time, rank[:2]) or rank in self._other_versions
-
-    @cached_property
-    def _other_versions(self) -> frozenset[Rank]:
-        return frozenset(self.other_versions)
-
-    def meets(self, source: str | None, series: str | None, since: float, until: float) -> bool:
-        """Whether it may have taken readings from this range."""
-        pairs = (self.source, source), (self.series, series)
-        if not all(None in pair or pair[0] == pair[1] for pair in pairs):
-            return False
-        if any(since < (day + 1) * DAY and day * DAY < until for day in self.other_days):
-            return True
-        return (self.since is None or self.since < until) and since < self.until
-
-    def holds_name(self, rank: tuple[int, int]) -> bool:
-        """A series' name goes only with the whole series."""
-        return self.holds(None, rank)
-
-
-class Series(NamedTuple):
+class StoredSeries(NamedTuple):
     id: int
     source_id: int
     source: str
@@ -93,65 +45,96 @@ class Version(NamedTuple):
         return self.epoch, self.sequence, self.id % IDS_A_BATCH
 
 
-def withhold(delivery: Delivery, scopes: Sequence[Scope], acceptance: Acceptance) -> Delivery:
-    """Erases before storing, so that what a node sends again does not come back."""
-    batch, gone = delivery.batch, set[int]()
-    rank = batch.epoch, batch.sequence
-    for at, (record, split) in enumerate(zip(batch.records, delivery.readings, strict=True)):
-        for scope in scopes:
-            if scope.names(batch.source, record.series) and (
-                (record.kind == Kind.READING and scope.takes(split and split[1], (*rank, at)))
-                or (record.kind == Kind.SERIES and scope.holds_name(rank))
-            ):
-                gone.add(at)
-    if not gone:
-        return delivery
-    batch = PartlyErased(*structs.astuple(batch)).without(gone, delivery.node, acceptance)
-    readings = [None if at in gone else split for at, split in enumerate(delivery.readings)]
-    return structs.replace(delivery, batch=batch, readings=readings)
-
-
-def newest_rank(db: Database, node: str) -> tuple[int, int]:
+def newest_rank(db: Database, node: str, below_epoch: int = MAX_COUNT) -> BatchRank:
     """Of the node's batches of readings, stored or expired."""
-    expired = db.row("SELECT expired_epoch, expired_sequence FROM node WHERE name = ?", node)
+    query = "SELECT expired_epoch, expired_sequence FROM node WHERE name = ? AND expired_epoch < ?"
+    expired = db.row(query, node, below_epoch)
     stored = db.row(
-        "SELECT b.epoch, b.sequence FROM batch b JOIN node n ON n.id = b.node"
-        " WHERE n.name = ? AND b.sequence < ? ORDER BY b.epoch DESC, b.sequence DESC LIMIT 1",
-        *(node, FIRST_HEARTBEAT),
+        "SELECT epoch, sequence FROM batch WHERE node = (SELECT id FROM node WHERE name = ?)"
+        " AND epoch < ? AND sequence < ? ORDER BY epoch DESC, sequence DESC LIMIT 1",
+        node,
+        below_epoch,
+        FIRST_HEARTBEAT,
     )
     epoch, sequence = max(expired or (0, 0), stored or (0, 0))
     return epoch, sequence
 
 
-def series_in(db: Database, scope: Scope) -> list[Series]:
+def sources_of(db: Database, node: str) -> list[str]:
+    """All that ever delivered. A source's row outlasts retention and erasure."""
+    query = "SELECT o.name FROM source o JOIN node n ON n.id = o.node WHERE n.name = ?"
+    return sorted(name for (name,) in db.rows(query, node))
+
+
+def clock_offset(db: Database, node: str) -> float:
+    """Seconds by which the node's clock was ahead of the server's, at its last heartbeat."""
+    query = "SELECT clock_offset FROM nodes WHERE node = ? AND coalesce(clock_synced, 1) = 1"
+    return db.value(query, node) or 0
+
+
+def recorded(db: Database) -> list[bytes]:
+    """The ledger's line for each erasure that has been carried out here to its end."""
+    return [line for (line,) in db.rows("SELECT event FROM erasure")]
+
+
+def record(db: Database, lines: Iterable[bytes]) -> None:
+    db.insert("erasure", [(line,) for line in lines])
+
+
+def series_in(db: Database, scope: Scope) -> list[StoredSeries]:
     rows = db.rows(f"{_SERIES} ORDER BY s.id", scope.node)
-    return [Series(*row) for row in rows if scope.names(*row[2:])]
+    return [StoredSeries(*row) for row in rows if scope.names(*row[2:])]
 
 
-def with_outliers(db: Database, scope: Scope) -> Scope:
-    """Adds what goes from outside the scope's times. The root signs that too, so that it stays
-    away when a node sends it again, and so that proofs admit its loss."""
-    others, days = set[Rank](), set[int]()
+def as_stored(db: Database, scope: Scope) -> Scope:
+    """Narrows the scope to the series that it takes something from, and adds what goes from outside
+    its times. The root signs that too, so that it stays away when a node sends it again, and so
+    that proofs admit its loss."""
+    others, days, erased_from = set[Rank](), set[int](), []
     for series in series_in(db, scope):
-        corrected = {each.key for each in _not_current(db, series)}
+        corrected = set() if scope.stored_after else {r.key for r in _not_current(db, series)}
         rows = _versions(db, series) if corrected else ()
         keys = {r.key for r in rows if r.key in corrected and scope.holds(r.time, r.rank[:2])}
+        loses = scope.is_whole or _has_expired_readings(db, scope, series)
         for each in _versions(db, series):
             held, time = scope.holds(each.time, each.rank[:2]), each.time
+            loses |= held
             if each.key in keys and not held:
                 others.add(each.rank)
             if time is not None and (time >= scope.until if held else each.key in keys):
                 days.add(int(time // DAY))
+        if loses:
+            erased_from.append((series.source, series.series))
     return structs.replace(
-        scope, other_versions=tuple(sorted(others)), other_days=tuple(sorted(days))
+        scope,
+        other_versions=tuple(sorted(others)),
+        other_days=tuple(sorted(days)),
+        erased_from=tuple(erased_from),
     )
 
 
-def versions_in(db: Database, scope: Scope, series: Series) -> Iterator[Version]:
+def _has_expired_readings(db: Database, scope: Scope, series: StoredSeries) -> bool:
+    """Whether the hours in the scope count readings that retention has removed."""
+    if not (hours := _hours(db, scope, series)):
+        return False
+    query = (
+        "SELECT count(*) FROM reading WHERE state = 1 AND series_id = ? AND time >= ? AND time < ?"
+    )
+    return bool(sum(hours.values()) > db.value(query, series.id, min(hours), max(hours) + HOUR))
+
+
+def _hours(db: Database, scope: Scope, series: StoredSeries) -> dict[int, int]:
+    """How many readings each hour in the scope counts."""
+    since = -FAR if scope.since is None else scope.since - HOUR
+    query = "SELECT hour, readings FROM hourly WHERE series_id = ? AND hour > ? AND hour < ?"
+    return dict(db.rows(query, series.id, since, scope.end))
+
+
+def versions_in(db: Database, scope: Scope, series: StoredSeries) -> Iterator[Version]:
     return (each for each in _versions(db, series) if scope.takes(each.time, each.rank))
 
 
-def _versions(db: Database, series: Series) -> Iterator[Version]:
+def _versions(db: Database, series: StoredSeries) -> Iterator[Version]:
     after, page = "", f"{_VERSIONS} AND r.state = 1 AND r.key > ? ORDER BY r.key LIMIT ?"
     while rows := db.rows(page, series.id, series.source_id, after, READINGS_A_STEP):
         after = rows[-1][1]
@@ -159,7 +142,7 @@ def _versions(db: Database, series: Series) -> Iterator[Version]:
     yield from _not_current(db, series)
 
 
-def _not_current(db: Database, series: Series) -> Iterator[Version]:
+def _not_current(db: Database, series: StoredSeries) -> Iterator[Version]:
     return map(Version._make, db.rows(f"{_VERSIONS} AND r.state != 1", series.id, series.source_id))
 
 
@@ -178,7 +161,8 @@ def erase(db: Database, scope: Scope, acceptance: Acceptance) -> int:
             some = versions[start : start + READINGS_A_STEP]
             with db.transaction(alone=True):
                 _erase_records(db, scope, [each.id for each in some], acceptance)
-                rollups.rebuild(db, series.id, [v.time for v in some if v.time is not None])
+                changed = some + _promote(db, scope, series, {each.key for each in some})
+                rollups.rebuild(db, series.id, [v.time for v in changed if v.time is not None])
         count += sum(each.state == 1 for each in versions)
     for source in sorted({series.source_id for series in chosen}):
         with db.transaction(alone=True):
@@ -186,8 +170,21 @@ def erase(db: Database, scope: Scope, acceptance: Acceptance) -> int:
     return count
 
 
+def _promote(db: Database, scope: Scope, series: StoredSeries, keys: set[str]) -> list[Version]:
+    """Makes the latest version current, for each reading that has lost only its current one. That
+    happens if a revoked card had corrected it, or if a version came while the erasure ran."""
+    query = f"""{_VERSIONS} AND r.state != 1 AND r.key IN {{}} AND NOT EXISTS (
+        SELECT 1 FROM reading c WHERE c.state = 1
+        AND c.source = r.source AND c.key = r.key AND c.series_id = r.series_id)"""
+    left = map(Version._make, db.among(query, list(keys), series.id, series.source_id)[0])
+    ranked = sorted(left, key=lambda each: each.rank)
+    latest = list({v.key: v for v in ranked if not scope.takes(v.time, v.rank)}.values())
+    db.among(f"UPDATE reading SET state = {CURRENT} WHERE id IN {{}}", [v.id for v in latest])
+    return latest
+
+
 def _erase_the_rest(
-    db: Database, scope: Scope, chosen: list[Series], acceptance: Acceptance
+    db: Database, scope: Scope, chosen: list[StoredSeries], acceptance: Acceptance
 ) -> None:
     """Of one source: what is not in `reading`, and what was made from it."""
     source = chosen[0].source_id
@@ -197,14 +194,11 @@ def _erase_the_rest(
         *(source, Kind.READING.value, Kind.SERIES.value),
     )
     named = {series.series for series in chosen}
-    ids = [row[0] for row in others if row[2] in named and scope.holds_name(row[3:])]
+    ids = [row[0] for row in others if row[2] in named and scope.holds(None, row[3:])]
     _erase_records(db, scope, ids, acceptance)
-    since = -FAR if scope.since is None else scope.since - HOUR
     for series in chosen:
-        query = "SELECT hour FROM hourly WHERE series_id = ? AND hour > ? AND hour < ?"
-        hours = db.rows(query, series.id, since, FAR if scope.stored_through else scope.until)
-        rollups.rebuild(db, series.id, [hour for (hour,) in hours])
-        if scope.since is None and scope.stored_through:
+        rollups.rebuild(db, series.id, _hours(db, scope, series))
+        if scope.is_whole:
             _forget_series(db, series)
     used = "SELECT shape FROM reading WHERE source = ? AND state {} 1"
     unused = f"id NOT IN ({used.format('=')} UNION {used.format('!=')})"
@@ -215,7 +209,7 @@ def _erase_the_rest(
     db.set("erasures", str(int(db.setting("erasures") or 0) + 1))  # workers then drop their caches
 
 
-def _forget_series(db: Database, series: Series) -> None:
+def _forget_series(db: Database, series: StoredSeries) -> None:
     held = "SELECT 1 FROM reading WHERE source = ? AND series_id = ? AND state {} 1 LIMIT 1"
     if any(db.row(held.format(test), series.source_id, series.id) for test in ("=", "!=")):
         db.change(
@@ -248,5 +242,5 @@ def _goes(scope: Scope, batch: PartlyErased, at: int) -> bool:
     time = interpret(record.body).time if record.kind == Kind.READING else None
     rank = batch.epoch, batch.sequence
     return scope.names(batch.source, record.series) and (
-        scope.takes(time, (*rank, at)) or scope.holds_name(rank)
+        scope.takes(time, (*rank, at)) or scope.holds(None, rank)
     )

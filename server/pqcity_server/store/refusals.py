@@ -4,10 +4,12 @@ from collections import Counter
 
 from pqcity_core.protocol.frames import Reason
 
+from . import reports
 from .database import Database
 
 UNKNOWN = "(unknown)"  # stands for every sender that is not a registered node
 MAX_PENDING = 50_000
+SHOWN_SECONDS = 86_400  # for which barred readings are a trouble
 
 
 class Refusals:
@@ -27,15 +29,32 @@ class Refusals:
         for (node, reason), count in self._pending.items():
             known = self._db.row("SELECT 1 FROM node WHERE name = ?", node)
             merged[node if known else UNKNOWN, reason] += count
-        rows = [
-            (int(now // 3600 * 3600), node, reason.value, int(reason.suspicious), now, count)
-            for (node, reason), count in sorted(merged.items())
-        ]
         with self._db.transaction():
-            self._db.insert(
-                "refusal",
-                rows,
-                "ON CONFLICT (hour, node, reason) DO UPDATE"
-                " SET time = excluded.time, count = refusal.count + excluded.count",
-            )
+            _add(self._db, merged, now)
         self._pending.clear()
+
+
+def count_barred(db: Database, node: str, readings: int, now: float) -> None:
+    """Inside the transaction that stores the rest of their batch, so that no crash loses count."""
+    _add(db, Counter({(node, Reason.ERASED): readings}), now)
+    query = "SELECT sum(count) FROM refusal WHERE hour > ? AND node = ? AND reason = ?"
+    total = db.value(query, now - SHOWN_SECONDS, node, Reason.ERASED.value)
+    cause = (
+        f"{total:,} of the readings that {node} sent in a day were not stored, since an erasure "
+        "covers their series and their times. If they are new data, have the node read them as a "
+        "source of another `name`."
+    )
+    reports.report(db, "barred", cause, now, subject=node, lasts=SHOWN_SECONDS)
+
+
+def _add(db: Database, counts: Counter[tuple[str, Reason]], now: float) -> None:
+    rows = [
+        (int(now // 3600 * 3600), node, reason.value, int(reason.suspicious), now, count)
+        for (node, reason), count in sorted(counts.items())
+    ]
+    db.insert(
+        "refusal",
+        rows,
+        "ON CONFLICT (hour, node, reason) DO UPDATE"
+        " SET time = excluded.time, count = refusal.count + excluded.count",
+    )

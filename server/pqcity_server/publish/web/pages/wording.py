@@ -35,6 +35,7 @@ REASONS = {
     Reason.UNKNOWN_CHANNEL: "Sent on a channel that has ended. The node opens another.",
     Reason.NOT_ALLOWED: "Its algorithms are not under “allow” in server.toml.",
     Reason.TOKEN_EXPIRED: "The invite had expired.",
+    Reason.ERASED: "Readings that an erasure covers, which were not stored.",
     Reason.BUSY: "The server was busy. The node sends again.",
     Reason.MALFORMED: "Not a frame of this protocol.",
     Reason.OVERSIZE: "Larger than a frame may be.",
