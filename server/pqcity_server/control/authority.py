@@ -15,7 +15,7 @@ from pqcity_crypto.backends import BACKENDS, installed
 
 from .. import config
 from ..store import Database
-from ..store.progress import Progress
+from ..store.progress import Progress, newest_batch
 from . import mirror
 from .clock import Clock, SystemClocks
 from .fleet_settings import FleetSettings
@@ -111,8 +111,7 @@ class Authority:
         db.set("store", store.store.hex())
         mirror.events(db, self.ledger, self.ledger.events)
         mirror.root(db, self.roots, now)
-        newest = db.value("SELECT max(id) FROM batch") or 0
-        self.progress.replace(reached._replace(last_batch=newest))
+        self.progress.replace(reached._replace(last_batch=newest_batch(db)))
 
 
 def _accepts(settings: config.ServerConfig) -> dict[str, str]:

@@ -19,7 +19,7 @@ from pqcity_core.protocol.limits import PROTOCOL
 from pqcity_core.protocol.roots import Certificate
 from pqcity_core.transport.mqtt import client_name
 
-from ..store import Database, names
+from ..store import Database, names, nodes
 from .authority import Authority
 from .ledger import Enrolled, Invited
 
@@ -90,13 +90,8 @@ def _enrol(authority: Authority, db: Database, name: str, application: Applicati
     if ledger.card(name, application.identity.id):  # an identity that was retired stays so
         raise Refused(Reason.REVOKED)
     # A new card outranks all that an earlier one sent, even with the epochs that a thief chose.
-    query = (
-        "SELECT epoch, (SELECT max(epoch) FROM batch WHERE node = n.id) FROM node n WHERE name = ?"
-    )
-    used = [epoch or 0 for epoch in db.row(query, name) or ()]
-    epoch = (
-        max([*used, ledger.store_of(name).epoch, ledger.erased_epoch(name), int(now * 1000)]) + 1
-    )
+    used = nodes.highest_epoch(db, name), ledger.store_of(name).epoch, ledger.erased_epoch(name)
+    epoch = max(*used, int(now * 1000)) + 1
     ledger.add(
         event := Enrolled(now, name, application.identity, application.invite, PROTOCOL, epoch)
     )

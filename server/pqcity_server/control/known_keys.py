@@ -12,7 +12,7 @@ from pqcity_core.protocol.limits import MAX_CONTEXTS
 from pqcity_core.protocol.opening import OPENER, OpenChannel, VerifiedBatch, open_frame
 from pqcity_core.protocol.sync import Sync
 
-from ..store import Database, Row, nodes
+from ..store import Database, keys, nodes
 from .authority import Authority
 
 _MESSAGE, _COMPACT = Type.MESSAGE.prefix, Type.COMPACT.prefix
@@ -61,20 +61,18 @@ class KnownKeys:
         return self._authority.kem_keys.get(id).decapsulator
 
     def granted_epoch(self, node: str) -> int:
-        row = self._row("SELECT epoch FROM node WHERE name = ?", node)
-        return row[0] if row else 0
+        with self._reading:
+            return nodes.granted_epoch(self._db, node)
 
     def _signing_key(self, node: str, id: bytes) -> tuple[bytes, Verifier]:
         self.identities(node)
-        row = self._row(
-            "SELECT k.identity, k.sync, k.endorsement FROM signing_key k"
-            " JOIN node n ON n.id = k.node WHERE n.name = ? AND k.id = ?",
-            *(node, id),
-        )
-        card = row and self._authority.ledger.card(node, row[0])
-        if not (row and card and Verifier(card.enrolled.identity).holds(Purpose.ENDORSE, *row[1:])):
+        with self._reading:
+            row = keys.declaration(self._db, node, id)
+        if not row or not (card := self._authority.ledger.card(node, row.identity)):
             raise Refused(Reason.UNKNOWN_SIGNER)
-        sync = decode(row[1], Sync)
+        if not Verifier(card.enrolled.identity).holds(Purpose.ENDORSE, row.sync, row.endorsement):
+            raise Refused(Reason.UNKNOWN_SIGNER)
+        sync = decode(row.sync, Sync)
         key, authority = sync.signing_key, self._authority
         if (sync.node, key.id) != (node, id):
             raise Refused(Reason.UNKNOWN_SIGNER)
@@ -103,7 +101,3 @@ class KnownKeys:
             if isinstance(found, VerifiedBatch) and found.keep == (id, counter):
                 return found
         raise Refused(Reason.UNKNOWN_CHANNEL)
-
-    def _row(self, sql: str, *values: object) -> Row | None:
-        with self._reading:
-            return self._db.row(sql, *values)

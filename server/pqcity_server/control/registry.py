@@ -15,7 +15,7 @@ from pqcity_core.protocol.token import Token, invite_id
 
 from .. import config, store
 from ..config import ServerConfig
-from ..store import Database
+from ..store import Database, nodes
 from ..store.progress import Progress, Reached
 from . import clock, ledger, mirror, roots
 from .authority import SYSTEM_CLOCKS, Authority
@@ -33,7 +33,7 @@ def init(folder: Path, settings: ServerConfig, system: SystemClocks = SYSTEM_CLO
     folder.mkdir(parents=True, exist_ok=True)
     with store.connect(folder, settings.database) as db:
         anothers = db.setting("store") and not roots.lineage_path(folder).exists()
-        if db.value("SELECT count(*) FROM node") or (settings.database and anothers):
+        if nodes.exist(db) or (settings.database and anothers):
             raise PqcityError(
                 "That database is a server's already. Bring back its server.toml and keys/ instead."
             )

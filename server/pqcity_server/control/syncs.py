@@ -11,10 +11,10 @@ from collections import defaultdict
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.limits import KEY_PIECE_BYTES, PROTOCOL
 from pqcity_core.protocol.opening import VerifiedSync
-from pqcity_core.protocol.sync import NO_KEM, SignedSync, Sync, Terms, Trouble, seal_terms
+from pqcity_core.protocol.sync import NO_KEM, Sync, Terms, Trouble, seal_terms
 from pqcity_core.rate import Bucket
 
-from ..store import Database, nodes
+from ..store import Database, keys, nodes
 from ..store.nodes import NodeRow
 from ..store.refusals import Refusals
 from . import mirror, settings_states
@@ -53,12 +53,17 @@ class Syncs:
                 mirror.nodes(db, authority.ledger, [sync.node])
                 rows = nodes.lock(db, [sync.node])
             node = rows[sync.node]
-            if not db.insert("sync_nonce", [(node.id, sync.nonce)], "ON CONFLICT DO NOTHING"):
+            if not nodes.is_new_nonce(db, node.id, sync.nonce):
                 raise Refused(Reason.REPLAYED_SYNC)
             if not self._rates[identity].take(authority.clock.monotonic()):
                 raise Refused(Reason.TOO_MANY_SYNCS)
-            if key and signed:
-                self._declare_key(node.id, identity, signed)
+            now = authority.clock.now()
+            if (
+                key
+                and signed
+                and keys.declare(db, node.id, identity, signed, now) > MAX_SIGNING_KEYS
+            ):
+                raise Refused(Reason.TOO_MANY_SYNCS)
             epoch = self._grant(node, identity, sync, on_channel=not signed) if key else 0
             if refusal and refusal is not Reason.REVOKED:  # the row may be a later card's
                 self._note_refusal(node.id, sync, refusal)
@@ -82,7 +87,6 @@ class Syncs:
         return seal_terms(terms, roots.signer)
 
     def _note_refusal(self, node: int, sync: Sync, refusal: Reason) -> None:
-        """The node's terms go stale too, so that if it does run, it soon syncs and clears this."""
         why, authority = _TROUBLES.get(sync.trouble), self._authority
         if refusal is Reason.UNKNOWN_VERSION:
             why = _OLD_RELEASE
@@ -94,17 +98,7 @@ class Syncs:
                 "under `allow` in server.toml, or is not installed on the server"
             )
         if why:
-            update = "UPDATE node SET refusal = ?, refused_at = ?, terms = NULL WHERE id = ?"
-            self._db.change(update, why, authority.clock.now(), node)
-
-    def _declare_key(self, node: int, identity: bytes, signed: SignedSync) -> None:
-        """Earlier keys stay: they prove what they signed, and their frames may be on the way."""
-        key, now = signed.claim.signing_key, self._authority.clock.now()
-        row = node, key.id, identity, key.algorithm, now, signed.body, signed.endorsement
-        if self._db.insert("signing_key", [row], "ON CONFLICT DO NOTHING"):
-            count = "SELECT count(*) FROM signing_key WHERE node = ? AND identity = ?"
-            if self._db.value(count, node, identity) > MAX_SIGNING_KEYS:
-                raise Refused(Reason.TOO_MANY_SYNCS)
+            nodes.refuse(self._db, node, why, authority.clock.now())
 
     def _grant(self, node: NodeRow, identity: bytes, sync: Sync, *, on_channel: bool) -> int:
         """The epoch. Taking a new one from our clock keeps epochs rising across a restore."""
@@ -131,20 +125,7 @@ class Syncs:
             epoch = node.epoch  # so the node keeps its channel
         else:
             epoch = max(node.epoch + 1, lost_until + 1, erased_epoch + 1, int(now * 1000))
-            # The channels of the last epoch stay, for frames that are on the way.
-            db.change("DELETE FROM channel WHERE node = ? AND epoch < ?", node.id, node.epoch)
-        db.change(
-            "UPDATE node SET epoch = ?, run = ?, terms = ?, kem = ?, signature = ?, device = ?,"
-            " last_seen = ?, refusal = NULL, refused_at = NULL WHERE id = ?",
-            epoch,
-            sync.run,
-            authority.terms(node.name, sync.kem),
-            sync.kem,
-            sync.signing_key.algorithm,
-            sync.device,
-            now,
-            node.id,
-        )
+        nodes.grant(db, node, sync, epoch, authority.terms(node.name, sync.kem), now)
         settings_states.note_report(authority, db, node.id, identity, sync)
         return epoch
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from pqcity_core.protocol.checkpoint import Range
 from pqcity_core.protocol.limits import MAX_CONTEXTS
+from pqcity_core.protocol.sync import Sync
 
-from .database import Database
+from .database import Database, Row
 
 MAX_CHANNELS = 256  # for each node
 REQUESTED, REQUEST_SENT = 1, 2  # of a checkpoint
@@ -33,6 +34,55 @@ def lock(db: Database, names: Iterable[str]) -> dict[str, NodeRow]:
     """Every uniqueness key starts with the node, so no other worker can then race for a row."""
     rows = db.among(f"{_SELECT} {db.dialect.by_bytes} {db.for_update}", sorted(names))[0]
     return {row[1]: NodeRow(*row) for row in rows}
+
+
+def exist(db: Database) -> bool:
+    return bool(db.row("SELECT 1 FROM node LIMIT 1"))
+
+
+def set_cards(db: Database, cards: list[Row]) -> None:
+    """Each is a name, its card's id, when that was enrolled and revoked, and its first epoch."""
+    update = """ON CONFLICT (name) DO UPDATE SET identity = excluded.identity,
+        enrolled = excluded.enrolled, revoked = excluded.revoked,
+        epoch = CASE WHEN excluded.epoch > node.epoch THEN excluded.epoch ELSE node.epoch END"""
+    db.insert("node (name, identity, enrolled, revoked, epoch)", cards, update)
+
+
+def granted_epoch(db: Database, name: str) -> int:
+    return db.value("SELECT epoch FROM node WHERE name = ?", name) or 0
+
+
+def highest_epoch(db: Database, name: str) -> int:
+    """That was granted to the name, or that one of its batches claims."""
+    query = "SELECT max(epoch) FROM batch WHERE node = (SELECT id FROM node WHERE name = ?)"
+    return max(granted_epoch(db, name), db.value(query, name) or 0)
+
+
+def is_new_nonce(db: Database, node: int, nonce: bytes) -> bool:
+    return bool(db.insert("sync_nonce", [(node, nonce)], "ON CONFLICT DO NOTHING"))
+
+
+def grant(db: Database, node: NodeRow, sync: Sync, epoch: int, terms: bytes, now: float) -> None:
+    if epoch != node.epoch:  # the channels of the last epoch stay, for frames that are on the way
+        db.change("DELETE FROM channel WHERE node = ? AND epoch < ?", node.id, node.epoch)
+    db.change(
+        "UPDATE node SET epoch = ?, run = ?, terms = ?, kem = ?, signature = ?, device = ?,"
+        " last_seen = ?, refusal = NULL, refused_at = NULL WHERE id = ?",
+        epoch,
+        sync.run,
+        terms,
+        sync.kem,
+        sync.signing_key.algorithm,
+        sync.device,
+        now,
+        node.id,
+    )
+
+
+def refuse(db: Database, node: int, why: str, now: float) -> None:
+    """The node's terms go stale too, so that if it does run, it soon syncs and clears this."""
+    update = "UPDATE node SET refusal = ?, refused_at = ?, terms = NULL WHERE id = ?"
+    db.change(update, why, now, node)
 
 
 def heard(db: Database, ids: Collection[int], now: float) -> None:
@@ -115,6 +165,11 @@ def take_checkpoint_requests(db: Database) -> list[bytes]:
     if not (nodes := [id for (id,) in db.rows(new)]):
         return []
     db.among(f"UPDATE node SET checkpoint_request = {REQUEST_SENT} WHERE id IN {{}}", nodes)
+    return channels_of(db, nodes)
+
+
+def channels_of(db: Database, nodes: list[int]) -> list[bytes]:
+    """The ids of those that the nodes have opened since their last grant."""
     query = "SELECT c.id FROM channel c JOIN node n ON n.id = c.node AND n.epoch = c.epoch"
     return [id for (id,) in db.among(f"{query} WHERE counter < 0 AND n.id IN {{}}", nodes)[0]]
 

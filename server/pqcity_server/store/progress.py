@@ -35,6 +35,10 @@ class Reached(NamedTuple):
         return kept and not db.row("SELECT 1 FROM batch WHERE id = ?", self.last_batch)
 
 
+def newest_batch(db: Database) -> int:
+    return db.value("SELECT max(id) FROM batch") or 0
+
+
 class Progress:
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE

@@ -1,0 +1,51 @@
+"""The public side of keys: the server's own, for the panels, and those that nodes have declared."""
+
+from typing import Literal, NamedTuple
+
+from pqcity_core.protocol.sync import SignedSync
+
+from .database import Database
+
+
+class Declaration(NamedTuple):
+    """Of a signing key. It is only a claim until the endorsement is checked."""
+
+    identity: bytes
+    sync: bytes
+    endorsement: bytes
+
+
+def add(db: Database, id: bytes, kind: Literal["root", "kem"], algorithm: str, time: float) -> None:
+    into = "server_key (id, kind, algorithm, created)"
+    db.insert(into, [(id, kind, algorithm, time)], "ON CONFLICT DO NOTHING")
+
+
+def note(db: Database, id: bytes, fate: Literal["retired", "erased"], time: float) -> None:
+    db.change(f"UPDATE server_key SET {fate} = ? WHERE id = ? AND {fate} IS NULL", time, id)
+
+
+def set_root(db: Database, id: bytes, algorithm: str, now: float) -> None:
+    retire = "UPDATE server_key SET retired = ?, erased = ? WHERE kind = 'root' AND id != ?"
+    db.change(f"{retire} AND retired IS NULL", now, now, id)
+    add(db, id, "root", algorithm, now)
+
+
+def declare(db: Database, node: int, identity: bytes, signed: SignedSync, now: float) -> int:
+    """If the key is new, returns how many the identity has. Earlier keys stay: they prove what they
+    signed, and their frames may be on the way."""
+    key = signed.claim.signing_key
+    row = node, key.id, identity, key.algorithm, now, signed.body, signed.endorsement
+    if not db.insert("signing_key", [row], "ON CONFLICT DO NOTHING"):
+        return 0
+    query = "SELECT count(*) FROM signing_key WHERE node = ? AND identity = ?"
+    return int(db.value(query, node, identity))
+
+
+def declaration(db: Database, node: str, id: bytes) -> Declaration | None:
+    row = db.row(
+        "SELECT k.identity, k.sync, k.endorsement FROM signing_key k"
+        " JOIN node n ON n.id = k.node WHERE n.name = ? AND k.id = ?",
+        node,
+        id,
+    )
+    return Declaration(*row) if row else None
