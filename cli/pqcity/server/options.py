@@ -1,8 +1,6 @@
 """What the server's commands share."""
 
-import time
 from collections.abc import Callable
-from datetime import UTC
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -71,9 +69,3 @@ def selection_options(command: Command) -> Command:
     for name, text in reversed(_TIMES.items()):
         timed = click.option(f"--{name}", metavar="TIME", help=text)(timed)
     return term_options(*_TERMS)(timed)
-
-
-def parse_time(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    from pqcity_server.query.times import read_time
-
-    return None if text is None else read_time(text, UTC, time.time())

@@ -43,6 +43,7 @@ class Purpose(Enum):
     CHECKPOINT = b"pqcity/2 checkpoint\0"
     PROOF = b"pqcity/2 proof\0"
     SETTINGS = b"pqcity/2 settings\0"
+    LEDGER_COPY = b"pqcity/2 ledger copy\0"
 
 
 class PublicKey(Struct, array_like=True, frozen=True):

@@ -16,6 +16,8 @@ MAX_CHECKPOINT_BATCHES = 10_000
 MAX_SYNC_RANGES = 32  # which keeps a sync within MAX_HEADER_BYTES
 MAX_CONTEXT_BYTES = 8_192  # of a compact frame that later ones are coded against
 MAX_CONTEXTS = 256  # for each compact channel
+MAX_LEDGER_COPY_BYTES = 131_072
+LEDGER_COPY_ID_BYTES = 16  # with which a copy starts
 MAX_COUNT = 2**53
 FIRST_HEARTBEAT = 2**52  # the sequence at which heartbeats start, apart from the outbox's batches
 

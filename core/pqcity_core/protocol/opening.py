@@ -203,7 +203,10 @@ def _open_compact(
 
 def _open_sync(signed: SignedSync, known: KnownKeys, policy: Policy) -> VerifiedSync:
     sync = signed.claim
-    if len(signed.body) > len(sync.signing_key.data) + MAX_HEADER_BYTES:
+    if (
+        len(signed.body)
+        > len(sync.signing_key.data) + len(sync.ledger_copy or ()) + MAX_HEADER_BYTES
+    ):
         raise Refused(Reason.OVERSIZE)
     for identity in known.identities(sync.node):
         if Verifier(identity).holds(Purpose.ENDORSE, signed.body, signed.endorsement):

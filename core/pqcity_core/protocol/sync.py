@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from .checkpoint import Range
 from .frames import Reason, Refused, Type, decode, encode, join, split
 from .keys import Digest, Id, Name, PublicKey, Purpose, Signer, Verifier, Word
-from .limits import MAX_SYNC_RANGES
+from .limits import MAX_LEDGER_COPY_BYTES, MAX_SYNC_RANGES
 from .records import Count
 from .roots import Root, follow
 
@@ -20,6 +20,7 @@ NO_KEM = "none"  # a sync for this only asks for the terms, and is granted nothi
 MAX_REFUSAL_CHARACTERS = 300
 
 SettingsVersion = Annotated[bytes, Meta(max_length=16)]  # empty for no settings
+SealedCopy = Annotated[bytes, Meta(max_length=MAX_LEDGER_COPY_BYTES)]  # only the server can open it
 
 
 class Trouble(StrEnum):
@@ -50,6 +51,9 @@ class Sync(Struct, array_like=True):
     # None if it applied them. Otherwise why not, which is left empty in a signed sync.
     settings_refusal: Annotated[str, Meta(max_length=MAX_REFUSAL_CHARACTERS)] | None = None
     trouble: Word = ""  # a `Trouble`
+    # The id of the ledger copy that the node holds or, if the terms asked for it, the whole copy.
+    # Empty if it holds none, and None if it cannot hold one.
+    ledger_copy: SealedCopy | None = None
 
 
 class Terms(Struct, array_like=True):
@@ -73,6 +77,8 @@ class Terms(Struct, array_like=True):
     # With a refusal, the id of the identity that asked. A replaced card can copy its successor's
     # nonce, and must not be able to pass its own refusal on.
     identity: bytes = b""
+    ledger_copy: SealedCopy | None = None  # to hold in place of the last; None for no change
+    wants_ledger_copy: bool = False  # the node's may hold what the server has lost
 
 
 class SignedSync(NamedTuple):

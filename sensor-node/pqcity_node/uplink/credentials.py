@@ -29,6 +29,7 @@ class Membership(Struct, frozen=True):
     epoch: int = 0  # at enrolment; above all that an earlier card of this name sent
     coap_port: int = 0
     delivered: dict[str, float] = {}  # by source, the newest reading that earlier cards delivered
+    ledger_copy: bytes = b""  # which the node keeps for the server, and cannot read
     # A granted sync clears these two.
     revoked: bool = False  # as the server has signed
     reported_broken: bool = False  # the server has been told that node.toml is broken

@@ -19,6 +19,7 @@ from pqcity_core.transport import SLOW_BYTES_A_SECOND
 from ..outbox import timesync
 from .channels import Channels
 from .credentials import Credentials
+from .ledger_copy import HeldCopy
 from .pair import choose_pair
 from .server_key import ServerKey
 from .settings import UplinkSettings
@@ -47,7 +48,7 @@ class Session:
         self.receipted: Callable[[], tuple[bytes, list[Range]]] = lambda: (b"", [])
         self._credentials, self._config = credentials, config
         self._run, self._epoch = os.urandom(16), 0
-        self._server_key = ServerKey()
+        self._server_key, self._ledger_copy = ServerKey(), HeldCopy(credentials)
         self.channels = Channels(self._server_key)
         self._switch_pair()
 
@@ -171,6 +172,7 @@ class Session:
             receipted=receipted,
             settings=held.version,
             settings_refusal=held.refusal,
+            ledger_copy=self._ledger_copy.report(),
         )
 
     def _end_exchange(self) -> None:
@@ -178,12 +180,13 @@ class Session:
         self.suite, self.channels.doubted = None, False
 
     def _take_grant(self, terms: Terms, asked: OpenSync, now: float) -> None:
-        """Sets `suite`, unless further pieces of the server's key are to come."""
+        """Sets `suite`, unless more of the server's key is to come, or it wants the ledger copy."""
         config, credentials, key = self._config, self._credentials, self._server_key
         self.schedule.pace.answered(now - asked.sent)
         self.refusal, self._epoch = None, terms.epoch
         credentials.update(revoked=False, reported_broken=False)
-        if not (kem := key.add_piece(terms, config.backends.get(key.algorithm), now)):
+        kem = key.add_piece(terms, config.backends.get(key.algorithm), now)
+        if self._ledger_copy.answered(terms) or not kem:
             self.schedule.restart()
             return
         credentials.update(kem_key=key.public)

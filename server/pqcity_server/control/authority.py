@@ -20,7 +20,7 @@ from . import mirror
 from .clock import Clock, SystemClocks
 from .fleet_settings import FleetSettings
 from .kem import KemKeys
-from .ledger import Ledger, NewStore
+from .ledger import Ledger, NewAcceptanceKey, NewStore
 from .roots import Roots, lineage_path
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ class Authority:
         settings, store = self.config, self.ledger.store_of(node).store
         fleet = settings.allow, settings.kem, settings.signature, settings.coap_port
         own = self.kem_keys.current_id(kem), self.fleet_settings.wanted(node).version
-        terms = store, self.roots.fingerprints[-1], fleet, own
+        terms = store, self.ledger.erased_epoch(node), self.roots.fingerprints[-1], fleet, own
         return hashlib.sha256(encode(terms)).digest()[:8]
 
     def passwords(self) -> dict[str, str]:
@@ -101,6 +101,11 @@ class Authority:
         return db.setting("store") != self.ledger.store_of(None).store.hex() or reached.is_ahead_of(
             db
         )
+
+    def take_new_acceptance_key(self, db: Database) -> None:
+        """Inside a transaction that runs alone. No earlier ledger copy opens afterwards."""
+        (first,) = db.reserve_ids("batch", 1)
+        self.ledger.add(NewAcceptanceKey(self.clock.now(), os.urandom(32), first))
 
     def take_new_store(self, db: Database) -> None:
         """Inside a transaction that runs alone. Nodes then send all that they kept again."""

@@ -13,13 +13,14 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from threading import RLock
-from typing import IO
+from typing import IO, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.keys import PublicKey
+from pqcity_core.protocol.limits import MAX_COUNT
 
 from ..store.acceptance import Acceptance
 from ..store.scope import Scope
@@ -113,9 +114,17 @@ class ErasureDone(_Event, frozen=True):
     erasure: bytes  # its id
 
 
+class CaughtUp(_Event, frozen=True):
+    """The lines just before this one had been lost, and came back in a node's ledger copy."""
+
+    holder: str
+    summary: str  # for the operator
+    to_repeat: tuple[tuple[float, str], ...]  # the time and node of erasures that it only named
+
+
 Event = (
     Invited | InviteVoided | Enrolled | Revoked | Erased | ErasureNarrowed | ErasureDone
-    | KemKeyMade | KemKeyRetired | KemKeyErased | NewStore | NewAcceptanceKey
+    | KemKeyMade | KemKeyRetired | KemKeyErased | NewStore | NewAcceptanceKey | CaughtUp
 )  # fmt: skip
 _decode = msgspec.json.Decoder(Event).decode_lines
 
@@ -127,6 +136,14 @@ class Card:
     enrolled: Enrolled
     id: bytes
     revoked: float | None = None  # or replaced
+
+
+class Withdrawn(NamedTuple):
+    """An invite that was voided, or the card that had spent it and was revoked or replaced."""
+
+    invite: bytes
+    time: float
+    card: Card | None
 
 
 @dataclass(slots=True)
@@ -168,6 +185,8 @@ class Ledger:
         self.scopes: dict[bytes, Scope] = {}  # by an erasure's id, what it covers
         self.erased: dict[str, list[Scope]] = {}  # the same by node
         self.erasures_done: set[bytes] = set()  # their ids
+        self.erasures_to_repeat: set[tuple[float, str]] = set()  # see `CaughtUp`
+        self.withdrawals: list[Withdrawn | Erased] = []  # what a ledger copy is made from
         self._stores: dict[str | None, NewStore] = {}
         self._acceptance_keys: list[tuple[int, bytes]] = []
         self.acceptance = Acceptance(self._acceptance_keys, self._identities)
@@ -214,6 +233,15 @@ class Ledger:
     def store_of(self, node: str | None) -> NewStore:
         return self._stores.get(node) or self._stores[None]
 
+    @property
+    def acceptance_secret(self) -> bytes:
+        return self._acceptance_keys[-1][1]
+
+    def epoch_after(self, card: Card) -> int:
+        """All of the card's batches are of lower epochs, and those of later cards are not."""
+        cards = self.cards[card.enrolled.node]
+        return min((c.enrolled.epoch for c in cards[cards.index(card) + 1 :]), default=MAX_COUNT)
+
     def erased_epoch(self, node: str) -> int:
         """Erasures reach batches of up to this epoch, so new readings need one that is no lower."""
         ranks = (each.stored_through for each in self.erased.get(node, ()))
@@ -237,17 +265,18 @@ class Ledger:
             case Invited() if event.invite not in self.invites:
                 self._void_invite(event.node)
                 self.invites[event.invite] = self.open_invites[event.node] = event
-            case InviteVoided():
+            case InviteVoided() if invite := self.open_invites.get(event.node):
+                self.withdrawals.append(Withdrawn(invite.invite, event.time, None))
                 self._void_invite(event.node)
             case Enrolled() if not self.card(event.node, identity := event.identity.id):
                 if (invite := self.open_invites.get(event.node)) and invite.invite == event.invite:
                     del self.open_invites[event.node]
                 for card in (cards := self.cards.setdefault(event.node, [])):
-                    card.revoked = event.time if card.revoked is None else card.revoked
+                    self._revoke(card, event.time if card.revoked is None else card.revoked)
                 cards.append(Card(event, identity))
                 self.active[event.node], self.invites[event.invite] = identity, event
             case Revoked() if found := self.card(event.node, event.identity):
-                found.revoked = event.time if found.revoked is None else found.revoked
+                self._revoke(found, event.time)
                 if self.active.get(event.node) == event.identity:
                     del self.active[event.node]
             case KemKeyMade():
@@ -258,6 +287,7 @@ class Ledger:
                 self.kem_keys.pop(event.key, None)
             case Erased() if event.id not in self.scopes:
                 self.erasures.append(event)
+                self.withdrawals.append(event)
                 scope = event.scope
                 if scope.erased_from is msgspec.UNSET:  # it may reach into the future
                     scope = scope.up_to(event.time, (int(event.time * 1000), 0))
@@ -268,10 +298,18 @@ class Ledger:
                 self.scopes[event.erasure] = event.scope
             case ErasureDone():
                 self.erasures_done.add(event.erasure)
+            case CaughtUp():
+                self.erasures_to_repeat.update(event.to_repeat)
             case NewStore():
                 self._stores = (self._stores if event.node else {}) | {event.node: event}
             case NewAcceptanceKey():
                 self._acceptance_keys.append((event.first_batch, event.secret))
+
+    def _revoke(self, card: Card, time: float) -> None:
+        """The earliest time counts, since a ledger copy may bring one that had been lost."""
+        if card.revoked is None:
+            self.withdrawals.append(Withdrawn(card.enrolled.invite, time, card))
+        card.revoked = time if card.revoked is None else min(card.revoked, time)
 
     def _void_invite(self, node: str) -> None:
         if invite := self.open_invites.pop(node, None):

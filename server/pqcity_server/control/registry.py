@@ -134,8 +134,7 @@ def rotate(
     if root:
         authority.roots = roots.roll_over(authority.folder, next_root)
         with db.transaction(alone=True):  # a thief of the old root has the acceptance key too
-            (first,) = db.reserve_ids("batch", 1)
-            authority.ledger.add(NewAcceptanceKey(authority.clock.now(), os.urandom(32), first))
+            authority.take_new_acceptance_key(db)
     retired = authority.kem_keys.retire()
     if erase_now:
         authority.kem_keys.erase()

@@ -43,7 +43,8 @@ class Roots:
         self.current = self.chain[-1]
         self.fingerprints = [root.key.fingerprint for root in self.chain]
         self.ids = {root.key.id for root in self.chain}
-        self.signer = Signer(files.load(secret_path(folder, self.fingerprints[-1]), SecretKey))
+        self.key = files.load(secret_path(folder, self.fingerprints[-1]), SecretKey)
+        self.signer = Signer(self.key)
 
     def since(self, fingerprint: bytes) -> list[Root]:
         if fingerprint not in self.fingerprints:

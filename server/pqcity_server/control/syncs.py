@@ -7,18 +7,21 @@ forged and replayed ones cannot slow the node that they name.
 import logging
 import os
 from collections import defaultdict
+from typing import NamedTuple
 
 from pqcity_core.protocol.frames import Reason, Refused
-from pqcity_core.protocol.limits import KEY_PIECE_BYTES, PROTOCOL
+from pqcity_core.protocol.limits import KEY_PIECE_BYTES, LEDGER_COPY_ID_BYTES, PROTOCOL
 from pqcity_core.protocol.opening import VerifiedSync
 from pqcity_core.protocol.sync import NO_KEM, Sync, Terms, Trouble, seal_terms
 from pqcity_core.rate import Bucket
 
-from ..store import Database, keys, nodes
+from ..store import Database, keys, nodes, reports
 from ..store.nodes import NodeRow
 from ..store.refusals import Refusals
 from . import mirror, settings_states
 from .authority import Authority
+from .catch_up import catch_up
+from .holders import Holders
 from .ledger import NewStore
 
 log = logging.getLogger(__name__)
@@ -34,11 +37,25 @@ _OLD_RELEASE = (
     "it runs the first release of pqcity, whose protocol this server does not speak. Upgrade the "
     "node; its readings wait in its outbox until then"
 )
+_UNREADABLE = (
+    "{} holds a copy of revocations or erasures that this server does not know, and cannot open. "
+    "If the server has gone back and has changed its keys since, repeat those that are undone. "
+    "Otherwise that node is faulty."
+)
+SHOWN_SECONDS = 7 * 86_400  # for which a snapshot is a trouble
+
+
+class _Grant(NamedTuple):
+    epoch: int = 0
+    ledger_copy: bytes | None = None
+    wants_ledger_copy: bool = False
 
 
 class Syncs:
-    def __init__(self, authority: Authority, db: Database, refusals: Refusals) -> None:
-        self._authority, self._db, self._refusals = authority, db, refusals
+    def __init__(
+        self, authority: Authority, db: Database, refusals: Refusals, holders: Holders
+    ) -> None:
+        self._authority, self._db, self._refusals, self._holders = authority, db, refusals, holders
         self._rates = defaultdict[bytes, Bucket](lambda: Bucket(SYNC_BURST, SYNCS_A_SECOND))
         self._resends = defaultdict[bytes, Bucket](lambda: Bucket(RESEND_BURST, RESENDS_A_SECOND))
 
@@ -47,33 +64,39 @@ class Syncs:
         authority, db = self._authority, self._db
         roots, settings = authority.roots, authority.config
         later_roots = roots.since(sync.root)[1:]
+        is_unreadable = not self._take_back(sync)
+        if authority.ledger.active.get(sync.node) != identity:  # as the copy may just have shown
+            refusal = Reason.REVOKED
         key = None if refusal else authority.kem_keys.current(sync.kem)
         with db.transaction():
-            if not (rows := nodes.lock(db, [sync.node])):
-                mirror.nodes(db, authority.ledger, [sync.node])
-                rows = nodes.lock(db, [sync.node])
-            node = rows[sync.node]
-            if not nodes.is_new_nonce(db, node.id, sync.nonce):
-                raise Refused(Reason.REPLAYED_SYNC)
-            if not self._rates[identity].take(authority.clock.monotonic()):
-                raise Refused(Reason.TOO_MANY_SYNCS)
-            now = authority.clock.now()
+            node, now = self._admit(sync, identity), authority.clock.now()
             if (
                 key
                 and signed
                 and keys.declare(db, node.id, identity, signed, now) > MAX_SIGNING_KEYS
             ):
                 raise Refused(Reason.TOO_MANY_SYNCS)
-            epoch = self._grant(node, identity, sync, on_channel=not signed) if key else 0
+            grant = self._grant(node, identity, sync, on_channel=not signed) if key else _Grant()
+            if key and is_unreadable:
+                cause = _UNREADABLE.format(node.name)
+                reports.report(db, "snapshot", cause, now, subject=node.name, lasts=SHOWN_SECONDS)
             if refusal and refusal is not Reason.REVOKED:  # the row may be a later card's
                 self._note_refusal(node.id, sync, refusal)
         terms = Terms(
-            sync.node, sync.nonce, later_roots, roots.current.successor,
-            authority.ledger.store_of(sync.node).store, epoch,
-            [], settings.kem, settings.signature, refusal or "",
-            protocol=PROTOCOL, coap_port=settings.coap_port or 0,
+            node=sync.node,
+            nonce=sync.nonce,
+            roots=later_roots,
+            successor=roots.current.successor,
+            store=authority.ledger.store_of(sync.node).store,
+            accepts=[],
+            default_kem=settings.kem,
+            default_signature=settings.signature,
+            refusal=refusal or "",
+            protocol=PROTOCOL,
+            coap_port=settings.coap_port or 0,
             identity=identity if refusal else b"",
-        )  # fmt: skip
+            **grant._asdict(),
+        )
         if refusal is not Reason.REVOKED:
             authority.fleet_settings.add_to(terms, sync.settings, channel if key else None)
         if refusal or signed or terms.sealed_settings or sync.settings_refusal is not None:
@@ -85,6 +108,30 @@ class Syncs:
         elif refusal and (sync.kem != NO_KEM or refusal is Reason.REVOKED):
             self._refusals.count(sync.node, refusal)
         return seal_terms(terms, roots.signer)
+
+    def _take_back(self, sync: Sync) -> bool:
+        """False if the sync holds a ledger copy that is unknown, and does not open. The copy
+        vouches for itself, so it counts even in a replayed sync, or in a revoked card's."""
+        copy = sync.ledger_copy or b""
+        if len(copy) > LEDGER_COPY_ID_BYTES and self._holders.copy.is_behind(copy):
+            try:
+                content = self._holders.copy.open(copy)
+            except Refused:
+                return False
+            catch_up(self._authority, self._db, sync.node, content)
+        return True
+
+    def _admit(self, sync: Sync, identity: bytes) -> NodeRow:
+        """Locks the node's row, unless the sync is a replay or one too many."""
+        db = self._db
+        if not (rows := nodes.lock(db, [sync.node])):
+            mirror.nodes(db, self._authority.ledger, [sync.node])
+            rows = nodes.lock(db, [sync.node])
+        if not nodes.is_new_nonce(db, rows[sync.node].id, sync.nonce):
+            raise Refused(Reason.REPLAYED_SYNC)
+        if not self._rates[identity].take(self._authority.clock.monotonic()):
+            raise Refused(Reason.TOO_MANY_SYNCS)
+        return rows[sync.node]
 
     def _note_refusal(self, node: int, sync: Sync, refusal: Reason) -> None:
         why, authority = _TROUBLES.get(sync.trouble), self._authority
@@ -100,8 +147,8 @@ class Syncs:
         if why:
             nodes.refuse(self._db, node, why, authority.clock.now())
 
-    def _grant(self, node: NodeRow, identity: bytes, sync: Sync, *, on_channel: bool) -> int:
-        """The epoch. Taking a new one from our clock keeps epochs rising across a restore."""
+    def _grant(self, node: NodeRow, identity: bytes, sync: Sync, *, on_channel: bool) -> _Grant:
+        """Taking a new epoch from our clock keeps epochs rising across a restore."""
         authority, db, now = self._authority, self._db, self._authority.clock.now()
         if sync.clock is not None:
             authority.clock.witness(node.name, sync.clock)
@@ -116,8 +163,12 @@ class Syncs:
             self._refusals.count(node.name, Reason.CLONED)
         lost_until = authority.ledger.store_of(node.name).epoch
         erased_epoch = authority.ledger.erased_epoch(node.name)
+        copy, wants_copy = self._exchange_copies(node, sync.ledger_copy)
+        # A holder starts a new epoch, which no snapshot from before the copy knows. So it is told
+        # to sync at its next frame even by a server that was resumed, and never restarted.
         if (
             on_channel
+            and not copy
             and (sync.run, sync.epoch) == (node.run, node.epoch)
             and lost_until < node.epoch
             and erased_epoch <= node.epoch
@@ -127,7 +178,21 @@ class Syncs:
             epoch = max(node.epoch + 1, lost_until + 1, erased_epoch + 1, int(now * 1000))
         nodes.grant(db, node, sync, epoch, authority.terms(node.name, sync.kem), now)
         settings_states.note_report(authority, db, node.id, identity, sync)
-        return epoch
+        return _Grant(epoch, copy, wants_copy)
+
+    def _exchange_copies(self, node: NodeRow, held: bytes | None) -> tuple[bytes | None, bool]:
+        """The ledger copy to give the node, and whether it should first hand back its own."""
+        holders, wanted = self._holders, False
+        holders.review()
+        if held and len(held) > LEDGER_COPY_ID_BYTES:
+            given: bytes | None = holders.copy.sealed()
+        elif wanted := holders.copy.is_behind(held or b""):
+            given = None
+        else:
+            given = holders.give(node.name, held)
+        held = held if given is None else given
+        nodes.note_ledger_copy(self._db, node, held and held[:LEDGER_COPY_ID_BYTES])
+        return given, wanted
 
     def _has_lost_batches(self, node: NodeRow, sync: Sync) -> bool:
         """When the whole machine has gone back, as to a snapshot, only a node can tell."""

@@ -14,10 +14,11 @@ from ..control.authority import Authority
 from ..control.clock import TOLERANCE
 from ..control.kem import DAY
 from ..control.known_keys import KnownKeys
-from ..control.ledger import Enrolled, Erased, KemKeyErased, NewStore, Revoked
+from ..control.ledger import CaughtUp, Enrolled, Erased, KemKeyErased, NewStore, Revoked
 from ..control.settings_states import SettingsStates
+from ..control.syncs import SHOWN_SECONDS
 from ..listen.inbox import Inbox
-from ..store import Database, cursors, nodes, retention
+from ..store import Database, cursors, nodes, reports, retention
 from ..store.history import History
 from .writer import Writer
 
@@ -52,7 +53,7 @@ class Upkeep:
         healthy = True
         for chore in (
             *(self._authority.refresh, self._check_store, self._watch_clock, self._age_keys),
-            *(self._follow_ledger, self._write_down, self._settings.follow, self._push_news),
+            *(self._follow_ledger, self._update_tables, self._settings.follow, self._push_news),
             self._expire,
         ):
             try:
@@ -100,7 +101,14 @@ class Upkeep:
         new = ledger.events[self._followed :]
         erased = [event.key for event in new if isinstance(event, KemKeyErased)]
         is_new_store = any(isinstance(event, NewStore) and not event.node for event in new)
-        if is_new_store and (obstacle := erasures.carry_out(self._db, ledger)[1]):  # or a start
+        caught_up = [event for event in new if isinstance(event, CaughtUp)]
+        for each in caught_up:
+            cause, now = each.summary, each.time
+            reports.report(
+                self._db, "snapshot", cause, now, subject=each.holder, lasts=SHOWN_SECONDS
+            )
+        # A start counts as a new store here.
+        if (is_new_store or caught_up) and (obstacle := erasures.carry_out(self._db, ledger)[1]):
             log.warning("%s Run `pqcity server erase` again to finish.", obstacle)
         if erased or is_new_store or Erased in map(type, new):
             authority.kem_keys.forget_erased()
@@ -112,7 +120,7 @@ class Upkeep:
         nodes.forget_channels(self._db, erased)
         self._followed += len(new)
 
-    def _write_down(self) -> None:
+    def _update_tables(self) -> None:
         for node, count in self._inbox.dropped().items():
             self._writer.refusals.count(node, Reason.BUSY, count)
         self._writer.refusals.write(self._authority.clock.now())

@@ -19,6 +19,7 @@ from pqcity_core.rate import Bucket
 
 from ..control import enrolment
 from ..control.authority import Authority
+from ..control.holders import Holders
 from ..control.syncs import Syncs
 from ..listen.inbox import Arrival
 from ..store import Database, Unavailable, nodes, scope
@@ -48,7 +49,8 @@ class Writer:
         self._authority, self._db, self._broker = authority, db, broker
         self.batches, self.refusals = Batches(db), Refusals(db)
         self.replies = Replies(self.refusals, authority.clock.monotonic)
-        self._syncs = Syncs(authority, db, self.refusals)
+        self._holders = Holders(authority, db)
+        self._syncs = Syncs(authority, db, self.refusals, self._holders)
         self._quotas: dict[tuple[str, float], Bucket] = {}
         self._erasures: str | None = None
 
@@ -105,6 +107,9 @@ class Writer:
         with db.transaction():
             if authority.has_gone_back(db):
                 raise Unavailable("the database has gone back")  # upkeep takes a new store
+            if any(authority.ledger.active.get(o.node) != o.identity for o in origins):
+                raise Refused(Reason.REVOKED)  # since its frame was opened
+            self._holders.review()
             rows, now = nodes.lock(db, {origin.node for origin in origins}), clock.now()
             commit = Commit(
                 rows, now, clock.stamp(), authority.config.device,
@@ -181,6 +186,7 @@ class Writer:
     def _receipt(self, origin: Origin, outcome: Outcome, committed: _Committed) -> Receipt:
         node = committed.nodes[origin.node]
         stale = node.terms != self._authority.terms(node.name, node.kem)
+        stale |= self._holders.should_sync(node)
         return Receipt(outcome, stale or origin.epoch != node.epoch, node.checkpoint_request > 0)
 
     def _note_clock(self, verified: VerifiedBatch) -> None:

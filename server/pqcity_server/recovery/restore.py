@@ -109,6 +109,8 @@ def restore_from(
                 authority.ledger.add(*merge.start_over(authority.ledger))
                 staged.change("DELETE FROM channel")
                 authority.take_new_store(staged)
+                if after_theft:  # or nodes would hand the thief's erasures back
+                    authority.take_new_acceptance_key(staged)
             lineage.install(folder, scratch, manifest)
             used = authority.ledger.store_of(None).last_batch
             aside = _swap_postgres(folder, staged, target, used) if target else None
@@ -241,7 +243,7 @@ def _swap_postgres(folder: Path, staged: Database, target: Database, used: int) 
     """The old rows go to a SQLite file. The tables stay, and with them Grafana's rights."""
     aside = None
     with target.transaction(alone=True):
-        target.be_patient()
+        target.lift_timeout()
         if target.setting("store"):
             aside = new_aside(folder)
             with Draft(aside, target.version()) as copy, copy.transaction():

@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from pqcity_core.protocol.frames import Refused, decode
-from pqcity_core.protocol.message import Header, read_message
-from pqcity_core.protocol.opening import OPENER
+from pqcity_core.protocol.message import Header
 from pqcity_core.protocol.roots import Certificate, Root
 from pqcity_core.shapes import split_text
 
@@ -107,7 +106,6 @@ def _copy(old: Database, new: Database, fleet: Ledger, clock: Clock) -> Reached:
     new.set("store", old.setting("store") or "")
     names = {row[0]: row[1] for row in old.rows("SELECT id, name FROM node")}
     _series(old, new, acceptance)
-    _channels(old, new)
     _batches(old, new, fleet, clock, names)
     _readings(old, new)
     horizon, last = int(old.setting("pruned_before") or 0), new.value("SELECT max(id) FROM batch")
@@ -132,14 +130,6 @@ def _series(old: Database, new: Database, acceptance: Acceptance) -> None:
     ):
         tagged = [(*row[5:], acceptance.mark("series", *row[:5])) for row in rows]
         new.insert(f"series_info ({columns}, tag)", tagged)
-
-
-def _channels(old: Database, new: Database) -> None:
-    for rows in old.chunks("SELECT node, id, opener FROM channel"):
-        for node, id, frame in rows:
-            with suppress(Refused):
-                claim = read_message(frame).claim
-                new.insert("channel", [(node, id, OPENER, claim.epoch, claim.kem_key, -1, frame)])
 
 
 def _batches(

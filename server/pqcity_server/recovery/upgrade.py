@@ -103,7 +103,7 @@ def _convert(folder: Path, db: Database, pending: Path) -> None:
         _check_space(db, scratch)
         with Draft(scratch / "new.db", FIRST_IN_PLACE) as new:
             with db.snapshot(), new.transaction():
-                db.be_patient()
+                db.lift_timeout()
                 counted = start_clock(folder, db)
                 events: list[Event] = [
                     NewAcceptanceKey(time.time(), os.urandom(32), 0),

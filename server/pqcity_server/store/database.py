@@ -179,7 +179,7 @@ class Database(ABC):
         """Inside a transaction: today's empty tables take the place of schema 1's."""
         raise NotImplementedError("a SQLite file is replaced whole")
 
-    def be_patient(self) -> None:  # noqa: B027
+    def lift_timeout(self) -> None:  # noqa: B027
         """Lets this transaction wait for a slow disk at the other end of a copy."""
 
     def rows(self, sql: str, *values: object) -> list[Row]:

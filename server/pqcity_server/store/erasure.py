@@ -45,6 +45,28 @@ class Version(NamedTuple):
         return self.epoch, self.sequence, self.id % IDS_A_BATCH
 
 
+class LateBatch(NamedTuple):
+    rank: BatchRank
+    time: float  # of its receipt
+    readings: int
+
+
+def late_batches(
+    db: Database, node: str, below_epoch: int, rank: BatchRank, time: float
+) -> list[LateBatch]:
+    """The node's batches of readings that outrank `rank`, or that arrived from `time` on."""
+    rows = db.rows(
+        "SELECT epoch, sequence, time, readings FROM batch"
+        " WHERE node = (SELECT id FROM node WHERE name = ?) AND epoch < ? AND readings > 0"
+        " AND ((epoch, sequence) > (?, ?) OR time >= ?)",
+        node,
+        below_epoch,
+        *rank,
+        time,
+    )
+    return [LateBatch((epoch, sequence), at, readings) for epoch, sequence, at, readings in rows]
+
+
 def newest_rank(db: Database, node: str, below_epoch: int = MAX_COUNT) -> BatchRank:
     """Of the node's batches of readings, stored or expired."""
     query = "SELECT expired_epoch, expired_sequence FROM node WHERE name = ? AND expired_epoch < ?"

@@ -25,6 +25,7 @@ class NodeRow(NamedTuple):
     live_run: bytes | None
     earlier_run: bytes | None
     checkpoint_request: int
+    ledger_copy: bytes | None
 
 
 _SELECT = f"SELECT {', '.join(NodeRow._fields)} FROM node WHERE name IN {{}} ORDER BY name"
@@ -77,6 +78,17 @@ def grant(db: Database, node: NodeRow, sync: Sync, epoch: int, terms: bytes, now
         now,
         node.id,
     )
+
+
+def note_ledger_copy(db: Database, node: NodeRow, id: bytes | None) -> None:
+    if id != node.ledger_copy:
+        db.change("UPDATE node SET ledger_copy = ? WHERE id = ?", id, node.id)
+
+
+def ledger_copies(db: Database, heard_since: float) -> dict[str, bytes]:
+    """By each node that can hold one, the id of its ledger copy. The longest enrolled is first."""
+    query = "SELECT name, ledger_copy FROM node WHERE ledger_copy IS NOT NULL AND last_seen > ?"
+    return dict(db.rows(f"{query} ORDER BY enrolled", heard_since))
 
 
 def refuse(db: Database, node: int, why: str, now: float) -> None:

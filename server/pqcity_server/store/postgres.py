@@ -93,7 +93,7 @@ class Postgres(Database):
         highest = f"greatest(CAST(? AS BIGINT), {used}, (SELECT max(id) FROM {table}))"
         self.rows(f"SELECT setval('{sequence}', {highest} + 1, false)", through)
 
-    def be_patient(self) -> None:
+    def lift_timeout(self) -> None:
         self.change("SET LOCAL idle_in_transaction_session_timeout = 0")
 
     def size(self) -> int:

@@ -38,7 +38,7 @@ def read(db: Database) -> Iterator[Chunk]:
 def replace(db: Database, content: Iterable[Chunk]) -> None:
     """Inside a transaction. New ids then lie above all that were copied."""
     tables = schema(db.version())
-    db.be_patient()
+    db.lift_timeout()
     for name in tables:
         db.change(f"DELETE FROM {name}")
     for name, rows in content:
