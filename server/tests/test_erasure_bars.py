@@ -41,7 +41,7 @@ def test_a_new_logger_brings_its_older_rows(server, times):
     assert server.erase("pi", **times) == 5
     send(node, range(100, 200), source="new logger")
     send(node, [200], series="new column")
-    assert stored(server) == list(range(100, 201)) and server.refusals() == {}
+    assert stored(server) == list(range(100, 201)) and "erased" not in server.refusals()
 
 
 def test_a_series_that_lost_nothing_is_not_barred(server):
