@@ -13,7 +13,7 @@ from psycopg import sql
 
 from pqcity_broker import mosquitto, tls
 from pqcity_core.disk import files
-from pqcity_core.disk.config import load, parse, quote
+from pqcity_core.disk.config import decode, load, parse, quote
 from pqcity_core.errors import PqcityError
 from pqcity_core.transport.http import HttpClient
 from pqcity_node.settings import config as node_config
@@ -156,7 +156,7 @@ def _server_toml(database: str | None, broker_password: str) -> tuple[bytes, con
     parse(own, config.ServerConfig, theirs)  # alone first, so that a mistake's line is its own
     text = "# Written at each start from docker/.env and docker/server.toml. Edit those.\n"
     text += _toml(host=host, listen=listen, database=database, **ports)
-    text += f"{own.decode('utf-8-sig')}\n[broker]\n{broker}[web]\n{web}"
+    text += f"{decode(own)}\n[broker]\n{broker}[web]\n{web}"
     try:
         return text.encode(), parse(text.encode(), config.ServerConfig, SERVER / config.FILE)
     except PqcityError as error:

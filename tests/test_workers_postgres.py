@@ -301,7 +301,8 @@ def test_rotation_happens_once(hosts):
     sealed, old_root = nodes[0].seal(reading(1)), nodes[0].session.suite.root
     assert [type_of(post(host, sealed.frame)) for host in hosts] == [Type.RECEIPT] * 2
 
-    pqcity("server", "rotate", "--root", "--erase-now", "--dir", b.folder)
+    (next_root,) = a.root.glob("server-next-root/*.key")
+    pqcity("server", "rotate", "--next-root", next_root, "--erase-now", "--dir", b.folder)
     assert list(files.iterdir()) == []
     for host, node in zip(hosts, nodes, strict=True):
         wait_for(lambda h=host: hinted_reason(post(h, sealed.frame)) is Reason.UNKNOWN_KEM_KEY)

@@ -43,12 +43,13 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         (b"[[source]]\nulr = 2", "Did you mean 'url'"),
         (b"[outbox]\nmax-mb = 2", "Did you mean 'max_mb'"),
         (b"sig = 2", "Did you mean 'signature'"),
+        ("size =\xa05".encode(), "line 1.*no-break spaces"),
         (b"size = 0", "size"),
         (b"signature = ML-DSA-65", "line 1.*quotes"),
         ("size = 1".encode("utf-16"), "Save it again as UTF-8"),
         (b"size = " + b"[" * 100_000, "a.toml"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_mistake_is_named(tmp_path, data, message):
     with pytest.raises(PqcityError, match=message):

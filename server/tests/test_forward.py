@@ -3,6 +3,7 @@
 import io
 import json
 from contextlib import closing
+from http.client import HTTPConnection
 from itertools import count
 
 import pytest
@@ -12,12 +13,14 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server.config.forward import Target
 from pqcity_server.config.selection import Selection
-from pqcity_server.publish import export
+from pqcity_server.publish import deadline, export
+from pqcity_server.publish.forward import mqtt
 from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
 from pqcity_server.store import cursors
+from support.city import wait_for
 from support.simulator import reading
-from support.targets import Hook, forward, pump
+from support.targets import Endless, Hook, forward, pump
 
 DAY = 86_400
 
@@ -106,6 +109,95 @@ def test_a_failing_target_loses_nothing_and_shows_no_secret(server, hook, caplog
         ("/s3cret?key=s3cret", "Basic dXNlcjpzM2NyZXRA")
     }
     assert "HTTP 307" in caplog.text and "s3cret" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("type", "path", "status", "advice"),
+    [
+        ("webhook", "", 400, "may need https://"),
+        ("webhook", "", 413, ""),
+        ("influx", "/api/v2/write?bucket=b", 400, "or an org= parameter"),
+        ("influx", "/write?db=city", 422, ""),
+    ],
+)
+def test_a_target_that_refuses_everything_loses_nothing(server, hook, type, path, status, advice):
+    server.configure(forward(type=type, url=hook.url + path))
+    node = server.enrol("pi")
+    send(node, *map(reading, range(20)))
+    send(node, *map(reading, range(20, 30)))
+    hook.answer = lambda _: status
+    report = pump(server, tries=3)
+    assert (report.sent, report.refused, report.waiting) == (0, 0, 30)
+    trouble = cursors.reports(server.db, server.clocks.true_time() + 601)[0].trouble
+    assert f"HTTP {status}" in trouble and advice in trouble
+    hook.answer = lambda _: 204
+    report = pump(server)
+    assert (report.sent, report.refused, report.waiting, report.error) == (30, 0, 0, "")
+    assert sum(len(body.splitlines()) for body in hook.taken) == 30
+
+
+@pytest.mark.parametrize("requests", [range(4), range(9), range(1, 12), range(0, 99, 2)])
+def test_a_spell_of_400s_loses_nothing_wherever_it_falls(server, hook, requests):
+    server.configure(forward(type="webhook", url=hook.url))
+    send(server.enrol("pi"), *map(reading, range(12)))
+    turns = count()
+    hook.answer = lambda body: 400 if next(turns) in requests or b'"value":1.0' in body else 204
+    report = pump(server, tries=60)
+    assert set(values(hook)) == set(range(12)) - {1}
+    assert (report.refused, report.waiting, values(hook)[-1]) == (1, 0, 11)
+
+
+def test_a_refused_reading_waits_for_the_next_and_nothing_comes_twice(server, hook):
+    server.configure(forward(type="webhook", url=hook.url))
+    hook.answer = lambda body: 400 if b'"value":2.0' in body else 204
+    send(node := server.enrol("pi"), reading(1), reading(2))
+    assert (pump(server, tries=2).refused, values(hook)) == (0, [1])
+    send(node, reading(3), reading(4))
+    report = pump(server)
+    assert (report.refused, report.waiting, report.error, values(hook)) == (1, 0, "", [1, 3, 4])
+
+
+@pytest.mark.parametrize("ending", ['"}', ' for database: 9104 for retention policy: autogen"}'])
+def test_a_history_beyond_influxdbs_retention_is_passed_in_whole_pages(server, hook, ending):
+    def error_text(body, _):
+        dropped = body.count(b"series=old")
+        return f'{{"message":"partial write: a dropped=7 dropped={dropped}{ending}'.encode()
+
+    server.configure(forward(type="influx", url=f"{hook.url}/api/v2/write?org=o&bucket=b"))
+    send(node := server.enrol("pi"), *(reading(n, series="old") for n in range(2000)))
+    send(node, reading(1))
+    hook.answer, hook.error_text = lambda body: 422 if b"series=old" in body else 204, error_text
+    report = pump(server, tries=1)
+    assert (report.sent, report.refused, report.waiting) == (1, 2000, 0)
+    assert len(hook.requests) < 20
+
+
+HEAD = b"HTTP/1.1 200 OK\r\n"
+
+
+@pytest.mark.parametrize(
+    ("type", "start", "more"),
+    [
+        ("webhook", HEAD + b"X: ", b"x"),
+        ("webhook", b"", b"HTTP/1.1 100 Continue\r\n\r\n"),
+        ("influx", HEAD + b"Transfer-Encoding: chunked\r\n\r\n", b"1\r\nx\r\n"),
+        ("sensorthings", HEAD + b"\r\n", b" "),
+        ("mqtt", b"\x20\xff\x7f", b"\0"),
+    ],
+    ids=["header", "continue", "chunks", "body", "CONNACK"],
+)
+def test_an_answer_that_never_ends_meets_a_deadline(server, monkeypatch, type, start, more):
+    monkeypatch.setattr(HTTPConnection, "response_class", HTTPConnection.response_class)
+    deadline.limit_answers()
+    for module in deadline, mqtt:
+        monkeypatch.setattr(module, "ANSWER_SECONDS", 0.2)
+    with closing(Endless(start, more)) as target:
+        scheme = "mqtt" if type == "mqtt" else "http"
+        server.configure(forward(type=type, url=f"{scheme}://{target.address}/write?db=city"))
+        send(server.enrol("pi"), reading(1))
+        report = pump(server, tries=1)
+        assert (report.error, report.waiting) == ("no answer in time", 1)
+        wait_for(lambda: target.hung_up)
 
 
 def test_retention_waits_for_a_target_up_to_its_limit(server, hook):

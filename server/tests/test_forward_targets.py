@@ -4,17 +4,20 @@ import json
 import os
 import signal
 import socket
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
 
+from pqcity_broker import tls
+from pqcity_core.tabular import timestamp
 from pqcity_server.store import cursors, open_store
 from support.city import alive, children, prepend, wait_for, write_page
 from support.mqtt_peer import Peer
 from support.simulator import reading
-from support.targets import Broker, Django, Hook, InfluxDb, forward, inline, pump
+from support.targets import Broker, Django, Endless, Hook, InfluxDb, forward, inline, pump
 from support.web import HOSTILE, described, written
 
 pytestmark = pytest.mark.system
@@ -54,7 +57,36 @@ def test_influxdb(server, tmp_path):
         influx.query("ALTER RETENTION POLICY autogen ON city DURATION 8d")
         influx.query("DROP SERIES FROM readings")
         server.db.change("UPDATE forward SET position = 0, sent = 0, refused = 0")
-        assert pump(server)[2:6] == (0, 8, 0, "")
+        assert pump(server, tries=3)[2:5] == (0, 0, 0)
+        server.nodes[-1].capture(written("1", 8, timestamp(time.time()), 80))
+        server.nodes[-1].drain()
+        assert pump(server)[2:6] == (1, 8, 0, "")
+
+
+def test_influxdb_loses_nothing_while_the_url_lacks_its_s(server, tmp_path):
+    with closing(InfluxDb(tmp_path / "influx")) as influx:
+        certificate, key = tls.certificate(tmp_path)
+        influx.http = (
+            f'https-enabled = true\nhttps-certificate = "{certificate}"\n'
+            f'https-private-key = "{key}"\n'
+        )
+        server.configure(forward(type="influx", url=f"{influx.start().url}/write?db=city"))
+        fill(server)
+        report = pump(server, tries=3)
+        assert (report.refused, report.waiting) == (0, 8) and "may need https://" in report.error
+
+
+def test_forwarding_and_notices_hang_up_on_an_answer_that_never_ends(city, tmp_path):
+    with ExitStack() as stack:
+        target, recipient = (
+            stack.enter_context(closing(Endless(b"HTTP/1.1 200 OK\r\n\r\n", b" "))) for _ in "ab"
+        )
+        prepend(city.toml, forward(type="webhook", url=f"http://{target.address}"))
+        prepend(city.toml, f'notify = ["json://{recipient.address}"]')
+        city.deliver(city.start().enrol("pi"), write_page(tmp_path / "page.json", range(1)))
+        city.command("backup", tmp_path / "no folder" / "file", check=False)  # for a notice
+        wait_for(lambda: target.hung_up and recipient.hung_up, 120)
+        wait_for(lambda: city.rows("SELECT error FROM forward") == [("no answer in time",)])
 
 
 def test_mosquitto(server, tmp_path):

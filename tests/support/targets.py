@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -32,7 +33,7 @@ class Hook:
 
     def __init__(self):
         self.requests, self.taken, self.answer, self.location = [], [], lambda body: 204, ""
-        hook = self
+        self.error_text, hook = lambda body, path: path.encode(), self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
@@ -45,7 +46,7 @@ class Hook:
                 self.send_response(status, f"Echo {self.path}")
                 self.send_header("Location", hook.location)
                 self.end_headers()
-                self.wfile.write(self.path.encode() * (status >= 300))
+                self.wfile.write(hook.error_text(body, self.path) * (status >= 300))
 
             def log_message(self, *_):
                 pass
@@ -57,6 +58,31 @@ class Hook:
 
     def lines(self):
         return [json.loads(line) for body in list(self.taken) for line in body.splitlines()]
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class Endless:
+    """Starts every answer with `start`, and adds `more` for as long as the client listens."""
+
+    def __init__(self, start, more):
+        self.hung_up = hung_up = []
+
+        class Handler(StreamRequestHandler):
+            def handle(self):
+                self.request.recv(65536)
+                try:
+                    self.wfile.write(start)
+                    while True:
+                        self.wfile.write(more)
+                        time.sleep(0.02)
+                except OSError:
+                    hung_up.append(True)
+
+        self._server = _serve(ThreadingTCPServer(("127.0.0.1", 0), Handler))
+        self.address = f"127.0.0.1:{self._server.server_address[1]}"
 
     def close(self):
         self._server.shutdown()
@@ -114,13 +140,15 @@ class Program:
 
 
 class InfluxDb(Program):
+    http = ""  # further settings of that section
+
     def command(self):
         need(shutil.which("influxd"), "InfluxDB")
         (self.folder / "influxdb.conf").write_text(
             f'reporting-enabled = false\nbind-address = "127.0.0.1:{self.spare_port}"\n'
             f'[meta]\ndir = "{self.folder}/meta"\n[monitor]\nstore-enabled = false\n'
             f'[data]\ndir = "{self.folder}/data"\nwal-dir = "{self.folder}/wal"\n'
-            f'[http]\nbind-address = "127.0.0.1:{self.port}"\n'
+            f'[http]\nbind-address = "127.0.0.1:{self.port}"\n{self.http}'
         )
         return ["influxd", "-config", self.folder / "influxdb.conf"]
 

@@ -1,6 +1,7 @@
 """TOML files that people edit. A mistake names its key, and the right one if that is clear."""
 
 import difflib
+import io
 import tomllib
 from collections.abc import Callable, Collection
 from functools import cache
@@ -28,16 +29,21 @@ def load(path: Path, shape: type[T]) -> T:
 def parse(data: bytes, shape: type[T], path: Path) -> T:
     """As `load`, for what has been read from `path` already."""
     try:
-        return convert(tomllib.loads(data.decode("utf-8-sig")), shape)
+        return convert(tomllib.loads(text := decode(data)), shape)
     except UnicodeDecodeError:
         raise PqcityError(f"{path} is not UTF-8. Save it again as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
+        pasted = " Retype the file's no-break spaces, which pasting brings." * ("\xa0" in text)
         raise PqcityError(
             f"{path}: {error}. Text goes in straight quotes, a path with backslashes in single "
-            "ones, and a key may stand only once."
+            f"ones, and a key may stand only once.{pasted}"
         ) from None
     except (PqcityError, RecursionError) as error:
         raise PqcityError(f"{path}: {error}") from None
+
+
+def decode(data: bytes) -> str:
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
 
 
 def convert(table: dict[str, Any], shape: type[T]) -> T:

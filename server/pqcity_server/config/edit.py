@@ -7,7 +7,7 @@ from typing import Literal
 import tomlkit
 from tomlkit.items import AoT
 
-from pqcity_core.disk.config import convert
+from pqcity_core.disk.config import convert, decode
 
 from . import ServerConfig, read, save
 from .selection import matches
@@ -20,7 +20,7 @@ def set_key(
 ) -> ServerConfig:
     """Sets it in the section with just this `selector`, or in a new one at the end if that would
     be overruled. None removes the key. Returns the new settings."""
-    document = tomlkit.parse(read(folder).data.decode("utf-8-sig").replace("\r\n", "\n"))
+    document = tomlkit.parse(decode(read(folder).data))
     sections = document.get(kind, tomlkit.aot())
     own = None
     for section in sections:

@@ -55,6 +55,12 @@ def end_of_page(db: Database, after: int, end: int, rows: int) -> int:
     return int(edge[0][0]) if len(edge) == 2 else end
 
 
+def before_last(db: Database, end: int, rows: int) -> int:
+    """The id after which the last `rows` rows of `reading` up to `end` follow."""
+    query = "SELECT id FROM reading WHERE id <= ? ORDER BY id DESC LIMIT 1 OFFSET ?"
+    return int(db.value(query, end, rows) or 0)
+
+
 def entries(db: Database, after: int, end: int) -> list[Entry]:
     return [Entry(*row) for row in db.rows(_ENTRIES, after, end)]
 

@@ -3,10 +3,11 @@
 import logging
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from threading import Event
+from urllib.parse import parse_qs, urlsplit
 
 from msgspec import structs
 
@@ -18,9 +19,10 @@ from ...config.forward import Target
 from ...query import feed
 from ...store import Database, cursors
 from ..background import describe
+from . import refusals
 from .influx import Influx
 from .mqtt import Mqtt
-from .sender import Failed, InternalError, Item, Outcome, Sender
+from .sender import AllRefused, Failed, InternalError, Item, Outcome, Sender
 from .sensorthings import SensorThings
 from .webhook import Webhook
 
@@ -36,9 +38,7 @@ PAGE_BYTES = 500_000  # of readings' text, unless one alone is larger
 LOOK_SECONDS = 0.5
 SAVE_SECONDS = 1  # of sending, after which the cursor is saved
 IDLE_SECONDS = 30  # after which the connection is closed
-# Which tries are of the suspect reading. The order is uneven, so that a balancer that takes turns
-# between a sound and a broken server cannot pass for a fault in the reading.
-SUSPECT_TRIES = [each == "s" for each in "-ss--s-sss--s-ss-s"]
+DOUBT_ROWS = 16  # of a page, after one that was refused from its start
 
 
 class Forwarder:
@@ -47,6 +47,7 @@ class Forwarder:
         if target.certificate:
             self._certificate = folder / target.certificate
             target = structs.replace(target, certificate=str(self._certificate))
+        self._advice = _advice(target)
         self._name, self._sender = target.name, SENDERS[target.type](target)
         self._settled = 0
         self._rows = PAGE_ROWS  # falls to 1 at a failure, and doubles with each success
@@ -76,21 +77,23 @@ class Forwarder:
             if start >= self._settled:
                 return False
         items, end = self._page(db, start, self._rows)
-        outcomes: list[Outcome] = []
+        if not items:
+            self._save(db, start, end, [])
+            return end < self._settled
+        settled: list[Outcome] = []
         try:
-            if items:
-                self._send(db, items, outcomes)
+            self._send(db, items, settled)
         finally:
-            done = sum(len(each.items) for each in outcomes)
-            if done or not items:
-                self._save(db, start, items[done].entry.id - 1 if items[done:] else end, outcomes)
-        self._rows = min(PAGE_ROWS, 2 * (done if items[done:] else self._rows))
+            if done := sum(len(each.items) for each in settled):
+                self._save(db, start, items[done].entry.id - 1 if items[done:] else end, settled)
+        self._rows = min(PAGE_ROWS, max(DOUBT_ROWS, 2 * done) if items[done:] else 2 * self._rows)
         return end < self._settled or done < len(items)
 
     def note_failure(self, db: Database | None, error: Exception) -> None:
-        self._rows, self._settled = 1, 0
+        self._rows, self._settled = DOUBT_ROWS if isinstance(error, AllRefused) else 1, 0
         self._sender.close()
-        reason = describe(error)
+        if (reason := describe(error)).startswith(("HTTP 400", "Connection reset")):
+            reason += self._advice
         if reason != self._error and self._warnings.take(time.monotonic()):
             log.warning("forwarding to %s fails, and will be tried again: %s", self._name, reason)
         self._error = reason
@@ -103,48 +106,65 @@ class Forwarder:
         pairs, end = feed.page(db, after, self._settled, rows, PAGE_BYTES)
         return [Item(*each) for each in pairs], end
 
-    def _send(self, db: Database, items: Sequence[Item], outcomes: list[Outcome]) -> None:
+    def _send(self, db: Database, items: Sequence[Item], settled: list[Outcome]) -> None:
+        """Fills `settled` with what the cursor may pass, which counts even if this raises."""
         if self._certificate and not self._certificate.is_file():
             raise Failed(f"its `certificate`, {self._certificate}, is missing")
+        outcomes: list[Outcome] = []
         deadline = time.monotonic() + SAVE_SECONDS
         try:
-            for outcome in self._sender.send(db, items):
+            for outcome in self._sender.send(items):
                 outcomes.append(outcome)
                 if time.monotonic() > deadline:
                     break
         except InternalError as error:
-            if len(items) > 1 or not self._fails_alone(db, items[0]):
+            later = self._some_after(db, items[0])
+            if len(items) > 1 or not refusals.fails_alone(self._sender, items[0], later):
                 raise
-            outcomes.append(Outcome(items, str(error)))
-        self._used = time.monotonic()
+            settled.append(Outcome(items, str(error)))
+            return
+        finally:
+            settled += refusals.before_any_refusal(outcomes)
+            self._used = time.monotonic()
+        later = self._some_after(db, outcomes[-1].items[-1])
+        settled[:] = refusals.confirmed(self._sender, outcomes, later)
+        if not settled:
+            raise AllRefused(f"{outcomes[0].refusal}, and it takes no later reading")
 
-    def _fails_alone(self, db: Database, suspect: Item) -> bool:
-        """Whether the target keeps failing on this reading while it keeps taking a later one."""
-        later = self._page(db, suspect.entry.id, PAGE_ROWS)[0]
-        # A correction must not overtake the version that it corrects.
-        if not (others := [item for item in later if not item.entry.is_correction]):
-            return False
-        other = random.choice(others)
+    def _some_after(self, db: Database, item: Item) -> Iterator[Item]:
+        """The newest reading, in case only old ones are refused, and then any of the next page.
+        A correction must not overtake the version that it corrects, so it is neither."""
 
-        def fails(item: Item) -> bool:
-            try:
-                return bool(next(self._sender.send(db, [item])).refusal)
-            except InternalError:
-                return True
+        def originals(after: int) -> list[Item]:
+            page, _ = self._page(db, after, PAGE_ROWS)
+            return [each for each in page if not each.entry.is_correction]
 
-        return all(fails(suspect if each else other) == each for each in SUSPECT_TRIES)
+        newest = feed.before_last(db, self._settled, DOUBT_ROWS)
+        yield from originals(max(item.entry.id, newest))[-1:]
+        if following := originals(item.entry.id):
+            yield random.choice(following)
 
     def _save(self, db: Database, start: int, end: int, outcomes: list[Outcome]) -> None:
         sent = sum(len(each.items) for each in outcomes if not each.refusal)
-        refusals = [
+        refused = [
             f"reading {r.observation_id!r} of {r.series.node}, series {r.series.series!r}:"
             f" {each.refusal}"
             for each in outcomes
             for r, _ in (each.items if each.refusal else ())
         ]
-        cursors.advance(db, self._name, start, end, sent, refusals)
-        if refusals and self._warnings.take(time.monotonic()):
-            log.warning("%s refused %s", self._name, refusals[-1])
+        cursors.advance(db, self._name, start, end, sent, refused)
+        if refused and self._warnings.take(time.monotonic()):
+            log.warning("%s refused %s", self._name, refused[-1])
         if self._error and outcomes:
             self._error = ""
             log.info("forwarding to %s works again", self._name)
+
+
+def _advice(target: Target) -> str:
+    """The usual causes of a 400 to everything. After it, a TLS port may reset the connection."""
+    url, causes = urlsplit(target.url), []
+    if url.scheme == "http":
+        causes.append("https://")
+    if "/api/v2/" in url.path and not {"org", "orgID"} & parse_qs(url.query).keys():
+        causes.append("an org= parameter")
+    return f". Its `url` may need {' or '.join(causes)}" if causes else ""

@@ -8,7 +8,8 @@ from urllib.parse import unquote_to_bytes, urlsplit
 import requests
 
 from ...config.forward import Target
-from .sender import ANSWER_SECONDS, CONNECT_SECONDS, Failed, InternalError, Item, Outcome
+from ..deadline import ANSWER_SECONDS
+from .sender import CONNECT_SECONDS, Failed, InternalError, Item, Outcome
 
 REFUSALS = (400, 409, 413, 422)  # of what was sent; any other failure is the target's or the URL's
 MAX_ANSWER_BYTES = 8_000_000

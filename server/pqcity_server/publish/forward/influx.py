@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ...config.forward import Target
-from ...store import IDS_A_BATCH, Database
+from ...store import IDS_A_BATCH
 from .. import export
 from .http import Answer, Http
 from .sender import Item, Outcome, escape
@@ -25,7 +25,7 @@ class Influx(Http):
         kept = [each for each in self.url.query.split("&") if not each.startswith("precision=")]
         self.url = self.url._replace(query="&".join(kept))
 
-    def send(self, db: Database, items: Sequence[Item]) -> Iterator[Outcome]:
+    def send(self, items: Sequence[Item]) -> Iterator[Outcome]:
         lines = [line(item).encode() for item in items]
         return self.post_lines(items, lines, "text/plain; charset=utf-8", _all_dropped)
 
@@ -56,4 +56,6 @@ def line(item: Item) -> str:
 
 def _all_dropped(answer: Answer, count: int) -> bool:
     """As when a long history lies beyond the target's retention, which halving would crawl over."""
-    return bool(re.search(rb'partial write: .* dropped=%d"' % count, answer.body[:2000]))
+    # InfluxDB 2 quotes some points before the count, and names the database after it.
+    counts = re.findall(rb" dropped=(\d+)", answer.body.partition(b"partial write: ")[2])
+    return counts[-1:] == [b"%d" % count]

@@ -14,8 +14,8 @@ from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 
 from ...config.forward import Target
-from ...store import Database
-from .sender import ANSWER_SECONDS, CONNECT_SECONDS, Failed, Item, Outcome, escape
+from ..deadline import ANSWER_SECONDS
+from .sender import CONNECT_SECONDS, Failed, Item, Outcome, escape
 
 PREFIX = "pqcity/readings"
 WINDOW = 20  # messages that await their acknowledgement
@@ -31,7 +31,7 @@ class Mqtt:
         self._limits: Any = None  # the properties of the broker's CONNACK
         self._codes: dict[int, Any] = {}  # by message id; 0 for the CONNACK
 
-    def send(self, db: Database, items: Sequence[Item]) -> Iterator[Outcome]:
+    def send(self, items: Sequence[Item]) -> Iterator[Outcome]:
         client = self._client or self._connect()
         window = min(WINDOW, getattr(self._limits, "ReceiveMaximum", WINDOW))
         for start in range(0, len(items), window):

@@ -11,11 +11,10 @@ from pqcity_core.errors import PqcityError
 
 from ...query import feed
 from ...query.readings import Reading
-from ...store import IDS_A_BATCH, Database
+from ...store import IDS_A_BATCH
 from .. import export
 
 CONNECT_SECONDS = 10
-ANSWER_SECONDS = 30
 
 
 class Failed(PqcityError):
@@ -24,6 +23,10 @@ class Failed(PqcityError):
 
 class InternalError(Failed):
     """HTTP 500, which a target may answer to everything or to one reading alone."""
+
+
+class AllRefused(Failed):
+    """So the fault may be the URL's or the target's, and the readings wait."""
 
 
 class Item(NamedTuple):
@@ -52,7 +55,7 @@ class Outcome(NamedTuple):
 
 
 class Sender(Protocol):
-    def send(self, db: Database, items: Sequence[Item]) -> Iterator[Outcome]:
+    def send(self, items: Sequence[Item]) -> Iterator[Outcome]:
         """Accounts for the items in order. Any exception leaves the rest to be sent again."""
 
     def close(self) -> None:

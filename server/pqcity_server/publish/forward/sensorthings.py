@@ -17,7 +17,6 @@ from pqcity_core.tabular import timestamp
 
 from ...config.forward import Target
 from ...query.readings import Reading
-from ...store import Database
 from .. import export
 from .http import Answer, Http
 from .sender import Failed, InternalError, Item, Outcome, escape
@@ -48,21 +47,21 @@ class SensorThings(Http):
         super().__init__(target)
         self._links: dict[int, dict[str, Link]] = {}  # for the Observations of each series
 
-    def send(self, db: Database, items: Sequence[Item]) -> Iterator[Outcome]:
+    def send(self, items: Sequence[Item]) -> Iterator[Outcome]:
         for item in items:
             try:
-                self._put(db, item)
+                self._put(item)
             except _Refused as refusal:
                 yield Outcome([item], str(refusal))
             else:
                 yield Outcome([item])
 
-    def _put(self, db: Database, item: Item) -> None:
+    def _put(self, item: Item) -> None:
         r, written = item.reading, export.members(item.reading.text)
         if r.time is None:
             raise _Refused("it has no readable time")
         # Left out of the cache until this succeeds, in case somebody has deleted the entities.
-        links = self._links.pop(r.series.id, None) or self._describe(db, r)
+        links = self._links.pop(r.series.id, None) or self._describe(r)
         end = _instant(written.get("phenomenonTime")) or r.time
         span = "/".join(map(timestamp, sorted({r.time, end})))
         parameters = {"pqcity_id": item.id, "observation_id": r.observation_id}
@@ -105,7 +104,7 @@ class SensorThings(Http):
         answer = self.request("PATCH", json.encode(body), path=_path("Observations", id))
         return answer.status not in (403, 405) and bool(_accepted(answer))
 
-    def _describe(self, db: Database, r: Reading) -> dict[str, Link]:
+    def _describe(self, r: Reading) -> dict[str, Link]:
         name = " | ".join(escape(part, "|") for part in r.series.origin().values() if part)
         name = re.sub(" $", "%20", name)  # a service may strip a name, and then not find it
         origin = r.series.origin() | {"district": r.line.district}

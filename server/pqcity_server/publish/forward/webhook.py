@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...store import Database
 from .http import Http
 from .sender import Item, Outcome
 
 
 class Webhook(Http):
-    def send(self, db: Database, items: Sequence[Item]) -> Iterator[Outcome]:
+    def send(self, items: Sequence[Item]) -> Iterator[Outcome]:
         return self.post_lines(items, [item.json() for item in items], "application/x-ndjson")
