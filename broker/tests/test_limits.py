@@ -101,6 +101,26 @@ def test_a_topic_is_named_once_each_way(stack, listener):
     assert [receive(), receive()] == [("down", b"a"), ("down", b"b")]
 
 
+@pytest.mark.parametrize(
+    ("answer", "problem"),
+    [
+        (b"\x20\2\0\1", "Unsupported protocol version"),  # from a broker of MQTT 3
+        (b"\x20\3\0\x87\0", "the account was refused (Not authorized)"),
+        (b"\x20\3\0\0\0" + b"\x90\4\0\1\0\x87", "may not subscribe to down"),
+        (b"\x20\3\0\0\0" + b"\x90\3\0\1\0", "not MQTT 5"),  # it grants nothing
+        (b"\x20\4\0\0\x09\x13", "not MQTT 5"),  # its properties are cut short
+        (b"\x20\0", "not MQTT 5"),
+        (b"\x20\3\0\0\0" + b"\xe0\1\x8b", "the connection was lost"),
+    ],
+)
+def test_a_handshake_that_fails_names_its_cause(stack, listener, answer, problem):
+    client, _ = start_client(stack, listener.getsockname()[1], "down")
+    listener.settimeout(60)
+    stack.enter_context(listener.accept()[0]).sendall(answer)
+    wait_for(lambda: not client.problem.endswith("yet"))
+    assert problem in client.problem and not client.ready
+
+
 def test_the_brokers_keep_alive_replaces_ours(stack, listener):
     client, _ = start_client(stack, listener.getsockname()[1], "down")
     connection, connect, incoming = accept(stack, listener, b"\x13\x00\x01")

@@ -56,7 +56,7 @@ class Certificate(Struct, array_like=True, frozen=True):
         subject = encode(Subject(node, identity, root.public.fingerprint))
         return cls(subject, root.sign(Purpose.ADMISSION, subject))
 
-    def check(self, roots: Sequence[Root], purpose: Purpose = Purpose.CERTIFICATE) -> Subject:
+    def check(self, roots: Sequence[Root], purpose: Purpose) -> Subject:
         """Who is certified, if one of these trusted roots says so."""
         subject = decode(self.subject, Subject)
         for root in roots:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from pqcity_core.protocol.frames import Refused, decode
+from pqcity_core.protocol.keys import Purpose
 from pqcity_core.protocol.message import Header
 from pqcity_core.protocol.roots import Certificate, Root
 from pqcity_core.shapes import split_text
@@ -61,7 +62,7 @@ def fleet(old: Database, roots: list[Root]) -> Iterator[Event]:
         " FROM node JOIN identity i ON i.node = node.id ORDER BY node.id, i.id = identity, created"
     ):
         try:
-            subject = decode(certificate, Certificate).check(roots)
+            subject = decode(certificate, Certificate).check(roots, Purpose.CERTIFICATE)
         except Refused:
             subject = None
         if not subject or (subject.node, subject.identity.id) != (name, id):
