@@ -12,6 +12,7 @@ import requests
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_node.inputs import threads
+from pqcity_node.inputs.sensorthings import SensorThingsInput
 from pqcity_node.inputs.types import parse_sources
 from pqcity_node.upkeep import doctor, enrol, status
 from pqcity_node.uplink.credentials import LOCK, Credentials
@@ -36,7 +37,7 @@ def test_only_edited_sources_restart(tmp_path, monkeypatch):
     def tables(**urls):
         return parse_sources([{"name": name, "url": url} for name, url in urls.items()])
 
-    monkeypatch.setattr(threads, "open_source", Recorder)
+    monkeypatch.setattr(SensorThingsInput, "open", lambda *arguments: Recorder(*arguments))
     sink = Captured(tmp_path)
     with closing(threads.SourceThreads(tmp_path, [], tables(a="a1", b="b1", c="c1"))) as running:
         running.start(sink, False, lambda: None, lambda: False)
@@ -64,18 +65,6 @@ def test_only_edited_sources_restart(tmp_path, monkeypatch):
 def test_a_wrong_table_is_named(table, cause):
     with pytest.raises(PqcityError, match=re.escape(cause)):
         parse_sources([table])
-
-
-@pytest.mark.parametrize(
-    ("table", "allowed"),
-    [
-        ({"url": "https://example.org/v1.1", "username": "a", "password": "b"}, True),
-        ({"url": "https://example.org/v1.1", "ca_file": "keys/membership.json"}, False),
-        ({"url": "keys/membership.json"}, False),
-    ],
-)
-def test_a_server_may_name_no_file_device_or_program(table, allowed):
-    assert (parse_sources([table])[0].local_only() is None) == allowed
 
 
 @pytest.mark.optional

@@ -25,7 +25,7 @@ from support.sensors import (
     modbus_device,
     probe,
     terminal,
-)  # fmt: skip
+)
 
 
 def call(*arguments, **how):
@@ -141,9 +141,12 @@ def test_a_node_that_starts_in_1970_dates_its_readings_afterwards(city, sources,
     setting.write_text(f"-{int(time.time()) - 1000}")
     environment = os.environ | {
         "LD_PRELOAD": str(next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))),
-        "FAKETIME_TIMESTAMP_FILE": str(setting), "FAKETIME_NO_CACHE": "1", "NO_FAKE_STAT": "1",
-        "FAKETIME_DONT_FAKE_MONOTONIC": "1", "FAKETIME_FORCE_MONOTONIC_FIX": "0",
-    }  # fmt: skip
+        "FAKETIME_TIMESTAMP_FILE": str(setting),
+        "FAKETIME_NO_CACHE": "1",
+        "NO_FAKE_STAT": "1",
+        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        "FAKETIME_FORCE_MONOTONIC_FIX": "0",
+    }
     began = time.time()
     once = pqcity("node", "run", "--once", "--dir", folder, env=environment, check=False)
     assert once.returncode == 1 and "until its clock is set" in once.stderr

@@ -11,8 +11,11 @@ import pytest
 from msgspec import structs
 
 from pqcity_core.errors import PqcityError
-from pqcity_node.inputs import iio, serial_port
+from pqcity_node.inputs import serial_port
+from pqcity_node.inputs.base import sysfs
 from pqcity_node.inputs.types import parse_sources
+from pqcity_node.settings.checks import checked_sources
+from pqcity_node.settings.config import NodeConfig
 from support.captured import until
 from support.city import alive, free_ports
 from support.sensors import (
@@ -25,7 +28,7 @@ from support.sensors import (
     null_modem,
     probe,
     terminal,
-)  # fmt: skip
+)
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "sensors.md").read_text()
 EXAMPLES = {
@@ -38,7 +41,7 @@ WEIR = "28-0316a2795aff"
 
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
-    monkeypatch.setattr(iio, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(sysfs, "RETRY_SECONDS", 0)
     monkeypatch.setattr(serial_port, "REOPEN_SECONDS", 0.02)
     monkeypatch.setattr(serial_port, "QUIET_SECONDS", 0.02)
     return Bench(tmp_path)
@@ -56,9 +59,12 @@ def test_probes(bench, tmp_path):
     bench.read(**EXAMPLES["w1"], name="w1", path=W1, latitude=49.2, longitude=8.1)
     assert bench.latest() == {WEIR: 23.125, "10-01": -10.062, "28-02": 85}
     assert bench.series()[WEIR] == {
-        "name": "River at the weir", "property": "temperature", "unit": "°C",
-        "latitude": 49.2, "longitude": 8.1,
-    }  # fmt: skip
+        "name": "River at the weir",
+        "property": "temperature",
+        "unit": "°C",
+        "latitude": 49.2,
+        "longitude": 8.1,
+    }
     assert bench.summary().lost == bench.tally("w1").count == 4
     assert re.search("28-03.*power-on.*28-04.*checksum.*28-05.*answer.*28-06", bench.problem())
 
@@ -177,8 +183,10 @@ def test_modbus_units_share_a_serial_line_with_a_dead_one(bench, tmp_path):
     with (
         null_modem(tmp_path / "port", tmp_path / "far"),
         modbus_device(UNITS, tmp_path / "far"),
-        source(9, 0.1), source(1, 3), source(2, 3),
-    ):  # fmt: skip
+        source(9, 0.1),
+        source(1, 3),
+        source(2, 3),
+    ):
         until(lambda: bench.latest() == {"unit 1": 0xFF85, "unit 2": 42})
         until(lambda: "Unit 9" in bench.problem())
 
@@ -263,12 +271,25 @@ MODBUS = {"type": "modbus", "url": "tcp://meter", "registers": [{"name": "a", "a
 
 
 def test_a_server_may_name_no_file_device_or_program():
-    allowed = [{"type": "w1"}, {"type": "iio"}, MODBUS, MODBUS | {"url": "rtu+tcp://meter:4001"}]
+    allowed = [
+        {"type": "w1"},
+        {"type": "iio"},
+        {"type": "hwmon"},
+        MODBUS,
+        MODBUS | {"url": "rtu+tcp://meter:4001"},
+    ]
     local = [EXAMPLES[type] for type in ("serial", "command", "csv")]
     local += [{"type": "w1", "path": "/etc"}, {"type": "iio", "path": "/sys/bus/iio/devices/../.."}]
     local += [MODBUS | {"url": url} for url in ("/dev/ttyS0", "rtu:///dev/ttyS0", "modbus:/dev/x")]
-    assert not any(table.local_only() for table in parse_sources(allowed))
-    assert all(table.local_only() for table in parse_sources(local))
+    local += [MODBUS | {"url": url} for url in ("/dev/x://y", "rtu:/dev/x://y", "/dev/x?://y")]
+    service = {"url": "https://example.org/v1.1"}
+    allowed += [service | {"username": "a", "password": "b"}]
+    local += [service | {"ca_file": "keys/membership.json"}, {"url": "keys/membership.json"}]
+    for own in (NodeConfig(), NodeConfig(source_hosts=("*",))):
+        assert len(checked_sources(allowed, own, "http://server")) == len(allowed)
+        for section in local:
+            with pytest.raises(PqcityError, match="can be set only in"):
+                checked_sources([section], own, "http://server")
 
 
 @pytest.mark.parametrize(
@@ -296,7 +317,7 @@ def test_a_wrong_setting_is_named(table, cause):
 def test_a_library_loads_only_with_its_type():
     code = (
         "import sys, pathlib, pqcity_node.upkeep.doctor, pqcity_node.inputs.types as s\n"
-        "s.open_source(s.parse_sources([{'type': 'w1'}])[0], pathlib.Path())\n"
+        "s.parse_sources([{'type': 'w1'}])[0].open(pathlib.Path())\n"
         "print(*sys.modules.keys() & {'serial', 'pymodbus', 'asyncio'}, end='')"
     )
     assert subprocess.check_output([sys.executable, "-c", code]) == b""

@@ -7,9 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pqcity_node.inputs.sensorthings import client
-from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
-from pqcity_node.inputs.types import check_source
+from pqcity_node.inputs.sensorthings import SensorThingsInput, client
 from support.captured import Captured
 
 SCRIPT = Path(__file__).parents[2] / "tests" / "support" / "django_service.py"
@@ -48,7 +46,7 @@ def django(tmp_path_factory):
 
 def test_the_whole_service_with_a_late_row(django, tmp_path):
     sink = Captured(tmp_path)
-    assert check_source(SensorThingsSettings(url=django.url), tmp_path).endswith("paged by id")
+    assert SensorThingsInput(url=django.url).open(tmp_path).check().endswith("paged by id")
     sink.once(django.url, since="all")
     assert sink.results() == django.expected
     django.put("a", 29 * 3600, -1)

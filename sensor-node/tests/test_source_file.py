@@ -16,9 +16,8 @@ from msgspec import Raw
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.observation import interpret
+from pqcity_node.inputs.sensorthings import SensorThingsInput
 from pqcity_node.inputs.sensorthings.entities import Reader
-from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
-from pqcity_node.inputs.types import check_source
 from pqcity_node.readings import jsontext
 from support.captured import Captured, until
 
@@ -188,7 +187,7 @@ def test_coordinates_count_only_in_degrees(read, sink, coordinates, latitude):
 
 def test_a_missing_file(tmp_path):
     with pytest.raises(PqcityError, match=r"No such file.*https://"):
-        check_source(SensorThingsSettings(url="city.example/v1.1"), tmp_path)
+        SensorThingsInput(url="city.example/v1.1").open(tmp_path).check()
 
 
 @pytest.mark.parametrize("form", ['{"value":[%s]}', "%s"])
@@ -276,7 +275,7 @@ def test_splitting_agrees_with_a_json_parser_at_any_window(values, window, inden
     ],
 )
 def test_since(since, start):
-    assert SensorThingsSettings(url="a.json", since=since).start(100_000) == start
+    assert SensorThingsInput(url="a.json", since=since).start(100_000) == start
 
 
 @pytest.mark.parametrize(
@@ -295,7 +294,7 @@ def test_since(since, start):
 )
 def test_a_wrong_setting_is_named(settings, cause):
     with pytest.raises(ValueError, match=cause):
-        SensorThingsSettings(**{"url": "http://a"} | settings)
+        SensorThingsInput(**{"url": "http://a"} | settings)
 
 
 @pytest.mark.parametrize("space", [b" ", b"\t", b"\r", b"\n"])

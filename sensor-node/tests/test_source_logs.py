@@ -10,9 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pqcity_core.protocol.records import Kind
-from pqcity_node.inputs.sensorthings import file, jsonlines
-from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
-from pqcity_node.inputs.types import check_source
+from pqcity_node.inputs.sensorthings import SensorThingsInput, file, jsonlines
 from pqcity_node.outbox.settings import OutboxConfig
 from support.captured import Captured, until
 from support.city import observation, write_page
@@ -92,7 +90,7 @@ def test_an_unfinished_last_line_is_counted_until_it_is_completed(sink, log):
         sink.once(log)
         assert (ids(sink), sink.summary().lost) == ([0, 1, 2], 1)
     assert "unreadable lines: 1" in (
-        found := check_source(SensorThingsSettings(url=str(log)), log.parent)
+        found := SensorThingsInput(url=str(log)).open(log.parent).check()
     )
     assert "line 4" in found
     append(log, lines([3])[-20:])

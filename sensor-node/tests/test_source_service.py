@@ -10,9 +10,7 @@ from itertools import count
 import pytest
 
 from pqcity_core.errors import PqcityError
-from pqcity_node.inputs.sensorthings import client, poller
-from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
-from pqcity_node.inputs.types import check_source, open_source
+from pqcity_node.inputs.sensorthings import SensorThingsInput, client, poller
 from pqcity_node.outbox.sink import OutboxFull
 from support.captured import Captured, until
 from support.sensorthings import NOW, Service, iso
@@ -337,9 +335,7 @@ def test_a_slow_order_is_given_up(sink, monkeypatch):
     with Service("time order fails") as service:
         fill(service)
         service.intercept = lambda request: time.sleep(1) if "by=id" in request.path else None
-        assert check_source(SensorThingsSettings(url=service.url), sink.folder).endswith(
-            "by nextLink"
-        )
+        assert SensorThingsInput(url=service.url).open(sink.folder).check().endswith("by nextLink")
 
 
 def test_a_running_source_reports_a_fault_and_outlives_it(sink):
@@ -387,7 +383,7 @@ def test_an_oversize_page_is_refused(sink, monkeypatch):
     with Service("gzip") as service:
         service.intercept = lambda request: (200, b" " * 10**7)
         with pytest.raises(PqcityError, match="over 1 MB"):
-            check_source(SensorThingsSettings(url=service.url), sink.folder)
+            SensorThingsInput(url=service.url).open(sink.folder).check()
 
 
 def guard(expected):
@@ -444,7 +440,7 @@ def test_https_is_verified_and_kept_to(sink):
     with service:
         fill(service)
         with pytest.raises(PqcityError, match="set ca_file"):
-            check_source(SensorThingsSettings(url=service.url), sink.folder)
+            SensorThingsInput(url=service.url).open(sink.folder).check()
         sink.once(service.url, since="all", ca_file=ca_file)
         assert_exact(sink, service)
 
@@ -483,7 +479,7 @@ def test_where_a_redirect_may_lead(location, secret, target):
 def test_a_url_with_a_scheme_is_never_a_file(key):
     settings = {"url": "http://a", "token_url": "http://a", "client_id": "a", "client_secret": "b"}
     with pytest.raises(ValueError, match=f"{key} must start with http"):
-        SensorThingsSettings(**settings | {key: "file:///etc/hostname"})
+        SensorThingsInput(**settings | {key: "file:///etc/hostname"})
 
 
 def test_a_link_to_a_file_is_asked_of_the_service(sink):
@@ -521,23 +517,19 @@ def test_errors_name_the_remedy_and_no_secret(sink, status, cause, caplog, monke
     monkeypatch.setattr(poller, "ONCE_SECONDS", 0.1)
     with Service() as service:
         service.intercept = lambda request: (status, b"") if status else 1 / 0
-        config = SensorThingsSettings(
-            url=service.url.replace("//", "//ann:secret@") + "?key=secret"
-        )
+        config = SensorThingsInput(url=service.url.replace("//", "//ann:secret@") + "?key=secret")
         with pytest.raises(PqcityError, match=cause) as error:
             sink.once(config.url)
-    name = open_source(config, sink.folder).name
+    name = config.open(sink.folder).name
     assert "secret" not in f"{error.value}{sink.errors()}{caplog.text}{name}{config}"
 
 
 def test_the_doctor_says_what_it_found(sink):
     with Service() as service:
-        assert "no observations yet" in check_source(
-            SensorThingsSettings(url=service.url), sink.folder
-        )
+        assert "no observations yet" in SensorThingsInput(url=service.url).open(sink.folder).check()
         fill(service)
-        assert check_source(SensorThingsSettings(url=service.url), sink.folder).endswith(
-            "paged by time"
+        assert (
+            SensorThingsInput(url=service.url).open(sink.folder).check().endswith("paged by time")
         )
         with pytest.raises(PqcityError, match="No Datastream matches 9"):
-            check_source(SensorThingsSettings(url=service.url, datastreams=[1, 9]), sink.folder)
+            SensorThingsInput(url=service.url, datastreams=[1, 9]).open(sink.folder).check()

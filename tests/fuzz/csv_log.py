@@ -5,7 +5,7 @@ from threading import Event
 
 from pqcity_core.errors import PqcityError
 from pqcity_node.inputs.preview import Preview
-from pqcity_node.inputs.types import open_source, parse_sources
+from pqcity_node.inputs.types import parse_sources
 
 from .messages import check_records
 
@@ -37,7 +37,7 @@ class Target:
     def __call__(self, data):
         keys, sink = CASES[sum(data[:1]) % len(CASES)][0], Recorder(10**6)
         (table,) = parse_sources([{"type": "csv", "path": "log.csv", **keys}])
-        source = open_source(table, self.folder)
+        source = table.open(self.folder)
         for text in (data[1 : len(data) // 2], data[1:]):
             (self.folder / "log.csv").write_bytes(text)
             with suppress(PqcityError):

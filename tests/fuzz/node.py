@@ -15,6 +15,7 @@ from pqcity_core.protocol.receipt import Outcome, Receipt, hint
 from pqcity_core.protocol.settings import read_settings, seal_settings
 from pqcity_core.protocol.sync import Terms
 from pqcity_crypto import CryptoError
+from pqcity_node.inputs.command import CommandInput
 from pqcity_node.settings.config import NodeConfig
 from pqcity_node.settings.merge import combine
 from pqcity_node.uplink.sync_schedule import OpenSync
@@ -95,7 +96,8 @@ class Target:
             with suppress(PqcityError):
                 own, url = NodeConfig(), "http://server.example"
                 taken = combine(self.node.folder, url, own, read_settings(body), ()).config
-                assert not any(table.local_only() for table in taken.source)
+                assert not any(any(source.needs()) for source in taken.source)
+                assert not any(isinstance(source, CommandInput) for source in taken.source)
                 assert taken.signature != "Ed25519" and taken.allow == own.allow
         elif mode == 5:
             body = Type.COMPACT_RECEIPT.prefix + body

@@ -6,8 +6,7 @@ from threading import Event
 from hypothesis import strategies as st
 from hypothesis.stateful import rule
 
-from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
-from pqcity_node.inputs.types import open_source
+from pqcity_node.inputs.sensorthings import SensorThingsInput
 from pqcity_node.outbox.sink import OutboxFull
 from support.city import observation
 from support.sensorthings import NOW
@@ -109,6 +108,6 @@ class Sources:
 
     def read(self, **settings):
         """Whether the source came to its end."""
-        source = open_source(SensorThingsSettings(**settings), self.root)
+        source = SensorThingsInput(**settings).open(self.root)
         source.run(self.node.outbox, stop := GivesUp(), once=True)
         return not stop.is_set()

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 
 from pqcity_core.observation import interpret
 from pqcity_core.protocol.records import Kind
-from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
-from pqcity_node.inputs.types import open_source
+from pqcity_node.inputs.sensorthings import SensorThingsInput
 from pqcity_node.outbox import Outbox
 from pqcity_node.settings.config import NodeConfig
 
@@ -19,12 +18,12 @@ class Captured(Outbox):
         self.folder = folder
 
     def once(self, url, **settings):
-        source = open_source(SensorThingsSettings(url=str(url), **settings), self.folder)
+        source = SensorThingsInput(url=str(url), **settings).open(self.folder)
         source.run(self, threading.Event(), once=True)
 
     @contextmanager
     def running(self, url, **settings):
-        with self.serving(open_source(SensorThingsSettings(url=str(url), **settings), self.folder)):
+        with self.serving(SensorThingsInput(url=str(url), **settings).open(self.folder)):
             yield
 
     @contextmanager

@@ -12,11 +12,12 @@ from pymodbus.server import ModbusSerialServer, ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
 from pqcity_node.inputs.base.tally import CURSOR_PREFIX, Tally
-from pqcity_node.inputs.types import open_source, parse_sources
+from pqcity_node.inputs.types import parse_sources
 
 from .captured import Captured
 
 W1, IIO = "sys/bus/w1/devices", "sys/bus/iio/devices"
+HWMON = "sys/class/hwmon"
 
 
 class Bench(Captured):
@@ -24,7 +25,7 @@ class Bench(Captured):
 
     def source(self, **keys):
         plain = {key: str(v) if isinstance(v, os.PathLike) else v for key, v in keys.items()}
-        return open_source(parse_sources([plain])[0], self.folder)
+        return parse_sources([plain])[0].open(self.folder)
 
     def read(self, **keys):
         self.source(**keys).run(self, threading.Event(), once=True)
@@ -59,6 +60,12 @@ def probe(root, id, millidegrees, crc="YES", scratchpad="72 01 4b 46 7f ff 0e 10
 
 def iio_device(root, number, address, **files):
     return _device(root, f"platform/i2c-1/{address}/iio:device{number}", IIO, files)
+
+
+def hwmon_device(root, number, address, **files):
+    link = _device(root, f"platform/i2c-1/{address}/hwmon/hwmon{number}", HWMON, files)
+    (link / "device").symlink_to(link.resolve().parents[1])
+    return link
 
 
 @contextmanager

@@ -6,15 +6,11 @@ from threading import Event
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from pqcity_node.inputs.sensorthings import address, client, poller
-from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
-from pqcity_node.inputs.types import open_source
+from pqcity_node.inputs.sensorthings import SensorThingsInput, address, client, poller
 
 
 def read_once(outbox, url, **settings):
-    open_source(SensorThingsSettings(url=str(url), **settings), Path.cwd()).run(
-        outbox, Event(), once=True
-    )
+    SensorThingsInput(url=str(url), **settings).open(Path.cwd()).run(outbox, Event(), once=True)
 
 
 def kinds(outbox):
@@ -43,5 +39,5 @@ def poll_remotely(outbox, service, seconds, on_wait, url=None, **settings):
         patch.object(poller, "monotonic", clock.monotonic),
         patch.object(client, "time", clock),
     ):
-        source = open_source(SensorThingsSettings(url=url or service.url, **settings), Path.cwd())
+        source = SensorThingsInput(url=url or service.url, **settings).open(Path.cwd())
         source.run(outbox, Stop(), once=False)

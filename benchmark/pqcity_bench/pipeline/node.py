@@ -12,8 +12,7 @@ import msgspec
 from pqcity_core.observation import interpret
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_node.inputs.base.source import Source
-from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
-from pqcity_node.inputs.types import open_source
+from pqcity_node.inputs.sensorthings import SensorThingsInput
 from pqcity_node.outbox.sink import Sink
 from pqcity_node.readings.items import Item
 from pqcity_node.service import Service
@@ -79,8 +78,8 @@ class _OneAtATime:
 def _run(folder: Path, job: Job) -> Result:
     config = NodeConfig(kem=job.kem, signature=job.signature, batch_size=job.batch_size or 1)
     single = _OneAtATime(job)
-    saved = SensorThingsSettings(url="pages.jsonl", name="bench")
-    source: Source = open_source(saved, folder) if job.batch_size else single
+    saved = SensorThingsInput(url="pages.jsonl", name="bench")
+    source: Source = saved.open(folder) if job.batch_size else single
     service = Service(folder, lambda: config, [source])
     if not job.batch_size:
         service.sender.watch = lambda *_: single.receipted.set()

@@ -20,8 +20,7 @@ from pqcity_core.machine import free_ports
 from pqcity_core.protocol.allow import SOUND
 from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE, standard_name
 from pqcity_core.transport.http import HttpClient
-from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
-from pqcity_node.inputs.types import check_source
+from pqcity_node.inputs.sensorthings import SensorThingsInput
 from pqcity_node.settings import config as node_config
 from pqcity_node.upkeep.enrol import enrol
 from pqcity_server import config
@@ -56,7 +55,7 @@ def plan(
         signature = signature and crypto.signature(standard_name(signature, "signature")).name
         if source:
             source = source if "://" in source else str(Path(source).resolve())
-            check_source(SensorThingsSettings(url=source, since=since), Path.cwd())
+            SensorThingsInput(url=source, since=since).open(Path.cwd()).check()
             return [Node("demo", kem or DEFAULT_KEM, signature or DEFAULT_SIGNATURE, source, since)]
     except ValueError as error:
         raise PqcityError(str(error)) from None

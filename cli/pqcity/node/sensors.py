@@ -63,7 +63,6 @@ def try_(
     import logging
 
     from pqcity_node.inputs.preview import Preview
-    from pqcity_node.inputs.types import open_source
 
     logging.getLogger("pqcity_node.inputs.base.tally").disabled = True  # it is printed below
     logging.getLogger("pqcity_node.inputs.base.sampling").disabled = True
@@ -76,7 +75,7 @@ def try_(
         worked.append(_show(preview, as_json))
     for table in _tables(folder, source, settings) if message is None else ():
         preview = Preview(limit)
-        preview.read(open_source(table, folder))
+        preview.read(table.open(folder))
         worked.append(_show(preview, as_json))
     if not all(worked):
         sys.exit(1)

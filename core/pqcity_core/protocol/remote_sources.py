@@ -13,7 +13,11 @@ from ..errors import PqcityError
 from .settings import SourceTable
 
 MAX_SOURCES = 100
-KERNEL_PATHS = {"w1": "/sys/bus/w1/devices", "iio": "/sys/bus/iio/devices"}
+KERNEL_PATHS = {
+    "w1": "/sys/bus/w1/devices",
+    "iio": "/sys/bus/iio/devices",
+    "hwmon": "/sys/class/hwmon",
+}
 # URL parsers disagree on where an odd host leads, such as one with a backslash or a percent sign.
 _PLAIN_AUTHORITY = re.compile(r"([^\\@\s]*@)?([\w.-]+|\[[0-9a-f:.]+\])(:\d*)?", re.ASCII | re.I)
 _REASONS = {
@@ -30,9 +34,8 @@ def check_sources(tables: Sequence[SourceTable]) -> None:
     for number, table in enumerate(tables, 1):
         kind = str(table.get("type", "sensorthings"))
         if kind not in ("sensorthings", "modbus", *KERNEL_PATHS, *_REASONS):
-            raise PqcityError(
-                f"Source {number}: a server can set only the types sensorthings, modbus, w1, iio."
-            )
+            types = ", ".join(["sensorthings", "modbus", *KERNEL_PATHS])
+            raise PqcityError(f"Source {number}: a server can set only the types {types}.")
         if kind in ("sensorthings", "modbus") and "url" not in table:
             raise PqcityError(f"Source {number} needs a `url`, or another `type`.")
         if why := _REASONS.get(kind) or _local_only(kind, table):

@@ -2,29 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import get_args
 
 from msgspec import json
 
 from pqcity_core.disk.config import quote
 
 from ..readings.reading import Reading
-from .iio import IIO_PATH, IioInput, IioSource
+from .base.sysfs import BusSettings
 from .types import Input
-from .w1 import W1_PATH, W1Input, W1Source
 
-Bus = W1Input | IioInput
+BUSES: list[type[BusSettings]] = [one for one in get_args(Input) if issubclass(one, BusSettings)]
 SERIAL_PORTS = ("serial/by-id/*", "serial0", "ttyUSB*", "ttyACM*")  # stable names first
 
 
 def describe(root: Path, saved: Sequence[Input], folder: Path) -> Iterator[list[str]]:
     """A section for each bus or port with something on it. Live values are comments."""
-    usual: list[Bus] = [
-        W1Input(path=str(root / W1_PATH[1:])),
-        IioInput(path=str(root / IIO_PATH[1:])),
-    ]
-    in_use = {(type(table), table.path): table for table in saved if isinstance(table, Bus)}
-    for key, table in ({(type(table), table.path): table for table in usual} | in_use).items():
-        if lines := _bus(table, folder):
+    usual = [bus(path=str(root / bus.kernel_path()[1:])) for bus in BUSES]
+    in_use = {(type(one), one.path): one for one in saved if isinstance(one, BusSettings)}
+    for key, bus in ({(type(one), one.path): one for one in usual} | in_use).items():
+        if lines := _bus(bus, folder):
             yield (
                 [f"# {line}" for line in ["In node.toml already:", *lines]]
                 if key in in_use
@@ -45,10 +42,8 @@ def describe(root: Path, saved: Sequence[Input], folder: Path) -> Iterator[list[
         ]
 
 
-def _bus(table: Bus, folder: Path) -> list[str]:
-    source = (
-        IioSource("", table, folder) if isinstance(table, IioInput) else W1Source("", table, folder)
-    )
+def _bus(settings: BusSettings, folder: Path) -> list[str]:
+    source = settings.open(folder)
     outcomes, problem = source.sample(None)
     readings = sorted(
         (one for one in outcomes if isinstance(one, Reading)), key=lambda one: one.series
@@ -59,9 +54,11 @@ def _bus(table: Bus, folder: Path) -> list[str]:
         f"# {one.series}: {json.encode(one.result).decode()} {one.unit or ''} ({one.property})"
         for one in readings
     ]
-    lines += [f"# {problem}"] * bool(problem)
-    lines += ["[[source]]", f'type = "{table.__struct_config__.tag}"']
-    lines += [f"path = {quote(table.path)}"] * (table.path not in (W1_PATH, IIO_PATH))
+    if problem:
+        lines.append(f"# {problem}")
+    lines += ["[[source]]", f'type = "{settings.__struct_config__.tag}"']
+    if settings.path != settings.kernel_path():
+        lines.append(f"path = {quote(settings.path)}")
     return lines + [
         f'# names.{quote(one.series)} = "its name on the panels"' for one in readings[:1]
     ]

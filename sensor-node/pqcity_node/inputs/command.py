@@ -45,9 +45,6 @@ class CommandInput(MappingRule, kw_only=True, frozen=True, tag="command"):
                 'no shell reads command, so give it as a list: ["program", "argument"]'
             )
 
-    def local_only(self) -> str | None:
-        return "it runs a program"
-
     def needs(self) -> Needs:
         return Needs.to_open(self.devices, files=self.command[:2])
 
@@ -62,9 +59,11 @@ class CommandInput(MappingRule, kw_only=True, frozen=True, tag="command"):
 
 
 class CommandSource(Sampler):
-    def __init__(self, name: str, table: CommandInput, folder: Path) -> None:
-        super().__init__(name, table, table.interval, table.timeout + KILL_SECONDS)
-        self._table, self._folder = table, folder
+    _settings: CommandInput
+
+    def __init__(self, name: str, settings: CommandInput, folder: Path) -> None:
+        super().__init__(name, settings, settings.interval, settings.timeout + KILL_SECONDS)
+        self._folder = folder
 
     def sensors(self) -> dict[str, Read]:
         return {self.name: self._read_output}
@@ -72,7 +71,7 @@ class CommandSource(Sampler):
     def _read_output(self) -> list[Outcome]:
         outcomes: list[Outcome] = []
         for message in _messages(self._execute()):
-            readings, unusable = map_message(self._table, message, self.name)
+            readings, unusable = map_message(self._settings, message, self.name)
             outcomes += readings
             outcomes += (case.at("Its output gives no reading") for case in unusable)
             if len(outcomes) > MAX_VALUES:
@@ -83,12 +82,16 @@ class CommandSource(Sampler):
         """What a program prints before it fails is not believed."""
         try:
             process = subprocess.Popen(
-                self._table.command, cwd=self._folder if self._folder.exists() else None,
-                stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
-                start_new_session=True, **self._as_owner(),
-            )  # fmt: skip
+                self._settings.command,
+                cwd=self._folder if self._folder.exists() else None,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+                **self._as_owner(),
+            )
         except OSError as error:
-            program = self._table.command[0]
+            program = self._settings.command[0]
             raise PqcityError(f"Cannot run {program}: {error.strerror}. Check `command`.") from None
         with process:
             try:
@@ -106,7 +109,7 @@ class CommandSource(Sampler):
     def _communicate(self, process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
         assert process.stdout and process.stderr
         output, errors = bytearray(), bytearray()
-        deadline = time.monotonic() + self._table.timeout
+        deadline = time.monotonic() + self._settings.timeout
         with selectors.DefaultSelector() as pipes:
             pipes.register(process.stdout, selectors.EVENT_READ, output)
             pipes.register(process.stderr, selectors.EVENT_READ, errors)
@@ -123,7 +126,7 @@ class CommandSource(Sampler):
                     raise Unusable(f"It prints over {MAX_MESSAGE_BYTES:,} bytes", bytes(output))
                 if time.monotonic() > deadline or self._stop.is_set():
                     raise Unusable(
-                        f"It did not finish within its `timeout` of {self._table.timeout:g} s"
+                        f"It did not finish within its `timeout` of {self._settings.timeout:g} s"
                     )
 
     def _as_owner(self) -> dict[str, Any]:
@@ -134,7 +137,7 @@ class CommandSource(Sampler):
             or not (owner := self._folder.stat()).st_uid
         ):
             return {}
-        groups = self._table.needs().groups
+        groups = self._settings.needs().groups
         return {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": groups}
 
 

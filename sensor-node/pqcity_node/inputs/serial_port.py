@@ -46,9 +46,6 @@ class SerialInput(MappingRule, kw_only=True, frozen=True, tag="serial"):
         super().__post_init__()
         check_interval(self.interval)
 
-    def local_only(self) -> str | None:
-        return "it opens a serial port"
-
     def needs(self) -> Needs:
         return Needs.to_open(devices=[self.port])
 
@@ -57,8 +54,8 @@ class SerialInput(MappingRule, kw_only=True, frozen=True, tag="serial"):
 
 
 class SerialSource:
-    def __init__(self, name: str, table: SerialInput, folder: Path) -> None:
-        self.name, self._table, self._path = name, table, folder / table.port
+    def __init__(self, name: str, settings: SerialInput, folder: Path) -> None:
+        self.name, self._settings, self._path = name, settings, folder / settings.port
 
     def run(self, sink: Sink, stop: Event, once: bool) -> None:
         if once:
@@ -85,25 +82,28 @@ class SerialSource:
         return f"{self.name} gives {len({reading.series for reading in mapped.readings})} series"
 
     def _listen(self, sink: Sink, stop: Event) -> None:
-        with open_port(self._path, self._table, QUIET_SECONDS) as port:
+        with open_port(self._path, self._settings, QUIET_SECONDS) as port:
             lines, last_reading, problem = _lines(port), time.monotonic(), None
             while not stop.is_set():
                 mapped = Mapped([], [])
-                connected = self._gather(lines, mapped, stop, seconds(self._table.interval))
+                connected = self._gather(lines, mapped, stop, seconds(self._settings.interval))
                 self._keep(sink, mapped)
                 if not connected:
                     raise PqcityError(f"{self._path} is unplugged.")
                 if mapped.readings:
                     last_reading, problem = time.monotonic(), None
-                elif not problem and time.monotonic() > last_reading + self._table.timeout:
-                    problem = f"{self._path} has given no reading for {self._table.timeout:g} s."
+                elif not problem and time.monotonic() > last_reading + self._settings.timeout:
+                    problem = f"{self._path} has given no reading for {self._settings.timeout:g} s."
                 sink.report(self.name, problem)
 
     def _first_lines(self, stop: Event) -> Mapped:
         """Up to the first reading, and those that come with it."""
-        mapped, deadline = Mapped([], []), time.monotonic() + min(self._table.timeout, ONCE_SECONDS)
-        with open_port(self._path, self._table, QUIET_SECONDS) as port:
-            lines, span = _lines(port), min(seconds(self._table.interval), 1)
+        mapped, deadline = (
+            Mapped([], []),
+            time.monotonic() + min(self._settings.timeout, ONCE_SECONDS),
+        )
+        with open_port(self._path, self._settings, QUIET_SECONDS) as port:
+            lines, span = _lines(port), min(seconds(self._settings.interval), 1)
             while self._gather(lines, mapped, stop, span) and not stop.is_set():
                 if mapped.readings or _is_full(mapped) or time.monotonic() > deadline:
                     break
@@ -114,7 +114,7 @@ class SerialSource:
         deadline = time.monotonic() + span
         for line in lines:
             if line.strip(b"\0\t "):
-                readings, cases = map_message(self._table, line, self.name)
+                readings, cases = map_message(self._settings, line, self.name)
                 into.readings.extend(readings)
                 into.unusable.extend(cases)
             if stop.is_set() or _is_full(into) or (not line and time.monotonic() > deadline):
@@ -122,7 +122,7 @@ class SerialSource:
         return False
 
     def _keep(self, sink: Sink, mapped: Mapped) -> None:
-        keep(sink, self.name, self._table, mapped.readings)
+        keep(sink, self.name, self._settings, mapped.readings)
         count_unusable(sink, self.name, mapped.unusable)
 
     def _require_reading(self, mapped: Mapped) -> None:

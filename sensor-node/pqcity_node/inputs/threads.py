@@ -1,4 +1,4 @@
-"""Runs each source on a thread of its own, and follows edits of the `[[source]]` tables."""
+"""Runs each source on a thread of its own, and follows edits of the `[[source]]` sections."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from pqcity_core.protocol.limits import MAX_LABEL
 
 from ..outbox import Outbox, undated
 from .base.source import Source
-from .types import Input, open_source
+from .types import Input
 
 log = logging.getLogger(__name__)
 RESTART_SECONDS = 30  # after a source has raised
@@ -21,7 +21,7 @@ STOP_SECONDS = 30  # that an edited source waits for its old thread, which share
 @dataclass(eq=False)
 class Job:
     source: Source
-    table: Input | None = None  # None for one that no table describes, such as a listener
+    settings: Input | None = None  # None for one with no `[[source]]`, such as a listener
     stop: Event = field(default_factory=Event)
     done: Event = field(default_factory=Event)
     started: bool = False
@@ -31,14 +31,14 @@ class Job:
 class SourceThreads:
     """Its methods are for the node's main thread, and none waits for a source."""
 
-    def __init__(self, folder: Path, fixed: Sequence[Source], tables: Sequence[Input]) -> None:
-        """`fixed` sources run whatever the tables say. Raises as `plan` does."""
+    def __init__(self, folder: Path, fixed: Sequence[Source], inputs: Sequence[Input]) -> None:
+        """`fixed` sources run whatever `inputs` become. Raises as `plan` does."""
         self._folder, self._jobs = folder, [Job(source) for source in fixed]
         self._stopping: list[Job] = []
         self._closed, self._started = Event(), False
         self._dated: list[Job] | None = None  # with `once`, jobs that hold back no more readings
         self._undated: str | None = None  # why readings wait for the clock
-        self._jobs = self.plan(tables)
+        self._jobs = self.plan(inputs)
 
     def start(
         self,
@@ -56,12 +56,12 @@ class SourceThreads:
         self.apply(self._jobs)
         Thread(target=self._date_held_readings, daemon=True).start()
 
-    def plan(self, tables: Sequence[Input]) -> list[Job]:
+    def plan(self, inputs: Sequence[Input]) -> list[Job]:
         """What `apply` needs. Changes nothing, and raises `PqcityError` if they cannot all run."""
-        jobs = [job for job in self._jobs if job.table is None]
-        for table in tables:
-            unchanged = next((job for job in self._jobs if job.table == table), None)
-            jobs.append(unchanged or Job(open_source(table, self._folder), table))
+        jobs = [job for job in self._jobs if job.settings is None]
+        for settings in inputs:
+            unchanged = next((job for job in self._jobs if job.settings == settings), None)
+            jobs.append(unchanged or Job(settings.open(self._folder), settings))
         check_names([job.source.name for job in jobs])
         return jobs
 

@@ -1,11 +1,7 @@
 """What a node accepts from its server. Each check raises `PqcityError`, with the reason."""
 
-import re
-import socket
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
-from ipaddress import IPv4Address, IPv6Address
 from urllib.parse import urlsplit
 
 from msgspec import structs
@@ -13,16 +9,15 @@ from msgspec import structs
 import pqcity_crypto as crypto
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.allow import allows
+from pqcity_core.protocol.remote_sources import check_sources
 from pqcity_core.protocol.settings import SourceTable
 
+from ..inputs.base.hosts import Barred, kind_of
 from ..inputs.base.keys import seconds
 from ..inputs.types import Input, parse_sources
 from .config import NodeConfig
 
-MAX_SOURCES = 100
 SHORTEST_SECONDS = 1  # between reads of a source
-# URL parsers disagree on where an odd host leads, such as one with a backslash or a percent sign.
-_PLAIN_AUTHORITY = re.compile(r"([^\\@\s]*@)?([\w.-]+|\[[0-9a-f:.]+\])(:\d*)?", re.ASCII | re.I)
 
 
 def check_algorithm(name: str, own: NodeConfig, not_accepted: Collection[str]) -> None:
@@ -35,36 +30,41 @@ def check_algorithm(name: str, own: NodeConfig, not_accepted: Collection[str]) -
         raise PqcityError(f"The server does not accept {name}. Name it under its `allow`.")
 
 
-def checked_sources(tables: Sequence[SourceTable], own: NodeConfig, server_url: str) -> list[Input]:
-    if len(tables) > MAX_SOURCES:
-        raise PqcityError(f"The server may set at most {MAX_SOURCES} sources.")
-    checked = []
-    for number, plain in enumerate(tables, 1):
+def checked_sources(
+    sections: Sequence[SourceTable], own: NodeConfig, server_url: str
+) -> list[Input]:
+    """Hosts are checked here as they are written, and by the sources on each connection."""
+    check_sources(sections)
+    barred, checked = _barred_addresses(own, server_url), []
+    for number, section in enumerate(sections, 1):
         try:
-            (table,) = parse_sources([plain])
+            (source,) = parse_sources([section])
         except PqcityError as error:
             cause = str(error).replace("source[0]", "source")
             raise PqcityError(f"Source {number}: {cause}") from None
-        urls = filter(None, (getattr(table, key, None) for key in ("url", "token_url")))
-        reasons = (_host_refusal(url, own, server_url) for url in urls)
-        if why := table.local_only() or next(filter(None, reasons), None):
-            raise PqcityError(f"Source {number} can be set only in node.toml: {why}.")
-        checked.append(_slowed(table))
+        for url in filter(None, (getattr(source, key, None) for key in ("url", "token_url"))):
+            if why := _host_refusal(_host(url), own, barred):
+                raise PqcityError(f"Source {number} can be set only in node.toml: {why}.")
+            source = structs.replace(source, barred_addresses=barred)
+        checked.append(_slowed(source))
     return checked
 
 
-def _host_refusal(url: str, own: NodeConfig, server_url: str) -> str | None:
-    """Goes by the host as it is written. Only `source_hosts` limits where a DNS name leads."""
-    if not _PLAIN_AUTHORITY.fullmatch(urlsplit(url).netloc):
-        return "its host is not a plain ASCII name or address"
-    host = _host(url)
+def _barred_addresses(own: NodeConfig, server_url: str) -> Barred:
+    if own.source_hosts is not None:
+        return ()
+    if kind_of(_host(server_url)) == "loopback":  # the server can reach it without the node
+        return ("link-local",)
+    return ("loopback", "link-local")
+
+
+def _host_refusal(host: str, own: NodeConfig, barred: Barred) -> str | None:
     if own.source_hosts is not None:
         listed = any(fnmatchcase(host, pattern.lower()) for pattern in own.source_hosts)
         return None if listed else f"{host} is not under `source_hosts`"
-    if _is_this_machine(host) and not _is_this_machine(_host(server_url)):
-        return f"{host} is the node itself, and is not under `source_hosts`"
-    if (address := _address(host)) and address.is_link_local:
-        return f"{host} is link-local, and is not under `source_hosts`"
+    if (kind := kind_of(host)) in barred:
+        place = "the node itself" if kind == "loopback" else kind
+        return f"{host} is {place}, and is not under `source_hosts`"
     return None
 
 
@@ -72,26 +72,10 @@ def _host(url: str) -> str:
     return (urlsplit(url).hostname or "").rstrip(".")
 
 
-def _is_this_machine(host: str) -> bool:
-    if address := _address(host):
-        return address.is_loopback or address.is_unspecified
-    return host.rpartition(".")[2] == "localhost"
-
-
-def _address(host: str) -> IPv4Address | IPv6Address | None:
-    """In any form that the resolver takes as a number, such as 127.1 or 0x7f000001."""
-    with suppress(OSError):
-        return IPv4Address(socket.inet_aton(host))
-    with suppress(ValueError):
-        address = IPv6Address(host)
-        return address.ipv4_mapped or address
-    return None
-
-
-def _slowed(table: Input) -> Input:
+def _slowed(source: Input) -> Input:
     too_short = [
         key
         for key in ("interval", "sweep")
-        if (value := getattr(table, key, None)) and seconds(value) < SHORTEST_SECONDS
+        if (value := getattr(source, key, None)) and seconds(value) < SHORTEST_SECONDS
     ]
-    return structs.replace(table, **dict.fromkeys(too_short, SHORTEST_SECONDS))
+    return structs.replace(source, **dict.fromkeys(too_short, SHORTEST_SECONDS))

@@ -16,7 +16,7 @@ from pqcity_core.protocol.keys import (
 )
 
 from ..inputs.threads import check_names
-from ..inputs.types import Input, open_source
+from ..inputs.types import Input
 from ..uplink.settings import UplinkSettings
 
 FILE = "node.toml"
@@ -52,7 +52,7 @@ TEMPLATE = """\
 # outbox.when_full = "pause"
 
 # What to read. Repeat the section for each source, below all the keys above; a running node takes
-# up a change within seconds. Its `type` is w1, iio, modbus, serial, command or csv, and
+# up a change within seconds. Its `type` is w1, iio, hwmon, modbus, serial, command or csv, and
 # `pqcity node sensors` prints the lines for what is attached. With no type, the source is a
 # SensorThings service, an Observations URL, a Datastream or a saved response.
 # [[source]]
@@ -95,7 +95,7 @@ def load_runnable(folder: Path) -> NodeConfig:
     crypto.kem(kem, settings.backends.get(kem))
     crypto.signature(signature, settings.backends.get(signature))
     crypto.cipher(settings.cipher, settings.backends.get(settings.cipher))
-    check_names([open_source(source, folder).name for source in settings.source])
+    check_names([source.open(folder).name for source in settings.source])
     return settings
 
 

@@ -16,7 +16,7 @@ from pqcity_core.protocol.sync import MAX_REFUSAL_CHARACTERS
 from pqcity_crypto import CryptoError
 
 from ..inputs.threads import check_names
-from ..inputs.types import Input, open_source
+from ..inputs.types import Input
 from ..uplink.credentials import Credentials, membership_path
 from . import checks, saved
 from .config import FILE, NodeConfig
@@ -44,12 +44,12 @@ class InForce(NamedTuple):
             key for key in Settings.__struct_fields__ if key in self.origins.keys() - {"source"}
         ]
         return [Setting(key, getattr(self.config, key), self.origins[key]) for key in keys] + [
-            Setting("source", open_source(table, folder).name, self._origin(table))
-            for table in self.config.source
+            Setting("source", source.open(folder).name, self._origin(source))
+            for source in self.config.source
         ]
 
-    def _origin(self, table: Input) -> str:
-        return SERVER if table in self.server_sources else self.origins.get("source", FILE)
+    def _origin(self, source: Input) -> str:
+        return SERVER if source in self.server_sources else self.origins.get("source", FILE)
 
 
 def as_saved(folder: Path, own: NodeConfig) -> InForce:
@@ -97,9 +97,9 @@ def combine(
         if key in values:
             checks.check_algorithm(values[key], own, not_accepted)
     added = checks.checked_sources(settings.source or [], own, server_url)
-    names = [open_source(table, folder).name for table in added]
+    names = [source.open(folder).name for source in added]
     check_names(names)
-    taken = {open_source(table, folder).name for table in own.source if added}
-    added = [table for table, name in zip(added, names, strict=True) if name not in taken]
+    taken = {source.open(folder).name for source in own.source if added}
+    added = [source for source, name in zip(added, names, strict=True) if name not in taken]
     config = structs.replace(own, **values | {"source": own.source + added})
     return InForce(config, dict.fromkeys(values, SERVER) | own.origins, added)

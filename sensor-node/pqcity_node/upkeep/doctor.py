@@ -6,7 +6,6 @@ It is safe beside a running node: it then leaves the broker to the node, and ask
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -21,7 +20,6 @@ from pqcity_core.protocol.records import Status
 from pqcity_core.protocol.sync import Terms
 
 from ..inputs.base.needs import Needs
-from ..inputs.types import check_source
 from ..outbox import Summary, check_writable
 from ..readings.clock import CLOCK_IS_SET
 from ..settings import config, saved
@@ -60,7 +58,7 @@ def examine(folder: Path, role: str, check_more: Callable[[], object]) -> Iterat
             yield from _settings(folder, in_force)
     yield from _machine(health.status(folder if folder.exists() else Path("/"), Summary(), 0))
     for source in settings.source if settings else ():
-        yield _attempt("source", partial(check_source, source, folder))
+        yield _attempt("source", source.open(folder).check)
     needs = Needs.of(settings.source if settings else [])
     for device in install.devices_not_granted(role, folder, needs):
         mend = f"Run `sudo pqcity {role} install` again."

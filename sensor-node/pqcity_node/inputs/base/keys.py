@@ -24,6 +24,10 @@ def seconds(duration: float | str) -> float:
     return float(match[1]) * _UNITS.get(match[2], 0) if match else 0
 
 
+def check_duration(duration: float | str, key: str) -> None:
+    if not 0 < seconds(duration) <= 1e9:
+        raise ValueError(f'{key} must be a duration above zero, such as 30, "5m" or "12h"')
+
+
 def check_interval(interval: float | str) -> None:
-    if not 0 < seconds(interval) <= 1e9:
-        raise ValueError('interval must be a duration above zero, such as 30 or "5m"')
+    check_duration(interval, "interval")

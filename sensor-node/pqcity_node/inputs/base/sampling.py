@@ -8,31 +8,17 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
 
-from pqcity_core.disk.config import Positive
 from pqcity_core.errors import PqcityError
 
 from ...outbox.sink import OutboxFull, Sink
 from ...readings.reading import Reading, SeriesSettings, to_items
 from ...readings.unusable import Unusable
-from .keys import Name, Text, check_interval, seconds
+from .keys import seconds
 from .tally import count_unusable
 
 log = logging.getLogger(__name__)
 Outcome = Reading | Unusable | PqcityError  # a bad answer is counted; no answer is only reported
 Read = Callable[[], Iterable[Outcome]]
-
-
-class BusSettings(SeriesSettings, kw_only=True, frozen=True):
-    """For sensors that the kernel shows under a path."""
-
-    name: Name | None = None
-    path: Text
-    interval: float | str = 60
-    timeout: Positive = 30  # probes on parasite power take turns, at 750 ms each
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_interval(self.interval)
 
 
 class Sampler(ABC):

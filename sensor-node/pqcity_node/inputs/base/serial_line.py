@@ -37,15 +37,21 @@ class LineSettings(Protocol):
     def stop_bits(self) -> int: ...
 
 
-def open_port(path: Path, table: LineSettings, timeout: float) -> "Serial":
+def open_port(path: Path, settings: LineSettings, timeout: float) -> "Serial":
     """Locks it against other sources and nodes."""
     from serial import Serial
 
     try:
         return Serial(
-            str(path), table.baud, table.data_bits, table.parity[0].upper(), table.stop_bits,
-            timeout=timeout, write_timeout=timeout, exclusive=True,
-        )  # fmt: skip
+            str(path),
+            settings.baud,
+            settings.data_bits,
+            settings.parity[0].upper(),
+            settings.stop_bits,
+            timeout=timeout,
+            write_timeout=timeout,
+            exclusive=True,
+        )
     except (OSError, ValueError, termios.error) as error:
         code = getattr(error, "errno", None) or 0
         if code in (errno.EAGAIN, errno.EBUSY):

@@ -8,9 +8,6 @@ from .settings import CsvSettings
 
 
 class CsvInput(CsvSettings, kw_only=True, frozen=True, tag="csv"):
-    def local_only(self) -> str | None:
-        return "it reads a file"
-
     def needs(self) -> Needs:
         return Needs.to_open(files=[self.path])
 

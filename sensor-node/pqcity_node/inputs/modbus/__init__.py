@@ -9,13 +9,10 @@ from .settings import ModbusSettings
 
 
 class ModbusInput(ModbusSettings, kw_only=True, frozen=True, tag="modbus"):
-    def local_only(self) -> str | None:
-        return "it opens a serial port" if Address.parse(self.url).device else None
-
     def needs(self) -> Needs:
         return Needs.to_open(devices=[Address.parse(self.url).device])
 
     def open(self, folder: Path) -> CheckedSource:
         from .source import ModbusSource
 
-        return ModbusSource(self.name or f"{Address.parse(self.url)}/{self.unit_id}", self, folder)
+        return ModbusSource(self.name or f"{Address.parse(self.url)}/{self.unit_id}", self)

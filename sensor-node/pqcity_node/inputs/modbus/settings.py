@@ -7,6 +7,7 @@ from msgspec import Meta
 from pqcity_core.disk.config import Positive
 
 from ...readings.reading import SeriesSettings
+from ..base.hosts import Barred
 from ..base.keys import Name, Text, check_interval
 from ..base.serial_line import Baud, Parity
 from .registers import Address, Register, UnitId, WordOrder
@@ -24,6 +25,7 @@ class ModbusSettings(SeriesSettings, kw_only=True, frozen=True):
     data_bits: Literal[8] = 8
     parity: Parity = "none"
     stop_bits: Literal[1, 2] = 1
+    barred_addresses: Barred = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()

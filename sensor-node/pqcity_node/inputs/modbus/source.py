@@ -1,13 +1,7 @@
-"""Reads the registers. The line is held for one round only, so that sources can share it."""
+"""Reads a device's registers, once every interval."""
 
 import logging
-import time
 from collections.abc import Iterator
-from contextlib import closing
-from pathlib import Path
-
-from pymodbus import FramerType, ModbusException
-from pymodbus.client import ModbusBaseSyncClient, ModbusSerialClient, ModbusTcpClient
 
 from pqcity_core.errors import PqcityError
 
@@ -15,11 +9,11 @@ from ...readings import clock
 from ...readings.reading import Reading, number
 from ...readings.unusable import Unusable
 from ..base.sampling import Outcome, Read, Sampler
-from ..base.serial_line import PortInUse, open_port
+from .line import Line, NoAnswer, longest_turn, take_turn
 from .registers import Address, Register
 from .settings import ModbusSettings
 
-TURN_SECONDS = 30  # the longest wait for a serial line that another source is using
+log = logging.getLogger(__name__)
 REFUSALS = {
     1: "it has no such table; try another `table`",
     2: "it has no such address; `address` counts from 0, and `number` from 1 or 40001",
@@ -29,77 +23,65 @@ REFUSALS = {
 
 
 class ModbusSource(Sampler):
-    def __init__(self, name: str, table: ModbusSettings, folder: Path) -> None:
-        longest_round = TURN_SECONDS + table.timeout * (len(table.registers) + 1)
-        super().__init__(name, table, table.interval, longest_round)
-        self._table, self._address = table, Address.parse(table.url)
+    _settings: ModbusSettings
+
+    def __init__(self, name: str, settings: ModbusSettings) -> None:
+        super().__init__(name, settings, settings.interval, longest_turn(settings))
+        self._address = Address.parse(settings.url)
+        self._have_had_no_value: list[str] = []
         logging.getLogger("pymodbus").setLevel(logging.CRITICAL)  # it would log each failed round
 
     def sensors(self) -> dict[str, Read]:
         return {str(self._address): self._read_registers}
 
+    def check(self) -> str:
+        found = super().check()
+        names = ", ".join(self._have_had_no_value)
+        return f"{found}, and no value for {names} (see `no_data`)" if names else found
+
     def _read_registers(self) -> Iterator[Outcome]:
         silent: set[int] = set()
-        with closing(self._connect()) as client:
-            for register in self._table.registers:
-                unit_id = self._table.unit_id if register.unit_id is None else register.unit_id
+        with take_turn(self._settings, self._stop) as line:
+            for register in self._settings.registers:
+                unit_id = self._settings.unit_id if register.unit_id is None else register.unit_id
                 if unit_id in silent or self._stop.is_set():
                     continue
                 try:
-                    yield self._read_register(client, register, unit_id)
-                except (ModbusException, OSError):
+                    if (result := self._result(line, register, unit_id)) is None:
+                        self._note_no_value(register)
+                        continue
+                    property = register.property or register.name
+                    yield Reading(register.name, result, clock.now(), property, register.unit)
+                except Unusable as fault:
+                    yield fault
+                except NoAnswer:
                     silent.add(unit_id)
-                    settings = (
-                        "`unit_id`, `baud` and `parity`" if self._address.device else "`unit_id`"
-                    )
+                    keys = "`unit_id`, `baud`, `parity`" if self._address.device else "`unit_id`"
                     yield PqcityError(
-                        f"Unit {unit_id} at {self._address} does not answer. Check {settings}."
+                        f"Unit {unit_id} at {self._address} does not answer. "
+                        f"Check {keys} and `timeout`."
                     )
 
-    def _read_register(
-        self, client: ModbusBaseSyncClient, register: Register, unit_id: int
-    ) -> Reading | Unusable:
-        kind, address = register.place()
-        read = {
-            "holding": client.read_holding_registers,
-            "input": client.read_input_registers,
-            "coil": client.read_coils,
-            "discrete": client.read_discrete_inputs,
-        }[kind]
-        is_bit = kind in ("coil", "discrete")
-        count = 1 if is_bit else register.words()
-        answer = read(address, count=count, device_id=unit_id)
+    def _result(self, line: Line, register: Register, unit_id: int) -> object:
+        """None if the device says that it has no value."""
+        answer = line.read(unit_id, register.place()[0], register.span())
         if answer.isError():
             cause = REFUSALS.get(answer.exception_code, f"exception {answer.exception_code}")
-            return Unusable(f"Unit {unit_id} refuses {register.name}: {cause}")
-        if not answer.bits if is_bit else len(answer.registers) != count:
-            return Unusable(f"Unit {unit_id} gave an answer of the wrong size for {register.name}")
-        if is_bit:
-            result: object = bool(answer.bits[0])
-        elif (value := register.decode(list(answer.registers), self._table.word_order)) is not None:
-            result = number(value)
-        else:
-            return Unusable(f"{register.name} is not a number; check its `type` and `word_order`")
-        property = register.property or register.name
-        return Reading(register.name, result, clock.now(), property, register.unit)
+            raise Unusable(f"Unit {unit_id} refuses {register.name}: {cause}")
+        if register.is_bit() and answer.bits:
+            return bool(answer.bits[0])
+        if register.is_bit() or len(answer.registers) != len(register.span()):
+            raise Unusable(f"Unit {unit_id} gave an answer of the wrong size for {register.name}")
+        value = register.decode(list(answer.registers), self._settings.word_order, None)
+        return None if value is None else number(value)
 
-    def _connect(self) -> ModbusBaseSyncClient:
-        """With no retries: on RTU, a late answer to one would pass for the next register's."""
-        table, (host, port, device, rtu) = self._table, self._address
-        if not device:
-            framer = FramerType.RTU if rtu else FramerType.SOCKET
-            client = ModbusTcpClient(
-                host, port=port, framer=framer, timeout=table.timeout, retries=0
+    def _note_no_value(self, register: Register) -> None:
+        """An inverter has none all night, so this is no fault, and is said once."""
+        if register.name not in self._have_had_no_value:
+            self._have_had_no_value.append(register.name)
+            log.warning(
+                "%s: %s holds the mark for no value, and is skipped while it does. If that is a "
+                "true value, give the register no_data = [].",
+                self.name,
+                register.name,
             )
-            if not client.connect():  # type: ignore[no-untyped-call]
-                raise PqcityError(f"Cannot connect to {self._address}. Check the device and `url`.")
-            return client
-        line = ModbusSerialClient(device, baudrate=table.baud, timeout=table.timeout, retries=0)
-        deadline = time.monotonic() + TURN_SECONDS
-        while not line.socket:
-            try:  # pymodbus would hide why a port does not open
-                line.socket = open_port(Path(device), table, table.timeout)
-            except PortInUse:
-                if time.monotonic() > deadline or self._stop.wait(0.02):
-                    raise
-        return line

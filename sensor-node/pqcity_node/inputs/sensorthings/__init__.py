@@ -8,13 +8,9 @@ from .settings import SensorThingsSettings
 
 
 class SensorThingsInput(SensorThingsSettings, kw_only=True, tag="sensorthings"):
-    def local_only(self) -> str | None:
-        if not self.is_service:
-            return "it reads a file"
-        return "its ca_file is a file" if self.ca_file else None
-
     def needs(self) -> Needs:
-        return Needs()
+        files = [self.ca_file] if self.is_service else [self.url]
+        return Needs.to_open(files=filter(None, files))
 
     def open(self, folder: Path) -> CheckedSource:
         if self.is_service:

@@ -28,7 +28,9 @@ from ...readings.jsontext import (
     text_of,
 )
 from ..base.handover import Stopped
+from ..base.hosts import BarredHost
 from .address import Address
+from .checked_connections import CheckingAdapter
 from .settings import SensorThingsSettings
 
 MAX_PAGE_BYTES = 128_000_000  # decompressed
@@ -82,6 +84,9 @@ class Client:
         self._session = requests.Session()
         self._session.headers = CaseInsensitiveDict(_HEADERS)
         self._session.auth = lambda request: request  # or it would add what ~/.netrc holds
+        if config.barred_addresses:
+            for scheme in ("http://", "https://"):
+                self._session.mount(scheme, CheckingAdapter(config.barred_addresses))
         self._verify: str | bool = str(folder / config.ca_file) if config.ca_file else True
         self._date: tuple[float, float] | None = None
         self._pause_until = 0.0
@@ -168,6 +173,8 @@ class Client:
                             f"{PAGE_SECONDS} s. Ask the service's operator for smaller pages."
                         )
                 return response
+        except BarredHost as error:
+            raise Denied(str(error)) from None
         except requests.exceptions.SSLError:
             raise Fault(
                 f"TLS to {host} failed. Check the node's clock, and set ca_file if the service's "

@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 from msgspec import json, structs
 
 from ...outbox.sink import Sink
+from ...readings.clock import CLOCK_IS_SET
 from ...readings.items import Item, series_items
 from ..base.handover import hand_over
 from ..base.keys import seconds
@@ -23,7 +24,7 @@ from .dialect import BY_TIME, discover, from_time, sample, time_literal
 from .pages import Part, Step, any_from, walk
 from .rhythm import Rhythm
 from .selection import Selection, listed_ids
-from .settings import BEGINNING, CLOCK_IS_SET, SensorThingsSettings
+from .settings import BEGINNING, SensorThingsSettings
 
 SWEEP_PATIENCE = 20  # pages; see `walk`
 CLOCKS_AGREE_SECONDS = 600

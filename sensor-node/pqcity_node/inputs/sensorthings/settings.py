@@ -7,10 +7,11 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from ..base.keys import seconds
+from ...readings.clock import CLOCK_IS_SET
+from ..base.hosts import Barred
+from ..base.keys import check_duration, seconds
 
 BEGINNING = -62135596800.0  # the year 1, which stands for "all"
-CLOCK_IS_SET = 1.7e9  # 2023; a clock that shows less has lost the time
 POLL_SECONDS = 10.0  # unless `interval` is set, or a service's rhythm is followed
 
 
@@ -31,6 +32,7 @@ class SensorThingsSettings(Struct, kw_only=True):
     client_secret: str | None = None
     scope: str | None = None
     ca_file: str | None = None
+    barred_addresses: Barred = ()
 
     def __post_init__(self) -> None:
         self.url = self.url.strip()
@@ -47,8 +49,8 @@ class SensorThingsSettings(Struct, kw_only=True):
             raise ValueError("name must be 1 to 200 printable characters")
         self.start(0)
         for key in ("interval", "look_back", "sweep"):
-            if (value := getattr(self, key)) is not None and not 0 < seconds(value) <= 1e9:
-                raise ValueError(f'{key} must be a duration above zero, such as "30s" or "12h"')
+            if (value := getattr(self, key)) is not None:
+                check_duration(value, key)
         self._check_credentials()
 
     def __repr__(self) -> str:
