@@ -21,8 +21,9 @@ from pqcity_node.inputs.base.tally import count_unusable
 from pqcity_node.inputs.sensorthings.series import series_in_link
 from pqcity_node.outbox.sink import OutboxFull, Sink
 from pqcity_node.readings import clock
+from pqcity_node.readings.decode import MAX_MESSAGE_BYTES
 from pqcity_node.readings.items import Item
-from pqcity_node.readings.mapping import MAX_MESSAGE_BYTES, map_message
+from pqcity_node.readings.mapping import map_message
 from pqcity_node.readings.reading import to_items
 
 from . import posts
@@ -78,7 +79,7 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
             raise NotFound("POST to Observations or Datastreams(ID)/Observations.")
         name, topic = device(), topic.strip("/")
         rule, body = devices.config.post_rule_for(topic) or PostRule(), request.get_data()
-        readings, cases = map_message(rule, body, topic, prefix=name)
+        readings, cases = map_message(rule, body, clock.now(), topic, prefix=name)
         keep(to_items(readings, rule))
         count_unusable(sink, SOURCE, [case.at(f"/{topic}") for case in cases])
         if cases and not readings:

@@ -20,6 +20,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from pqcity_core.errors import PqcityError
 from pqcity_node.inputs.base.tally import count_unusable
 from pqcity_node.outbox.sink import OutboxFull, Sink
+from pqcity_node.readings import clock
 from pqcity_node.readings.items import Item
 from pqcity_node.readings.mapping import map_message
 from pqcity_node.readings.reading import to_items
@@ -159,7 +160,7 @@ class Subscriber:
             self._count_drops(int(payload[:15]))
         if not payload or not (rule := self._config.subscription_for(message.topic)):
             return  # an empty message only clears a retained one
-        readings, cases = map_message(rule, payload, message.topic)
+        readings, cases = map_message(rule, payload, clock.now(), message.topic)
         if message.retain:  # the broker repeats it at each connection, and only a time tells that
             readings, cases = [one for one in readings if isinstance(one.time, str)], []
         self._items += to_items(readings, rule)

@@ -14,6 +14,7 @@ from pqcity_core.disk.config import convert
 from pqcity_core.errors import PqcityError
 from pqcity_core.observation import parse_time
 from pqcity_gateway import config, topics
+from pqcity_node.readings import clock
 from pqcity_node.readings.mapping import map_message
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "gateway.md").read_text()
@@ -75,7 +76,7 @@ NOON, THEN = 1_772_366_400, "2026-03-01T12:00:00Z"
 )
 def test_the_manuals_examples(topic, message, expected):
     rule = RULES.subscription_for(topic)
-    readings, unusable = map_message(rule, json.dumps(message).encode(), topic)
+    readings, unusable = map_message(rule, json.dumps(message).encode(), clock.now(), topic)
     found = {
         one.series: (
             one.result if type(one.result) is int else float(bytes(one.result)),

@@ -24,7 +24,7 @@ def stored(*messages, **keys):
     rule, rows = config.convert(keys, MappingRule), {}
     for message in messages:
         text = message if isinstance(message, str) else json.dumps(message)
-        readings, _ = map_message(rule, text.encode(errors="surrogateescape"), "topic")
+        readings, _ = map_message(rule, text.encode(errors="surrogateescape"), clock.now(), "topic")
         for item in to_items(readings, rule):
             if item.record.kind == Kind.READING:
                 facts, series = interpret(item.record.body), item.record.series
@@ -69,7 +69,7 @@ LIST = [{"n": "x", "v": 1}, {"n": "y", "v": {"z": 2}}, {"n": "no value"}]
             {},
             {"a": 21.5, "b.0": 1, "b.1": 2, "c": 0.25, "d": -1.125},
         ),
-        ({"a": "1,234"}, {}, {"a": None}),
+        ({"a": "1,234"}, {"decimal": "."}, {"a": 1234}),
         ({"a": "1,234"}, {"decimal": ","}, {"a": 1.234}),
         ('{"unit":"\udcb0C","t":4}', {}, {"unit": None, "t": 4}),
         (
@@ -104,10 +104,7 @@ def test_values(message, keys, expected):
         ("2026-03-01T07:00:00", {"zone": "-05:00"}, THEN),
         (THEN, {"zone": "Asia/Tokyo"}, THEN),
         ("01.03.2026 13:00", {"zone": "+01:00", "time_format": "%d.%m.%Y %H:%M"}, THEN),
-        *(
-            (unset, {}, None)
-            for unset in (0, 86_400, 2**32 - 1, "2000-01-01T00:00:07", "soon", None)
-        ),
+        *((unset, {}, None) for unset in (0, 86_400, 2**32 - 1, "2000-01-01T00:00:07", None)),
     ],
 )
 def test_times(written, keys, expected):
@@ -134,7 +131,7 @@ def test_what_makes_two_readings():
 
 def test_senml_has_units_and_times_from_now():
     rule = MappingRule(format="senml")
-    (reading,), _ = map_message(rule, b'[{"bu": "Cel", "n": "t", "t": -3600, "v": 1}]')
+    (reading,), _ = map_message(rule, b'[{"bu": "Cel", "n": "t", "t": -3600, "v": 1}]', clock.now())
     assert reading.unit == "°C" and reading.time.clock < time.time() - 3599
 
 
@@ -160,5 +157,7 @@ def test_senml_has_units_and_times_from_now():
     ids=lambda value: str(value)[:16],
 )
 def test_a_message_with_no_reading_says_why(payload, keys, reason):
-    readings, (case,) = map_message(config.convert(keys, MappingRule), payload, "topic")
+    readings, (case,) = map_message(
+        config.convert(keys, MappingRule), payload, clock.now(), "topic"
+    )
     assert not readings and reason in str(case) and len(case.excerpt) <= 200

@@ -144,13 +144,15 @@ def _rule(
 
 
 def _map(preview: "Preview", rule: "MappingRule", message: str, topic: str) -> None:
-    from pqcity_node.readings.mapping import MAX_MESSAGE_BYTES, map_message
+    from pqcity_node.readings import clock
+    from pqcity_node.readings.decode import MAX_MESSAGE_BYTES
+    from pqcity_node.readings.mapping import map_message
     from pqcity_node.readings.reading import to_items
 
     payload = (
         sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1) if message == "-" else os.fsencode(message)
     )
-    readings, cases = map_message(rule, payload, topic)
+    readings, cases = map_message(rule, payload, clock.now(), topic)
     preview.capture("message", to_items(readings, rule))
     from pqcity_node.inputs.base.tally import count_unusable
 

@@ -12,9 +12,10 @@ from typing import Any
 from pqcity_core.disk.config import Positive
 from pqcity_core.errors import PqcityError
 
-from ..readings import plain_json
+from ..readings import clock
+from ..readings.decode import MAX_MESSAGE_BYTES, plain_json
 from ..readings.entry import MAX_VALUES
-from ..readings.mapping import MAX_MESSAGE_BYTES, map_message
+from ..readings.mapping import map_message
 from ..readings.rule import MappingRule
 from ..readings.unusable import Unusable
 from .base.keys import Name, Text, check_interval
@@ -71,7 +72,7 @@ class CommandSource(Sampler):
     def _read_output(self) -> list[Outcome]:
         outcomes: list[Outcome] = []
         for message in _messages(self._execute()):
-            readings, unusable = map_message(self._settings, message, self.name)
+            readings, unusable = map_message(self._settings, message, clock.now(), self.name)
             outcomes += readings
             outcomes += (case.at("Its output gives no reading") for case in unusable)
             if len(outcomes) > MAX_VALUES:

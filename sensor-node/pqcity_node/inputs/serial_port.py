@@ -13,7 +13,9 @@ from pqcity_core.disk.config import Positive
 from pqcity_core.errors import PqcityError
 
 from ..outbox.sink import Sink
-from ..readings.mapping import MAX_MESSAGE_BYTES, Mapped, map_message
+from ..readings import clock
+from ..readings.decode import MAX_MESSAGE_BYTES
+from ..readings.mapping import Mapped, map_message
 from ..readings.rule import MappingRule
 from .base.keys import Name, Text, check_interval, seconds
 from .base.needs import Needs
@@ -114,7 +116,7 @@ class SerialSource:
         deadline = time.monotonic() + span
         for line in lines:
             if line.strip(b"\0\t "):
-                readings, cases = map_message(self._settings, line, self.name)
+                readings, cases = map_message(self._settings, line, clock.now(), self.name)
                 into.readings.extend(readings)
                 into.unusable.extend(cases)
             if stop.is_set() or _is_full(into) or (not line and time.monotonic() > deadline):

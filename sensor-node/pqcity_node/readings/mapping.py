@@ -1,36 +1,25 @@
 """Turns a message into readings: which series each value joins, at what time, under what id."""
 
 import hashlib
-import re
 import secrets
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from datetime import datetime
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from msgspec import Raw
-
-from pqcity_core.observation import parse_time
 from pqcity_core.protocol.limits import MAX_LABEL
-from pqcity_core.zones import zone_named
 
-from . import clock, influx, plain_json, senml, times
+from . import decode
 from .clock import Moment
-from .entry import MAX_VALUES, Entry
-from .reading import AMBIGUOUS_NUMBER, NOT_A_NUMBER, Reading
+from .dating import date_entries
+from .entry import MAX_VALUES, Entry, Value
+from .naming import device_of, read_value, series_of
+from .reading import Reading
+from .redaction import redact
 from .rule import MappingRule
-from .unusable import Unusable
+from .unusable import Ambiguous, Unusable
 
-MAX_MESSAGE_BYTES = 256_000
-_PARSERS: dict[str, Callable[[MappingRule, str], Iterator[Entry | Unusable]]] = {
-    "json": plain_json.entries,
-    "senml": senml.entries,
-    "influx": influx.entries,
-}
-_NOT_A_NUMBER = re.compile(NOT_A_NUMBER)
-_DECIMAL_COMMA = re.compile(r"-?(0|[1-9][0-9]*),[0-9]+")
+MAX_ID = MAX_LABEL - 10  # leaves room for the number of a repeat
 
 
 class Mapped(NamedTuple):
@@ -38,50 +27,99 @@ class Mapped(NamedTuple):
     unusable: list[Unusable]  # the message, or parts of it
 
 
-def map_message(rule: MappingRule, payload: bytes, topic: str = "", prefix: str = "") -> Mapped:
-    """Never raises. Series start with `prefix`. With no `device`, `topic` names a bare value."""
-    mapped = Mapped([], [])
+def map_message(
+    rule: MappingRule,
+    payload: bytes,
+    arrival: Moment,
+    topic: str = "",
+    prefix: str = "",
+    waited: bool = False,
+) -> Mapped:
+    """Never raises. Series start with `prefix`. With no `device`, `topic` names a bare value.
+
+    `waited` says that the message may have been sent long before its arrival.
+    """
+    mapped, topic = Mapped([], []), redact(topic)
     try:
-        if len(payload) > MAX_MESSAGE_BYTES:
-            raise Unusable(f"it is over {MAX_MESSAGE_BYTES:,} bytes")
-        text = payload.strip(b"\0\r\n\t ").decode("utf-8-sig", "replace").strip()
-        if not text:
-            raise Unusable("it is empty")
-        _map_entries(rule, text, topic, prefix, mapped)
+        entries = list(_read_entries(rule, payload, mapped.unusable))
+        _add_readings(rule, entries, arrival, waited, topic, prefix, mapped)
         if not (mapped.readings or mapped.unusable or rule.optional):
             raise Unusable(_nothing_found(rule))
     except Unusable as case:
-        return Mapped([], [Unusable(str(case), payload)])
+        mapped = Mapped([], [case])
+    for latest in mapped.unusable[-1:]:  # no other is shown
+        latest.excerpt = latest.excerpt or _excerpt(rule, payload)
     return mapped
 
 
-def _map_entries(rule: MappingRule, text: str, topic: str, prefix: str, mapped: Mapped) -> None:
+def _read_entries(rule: MappingRule, payload: bytes, unusable: list[Unusable]) -> Iterator[Entry]:
+    """Those that have a value. A value that can be read in two ways costs only itself."""
+
+    def decimal(text: str) -> str | None:
+        return rule.decimal or ("." if "." in text else None)
+
+    count = 0
+    for entry in decode.entries(rule, payload):
+        count += 1 if isinstance(entry, Unusable) else len(entry.values)
+        if count > MAX_VALUES:
+            raise Unusable(f"it has over {MAX_VALUES:,} values")
+        if isinstance(entry, Unusable):
+            unusable.append(entry)
+            continue
+        values: list[Value] = []
+        for written in entry.values:
+            try:
+                values += filter(None, [read_value(written, entry.all_text, decimal)])
+            except Ambiguous as doubt:
+                unusable.append(Unusable(str(doubt)))
+        if values:
+            yield entry._replace(values=values)
+
+
+def _add_readings(
+    rule: MappingRule,
+    entries: list[Entry],
+    arrival: Moment,
+    waited: bool,
+    topic: str,
+    prefix: str,
+    mapped: Mapped,
+) -> None:
+    devices = [device_of(rule, entry, topic) for entry in entries]
+    keyed = [((one, e.values[0].field), e) for one, e in zip(devices, entries, strict=True)]
+    dates = date_entries(rule, keyed, arrival, waited)
     # The node's clock may repeat a time, so a reading that it dates needs a random id.
-    arrival, random_id = clock.now(), secrets.token_hex(8)
+    random_id = secrets.token_hex(8)
     digest = lru_cache(maxsize=1)(lambda text: hashlib.sha256(text.encode()).hexdigest()[:16])
     uses: Counter[tuple[str, str]] = Counter()
-    for entry in _PARSERS[rule.format](rule, text):
-        if isinstance(entry, Unusable):
-            mapped.unusable.append(entry)
-        elif values := [pair for pair in entry.values if not _is_nan(pair[1])]:
-            if len(entry.id) > MAX_LABEL - 10:
-                raise Unusable(f"its id is over {MAX_LABEL - 10} characters")
-            time = _device_time(rule, entry.time, arrival)
-            id = entry.id or (digest(entry.identity) if time else random_id)
-            device, unit = _device(rule, topic, entry), entry.unit and entry.unit[:MAX_LABEL]
-            when = time or arrival.shifted(entry.seconds_from_now)
-            for field, value in values:
-                series = "/".join(filter(None, [prefix, device, field])) or topic
-                if not 0 < len(series) <= MAX_LABEL or "\0" in series:
-                    raise Unusable(f"a series needs a name of 1 to {MAX_LABEL} characters")
-                repeat = uses[series, id]
-                uses[series, id] += 1
-                own_id = f"{id}-{repeat}" if repeat else id
-                mapped.readings.append(
-                    Reading(series, _result(rule, value), when, field, unit, own_id)
+    for entry, device, date in zip(entries, devices, dates, strict=True):
+        if isinstance(date, Unusable):
+            mapped.unusable.append(date)
+            continue
+        if len(entry.id) > MAX_ID:
+            raise Unusable(f"its id is over {MAX_ID} characters")
+        by_content = digest(entry.identity) + "b" * date.second_pass
+        id = entry.id or (by_content if isinstance(date.time, str) else random_id)
+        for value in entry.values:
+            series = series_of(prefix, device, value.field, otherwise=topic)
+            repeat = uses[series, id]
+            uses[series, id] += 1
+            mapped.readings.append(
+                Reading(
+                    series,
+                    value.result,
+                    date.time,
+                    value.property,
+                    value.unit,
+                    id=f"{id}-{repeat}" if repeat else id,
+                    quality=date.quality,
                 )
-        if len(mapped.readings) + len(mapped.unusable) > MAX_VALUES:
-            raise Unusable(f"it has over {MAX_VALUES:,} values")
+            )
+
+
+def _excerpt(rule: MappingRule, payload: bytes) -> str:
+    """Empty where a pattern finds a password by its place, since `redact` would miss it."""
+    return "" if rule.pattern_has_password else Unusable("", payload).excerpt
 
 
 def _nothing_found(rule: MappingRule) -> str:
@@ -91,51 +129,3 @@ def _nothing_found(rule: MappingRule) -> str:
     return "it has no value" + (
         f" for {' or '.join(map(repr, rule.fields))}" if rule.fields else ""
     )
-
-
-def _is_nan(value: Any) -> bool:
-    return isinstance(value, str) and bool(_NOT_A_NUMBER.fullmatch(value.strip()))
-
-
-def _result(rule: MappingRule, value: Any) -> Any:
-    """Text with a decimal comma becomes a number, unless the comma may group thousands."""
-    if not isinstance(value, str) or not _DECIMAL_COMMA.fullmatch(value):
-        return value
-    is_decimal = rule.decimal == "," if rule.decimal else not AMBIGUOUS_NUMBER.fullmatch(value)
-    return Raw(value.replace(",", ".").encode()) if is_decimal else value
-
-
-def _device(rule: MappingRule, topic: str, entry: Entry) -> str:
-    def fill(placeholder: re.Match[str]) -> str:
-        name = placeholder[1]
-        if name == "topic":
-            return topic
-        level = None
-        if number := re.fullmatch(r"([0-9]{1,2})(\+?)", name):  # {2}, or {2+} for all from there
-            level = "/".join(topic.split("/")[int(number[1]) - 1 :][: None if number[2] else 1])
-        if part := level or plain_json.look_up(entry.scopes, name):
-            return part
-        raise Unusable(f"it has nothing for {{{name}}}")
-
-    return re.sub(r"\{([^{}]+)\}", fill, rule.device)
-
-
-def _device_time(rule: MappingRule, written: str, arrival: Moment) -> str:
-    """ISO 8601, as written if that says it all. Empty if there is none, or the clock is unset."""
-    if len(written) > 100:
-        return ""
-    if rule.time_format:
-        with suppress(ValueError, re.error):
-            written = datetime.strptime(written, rule.time_format).isoformat()  # noqa: DTZ007
-    seconds, zoneless = parse_time(written)
-    if seconds is None:
-        seconds = times.epoch_seconds(written)
-        written = clock.iso(seconds or 0)
-    latest = arrival.clock + times.UNSET_AHEAD if arrival.clock > clock.CLOCK_IS_SET else 1e10
-    if seconds is None or not times.UNSET_BEFORE < seconds < latest:
-        return ""
-    if zoneless and rule.zone:
-        local = datetime.fromisoformat(written.partition("/")[0].upper())
-        choices = times.instants(local, zone_named(rule.zone))
-        return clock.iso(min(choices, key=lambda choice: abs(choice - arrival.clock)))
-    return written

@@ -1,6 +1,5 @@
 """A reading as a sensor or a message gives it, and the Observation that it becomes."""
 
-import re
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Annotated, NamedTuple
@@ -12,9 +11,6 @@ from pqcity_core.protocol.records import Kind, Record, SeriesInfo
 from .clock import Moment, iso
 from .items import Item, Stamped, series_items
 
-NOT_A_NUMBER = r"[-+]?(?i:nan(?:\(\w*\))?|inf(?:inity)?|ovf)"  # as C and Arduino print it
-AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")  # 1,234 or 1.234
-
 
 class Reading(NamedTuple):
     series: str
@@ -23,6 +19,26 @@ class Reading(NamedTuple):
     property: str = ""
     unit: str | None = None
     id: str = ""  # without one, the time identifies it
+    quality: str = ""  # why its time is uncertain
+
+
+NoData = float | list[float] | None
+
+
+def is_no_data(result: object, no_data: NoData) -> bool:
+    """Whether the result is a number, or a number in a string, that stands for no value."""
+    if no_data is None or isinstance(result, bool):
+        return False
+    value = as_number(result)
+    return value in no_data if isinstance(no_data, list) else value == no_data
+
+
+def as_number(result: object) -> float | None:
+    """As the server will read it."""
+    try:
+        return float(bytes(result).strip(b'"') if isinstance(result, Raw) else result)  # type: ignore[arg-type]
+    except (ValueError, TypeError, OverflowError):
+        return None
 
 
 class SeriesSettings(Struct, frozen=True, kw_only=True):
@@ -33,10 +49,15 @@ class SeriesSettings(Struct, frozen=True, kw_only=True):
     units: dict[str, str] = {}
     latitude: Annotated[float, Meta(ge=-90, le=90)] | None = None
     longitude: Annotated[float, Meta(ge=-180, le=180)] | None = None
+    no_data: NoData = None
+    expect_text: bool = False  # a source that gives no number is no trouble
 
     def __post_init__(self) -> None:
         if (self.latitude is None) != (self.longitude is None):
             raise ValueError("latitude and longitude go together")
+
+    def is_no_data(self, result: object) -> bool:
+        return is_no_data(result, self.no_data)
 
     def describe(self, reading: Reading) -> SeriesInfo:
         path = reading.property or "value"
@@ -55,14 +76,18 @@ class SeriesSettings(Struct, frozen=True, kw_only=True):
 
 
 def to_items(readings: Iterable[Reading], settings: SeriesSettings) -> list[Item]:
-    """Each series' description, and then the readings."""
+    """Each series' description, and then the readings, but for those that say "no data"."""
     items: list[Item] = []
     latest: dict[str, Reading] = {}
     for reading in readings:
+        if settings.is_no_data(reading.result):
+            continue
         time = reading.time
         fields: dict[str, object] = {"@iot.id": reading.id} if reading.id else {}
         fields["phenomenonTime"] = time if isinstance(time, str) else iso(round(time.clock, 3))
         fields["result"] = reading.result
+        if reading.quality:
+            fields["resultQuality"] = reading.quality
         record = Record(Kind.READING, reading.series, json.encode(fields))
         items.append(Item(record) if isinstance(time, str) else Stamped(record, moment=time))
         latest[reading.series] = reading

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from pqcity_core.errors import PqcityError
 
-from . import cells
+from ...readings import numbers, times
 from .rows import Position, Row, read_lines, split_rows
 from .settings import CsvSettings
 
@@ -171,7 +171,7 @@ def _study(layout: Layout, path: Path, start: Position, table: CsvSettings) -> N
     for row in islice(split_rows(lines, layout.delimiter), SAMPLE_ROWS):
         if row.end.line < start.line + HEADER_ROWS or marks.keys() == {None}:
             marks.update(
-                cells.decimal_mark(cell) for n, cell in enumerate(row.cells) if n in columns
+                numbers.decimal_mark(cell) for n, cell in enumerate(row.cells) if n in columns
             )
         if date := re.match(r"(\d\d?)[-/. ](\d\d?)[-/. ](\d{1,4})", layout.time_cell(row)):
             dates.add(tuple(map(int, date.groups())))
@@ -190,7 +190,7 @@ def _date_order(dates: set[tuple[int, ...]], path: Path) -> str | None:
                 f"The dates in {path} may have the day or the year first. Set time_format, "
                 'such as "%d/%m/%y %H:%M".'
             )
-        return cells.DAY_FIRST if len(first) > len(third) else cells.SHORT_YEAR_FIRST
+        return times.DAY_FIRST if len(first) > len(third) else times.SHORT_YEAR_FIRST
     if max(first) > 12 or max(second) > 12:
-        return cells.DAY_FIRST if max(first) > 12 else cells.MONTH_FIRST
+        return times.DAY_FIRST if max(first) > 12 else times.MONTH_FIRST
     return None

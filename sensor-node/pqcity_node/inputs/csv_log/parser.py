@@ -8,10 +8,9 @@ from msgspec import Raw, Struct
 
 from pqcity_core.zones import zone_named
 
-from ...readings import clock, times
+from ...readings import clock, numbers, times
 from ...readings.reading import Reading
 from ...readings.unusable import Unusable
-from . import cells
 from .layout import MAX_COLUMNS, Layout, is_text
 from .rows import Row
 from .settings import CsvSettings
@@ -55,7 +54,7 @@ class RowParser:
             return []
         if not row.cells or any(row.cells[len(layout.header) :]):
             raise Unusable("it has more cells than the header, or a quote is not closed", row.text)
-        moment = cells.time_of(cell, self._table.time_format, layout.date_order, self._now)
+        moment = times.time_of(cell, self._table.time_format, layout.date_order, self._now)
         if not moment or not 1000 < moment.year < 9000:
             raise Unusable(f"{cell[:80]!r} is not a date and time", row.text)
         this = self._follow(moment, row)
@@ -63,7 +62,7 @@ class RowParser:
         readings = []
         for index, text in enumerate(row.cells):
             if column := self._columns.get(index):
-                value, unit = cells.value_of(text, self._decimal(text))
+                value, unit = numbers.value_of(text, self._decimal(text))
                 if value is not None and not (
                     isinstance(value, Raw) and float(bytes(value)) in self._no_data
                 ):

@@ -21,11 +21,10 @@ from pqcity_core.protocol.records import Kind
 from ...outbox.sink import Sink
 from ...readings.items import Item
 from ...readings.reading import Reading, to_items
-from ...readings.unusable import Unusable
+from ...readings.unusable import Ambiguous, Unusable
 from ..base.handover import CHUNK_BYTES, CHUNK_READINGS, Stopped, hand_over
 from ..base.keys import seconds
 from ..base.tally import count_unusable
-from .cells import Ambiguous
 from .layout import Layout, find_layout
 from .parser import Previous, RowParser
 from .rows import MAX_LINE_CHARACTERS, Position, Row, holds, read_lines, split_rows

@@ -6,15 +6,17 @@ from typing import Any
 
 from msgspec import json
 
-from .entry import Entry
-from .plain_json import is_wanted, parse, text_of
-from .reading import number
-from .rule import MappingRule
-from .unusable import Unusable
+from ..entry import Entry, Value
+from ..paths import is_wanted, text_of
+from ..reading import number
+from ..redaction import without_secrets
+from ..rule import MappingRule
+from ..unusable import Unusable
+from .plain_json import parse
 
-VERSION = 10
-RELATIVE_BELOW = 2**28  # a smaller time counts from now
+VERSIONS = (*range(11), 26)  # 10 is RFC 8428; 26 adds secondary units (RFC 9100)
 MAX_RELATIVE_SECONDS = 10 * 366 * 86_400
+MAX_AHEAD_SECONDS = 3600  # a measurement from later than this is timed from its device's start
 BASE_FIELDS = ("bn", "bt", "bu", "bv", "bs", "bver")
 UNITS = {"Cel": "°C", "%RH": "%", "%EL": "%", "Ohm": "Ω", "ug/m3": "µg/m³", "m3": "m³"}
 
@@ -26,8 +28,11 @@ def entries(rule: MappingRule, text: str) -> Iterator[Entry]:
     base: dict[str, Any] = {}
     for record in pack:
         base |= {key: record[key] for key in BASE_FIELDS if key in record}
-        if any(key.endswith("_") for key in record) or (_sum(base.get("bver")) or 0) > VERSION:
-            raise Unusable("it needs a later version of SenML than RFC 8428")
+        if (
+            any(key.endswith("_") for key in record)
+            or (_sum(base.get("bver")) or 0) not in VERSIONS
+        ):
+            raise Unusable("it needs a later version of SenML than RFC 9100")
         name = text_of(base.get("bn")) + text_of(record.get("n"))
         unit, time = (
             text_of(record.get("u") or base.get("bu")),
@@ -35,14 +40,18 @@ def entries(rule: MappingRule, text: str) -> Iterator[Entry]:
         )
         if time is None or time < -MAX_RELATIVE_SECONDS:
             raise Unusable("its bt or t is not a time")
-        values = [pair for pair in _values(name, base, record) if is_wanted(rule, name)]
-        relative = time < RELATIVE_BELOW
+        values = [
+            Value(field, value, UNITS.get(unit, unit) or None)
+            for pair in _values(name, base, record)
+            for field, value in without_secrets(dict([pair]), rule.named()).items()
+            if is_wanted(rule, name)
+        ]
+        relative = time <= MAX_AHEAD_SECONDS
         yield Entry(
             values,
-            json.encode([str(time), values]).decode(),
+            json.encode([str(time), [(one.field, one.result) for one in values]]).decode(),
             time="" if relative else str(time),
-            seconds_from_now=float(time) if relative and not base.get("bt") else 0,
-            unit=UNITS.get(unit, unit) or None,
+            seconds_from_now=float(time) if relative else 0,
             scopes=(record, base),
         )
 

@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, json
 
 from pqcity_core.protocol.limits import MAX_LABEL
 
-from .entry import Entry
-from .plain_json import is_wanted
-from .rule import MappingRule
-from .unusable import Unusable
+from ..entry import Entry, Value
+from ..paths import is_wanted
+from ..redaction import without_secrets
+from ..rule import MappingRule
+from ..unusable import Unusable
 
 _KEY = r"(?:[^ ,=\\]|\\.)++"
 _VALUE = r'"(?:[^"\\]|\\.)*+"|[^ ,"]++(?:,[0-9]++(?=[ ,]|$))?'  # with a decimal comma, if any
@@ -33,13 +34,19 @@ def entries(rule: MappingRule, text: str) -> Iterator[Entry | Unusable]:
         if not (parts := _LINE.fullmatch(line)):
             yield Unusable("it is not line protocol, such as `air,site=north no2=31.5`", line)
             continue
-        tags = {_unescape(key): _unescape(value) for key, value in _TAG.findall(parts["tags"])}
+        written = (
+            {_unescape(key): _unescape(value) for key, value in _TAG.findall(parts["tags"])},
+            {_unescape(key): _value(value) for key, value in _FIELD.findall(parts["fields"])},
+        )
+        tags, fields = (without_secrets(part, rule.named()) for part in written)
         point = ",".join([_unescape(parts["measurement"]), *map("=".join, sorted(tags.items()))])
         values = []
-        for key, value in _FIELD.findall(parts["fields"]):
-            field = f"{point[: MAX_LABEL + 1]}.{_unescape(key)}"
-            if is_wanted(rule, field) or is_wanted(rule, _unescape(key)):
-                values.append((field, _value(value)))
+        for key, value in fields.items():
+            field = f"{point[: MAX_LABEL + 1]}.{key}"
+            if is_wanted(rule, field) or is_wanted(rule, key):
+                values.append(Value(field, value))
+        if (tags, fields) != written:
+            line = json.encode([point, fields, parts["time"]]).decode()
         yield Entry(values, line, time=parts["time"] or "", scopes=(tags,))
 
 
