@@ -23,8 +23,8 @@ from pqcity_server import config
 from pqcity_server.config import failed_save
 from pqcity_server.control import next_root, registry, roots
 from pqcity_server.publish.grafana import provision
-from pqcity_server.recovery.restore import SQLITE
 from pqcity_server.recovery.restore import restore as bring_back
+from pqcity_server.recovery.settings import SQLITE
 from pqcity_server.recovery.to_postgres import migrate as move
 
 ROOT = Path(environ["ROOT"])

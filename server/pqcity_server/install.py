@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from pqcity_broker import apparmor
+from pqcity_broker import apparmor, mosquitto
+from pqcity_core.disk.config import convert
 from pqcity_core.errors import PqcityError
 from pqcity_core.systemd import install as systemd
 from pqcity_core.systemd.units import checked, shared_parts, this_program, writable
 
 from . import config
 from .control import next_root, registry, roots
+from .publish.grafana.provision import obstacles
 from .recovery import daily_backups
 
 ROLE = "server"
@@ -118,3 +120,22 @@ def prepare(folder: Path, backups: Backups, root: Path | None) -> None:
     move_next_root(state)
     if not root:
         apparmor.allow(folder / "broker", [folder / "keys/broker.crt", folder / "keys/broker.key"])
+
+
+def init(folder: Path, host: str) -> bytes | None:
+    """Returns the new root's fingerprint, or None if the folder holds the server of that host."""
+    if config.holds_server(folder) and config.load(folder).host == host:
+        return None
+    registry.init(folder, convert({"host": host}, config.ServerConfig))
+    systemd.restore_owner(folder)
+    return roots.load_chain(folder)[-1].key.fingerprint
+
+
+def warnings(folder: Path) -> list[str]:
+    """Raises if `server.toml` has a mistake."""
+    broker, found = config.read(folder).settings.broker, obstacles(folder)
+    if broker.enabled and not broker.host and not mosquitto.find():
+        found.append(
+            f"Without Mosquitto, nodes use HTTP. {mosquitto.HOW_TO_INSTALL} Then run this again."
+        )
+    return [*found, *filter(None, [roots.next_root_request(folder)])]

@@ -11,11 +11,11 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.proof import verify
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server import config, store
+from pqcity_server.config.edit import with_database
 from pqcity_server.control import registry
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.evidence.prove import prove
 from pqcity_server.recovery.backup import backup
-from pqcity_server.recovery.folder import with_database
 from pqcity_server.recovery.restore import restore
 from pqcity_server.recovery.to_postgres import migrate
 from pqcity_server.store import open_store, tables

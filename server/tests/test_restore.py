@@ -372,7 +372,7 @@ def test_a_backup_whose_settings_have_a_mistake_can_be_restored(server, file, br
     sound = (server.folder / config.FILE).read_bytes()
     backup(server.folder, file)
     rewrite(file, lambda m: m.files.update({config.FILE: b"retention_dayz = 9\n" + sound}))
-    with pytest.raises(PqcityError, match=r"retention_dayz.*Mend .*from-backup"):
+    with pytest.raises(PqcityError, match=r"from-backup.*retention_dayz.*Mend"):
         bring_back(empty=True)
     assert "retention_dayz" in (server.folder / "server.toml.from-backup").read_text()
     (server.folder / config.FILE).write_bytes(sound)

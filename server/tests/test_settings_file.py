@@ -5,6 +5,7 @@ import pytest
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_server import config
+from pqcity_server.config import failed_save
 from pqcity_server.control import registry
 from support.city import prepend, wait_for
 
@@ -60,6 +61,17 @@ def test_the_last_good_settings_stay_through_a_failed_save_and_a_restart(server,
         251,
         None,
     )
+
+
+def test_every_cut_within_a_line_is_noticed_and_no_edit_is_taken_for_one():
+    whole = (config.text(config.ServerConfig()) + SECTIONS).encode()
+    for end in range(1, len(whole)):
+        in_mid_line = b"\n" not in whole[end - 1 : end + 1]
+        assert bool(failed_save.damage(whole[:end], whole)) == in_mid_line, end
+    edited = whole.replace(b"8470", b"9000")
+    assert "cut short" in failed_save.damage(edited[:-2], whole)
+    for data in edited, edited.rstrip(), edited[:-2] + b"\n", edited.ljust(4096, b"\n"):
+        assert not failed_save.damage(data, whole) and not failed_save.damage(data, data)
 
 
 @pytest.mark.parametrize("end", ["", "\n", "\r\n"])

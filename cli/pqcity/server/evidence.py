@@ -25,29 +25,10 @@ ASK_SECONDS = 5  # between requests for a checkpoint
 @server_folder
 def audit(folder: Path) -> None:
     """Check every stored reading against its node's signature. Exits 1 on any finding."""
-    if print_audit(folder):
+    from pqcity_server.evidence.background import audit_and_note
+
+    if audit_and_note(folder, click.echo):
         raise PqcityError("The store is not what the nodes sent. Restore a backup that passes.")
-
-
-def print_audit(folder: Path) -> int:
-    """Returns the number of findings."""
-    from pqcity_server.evidence.audit import Audit
-    from pqcity_server.evidence.background import note
-
-    audit, findings, first = Audit(folder), 0, None
-    for finding in audit.findings():
-        click.echo(finding)
-        findings, first = findings + 1, first or finding
-    for node, count in sorted(audit.unproved.items(), key=str):
-        click.echo(f"not yet proved: {node!r}: {count:,} readings await a checkpoint")
-    if audit.lost:
-        click.echo(f"note: {audit.lost:,} batches from before a restore have not come again")
-    if audit.erased:
-        click.echo(f"note: {audit.erased:,} records were erased with `pqcity server erase`")
-    if audit.outlived:
-        click.echo(f"note: {audit.outlived:,} superseded readings have no current version left")
-    click.echo(note(folder, audit, findings, first))
-    return findings
 
 
 @click.command()

@@ -4,8 +4,6 @@ from pathlib import Path
 
 import click
 
-from pqcity_core.errors import PqcityError
-
 from ..options import FOLDER, absolute, install_options, print_units
 from .options import server_folder
 
@@ -49,10 +47,10 @@ def install(
         return
     install.prepare(folder, chosen, root)
     systemd.write_units(texts, root)
-    if host:
-        _init(folder, host)
+    if host and (root_key := install.init(folder, host)):
+        click.echo(f"Root fingerprint: {root_key.hex()}")
     is_set_up = config.holds_server(state)
-    warnings = _warnings(state) if is_set_up else []
+    warnings = install.warnings(state) if is_set_up else []
     systemd.enable(root, install.SERVICE, install.TIMER)
     click.echo(f"Installed {install.SERVICE}. Its folder is {state}.")
     click.echo(f"The last {chosen.keep} daily backups are kept in {chosen.folder}.")
@@ -74,40 +72,6 @@ def start_command(folder: Path) -> str:
 
     is_service = absolute(folder) == installed_folder("server")
     return "sudo systemctl restart pqcity-server" if is_service else "pqcity server run"
-
-
-def _init(folder: Path, host: str) -> None:
-    """Does nothing if the folder holds the server of that host."""
-    from pqcity_core.systemd.install import restore_owner
-    from pqcity_server import config
-    from pqcity_server.control import registry
-    from pqcity_server.control.roots import Roots
-
-    if config.holds_server(folder) and config.load(folder).host == host:
-        return
-    try:
-        settings = config.ServerConfig(host=host)
-    except ValueError as error:
-        raise PqcityError(str(error)) from None
-    registry.init(folder, settings)
-    restore_owner(folder)
-    click.echo(f"Root fingerprint: {Roots(folder).fingerprints[-1].hex()}")
-
-
-def _warnings(folder: Path) -> list[str]:
-    """Raises if `server.toml` has a mistake."""
-    from pqcity_broker import mosquitto
-    from pqcity_server import config
-    from pqcity_server.control.roots import next_root_request
-    from pqcity_server.publish.grafana.provision import obstacles
-
-    broker, warnings = config.read(folder).settings.broker, obstacles(folder)
-    warnings += filter(None, [next_root_request(folder)])
-    if broker.enabled and not broker.host and not mosquitto.find():
-        warnings.append(
-            f"Without Mosquitto, nodes use HTTP. {mosquitto.HOW_TO_INSTALL} Then run this again."
-        )
-    return warnings
 
 
 @click.command(hidden=True)

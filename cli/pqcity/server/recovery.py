@@ -8,7 +8,6 @@ import click
 from pqcity_core.errors import PqcityError
 
 from ..options import folder_option
-from .evidence import print_audit
 from .install import start_command
 from .options import FILE, server_folder
 
@@ -56,13 +55,14 @@ def restore(
 
 
 def _rehearse(file: Path) -> None:
+    from pqcity_server.evidence.background import audit_and_note
     from pqcity_server.recovery import archive, rehearsal
 
     with rehearsal.rehearse(file) as trial:
         when = _date(trial.restored.taken)
         click.echo(f"The backup is of {when}. Nodes that may send: {trial.restored.active}.")
         click.echo(f"Root fingerprint: {trial.root.hex()}")
-        findings = print_audit(trial.folder)
+        findings = audit_and_note(trial.folder, click.echo)
     if trial.holds_next_root:
         click.echo(archive.HOLDS_NEXT_ROOT, err=True)
     if findings:

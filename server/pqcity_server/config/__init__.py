@@ -27,6 +27,7 @@ from . import failed_save
 from .forward import Target, check_destinations
 from .nodes import NodeSection, NodeSections
 from .series import SeriesRule
+from .template import TEMPLATE
 from .web import WebConfig
 
 log = logging.getLogger(__name__)
@@ -44,59 +45,6 @@ NEED_RESTART = (
     "broker",
     "web",
 )
-TEMPLATE = """\
-# The server's settings. A line that starts with # shows the default; remove the # to change it.
-# Addresses, ports, [broker], [web] and the database take a restart. The rest applies in seconds.
-
-# The name or address at which nodes reach this machine. Unless it is loopback, the server listens
-# on every interface and the broker speaks TLS.
-host = {host}
-http_port = {http_port}
-mqtt_port = {mqtt_port}
-web_port = {web_port}
-{database}
-# The UDP port for nodes with transport = "coap". It is closed unless this is set.
-{coap_port}
-
-# The zone in which pages, notices and workbooks show times, such as "Europe/Berlin".
-# zone = "UTC"
-
-# The pair for nodes that name none.
-# kem = "X-Wing"
-# signature = "ML-DSA-65"
-
-# What nodes may use, by status or by name. Classical and broken algorithms count only by name.
-# allow = ["standard", "candidate", "legacy"]
-
-# rotate_days = 7
-# grace_days = 2
-
-# Readings are kept for good unless this is set. Hourly roll-ups always are.
-# retention_days = 365
-
-# Where notices of crossed thresholds and faults go, as Apprise URLs. Try `pqcity server notify`.
-# notify = ["mailtos://user:password@example.org", "json://alarms.example.org/pqcity"]
-
-# Sends every reading on. The types are webhook, influx, mqtt and sensorthings. Repeat the section.
-# [[forward]]
-# type = "influx"
-# url = "http://localhost:8086/write?db=city"
-
-# Names, units and limits of series. Repeat the section; leave `series` out to cover a whole node.
-# [[series]]
-# node = "pi-*"
-# series = "42"
-# name = "Market square, air temperature"
-# district = "Old town"
-# high = 35
-
-# Settings for the nodes whose names match. Later sections win, and node.toml wins over all.
-# [[node]]
-# match = "north-*"
-# kem = "ML-KEM-1024"
-# [[node.source]]
-# url = "https://sensors.example.org/v1.1"
-"""
 
 
 class BrokerConfig(Struct, frozen=True):
@@ -152,7 +100,7 @@ class ServerConfig(Struct, dict=True):
         if len({self.http_port, self.mqtt_port, self.web_port}) < 3:
             raise ValueError("http_port, mqtt_port and web_port must differ")
         if self.database and not self.database.startswith(("postgresql://", "postgres://")):
-            raise ValueError("`database` is a postgresql:// URL; leave it out for SQLite")
+            raise ValueError("`database` starts with postgresql://; leave it out for SQLite")
         zone_named(self.zone)
         check_destinations(self.forward, self.notify)
         self.kem = standard_name(self.kem, "kem")

@@ -7,7 +7,7 @@ from typing import Literal
 import tomlkit
 from tomlkit.items import AoT
 
-from pqcity_core.disk.config import convert, decode
+from pqcity_core.disk.config import convert, decode, quote
 
 from . import ServerConfig, read, save
 from .selection import matches
@@ -43,6 +43,15 @@ def set_key(
     settings = convert(tomllib.loads(text), ServerConfig)
     save(folder, text.encode())
     return settings
+
+
+def with_database(toml: bytes, url: str | None) -> bytes:
+    """Sound settings, with another `database`."""
+    convert({"database": url}, ServerConfig)
+    document = tomlkit.parse(decode(toml))
+    if "database" in document:
+        del document["database"]
+    return ((f"database = {quote(url)}\n" if url else "") + tomlkit.dumps(document)).encode()
 
 
 def _may_overrule(section: dict[str, object], selector: dict[str, str]) -> bool:

@@ -13,15 +13,14 @@ def damage(data: bytes, earlier: bytes) -> str | None:
         return "holds NUL bytes, as after a power cut."
     if not data.strip():
         return "is empty."
-    lines, old_lines = data.splitlines(), earlier.rstrip().splitlines()
-    if not old_lines or lines[-1] == old_lines[-1]:
-        return None
-    is_part_of_a_line = (
-        not data.endswith(b"\n")
-        and lines[-1] not in old_lines
-        and any(line.startswith(lines[-1]) for line in old_lines)
-    )
-    if is_part_of_a_line or len(data) % BLOCK_BYTES == 0:
+    last, old_lines = data.rstrip().splitlines()[-1], earlier.rstrip().splitlines()
+    if earlier.startswith(data):
+        ends_in_mid_line = not data.endswith(b"\n") and earlier[len(data) :][:1] not in b"\r\n"
+    else:  # the save that failed had edits
+        is_a_start = last not in old_lines and any(line.startswith(last) for line in old_lines)
+        ends_in_mid_line = is_a_start and data.endswith(last)
+    ends_with_a_block = len(data) % BLOCK_BYTES == 0 and old_lines[-1:] not in ([], [last])
+    if ends_in_mid_line or ends_with_a_block:
         return "seems to be cut short. If it is whole, add an empty line at its end."
     return None
 

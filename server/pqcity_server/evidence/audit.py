@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from pqcity_core.protocol.proof import Unproved
 from pqcity_core.protocol.records import Record
@@ -18,9 +19,15 @@ from .stored import Evidence, Reading, StoredBatch
 
 BATCHES_A_STEP = 200
 RECORDS_A_STEP = 20_000
-_VERSIONS = f"""SELECT b.epoch, b.sequence, r.id % {IDS_A_BATCH}, r.id, r.state, r.json
+_VERSIONS = f"""SELECT r.id, r.json, b.epoch, b.sequence, r.id % {IDS_A_BATCH}
     FROM reading_text r JOIN batch b ON b.id = r.id / {IDS_A_BATCH}
     WHERE b.node = ? AND r.source = ? AND r.key = ? AND r.series_id = ? AND r.state"""
+
+
+class _Version(NamedTuple):
+    id: int
+    json: str
+    rank: tuple[int, ...]
 
 
 class Audit:
@@ -52,6 +59,17 @@ class Audit:
                 done = done if records else last
                 yield from found
             yield from totals.findings(evidence)
+
+    def notes(self) -> Iterator[str]:
+        """What is no finding, but explains the counts."""
+        for node, count in sorted(self.unproved.items(), key=str):
+            yield f"not yet proved: {node!r}: {count:,} readings await a checkpoint"
+        if self.lost:
+            yield f"note: {self.lost:,} batches from before a restore have not come again"
+        if self.erased:
+            yield f"note: {self.erased:,} records were erased with `pqcity server erase`"
+        if self.outlived:
+            yield f"note: {self.outlived:,} superseded readings have no current version left"
 
     def check(self, evidence: Evidence, batch: StoredBatch) -> list[Finding]:
         """Inside a snapshot."""
@@ -104,18 +122,23 @@ class Audit:
         Failing that, retention must have taken a version that did."""
         place = batch.node, reading.source, reading.key, reading.series_id
         rank = batch.epoch, batch.sequence, reading.id % IDS_A_BATCH
-        current = evidence.db.row(f"{_VERSIONS} = {CURRENT}", *place)
-        if current and (current[5] == reading.json or current[:3] >= rank):
-            return
-        others = evidence.db.rows(f"{_VERSIONS} != {CURRENT}", *place) if current else []
-        if current and any(row[5] == current[5] and row[:3] >= rank for row in others):
-            return
+
+        def versions(state: str) -> Iterator[_Version]:
+            for id, json, *ranked in evidence.db.rows(f"{_VERSIONS} {state}", *place):
+                yield _Version(id, json, tuple(ranked))
+
+        if current := next(versions(f"= {CURRENT}"), None):
+            repeats = (each for each in versions(f"!= {CURRENT}") if each.json == current.json)
+            if current.json == reading.json or current.rank >= rank:
+                return
+            if any(each.rank >= rank for each in repeats):
+                return
         digest = reading_digest(batch.source_name, reading.series, reading.key)
         expired = evidence.has_expired(batch, digest)
         if expired and expired >= rank[:2]:
             self.outlived += reading.state != REPEAT
             return
-        instead = f"the older version {current[3]} is current" if current else "none is current"
+        instead = f"the older version {current.id} is current" if current else "none is current"
         detail = f"{batches.describe(reading)} is marked as superseded, and {instead}"
         yield Finding("hidden", batch.name, reading.id, reading.id, detail)
 

@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from threading import Event, Thread
@@ -50,24 +51,25 @@ class BackgroundAudit:
                     ended = time.monotonic()
 
 
-def note(folder: Path, audit: Audit, findings: int, first: object) -> str:
-    """Records the result for `server status` and the pages, and returns it as a line."""
+def audit_and_note(folder: Path, show: Callable[[object], None] | None = None) -> int:
+    """Records the result for `server status` and the pages, and returns the number of findings.
+    `show` is given each line of the report. Without it, only a failure is logged."""
+    audit, findings, first = Audit(folder), 0, None
+    for finding in audit.findings():
+        findings, first = findings + 1, first or finding
+        if show:
+            show(finding)
     line = (
         f"Readings proved: {audit.proved:,}. Not yet proved: {audit.unproved.total():,}. "
         f"Findings: {findings:,}."
     )
     with suppress(PqcityError, OSError), store.open_store(folder) as db:
         db.note_task("audit", time.time(), not findings, line + f" First: {first}" * bool(findings))
-    return line
-
-
-def audit_and_note(folder: Path) -> None:
-    audit = Audit(folder)
-    findings = audit.findings()
-    first = next(findings, None)
-    line = note(folder, audit, bool(first) + sum(1 for _ in findings), first)
-    if first:
+    if show:
+        show("\n".join([*audit.notes(), line]))
+    elif findings:
         log.error("The audit failed. %s Run `pqcity server audit` for the list.", line)
+    return findings
 
 
 if __name__ == "__main__":

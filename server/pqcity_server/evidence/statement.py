@@ -68,10 +68,16 @@ class _Gather:
             card, sync, endorsement, key = self._evidence.signer_of(stored)
             self.keys[key.id] = format2.EndorsedKey(self._index(card), sync, endorsement)
         return Excerpt(
-            batch.source, batch.epoch, batch.sequence, len(hashes), round(stored.time, 3),
-            self._index(self._evidence.accepted_from(stored)), shown,
-            merkle.path(hashes, positions), stored.seal if sealed else None,
-        )  # fmt: skip
+            batch.source,
+            batch.epoch,
+            batch.sequence,
+            len(hashes),
+            round(stored.time, 3),
+            self._index(self._evidence.accepted_from(stored)),
+            shown,
+            merkle.path(hashes, positions),
+            stored.seal if sealed else None,
+        )
 
     def _index(self, card: Card) -> int:
         if card not in self.cards:

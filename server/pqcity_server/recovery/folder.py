@@ -1,17 +1,14 @@
 """What restore, upgrade and migrate do to a server's folder."""
 
 import os
-import re
 import shutil
 import time
-import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
 from pqcity_core.disk import files
-from pqcity_core.disk.config import quote
 from pqcity_core.errors import PqcityError
 
 from .. import store
@@ -20,7 +17,6 @@ from ..store import Database
 
 LINGER_SECONDS = 2  # PostgreSQL lists a connection for a moment after it closes
 ASIDE = "set-aside-"
-_DATABASE_LINE = re.compile(r"""^[ \t]*["']?database["']?[ \t]*=.*\n?""", re.MULTILINE)
 
 
 @contextmanager
@@ -55,20 +51,9 @@ def scratch_folder(folder: Path, name: str) -> Iterator[Path]:
         shutil.rmtree(data / name)
 
 
-def check_url(url: str) -> None:
-    if not url.startswith(("postgresql://", "postgres://")):
-        raise PqcityError("A database's URL starts with postgresql://.")
-
-
-def with_database(toml: bytes, url: str | None) -> bytes:
-    """The settings with another `database`, and every comment in its place."""
-    text = toml.decode("utf-8-sig")
-    wanted = {**tomllib.loads(text), "database": url}
-    text = (f"database = {quote(url)}\n" if url else "") + _DATABASE_LINE.sub("", text)
-    with suppress(tomllib.TOMLDecodeError):
-        if {"database": None, **tomllib.loads(text)} == wanted:
-            return text.encode()
-    raise PqcityError("`database` in server.toml cannot be rewritten. Put it on one line.")
+def roots_in(db: Database) -> set[bytes]:
+    """The ids of the root keys of the server whose store it holds."""
+    return {id for (id,) in db.rows("SELECT id FROM server_key WHERE kind = 'root'")}
 
 
 def new_aside(folder: Path) -> Path:

@@ -24,22 +24,20 @@ from ..control.ledger import Ledger, NewAcceptanceKey, NewStore
 from ..store import FIRST_IN_PLACE, Database, progress, tables
 from ..store.progress import Progress, Reached
 from ..store.sqlite import Draft, Sqlite
-from . import archive, lineage, merge, schema1
+from . import archive, lineage, merge, schema1, settings
 from .archive import Manifest
 from .folder import (
-    check_url,
     hand_back,
     new_aside,
     require_alone,
+    roots_in,
     scratch_folder,
     set_aside,
     stopped,
-    with_database,
 )
 from .upgrade import start_clock
 
 log = logging.getLogger(__name__)
-SQLITE = "sqlite"  # in place of a URL
 
 
 class Restored(NamedTuple):
@@ -89,7 +87,7 @@ def restore_from(
         folder.mkdir(parents=True, exist_ok=True)
         stack.enter_context(stopped(folder))
         scratch = stack.enter_context(scratch_folder(folder, ".restoring"))
-        url = _stage_settings(folder, scratch, manifest, database)
+        url = settings.stage(folder, scratch, manifest, database)
         keys = lineage.stage(folder, scratch, manifest, path)
         target = stack.enter_context(store.connect(folder, url)) if url else None
         if target:
@@ -117,46 +115,15 @@ def restore_from(
             staged.checkpoint("TRUNCATE")
         if not target:
             aside = _swap_sqlite(folder, scratch)
-        _install_settings(folder, (scratch / config.FILE).read_bytes())
+        settings.install(folder, scratch)
         if target:
             aside = set_aside(folder) or aside
         hand_back(folder)
     return Restored(manifest.time, aside, len(authority.ledger.active), own is not None)
 
 
-def _stage_settings(
-    folder: Path, scratch: Path, manifest: Manifest, database: str | None
-) -> str | None:
-    """Returns the URL of the database to restore into."""
-    toml = manifest.files.get(config.FILE, b"")
-    if config.holds_server(folder):
-        toml = config.in_force(folder).data
-    files.write(scratch / config.FILE, toml)
-    try:
-        url = config.load(scratch).database
-    except PqcityError as mistake:
-        files.write(copy := folder / f"{config.FILE}.from-backup", toml)
-        raise PqcityError(
-            f"{mistake} Mend {copy}, rename it to {config.FILE}, and restore again."
-        ) from None
-    if database:
-        url = None if database == SQLITE else database
-        if url:
-            check_url(url)
-        files.write(scratch / config.FILE, with_database(toml, url))
-    return url
-
-
-def _install_settings(folder: Path, toml: bytes) -> None:
-    """A file with a mistake may hold somebody's edits, so it is kept under another name."""
-    if (folder / config.FILE).exists() and (mistake := config.mistake(folder)):
-        files.write(copy := folder / f"{config.FILE}.broken", (folder / config.FILE).read_bytes())
-        log.warning("%s They replace that file, which is kept as %s.", mistake, copy)
-    config.save(folder, toml)
-
-
 def _require_ours(target: Database, keys: roots.Roots, *, named: bool) -> None:
-    held = {id for (id,) in target.rows("SELECT id FROM server_key WHERE kind = 'root'")}
+    held = roots_in(target)
     if held and not held & keys.ids:
         raise PqcityError("That database holds another server's store. Give another --database.")
     if held and not named:  # or a restore into a spare folder would overwrite the real store
