@@ -27,5 +27,5 @@ def commands(script):
         names = [Path(word).name for word in words]
         if "pqcity" in names and "postgres" not in names:  # where it names a role
             arguments = words[names.index("pqcity") + 1 :]
-            found.append(list(takewhile(lambda word: word not in ("&", ">", "|"), arguments)))
+            found.append(list(takewhile(lambda word: word not in ("&", ">", "<", "|"), arguments)))
     return found
