@@ -20,7 +20,8 @@ from ...readings.items import Item
 from ...readings.jsontext import Malformed, members, text_of
 from ..base.handover import CHUNK_READINGS, hand_over
 from .address import Address
-from .saved import SavedFile
+from .saved import Rows, SavedFile
+from .series import Described
 
 PREFIX = "file-"
 
@@ -30,13 +31,18 @@ class Bookmark(Struct):
     path: bytes
     first_row: str  # a digest
     rows: int = 0  # that have been captured
-    digest: bytes = b""  # of those rows
+    checksum: int = 0  # of those rows
+    digest: bytes = b""  # what the second release kept instead
     earliest: float | None = None  # of their times
     latest: float | None = None
     torn: int = 0  # lines that were counted as lost
-    inode: int = 0
-    modified: int = 0  # nanoseconds
+    last_time: float | None = None  # of the last row
+    restarted: bool = False  # its ids have been seen to start over
     original: bytes | None = None  # the path of the file that this one seems to be a copy of
+
+    def is_start_of(self, rows: Rows) -> bool:
+        """Whether `rows` begin with those that were captured, which are then skipped."""
+        return rows.skip(self.rows, self.checksum, self.digest)
 
 
 class Bookmarks:
@@ -44,7 +50,8 @@ class Bookmarks:
 
     def __init__(self, path: Path, given: str | None, sink: Sink, stop: Event) -> None:
         self._path, self._given, self._sink, self._stop = bytes(path.resolve()), given, sink, stop
-        self._key = "bookmark-" + _digest(self._path + b"\0" + (given or "").encode())
+        digest = _digest(self._path + b"\0" + (given or "").encode())
+        self._key, self._series_key = f"bookmark-{digest}", f"described-{digest}"
 
     def load(self) -> Bookmark | None:
         return self._load(self._key)
@@ -54,6 +61,13 @@ class Bookmarks:
         self._set(_slot(mark.first_row), self._key.encode())
         if captured_any or not self._last_writer(mark.name):
             self._set(_writer_key(mark.name), self._key.encode())
+
+    def described(self) -> Described:
+        """What the file has said of its series, which a later line may only add to."""
+        return msgpack.decode(self._sink.cursor(self._series_key) or b"\x80", type=Described)
+
+    def save_described(self, described: Described) -> None:
+        self._set(self._series_key, msgpack.encode(described))
 
     def is_last_writer(self, mark: Bookmark) -> bool:
         """If not, another file has replaced some of this one's readings."""
@@ -91,7 +105,7 @@ class Bookmarks:
             return None
         with saved.rows() as rows:
             mark = self._copy_of(other)
-            if rows.skip(mark.rows, mark.digest) and not (any(rows) and self.is_another_log(mark)):
+            if mark.is_start_of(rows) and not (any(rows) and self.is_another_log(mark)):
                 return mark
         return None
 

@@ -17,22 +17,34 @@ class Comparison:
         self.known = self.same = 0  # rows whose key was captured; those with the same content too
         self._db = sqlite3.connect("")  # spills to a temporary file
         self._db.execute("CREATE TABLE row (position INTEGER PRIMARY KEY, series, key, same)")
+        self._db.execute("CREATE INDEX ids ON row (series, key)")
         self.earliest: float | None = None
+        self._first_key: str | None = None
         position, delivered = 0, sink.delivered().get(name)
         for chunk in chunks(items):
-            rows = []
+            rows, self._first_key = [], self._first_key or chunk[0].key
             earlier = sink.earlier(name, chunk)
             for at, (item, was) in enumerate(zip(chunk, earlier, strict=True), position + 1):
                 if was:
                     self.known, self.same = self.known + 1, self.same + was.same
                 if was or (delivered is not None and (item.time or 0) <= delivered):
-                    rows.append((at, item.record.series, item.key, not was or was.same))
+                    key = item.key if was else f"{item.key} {item.time}"  # ids may start over
+                    rows.append((at, item.record.series, key, not was or was.same))
             self._db.executemany("INSERT INTO row VALUES (?, ?, ?, ?)", rows)
             times = [time for time in (self.earliest, *(i.time for i in chunk)) if time is not None]
             self.earliest, position = min(times, default=None), position + len(chunk)
 
     def close(self) -> None:
         self._db.close()
+
+    def is_edit(self, item: Item, former_time: float) -> bool:
+        """For a known id with another time: whether the item has taken the place of its row."""
+        if not self.same or self.earliest is None:
+            return False
+        kept = "SELECT 1 FROM row WHERE series = ? AND key = ? AND same"
+        if self._db.execute(kept, (item.record.series, item.key)).fetchone():
+            return False
+        return former_time >= self.earliest or item.key == self._first_key
 
     def without_history(self, items: Iterable[Item]) -> Iterator[Item]:
         """`items` are those that were compared."""

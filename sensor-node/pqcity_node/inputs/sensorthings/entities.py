@@ -4,7 +4,7 @@ import hashlib
 import json as lenient_json
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Raw, Struct, field, json
 
@@ -12,6 +12,7 @@ from pqcity_core.observation import interpret, parse_time, too_deep
 from pqcity_core.protocol.limits import MAX_LABEL, MAX_NESTING, MAX_RECORD_BYTES
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo
 
+from ...outbox.sink import Earlier
 from ...readings.items import Item
 from ...readings.jsontext import (
     UNREADABLE,
@@ -66,6 +67,8 @@ class Reader:
 
     def __init__(self, strict: bool) -> None:
         self.described: dict[str, SeriesInfo] = {}
+        # For a pass that starts in mid-file: what was captured under an item's key.
+        self.earlier: Callable[[Item], Earlier | None] = lambda item: None
         self._strict = strict
         self._expanded: dict[bytes, str] = {}
         self._ties: sqlite3.Connection | None = None
@@ -191,6 +194,11 @@ class Reader:
 
     def _place_in_tie(self, series: str, key: str, body: bytes) -> int:
         """Rows with no id are known by their time, so of a tie only one can stay in a series."""
+        taken, name = 0, series
+        while was := self.earlier(Item(Record(_READING, name, body), key)):
+            taken, name = taken + 1, f"{series}#{taken + 2}"
+            if was.same:
+                return taken
         if self._ties is None:
             self._ties = sqlite3.connect("", check_same_thread=False)  # spills to a temporary file
             self._ties.execute(
@@ -198,9 +206,9 @@ class Reader:
             )
             self._ties.execute("CREATE INDEX places ON row (tie, place)")
         place: int = self._ties.execute(
-            "INSERT INTO row SELECT :tie, :body, coalesce(max(place), 0) + 1 FROM row "
+            "INSERT INTO row SELECT :tie, :body, max(coalesce(max(place), 0), :taken) + 1 FROM row "
             "WHERE tie = :tie ON CONFLICT DO UPDATE SET place = place RETURNING place",
-            {"tie": f"{key} {series}", "body": hashlib.sha256(body).digest()[:12]},
+            {"tie": f"{key} {series}", "body": hashlib.sha256(body).digest()[:12], "taken": taken},
         ).fetchone()[0]
         return place
 

@@ -43,15 +43,19 @@ class Lines:
         self.torn = 0
         self.first_tear: Malformed | None = None
         self.unfinished = False  # the last of the torn lines has no end yet
+        # Where a later pass may go on, and the tears before there. What is unreadable at the end
+        # may yet be completed.
+        self.end = self.torn_before_end = 0
         self._reader = reader
 
     def read(self, text: Span) -> Iterator[Item]:
+        self.end, self.torn_before_end = text.start, self.torn
         for stretch in _split(text, _SEPARATORS[0], at_least=WINDOW // 2):
             yield from self._read(stretch, _SEPARATORS)
 
     def _read(self, text: Span, separators: tuple[bytes, ...]) -> Iterable[Item]:
         try:
-            return self._whole(text)
+            items = self._whole(text)
         except Malformed as error:
             if separators:
                 parts = _split(text, separators[0])
@@ -59,7 +63,10 @@ class Lines:
             self.torn += 1
             self.first_tear = self.first_tear or Malformed(str(error), text.start)
             self.unfinished = text.read(text.end - 1, 1) != b"\n"
-            return [] if self.unfinished else self._after_tear(text)
+            items = [] if self.unfinished else self._after_tear(text)
+        if items or self.torn == self.torn_before_end:
+            self.end, self.torn_before_end = text.end, self.torn
+        return items
 
     def _whole(self, text: Span) -> Iterable[Item]:
         """All of the text's observations, or `Malformed` before any."""

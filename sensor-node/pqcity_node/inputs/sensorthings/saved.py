@@ -1,47 +1,30 @@
 """The observations in one file, and how far a pass over them has come."""
 
 import codecs
-import gzip
 import hashlib
-import io
 import json
-import os
-import sqlite3
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
 
 from pqcity_core.errors import PqcityError
 
 from ...readings.items import Item
 from ...readings.jsontext import WINDOW, Malformed, Span, documents
+from ..base.files.snapshot import Snapshot
 from .entities import Reader
 from .jsonlines import Lines, check_utf8, is_json_lines
-
-HEAD_BYTES = 4096
-
-
-class _UntilRewritten(io.BufferedReader):
-    """Ends once the file's first bytes change, as when a log is copied away and truncated."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(io.FileIO(file.fileno(), closefd=False))
-        self._head = os.pread(self.fileno(), HEAD_BYTES, 0)
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        data = super().read(size)
-        return data if os.pread(self.fileno(), len(self._head), 0) == self._head else b""
 
 
 class SavedFile:
     """The file as it was when it was opened. Passes may overlap."""
 
-    def __init__(self, path: Path, text: Span, status: os.stat_result, wanted: Collection[str]):
-        self.path, self.text, self.status, self.wanted = path, text, status, wanted
+    def __init__(self, path: Path, text: Span, wanted: Collection[str], in_place: bool) -> None:
+        """`in_place` says that the text's offsets are the file's."""
+        self.path, self.text, self.wanted, self.in_place = path, text, wanted, in_place
 
     def rows(self) -> "closing[Rows]":
         return closing(Rows(self))
@@ -66,8 +49,9 @@ class Rows:
     def __init__(self, saved: SavedFile) -> None:
         self.reader = Reader(strict=True)
         self.lines = Lines(self.reader)
-        self.count = 0
-        self._saved, self._hash = saved, hashlib.sha256()
+        self.count = self.checksum = 0  # of the rows so far
+        self.is_lines = False
+        self._saved, self._text, self._hash = saved, saved.text, hashlib.sha256()
         self._items = self._read()
 
     def __iter__(self) -> Iterator[Item]:
@@ -76,27 +60,32 @@ class Rows:
     def close(self) -> None:
         self.reader.close()
 
-    def digest(self) -> bytes:
-        """Of the rows so far."""
-        return self._hash.digest()[:16]
+    def resume(self, offset: int, count: int, checksum: int, torn: int) -> None:
+        """Goes on from where a pass over JSON Lines ended, with what that had counted."""
+        self._text = Span(self._text.file, offset, self._text.end)
+        self.count, self.checksum, self.lines.torn, self.is_lines = count, checksum, torn, True
 
-    def skip(self, count: int, digest: bytes) -> bool:
-        """Reads `count` rows, and says whether they are the ones that had this digest."""
-        return sum(1 for _ in islice(self, count)) == count and self.digest() == digest
+    def skip(self, count: int, checksum: int, digest: bytes) -> bool:
+        """Reads `count` rows, and says whether they had the digest or, with none, the checksum."""
+        if sum(1 for _ in islice(self, count)) != count or not count:
+            return False
+        return self._hash.digest()[:16] == digest if digest else self.checksum == checksum
 
     def _read(self) -> Iterator[Item]:
         saved = self._saved
         try:
-            if is_json_lines(saved.text):
-                items = self.lines.read(saved.text)
+            self.is_lines = self.is_lines or is_json_lines(saved.text)
+            if self.is_lines:
+                items = self.lines.read(self._text)
             else:
                 check_utf8(saved.text)
                 items = self.reader.read(documents(saved.text))
             for item in items:
                 record = item.record
                 if not saved.wanted or record.series.partition("#")[0] in saved.wanted:
-                    self.count += 1
-                    self._hash.update(record.series.encode() + record.body)
+                    row = record.series.encode() + record.body
+                    self.count, self.checksum = self.count + 1, zlib.crc32(row, self.checksum)
+                    self._hash.update(row)
                     yield item
         except Malformed as error:
             raise saved.refusal(error) from None
@@ -113,33 +102,21 @@ class Rows:
 
 
 @contextmanager
-def open_saved(path: Path, wanted: Collection[str]) -> Iterator[SavedFile]:
-    """Text that is compressed, piped or not UTF-8 is converted into a temporary file."""
-    try:
-        with ExitStack() as stack:
-            file = stack.enter_context(path.open("rb"))
-            status = os.fstat(file.fileno())
-            stream = stack.enter_context(gzip.GzipFile(fileobj=file)) if is_gzip(path) else file
-            head = stream.peek(4)[:4]
-            encoding = json.detect_encoding(head) if any(head) else "utf-8"  # a tear can be NULs
-            if encoding.startswith("utf-8") and stream is file and file.seekable():
-                start = len(codecs.BOM_UTF8) * (encoding != "utf-8")
-                text = Span(stack.enter_context(_UntilRewritten(file)), start, status.st_size)
-            else:
-                copy = stack.enter_context(TemporaryFile())
-                decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
-                while block := stream.read(WINDOW):
-                    copy.write(decoder.decode(block).encode(errors="surrogateescape"))
-                text = Span(copy, 0, copy.tell())
-            yield SavedFile(path, text, status, wanted)
-    except UnicodeError:
-        raise PqcityError(f"{path} is not UTF-8 text. Save it again as UTF-8 JSON.") from None
-    except (OSError, EOFError, zlib.error, sqlite3.Error) as error:
-        raise PqcityError(
-            f"Cannot read {path}: {getattr(error, 'strerror', None) or error}. "
-            "Give a saved response, or a URL that starts with http:// or https://."
-        ) from None
-
-
-def is_gzip(path: Path) -> bool:
-    return path.suffix == ".gz"
+def open_saved(file: Snapshot, wanted: Collection[str]) -> Iterator[SavedFile]:
+    """Text that is not UTF-8 is converted into a temporary file."""
+    head, stream = file.read(0, 4), file.stream()
+    encoding = json.detect_encoding(head) if any(head) else "utf-8"  # a tear can be NULs
+    if encoding.startswith("utf-8"):
+        start = len(codecs.BOM_UTF8) * (encoding != "utf-8")
+        yield SavedFile(file.path, Span(stream, start, file.size), wanted, in_place=True)
+        return
+    with TemporaryFile() as copy:
+        decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+        try:
+            while block := stream.read(WINDOW):
+                copy.write(decoder.decode(block).encode(errors="surrogateescape"))
+        except UnicodeError:
+            raise PqcityError(
+                f"{file.path} is not UTF-8 text. Save it again as UTF-8 JSON."
+            ) from None
+        yield SavedFile(file.path, Span(copy, 0, copy.tell()), wanted, in_place=False)

@@ -1,0 +1,47 @@
+"""Keeps the rows of a log from replacing older ones when its writer's ids start over."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec import Raw, json
+
+from pqcity_core.observation import interpret
+from pqcity_core.protocol.records import Record
+
+from ...outbox.sink import Sink
+from ...readings.items import Item
+from ...readings.jsontext import Malformed, members, text_of
+from .bookmark import Bookmark
+from .components import encode_members
+
+IsEdit = Callable[[Item, float], bool]  # given the time that the item's id had
+
+
+def set_apart(sink: Sink, mark: Bookmark, chunk: list[Item], is_edit: IsEdit | None) -> list[Item]:
+    """A known id on a row that is later than both its old row and the row above has started over.
+
+    From then on, each row whose id was used at another time gets that time in its id.
+    """
+    times: dict[tuple[str, str | None], float | None] = {}
+    found = []
+    for item, was in zip(chunk, sink.earlier(mark.name, chunk), strict=True):
+        id, time = (item.record.series, item.key), item.time
+        former = times.get(id, was.time if was else None)
+        reused = False
+        if time is not None and former is not None and time != former:
+            is_later = time > former and time >= (mark.last_time or time)
+            reused = (is_later or mark.restarted) and not (is_edit and is_edit(item, former))
+        mark.restarted, mark.last_time = mark.restarted or reused, time
+        times[id] = former if reused else time
+        found.append(_with_time_in_id(item) if reused else item)
+    return found
+
+
+def _with_time_in_id(item: Item) -> Item:
+    with suppress(Malformed):  # one that is too large to take apart is bound for quarantine
+        fields = members(Raw(item.record.body))
+        id = f"{item.key}@{text_of(fields.get('phenomenonTime'))}"
+        body = encode_members(fields | {"@iot.id": Raw(json.encode(id))})
+        record = Record(item.record.kind, item.record.series, body)
+        return Item(record, interpret(body).key, item.time)
+    return item
