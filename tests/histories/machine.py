@@ -23,6 +23,8 @@ from support.sensorthings import Service
 from support.simulator import Server
 
 from .cards import MODES, OUTBOXES, Cards
+from .erasures import Erasures
+from .forwarding import Forwarding
 from .model import DAY, HOUR, LOG, Keys, Results
 from .network import Network
 from .servers import RETENTION, Servers
@@ -32,7 +34,7 @@ STEPS = 30
 IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
 
-class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
+class History(Sources, Network, Cards, Servers, Erasures, Forwarding, RuleBasedStateMachine):
     finished = 0
 
     def __init__(self):
@@ -42,6 +44,7 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
         self.row_ids = {}  # of the current ones among them
         self.counted = set()  # the ids of the readings that the roll-ups should count
         self.unordered = set()  # the ids of those whose latest version may not be current
+        self.may_be_barred = set()  # results that an erasure may cover, and need not
 
     @initialize(mode=MODES, outbox=OUTBOXES, retention=st.booleans())
     def deploy(self, mode, outbox, retention):
@@ -49,6 +52,8 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
         self.root = Path(enter(tempfile.TemporaryDirectory(dir=IN_MEMORY)))
         self.server, self.service = enter(closing(Server(self.root))), enter(Service())
         self.start_server(retention)
+        self.start_forwarding()
+        self.start_holder()
         self.start_network()
         self.start_sources()
         self.start_cards(mode=mode, outbox=outbox)
@@ -69,7 +74,7 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
         db, results, now = self.server.db, self.results, self.server.clocks.true_time()
         rows = db.rows("SELECT CAST(observation_id AS INTEGER), value, standing, id FROM versions")
         stored = {int(row[1]) for row in rows}
-        assert all(results.id_of[row[1]] == row[0] for row in rows), "a reading was made up"
+        assert all(results.id_of.get(row[1]) == row[0] for row in rows), "a reading was made up"
         current = [row[0] for row in rows if row[2]]
         before, self.row_ids = self.row_ids, {row[1]: row[3] for row in rows if row[2]}
         kept = all(before.get(result, id) == id for result, id in self.row_ids.items())
@@ -110,7 +115,7 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
         self.all_is_provable()
         self.no_secret_is_stored()
         self.settings_are_applied()
-        self.forward()
+        self.all_is_forwarded()
         self.all_ages()
 
     def drain(self):
@@ -134,7 +139,7 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
         due = {r for r in self.card.handed_over if not results.is_erased(r, self.keys)}
         missing = {
             id: result
-            for id, result in results.latest(due | self.stored).items()
+            for id, result in results.latest(due - self.may_be_barred | self.stored).items()
             if current.get(str(id)) != result
             and id not in self.unordered
             and not any(results.id_of[gone] == id and gone >= result for gone in results.expired)
@@ -166,14 +171,12 @@ class History(Sources, Network, Cards, Servers, RuleBasedStateMachine):
     def settings_are_applied(self):
         for _ in range(3):  # a heartbeat opens the channel on which they come
             self.drain()
-        shown = self.server.db.row("SELECT kem, settings FROM nodes")
+        shown = self.server.db.row("SELECT kem, settings FROM nodes WHERE node = 'pi'")
         assert shown == ((self.keys.kem, "applied") if self.keys.kem else ("X-Wing", None))
 
     def all_ages(self):
-        """Whatever the clocks did, keys are rotated, and readings expire or are forwarded."""
+        """Whatever the clocks did, keys are rotated, and readings expire."""
         server, keys = self.server, set(self.server.authority.ledger.kem_keys)
-        if self.retention:
-            assert set(server.values().values()) <= self.forwarded, "not forwarded"
         for days in (8, 8):
             self.wait(days * DAY)
         self.look()

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from itertools import count
 
 HOUR, DAY = 3600, 86400
-SENSOR, LOG, SERVICE = 1000, 2000, 3000  # the first id of each source's readings
+# The first id of each kind of reading. Live ones are the sensor's too, and are dated at capture.
+LOGGER, LIVE, SENSOR, LOG, SERVICE = 100, 500, 1000, 2000, 3000
 START = 1_700_002_800
 
 
@@ -34,6 +35,7 @@ class Keys:
 
     active: int | None = None  # the card that may speak
     erased_until: float = 0  # the sensor's readings before this time
+    erased_ids: set = field(default_factory=set)  # of live readings and loggers'
     kem: str | None = None
 
 
@@ -48,7 +50,8 @@ class Results:
         return result
 
     def is_erased(self, result, keys):
-        return self.id_of[result] < LOG and time_of(self.id_of[result]) < keys.erased_until
+        id = self.id_of[result]
+        return id in keys.erased_ids or (SENSOR <= id < LOG and time_of(id) < keys.erased_until)
 
     def latest(self, results):
         """By the id of each reading."""

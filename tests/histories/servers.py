@@ -1,28 +1,26 @@
-"""What befalls the server: crashes, a wrong clock, rotation, erasure, and going back."""
+"""What befalls the server: crashes, a wrong clock, rotation, and going back."""
 
 from copy import deepcopy
 
 from hypothesis import strategies as st
 from hypothesis.stateful import rule
 
-from pqcity_server.query import feed
 from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
-from pqcity_server.store import cursors
 
 from .cards import copy
-from .model import DAY, HOUR, START
+from .model import DAY
 
 RETENTION = 2 * DAY
 SETTINGS = """retention_days = 2
 forward = [{ type = "webhook", url = "http://127.0.0.1:9", name = "hook", spare_days = 1 }]
-"""  # nothing is sent to it: `forward` below takes the forwarder's place
+"""  # nothing is sent there: a target in memory takes its place
 
 
 class Servers:
     def start_server(self, retention):
         self.retention, self.backed_up, self.snapshot = retention, None, None
-        self.forwarded, self.backups, self.snapshot_was_used = set(), 0, False
+        self.backups, self.snapshot_was_used, self.date_was_wrong = 0, False, False
         if retention:
             self.server.configure(SETTINGS)
 
@@ -36,6 +34,7 @@ class Servers:
     @rule(error=st.sampled_from([0, 365 * DAY, -365 * DAY]), briefly=st.booleans())
     def set_servers_clock(self, error, briefly):
         self.server.clocks.error = error
+        self.date_was_wrong |= bool(error)
         self.wait(4)
         if briefly:
             self.server.clocks.error = 0
@@ -54,21 +53,6 @@ class Servers:
         self.keys.kem = kem
         self.server.restart()
 
-    @rule(hours=st.integers(1, 2))
-    def erase(self, hours):
-        self.keys.erased_until = max(self.keys.erased_until, START + hours * HOUR)
-        self.server.erase("pi", source="test", until=START + hours * HOUR)
-
-    @rule()
-    def forward(self):
-        if self.retention:
-            db = self.server.db
-            start, end = cursors.position(db, "hook"), feed.settled(db)
-            entries = feed.entries(db, start, end)
-            query = "SELECT value FROM reading WHERE id = ?"
-            self.forwarded |= {db.value(query, entry.id) for entry in entries}
-            cursors.advance(db, "hook", start, end, len(entries), [])
-
     @rule()
     def back_up(self):
         """Hypothesis favours this step, which is slow, so a history has only a few."""
@@ -79,11 +63,13 @@ class Servers:
         self.backed_up = set(self.counted)
         self.snapshot = deepcopy(self.keys), copy(self.server.folder, self.root / "snapshot")
 
-    @rule(how=st.sampled_from(["restore", "older data", "snapshot"]))
-    def go_back(self, how):
+    @rule(how=st.sampled_from(["restore", "older data", "snapshot"]), thief=st.booleans())
+    def go_back(self, how, thief):
         if self.backed_up is None or not (self.snapshot or how == "restore"):
             return
-        server = self.server
+        server, revoked = self.server, None
+        if how == "snapshot":
+            self.hear_holder()
         server.stop()
         if how == "restore":
             restore(server.folder, self.root / "backup", system=server.clocks.system)
@@ -91,7 +77,10 @@ class Servers:
             copy(self.snapshot[1] / "data", server.folder / "data")
         else:
             copy(self.snapshot[1], server.folder)
-            self.keys, self.snapshot_was_used = deepcopy(self.snapshot[0]), True
+            then, self.snapshot_was_used = self.snapshot[0], True
+            if then.active != self.keys.active:  # and a later card is unknown to the snapshot
+                revoked, self.keys.active = then.active, None
+            self.keys.kem = then.kem
         if not self.card.keeps_all:
             self.card.handed_over -= self.results.came.keys()
             self.provable.clear()
@@ -99,3 +88,9 @@ class Servers:
             self.image[0].handed_over -= self.results.came.keys()
         self.stored, self.row_ids, self.counted = set(), {}, set(self.backed_up)
         server.restart()
+        if revoked and thief and not self.date_was_wrong:  # or its reading would only be named
+            self.revoked_card_sends(revoked)
+        if how == "snapshot":
+            self.hear_holder()
+            is_told = any(kind.startswith("snapshot") for kind in server.troubles())
+            assert is_told or not revoked or self.date_was_wrong, "nobody is told"

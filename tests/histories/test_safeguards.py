@@ -6,20 +6,23 @@ To find each fault in seconds, its histories are drawn from only the steps that 
 from types import SimpleNamespace
 
 import pytest
+from msgspec import UNSET, structs
 
 from pqcity_core.protocol import opening
 from pqcity_node.inputs.sensorthings import bookmark, cursor, feed, file, jsonlines
 from pqcity_node.outbox import Outbox, room
-from pqcity_server.control import clock, syncs
+from pqcity_server.control import catch_up, clock, holders, ledger_copy, syncs
 from pqcity_server.control.authority import Authority
-from pqcity_server.ingest import upkeep
+from pqcity_server.ingest import upkeep, writer
+from pqcity_server.publish.forward import refusals
 from pqcity_server.recovery import restore
-from pqcity_server.store import erasure, nodes, readings, retention, rollups
+from pqcity_server.store import nodes, readings, retention, rollups, scope
 
 from .machine import explore
 
 pytestmark = [pytest.mark.optional, pytest.mark.timeout(600)]
 _append, _change_scope = Outbox._append, cursor.change_scope
+_withhold, _up_to = scope.withhold, scope.Scope.up_to
 
 
 def nothing(*_):
@@ -58,7 +61,16 @@ def rank_as_captured(self, source, records):
     self._before_sync = None
 
 
-SKIPPED = SimpleNamespace(carry_out=lambda *_: (0, None))
+def bar_every_series(delivery, scopes, acceptance):
+    wide = [structs.replace(each, erased_from=UNSET) for each in scopes]
+    return _withhold(delivery, wide, acceptance)
+
+
+def bar_up_to_the_end_asked_for(self, moment, stored_through):
+    return _up_to(self, moment, stored_through) if self.until == scope.FAR else self
+
+
+SKIPPED = SimpleNamespace(carry_out=lambda *_: (0, None), narrow=nothing)
 REMOVED = {
     "counted time": [(clock.Clock, "_elapsed", believe_the_date)],
     "witnesses of the date": [(clock.Clock, "_is_confirmed", lambda *_: True)],
@@ -76,7 +88,10 @@ REMOVED = {
     "repeats": [(readings, "_hash", lambda _: object())],
     "the roll-ups' memory": [(rollups, "note_expired", nothing)],
     "retention's memory": [(retention, "expired_among", lambda *_: set())],
-    "revocation": [(opening, "_check_active", nothing)],
+    "revocation": [
+        (opening, "_check_active", nothing),
+        (writer.Writer, "_check_still_active", nothing),
+    ],
     "noticing an older database": [
         (Authority, "has_gone_back", nothing),
         (syncs.Syncs, "_has_lost_batches", nothing),
@@ -85,8 +100,15 @@ REMOVED = {
     "proof of a second copy": [
         (nodes, "is_cloned", lambda db, node, run, epoch: epoch and node.run not in (None, run))
     ],
-    "withholding what was erased": [(erasure, "withhold", lambda delivery, *_: delivery)],
+    "withholding what was erased": [(scope, "withhold", lambda delivery, *_: delivery)],
     "erasing again": [(module, "erasures", SKIPPED) for module in (restore, upkeep)],
+    "an erasure's list of series": [(scope, "withhold", bar_every_series)],
+    "an erasure's moment": [(scope.Scope, "up_to", bar_up_to_the_end_asked_for)],
+    "asking holders to sync": [(holders.Holders, "should_sync", lambda *_: False)],
+    "revoking again from a copy": [(syncs, "catch_up", nothing)],
+    "erasing again from a copy": [(ledger_copy, "_erasures", lambda _: [])],
+    "erasing what a revoked card stored": [(catch_up, "_stored_meanwhile", lambda *_: (None, ""))],
+    "doubt of a target's refusals": [(refusals, "confirmed", lambda _, outcomes, later: outcomes)],
 }
 STEPS = {
     "counted time": "set_servers_clock sense",
@@ -108,6 +130,13 @@ STEPS = {
     "proof of a second copy": "crash_node send deliver_up lose_all",
     "withholding what was erased": "erase sense",
     "erasing again": "erase go_back",
+    "an erasure's list of series": "erase add_a_logger",
+    "an erasure's moment": "erase_the_sensor sense_live",
+    "asking holders to sync": "revoke go_back",
+    "revoking again from a copy": "revoke go_back",
+    "erasing again from a copy": "erase go_back",
+    "erasing what a revoked card stored": "revoke go_back",
+    "doubt of a target's refusals": "sense forward",
 }
 
 

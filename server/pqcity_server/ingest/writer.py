@@ -107,8 +107,7 @@ class Writer:
         with db.transaction():
             if authority.has_gone_back(db):
                 raise Unavailable("the database has gone back")  # upkeep takes a new store
-            if any(authority.ledger.active.get(o.node) != o.identity for o in origins):
-                raise Refused(Reason.REVOKED)  # since its frame was opened
+            self._check_still_active(origins)
             self._holders.review()
             rows, now = nodes.lock(db, {origin.node for origin in origins}), clock.now()
             commit = Commit(
@@ -139,6 +138,12 @@ class Writer:
         if last_batch:
             authority.progress.committed(last_batch)
         return _Committed(rows, results)
+
+    def _check_still_active(self, origins: Iterable[Origin]) -> None:
+        """A card may have been revoked since its frame was opened, even by a frame of its group."""
+        active = self._authority.ledger.active
+        if any(active.get(origin.node) != origin.identity for origin in origins):
+            raise Refused(Reason.REVOKED)
 
     def _unerased(self, deliveries: list[Delivery]) -> list[Delivery]:
         ledger = self._authority.ledger
