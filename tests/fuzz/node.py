@@ -62,6 +62,7 @@ class Target:
             (1, encode(fresh)), (1, encode(structs.replace(fresh, piece=b"", refusal="revoked"))),
             (1, encode(structs.replace(fresh, roots=self.server.authority.roots.chain))),
             (1, encode(structs.replace(fresh, refusal="not-allowed", identity=identity))),
+            (1, encode(structs.replace(fresh, ledger_copy=bytes(560), wants_ledger_copy=True))),
             (2, b"\1"), (2, b"\x82more"), (3, welcome), (3, enrolled),
             (5, b"\1\0\1"), (5, b"\xc0\0\1\0\2"),
             (4, split(welcome, Type.WELCOME, 2)[0]),

@@ -21,6 +21,7 @@ from pqcity_core.protocol.keys import ZERO_NONCE, Purpose
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo, Status
 from pqcity_core.protocol.sync import read_sync
 from pqcity_server.control import registry
+from pqcity_server.control.ledger_copy import LedgerCopy
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.store import retention
 from support.simulator import Server, reading
@@ -56,6 +57,8 @@ class Target:
             Record(Kind.LISTED_CHECKPOINT, "", encode([self.batch.id()])),
         ]
         plain = encode(structs.replace(self.batch, records=records))
+        registry.invite(server.folder, ["gone"]), server.revoke("gone"), server.upkeep()
+        self.sync, copy = read_sync(sync).claim, LedgerCopy(server.authority, server.db).sealed()
         self.parts = {
             self.as_frame: [*self.genuine, sync, applicant.hello(), enrol],
             self.as_batch: [plain, encode(self.batch)],
@@ -82,6 +85,7 @@ class Target:
                 encode(structs.astuple(read_sync(sync).claim)[:10]),
             ],
             self.as_application: [self.enrol_parts[0]],
+            self.as_ledger_copy: [copy, copy[:16], bytes(8) + copy[8:]],
         }
         self.seeds = [bytes([n]) + s for n, seeds in enumerate(self.parts.values()) for s in seeds]
 
@@ -93,6 +97,7 @@ class Target:
         assert len(answers) == 1 or mode & 128
         if mode % len(self.parts) == 0 and frame not in self.genuine:
             assert not any(a.startswith(RECEIPTS) for a in answers), "forged, yet stored"
+        assert len(self.server.authority.ledger.withdrawals) == 1, "a node revoked or erased"
         if self.sequence % AUDIT_EVERY == 0:
             self.audit()
 
@@ -171,6 +176,9 @@ class Target:
         self.allow_a_sync()
         endorsement = self.node.credentials.identity.sign(Purpose.ENDORSE, data)
         return join(Type.SYNC, data, endorsement, self.suite.signer.sign(Purpose.SYNC, data))
+
+    def as_ledger_copy(self, data):
+        return self.as_sync(encode(structs.replace(self.sync, ledger_copy=data)))
 
     def as_application(self, data):
         _, capsule, sealed, _ = self.enrol_parts

@@ -4,10 +4,10 @@ import math
 
 from hypothesis import strategies as st
 from hypothesis.stateful import rule
-from pqcity_node.outbox.sink import OutboxFull
 
 from pqcity_core.protocol import message
 from pqcity_core.protocol.batch import Batch
+from pqcity_node.outbox.sink import OutboxFull
 from support.simulator import Node, reading
 
 from .cards import copy
