@@ -56,7 +56,8 @@ def test_nodes_keeps_its_keys_and_one_node_shows_in_full(server):
     (row,) = say(server, "nodes", "--json")
     released = "node", "state", "last_seen", "kem", "signature", "backlog", "source_errors"
     assert row.keys() >= set(released) and row["lost"] == 4
-    assert "Source air: no Datastream 7[2J (+1 more)" in say(server, "nodes")
+    assert "says why. (+1 more)" in say(server, "nodes")
+    assert "Source air: no Datastream 7[2J (since" in say(server, "nodes", "pi")
     one = say(server, "nodes", "pi", "--json")
     assert [(s["source"], s["series"], bool(s["error"])) for s in one["sources"]] == [
         ("air", 0, True),
@@ -77,7 +78,9 @@ def test_series_are_found_by_words_and_patterns(server):
         (("--node", "p"), []),
     ]:
         assert [row["value"] for row in say(server, "series", *words, "--json")] == values
-    assert "1013.4  µg/m³" in (text := say(server, "series")) and "above 200" in text
+    assert (
+        "1013.4  µg/m³" in (text := say(server, "series")) and "above its high limit of 200" in text
+    )
 
 
 def test_invites_lists_those_not_used(server):
@@ -142,8 +145,8 @@ def test_doctor_names_what_matches_nothing_and_what_has_an_advisory(server):
     assert done.exit_code == 1 and [f[1] for f in findings if f[0] == "FAIL"] == ["server"]
     warnings = [text for verdict, _, text in findings if verdict == "warn"]
     expected = ["none yet", '"north-*" matches no', '"old-*") matches no', "`continues`"]
-    expected += ["CVE-2025-48946", "CVE-2025-52473", "chmod 600"]
-    assert [word in text for word, text in zip(expected, warnings, strict=True)] == [True] * 7
+    expected += ["CVE-2025-48946", "CVE-2025-52473", "chmod 600", "next root"]
+    assert [word in text for word, text in zip(expected, warnings, strict=True)] == [True] * 8
 
 
 def test_the_inventory_is_valid_cyclonedx_and_says_who_uses_what(server):

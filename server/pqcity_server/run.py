@@ -25,6 +25,7 @@ from .listen import coap, http, mqtt
 from .publish.background import Background
 from .publish.web import app as web
 from .recovery.upgrade import upgrade
+from .watcher import note_start
 
 log = logging.getLogger(__name__)
 FRAME_THREADS = 16
@@ -72,19 +73,29 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
             ingest.upkeep.on_fleet = listener.accounts.want if listener.accounts else None
         if first:
 
+            def fault() -> str:
+                if listener and not listener.client.is_answered:
+                    return mqtt.HUNG
+                return "" if ingest.upkeep.healthy else "its writer fails or is stuck"
+
             def healthy() -> bool:
-                return ingest.upkeep.healthy and (not listener or listener.client.ready)
+                return not fault()
 
             ingest.start()
+            with suppress(store.Unavailable), db.transaction():  # else the watcher does
+                note_start(db, authority.clock.now())
             prove = partial(prove_range, folder, as_it_is=True)
             secret = authority.roots.password("web cookies")  # no account can have this name
             pages = web.create(web.Server(folder, lambda: authority.config, healthy, prove, secret))
             http.serve(pages, web_port, web.THREADS, web=True)
-            frames_app = http.frames_app(ingest.inbox, healthy, settings.coap_port)
+            frames_app = http.frames_app(ingest.inbox, fault, settings.coap_port)
             http.serve(frames_app, frames_port, FRAME_THREADS)
             for number in range(2, workers + 1):
                 command = [sys.executable, "-P", "-m", __spec__.name, folder]
                 stack.enter_context(closing(Supervised(f"worker {number}", command)))
+            watcher = [sys.executable, "-P", "-m", f"{__package__}.watcher", folder]
+            watcher += [settings.listen, str(settings.http_port)]
+            stack.enter_context(closing(Supervised("watcher", watcher)))
             stack.enter_context(closing(BackgroundAudit(folder)))
             for package, wanted in (
                 ("forward", lambda: authority.config.forward),

@@ -45,8 +45,9 @@ def test_a_wrong_date_erases_nothing_and_stalls_nothing(server, node, from_its_s
     assert server.count() == 2 and "365.0 days" in trouble(server)
     assert len(list(server.folder.glob("keys/kem/*"))) == 2
 
+    server.watch()
     server.clocks.error = 0
-    server.run_for(7.1 * DAY)
+    server.listen_for(7.1 * DAY)
     server.run_for(2.1 * DAY)
     assert not trouble(server) and not list(server.folder.glob("keys/kem/*"))
     assert server.db.value("SELECT state FROM nodes") == "silent"

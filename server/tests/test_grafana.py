@@ -182,7 +182,7 @@ def test_provisioning_needs_no_sdk_and_leaves_other_files_alone(server, tmp_path
     boards = sorted((out / "dashboards/pqcity").iterdir())
     titles = [json.loads(path.read_text())["title"] for path in boards]
     assert titles == ["City", "Cryptography", "Fleet", "Security"]
-    assert len(json.loads((out / "alerting/pqcity.json").read_text())["groups"][0]["rules"]) == 6
+    assert len(json.loads((out / "alerting/pqcity.json").read_text())["groups"][0]["rules"]) == 8
     assert all(path.stat().st_mode & 0o004 for path in out.rglob("*"))
 
 

@@ -41,7 +41,7 @@ def grafana(store):
         cursor = db.execute(sql)
         return [column[0] for column in cursor.description], cursor.fetchall()
 
-    yield Grafana(store.dialect, execute)
+    yield Grafana(store.dialect, execute, store.watch)
     if store.postgres:
         db.close()
 
@@ -102,6 +102,7 @@ def test_silence_goes_by_each_series_own_cadence(store, grafana):
         readings = (reading(n, time=now - age, series=name) for n, age in enumerate(ages))
         node.capture(about(name, name=name), *readings)
     node.drain()
+    store.db.change("UPDATE node SET active_since = ?", now - 30 * DAY)
     silent, view = {name for name, (_, is_) in CADENCES.items() if is_}, grafana.view()
     waits = dict(column(view["Silent series"], "Series", "Usual wait"))
     assert waits.keys() == silent
@@ -109,10 +110,10 @@ def test_silence_goes_by_each_series_own_cadence(store, grafana):
     assert waits["daily, stopped"] == pytest.approx(DAY)
     assert view["Series now"] == [{"Active": 7, "Silent": 7, "New": 1}]
     assert max(column(view["Latest readings"], "Last reading")) < now * 1000
-    assert grafana.firing() == {"Silent series": {("pi", "test", name) for name in silent}}
-
-    store.db.change("UPDATE node SET last_seen = last_seen - 3600")
-    assert grafana.firing() == {"Silent node": {("pi",)}}  # which speaks for its series
+    assert grafana.firing() == {
+        "Silent series": {("pi", "test", name) for name in silent},
+        "Other trouble": {("times", "pi", "test", name) for name in CADENCES if "2099" in name},
+    }
     store.revoke("pi")
     assert grafana.firing() == {} and grafana.view()["Silent series"] == []
 
@@ -134,7 +135,7 @@ def test_a_node_is_silent_after_two_and_a_half_heartbeats(store, grafana):
 def test_a_backlog_fires_while_it_is_old_and_growing(store, grafana):
     node = store.enrol("pi")
     for backlog, age, fires in [
-        *((0, None, False), (50, 4, False), (9000, 1200, True), (8000, 2000, False)),
+        *((0, None, False), (50, 4, False), (9000, 1200, False), (8000, 2000, False)),
         *((8500, None, True), (0, None, False), (20, None, False)),
     ]:
         beat(node, backlog=backlog, backlog_age=age)
@@ -162,7 +163,7 @@ def test_tampering_stands_apart_from_resending(store, grafana):
         ("suspicious", 1),
         ("benign", 2),
     ]
-    store.db.change("UPDATE refusal SET time = time - 1000")
+    store.db.change("UPDATE refusal SET time = time - 3700")
     assert grafana.firing() == {}
 
 
@@ -253,10 +254,12 @@ def test_limits_and_losses_show_and_fire_until_the_node_is_retired(store, grafan
     send(node, *(reading(1, value, now - age, name) for name, (value, age) in values.items()))
     beat(node, lost=3)
     append(store, '[[series]]\nhigh = 4\nlow = 0\n[[node]]\nmatch = "pi"\nlabel = "Pier"\n')
+    store.listen_for(30)  # after which old readings are taken to be all there are
     view = grafana.view()
     assert sorted(column(view["Beyond a limit"], "Series", "State", "Limit", "Node")) == [
         ("test dry", "low", 0, "pi · Pier"),
         ("test flood", "high", 4, "pi · Pier"),
+        ("test long ago", "high", 4, "pi · Pier"),  # which is no news, and so does not fire
     ]
     limits = [row["value"] for row in view["Measure by series"] if " limit " in row["line"]]
     assert limits == [4, 0, 4, 0] and column(view["Nodes now"], "Lost readings") == [3]
@@ -274,7 +277,7 @@ def test_limits_and_losses_show_and_fire_until_the_node_is_retired(store, grafan
 def test_a_continued_series_is_one_line_and_is_not_silent(store, grafana):
     hour = int(time.time()) // HOUR * HOUR - 5 * HOUR
     send(store.enrol("old"), *(reading(n, 10, hour + n * 600) for n in range(9)))
-    send(store.enrol("new"), *(reading(n, 20, hour + n * 600) for n in range(6, 37)))
+    send(store.enrol("new"), *(reading(n, 20, hour + n * 600) for n in range(6, 31)))
     append(store, '[[series]]\nnode = "new"\ncontinues = "old"\ndistrict = "Docks"\n')
     for seconds, values in [(6 * HOUR, [10] * 6 + [20] * 12), (7 * DAY, [10, 20, 20])]:
         view = grafana.view(seconds, hour + 3 * HOUR - 2)

@@ -246,7 +246,7 @@ def test_http_answers_a_bad_frame_with_a_hint(server, body, status):
             server.ingest.writer.write(server.ingest.open(iter([arrival])))
             return True
 
-    answer = http.frames_app(AtOnce(), bool).test_client().post("/v1/frames", data=body)
+    answer = http.frames_app(AtOnce(), str).test_client().post("/v1/frames", data=body)
     assert answer.status_code == status
     assert hinted_reason(answer.data)
 

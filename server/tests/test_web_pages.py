@@ -6,8 +6,7 @@ from threading import Event
 
 import pytest
 
-from pqcity_server.publish.web.city import series as city_series
-from pqcity_server.publish.web.city import watch
+from pqcity_server.publish.web import shared_survey
 from pqcity_server.publish.web.pages import front, lists
 from pqcity_server.store import Unavailable, cursors
 from support import town
@@ -22,6 +21,7 @@ pytestmark = pytest.mark.usefixtures("always_fresh")
 def client(tmp_path_factory, new_database):
     with closing(Server(tmp_path_factory.mktemp("town"), database=new_database())) as server:
         town.build(server, nodes=6)
+        server.watch()
         yield web_app(server).test_client()
 
 
@@ -33,16 +33,16 @@ def test_the_front_page_leads_with_what_is_wrong(client):
     page = text_of(client.get("/").text)
     assert page.index("10 things need attention") < page.index("Nodes active")
     expected = [
-        ("past a limit Market square, Water level pi-01", "is above its limit of 2.5 m."),
-        ("suspicious Refused frames", "bad-signature"),
+        ("past a limit Market square, Water level pi-01", "is above its high limit of 2.5 m."),
+        ("suspicious pi-01", "bad-signature"),
         ("readings lost pi-04", "37 readings"),
-        ("silent Ring road, NO₂ pi-02", "5 hours"),  # but not the series of silent pi-03
-        ("silent pi-03", "5 hours"),
+        ("silent Ring road, NO₂ pi-02", "gone silent"),  # but not the series of silent pi-03
+        ("silent pi-03", "Check its power"),
         ("source fails pi-02", "the certificate has expired"),
         ("backlog pi-04", "900 readings"),
         ("still trying pi-06", "1 attempt"),
-        ("wrong times Cycle counter", "cannot be read"),
         ("wrong times Rain gauge", "in the future"),
+        ("wrong times Cycle counter", "cannot be read"),
     ]
     for line, (start, cause) in zip(parts(client, "/", "li"), expected, strict=True):
         assert line.startswith(start) and cause in line
@@ -68,7 +68,7 @@ def test_search_takes_words_in_any_order_and_states_and_pairs(client, search, no
 
 
 def test_lists_sort_filter_and_page(client, monkeypatch):
-    assert first_words(client, "/nodes") == [f"pi-0{n}" for n in (4, 3, 2, 6, 1, 5)]
+    assert first_words(client, "/nodes") == [f"pi-0{n}" for n in (1, 4, 3, 2, 6, 5)]
     assert first_words(client, "/nodes?sort=-lost")[0] == "pi-04"
     assert first_words(client, "/nodes?show=revoked") == ["pi-06"]
     assert first_words(client, "/nodes?show=trouble:backlog") == ["pi-04"]
@@ -159,14 +159,14 @@ def test_the_servers_own_troubles_and_a_new_zone(server):
         assert sum(words in line for line in lines) == 1
 
 
-def test_many_alike_troubles_are_folded_and_retired_series_raise_none(server, monkeypatch):
-    monkeypatch.setattr(city_series, "AT_ONCE", 3)
+def test_many_alike_troubles_are_folded_and_retired_series_raise_none(server):
     node, client = server.enrol("pi"), web_app(server).test_client()
     for n in range(20):
         node.capture(described(str(n), name=f"Gauge {n}"))
         node.capture(*(reading(id, series=str(n)) for id in range(3)))
     node.drain()
     server.configure('series = [{series = "7", retired = true}]')
+    server.db.change("UPDATE node SET active_since = 1")
     assert parts(client, "/", "li")[front.ALIKE :] == ["and 16 more series like these"]
     rows = parts(client, "/series?show=trouble:silent&sort=name")
     assert [int(row.split()[1]) for row in rows] == [n for n in range(20) if n != 7]
@@ -188,7 +188,7 @@ def test_a_series_that_continues_another_is_one_with_it(server):
 
 
 def test_a_slow_survey_keeps_nobody_waiting_and_its_failure_shows(monkeypatch):
-    monkeypatch.setattr(watch, "QUICK_SECONDS", -1)
+    monkeypatch.setattr(shared_survey, "QUICK_SECONDS", -1)
     results, may_end = iter(["first"]), Event()
 
     def survey():
@@ -203,7 +203,7 @@ def test_a_slow_survey_keeps_nobody_waiting_and_its_failure_shows(monkeypatch):
         except Unavailable:
             return True
 
-    watched = watch.Watch(survey)
+    watched = shared_survey.SharedSurvey(survey)
     assert [watched.look(), watched.look()] == ["first", "first"]
     may_end.set()
     wait_for(fails)

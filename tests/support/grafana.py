@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 
 from pqcity_bench.store import panels
-from pqcity_server.publish.grafana.alerts import NOTHING
+from pqcity_server.publish.grafana.alerts import ALERTS, NOTHING
 
 from .postgres import Postgres
 from .simulator import Server
@@ -32,12 +32,13 @@ def postgres_for_a_module():
 
 
 class Grafana:
-    def __init__(self, dialect, execute):
-        """`execute` takes SQL, and gives the columns' names and the rows."""
-        self.dialect, self.execute = dialect, execute
+    def __init__(self, dialect, execute, watch=lambda: None):
+        """`execute` takes SQL, and gives the columns' names and the rows. `watch` comes first."""
+        self.dialect, self.execute, self.watch = dialect, execute, watch
 
     def view(self, seconds=DAY, end=None, **choices):
         """Every query's rows by its title, each row a dictionary."""
+        self.watch()
         end, answers = end or time.time() + 1, {}
         for query in panels.queries(
             self.dialect, lambda sql: self.execute(sql)[1], end - seconds, end, **choices
@@ -60,7 +61,7 @@ class Grafana:
             for title, rows in self.view().items()
             if title.startswith("alert: ")
         }
-        assert len(fired) == 6
+        assert len(fired) == len(ALERTS)
         return {title: labels for title, labels in fired.items() if labels}
 
 

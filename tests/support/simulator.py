@@ -23,9 +23,10 @@ from pqcity_server.control import clock, erasures, registry
 from pqcity_server.control.authority import Authority
 from pqcity_server.ingest.pipeline import Ingest
 from pqcity_server.listen.inbox import Arrival
-from pqcity_server.publish import server_health
+from pqcity_server.query import watch
 from pqcity_server.recovery.upgrade import upgrade
 from pqcity_server.store import open_store
+from pqcity_server.watcher import Watcher
 
 from .city import observation, prepend
 
@@ -59,6 +60,7 @@ class Server:
         self._closed_port = socket.socket()
         self._closed_port.bind(("127.0.0.1", 0))
         self.url, self.db = f"http://127.0.0.1:{self._closed_port.getsockname()[1]}", None
+        self.watcher, self.fault = None, ""  # the fault is what /healthz tells the watcher
         self.restart()
 
     def stop(self):
@@ -66,7 +68,9 @@ class Server:
         if self.db:
             self.reader.close()
             self.db.close()
-        self.db = None
+        if self.watcher:
+            self.watcher.close()
+        self.db = self.watcher = None
 
     def restart(self):
         self.stop()
@@ -146,8 +150,25 @@ class Server:
     def troubles(self):
         """The cause of each of the server's own troubles, by its kind and any subject."""
         self.upkeep()
-        found = server_health.survey(self.db, self.folder, self.authority.clock.now()).troubles
-        return {each.kind: each.cause for each in found}
+        found = self.watch()
+        return {f"{t.kind} {t.subject}".strip(): t.cause for t in found if t.about == "server"}
+
+    def watch(self):
+        """One round of the watcher. Returns the troubles that hold."""
+        if not self.watcher:
+            self.watcher = Watcher(self.folder, lambda: self.fault, self.clocks.system)
+        for chore in self.watcher.chores:
+            while not chore():
+                pass
+        return watch.current(self.db, self.folder, self.authority.clock.now())
+
+    def listen_for(self, seconds):
+        """Lets time pass in which the server could hear its nodes. Returns the troubles then."""
+        self.watch()
+        self.run_for(seconds)
+        self.db.change("UPDATE watcher SET heard = heard + ?, looked = looked + ?", *[seconds] * 2)
+        self.upkeep()
+        return self.watch()
 
     def count(self, what="readings"):
         return self.db.value(f"SELECT count(*) FROM {what}")

@@ -86,5 +86,6 @@ def build(server, nodes=8, measures=3, hours=30, wait=1800):
         now - 6 * HOUR,
     )
     server.upkeep()
+    server.db.change("UPDATE node SET active_since = ? WHERE name != 'pi-03'", now - hours * HOUR)
     cursors.note_error(server.db, "city-portal", "HTTP 503 Service Unavailable")
     return fleet

@@ -15,8 +15,7 @@ from werkzeug.serving import make_server
 
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server.evidence.prove import prove_range
-from pqcity_server.publish.web import app
-from pqcity_server.publish.web.city import watch
+from pqcity_server.publish.web import app, shared_survey
 
 from .simulator import reading
 
@@ -104,8 +103,8 @@ def web_app(server, healthy=True, prove=None):
 def always_fresh():
     """Every page then surveys the city anew, however busy the machine is."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(watch, "REST", 0)
-        patch.setattr(watch, "QUICK_SECONDS", math.inf)
+        patch.setattr(shared_survey, "REST", 0)
+        patch.setattr(shared_survey, "QUICK_SECONDS", math.inf)
         yield
 
 

@@ -21,6 +21,7 @@ from . import (
     notify,
     recovery,
     status,
+    troubles,
 )
 
 PORT = click.IntRange(1, 65535)
@@ -77,6 +78,7 @@ for module in (
     keys,
     listings,
     status,
+    troubles,
     export,
     grafana,
     notify,

@@ -8,12 +8,14 @@ import click
 
 from .options import server_folder
 from .output import Times, json_option, print_json, print_table
+from .troubles import trouble_as_json
 
 if TYPE_CHECKING:
-    from pqcity_server.publish.listings import Series
-    from pqcity_server.publish.node_health import NodeHealth
+    from pqcity_server.query.nodes import Node
+    from pqcity_server.query.series import Series
 
 NAMED_USERS = 5
+REFUSAL_HOURS = 7 * 24
 
 
 @click.command()
@@ -24,51 +26,71 @@ NAMED_USERS = 5
 def nodes(folder: Path, name: str | None, trouble: bool, as_json: bool) -> None:
     """List the fleet, or show one node in full."""
     from pqcity_server.control.registry import unknown_node
-    from pqcity_server.publish import listings, node_health
+    from pqcity_server.query import nodes as fleet
+    from pqcity_server.query import refusals, watch
     from pqcity_server.store import open_store
 
     times = Times(folder)
     with open_store(folder, read_only=True) as db:
-        found = node_health.survey(db, times.now, name)
+        found = fleet.load(db, watch.current(db, folder, times.now, of_series=False), name)
         if name is None:
             return _list_nodes([n for n in found if n.cause or not trouble], times, as_json)
         if not found:
             raise unknown_node(name)
-        sources, refusals = listings.sources(db, found[0]), listings.refusals(db, name, times.now)
+        sources = fleet.sources(db, found[0])
+        refused = refusals.recent(db, times.now, REFUSAL_HOURS, name)
     if as_json:
-        return print_json(_as_json(found[0]) | {"sources": sources, "refusals": refusals})
+        frames = [
+            {
+                "reason": r.reason,
+                "suspicious": bool(r.suspicious),
+                "count": r.frames,
+                "last_time": r.time,
+            }
+            for r in refused
+        ]
+        more = {"sources": [each._asdict() for each in sources], "refusals": frames}
+        return print_json(_as_json(found[0]) | more)
     _show_node(found[0], times)
     click.echo("\n" * bool(sources), nl=False)
     print_table(
-        ((s["source"], s["series"], times.date(s["last_time"]), s["error"]) for s in sources),
+        ((s.source, s.series, times.date(s.last_time), s.error) for s in sources),
         ("source", "series", "last reading", "error"),
     )
-    click.echo("\n" * bool(refusals), nl=False)
+    click.echo("\n" * bool(refused), nl=False)
     return print_table(
-        ((r["reason"], f"{r['count']:,}", times.date(r["last_time"])) for r in refusals),
+        ((r.reason, f"{r.frames:,}", times.date(r.time)) for r in refused),
         ("refused in a week", "frames", "latest"),
     )
 
 
-def _as_json(node: "NodeHealth") -> dict[str, Any]:
+def _as_json(node: "Node") -> dict[str, Any]:
     from msgspec.structs import asdict
 
-    fields = asdict(node) | {"troubles": [each._asdict() for each in node.troubles]}
+    troubles = [trouble_as_json(each) for each in node.troubles]
+    fields = asdict(node) | {"troubles": troubles, "cause": node.cause}
     del fields["id"]
     return fields
 
 
-def _list_nodes(found: list["NodeHealth"], times: Times, as_json: bool) -> None:
-    from pqcity_server.publish.words import span
+def _list_nodes(found: list["Node"], times: Times, as_json: bool) -> None:
+    from pqcity_server.query.words import span
 
     if as_json:
         return print_json(list(map(_as_json, found)))
     head = "node", "state", "last seen", "kem", "signature", "backlog", "lost", "quarantined"
     rows = [
         (
-            *(n.node, n.state, times.date(n.last_seen), n.kem, n.signature),
+            n.node,
+            n.state,
+            times.date(n.last_seen),
+            n.kem,
+            n.signature,
             n.backlog and f"{n.backlog} ({span(times.now - (n.last_heartbeat or 0))} ago)",
-            *(n.lost, n.quarantined, n.settings, n.label),
+            n.lost,
+            n.quarantined,
+            n.settings,
+            n.label,
             n.cause and n.cause + f" (+{len(n.troubles) - 1} more)" * (len(n.troubles) > 1),
         )
         for n in found
@@ -78,20 +100,23 @@ def _list_nodes(found: list["NodeHealth"], times: Times, as_json: bool) -> None:
     )
 
 
-def _show_node(n: "NodeHealth", times: Times) -> None:
-    from pqcity_server.publish.words import count, size, span
+def _show_node(n: "Node", times: Times) -> None:
+    from pqcity_server.query.words import count, size, span
 
     oldest = f", the oldest {span(n.backlog_age)} old" if n.backlog and n.backlog_age else ""
     refused = f": {n.settings_error}" if n.settings_error else ""
     facts = [
-        *(("node", n.node), ("label", n.label), ("district", n.district)),
+        ("node", n.node),
+        ("label", n.label),
+        ("district", n.district),
         ("state", f"{n.state} since {times.date_and_age(n.since)}"),
         *(("trouble", f"{each.cause} (since {times.date(each.since)})") for each in n.troubles),
         ("last seen", times.date_and_age(n.last_seen)),
         ("enrolled", times.date(n.enrolled)),
         ("pair", n.kem and f"{n.kem} + {n.signature}"),
         ("settings", n.settings and f"{n.settings} since {times.date(n.settings_since)}{refused}"),
-        *(("device", n.device), ("version", n.version)),
+        ("device", n.device),
+        ("version", n.version),
         ("heartbeat", times.date_and_age(n.last_heartbeat)),
     ]
     if n.last_heartbeat:
@@ -118,21 +143,30 @@ def series(
     """Find series, with the latest value of each.
 
     Each of WORDS may be in the node, its label, the source, name, district, property or unit."""
-    from pqcity_server.config.selection import is_pattern
-    from pqcity_server.publish.listings import find_series
+    from pqcity_server.config.selection import Selection, is_pattern
+    from pqcity_server.query import status, watch
+    from pqcity_server.query.series import chosen
     from pqcity_server.store import open_store
 
-    names = [*name, *(f"*{each}*" for each in name if not is_pattern(each))]
+    names = (*name, *(f"*{each}*" for each in name if not is_pattern(each)))
+    selection, times = Selection(name=names, words=" ".join(words), **patterns), Times(folder)
     with open_store(folder, read_only=True) as db:
-        found = find_series(db, " ".join(words).split(), name=names, **patterns)
+        found = sorted(chosen(db, selection, strict=False), key=lambda s: (s.node, s.source, s.id))
+        status.fill(db, found, watch.current(db, folder, times.now))
     if as_json:
-        return print_json([each._asdict() | {"retired": bool(each.retired)} for each in found])
-    times = Times(folder)
+        return print_json([_series_as_json(each) for each in found])
     rows = [
         (
-            *(s.id, s.node, s.source, s.series, s.name, s.district),
+            s.id,
+            s.node,
+            s.source,
+            s.series,
+            s.name,
+            s.district,
             None if s.value is None else f"{s.value:.12g}",
-            *(s.unit, times.date(s.last_time), _remark(s)),
+            s.unit,
+            times.date(s.last_time),
+            _remark(s),
         )
         for s in found
     ]
@@ -140,14 +174,19 @@ def series(
     return print_table(rows, head) if rows else click.echo("No series matches.")
 
 
-def _remark(s: "Series") -> str | None:
+def _series_as_json(s: "Series") -> dict[str, Any]:
+    from msgspec.structs import asdict
+
+    troubles = [trouble_as_json(each) for each in s.troubles]
+    fields = asdict(s) | {"retired": bool(s.retired), "troubles": troubles}
+    del fields["earlier"]
+    return fields
+
+
+def _remark(s: "Series") -> str:
     if s.line != s.id:
         return f"continued by id {s.line}"
-    if s.retired or s.value is None:
-        return "retired" if s.retired else None
-    if s.high is not None and s.value > s.high:
-        return f"above {s.high:g}"
-    return f"below {s.low:g}" if s.low is not None and s.value < s.low else None
+    return "retired" if s.retired else " ".join(each.cause for each in s.troubles)
 
 
 @click.command()

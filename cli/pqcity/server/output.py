@@ -20,7 +20,7 @@ def print_json(value: object) -> None:
 
 def print_table(rows: Iterable[Sequence[object]], head: Sequence[str] = ()) -> None:
     """Nothing is cut off. A column that is empty in every row is left out."""
-    from pqcity_server.publish.words import one_line
+    from pqcity_server.query.words import one_line
 
     cells = [["" if cell is None else one_line(str(cell)) for cell in row] for row in rows]
     columns = [at for at, column in enumerate(zip(*cells, strict=True)) if any(column)]
@@ -52,7 +52,7 @@ class Times:
         return text.replace("+00:00", "Z")
 
     def date_and_age(self, when: float | None) -> str | None:
-        from pqcity_server.publish.words import span
+        from pqcity_server.query.words import span
 
         way = "ago" if (when or 0) <= self.now + 1 else "from now"
         return None if when is None else f"{self.date(when)}, {span(self.now - when)} {way}"

@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,9 @@ from pqcity_core.errors import PqcityError
 from ..options import folder_option
 from .options import server_folder
 from .output import Times, json_option, print_json, print_table
+from .troubles import trouble_as_json
 
-LISTED_NODES = 10
+LISTED = 10
 
 
 @click.command()
@@ -33,51 +33,55 @@ def status(folder: Path, as_json: bool) -> None:
 
 
 def _report(folder: Path, now: float) -> dict[str, Any]:
+    from pqcity_server import config
     from pqcity_server.control.registry import is_running
-    from pqcity_server.publish import listings, node_health, server_health
+    from pqcity_server.query import nodes, server, watch
     from pqcity_server.store import cursors, open_store
 
-    from .checks import is_ingesting
-
     with open_store(folder, read_only=True) as db:
-        nodes, own = node_health.survey(db, now), server_health.survey(db, folder, now)
-        traffic, targets = listings.traffic(db, now), cursors.reports(db, now)
-        keys = db.rows(
-            "SELECT kind, algorithm, created, retired FROM server_key WHERE erased IS NULL"
-            " ORDER BY kind DESC, algorithm, created DESC"
-        )
-    running = is_running(folder)
-    ingesting = None if running else False  # unknown, if the mistake is in its address
-    with suppress(PqcityError):
-        ingesting = running and is_ingesting(folder)
-    states, audit = Counter(node.state for node in nodes), own.tasks.get("audit")
+        found = watch.current(db, folder, now)
+        fleet, disk = nodes.load(db, found), server.disk(db, folder, now)
+        traffic, targets = server.traffic(db, now), cursors.reports(db, now)
+        keys, backup = server.keys(db, now), server.last_backup(db)
+        audit = server.tasks(db).get("audit")
+    running, settings = is_running(folder), config.load(folder)
+    # A changed address does not answer until the restart, so the watcher's word stands.
+    kinds = {each.kind for each in found if each.about == "server"}
+    if "restart" in kinds:
+        ingesting = running and kinds.isdisjoint(("ingest", "broker"))
+    else:
+        ingesting = running and not server.ingest_fault(settings.listen, settings.http_port)
+    states = Counter(node.state for node in fleet)
     return {
         "running": running,
         "ingesting": ingesting,
-        "troubles": [each._asdict() for each in own.troubles],
-        **traffic,
-        "nodes": {state: states[state] for state in node_health.STATES},
-        "nodes_in_trouble": {node.node: node.cause for node in nodes if node.cause},
-        "disk": own.disk._asdict(),
-        "last_backup": own.last_backup,
-        "last_audit": audit and audit._asdict(),
-        "keys": [
-            {"kind": kind, "algorithm": name, "age": now - created, "retired": retired is not None}
-            for kind, name, created, retired in keys
+        "troubles": [
+            trouble_as_json(each) | {"kind": f"{each.kind} {each.subject}".strip()}
+            for each in found
+            if each.about == "server"
         ],
+        **traffic._asdict(),
+        "nodes": {state: states[state] for state in nodes.STATES},
+        "nodes_in_trouble": {node.node: node.cause for node in fleet if node.cause},
+        "series_troubles": [f"{each.whose}: {each.cause}" for each in found if each.series_id],
+        "disk": disk._asdict(),
+        "last_backup": backup,
+        "last_audit": audit and audit._asdict(),
+        "keys": [each._asdict() for each in keys],
         "forward": [each._asdict() for each in targets],
     }
 
 
 def _lines(report: dict[str, Any], times: Times) -> Iterator[tuple[str, str]]:
-    from pqcity_server.publish.words import count, size, span
+    from pqcity_server.query.words import count, size, span
 
     doing = {True: " and ingesting", False: ", but NOT ingesting; run `pqcity server doctor`"}
     yield (
         "server",
         "running" + doing.get(report["ingesting"], "") if report["running"] else "stopped",
     )
-    yield from (("trouble", each["cause"]) for each in report["troubles"])
+    for each in report["troubles"]:
+        yield "trouble", f"{each['cause']} (since {times.date(each['since'])})"
     a_minute, day = report["readings_a_second"] * 60, report["readings_last_day"]
     yield "rate", f"{a_minute:,.1f} readings a minute lately, and {day:,} in a day"
     yield "last batch", times.date_and_age(report["last_batch"]) or "none"
@@ -86,9 +90,10 @@ def _lines(report: dict[str, Any], times: Times) -> Iterator[tuple[str, str]]:
         ", ".join(f"{n:,} {state}" for state, n in report["nodes"].items() if n) or "none",
     )
     causes = [f"{node}: {cause}" for node, cause in report["nodes_in_trouble"].items()]
-    yield from (("", cause) for cause in causes[:LISTED_NODES])
-    if len(causes) > LISTED_NODES:
-        yield "", f"and {len(causes) - LISTED_NODES:,} more; see `pqcity server nodes --trouble`"
+    for title, lines in ("", causes), ("series", report["series_troubles"]):
+        yield from ((title * (at == 0), line) for at, line in enumerate(lines[:LISTED]))
+        if len(lines) > LISTED:
+            yield "", f"and {len(lines) - LISTED:,} more; see `pqcity server troubles`"
     disk = report["disk"]
     yield "disk", f"{size(disk['free'])} free of {size(disk['total'])}; {_outlook(disk)}"
     yield "store", size(disk["store"])
@@ -123,7 +128,7 @@ def doctor(folder: Path, as_json: bool) -> None:
     """Test the set-up, and say how to mend each fault.
 
     It tests settings, ports, broker, database, clock, keys and backups. Exits 1 if any fails."""
-    from .checks import examine
+    from pqcity_server.doctor import examine
 
     logging.disable()  # the findings say it all
     findings = list(examine(folder))

@@ -16,8 +16,12 @@ RETRY_LONGER_SECONDS = 7 * 86_400  # then the interval grows a step, as the netw
 class KeepAlive:
     """Serves one connection after another, on one thread. Times are monotonic seconds."""
 
-    def __init__(self, longest: int, answer_seconds: float) -> None:
-        """A connection times out when nothing arrives within `answer_seconds` of a ping."""
+    def __init__(
+        self, longest: int, answer_seconds: float, quiet_seconds: float = math.inf
+    ) -> None:
+        """A connection times out when nothing arrives within `answer_seconds` of a ping. Where
+        pings cost nothing, one goes whenever nothing has arrived for `quiet_seconds`."""
+        self._quiet_seconds = quiet_seconds
         self.longest, self._answer_seconds = longest, answer_seconds
         self._interval, self._grow_at = float(longest), math.inf
         self.connected(0)
@@ -40,10 +44,15 @@ class KeepAlive:
         if now > self._grow_at:
             self._set_interval(self._interval / SHRINK, now)
         interval = min(self._interval, self.broker_seconds)
-        unanswered = self._pinged > now and now - self._received >= UNANSWERED_INTERVALS * interval
+        patience = min(UNANSWERED_INTERVALS * interval, self._quiet_seconds)
+        unanswered = self._pinged > now and self.quiet_for(now) >= patience
         if due := unanswered or now - self._sent >= interval:
             self._pinged = min(now, self._pinged)
         return due
+
+    def quiet_for(self, now: float) -> float:
+        """Since anything last arrived."""
+        return now - self._received
 
     def timed_out(self, now: float) -> bool:
         return now - self._pinged > self._answer_seconds

@@ -22,6 +22,7 @@ from .packets import MAX_PACKET_BYTES
 log = logging.getLogger(__name__)
 KEEPALIVE_SECONDS = 1200  # a node's; by default a frame leaves sooner, so it needs no ping
 EAGER_KEEPALIVE_SECONDS = 120
+EAGER_PING_SECONDS, HUNG_SECONDS = 2, 10  # of hearing nothing from the broker
 PING_ANSWER_SECONDS = 2 * MAX_PACKET_BYTES / SLOW_BYTES_A_SECOND  # it may queue behind two frames
 STABLE_SECONDS = 60  # a node's connection that lasts this long resets the back-off
 LONGEST_PAUSE_SECONDS = 900  # between a node's connections that each cost a TLS handshake
@@ -75,7 +76,7 @@ class MqttClient:
         self._on_message, self._on_ready = on_message, on_ready
         self._eager, self._aliased_topic = eager, aliased_topic
         self._keep_alive = (
-            KeepAlive(EAGER_KEEPALIVE_SECONDS, EAGER_KEEPALIVE_SECONDS)
+            KeepAlive(EAGER_KEEPALIVE_SECONDS, EAGER_KEEPALIVE_SECONDS, EAGER_PING_SECONDS)
             if eager
             else KeepAlive(KEEPALIVE_SECONDS, PING_ANSWER_SECONDS)
         )
@@ -87,6 +88,11 @@ class MqttClient:
         self._ending = ""  # why this connection must end, once it must
         self._closing = Event()
         self._thread = Thread(target=self._run, name="mqtt", daemon=True)
+
+    @property
+    def is_answered(self) -> bool:
+        """For an `eager` client: whether it is ready, and the broker has not hung since."""
+        return self.ready and self._keep_alive.quiet_for(time.monotonic()) < HUNG_SECONDS
 
     def start(self) -> None:
         self._thread.start()

@@ -41,6 +41,7 @@ class Upkeep:
         self._followed = 0  # events of the ledger
         self._healthy_until, self._report_due = 0.0, 0.0
         self._reported: dict[str, str] = {}
+        self._waiting: list[str] | None = None  # the keys that were reported to need a restart
 
     @property
     def healthy(self) -> bool:
@@ -128,6 +129,14 @@ class Upkeep:
         self._history.write(self._authority.clock.now())
         cursors.mirror(self._db, self._authority.config.forward)
         self._report("settings", self._authority.config_error or "")
+        self._report_restart()
+
+    def _report_restart(self) -> None:
+        if self._waiting != (keys := self._authority.waiting_for_restart):
+            named = ", ".join(f"`{key}`" for key in keys)
+            cause = f"A change of {named} in server.toml waits for a restart of the server."
+            reports.report(self._db, "restart", cause * bool(keys), self._authority.clock.now())
+            self._waiting = keys
 
     def _push_news(self) -> None:
         """Other transports carry it in their next answer."""

@@ -32,7 +32,8 @@ _STATUS = {
 }
 
 
-def frames_app(inbox: Inbox, healthy: Callable[[], bool], coap_port: int | None = None) -> Flask:
+def frames_app(inbox: Inbox, fault: Callable[[], str], coap_port: int | None = None) -> Flask:
+    """`fault` says why the server is not ingesting, if it is not."""
     app = Flask(__name__, static_folder=None)
 
     @app.post(FRAMES_PATH)
@@ -53,7 +54,7 @@ def frames_app(inbox: Inbox, healthy: Callable[[], bool], coap_port: int | None 
 
     @app.get("/healthz")
     def healthz() -> Response:
-        return Response("ok\n") if healthy() else Response("not ingesting\n", 503)
+        return Response(f"not ingesting: {why}\n", 503) if (why := fault()) else Response("ok\n")
 
     return app
 

@@ -1,6 +1,6 @@
-"""Forwarding and notices each run in a process of their own, so that neither can hold up ingest.
+"""The watcher, forwarding and notices each have a process, so that none can hold up ingest.
 
-The process exists only while `server.toml` asks for it, and starts again when its settings change.
+The last two run only while `server.toml` asks for them, and start again when their settings change.
 """
 
 import logging
@@ -9,6 +9,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from threading import Event, Thread
 
@@ -20,7 +21,9 @@ from pqcity_core.errors import PqcityError
 from .. import config
 from .deadline import limit_answers
 
+log = logging.getLogger(__name__)
 LOOK_SECONDS = 0.25
+ERROR_SECONDS = 5  # before a chore that failed is tried again
 GRACE_SECONDS = 2  # at a stop, for an answer that is on its way
 
 
@@ -77,6 +80,23 @@ def run_threads(jobs: Iterable[Callable[[], None]], stop: Event) -> None:
     deadline = time.monotonic() + GRACE_SECONDS
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))
+
+
+def run_chores(name: str, chores: Iterable[Callable[[], float]], stop: Event) -> None:
+    """Repeats each on a thread of its own. A chore returns the seconds until it is due again."""
+
+    def repeat(chore: Callable[[], float]) -> None:
+        logged = ""
+        while not stop.is_set():
+            try:
+                pause, logged = chore(), ""
+            except Exception as error:
+                if logged != (logged := describe(error)):
+                    log.error("%s: %s", name, logged)
+                pause = ERROR_SECONDS
+            stop.wait(pause)
+
+    run_threads([partial(repeat, chore) for chore in chores], stop)
 
 
 def describe(error: BaseException) -> str:

@@ -5,7 +5,6 @@ A line is a series together with those that it continues. Its id is that of the 
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
 
 from msgspec import Struct
 
@@ -14,6 +13,7 @@ from pqcity_core.errors import PqcityError
 from ..config.selection import Candidate, NodeIndex, Selection, SeriesIndex
 from ..store import Database
 from .search import Catalogue
+from .troubles import Trouble
 
 AT_ONCE = 1_000  # series in one statement, so that no reader holds a snapshot for long
 _SERIES = """SELECT id, line, node, node_label, source, series, name, property, unit, district,
@@ -47,12 +47,12 @@ class Series(Struct, gc=False):
     retired: int
     earlier: list["Series"] = []  # those that it continues, once `as_lines` has joined them
     first_hour: int | None = None  # from `first_hours`, for whoever needs it
-    # How it is doing. These stay as they are here until its status is read.
+    # How it is doing. These stay as they are here until `status.fill` sets them.
     last_time: float | None = None
     value: float | None = None  # at that time
     state: str = "empty"
     cadence: float | None = None  # the usual wait between readings
-    troubles: list[Any] = []
+    troubles: list[Trouble] = []
 
     def title(self) -> str:
         """What people are shown, even if it has no name."""

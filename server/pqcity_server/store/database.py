@@ -42,7 +42,6 @@ class Dialect(NamedTuple):
     now: str  # in epoch seconds
     whole_now: str  # the same as an integer
     floor: str  # a function that makes a cast to an integer round down
-    recent_hours: str  # `hourly`, looked up for each series `r` from `r.since` on, and not scanned
 
     def steps(self, start: int, end: int) -> Iterator[str]:
         """The statements that take a database from one version of the schema to another."""
@@ -74,7 +73,6 @@ SQLITE = Dialect(
     now="((julianday('now') - 2440587.5) * 86400)",
     whole_now="CAST(strftime('%s', 'now') AS INTEGER)",
     floor="",
-    recent_hours="hourly",
 )
 POSTGRES = Dialect(
     name="postgres",
@@ -89,8 +87,6 @@ POSTGRES = Dialect(
     now="CAST(extract(epoch FROM now()) AS DOUBLE PRECISION)",
     whole_now="CAST(extract(epoch FROM now()) AS BIGINT)",
     floor="floor",
-    recent_hours="""LATERAL (
-            SELECT * FROM hourly WHERE series_id = r.id AND hour >= r.since OFFSET 0)""",
 )
 DIALECTS = {each.name: each for each in (SQLITE, POSTGRES)}
 

@@ -9,7 +9,7 @@ from pqcity_core.observation import interpret
 from pqcity_core.protocol.limits import FIRST_HEARTBEAT, MAX_COUNT
 from pqcity_core.protocol.records import Kind
 
-from . import rollups
+from . import rollups, troubles
 from .acceptance import Acceptance
 from .database import IDS_A_BATCH, Database
 from .erased import ERASED, PartlyErased, load
@@ -228,6 +228,7 @@ def _erase_the_rest(
     # Frames that channels depend on hold readings and seeds, sealed. Nodes open new channels.
     db.change("DELETE FROM channel WHERE node = (SELECT node FROM source WHERE id = ?)", source)
     db.change("UPDATE forward SET refusal = ''")  # which may quote a reading
+    troubles.erase(db, source, [series.id for series in chosen])
     db.set("erasures", str(int(db.setting("erasures") or 0) + 1))  # workers then drop their caches
 
 

@@ -6,10 +6,8 @@ from .rollups import HOUR
 
 LOOK_SECONDS = 10
 SIZE_HOURS = 7 * 24
-# The rule of the view `nodes`, at a given time.
-_IS_HEARD = "abs(? - n.last_seen) <= 2.5 * coalesce(h.heartbeat_interval, 900)"
-_CHANGED = f"""SELECT n.name FROM node n LEFT JOIN heartbeat h ON h.node = n.id
-    WHERE ({_IS_HEARD}) = (n.active_since IS NULL)"""
+_CHANGED = """SELECT n.name FROM node n JOIN node_silence s ON s.id = n.id
+    WHERE (s.has_run = 1 AND s.overdue = 0) = (n.active_since IS NULL)"""
 _TOGGLE = """UPDATE node SET active_since = CASE WHEN active_since IS NULL THEN last_seen END
     WHERE name IN {}"""
 
@@ -22,10 +20,10 @@ class History:
         db = self._db
         if abs(now - self._looked) < LOOK_SECONDS:
             return
-        if changed := {name for (name,) in db.rows(_CHANGED, now)}:
+        if changed := {name for (name,) in db.rows(_CHANGED)}:
             with db.transaction():
                 nodes.lock(db, changed)  # and look again, since another worker may have come first
-                db.among(_TOGGLE, [name for (name,) in db.rows(_CHANGED, now) if name in changed])
+                db.among(_TOGGLE, [name for (name,) in db.rows(_CHANGED) if name in changed])
         if self._hour != (hour := int(now // HOUR) * HOUR):
             db.insert("store_size", [(hour, now, db.size())], "ON CONFLICT DO NOTHING")
             forget = "DELETE FROM store_size WHERE hour NOT BETWEEN ? AND ?"

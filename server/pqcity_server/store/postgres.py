@@ -32,7 +32,7 @@ _READER = """SET default_transaction_read_only = on;
 _WRITER = """SET default_transaction_isolation = 'read committed';
     SET idle_in_transaction_session_timeout = '30s'"""
 PURGE_SECONDS = 30  # the longest wait for transactions that could still see erased rows
-_HOLD_READINGS = "reading, record, shape, batch, channel, series_info, hourly, forward"
+_HOLD_READINGS = "reading, record, shape, batch, channel, series_info, hourly, forward, trouble"
 _PASSING = (
     psycopg.OperationalError,
     errors.IdleInTransactionSessionTimeout,

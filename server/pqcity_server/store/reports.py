@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from .database import Database
 
+LOSS_SECONDS = 3600  # for which a reading that a forwarding target lacks is a trouble
+
 
 class Report(NamedTuple):
     kind: str
@@ -45,3 +47,18 @@ def report(
 def current(db: Database, now: float) -> list[Report]:
     query = "SELECT kind, subject, cause, since FROM report WHERE until IS NULL OR until > ?"
     return [Report(*row) for row in db.rows(f"{query} ORDER BY kind, subject", now)]
+
+
+def report_forwarding_losses(db: Database, now: float) -> None:
+    """Of each target that has refused or missed further readings."""
+    for name, refused, missed in db.rows(
+        "SELECT name, refused, missed FROM forward WHERE refused + missed > lack_reported"
+        " AND listed = 1"
+    ):
+        cause = (
+            f"{name} lacks readings: it has refused {refused:,}, and retention removed {missed:,} "
+            "before they were sent."
+        )
+        with db.transaction():
+            report(db, "forward-loss", cause, now, subject=name, lasts=LOSS_SECONDS)
+            db.change("UPDATE forward SET lack_reported = ? WHERE name = ?", refused + missed, name)

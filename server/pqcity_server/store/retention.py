@@ -21,7 +21,7 @@ from pqcity_core.protocol.limits import FIRST_HEARTBEAT
 from pqcity_core.protocol.records import Kind
 
 from ..config.forward import Target
-from . import cursors, rollups
+from . import cursors, rollups, troubles
 from .acceptance import Acceptance, Accepted
 from .database import IDS_A_BATCH, Database, Row
 from .delivery import Delivery
@@ -72,6 +72,7 @@ def expire(
             db.change(f"DELETE FROM {table} WHERE {column} < ?", end)
         for table, column in (("seal", "batch"), ("shape", "last_batch"), ("batch", "id")):
             db.change(f"DELETE FROM {table} WHERE {column} < ?", horizon)
+        troubles.expire(db, horizon)
         db.set("retention", "has removed readings")  # for the panels
 
 

@@ -1,75 +1,97 @@
-"""Alert rules. They read the database's clock, so they need none of Grafana's variables."""
+"""Alert rules. Each fires for the stored troubles of some kinds, just when a notice goes out."""
 
-from .limits import BEYOND
 from .model import Alert
-from .silence import pulse
-from .sql import HOUR, NOW, real
+from .sql import real
 
 NOTHING = "(none)"  # labels the row that each rule gets, and that never fires
-BACKLOG_SECONDS = 600
-BACKLOG_READINGS = 1000  # stands in for its age on a node whose clock is not set
-REFUSAL_SECONDS = 900
-LOST_SECONDS = 24 * HOUR
+_LABELS = {
+    "node": "coalesce(node, '(no node)')",
+    "source": "coalesce(source, '')",
+    "series": "coalesce(series, '')",
+    "reason": "subject || ''",
+    "side": "subject || ''",
+    "subject": "subject || ''",
+    "kind": "kind || ''",
+}
+_KINDS = {
+    "silent-node": "about = 'node' AND kind = 'silent'",
+    "silent-series": "about = 'series' AND kind = 'silent'",
+    "growing-backlog": "kind = 'backlog'",
+    "suspicious-refusals": "kind IN ('suspicious', 'clone', 'revoked', 'quota')",
+    "beyond-limit": "kind = 'limit'",
+    "lost-readings": "kind = 'lost'",
+}
+_OTHERS = " AND ".join(f"NOT ({kinds})" for kinds in _KINDS.values())
+_KINDS |= {
+    "server": f"about = 'server' AND {_OTHERS}",
+    "other-trouble": f"about != 'server' AND {_OTHERS}",
+}
+
+
+def _alert(name: str, title: str, summary: str, *labels: str) -> Alert:
+    columns = ", ".join(f"{_LABELS[label]} AS {label}" for label in labels)
+    sql = f"""SELECT DISTINCT {columns}, {real("1")} AS value FROM troubles
+        WHERE ended IS NULL AND alarm = 1 AND {_KINDS[name]}"""
+    return Alert(name, title, summary, labels, sql)
+
 
 ALERTS = [
-    Alert(
+    _alert(
         "silent-node",
         "Silent node",
         "{{ $labels.node }} has stopped reporting. Check its power and its link.",
-        ["node"],
-        f"SELECT node, {real(f'{NOW} + 1 - last_seen')} AS value FROM nodes WHERE state = 'silent'",
-        pending="5m",
+        "node",
     ),
-    Alert(
+    _alert(
         "silent-series",
         "Silent series",
-        "Series {{ $labels.series }} of {{ $labels.node }} is overdue, though the node reports.",
-        ["node", "source", "series"],
-        f"""WITH {pulse()}
-        SELECT node, source, series, {real(f"{NOW} - p.last_time")} AS value
-        FROM pulse p JOIN series USING (id, node)
-        WHERE state = 'silent' AND node IN (SELECT node FROM nodes WHERE state = 'active')""",
-        pending="5m",
+        "Series {{ $labels.series }} of {{ $labels.node }} has gone silent.",
+        "node",
+        "source",
+        "series",
     ),
-    Alert(
+    _alert(
         "growing-backlog",
         "Growing backlog",
         "{{ $labels.node }} gathers readings faster than it delivers them.",
-        ["node"],
-        f"""SELECT node, {real("backlog")} AS value FROM nodes
-        WHERE state = 'active' AND backlog_growth > 0
-            AND coalesce(backlog_age > {BACKLOG_SECONDS}, backlog > {BACKLOG_READINGS})""",
-        pending="20m",  # past the next heartbeat, since the first after an outage always shows it
+        "node",
     ),
-    Alert(
+    _alert(
         "suspicious-refusals",
         "Suspicious refusals",
         "Frames that claim to be from {{ $labels.node }} were refused: {{ $labels.reason }}.",
-        ["node", "reason"],
-        f"""SELECT node, reason, {real("sum(count)")} AS value FROM refusal
-        WHERE suspicious = 1 AND time > {NOW} - {REFUSAL_SECONDS}
-            AND hour > {NOW} - {REFUSAL_SECONDS + HOUR}
-            AND node NOT IN (SELECT name FROM node WHERE retired IS NOT NULL)
-        GROUP BY node, reason""",
-        pending="0s",
+        "node",
+        "reason",
     ),
-    Alert(
+    _alert(
         "beyond-limit",
         "Beyond a limit",
         "Series {{ $labels.series }} of {{ $labels.node }} is beyond its {{ $labels.side }} limit.",
-        ["node", "source", "series", "side"],
-        f"""SELECT node, source, series, side || '' AS side, {real("1")} AS value FROM {BEYOND}
-        WHERE node IN (SELECT name FROM node WHERE revoked IS NULL)""",
-        pending="0s",
+        "node",
+        "source",
+        "series",
+        "side",
     ),
-    Alert(
+    _alert(
         "lost-readings",
         "Lost readings",
-        "{{ $labels.node }} has lost readings within a day. Run `pqcity node status` there.",
-        ["node"],
-        f"""SELECT n.name AS node, {real("h.lost")} AS value
-        FROM heartbeat h JOIN node n ON n.id = h.node
-        WHERE h.lost_at > {NOW} - {LOST_SECONDS} AND coalesce(n.revoked, n.retired) IS NULL""",
-        pending="0s",
+        "{{ $labels.node }} has lost readings. Run `pqcity node status` there.",
+        "node",
+    ),
+    _alert(
+        "server",
+        "The server",
+        "The server has the trouble {{ $labels.kind }}. Run `pqcity server status`.",
+        "kind",
+        "subject",
+    ),
+    _alert(
+        "other-trouble",
+        "Other trouble",
+        "{{ $labels.node }} has the trouble {{ $labels.kind }}. Run `pqcity server troubles`.",
+        "kind",
+        "node",
+        "source",
+        "series",
     ),
 ]

@@ -4,9 +4,7 @@ A variable's value is a series' id, never its text: names come from nodes, and G
 macros even inside a quoted string.
 """
 
-from .limits import BEYOND, FRESH_HOURS, LATEST
 from .model import Dashboard, Panel, Variable
-from .silence import CADENCES, LEAST_SECONDS, pulse
 from .sql import AGO, FROM, NODES, RAW_HOURS, TO, chosen, coarse, fine, hours, raw, real, times
 
 LINES = 20
@@ -30,6 +28,8 @@ def _like(variable: str, text: str) -> str:
 # A series that another continues shows only as part of that one.
 _HERE = f"line = id AND {_like('district', _DISTRICT)} AND {chosen('node', 'node')}"
 _MEASURED = f"{_like('measure', _MEASURE)} AND {_HERE}"
+_STATUS = "series JOIN series_status ON series_id = id"
+_LAST_READING = f'{real("measured * 1000")} AS "Last reading"'
 _LIMITS = " ".join(
     f"""UNION ALL SELECT DISTINCT time, '{side.title()} limit ' || {side}, {side}
     FROM named CROSS JOIN (SELECT {FROM} AS time UNION ALL SELECT {TO} - 1) ends
@@ -94,11 +94,12 @@ CITY = Dashboard(
             "Series now",
             "A series is new until it has two readings. "
             "Retired ones, and those of revoked nodes, are left out.",
-            f"""WITH {pulse()}
+            f"""WITH states AS MATERIALIZED (
+                SELECT series_state AS state FROM {_STATUS} WHERE {_HERE})
             SELECT count(*) FILTER (WHERE state = 'active') AS "Active",
                 count(*) FILTER (WHERE state = 'silent') AS "Silent",
                 count(*) FILTER (WHERE state = 'new') AS "New"
-            FROM pulse WHERE id IN (SELECT id FROM series WHERE {_HERE})""",
+            FROM states""",
             width=6,
             height=7,
             alarms=["Silent"],
@@ -106,12 +107,12 @@ CITY = Dashboard(
         Panel(
             "table",
             "Silent series",
-            f"Nothing for {CADENCES} times the usual wait, and for {LEAST_SECONDS // 60} minutes.",
-            f"""WITH {pulse()}
-            SELECT {_NAME} AS "Series", {_DISTRICT} AS "District", {_NODE} AS "Node",
-                {real("p.last_time * 1000")} AS "Last reading", {real("cadence")} AS "Usual wait"
-            FROM pulse p JOIN series USING (id, node)
-            WHERE state = 'silent' AND {_HERE} ORDER BY p.last_time DESC""",
+            "Those that have stopped by themselves, and not with their node.",
+            f"""SELECT {_NAME} AS "Series", {_DISTRICT} AS "District", {_NODE} AS "Node",
+                {_LAST_READING}, {real("cadence")} AS "Usual wait"
+            FROM {_STATUS} WHERE {_HERE} AND id IN (
+                SELECT series_id FROM troubles WHERE ended IS NULL AND kind = 'silent')
+            ORDER BY 4 DESC""",
             width=9,
             height=7,
             units={"Last reading": AGO, "Usual wait": "s"},
@@ -119,14 +120,16 @@ CITY = Dashboard(
         Panel(
             "table",
             "Beyond a limit",
-            f"By `high` and `low` in server.toml, within {FRESH_HOURS} hours.",
-            f"""SELECT {_NAME} AS "Series", side AS "State", value AS "Value",
+            "By `high` and `low` in server.toml, until a number is within the limit again.",
+            f"""SELECT {_NAME} AS "Series", side AS "State", {real("value")} AS "Value",
                 {real("CASE side WHEN 'high' THEN high ELSE low END")} AS "Limit", unit AS "Unit",
-                {_NODE} AS "Node", {real("last_time * 1000")} AS "Last reading"
-            FROM {BEYOND} WHERE {_HERE} ORDER BY last_time DESC""",
+                {_NODE} AS "Node", {real("since * 1000")} AS "Since", {_LAST_READING}
+            FROM (SELECT series_id, subject AS side, value, since, measured FROM troubles
+                WHERE ended IS NULL AND kind = 'limit') t JOIN series ON id = series_id
+            WHERE {_HERE} ORDER BY since DESC""",
             width=9,
             height=7,
-            units={"Last reading": AGO},
+            units={"Since": AGO, "Last reading": AGO},
         ),
         Panel(
             "lines",
@@ -141,9 +144,8 @@ CITY = Dashboard(
             "${measure:text} now",
             "The latest value of each series that has a location.",
             f"""SELECT {_NAME} AS "Series", {_DISTRICT} AS "District",
-                latitude, longitude, {LATEST} AS "Value",
-                {real("last_time * 1000")} AS "Last reading"
-            FROM series s WHERE {_MEASURED} AND retired = 0
+                latitude, longitude, {real("latest")} AS "Value", {_LAST_READING}
+            FROM {_STATUS} WHERE {_MEASURED} AND retired = 0
                 AND latitude IS NOT NULL AND longitude IS NOT NULL""",
             height=11,
             units={"Last reading": AGO},
@@ -166,10 +168,10 @@ CITY = Dashboard(
             "table",
             "Latest readings",
             "Of every measure. A result that is not a number has no value here.",
-            f"""SELECT {_NAME} AS "Series", property AS "Property", {LATEST} AS "Value",
-                unit AS "Unit", {real("last_time * 1000")} AS "Last reading",
+            f"""SELECT {_NAME} AS "Series", property AS "Property", {real("latest")} AS "Value",
+                unit AS "Unit", {_LAST_READING},
                 {_DISTRICT} AS "District", {_NODE} AS "Node"
-            FROM series s WHERE {_HERE} AND retired = 0 ORDER BY 6, 1""",
+            FROM {_STATUS} WHERE {_HERE} AND retired = 0 ORDER BY 6, 1""",
             width=24,
             height=12,
             units={"Last reading": AGO},

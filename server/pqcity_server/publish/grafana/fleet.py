@@ -1,10 +1,14 @@
 """The Fleet dashboard: the nodes' state, from their last heartbeats, and the data that they use."""
 
 from .model import Dashboard, Panel, Variable
-from .sql import AGO, NODES, TRAFFIC, bars, chosen, real
+from .sql import AGO, DATE, FROM, NODES, TO, TRAFFIC, bars, chosen, real
 
+TROUBLES = 500
 _HERE = chosen("node", "node")
 _IN_SERVICE = "state NOT IN ('revoked', 'retired')"
+_TROUBLED = "SELECT node FROM troubles WHERE ended IS NULL AND about = 'node'"
+_WHOSE = """coalesce(coalesce(name, source || ' ' || series) || ' · ', '')
+    || coalesce(node, 'The server')"""
 # The sum keeps SQLite from going by the index on nodes, through every frame that they ever sent.
 _SENT = f"{TRAFFIC} t WHERE node + 0 IN (SELECT id FROM node WHERE {chosen('node', 'name')})"
 
@@ -20,18 +24,31 @@ FLEET = Dashboard(
         Panel(
             "numbers",
             "Nodes now",
-            "A node is silent once it has missed two heartbeats and a half.",
+            "No node counts as silent for the time in which the server could not hear it.",
             f"""SELECT count(*) FILTER (WHERE state = 'active') AS "Active",
                 count(*) FILTER (WHERE state = 'silent') AS "Silent",
                 count(*) FILTER (WHERE state = 'enrolled') AS "Never heard",
                 count(*) FILTER (WHERE state = 'revoked') AS "Revoked",
                 count(*) FILTER (WHERE state = 'retired') AS "Retired",
                 {_total("backlog")} AS "Backlog", {_total("lost")} AS "Lost readings",
-                count(source_errors) FILTER (WHERE {_IN_SERVICE}) AS "With failing sources"
+                count(*) FILTER (WHERE node IN ({_TROUBLED} AND kind IN ('source', 'node.toml')))
+                    AS "With failing sources"
             FROM nodes WHERE {_HERE}""",
             width=24,
             height=4,
             alarms=["Silent", "Lost readings", "With failing sources"],
+        ),
+        Panel(
+            "table",
+            "Troubles",
+            f"Those that hold, and then those that ended in this range, up to {TROUBLES}.",
+            f"""SELECT {_WHOSE} AS "Of", kind AS "Trouble", cause AS "Cause",
+                {real("since * 1000")} AS "Since", {real("ended * 1000")} AS "Ended"
+            FROM troubles WHERE (ended IS NULL OR ended >= {FROM} AND since < {TO})
+                AND (node IS NULL OR {_HERE})
+            ORDER BY ended IS NOT NULL, node IS NOT NULL, since DESC LIMIT {TROUBLES}""",
+            width=24,
+            units={"Since": DATE, "Ended": DATE},
         ),
         Panel(
             "table",
@@ -47,8 +64,7 @@ FLEET = Dashboard(
                 kem || ' + ' || signature AS "Pair", {real("disk_free")} AS "Disk free",
                 {real("temperature")} AS "Temperature", {real("clock_offset")} AS "Clock offset"
             FROM nodes WHERE {_HERE}
-            ORDER BY NOT {_IN_SERVICE}, state = 'active',
-                coalesce(refusal, settings_error, source_errors) IS NULL,
+            ORDER BY NOT {_IN_SERVICE}, node NOT IN ({_TROUBLED}), state = 'active',
                 backlog DESC NULLS LAST, node""",
             width=24,
             height=12,

@@ -131,7 +131,7 @@ def _rule(alert: Alert, dialect: str) -> dict[str, Any]:
             {"refId": "A", "datasourceUid": UID, **span, **shape, "model": query},
             {"refId": "B", "datasourceUid": "__expr__", **span, "model": above_zero},
         ],
-        "for": alert.pending,
+        "for": "0s",
         "noDataState": "NoData",
         "execErrState": "Error",
         "annotations": {"summary": alert.summary},

@@ -42,4 +42,3 @@ class Alert(NamedTuple):
     summary: str
     labels: Sequence[str]
     sql: str
-    pending: str  # how long it must be wrong

@@ -10,7 +10,6 @@ from ...store.database import Dialect
 HOUR = 3600
 FROM, TO = "($__from / 1000)", "($__to / 1000 + 1)"
 NOW, FLOOR = "@now", "@floor"
-HOURS_OF_R = "@hours_of_r"  # after CROSS JOIN: `hourly`, looked up for each series `r`, not scanned
 AGO, DATE = "dateTimeFromNow", "dateTimeAsIso"
 RAW_HOURS = 3  # ranges up to this long are drawn from raw rows
 
@@ -20,8 +19,8 @@ COARSE = f"(($__interval_ms + {HOUR * 1000 - 1}) / {HOUR * 1000} * {HOUR})"
 
 
 def in_dialect(sql: str, dialect: Dialect) -> str:
-    """Fills in the three words that differ between the databases."""
-    words = {NOW: dialect.whole_now, FLOOR: dialect.floor, HOURS_OF_R: dialect.recent_hours}
+    """Fills in the two words that differ between the databases."""
+    words = {NOW: dialect.whole_now, FLOOR: dialect.floor}
     for word, meaning in words.items():
         sql = sql.replace(word, meaning)
     return sql
@@ -72,7 +71,6 @@ def bars(rows: str) -> str:
 PAIR = "p.kem || ' + ' || p.signature"
 NODES = """SELECT name || coalesce(' · ' || label, '') AS "__text", name AS "__value"
     FROM node ORDER BY name"""
-IN_SERVICE = "retired = 0 AND line = id"  # of `series`: neither retired nor continued by another
 
 # What arrived in the range. A row belongs to the bucket that starts at `time` and lasts `seconds`.
 TRAFFIC = f"""(

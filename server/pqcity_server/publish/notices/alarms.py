@@ -1,21 +1,26 @@
-"""Which alarms are raised, and what each recipient has yet to be told.
+"""Which troubles were told, and what each recipient has yet to be told.
 
-All of it is in one file in `keys/`. So hosts share it, a restore does not take it back, and it is
-at hand while the database is not.
+All of it is in one file in `keys/`, so that hosts share it and a restore does not take it back. The
+file holds only ids and digests. A notice gets its words from the database as it is sent, so what an
+erasure has removed there is never told.
 """
 
 import logging
 from collections.abc import Callable, Iterable
+from hashlib import sha256
 from pathlib import Path
 from threading import RLock
 
-from msgspec import Struct, structs
+from msgspec import Struct, json, structs
 
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 
+from ...query.troubles import Trouble
+from ...store.troubles import Generation
+
 log = logging.getLogger(__name__)
-FILE = "keys/notices.json"
+FILE = "keys/alarms.json"
 SAVE_SECONDS = 60  # at most; an event is saved at once
 RELAPSE_SECONDS = 7200  # an alarm that returns this soon after its end is flapping
 # For how long all must be well before an alarm ends, by the number of its relapses. The start of
@@ -25,42 +30,39 @@ QUEUED = 4  # of each alarm's events, the latest, for a recipient that is down
 
 
 class Event(Struct, frozen=True):
-    kind: str
-    subject: str  # which node, series or target it is about
+    key: str  # of the alarm
+    topic: str  # events of one topic share a rate
+    trouble: int  # its id
     raised: bool  # False if the alarm ends
-    time: float
-    text: str  # a sentence
-    name: str = ""  # of the subject, for a list
     number: int = 0  # rises with each event that is queued
-
-    @property
-    def key(self) -> str:
-        return f"{self.kind} {self.subject}"
 
 
 class Alarm(Struct):
+    """The troubles of one kind that one node or series has, one after another."""
+
     last: Event  # that was queued
+    trouble: int  # the latest, which differs from that of `last` while it flaps
     relapses: int = 0
     ending: Event | None = None  # is queued once the calm has lasted
     ended: float = 0
-
-
-class Pace(Struct):
-    """How a series' times relate to the server's clock."""
-
-    time: float  # of a recent reading
-    received: float  # of the same one
-    usual_delay: float | None = None  # if its readings keep coming very late, or early
-    newest: float | None = None  # the time of the last reading that was held to the limits
 
 
 class State(Struct):
     alarms: dict[str, Alarm] = {}
     queues: dict[str, dict[str, list[Event]]] = {}  # by recipient, and then by alarm
     events: int = 0
-    position: int | None = None  # in the feed
-    paces: dict[str, Pace] = {}  # of the series that have a limit
-    losses: dict[str, tuple[int, float]] = {}  # each forwarding target's, and when they last rose
+    generation: Generation | None = None  # of the table of troubles
+    turn: int = 0  # of the watcher, up to which its changes were observed
+
+
+def key_of(trouble: Trouble) -> str:
+    """A restore may give a series another id, so this goes by its names."""
+    names = trouble.kind, trouble.subject, trouble.node, trouble.source, trouble.series
+    return sha256(json.encode(names)).hexdigest()[:24]
+
+
+def _event(trouble: Trouble, raised: bool) -> Event:
+    return Event(key_of(trouble), f"{trouble.about} {trouble.kind}", trouble.id, raised)
 
 
 class Alarms:
@@ -84,31 +86,46 @@ class Alarms:
             untold |= {k: v for k, v in queue.items() if len(v) > len(untold.get(k, ()))}
         self.state.queues = {each: queues.get(each, dict(untold)) for each in recipients}
 
-    def raised(self, *kinds: str) -> list[Event]:
+    def raised(self) -> list[Event]:
+        """Each alarm that holds, with its latest trouble."""
         with self.lock:
-            latest = [alarm.last for alarm in self.state.alarms.values()]
-        return [event for event in latest if event.raised and event.kind in kinds]
+            holding = [a for a in self.state.alarms.values() if a.last.raised and not a.ending]
+            return [structs.replace(each.last, trouble=each.trouble) for each in holding]
 
-    def observe(self, event: Event) -> None:
-        """Takes how things stand, whether or not they have changed."""
+    def observe(self, trouble: Trouble) -> None:
+        """Takes how it stands, whether or not that has changed. It may have come and gone."""
+        if not trouble.alarm:
+            return
         with self.lock:
+            event = _event(trouble, raised=True)
             alarm = self.state.alarms.get(event.key)
             if alarm and alarm.last.raised:
-                if event.raised:
-                    alarm.ending = None
+                if alarm.trouble != trouble.id or trouble.ended is None:
+                    self._unsaved |= alarm.trouble != trouble.id
+                    alarm.trouble, alarm.ending = trouble.id, None
                     self._calm_since.pop(event.key, None)
-                elif not alarm.ending:
+            elif trouble.ended is None or trouble.outcome:
+                relapses = alarm.relapses + 1 if alarm else 0
+                self.state.alarms[event.key] = Alarm(self._queue(event), trouble.id, relapses)
+            if trouble.ended is not None:
+                self.end(trouble)
+
+    def end(self, trouble: Trouble) -> None:
+        """If it was raised. One that has no outcome ends without a word."""
+        with self.lock:
+            event = _event(trouble, raised=False)
+            alarm = self.state.alarms.get(event.key)
+            if alarm and alarm.last.raised and not alarm.ending:
+                if trouble.outcome:
                     alarm.ending, self._unsaved = event, True
                     self._end_if_calm(alarm)
-            elif event.raised:
-                relapses = alarm.relapses + 1 if alarm else 0
-                self.state.alarms[event.key] = Alarm(self._queue(event), relapses)
+                else:
+                    self.forget(event.key)
 
-    def forget(self, event: Event) -> None:
-        """Ends an alarm without a word."""
+    def forget(self, key: str) -> None:
         with self.lock:
-            self.state.alarms.pop(event.key, None)
-            self._calm_since.pop(event.key, None)
+            self.state.alarms.pop(key, None)
+            self._calm_since.pop(key, None)
             self._unsaved = True
 
     def tick(self, now: float) -> None:
@@ -127,11 +144,12 @@ class Alarms:
             events = [each for some in self.state.queues[recipient].values() for each in some]
         return sorted(events, key=lambda event: event.number)
 
-    def told(self, recipient: str, events: Iterable[Event]) -> None:
+    def drop(self, recipient: str, events: Iterable[Event]) -> None:
+        """They were told, or can never be."""
         with self.lock:
             queue = self.state.queues[recipient]
             for event in events:
-                if later := [e for e in queue.pop(event.key, ()) if e.number > event.number]:
+                if later := [e for e in queue.pop(event.key, ()) if e != event]:
                     queue[event.key] = later
             self.save()
 

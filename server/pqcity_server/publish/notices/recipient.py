@@ -3,21 +3,25 @@
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from datetime import tzinfo
 from hashlib import sha256
 
 from pqcity_core.rate import Bucket
 from pqcity_core.transport import pauses
 
-from . import crossings
-from .alarms import Alarms, Event
-from .wording import compose
+from ...query.troubles import Trouble
+from .alarms import Alarms, Event, key_of
+from .wording import SHORT_TITLE, Room, compose
 
 log = logging.getLogger(__name__)
 SEND_SECONDS = 60
 BODY_LENGTH = 30_000  # or less, where the service takes less
+SHORTEST_BODY = 120
+SPARE = 0.05  # of a service's length, for what Apprise adds, such as a list of people to ping
+_TOO_LONG = ("it answered HTTP 400.", "it answered HTTP 413.")
 RETRY_SECONDS = (1, 300)  # the first pause and the longest
-CROSSINGS = ("crossings", True)
+CROSSINGS = ("series limit", True)
 # Events wait this long for others to join them. Notices then come in a burst, and after that at
 # a steady rate, which is counted apart for the crossings and for each kind of fault.
 CROSSING_WAIT_SECONDS, CROSSING_RATE = 1, (10, 1 / 60)
@@ -35,7 +39,13 @@ class Recipient:
         self._apprise = Apprise(asset=asset)
         if service := Apprise.instantiate(url, asset=asset):
             self._apprise.add(service)
-        self.length = min(BODY_LENGTH, service.body_maxlen if service else BODY_LENGTH)
+        self.room = Room(BODY_LENGTH, BODY_LENGTH)
+        if service:
+            length = min(BODY_LENGTH, int(service.body_maxlen * (1 - SPARE)))
+            title, lines = service.title_maxlen, service.body_max_line_count
+            if title <= 0 or service.overflow_amalgamate_title:  # it becomes the first line
+                length, title, lines = length - len(f"{SHORT_TITLE}\r\n"), 0, lines - 1
+            self.room = Room(length, title, lines if lines > 0 else None)
 
     def send(self, title: str, body: str, level: str = "info") -> str:
         """Returns why it failed, or nothing. Apprise's own words may quote the URL."""
@@ -55,8 +65,15 @@ class Recipient:
 class Courier:
     """Decides when a recipient gets a notice, and tries until it has."""
 
-    def __init__(self, recipient: Recipient, alarms: Alarms, zone: tzinfo) -> None:
-        self._recipient, self._alarms, self._zone = recipient, alarms, zone
+    def __init__(
+        self,
+        recipient: Recipient,
+        alarms: Alarms,
+        zone: tzinfo,
+        read: Callable[[Sequence[Event]], Mapping[int, Trouble | None]],
+    ) -> None:
+        self._recipient, self._alarms, self._zone, self._read = recipient, alarms, zone, read
+        self._room = recipient.room
         self._waiting_since: dict[tuple[str, bool], float] = {}
         self._rates = defaultdict[tuple[str, bool], Bucket](lambda: Bucket(*FAULT_RATE))
         self._rates[CROSSINGS] = Bucket(*CROSSING_RATE)
@@ -72,19 +89,37 @@ class Courier:
         self._waiting_since = {each: self._waiting_since.get(each, now) for each in topics}
         if not any(self._is_due(topic, now) for topic in topics):
             return
-        notice = compose(events, self._zone, recipient.length)
+        if not (news := self._news(events)):
+            return
+        notice = compose(news, self._zone, self._room)
         level = "warning" if any(event.raised for event in notice.events) else "success"
         if reason := recipient.send(notice.title, notice.body, level):
             if not self.error:
                 log.warning("A notice to %s failed, and is kept: %s", recipient.name, reason)
             self.error = f"Notices to {recipient.name} fail: {reason}"
             self._retry_at = now + next(self._retries)
+            if reason in _TOO_LONG:  # perhaps, for a service that takes less than Apprise knows
+                self._room = self._room._replace(length=max(SHORTEST_BODY, len(notice.body) // 2))
             return
-        self._alarms.told(recipient.key, notice.events)
+        self._alarms.drop(recipient.key, notice.events)
         self.error, self._retries = "", pauses(*RETRY_SECONDS)
+        if len(notice.events) == len(news):
+            self._room = recipient.room
         for topic in set(map(_topic, notice.events)):
             self._rates[topic].take(now)
             del self._waiting_since[topic]
+
+    def _news(self, events: Sequence[Event]) -> list[tuple[Event, Trouble]]:
+        """Those of a trouble that was erased are dropped, and others wait for the database."""
+        found, news, gone = self._read(events), [], []
+        for event in (each for each in events if each.trouble in found):
+            if (trouble := found[event.trouble]) and key_of(trouble) == event.key:
+                news.append((event, trouble))
+            else:
+                gone.append(event)
+        if gone:
+            self._alarms.drop(self._recipient.key, gone)
+        return news
 
     def _is_due(self, topic: tuple[str, bool], now: float) -> bool:
         wait = CROSSING_WAIT_SECONDS if topic == CROSSINGS else FAULT_WAIT_SECONDS
@@ -92,6 +127,4 @@ class Courier:
 
 
 def _topic(event: Event) -> tuple[str, bool]:
-    if event.kind in crossings.KINDS:
-        return CROSSINGS
-    return event.key if event.kind == "server" else event.kind, event.raised
+    return event.topic, event.raised or event.topic == CROSSINGS[0]

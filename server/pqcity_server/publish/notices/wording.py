@@ -1,25 +1,26 @@
-"""Puts all that a recipient has yet to be told into one notice."""
+"""Puts what a recipient has yet to be told into one notice that its service takes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime, tzinfo
 from typing import NamedTuple
 
-from . import crossings
+from ...query.troubles import Trouble
+from ...query.words import shortened
 from .alarms import Event
 
 LISTED_CROSSINGS, LISTED_FAULTS = 100, 5  # more events of one kind become a single line
-NAMED = 30  # subjects in such a line
+NAMED = 30  # nodes or series in such a line
 TITLE_LENGTH = 150
-_MANY = {  # when they are raised, and when they end
-    "high": ("series are above their high limit", "series are back within their high limit"),
-    "low": ("series are below their low limit", "series are back within their low limit"),
-    "silent": ("nodes are silent", "nodes are reporting again"),
-    "series": ("series are silent", "series have readings again"),
-    "backlog": ("nodes have a growing backlog", "nodes have caught up with their backlog"),
-    "node-disk": ("nodes are short of disk space", "nodes have room on their disk again"),
-    "refusals": ("nodes' names were on suspicious frames", "nodes' names are on none any more"),
-}
+SHORT_TITLE = "pqcity"
+
+
+class Room(NamedTuple):
+    """What a service takes in one message."""
+
+    length: int  # of the body
+    title: int  # 0 if the title comes out of the body's length
+    lines: int | None = None
 
 
 class Notice(NamedTuple):
@@ -28,32 +29,54 @@ class Notice(NamedTuple):
     events: list[Event]  # that it tells of
 
 
-def compose(events: Sequence[Event], zone: tzinfo, length: int) -> Notice:
-    """Crossings come first. What does not fit in `length` characters is left for the next."""
-    texts, lines, told, room = [], list[str](), list[Event](), length
-    for text, some in sorted(
-        _sentences(events), key=lambda e: (e[1][0].kind not in crossings.KINDS, e[1][-1].number)
-    ):
-        line = f"{datetime.fromtimestamp(some[0].time, zone):%Y-%m-%d %H:%M %Z}  {text}"
-        if (room := room - len(line) - 2) < 0 and lines:
+class _Line(NamedTuple):
+    time: float
+    text: str
+    events: list[Event]
+    is_crossing: bool
+
+
+def compose(news: Sequence[tuple[Event, Trouble]], zone: tzinfo, room: Room) -> Notice:
+    """Crossings come first. What does not fit is left for the next notice."""
+    lines = sorted(_lines(news), key=lambda line: (not line.is_crossing, line.events[-1].number))
+    texts, told, left = list[str](), list[Event](), room.length
+    for line in lines[: room.lines]:
+        text = f"{datetime.fromtimestamp(max(line.time, 0), zone):%Y-%m-%d %H:%M %Z}  {line.text}"
+        if texts and _length(text) > left:
             break
+        while (excess := _length(text) - left) > 0:
+            text = shortened(text, max(len(text) - excess, len(text) // 2))
         texts.append(text)
-        lines.append(line[:length])
-        told += some
-    more = f" (and {len(lines) - 1:,} more)" * (len(lines) > 1)
-    return Notice(f"pqcity: {texts[0][:TITLE_LENGTH]}{more}", "\n".join(lines), told)
+        told += line.events
+        left -= _length(text) + len("\r\n")
+    more = f" (and {len(texts) - 1:,} more)" * (len(texts) > 1)
+    title = f"{SHORT_TITLE}: {lines[0].text[:TITLE_LENGTH]}{more}"[: room.title]
+    return Notice(title or SHORT_TITLE, "\n".join(texts), told)
 
 
-def _sentences(events: Sequence[Event]) -> Iterator[tuple[str, list[Event]]]:
-    alike = defaultdict[tuple[str, bool], list[Event]](list)
-    for event in events:
-        alike[event.kind, event.raised].append(event)
-    for (kind, raised), some in alike.items():
-        names = sorted({event.subject: event.name for event in some}.values())
-        most = LISTED_CROSSINGS if kind in crossings.KINDS else LISTED_FAULTS
-        if kind in _MANY and len(names) > most:
+def _length(text: str) -> int:
+    """In UTF-16 units, which are never fewer than characters."""
+    return len(text.encode("utf-16-le")) // 2
+
+
+def _lines(news: Sequence[tuple[Event, Trouble]]) -> Iterator[_Line]:
+    alike = defaultdict[tuple[str, bool], list[tuple[Event, Trouble]]](list)
+    for event, trouble in news:
+        alike[event.topic, event.raised].append((event, trouble))
+    for (_, raised), some in alike.items():
+        first, names = some[0][1], sorted({trouble.whose for _, trouble in some})
+        is_crossing = first.kind == "limit"
+        if len(names) > (LISTED_CROSSINGS if is_crossing else LISTED_FAULTS):
+            things = f"{len(names):,} {'series' if first.series_id else 'nodes'}"
             rest = f" and {len(names) - NAMED:,} more" * (len(names) > NAMED)
-            listed = "; ".join(names[:NAMED])
-            yield f"{len(names):,} {_MANY[kind][not raised]}: {listed}{rest}.", some
+            text = f"{things}, {first.label}{'' if raised else ' no longer'}: "
+            text += f"{'; '.join(names[:NAMED])}{rest}."
+            yield _Line(_when(*some[0]), text, [event for event, _ in some], is_crossing)
         else:
-            yield from ((event.text, [event]) for event in some)
+            for event, each in some:
+                words = each.cause if raised else each.outcome or each.usual_outcome
+                yield _Line(_when(event, each), f"{each.whose}: {words}", [event], is_crossing)
+
+
+def _when(event: Event, trouble: Trouble) -> float:
+    return trouble.since if event.raised else trouble.ended or trouble.since

@@ -12,11 +12,11 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 
 from ... import store
 from ...config import ServerConfig
+from ...query import overview
 from . import access, metrics, pages
-from .city import overview
-from .city.watch import Watch
 from .pages.site import Server, Site
 from .sensorthings import service
+from .shared_survey import SharedSurvey
 
 __all__ = ["THREADS", "Server", "create", "url"]
 log = logging.getLogger(__name__)
@@ -37,9 +37,9 @@ def create(server: Server) -> Flask:
 
     def survey() -> overview.Overview:
         with connect() as db:
-            return overview.survey(db)
+            return overview.survey(db, server.folder, time.time())
 
-    site = Site(server, connect, Watch(survey).look)
+    site = Site(server, connect, SharedSurvey(survey).look)
     app.register_blueprint(pages.routes(site))
     app.register_blueprint(metrics.routes(site))
     app.register_blueprint(service.routes(connect))

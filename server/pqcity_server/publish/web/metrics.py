@@ -5,7 +5,6 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
-from threading import Lock
 
 from flask import Blueprint, Response
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
@@ -13,15 +12,15 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from pqcity_core.protocol.frames import Reason
 
+from ...query import nodes, status, totals
 from ...query.costs import STEPS
-from ...store import Database, Row, cursors
-from ...store.rollups import HOUR
-from .. import node_health
-from .city import series
-from .city.overview import Overview
+from ...query.kinds import KINDS
+from ...query.overview import Overview
+from ...query.totals import Totals
+from ...query.troubles import Trouble
+from ...store import Row, cursors
 from .pages.site import Site
 
-HOURS_AT_ONCE = 12
 BUCKETS_NS = [m * 10**power for power in range(4, 10) for m in (1, 3)]  # 10 µs to 3 s
 _PAIR = ["kem", "signature"]
 _TRAFFIC = {
@@ -30,36 +29,6 @@ _TRAFFIC = {
     "payload_bytes": "Bytes of records, before compression",
     "wire_bytes": "Bytes of stored frames",
 }
-
-
-class Totals:
-    """Sums a roll-up over all time. An hour that is over is read once, and remembered."""
-
-    def __init__(self, table: str, keys: list[str], sums: list[str]) -> None:
-        columns = ", ".join([*keys, *(f"CAST(sum({name}) AS BIGINT)" for name in sums)])
-        self._query = (
-            f"SELECT {columns} FROM {table} WHERE hour >= ? AND hour < ? GROUP BY {', '.join(keys)}"
-        )
-        self._table, self._width, self._sums = table, len(keys), sums
-        self._past, self._until, self._lock = Counter[Row](), 0, Lock()
-
-    def read(self, db: Database, now: float) -> Counter[Row]:
-        """By the keys, and then the name of the sum."""
-        over = int(now) - 2 * HOUR
-        first = f"SELECT min(hour) FROM {self._table} WHERE hour >= ? AND hour < ?"
-        with self._lock:
-            while (hour := db.value(first, self._until, over)) is not None:
-                end = min(hour + HOURS_AT_ONCE * HOUR, over)
-                self._past.update(self._between(db, hour, end))
-                self._until = end
-            totals = self._between(db, self._until, 2**62)
-            totals.update(self._past)
-        return totals
-
-    def _between(self, db: Database, start: int, end: int) -> Counter[Row]:
-        rows, width = db.rows(self._query, start, end), self._width
-        sums = list(enumerate(self._sums, width))
-        return Counter({(*row[:width], name): row[at] for row in rows for at, name in sums})
 
 
 class _Collected:
@@ -80,10 +49,17 @@ def routes(site: Site) -> Blueprint:
     def metrics() -> Response:
         now, overview, healthy = time.time(), site.overview(), site.server.healthy()
         with site.connect() as db:
-            sent, timed, refused = (totals.read(db, now) for totals in (traffic, steps, refusals))
-            pairs = {row[0]: row[1:] for row in db.rows("SELECT id, kem, signature FROM profile")}
+            sent, timed, refused = (each.read(db, now) for each in (traffic, steps, refusals))
+            pairs = totals.pairs(db)
+            troubles = site.troubles(db, now)
         up = GaugeMetricFamily("pqcity_ingesting", "1 while readings can be stored", healthy)
-        families = [up, *_fleet(overview), *_traffic(sent, pairs), _refusals(refused)]
+        families = [
+            up,
+            _troubles(troubles),
+            *_fleet(overview),
+            *_traffic(sent, pairs),
+            _refusals(refused),
+        ]
         families += _forwarding(overview.forwarding)
         registry = CollectorRegistry()
         registry.register(_Collected([*families, _steps(timed, pairs)]))
@@ -93,10 +69,20 @@ def routes(site: Site) -> Blueprint:
     return blueprint
 
 
+def _troubles(troubles: list[Trouble]) -> Metric:
+    """Every known kind starts at 0, so that a rule can wait for it to rise."""
+    counts = Counter(dict.fromkeys(KINDS, 0))
+    counts.update((each.about, each.kind) for each in troubles)
+    family = GaugeMetricFamily("pqcity_troubles", "Troubles that hold", labels=["about", "kind"])
+    for labels, count in counts.items():
+        family.add_metric(labels, count)
+    return family
+
+
 def _fleet(overview: Overview) -> Iterator[Metric]:
     for name, counts, states in (
-        ("nodes", overview.nodes.counts, node_health.STATES),
-        ("series", overview.series.counts, series.STATES),
+        ("nodes", overview.nodes.counts, nodes.STATES),
+        ("series", overview.series.counts, status.STATES),
     ):
         family = GaugeMetricFamily(f"pqcity_{name}", f"The {name} in each state", labels=["state"])
         for state in states:
@@ -128,9 +114,9 @@ def _forwarding(reports: list[cursors.Report]) -> Iterator[Metric]:
         yield family
 
 
-def _traffic(totals: Counter[Row], pairs: dict[int, Row]) -> Iterator[Metric]:
+def _traffic(sums: Counter[Row], pairs: dict[int, Row]) -> Iterator[Metric]:
     by_pair: dict[str, Counter[Row]] = defaultdict(Counter)
-    for (profile, name), total in totals.items():
+    for (profile, name), total in sums.items():
         by_pair[name][pairs[profile]] += total
     for name, help in _TRAFFIC.items():
         family = CounterMetricFamily(f"pqcity_{name}", help, labels=_PAIR)
@@ -139,29 +125,29 @@ def _traffic(totals: Counter[Row], pairs: dict[int, Row]) -> Iterator[Metric]:
         yield family
 
 
-def _refusals(totals: Counter[Row]) -> Metric:
+def _refusals(sums: Counter[Row]) -> Metric:
     """Every reason starts at 0, or Prometheus would miss the first refusal of its kind."""
     family = CounterMetricFamily(
         "pqcity_refusals", "Frames refused", labels=["reason", "suspicious"]
     )
     for reason in Reason:
         labels = [reason.value, str(reason.suspicious).lower()]
-        family.add_metric(labels, totals[reason.value, "count"])
+        family.add_metric(labels, sums[reason.value, "count"])
     return family
 
 
-def _steps(totals: Counter[Row], pairs: dict[int, Row]) -> Metric:
+def _steps(sums: Counter[Row], pairs: dict[int, Row]) -> Metric:
     counts: dict[Row, list[int]] = defaultdict(lambda: [0] * (len(BUCKETS_NS) + 1))
-    sums = Counter[Row]()
-    for (profile, step, ns, _), frames in totals.items():
+    times = Counter[Row]()
+    for (profile, step, ns, _), frames in sums.items():
         labels = (*pairs[profile], STEPS[step])
         counts[labels][bisect_left(BUCKETS_NS, ns)] += frames
-        sums[labels] += ns * frames
+        times[labels] += ns * frames
     help = "Time of each cryptographic step, to within 6.25%"
     family = HistogramMetricFamily("pqcity_step_seconds", help, labels=[*_PAIR, "step"])
     bounds = [*(str(ns / 1e9) for ns in BUCKETS_NS), "+Inf"]
     for labels, each in counts.items():
         family.add_metric(
-            labels, list(zip(bounds, accumulate(each), strict=True)), sums[labels] / 1e9
+            labels, list(zip(bounds, accumulate(each), strict=True)), times[labels] / 1e9
         )
     return family

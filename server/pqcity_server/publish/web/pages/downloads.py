@@ -16,10 +16,10 @@ from pqcity_core.tabular import write_csv
 
 from ....config.selection import Selection, fold
 from ....query.readings import within
+from ....query.series import Series
 from ....store import Unavailable
 from ... import export
 from .. import access
-from ..city.series import Series
 from . import history, times
 from .series import ID, asked_range, find
 from .site import Site
@@ -35,7 +35,7 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
 
     def chosen(id: int) -> tuple[Series, Range]:
         with site.connect() as db:
-            series = find(db, id, now := time.time())
+            series, now = find(db, id), time.time()
             return series, asked_range(db, site, series, now)
 
     @blueprint.get(f"/series/{ID}/readings.csv")
@@ -84,7 +84,7 @@ def _csv(site: Site, series: Series, span: Range) -> Iterator[str]:
 def _file(
     site: Site, content: bytes | Iterator[str], series: Series, span: Range, ending: str, type: str
 ) -> Response:
-    name = re.sub(r"[^a-z0-9]+", "-", fold(f"{series.node} {series.name}"))[:80].strip("-")
+    name = re.sub(r"[^a-z0-9]+", "-", fold(f"{series.node} {series.title()}"))[:80].strip("-")
     day = times.local(span.since, site.zone).date()
     disposition = f"attachment; filename={name}-{day}.{ending}"
     return Response(content, mimetype=type, headers={"Content-Disposition": disposition})

@@ -1,34 +1,22 @@
 """The front page, which leads with what is wrong, and the search of the whole city."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import chain
+import time
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from flask import Blueprint
 
-from pqcity_core.protocol.frames import Reason
-
+from ....query import troubles
+from ....query.overview import Overview
+from ....query.series import Series
 from ....store import Database
-from ... import export, server_health, words
-from ...node_health import NodeHealth, Trouble
-from ..city.overview import Overview
-from ..city.series import Series
+from ... import export
 from . import charts, history
-from .lists import asked_search, gravity, urgency
+from .lists import asked_search, urgency
 from .site import Site
 
 ALIKE = 3  # troubles of one kind that are shown, before a link to the rest
-CARDS, CARD_POINTS, COSTS, FOUND_ROWS = 6, 150, 3, 10
-_A_NODES_TROUBLE = (Reason.REVOKED, Reason.CLONED, Reason.OVER_QUOTA)
-
-
-class Group(NamedTuple):
-    """Troubles of one kind."""
-
-    kind: str
-    of: str  # server, refusals, nodes or series
-    members: list[tuple[NodeHealth | Series | None, Trouble]]  # the latest to begin first
+CARDS, CARD_POINTS, COSTS, FOUND_ROWS, PAST_ROWS = 6, 150, 3, 10, 5
 
 
 class Card(NamedTuple):
@@ -47,15 +35,15 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             found = {"search": search, "nodes": nodes, "series": series, "rows": FOUND_ROWS}
             return site.render("search.html", city.time, **found)
         with site.connect() as db:
-            own = server_health.survey(db, site.server.folder, city.time).troubles
+            wrong, past = site.troubles(db, time.time()), troubles.past(db, PAST_ROWS)
             cards = [_card(db, site, each, city.time) for each in _featured(city)]
-        groups = [Group(each.kind, "server", [(None, each)]) for each in own]
-        groups += sorted(_groups(city), key=lambda group: gravity(group.kind))
+        groups = [list(alike) for _, alike in groupby(wrong, lambda each: (each.about, each.kind))]
         return site.render(
             "front.html",
             city.time,
             city=city,
             groups=groups,
+            past=past,
             alike=ALIKE,
             lost=[node.lost for node in city.nodes.items if node.lost],
             cards=cards,
@@ -63,30 +51,11 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
         )
 
 
-def _groups(city: Overview) -> Iterator[Group]:
-    for of in ("series", "nodes"):
-        by_kind = defaultdict(list)
-        for item in getattr(city, of).find(tag="trouble"):
-            for kind, trouble in {each.kind: each for each in item.troubles}.items():
-                by_kind[kind].append((item, trouble))
-        for kind, members in by_kind.items():
-            yield Group(kind, of, sorted(members, key=lambda member: -(member[1].since or 0)))
-    suspicious = [
-        r for r in city.refusals.find(tag="suspicious") if r.reason not in _A_NODES_TROUBLE
-    ]
-    if suspicious:
-        frames = words.count(sum(each.frames for each in suspicious), "frame")
-        reasons = ", ".join(dict.fromkeys(each.reason for each in suspicious))
-        latest = words.span(city.time - max(each.time for each in suspicious))
-        cause = f"{frames} in the last day, the latest {latest} ago: {reasons}."
-        yield Group("suspicious", "refusals", [(None, Trouble("suspicious", cause, None))])
-
-
 def _featured(city: Overview) -> list[Series]:
-    """Those past a limit, then others of many measures and nodes, then any with readings."""
+    """The latest to pass a limit, then those of many measures and nodes, then any with readings."""
     dated = [each for each in city.series.items if each.last_time is not None]
     live = [each for each in dated if each.state in ("active", "new")]
-    past_limit = city.series.find(tag="trouble:limit")[: CARDS // 2]
+    past_limit = sorted(city.series.find(tag="trouble:limit"), key=urgency)[: CARDS // 2]
     varied, measures, nodes = list[Series](), set[str | None](), set[str]()
     for each in chain(past_limit, live):
         if each.property not in measures and each.node not in nodes and len(varied) < CARDS:

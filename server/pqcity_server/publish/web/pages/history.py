@@ -7,8 +7,8 @@ from ....query import paging, readings
 from ....query.conditions import of_lines
 from ....query.history import LineHistory, first_time
 from ....query.readings import Reading
+from ....query.series import Series
 from ....store import Database, Row
-from ..city.series import Series
 from . import axes, times
 from .charts import Line, split_at_gaps
 from .times import HOUR, Range

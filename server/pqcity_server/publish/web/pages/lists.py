@@ -9,16 +9,15 @@ from typing import Any, NamedTuple, TypeVar
 from flask import Blueprint, request
 from werkzeug.exceptions import BadRequest
 
+from ....query.kinds import RANKS
+from ....query.nodes import Node
 from ....query.search import Catalogue, alphabetical
-from ...node_health import NodeHealth
-from ..city.series import Series
-from . import wording
+from ....query.series import Series
 from .site import Site
 
 T = TypeVar("T")
 ROWS = 50
 MAX_SEARCH = 200  # characters
-_GRAVITY = {kind: rank for rank, kind in enumerate(wording.TROUBLES)}
 _STATES = ("silent", "misdated", "active", "new", "enrolled", "empty", "retired", "revoked")
 Sorts = Mapping[str, Callable[[Any], Any]]  # the first is the default; a key of None comes last
 
@@ -36,13 +35,10 @@ class Listing(NamedTuple):
     first: int  # the number of this page's first row
 
 
-def gravity(kind: str) -> int:
-    return _GRAVITY.get(kind, len(_GRAVITY))
-
-
-def urgency(item: NodeHealth | Series) -> tuple[int, int]:
-    gravest = min((gravity(each.kind) for each in item.troubles), default=len(_GRAVITY) + 1)
-    return gravest, _STATES.index(item.state)
+def urgency(item: Node | Series) -> tuple[int, int, float]:
+    """The gravest trouble first, and among equals the newest."""
+    rank, since = min(((t.rank, -t.since) for t in item.troubles), default=(len(RANKS), 0))
+    return rank, _STATES.index(item.state) * (not item.troubles), since
 
 
 def _by(*fields: str) -> Sorts:

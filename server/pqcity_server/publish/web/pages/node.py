@@ -5,21 +5,19 @@ import time
 from flask import Blueprint, request
 from werkzeug.exceptions import NotFound
 
-from ....query import costs
+from ....query import costs, nodes, overview, refusals, status, troubles
 from ....query.history import Point
-from ....store import Database, marks
+from ....query.nodes import Node
+from ....query.series import lines as load_lines
+from ....store import Database
 from ....store.heartbeats import HISTORY_STEP
-from ... import node_health
-from ...node_health import NodeHealth
-from ..city import overview
-from ..city.series import survey
 from . import charts, times
 from .charts import Line
 from .lists import urgency
 from .site import Site
 from .times import HOUR, Range
 
-SERIES_ROWS = 15
+SERIES_ROWS, PAST_ROWS = 15, 10
 REFUSAL_HOURS = 7 * 24
 UNCHANGED_SECONDS = 5 * HOUR  # a node with no backlog repeats its heartbeat within this time
 
@@ -29,40 +27,40 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
     def one_node(name: str) -> str:
         now = time.time()
         listed = sorted(site.overview().series.find(tag=f"node:{name}"), key=urgency)
-        ids = [each.id for each in listed[:SERIES_ROWS]]
-        hours = [(int(now // HOUR) - ago) * HOUR for ago in range(REFUSAL_HOURS)]
+        order = {each.id: place for place, each in enumerate(listed[:SERIES_ROWS])}
         with site.connect() as db:
-            if not (name.isprintable() and (found := node_health.survey(db, now, name))):
+            current = site.troubles(db, now, name) if name.isprintable() else []
+            if not (name.isprintable() and (found := nodes.load(db, current, name))):
                 raise NotFound(f"There is no node “{name}”.")
             (node,) = found
             usual = times.latest("7d" if now - node.enrolled > times.DAY else "24h", now)
             span = times.asked_range(request.args, site.zone, usual, now) or usual
-            series = sorted(survey(db, now, ids), key=lambda each: ids.index(each.id))
-            refusals = overview.refusals(db, f"node = ? AND hour IN {marks(hours)}", name, *hours)
+            series = sorted(load_lines(db, order), key=lambda each: order.get(each.id, 0))
+            for later in {each.node for each in series} - {name}:  # which continues its series
+                current += site.troubles(db, now, later)
+            status.fill(db, series, current)
+            refused = refusals.recent(db, now, REFUSAL_HOURS, name)
             backlog, cost = _backlog(db, node, span), costs.of_node(db, node.id)
+            past = troubles.past(db, PAST_ROWS, name)
         node.district = overview.district_of(node, listed)
-        for each in series:
-            if each.node == name:  # and not a later node, whose series continues this one's
-                overview.excuse(each, node)
         return site.render(
             "one_node.html",
             now,
             node=node,
             series=series,
             series_count=len(listed),
-            refusals=refusals,
+            refusals=refused,
+            past=past,
             span=span,
             chart=charts.chart(backlog, span, site.zone, counts=True),
             cost=cost,
         )
 
 
-def _backlog(db: Database, node: NodeHealth, span: Range) -> list[Line]:
+def _backlog(db: Database, node: Node, span: Range) -> list[Line]:
     """Each quarter hour's peak, and where it fell to. The line breaks where nothing is known."""
     reports: list[tuple[float, int]] = []
-    for start, last, peak in db.rows(
-        "SELECT time, backlog, peak FROM backlog_history WHERE node = ? ORDER BY time", node.id
-    ):
+    for start, last, peak in nodes.backlog_history(db, node):
         reports.append((start, peak))
         if last != peak:
             reports.append((min(start + HISTORY_STEP - 60, node.last_heartbeat or start), last))

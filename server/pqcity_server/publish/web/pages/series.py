@@ -7,13 +7,12 @@ from typing import NamedTuple
 from flask import Blueprint, request
 from werkzeug.exceptions import BadRequest, NotFound
 
-from ....query import means, readings
+from ....query import means, nodes, readings, status
 from ....query import series as stored
 from ....query.readings import Reading
+from ....query.series import Series
 from ....store import Database, Row
-from ... import export, node_health
-from ..city.overview import excuse
-from ..city.series import FUTURE_SECONDS, Series, survey
+from ... import export
 from . import charts, history, times
 from .site import Site
 from .times import Range
@@ -34,9 +33,11 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
     def one_series(id: int) -> str:
         now = time.time()
         with site.connect() as db:
-            series = find(db, id, now)
-            (node,) = node_health.survey(db, now, series.node)
-            excuse(series, node)
+            series = find(db, id)
+            series.troubles = [
+                each for each in site.troubles(db, now, series.node) if each.series_id == series.id
+            ]
+            (node,) = nodes.load(db, name=series.node)
             span = asked_range(db, site, series, now)
             past = history.read(db, series, span, POINTS)
             summary = means.between(db, history.part_ids(series), span.since, span.until)
@@ -59,9 +60,10 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
         )
 
 
-def find(db: Database, id: int, now: float) -> Series:
+def find(db: Database, id: int) -> Series:
     """The series, or the one that continues it."""
-    for series in survey(db, now, [each.line for each in stored.load(db, [id])]):
+    for series in stored.lines(db, [id]):
+        status.fill(db, [series])
         return series
     raise NotFound(f"There is no series {id}.")
 
@@ -86,7 +88,7 @@ def _before() -> Row | None:
 def _misdated(db: Database, series: Series, now: float) -> list[tuple[str, int, list[Shown]]]:
     """Each kind of wrong time, how many readings have it, and a few of those."""
     found = []
-    for kind, after in (("undated", None), ("future", now + FUTURE_SECONDS)):
+    for kind, after in (("undated", None), ("future", now + status.FUTURE_SECONDS)):
         count, examples = readings.misdated(db, series.id, after, MISDATED_ROWS)
         if count:
             found.append((kind, count, [_shown(each) for each in examples]))

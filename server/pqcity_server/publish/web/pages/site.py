@@ -14,11 +14,13 @@ from pqcity_core.tabular import timestamp
 from pqcity_core.zones import zone_named
 
 from ....config import ServerConfig
+from ....query import troubles, watch, words
+from ....query.kinds import LABELS
+from ....query.overview import Overview
+from ....query.status import FUTURE_SECONDS
+from ....query.troubles import Trouble
 from ....store import Database
-from ... import words
 from .. import figures
-from ..city.overview import Overview
-from ..city.series import FUTURE_SECONDS
 from . import times, wording
 
 
@@ -41,6 +43,12 @@ class Site(NamedTuple):
     def zone(self) -> tzinfo:
         return zone_named(self.server.settings().zone)
 
+    def troubles(self, db: Database, now: float, node: str | None = None) -> list[Trouble]:
+        """All, or those of one node and its series. Without a watcher, the survey finds them."""
+        if watch.is_watched(db, now):
+            return troubles.stored(db, node)
+        return [each for each in self.overview().troubles if node in (None, each.node)]
+
     def render(self, template: str, now: float, **content: object) -> str:
         """`now` is when the page's figures were read. Links are relative, for any proxy's sake."""
         zone = self.zone
@@ -58,6 +66,7 @@ class Site(NamedTuple):
             here=here,
             presets=times.PRESETS,
             words=words,
+            labels=LABELS,
             wording=wording,
             figures=figures,
             **content,

@@ -1,4 +1,4 @@
-"""What the pages call each kind of trouble and of refusal."""
+"""What the pages call each kind of refusal, and each step."""
 
 from pqcity_core.protocol.frames import Reason
 
@@ -6,28 +6,6 @@ from ....query.costs import STEPS
 
 STEP_NAMES = [step.rpartition("_")[2] for step in STEPS]
 STEP_LENGTHS = {1: "second", 60: "minute", 3600: "hour", 86_400: "day"}  # of a chart's points
-# The gravest first. A kind that is not here comes last, under its own name.
-TROUBLES = {
-    "limit": "past a limit",
-    "suspicious": "suspicious",
-    "clone": "cloned card",
-    "lost": "readings lost",
-    "silent": "silent",
-    "pair": "pair refused",
-    "source": "source fails",
-    "node.toml": "node.toml",
-    "settings": "settings",
-    "quota": "over quota",
-    "quarantined": "quarantine",
-    "backlog": "backlog",
-    "revoked": "still trying",
-    "times": "wrong times",
-    "clock": "wrong clock",
-    "disk": "disk filling",
-    "forward": "forwarding",
-    "old-backup": "old backup",
-}
-WARNINGS = {"backlog", "times", "clock", "disk", "settings", "revoked", "old-backup"}  # not alarms
 REASONS = {
     Reason.DUPLICATE: "A batch came again, and was stored only once.",
     Reason.UNKNOWN_VERSION: "Of another protocol version. Upgrade the older of node and server.",
@@ -54,11 +32,3 @@ REASONS = {
     Reason.REVOKED: "Sent by a revoked card.",
     Reason.CLONED: "Two machines use one card.",
 }
-
-
-def shortened(text: str, most: int) -> str:
-    """Leaves out the middle, since an error ends with its cause."""
-    if len(text) <= most:
-        return text
-    end = text[-most // 2 :]
-    return f"{text[: most // 2]} … {end[end.find(' ', 0, 20) + 1 :]}"

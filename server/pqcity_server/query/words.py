@@ -20,3 +20,12 @@ def size(bytes: float) -> str:
 def one_line(text: str) -> str:
     """Text from a node may hold line breaks, and codes that steer a terminal."""
     return text if text.isprintable() else "".join(filter(str.isprintable, " ".join(text.split())))
+
+
+def shortened(text: str, most: int) -> str:
+    """Leaves out the middle, since an error ends with its cause."""
+    if len(text) <= most:
+        return text
+    half = (most - 3) // 2
+    end = text[-half:]
+    return f"{text[:half]} … {end[end.find(' ', 0, 20) + 1 :]}"

@@ -1,48 +1,33 @@
-"""What `server doctor` tests. It is safe beside a server that is running or starting."""
+"""What `server doctor` tests on this machine. `query.checks` has what it asks of the store.
 
-import http.client
+It is safe beside a server that is running or starting.
+"""
+
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 import pqcity_crypto as crypto
 from pqcity_broker import apparmor, mosquitto
 from pqcity_core.errors import PqcityError
 from pqcity_core.machine import local_address
-from pqcity_server import config
-from pqcity_server.config import ServerConfig
-from pqcity_server.control import registry, roots
-from pqcity_server.control.authority import SYSTEM_CLOCKS
-from pqcity_server.control.clock import Clock
-from pqcity_server.control.kem import key_path
-from pqcity_server.control.ledger import Ledger
-from pqcity_server.listen import mqtt
-from pqcity_server.publish import idle_sections, node_health, server_health
-from pqcity_server.publish.words import count, size, span
-from pqcity_server.query import inventory
-from pqcity_server.recovery.upgrade import PLAUSIBLE_TIME, upgrade
-from pqcity_server.store import Database, open_store
 
-SECONDS = 5
+from . import config
+from .config import ServerConfig
+from .control import registry, roots
+from .control.authority import SYSTEM_CLOCKS
+from .control.clock import Clock
+from .control.kem import key_path
+from .control.ledger import Ledger
+from .listen import mqtt
+from .query import checks, server
+from .query.checks import Finding
+from .query.watch.server import SET_CLOCK
+from .recovery.upgrade import PLAUSIBLE_TIME, upgrade
+from .store import open_store
+
 FAULTS = (PqcityError, crypto.CryptoError, OSError)
-_SET_CLOCK = "Run `timedatectl set-ntp true`, and allow UDP port 123."
-_BACK_UP = "Run `pqcity server backup FILE`; `pqcity server install` does so every day."
-_REMEDIES = {  # by the kind of the server's trouble
-    "disk": "Make room, or set `retention_days`.",
-    "backup": _BACK_UP,
-    "old-backup": _BACK_UP,
-    "audit": "Run `pqcity server audit` for the whole list.",
-    "clock": _SET_CLOCK,
-}
-
-
-class Finding(NamedTuple):
-    verdict: Literal["ok", "warn", "FAIL"]
-    subject: str
-    text: str
 
 
 def examine(folder: Path) -> Iterator[Finding]:
@@ -69,21 +54,9 @@ def examine(folder: Path) -> Iterator[Finding]:
             yield Finding("FAIL", subject, str(error))
 
 
-def is_ingesting(folder: Path) -> bool:
-    """Asks the server on this host."""
-    settings = config.load(folder)
-    host = local_address(settings.listen)
-    try:
-        with closing(http.client.HTTPConnection(host, settings.http_port, SECONDS)) as link:
-            link.request("GET", "/healthz")
-            return link.getresponse().status == 200
-    except (OSError, http.client.HTTPException):
-        return False
-
-
 def _answers(host: str, port: int) -> bool:
     try:
-        socket.create_connection((local_address(host), port), SECONDS).close()
+        socket.create_connection((local_address(host), port), server.ANSWER_SECONDS).close()
     except OSError:
         return False
     return True
@@ -93,11 +66,13 @@ def _server(folder: Path, running: bool) -> Iterator[Finding]:
     if not running:
         start = "`pqcity server run`, or `systemctl start pqcity-server` if it is installed"
         yield Finding("FAIL", "server", f"It is not running. Use {start}.")
-    elif is_ingesting(folder):
-        yield Finding("ok", "server", "running and ingesting")
+        return
+    settings = config.load(folder)
+    if fault := server.ingest_fault(settings.listen, settings.http_port):
+        mend = "Unless a line below says more, its log does."
+        yield Finding("FAIL", "server", f"It is running, but not ingesting: {fault}. {mend}")
     else:
-        mend = "Unless a line below says why, its log does."
-        yield Finding("FAIL", "server", f"It is running, but not ingesting. {mend}")
+        yield Finding("ok", "server", "running and ingesting")
 
 
 def _ports(folder: Path, running: bool) -> Iterator[Finding]:
@@ -141,51 +116,11 @@ def _broker(folder: Path, running: bool) -> Iterator[Finding]:
 
 def _store(folder: Path, settings: ServerConfig | None) -> Iterator[Finding]:
     upgrade(folder)
+    if is_implausible := (now := time.time()) < PLAUSIBLE_TIME:
+        yield Finding("FAIL", "clock", f"It says {time.ctime(now)}. {SET_CLOCK}")
     with open_store(folder, read_only=True) as db:
-        now = time.time()
-        own = server_health.survey(db, folder, now)
-        held = f"{size(own.disk.store)} in {db.dialect.name}, and {size(own.disk.free)} free"
-        yield Finding("ok", "database", held)
-        for kind, cause, _ in own.troubles:
-            if kind != "settings" or settings:
-                text = f"{cause} {_REMEDIES.get(kind, '')}".strip()
-                subject = kind.removeprefix("old-").partition(" ")[0]
-                yield Finding("FAIL" if kind in ("audit", "settings") else "warn", subject, text)
-        kinds = {each.kind for each in own.troubles}
-        if now < PLAUSIBLE_TIME:
-            yield Finding("FAIL", "clock", f"It says {time.ctime(now)}. {_SET_CLOCK}")
-        elif "clock" not in kinds:
-            yield _clock(db, now)
-        if not own.last_backup and "backup" not in kinds:
-            yield Finding("warn", "backup", f"There is none yet. {_BACK_UP}")
-        elif own.last_backup and not kinds & {"backup", "old-backup"}:
-            yield Finding("ok", "backup", f"the last one is {span(now - own.last_backup)} old")
-        for text in idle_sections.find(db, settings) if settings else ():
-            yield Finding("warn", "settings", text)
-        yield from (Finding("warn", "algorithms", text) for text in _advisories(db, settings))
-        if troubled := sum(bool(node.cause) for node in node_health.survey(db, now)):
-            text = f"{count(troubled, 'node')} in trouble. See `pqcity server nodes --trouble`."
-            yield Finding("warn", "nodes", text)
-
-
-def _clock(db: Database, now: float) -> Finding:
-    """When most nodes disagree with the server, it is the server that is wrong."""
-    query = "SELECT count(*), count(clock_since) FROM heartbeat WHERE clock_synced = 1 AND time > ?"
-    synced, wrong = db.rows(query, now - node_health.DAY)[0]
-    if wrong > max(1, synced / 2):
-        return Finding("warn", "clock", f"{wrong:,} synchronised nodes disagree. {_SET_CLOCK}")
-    return Finding("ok", "clock", time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime(now)))
-
-
-def _advisories(db: Database, settings: ServerConfig | None) -> Iterator[str]:
-    """Against the fleet's default pair, and against whatever is in use."""
-    used = {use[:2] for use in inventory.uses(db, {}, tls=False)}
-    if settings:
-        used |= {
-            (name, settings.backends.get(name, "")) for name in (settings.kem, settings.signature)
-        }
-    found = (crypto.advisories(name, backend or None) for name, backend in sorted(used))
-    return iter(dict.fromkeys(text for texts in found for text in texts))
+        found = checks.examine(db, folder, settings, now)
+        yield from (each for each in found if not (is_implausible and each.subject == "clock"))
 
 
 def _keys(folder: Path) -> Iterator[Finding]:

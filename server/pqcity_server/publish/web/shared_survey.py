@@ -6,7 +6,7 @@ from collections.abc import Callable
 from threading import Event, Lock, Thread
 from typing import Generic, TypeVar
 
-from ....store import Unavailable
+from ...store import Unavailable
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -14,7 +14,7 @@ QUICK_SECONDS = 0.2  # a survey that takes longer is repeated in the background
 REST, IDLE_REST = 5, 50  # times its own length, with people looking and with none
 
 
-class Watch(Generic[T]):
+class SharedSurvey(Generic[T]):
     def __init__(self, survey: Callable[[], T]) -> None:
         self._survey, self._lock, self._looked = survey, Lock(), Event()
         self._latest: T | None = None

@@ -1,1 +1,0 @@
-"""What the pages and the metrics know of the whole city."""

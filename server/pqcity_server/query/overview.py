@@ -1,0 +1,110 @@
+"""The state of the whole city at one moment, for the pages and the metrics to share."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..store import Database, cursors
+from ..store.rollups import HOUR
+from . import costs, nodes, refusals, series, server, status, watch
+from .nodes import Node
+from .refusals import Refusal
+from .search import Catalogue, alphabetical
+from .series import Series
+from .troubles import Trouble
+
+
+class District(NamedTuple):
+    """One measure in one district, since the last hour began."""
+
+    district: str
+    property: str
+    unit: str | None
+    series: int
+    mean: float
+    low: float
+    high: float
+
+
+class Overview(NamedTuple):
+    """`readings` and `refusals` are those of this hour and the 23 before it."""
+
+    time: float
+    troubles: list[Trouble]
+    nodes: Catalogue[Node]
+    series: Catalogue[Series]
+    districts: Catalogue[District]
+    refusals: Catalogue[Refusal]
+    readings: int
+    costs: list[costs.Cost]
+    forwarding: list[cursors.Report]
+
+
+def survey(db: Database, folder: Path, now: float) -> Overview:
+    troubles = watch.current(db, folder, now)
+    fleet = {node.node: node for node in nodes.load(db, troubles)}
+    lines = [each for each in series.lines(db) if each.node in fleet]
+    status.fill(db, lines, troubles)
+    by_node = defaultdict[str, list[Series]](list)
+    for each in lines:
+        by_node[each.node].append(each)
+    for name, own in by_node.items():
+        fleet[name].district = district_of(fleet[name], own)
+    return Overview(
+        now,
+        troubles,
+        Catalogue(
+            sorted(fleet.values(), key=lambda node: alphabetical(node.label or node.node)),
+            Node.words,
+            _tags,
+        ),
+        Catalogue(
+            sorted(lines, key=lambda each: alphabetical(each.title())),
+            lambda each: _series_words(each, fleet[each.node]),
+            lambda each: (*_tags(each), *(f"node:{part.node}" for part in each.parts())),
+        ),
+        Catalogue(_districts(db, int(now // HOUR) * HOUR), lambda row: row[:3]),
+        Catalogue(
+            refusals.recent(db, now, hours=24),
+            lambda row: (row.node, row.reason, _kind(row)),
+            lambda row: (_kind(row),),
+        ),
+        int(server.traffic(db, now).readings_last_day),
+        costs.of_fleet(db, now),
+        cursors.reports(db, now),
+    )
+
+
+def district_of(node: Node, own: list[Series]) -> str | None:
+    """Its own, or else the one that all its series have."""
+    districts = {each.district for each in own}
+    return node.district or (districts.pop() if len(districts) == 1 else None)
+
+
+def _kind(refusal: Refusal) -> str:
+    return "suspicious" if refusal.suspicious else "benign"
+
+
+def _districts(db: Database, hour: int) -> list[District]:
+    rows = db.rows(
+        "SELECT s.district, s.property, s.unit, count(DISTINCT s.line),"
+        " sum(h.total) / sum(h.numbers), min(h.low), max(h.high)"
+        " FROM line_hourly h JOIN series s ON s.id = h.line"
+        " WHERE h.hour BETWEEN ? AND ? AND h.numbers > 0 AND s.district IS NOT NULL"
+        " AND s.property IS NOT NULL GROUP BY 1, 2, 3",
+        *(hour - HOUR, hour),
+    )
+    return sorted((District(*row) for row in rows), key=lambda row: (row.property, row.district))
+
+
+def _tags(item: Node | Series) -> Iterator[str]:
+    yield item.state
+    for trouble in item.troubles:
+        yield from ("trouble", f"trouble:{trouble.kind}")
+
+
+def _series_words(line: Series, node: Node) -> Iterator[str | None]:
+    yield from line.words()
+    yield from (line.state, node.kem, node.signature)
+    yield from (trouble.kind for trouble in line.troubles)
