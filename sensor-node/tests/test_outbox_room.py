@@ -165,6 +165,15 @@ def test_root_notices_an_outbox_that_the_service_could_not_write(tmp_path):
         check_writable(tmp_path)
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_an_outbox_that_root_makes_is_the_services(tmp_path):
+    os.chown(tmp_path, 12345, -1)
+    with small_outbox(tmp_path, 1) as outbox:
+        outbox.capture("a", keyed([1]))
+        check_writable(tmp_path)
+        assert {path.stat().st_uid for path in tmp_path.glob("outbox.db*")} == {12345}
+
+
 def test_a_source_can_ask_what_it_captured_under_a_key(tmp_path):
     with small_outbox(tmp_path, 1) as outbox:
         outbox.capture("a", keyed([1, 2]))

@@ -198,7 +198,8 @@ class OutboxFile:
         return int((pages - free) * size)
 
     def _open(self) -> None:
-        os.close(os.open(self.path, os.O_CREAT, 0o600))
+        with suppress(FileExistsError):
+            _create(self.path)
         self.db = sqlite.connect(self.path)
         sqlite.migrate(self.db, MIGRATIONS, self.path)
 
@@ -227,6 +228,16 @@ class OutboxFile:
             f"{'an unknown number' if lost is None else lost} lost; sources start again at `since`"
         )
         log.error(self.damage)
+
+
+def _create(path: Path) -> None:
+    """Root gives the file to the folder's owner, whom a service runs as."""
+    descriptor = os.open(path, os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        if os.geteuid() == 0 != (folder := path.parent.stat()).st_uid:
+            os.fchown(descriptor, folder.st_uid, folder.st_gid)
+    finally:
+        os.close(descriptor)
 
 
 def _is_damage(error: sqlite3.DatabaseError) -> bool:
