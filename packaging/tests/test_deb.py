@@ -131,7 +131,10 @@ def test_a_pip_install_is_left_alone_until_it_is_moved_to_the_package(city, tmp_
     keys = {path: path.read_bytes() for path in folder.glob("keys/*.key")}
     (folder / "node.toml").write_text('source = [{url = "/page.json"}]')
     write_page(root / "page.json", range(100))
-    machine.shell("pqcity node run --once")
+    node = machine.start_service("node", city)
+    wait_for(lambda: city.count() == 100)
+    node.terminate()
+    node.wait(60)
     city.stop()
     write_page(root / "page.json", range(150))
     node = machine.start_service("node", city)
