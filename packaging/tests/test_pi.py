@@ -231,7 +231,7 @@ class TestAttended:
             '[[source]]\ntype = "serial"\nport = "/dev/ttyUSB0"\n'
             f"[[source]]\ntype = 'command'\ninterval = 10\ncommand = ['bash', '-c', '{probe}']\n",
         )
-        assert "may not open /dev/ttyUSB0" in pi.run("sudo pqcity node doctor", status=1)
+        assert "may not use /dev/ttyUSB0" in pi.run("sudo pqcity node doctor", status=1)
         pid = pi.running(NODE)
         assert "may use /dev/ttyUSB0, the group dialout" in pi.run("sudo pqcity node install")
         pi.running(NODE, instead_of=pid)
@@ -240,6 +240,44 @@ class TestAttended:
             probes = world.city.count("readings WHERE series LIKE '%port0'")
             pi.until(lambda: world.city.count("readings WHERE series LIKE '%port0'") > probes + 2)
             assert not world.city.count("readings WHERE series LIKE '%port1'")
+
+    def test_the_service_reads_a_private_home_and_the_doctor_tests_as_it(self, world, pi):
+        def stored(series, value):
+            return world.city.count(f"readings WHERE series = '{series}' AND value = {value}")
+
+        version = pi.run("python3 -c 'import sys; print(*sys.version_info[:2], sep=\".\")'")
+        packages = f"venv/lib/python{version}/site-packages"
+        pi.run(
+            f"chmod 700 ~; umask 022; mkdir -p venv/bin {packages} .private\n"
+            "ln -s /usr/bin/python3 venv/bin/python; echo home = /usr/bin >venv/pyvenv.cfg\n"
+            f"echo LEVEL = 61 >{packages}/meter.py; echo secret >.private/token\n"
+            "printf 'time,depth\\n2026-03-01T12:00:00Z,3\\n' >well.csv"
+        )
+        pi.write(
+            "/home/pi/noise.py",
+            "import grp, json, os, meter\n"
+            "seen = os.access('/home/pi/.private/token', os.R_OK)\n"
+            "hears = grp.getgrnam('audio').gr_gid in os.getgroups()\n"
+            "print(json.dumps({'noise': meter.LEVEL, 'seen': +seen, 'hears': +hears}))\n",
+        )
+        pi.write(
+            f"/var/lib/{NODE}/node.toml",
+            "[[source]]\ntype = 'command'\ninterval = 10\ndevices = ['/dev/snd']\n"
+            "command = ['/home/pi/venv/bin/python', '/home/pi/noise.py']\n"
+            "[[source]]\ntype = 'csv'\npath = '/home/pi/well.csv'\nzone = 'UTC'\n",
+        )
+        assert "install` again" in pi.run("sudo pqcity node try csv", status=1)
+        assert "Cannot run /home/pi/venv" in pi.run("sudo pqcity node doctor", status=1)
+        pid = pi.running(NODE)
+        assert "the files in /home/pi" in pi.run("sudo pqcity node install")
+        pi.running(NODE, instead_of=pid)
+        pi.until(lambda: stored("noise", 61) and stored("depth", 3))
+        assert stored("seen", 0) and stored("hears", 1)
+        pi.run("printf 'time,depth\\n2026-03-01T13:00:00Z,4\\n' >new; mv new well.csv")
+        pi.until(lambda: stored("depth", 4))
+        assert "noise.py gives 3 series" in pi.run("sudo pqcity node doctor")
+        assert re.search(r"seen +0", pi.run("sudo pqcity node try command"))
+        pi.run("sudo -u nobody ls /home/pi", status=2)
 
     def test_a_shutdown_waits_for_the_last_checkpoint(self, world, pi):
         world.add(3)

@@ -222,3 +222,14 @@ def test_a_backlog_that_has_cleared_shows_at_once(server, node):
     assert server.db.value("SELECT backlog FROM nodes") == 900
     live(node, 30)
     assert server.db.value("SELECT backlog FROM nodes") == 0
+
+
+def test_a_source_that_breaks_is_mended_and_breaks_again_shows_each_time(server, node):
+    node.heartbeats = Heartbeats(node.folder, node.outbox, node.sender)
+    live(node, 60)
+    for error in ["no probe", None, "no probe", "bad checksum", None, "no probe", None]:
+        node.outbox.count_lost(1)
+        node.outbox.report("w1", error)
+        live(node, 30)
+        shown = server.db.value("SELECT source_errors FROM nodes") or ""
+        assert error in shown if error else "w1" not in shown

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 from threading import Event
 
 import pytest
@@ -12,20 +12,72 @@ import requests
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_node.inputs import threads
+from pqcity_node.inputs.base.serial_line import PortInUse, open_port
 from pqcity_node.inputs.sensorthings import SensorThingsInput
+from pqcity_node.inputs.serial_port import SerialInput
 from pqcity_node.inputs.types import parse_sources
 from pqcity_node.upkeep import doctor, enrol, status
 from pqcity_node.uplink.credentials import LOCK, Credentials
-from support.captured import Captured
+from support.captured import Captured, until
 from support.city import free_ports, pqcity, wait_for, write_page
+from support.sensors import Bench, in_background, terminal
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        [{"units": {"n": "m"}}],
+        [{"name": "renamed"}],
+        [{"port": "alias"}],
+        [{"name": "a"}, {"name": "b", "interval": 5}, {"timeout": 60}],
+    ],
+    ids=["units", "name", "another name of the port", "three at once"],
+)
+def test_an_edit_of_a_serial_source_loses_no_line(tmp_path, edits):
+    def sources(edit):
+        return parse_sources([{"type": "serial", "port": "port", "interval": 0.02} | edit])
+
+    def speak():
+        """Each write ends in mid-line, and has several whole ones."""
+        first = len(sent)
+        sent.extend(range(first, first + 3))
+        os.write(device, b"".join(b' %d}\n{"n":' % n for n in sent[first:]))
+
+    bench, sent = Bench(tmp_path), []
+    (tmp_path / "alias").symlink_to("port")
+    with (
+        terminal(tmp_path / "port") as device,
+        closing(threads.SourceThreads(tmp_path, [], sources({}))) as running,
+    ):
+        running.start(bench, False, lambda: None, lambda: True)
+        until(lambda: os.write(device, b'{"ready": 1}\n') and bench.backlog())
+        os.write(device, b'{"n":')
+        with in_background(speak):
+            for _ in range(2):
+                for edit in [*edits, {}]:
+                    running.apply(running.plan(sources(edit)))
+                before = len(sent)
+                until(lambda before=before: bench.latest().get("n", 0) > before)
+        until(lambda: bench.latest()["n"] == sent[-1])
+        kept = [json.loads(r.body)["result"] for _, r in bench.records() if r.series == "n"]
+        assert sorted(kept) == sent and not bench.errors()
+        running.apply(running.plan(sources(edits[0])))
+        running.apply([])
+        until(lambda: not is_locked(tmp_path / "port"))
+
+
+def is_locked(port):
+    with suppress(PortInUse), open_port(port, SerialInput(port="any"), 0):
+        return False
+    return True
 
 
 def test_only_edited_sources_restart(tmp_path, monkeypatch):
     events, old_may_end = [], Event()
 
     class Recorder:
-        def __init__(self, table, folder):
-            self.name, self.url = table.name, table.url
+        def __init__(self, settings, folder):
+            self.name, self.url = settings.name, settings.url
 
         def run(self, sink, stop, once):
             events.append(f"start {self.url}")
@@ -34,17 +86,17 @@ def test_only_edited_sources_restart(tmp_path, monkeypatch):
             sink.report(self.name, "interrupted")
             events.append(f"stop {self.url}")
 
-    def tables(**urls):
+    def sources(**urls):
         return parse_sources([{"name": name, "url": url} for name, url in urls.items()])
 
     monkeypatch.setattr(SensorThingsInput, "open", lambda *arguments: Recorder(*arguments))
     sink = Captured(tmp_path)
-    with closing(threads.SourceThreads(tmp_path, [], tables(a="a1", b="b1", c="c1"))) as running:
+    with closing(threads.SourceThreads(tmp_path, [], sources(a="a1", b="b1", c="c1"))) as running:
         running.start(sink, False, lambda: None, lambda: False)
         wait_for(lambda: len(events) == 3)
         with pytest.raises(PqcityError, match="Two sources are called 'a'"):
-            running.plan(tables(a="a1") + tables(a="a2"))
-        running.apply(running.plan(tables(b="b2", a="a1", d="d1")))
+            running.plan(sources(a="a1") + sources(a="a2"))
+        running.apply(running.plan(sources(b="b2", a="a1", d="d1")))
         wait_for(lambda: "start d1" in events)  # though two others are slow to stop
         old_may_end.set()
         wait_for(lambda: len(events) == 7 and not sink.errors())

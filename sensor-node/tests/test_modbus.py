@@ -113,6 +113,18 @@ def test_a_register(bench, meter, keys, words, expected):
     assert ("no value for a" in bench.source(**settings).check()) == (expected is None)
 
 
+def test_a_sources_no_data_is_raw_and_yields_to_a_registers(bench, meter):
+    meter.words = {0: 0, 1: 400, 2: 0xFFFF, 3: 0}
+    registers = [
+        {"name": "absent", "address": 0},
+        {"name": "freezing", "address": 1, "scale": 0.1, "offset": -40},
+        {"name": "counter", "address": 2},
+        {"name": "idle", "address": 3, "no_data": []},
+    ]
+    bench.read(type="modbus", url=meter.url, registers=registers, no_data=0)
+    assert bench.latest() == {"freezing": 0, "counter": 65535, "idle": 0}
+
+
 def test_an_exponent_that_cannot_be_one_gives_no_reading(bench, meter):
     meter.words = {3: 2300, 4: 17}
     registers = [{"name": "volts", "number": 40005, "exponent_address": 3}]

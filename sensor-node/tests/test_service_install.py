@@ -15,9 +15,9 @@ from pqcity_broker.supervisor import tied
 from pqcity_core.errors import PqcityError
 from pqcity_core.systemd import install
 from pqcity_core.systemd.units import Program, this_program
-from pqcity_node.inputs.base.needs import Needs
 from pqcity_node.settings import config
 from pqcity_node.upkeep import doctor, units
+from pqcity_node.upkeep.grants import Grants
 from pqcity_node.uplink.credentials import Credentials
 from support.city import PQCITY, need, pqcity, wait_for, write_page
 from support.units import (
@@ -64,7 +64,9 @@ def test_the_service_is_granted_only_what_its_sources_need(tmp_path, image):
     (image / install.UNITS).mkdir(parents=True)
     (image / install.UNITS / "pqcity-node.service").write_text(service)
     texts = units_for(SOURCES)
-    assert "may not open /dev/ttyUSB97" in str(list(doctor.examine(folder, "node", list)))
+    assert "may not use /dev/ttyAMA97, /dev/ttyUSB97" in str(
+        list(doctor.examine(folder, "node", list))
+    )
     assert grants(texts["pqcity-node-enroll.service"]) == ["PrivateDevices=yes"]
     assert grants(texts["pqcity-node.service"]) == [
         "DevicePolicy=closed",
@@ -85,7 +87,9 @@ def test_what_the_sandbox_would_hide_is_bound_back():
         *map(Path, ["/home/pi/src/.venv", "/home/pi/src/.venv/lib", "/home/pi/src/core", "/usr"])
     ]
     python, folder = Path("/home/pi/src/.venv/bin/python"), Path("/home/pi/.pqcity/node")
-    for unit in units.units("node", folder, Path("/boot"), Program(python, code), Needs()).values():
+    for unit in units.units(
+        "node", folder, Path("/boot"), Program(python, code), Grants()
+    ).values():
         assert re.findall(r'(?m)^(\w+Paths)="(.*)"', unit) == [
             ("BindPaths", "/home/pi/.pqcity/node"),
             ("BindReadOnlyPaths", "/home/pi/src/.venv"),

@@ -1,8 +1,6 @@
 """`pqcity node`. The gateway takes its commands and options from here."""
 
 import json
-import os
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from pathlib import Path
@@ -67,43 +65,11 @@ def serve(
     once: bool,
     choose: "ChooseSources" = list,
 ) -> None:
-    """Runs until stopped. After a new enrolment the process starts afresh under the same id."""
-    from pqcity_core.systemd.watchdog import Watchdog
-    from pqcity_node.service import Service
-    from pqcity_node.upkeep import control, status
-    from pqcity_node.uplink.credentials import Credentials
+    from pqcity_node.run import Process
 
-    service = Service(folder, load, listeners, choose)
-    invite, making_way = Credentials(folder).membership.invite, False
-
-    def answer(request: bytes) -> bytes:
-        nonlocal making_way
-        if request != control.MAKE_WAY:
-            return status.answer(folder, service, request)
-        making_way = not once
-        service.stop()
-        return b"stopping"
-
-    def tick() -> None:
-        watchdog.feed()
-        commands.answer_one()
-
-    def stop() -> None:
-        nonlocal making_way
-        making_way = False
-        service.stop()
-
-    watchdog, commands = Watchdog(), control.Control(folder, answer)
-    service.on_tick = tick
-    on_signal(stop)
-    service.run(once=once)
-    if making_way:
-        from pqcity_node.upkeep.enrol import await_enrolment
-
-        await_enrolment(folder, invite)
-    if making_way:
-        click.echo("Starting again, under the new enrolment.", err=True)
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+    process = Process(folder, load, listeners, once, choose)
+    on_signal(process.stop)
+    process.run()
 
 
 @node.command()
@@ -152,7 +118,8 @@ def doctor(folder: Path) -> None:
     failed = []
     for verdict, subject, text in examine(folder, current_role(), check_gateway):
         click.echo(f"{verdict:<5} {subject:<9}{plain(text)}")
-        failed += [subject] * (verdict == "FAIL")
+        if verdict == "FAIL":
+            failed.append(subject)
     if failed:
         raise PqcityError(f"Failed: {', '.join(dict.fromkeys(failed))}. Mend the first one first.")
 

@@ -15,22 +15,19 @@ from ..options import FOLDER, absolute, current_role, folder_option, install_opt
 @click.option("--again", is_flag=True, help="Replace this folder's identity.")
 def enroll(folder: Path, token: str, again: bool) -> None:
     """Join a server. With - as TOKEN, read it from standard input."""
-    from pqcity_core.systemd import install as systemd
     from pqcity_core.transport.http import HttpClient
     from pqcity_node.settings.config import FILE
     from pqcity_node.upkeep.enrol import TOKEN_FILE_BYTES, enrol, read_token
+    from pqcity_node.upkeep.install import start_if_installed
 
     data = sys.stdin.buffer.read(TOKEN_FILE_BYTES) if token == "-" else os.fsencode(token)
     parsed = read_token(data)
     membership = enrol(folder, parsed, HttpClient(parsed.url).exchange, again=again)
     click.echo(f"Enrolled as {membership.node}. Its settings are in {folder / FILE}.")
     role = current_role()
-    if absolute(folder) != systemd.installed_folder(role):
-        return
-    if os.geteuid() == 0 and systemd.systemd_runs():
-        systemd.start(role)
+    if started := start_if_installed(role, absolute(folder)):
         click.echo(f"The service is starting. `sudo pqcity {role} status` shows how it does.")
-    else:
+    elif started is not None:
         click.echo(f"Start it with `sudo systemctl restart pqcity-{role}`.")
 
 
@@ -57,37 +54,34 @@ def install(
     """Set up the systemd service, and start it.
 
     The service has a user of its own. Run again, this keeps the choices that you leave out."""
-    from pqcity_core.disk import files
-    from pqcity_core.systemd import install as systemd
+    from pqcity_core.systemd.install import write_units
     from pqcity_core.systemd.units import this_program
     from pqcity_node.upkeep import install
     from pqcity_node.uplink.credentials import membership_path
 
     role = current_role()
-    folder = absolute(folder or systemd.usual_folder(role, root))
-    boot = absolute(boot or install.usual_boot(role, root))
-    texts, state = install.texts(role, folder, boot, root), systemd.from_here(folder, root)
+    folder, boot = folder and absolute(folder), boot and absolute(boot)
+    plan = install.plan(role, folder, boot, root, keep_grants=units_only)
     if only_print:
-        print_units(texts)
+        print_units(plan.texts())
         return
     if units_only:
-        systemd.write_units(texts, root)
+        write_units(plan.texts(), root)
         return
-    install.prepare(role, folder, root)
-    if role == "gateway":
-        from pqcity_gateway.config import FILE, TEMPLATE
-
-        if not (state / FILE).exists():
-            files.write(state / FILE, TEMPLATE.encode())
-    systemd.write_units(texts, root)
-    systemd.enable(root, f"pqcity-{role}.service")
-    click.echo(f"Installed pqcity-{role}.service. Its settings are in {state}.")
-    if granted := install.needs(folder, root).describe():
-        click.echo(f"For its sources it may use {granted}.")
+    install.install(plan, _gateway_templates() if role == "gateway" else {})
+    click.echo(f"Installed pqcity-{role}.service. Its settings are in {plan.state}.")
+    if granted := plan.grants.names():
+        click.echo(f"For its sources it may use {', '.join(granted)}.")
     if root and root != Path("/"):
         click.echo(f"It runs {this_program(root).python}, so the image must have pqcity there.")
-    if not membership_path(state).exists():
+    if not membership_path(plan.state).exists():
         click.echo(
-            f"To enrol, put a token in {boot}/pqcity-token.txt and boot, "
+            f"To enrol, put a token in {plan.boot}/pqcity-token.txt and boot, "
             f"or run `sudo pqcity {role} enroll TOKEN`."
         )
+
+
+def _gateway_templates() -> dict[str, str]:
+    from pqcity_gateway.config import FILE, TEMPLATE
+
+    return {FILE: TEMPLATE}

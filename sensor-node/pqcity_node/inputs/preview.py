@@ -37,11 +37,18 @@ class Preview:
         for source, item in list(self._readings.values())[: self._limit]:
             series, fields = item.record.series, _fields(item.record.body)
             info = self._series.get((source, series), SeriesInfo())
-            rows.append({
-                "source": source, "series": series, "time": fields.get("phenomenonTime"),
-                "time_from_node": isinstance(item, Stamped), "result": fields.get("result"),
-                "name": info.name, "property": info.property, "unit": info.unit,
-            })  # fmt: skip
+            rows.append(
+                {
+                    "source": source,
+                    "series": series,
+                    "time": fields.get("phenomenonTime"),
+                    "time_from_node": isinstance(item, Stamped),
+                    "result": fields.get("result"),
+                    "name": info.name,
+                    "property": info.property,
+                    "unit": info.unit,
+                }
+            )
         return rows
 
     def table(self) -> list[str]:

@@ -10,7 +10,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.limits import MAX_LABEL
 
 from ..outbox import Outbox, undated
-from .base.source import Source
+from .base.source import ListeningSource, Source
 from .types import Input
 
 log = logging.getLogger(__name__)
@@ -71,16 +71,16 @@ class SourceThreads:
             self._jobs = jobs
             return
         removed = [job for job in self._jobs if job not in jobs]
+        self._stopping = [job for job in self._stopping if not job.done.is_set()] + removed
+        # Before any stops, or it would close what the new one is to take over.
+        starting = {job: self._predecessors(job, removed) for job in jobs if not job.started}
         for job in removed:
             job.stop.set()
             self._sink.report(job.source.name, None)
-        self._stopping = [job for job in self._stopping if not job.done.is_set()] + removed
         self._jobs = jobs
-        for job in jobs:
-            if not job.started:
-                job.started = True
-                earlier = [old for old in self._stopping if old.source.name == job.source.name]
-                Thread(target=self._run, args=(job, earlier), daemon=True).start()
+        for job, earlier in starting.items():
+            job.started = True
+            Thread(target=self._run, args=(job, earlier), daemon=True).start()
 
     @property
     def names(self) -> set[str]:
@@ -105,6 +105,14 @@ class SourceThreads:
             if job.started:
                 job.done.wait(1)
 
+    def _predecessors(self, job: Job, removed: list[Job]) -> list[Job]:
+        """Those that must end first, as they have its cursor or what it listens to."""
+        source = job.source
+        earlier = [old for old in self._stopping if old.source.name == source.name]
+        if isinstance(source, ListeningSource):
+            earlier += [old for old in removed if source.take_over(old.source)]
+        return earlier
+
     def _run(self, job: Job, earlier: list[Job]) -> None:
         try:
             for old in earlier:
@@ -114,6 +122,8 @@ class SourceThreads:
             if job.stop.is_set() and not self._closed.is_set():
                 self._sink.report(job.source.name, None)
         finally:
+            if isinstance(job.source, ListeningSource):  # it may never have run
+                job.source.release()
             job.done.set()
             self._wake()
 

@@ -29,6 +29,7 @@ from pqcity_core.protocol.records import NODE_SOURCE, Kind, Record
 
 from ..readings import clock
 from ..readings.items import Item, Stamped
+from ..readings.redaction import redact
 from . import proving, room, seen, undated
 from .file import OutboxFile, State, Summary, summary, total
 from .packing import Packer
@@ -142,7 +143,7 @@ class Outbox:
     def report(self, source: str, error: str | None) -> None:
         with suppress(OutboxFull), self._file.use(write=True) as db:
             update = "UPDATE source SET error = ?1 WHERE id = ?2 AND error IS NOT ?1"
-            db.execute(update, (error and error[:300], self._file.source_id(source)))
+            db.execute(update, (error and redact(error)[:300], self._file.source_id(source)))
 
     def count_lost(self, readings: int) -> None:
         with self._file.lock:

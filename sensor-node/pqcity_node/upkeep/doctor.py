@@ -4,7 +4,7 @@ It is safe beside a running node: it then leaves the broker to the node, and ask
 """
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -19,7 +19,7 @@ from pqcity_core.protocol.limits import PROTOCOL
 from pqcity_core.protocol.records import Status
 from pqcity_core.protocol.sync import Terms
 
-from ..inputs.base.needs import Needs
+from ..inputs.types import Input
 from ..outbox import Summary, check_writable
 from ..readings.clock import CLOCK_IS_SET
 from ..settings import config, saved
@@ -29,7 +29,7 @@ from ..uplink.credentials import LOCK, Credentials, Membership
 from ..uplink.pair import choose_pair
 from ..uplink.probe import NoAnswer, Probe, is_account_refused
 from ..uplink.session import OLD_SERVER, REVOKED
-from . import health, install, status
+from . import health, install, status, trial
 from .status import Report
 
 LOW_DISK_BYTES = 100_000_000
@@ -57,12 +57,8 @@ def examine(folder: Path, role: str, check_more: Callable[[], object]) -> Iterat
             settings = in_force.config
             yield from _settings(folder, in_force)
     yield from _machine(health.status(folder if folder.exists() else Path("/"), Summary(), 0))
-    for source in settings.source if settings else ():
-        yield _attempt("source", source.open(folder).check)
-    needs = Needs.of(settings.source if settings else [])
-    for device in install.devices_not_granted(role, folder, needs):
-        mend = f"Run `sudo pqcity {role} install` again."
-        yield Finding("FAIL", "source", f"The service may not open {device}. {mend}")
+    if settings:
+        yield from _sources(folder, role, settings.source)
     if settings and not settings.source and role == "node":
         mend = f"Add a [[source]] to {config.FILE}, or a [[node.source]] to server.toml."
         yield Finding("warn", "source", f"There is none. {mend}")
@@ -83,11 +79,12 @@ def examine(folder: Path, role: str, check_more: Callable[[], object]) -> Iterat
     yield from _uplink(credentials, settings, report if report and report.running else None)
 
 
-def _attempt(subject: str, check: Callable[[], str]) -> Finding:
-    try:
-        return Finding("ok", subject, check())
-    except FAULTS as error:
-        return Finding("FAIL", subject, str(error))
+def _sources(folder: Path, role: str, sources: Sequence[Input]) -> Iterator[Finding]:
+    if lacking := install.not_granted(role, folder, sources):
+        yield Finding("FAIL", "source", lacking)
+    for source in sources:
+        result = trial.check(role, folder, source)
+        yield Finding("ok" if result.worked else "FAIL", "source", " ".join(result.notes))
 
 
 def _settings(folder: Path, in_force: InForce) -> Iterator[Finding]:
@@ -127,7 +124,7 @@ def _node(report: Report, role: str) -> Iterator[Finding]:
     beat = report.heartbeat
     if report.running:
         yield Finding("ok", role, f"{report.node} is running, with {beat.backlog:,} to send")
-        for source, error in beat.source_errors.items():  # its sandbox may hide what we can see
+        for source, error in beat.source_errors.items():
             yield Finding("warn", role, f"It reports: {status.source_error(source, error)}")
     else:
         start = f"`pqcity {role} run`, or `systemctl start pqcity-{role}` if it is installed"

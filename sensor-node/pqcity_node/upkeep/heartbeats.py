@@ -1,9 +1,9 @@
 """When a heartbeat goes.
 
-One is due at every interval, and sooner when a source fails or recovers, readings are lost, the
-interval changes, or a backlog forms or clears. By default a node on a channel leaves out
-those that would say nothing new. It then sends a sign of life instead, if nothing else has gone for
-an interval.
+One is due at every interval, and sooner when a source's error changes, readings are lost, the
+interval changes, or a backlog forms or clears. By default a node on a channel leaves out those that
+would say nothing new. It then sends a sign of life instead, if nothing else has gone for an
+interval.
 """
 
 import math
@@ -17,6 +17,7 @@ from pqcity_core.rate import Bucket
 from ..outbox import Outbox
 from ..uplink.sender import Sender
 from . import health
+from .error_news import ErrorNews
 
 REPEAT_SECONDS = 4 * 3600  # after which even unchanged figures are sent
 SIGN_SLACK = 1.1  # intervals, so that a reading at the same interval makes a sign needless
@@ -30,7 +31,8 @@ class Heartbeats:
         self._folder, self._outbox, self._sender = folder, outbox, sender
         self._last: Status | None = None
         self._sent = self._considered = self._looked = self._signed = -math.inf
-        self._early = Bucket(burst=3, per_second=1 / 300)
+        self._early = Bucket(burst=3, per_second=1 / 600)
+        self._error_news = ErrorNews()
         self._openings = Bucket(burst=10, per_second=1 / 60)
 
     def tick(self, now: float) -> None:
@@ -50,6 +52,7 @@ class Heartbeats:
             if (
                 not last
                 or opening
+                or self._error_news.is_due(status.source_errors, last.source_errors, now)
                 or (_is_urgent(status, last) and self._early.take(now))
                 or (
                     due
@@ -87,8 +90,7 @@ class Heartbeats:
 def _is_urgent(status: Status, last: Status) -> bool:
     cleared = last.backlog >= BACKLOG_READINGS or _is_old(last)
     return (
-        status.source_errors.keys() != last.source_errors.keys()
-        or status.interval != last.interval  # or the server would judge silence by the old one
+        status.interval != last.interval  # or the server would judge silence by the old one
         or (status.lost, status.quarantined) != (last.lost, last.quarantined)
         or (cleared and not status.backlog)
         or (_is_old(status) and not _is_old(last))

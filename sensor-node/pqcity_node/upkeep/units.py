@@ -1,14 +1,13 @@
 """The systemd units of a node or a gateway."""
 
-import re
 from pathlib import Path
 
 from pqcity_core.systemd.units import Program, checked, hidden, shared_parts
 
-from ..inputs.base.needs import Needs
+from . import homes
+from .grants import Grants
 
 TOKEN_FILES = "pqcity-token*"  # whatever extensions an editor adds
-USB_SERIAL_MAJORS = {"ttyUSB": 188, "ttyACM": 166}
 
 _SERVICE = """\
 {head}
@@ -51,47 +50,24 @@ _UNLESS_GATEWAY = """\
 ConditionPathExists=!/etc/systemd/system/multi-user.target.wants/pqcity-gateway.service
 """
 
-# systemd can allow a class of devices only once its driver is loaded.
-_USB_SERIAL_DRIVERS = """\
-Wants=modprobe@usbserial.service modprobe@cdc_acm.service
-After=modprobe@usbserial.service modprobe@cdc_acm.service
-"""
 
-
-def units(role: str, folder: Path, boot: Path, program: Program, needs: Needs) -> dict[str, str]:
+def units(
+    role: str, folder: Path, boot: Path, program: Program, grants: Grants, root: Path | None = None
+) -> dict[str, str]:
     """By file name."""
-    data = hidden(path for path in needs.folders if not path.is_relative_to(folder))
-    for_sources = _device_lines(needs) + [f'BindReadOnlyPaths="-{checked(path)}"' for path in data]
+    for_sources = grants.lines()
+    mounted = [folder, *hidden(program.folders), *grants.folders]
+    for home in filter(homes.is_home, grants.folders):
+        for_sources += homes.covering_lines(home, mounted, root)
+    drivers = " ".join(f"modprobe@{driver}.service" for driver in grants.drivers())
     parts = shared_parts(role, folder, program) | {
         "boot": checked(boot),
         "tokens": TOKEN_FILES,
         "for_sources": "\n".join(for_sources),
-        "drivers": _USB_SERIAL_DRIVERS * any(map(_has_no_fixed_number, needs.devices)),
-        "unless_gateway": _UNLESS_GATEWAY * (role == "node"),
+        "drivers": f"Wants={drivers}\nAfter={drivers}\n" if drivers else "",
+        "unless_gateway": _UNLESS_GATEWAY if role == "node" else "",
     }
     return {
         f"{parts['name']}.service": _SERVICE.format(**parts),
         f"{parts['name']}-enroll.service": _ENROLMENT.format(**parts),
     }
-
-
-def _device_lines(needs: Needs) -> list[str]:
-    """systemd looks a path up as the service starts, so a USB port that may be plugged in later is
-    also allowed by its number or, where that can change, by its class."""
-    if not needs.devices:
-        return ["PrivateDevices=yes"]
-    allowed = [checked(device, separator=" ") for device in needs.devices]
-    for device in needs.devices:
-        if usb := re.fullmatch(r"/dev/(ttyUSB|ttyACM)(\d+)", str(device)):
-            allowed.append(f"/dev/char/{USB_SERIAL_MAJORS[usb[1]]}:{usb[2]}")
-    if any(map(_has_no_fixed_number, needs.devices)):
-        allowed += (f"char-{driver}" for driver in USB_SERIAL_MAJORS)
-    return [
-        "DevicePolicy=closed",
-        *(f"DeviceAllow={device} rw" for device in allowed),
-        *(f"SupplementaryGroups={group}" for group in needs.groups),
-    ]
-
-
-def _has_no_fixed_number(device: Path) -> bool:
-    return device.is_relative_to("/dev/serial")

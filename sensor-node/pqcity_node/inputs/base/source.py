@@ -1,7 +1,7 @@
 """What an input gives the node to run."""
 
 from threading import Event
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from ...outbox.sink import Sink
 
@@ -20,3 +20,14 @@ class Source(Protocol):
 class CheckedSource(Source, Protocol):
     def check(self) -> str:
         """One line on what the source holds, or `PqcityError` with the remedy."""
+
+
+@runtime_checkable
+class ListeningSource(Source, Protocol):
+    """One that loses what arrives while it is not listening, so an edit must leave no gap."""
+
+    def take_over(self, old: Source) -> bool:
+        """Whether it has inherited what `old` listens to. It must then run only after `old` has."""
+
+    def release(self) -> None:
+        """Closes what it listens to, unless another has taken that over."""

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
+from ...readings.reading import NoData
 from ...readings.unusable import Unusable
 
 UnitId = Annotated[int, Meta(ge=0, le=255)]
@@ -19,7 +20,7 @@ WireAddress = Annotated[int, Meta(ge=0, le=65535)]  # from 0
 Bit = Annotated[int, Meta(ge=0, le=63)]  # 0 is the lowest
 # A list, since msgspec 0.23 crashes on a constrained number in a union with a tuple of two.
 BitRange = Annotated[list[Bit], Meta(min_length=2, max_length=2)]
-Markers = int | float | tuple[int | float, ...]
+Markers = int | float | list[int | float]  # a float cannot hold every 64-bit number
 Finite = Annotated[float, Meta(ge=-1e30, le=1e30)]
 FORMATS = {
     "uint16": "H",
@@ -129,7 +130,7 @@ class Register(Struct, frozen=True, kw_only=True):
         return range(min(start, self.exponent_address), max(end, self.exponent_address + 1))
 
     def decode(
-        self, words: list[int], usual_order: WordOrder, usual_no_data: Markers | None
+        self, words: list[int], usual_order: WordOrder, usual_no_data: NoData
     ) -> Decimal | None:
         """`words` are those of `span`. None if they say that there is no value."""
         at = dict(zip(self.span(), (w.to_bytes(2, self.byte_order) for w in words), strict=True))
@@ -140,7 +141,7 @@ class Register(Struct, frozen=True, kw_only=True):
         if self.exponent_address is not None:
             exponent = int.from_bytes(at[self.exponent_address], signed=True)
         markers = self._markers(usual_no_data if self.no_data is None else self.no_data)
-        if raw in markers or pattern in markers or exponent == NO_EXPONENT:
+        if exponent == NO_EXPONENT or any(_is(one, raw) or _is(one, pattern) for one in markers):
             return None
         if not math.isfinite(raw):
             raise Unusable(f"{self.name} is not a number; check its `type` and `word_order`")
@@ -169,13 +170,18 @@ class Register(Struct, frozen=True, kw_only=True):
     def _markers(self, given: Markers | None) -> tuple[int | float, ...]:
         """The raw values that stand for none. A field of bits may well be full, so it has none."""
         if given is not None:
-            return tuple(given) if isinstance(given, tuple | list) else (given,)
+            return tuple(given) if isinstance(given, list) else (given,)
         if self.bits is not None:
             return ()
         if self.is_float():
             return LARGEST_FLOATS[self.type], -LARGEST_FLOATS[self.type]
         size = 1 << (16 * self.words())
         return (-size // 2, size // 2 - 1) if self.type.startswith("int") else (size - 1,)
+
+
+def _is(marker: int | float, raw: int | float) -> bool:
+    """A source's `no_data` is a float, and so only near to a large whole number."""
+    return marker == (float(raw) if isinstance(marker, float) else raw)
 
 
 def _shortest(single: float) -> str:

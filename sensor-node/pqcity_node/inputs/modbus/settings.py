@@ -34,3 +34,7 @@ class ModbusSettings(SeriesSettings, kw_only=True, frozen=True):
         names = [register.name for register in self.registers]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two registers are called {twice[0]!r}")
+
+    def is_no_data(self, result: object) -> bool:
+        """Each register compares `no_data` with its raw value, before it is scaled."""
+        return False

@@ -12,19 +12,22 @@ from typing import Any
 from pqcity_core.disk.config import Positive
 from pqcity_core.errors import PqcityError
 
-from ..readings import clock
-from ..readings.decode import MAX_MESSAGE_BYTES, plain_json
-from ..readings.entry import MAX_VALUES
-from ..readings.mapping import map_message
-from ..readings.rule import MappingRule
-from ..readings.unusable import Unusable
-from .base.keys import Name, Text, check_interval
-from .base.needs import Needs
-from .base.sampling import Outcome, Read, Sampler
-from .base.source import CheckedSource
+from ...readings import clock
+from ...readings.decode import MAX_MESSAGE_BYTES, plain_json
+from ...readings.entry import MAX_VALUES
+from ...readings.mapping import map_message
+from ...readings.redaction import redact
+from ...readings.rule import MappingRule
+from ...readings.unusable import Unusable
+from ..base.keys import Name, Text, check_interval
+from ..base.needs import Needs
+from ..base.sampling import Outcome, Read, Sampler
+from ..base.source import CheckedSource
+from . import arguments
 
 KILL_SECONDS = 5
-STDERR_BYTES = 1_000  # the end of it is kept
+MAX_EXCERPTS = 10  # of one message
+STDERR_BYTES = 65_536  # the end of it is kept
 
 
 class CommandInput(MappingRule, kw_only=True, frozen=True, tag="command"):
@@ -47,7 +50,7 @@ class CommandInput(MappingRule, kw_only=True, frozen=True, tag="command"):
             )
 
     def needs(self) -> Needs:
-        return Needs.to_open(self.devices, files=self.command[:2])
+        return Needs.to_open(self.devices, arguments.files(self.command))
 
     def open(self, folder: Path) -> CheckedSource:
         # Further arguments may hold a secret, and an edit of them must not start new series.
@@ -65,6 +68,7 @@ class CommandSource(Sampler):
     def __init__(self, name: str, settings: CommandInput, folder: Path) -> None:
         super().__init__(name, settings, settings.interval, settings.timeout + KILL_SECONDS)
         self._folder = folder
+        self._secrets = arguments.secrets(settings.command, folder)
 
     def sensors(self) -> dict[str, Read]:
         return {self.name: self._read_output}
@@ -74,7 +78,12 @@ class CommandSource(Sampler):
         for message in _messages(self._execute()):
             readings, unusable = map_message(self._settings, message, clock.now(), self.name)
             outcomes += readings
-            outcomes += (case.at("Its output gives no reading") for case in unusable)
+            outcomes += (
+                self._fault(f"Its output gives no reading: {case}", message, case.count)
+                for case in unusable[:MAX_EXCERPTS]
+            )
+            if more := sum(case.count for case in unusable[MAX_EXCERPTS:]):
+                outcomes.append(Unusable("Its output has more that gives no reading", count=more))
             if len(outcomes) > MAX_VALUES:
                 raise Unusable(f"It prints over {MAX_VALUES:,} values")
         return outcomes
@@ -101,11 +110,18 @@ class CommandSource(Sampler):
                 with suppress(OSError):  # with all that it started
                     os.killpg(process.pid, signal.SIGKILL)
         if process.returncode:
-            last_line = errors.strip().rpartition(b"\n")[2].decode(errors="replace")[:200]
-            raise Unusable(
-                f"It exited with status {process.returncode}. {last_line}".strip(), output
-            )
+            _, newline, last_line = errors.strip().rpartition(b"\n")
+            is_whole = newline or len(errors) < STDERR_BYTES  # half a secret cannot be recognised
+            said = self._redacted(last_line)[:200] if is_whole else ""
+            raise self._fault(f"It exited with status {process.returncode}. {said}".strip(), output)
         return output
+
+    def _fault(self, reason: str, printed: bytes, count: int = 1) -> Unusable:
+        """A program that fails may well print its arguments."""
+        return Unusable(redact(reason, self._secrets), self._redacted(printed), count)
+
+    def _redacted(self, printed: bytes) -> str:
+        return redact(printed.decode(errors="replace"), self._secrets)
 
     def _communicate(self, process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
         assert process.stdout and process.stderr
@@ -124,7 +140,7 @@ class CommandSource(Sampler):
                         pipes.unregister(pipe.fileobj)
                 del errors[:-STDERR_BYTES]
                 if len(output) > MAX_MESSAGE_BYTES:
-                    raise Unusable(f"It prints over {MAX_MESSAGE_BYTES:,} bytes", bytes(output))
+                    raise self._fault(f"It prints over {MAX_MESSAGE_BYTES:,} bytes", bytes(output))
                 if time.monotonic() > deadline or self._stop.is_set():
                     raise Unusable(
                         f"It did not finish within its `timeout` of {self._settings.timeout:g} s"
@@ -138,7 +154,7 @@ class CommandSource(Sampler):
             or not (owner := self._folder.stat()).st_uid
         ):
             return {}
-        groups = self._settings.needs().groups
+        groups = self._settings.needs().groups()
         return {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": groups}
 
 
