@@ -7,6 +7,9 @@ import pytest
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server import config
+from pqcity_server.config.selection import Selection
+from pqcity_server.control import labelling
+from pqcity_server.evidence import choice
 from pqcity_server.evidence.audit import Audit
 from support.simulator import reading
 
@@ -128,3 +131,62 @@ def test_a_mistake_is_named(tmp_path, keys, said):
     (tmp_path / "server.toml").write_text(f"[[series]]\n{keys}")
     with pytest.raises(PqcityError, match=said):
         config.load(tmp_path)
+
+
+def highs(server):
+    rows = server.db.rows("SELECT node, source, series FROM series WHERE high IS NOT NULL")
+    return {"/".join(row) for row in rows}
+
+
+def test_a_section_follows_a_name_from_the_first_reading_on(server):
+    sections(server, '[[series]]\nseries = "no2"\nno_data = -99\nhigh = 9')
+    node = server.enrol("pi")
+    node.capture(described("7", name="NO₂"), at(1, -99, "7"), at(2, 5, "7"))
+    node.drain()
+    assert server.db.rows("SELECT total FROM hourly") == [(5,)]
+    deliver(server.enrol("other"), at(1, series="no2"))
+    assert highs(server) == {"pi/test/7", "other/test/no2"}
+    deliver(node, described("7", name="Ozone"))
+    assert highs(server) == {"other/test/no2"}
+
+
+def test_a_section_sees_the_name_that_another_gives(server):
+    deliver(server.enrol("pi"), described(name="Channel 1"), at(1))
+    renaming = '[[series]]\nseries = "channel 1"\nname = "River"\n'
+    sections(server, f'[[series]]\nseries = "river"\nhigh = 9\n{renaming}')
+    assert server.db.rows("SELECT name, high FROM series") == [("River", 9)]
+
+
+def test_a_nodes_name_takes_a_section_from_anothers_label(server):
+    deliver(server.enrol("pi"), at(1))
+    sections(server, '[[node]]\nmatch = "pi"\nlabel = "Roof"\n[[series]]\nnode = "roof"\nhigh = 9')
+    assert highs(server) == {"pi/test/1"}
+    deliver(server.enrol("roof"), at(1))
+    assert highs(server) == {"roof/test/1"}
+
+
+def test_a_name_never_joins_series_whose_ids_differ(server):
+    sections(server, '[[series]]\nnode = "new"\ncontinues = "old"')
+    deliver(server.enrol("old"), described("7", name="Rain"), at(1, series="7"))
+    deliver(server.enrol("new"), at(2, series="rain"))
+    assert len(lines(server)) == 2
+
+
+def test_after_a_reset_of_ids_a_name_chooses_its_own_sensor(server):
+    node = server.enrol("pi")
+    for minute, source, rain, wind in [(1, "s", "1", "2"), (2, "s#2", "2", "1")]:
+        records = described(rain, name="Rain"), described(wind, name="Wind")
+        deliver(node, *records, at(minute, 0, rain), at(minute, 0, wind), source=source)
+    labelling.set_key(server.folder, Selection(node=("pi",), series=("rain",)), "high", 9)
+    assert highs(server) == {"pi/s/1", "pi/s#2/2"}
+
+    def proved(source, series, since=START):
+        selection = Selection(source=(source,), series=(series,), since=since)
+        span = choice.find_range(server.folder, selection)[1]
+        return span.source, span.series
+
+    assert proved("s#1", "rain") == ("s", "1")
+    assert proved("s", "rain", since=START + 90) == ("s#2", "2")
+    assert proved("s", "1") == (None, "1")
+    with pytest.raises(PqcityError, match="2 series match"):
+        proved("s", "rain")

@@ -38,7 +38,9 @@ class Range(NamedTuple):
 
 
 def asked_range(query: Mapping[str, str], zone: tzinfo, whole: Range, now: float) -> Range | None:
-    """`last=7d`, `last=all`, or `from` and `to`, either of which may be left out."""
+    """`last=7d`, `last=all`, or `from` and `to`, either of which may be left out. They are also
+    called `since` and `until`, as in commands."""
+    query = {"from": query.get("since", ""), "to": query.get("until", ""), **query}
     since, until, last = (query.get(name, "").strip() for name in ("from", "to", "last"))
     if since or until:
         try:
