@@ -7,7 +7,6 @@ import re
 import pytest
 
 from pqcity_core.errors import PqcityError
-from pqcity_node.inputs.csv_log import source
 from support.captured import until
 from support.sensors import Bench
 
@@ -173,8 +172,7 @@ def test_a_letter_with_two_spellings_in_its_encoding_costs_no_row(log):
     assert log.add(rows(1), encoding="cp932") == [0, 1]
 
 
-def test_a_long_file_resumes_and_an_edit_corrects(log, monkeypatch):
-    monkeypatch.setattr(source, "REMEMBERED_BYTES", 0)
+def test_a_long_file_resumes_and_an_edit_corrects(log):
     log.add("time,a\n" + rows(*range(2500)))
     assert log.add(rows(2500)) == list(range(2501))
     log.add(log.path.read_text().replace("Z,7\n", "Z,8\n"), "wb")

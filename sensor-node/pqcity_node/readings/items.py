@@ -24,6 +24,10 @@ class Stamped(Item, frozen=True, kw_only=True, gc=False):
     moment: Moment
 
 
+class Delivered(Item, frozen=True, gc=False):
+    """A record that was captured before with no key. Only the key is taken."""
+
+
 def series_items(described: Mapping[str, SeriesInfo]) -> list[Item]:
     return [
         Item(Record(Kind.SERIES, series, json.encode(info)), key="series")

@@ -50,6 +50,7 @@ class Visit:
     state: bytes  # as saved at `offset`; at 0, that of the file or content before. May be empty
     rewritten: bool  # at 0, `state` is this very file's, and no rotated copy of that exists
     final: bool  # nothing more will be written to it
+    in_pattern: bool
     save: Callable[[list[Item], int, bytes], object]  # items, offset and state, in one transaction
 
     @property
@@ -245,21 +246,20 @@ class Follower:
             place.state = trail.latest = state
             self._save(items)
 
-        state, rewritten = place.state or trail.latest, bool(place.state and not place.offset)
+        visit = Visit(
+            self._sink,
+            self._stop,
+            self._once,
+            file,
+            place.offset,
+            state=place.state or trail.latest,
+            rewritten=bool(place.state and not place.offset),
+            final=final,
+            in_pattern=self._names.is_pattern,
+            save=save,
+        )
         try:
-            place.done = self._format.read(
-                Visit(
-                    self._sink,
-                    self._stop,
-                    self._once,
-                    file,
-                    place.offset,
-                    state,
-                    rewritten,
-                    final,
-                    save,
-                )
-            )
+            place.done = self._format.read(visit)
         except PqcityError as error:
             self._stopped = version, error
             if isinstance(error, RowsWait) and trail.latest:

@@ -1,16 +1,15 @@
-"""Splits a file into rows, and knows at which byte each ends."""
+"""Splits bytes into rows, and knows at which byte each ends."""
 
 import codecs
 import csv
-import zlib
+import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from io import TextIOWrapper
 from itertools import islice
-from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
-from pqcity_core.errors import PqcityError
+from ..unusable import Ambiguous
 
 MAX_LINE_CHARACTERS = 100_000
 MAX_ROW_LINES = 20  # a quoted cell may hold line breaks
@@ -19,7 +18,6 @@ _WITHOUT_MARK = {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-
 
 class Position(NamedTuple):
     offset: int = 0
-    checksum: int = 0  # CRC-32 of all before the offset
     line: int = 0
 
 
@@ -37,27 +35,33 @@ class Row(NamedTuple):
     def ended(self) -> bool:
         return self.text.endswith(("\n", "\r"))
 
+    @property
+    def is_blank(self) -> bool:
+        return not any(self.cells) if self.cells else not self.text.strip()
 
-def read_lines(path: Path, encoding: str, start: Position) -> Iterator[Line]:
+    @property
+    def is_comment(self) -> bool:
+        return self.text.startswith(("#", '"# '))
+
+
+def read_lines(stream: IO[bytes], encoding: str, start: Position) -> Iterator[Line]:
     """An undecodable byte comes as a surrogate, and an over-long line in pieces."""
     codec = codecs.lookup(encoding).name
-    codec, (offset, checksum, number) = _WITHOUT_MARK.get(codec, codec), start
-    with path.open("rb") as file:
-        file.seek(offset)
-        text = TextIOWrapper(file, codec, "surrogateescape", newline="")
+    codec, (offset, number) = _WITHOUT_MARK.get(codec, codec), start
+    stream.seek(offset)
+    with TextIOWrapper(stream, codec, "surrogateescape", newline="") as text:
         try:
             while line := text.readline(MAX_LINE_CHARACTERS):
-                data = line.encode(codec, "surrogateescape")
-                offset, checksum = offset + len(data), zlib.crc32(data, checksum)
+                offset += len(line.encode(codec, "surrogateescape"))
                 number += line.endswith("\n") or (line.endswith("\r") and line != "\r")
-                yield Line(line, Position(offset, checksum, number))
+                yield Line(line, Position(offset, number))
         except UnicodeError:
-            raise PqcityError(f"{path} is not {encoding} text. Set `encoding`.") from None
+            raise Ambiguous(f"it is not {encoding} text. Set `encoding`") from None
 
 
-def split_rows(lines: Iterator[Line], delimiter: str) -> Iterator[Row]:
+def split_rows(source: Iterable[Line], delimiter: str) -> Iterator[Row]:
     """A line whose quote is never closed costs only itself."""
-    ahead: deque[Line] = deque()
+    lines, ahead = iter(source), deque[Line]()
     while first := ahead.popleft() if ahead else next(lines, None):
         text = _without_zeros(first.text, delimiter).removeprefix("\ufeff")
         cells = _cells(text, delimiter)
@@ -70,14 +74,16 @@ def split_rows(lines: Iterator[Line], delimiter: str) -> Iterator[Row]:
         yield Row(cells or [], text, first.end)
 
 
-def holds(path: Path, start: Position, end: Position) -> bool:
-    """Whether the file has the bytes that were read between the two positions."""
-    checksum = start.checksum
-    with path.open("rb") as file:
-        file.seek(start.offset)
-        while block := file.read(min(65_536, end.offset - file.tell())):
-            checksum = zlib.crc32(block, checksum)
-        return (file.tell(), checksum) == (end.offset, end.checksum)
+def is_text(text: str) -> bool:
+    return not re.search("[\0\ud800-\udfff]", text)
+
+
+def is_number(cell: str) -> bool:
+    return not cell.strip("-+.,0123456789") and cell[-1:].isdigit()
+
+
+def cell_at(cells: list[str], index: int) -> str:
+    return cells[index] if index < len(cells) else ""
 
 
 def _without_zeros(text: str, delimiter: str) -> str:

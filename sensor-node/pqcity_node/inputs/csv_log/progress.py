@@ -1,0 +1,103 @@
+"""What the follower keeps with the place in each CSV file."""
+
+from datetime import UTC, datetime
+from hashlib import sha256
+
+from msgspec import Struct, field, json, msgpack, structs
+
+from ...readings.table.clock_offset import ClockOffset
+from ...readings.table.reader import TableState
+from ...readings.table.rule import TableRule
+from ..base.files.trail import Place
+
+BAD_ROWS_KEPT = 32
+RELEASED = "released"  # in place of the settings, for what the second release read
+_READING_KEYS = (
+    "time time_format zone decimal encoding columns device key value unit fields no_data"
+)
+
+
+class Span(Struct, array_like=True):
+    """Of a file's times, as its clock shows them."""
+
+    first: float  # the top row's
+    earliest: float
+    latest: float
+
+
+class Tie(Struct, array_like=True):
+    """Neighbouring rows of one subject and time, and the numbers that they have taken."""
+
+    time: str = ""
+    subject: str = ""
+    below: int = 0  # all numbers under this
+    others: set[int] = set()
+
+
+class FormerZone(Struct, array_like=True):
+    """Rows up to `until` were first read in this zone, and keep the identity that it gave them."""
+
+    zone: str  # empty for none
+    until: float
+
+
+class Progress(Struct, array_like=True):
+    settings: str = ""
+    table: TableState = field(default_factory=TableState)
+    # These outlast a file.
+    zone_key: str | None = None  # the setting
+    zone: str | None = None  # that rows were read in: empty for none, None if they name their own
+    newest: float | None = None  # as the logger's clock shows it
+    former_zones: list[FormerZone] = []
+    offset: ClockOffset = field(default_factory=ClockOffset)
+    # These are one file's.
+    letters: str = ""  # of its name
+    span: Span | None = None
+    size: int = 0
+    tie: Tie = field(default_factory=Tie)
+    unfinished: tuple[str, str, int] | None = None  # time, subject and number of such a last line
+    bad_count: int = 0
+    bad_rows: list[int] = []  # checksums of the last few
+
+    @classmethod
+    def decode(cls, state: bytes) -> "Progress":
+        return msgpack.decode(state, type=cls) if state else cls()
+
+    def for_new_file(self, rule: TableRule, letters: str) -> "Progress":
+        """Also for the same file from its start, under settings that may have changed."""
+        zones = self.former_zones
+        if rule.zone != self.zone_key and self.zone is not None and self.newest:
+            zones = [*zones, FormerZone(self.zone, self.newest)]
+        offset = ClockOffset() if rule.zone else structs.replace(self.offset)
+        table = self.table.for_new_file()
+        return Progress(
+            settings_of(rule), table, rule.zone, self.zone, self.newest, zones, offset, letters
+        )
+
+
+def settings_of(rule: TableRule) -> str:
+    """Changes with any key that changes what is read."""
+    values = [getattr(rule, key) for key in _READING_KEYS.split()]
+    return sha256(json.encode(values)).hexdigest()[:8]
+
+
+class _ReleasedRow(Struct):
+    time: str = ""
+
+
+class _ReleasedCursor(Struct):
+    position: tuple[int, int, int]  # offset, checksum and line
+    previous: _ReleasedRow = field(default_factory=_ReleasedRow)
+
+
+def released_place(cursor: bytes) -> Place:
+    """From the cursor of the second release."""
+    old, progress = json.decode(cursor, type=_ReleasedCursor), Progress(RELEASED)
+    progress.table.may_be_one_station = True
+    if old.previous.time:
+        last = datetime.fromisoformat(old.previous.time)
+        progress.zone = None if last.tzinfo else ""
+        progress.newest = (last if last.tzinfo else last.replace(tzinfo=UTC)).timestamp()
+        progress.table.order.newest = progress.newest
+    offset, checksum, _ = old.position
+    return Place(offset, checksum, state=msgpack.encode(progress))
