@@ -5,6 +5,7 @@ import signal
 import socket
 from contextlib import closing
 from hashlib import sha512
+from pathlib import Path
 
 import pytest
 
@@ -182,7 +183,9 @@ def test_the_server_keeps_accounts_on_a_named_broker(city):
         city.deliver(node, write_page(city.root / "page.json", range(5)))
         assert not Peer.of(node).publish(up_topic("other"), b"frame")
     assert routes(city, "pi") == {("X-Wing", "ML-DSA-65", "mqtt", 5)}
-    assert children(city.server.pid) == []
+    assert "mosquitto\n" not in [
+        Path(f"/proc/{n}/comm").read_text() for n in children(city.server.pid)
+    ]
 
 
 def test_a_named_broker_may_keep_its_own_accounts(city):

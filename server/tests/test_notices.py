@@ -228,3 +228,20 @@ def test_the_fleets_and_the_servers_other_faults(server, operator, monkeypatch):
     assert len(notice.splitlines()) == 6 and "archive lacks readings: it has refused 1" in notice
     (notice,) = operator.wait(2 * HOUR, 6)
     assert notice.count("for an hour.") == 2
+
+
+def test_a_flood_that_release_1_0_had_not_told_is_told_and_its_file_goes(server, pi, hook):
+    pi.drain()
+    server.watch()
+    alarm = {"kind": "high", "subject": '["pi","test","1"]', "time": time.time(), "name": "River"}
+    flood = [
+        alarm | {"raised": True, "text": "It rose."},
+        alarm | {"raised": False, "text": "Fell."},
+    ]
+    erased = [each | {"subject": '["pi","test","gone"]'} for each in flood]
+    old = server.folder / "keys" / "notices.json"
+    old.write_text(json.dumps({"queues": {url: {"a": flood, "b": erased} for url in "12"}}))
+    server.restart()
+    (notice,) = Operator(server, hook).wait()
+    assert [line.rpartition("of pi: ")[2] for line in notice.splitlines()] == ["It rose.", "Fell."]
+    assert not old.exists()

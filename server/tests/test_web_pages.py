@@ -207,3 +207,22 @@ def test_a_slow_survey_keeps_nobody_waiting_and_its_failure_shows(monkeypatch):
     assert [watched.look(), watched.look()] == ["first", "first"]
     may_end.set()
     wait_for(fails)
+
+
+def test_the_latest_series_to_pass_its_limit_leads_with_its_since(server):
+    server.configure('series = [{node = "pi", high = 100}]')
+    node, client, now = server.enrol("pi"), web_app(server).test_client(), time.time()
+    for n, name in enumerate("ABCDEZ"):
+        node.capture(
+            described(name, name=f"Gauge {name}"), reading(n, 150, now - 360 + n * 60, name)
+        )
+        node.drain()
+        server.watch()
+    node.capture(reading(9, 160, now, "A"))  # which is no new crossing
+    node.drain()
+    server.watch()
+    lines, since = parts(client, "/", "li"), time.strftime("%H:%M", time.gmtime(now - 60))
+    assert [line.split()[4] for line in lines[:3]] == ["Z", "E", "D"]
+    assert lines[0].endswith(since) and lines[3] == "and 3 more series like these"
+    assert parts(client, "/", "article")[0].startswith("Gauge Z")
+    assert "Gauge Z" in parts(client, "/series")[0]

@@ -9,13 +9,14 @@ class Kind(NamedTuple):
     is_warning: bool = False  # readings still arrive whole, and are right
 
 
-_RESTORED = "It is storing readings again."
 KINDS = {
     ("server", "stopped"): Kind("stopped", "It is running again."),
     ("server", "database"): Kind("database", "Its database answers again."),
-    ("server", "ingest"): Kind("not storing", _RESTORED),
+    ("server", "ingest"): Kind("not storing", "It is storing readings again."),
     ("server", "broker"): Kind("broker", "Its broker answers again."),
     ("server", "audit"): Kind("audit", "The last audit found no fault."),
+    ("server", "snapshot"): Kind("snapshot", "No node has shown it to have gone back for a week."),
+    ("server", "barred"): Kind("readings barred", "No reading of {} was barred for a day.", True),
     ("server", "settings"): Kind("settings", "server.toml is in force again.", True),
     ("server", "restart"): Kind("restart", "No setting waits for a restart.", True),
     ("server", "disk"): Kind("disk filling", "Its disk has room again.", True),

@@ -27,7 +27,7 @@ from ..control.ledger import Event, Ledger, NewAcceptanceKey
 from ..store import FIRST_IN_PLACE, SCHEMA, Database, tables
 from ..store.progress import Progress
 from ..store.sqlite import Draft, Sqlite
-from . import schema1
+from . import old_notices, schema1
 from .folder import hand_back, require_alone, scratch_folder
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,7 @@ def upgrade(folder: Path) -> None:
                 erasures.narrow(db, Ledger(folder))
             with db.transaction(alone=True):
                 db.migrate()
+        old_notices.carry_over(folder, db)
         if version < SCHEMA:
             log.info("upgraded the store. Run `pqcity server grafana` again if you use it.")
         shutil.rmtree(store.sqlite_path(folder).parent / ".upgrading", ignore_errors=True)
@@ -78,7 +79,8 @@ def _is_behind(folder: Path) -> bool:
     with suppress(PqcityError):  # a command that needs the database will say what is wrong with it
         url = config.load(folder).database
         with store.connect(folder, url, read_only=True) as db:
-            return FIRST_IN_PLACE <= db.version() < SCHEMA
+            is_left = db.version() == SCHEMA and (folder / old_notices.FILE).exists()
+            return FIRST_IN_PLACE <= db.version() < SCHEMA or is_left
     return False
 
 
