@@ -20,6 +20,7 @@ def rotate(folder: Path, root: bool, next_root: Path | None, erase_now: bool) ->
     """Retire the KEM keys. Nodes take up the new ones by themselves."""
     from pqcity_server.control import registry, roots
     from pqcity_server.control.authority import Authority
+    from pqcity_server.control.next_root import file_name
     from pqcity_server.store import open_store
 
     root, authority = root or bool(next_root), Authority(folder)
@@ -30,8 +31,8 @@ def rotate(folder: Path, root: bool, next_root: Path | None, erase_now: bool) ->
     if root:
         click.echo(f"Root fingerprint: {authority.roots.fingerprints[-1].hex()}")
         click.echo("Take a new backup: earlier ones lack this root.")
-        if next_root:
-            click.echo(f"{next_root} is spent, so delete it. A new next root takes its place.")
+        name = file_name(authority.roots.current.successor)
+        click.echo(f"The next root is now {name}. Delete your copies of earlier ones.")
         if request := roots.next_root_request(folder):
             click.echo(request)
     click.echo(f"KEM keys retired: {retired}")
