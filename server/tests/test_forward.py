@@ -128,7 +128,8 @@ def test_a_target_that_refuses_everything_loses_nothing(server, hook, type, path
     hook.answer = lambda _: status
     report = pump(server, tries=3)
     assert (report.sent, report.refused, report.waiting) == (0, 0, 30)
-    trouble = cursors.reports(server.db, server.clocks.true_time() + 601)[0].trouble
+    server.run_for(601)
+    trouble = server.troubles()[f"forward {report.name}"]
     assert f"HTTP {status}" in trouble and advice in trouble
     hook.answer = lambda _: 204
     report = pump(server)

@@ -51,7 +51,7 @@ def test_the_last_good_settings_stay_through_a_failed_save_and_a_restart(server,
     for step in server.upkeep, server.restart:
         step()
         assert server.authority.config == config.load(server.folder) == good
-        assert said in server.authority.config_error
+        assert said in server.troubles()["settings"]
         assert server.authority.config_error == config.mistake(server.folder)
     with pytest.raises(PqcityError, match="already holds a server"):
         registry.init(server.folder, config.ServerConfig())
@@ -116,8 +116,9 @@ def test_with_no_copy_an_empty_file_is_not_taken_for_the_defaults(tmp_path):
 def test_settings_that_need_a_restart_are_listed_until_then(server):
     server.configure('coap_port = 5683\nweb.password = "a"\nrotate_days = 3')
     assert server.authority.waiting_for_restart == ["coap_port", "web"]
+    assert "coap_port" in server.troubles()["restart"]
     server.restart()
-    assert server.authority.waiting_for_restart == []
+    assert server.authority.waiting_for_restart == [] and "restart" not in server.troubles()
 
 
 @pytest.mark.parametrize(
@@ -151,7 +152,7 @@ def test_a_server_starts_after_a_failed_save_and_by_hand_stops_at_a_mistake(city
     city.stop()
     city.toml.write_text("")
     city.start().enrol("pi")
-    assert "server.toml is empty" in city.command("status", check=False).stdout
+    wait_for(lambda: "server.toml is empty" in city.command("status", check=False).stdout)
     city.stop()
     city.toml.write_text("hots = 1\n")
     assert "Did you mean 'host'" in city.command("run", check=False).stderr

@@ -6,8 +6,6 @@ from typing import Any
 
 import click
 
-from pqcity_core.errors import PqcityError
-
 from ..options import folder_option, on_signal
 from . import (
     erase,
@@ -44,14 +42,12 @@ def server() -> None:
 @click.option("--database", metavar="URL", help="A postgresql:// URL, instead of SQLite.")
 def init(folder: Path, **given: Any) -> None:
     """Write server.toml and the keys."""
+    from pqcity_core.disk.config import convert
     from pqcity_server import config
     from pqcity_server.control import registry
     from pqcity_server.control.roots import Roots, next_root_request
 
-    try:
-        settings = config.ServerConfig(**{key: value for key, value in given.items() if value})
-    except ValueError as error:
-        raise PqcityError(str(error)) from None
+    settings = convert({key: value for key, value in given.items() if value}, config.ServerConfig)
     registry.init(folder, settings)
     click.echo(f"Wrote {folder / config.FILE}. Start it with `{install.start_command(folder)}`.")
     click.echo(f"Root fingerprint: {Roots(folder).fingerprints[-1].hex()}")
