@@ -9,8 +9,9 @@ from msgspec import Raw, json
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.records import Kind, SeriesInfo
 
+from ..outbox.series import ONLY_TEXT
 from ..outbox.sink import Earlier
-from ..readings.items import Item, Stamped
+from ..readings.items import Described, Item, Stamped, Withheld
 from ..readings.jsontext import UNREADABLE, members, text_of
 from .base.source import Source
 from .base.tally import CURSOR_PREFIX, Tally
@@ -25,6 +26,7 @@ class Preview:
         self._limit, self._cursors = limit, dict[str, bytes]()
         self._readings: dict[object, tuple[str, Item]] = {}
         self._series: dict[tuple[str, str], SeriesInfo] = {}
+        self._is_text: set[bool] = set()
 
     def read(self, source: Source) -> None:
         try:
@@ -47,6 +49,7 @@ class Preview:
                     "name": info.name,
                     "property": info.property,
                     "unit": info.unit,
+                    "quality": fields.get("resultQuality"),
                 }
             )
         return rows
@@ -62,6 +65,12 @@ class Preview:
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
 
+    def remarks(self) -> list[str]:
+        """What a running node would report, or mark, although there are readings."""
+        doubts = dict.fromkeys(text_of(row["quality"]) for row in self.rows())
+        marks = [f"Marked as {doubt}." for doubt in doubts if doubt.startswith("time uncertain")]
+        return marks + [ONLY_TEXT] * (self._is_text == {True})
+
     def tallies(self) -> list[Tally]:
         saved = (data for name, data in self._cursors.items() if name.startswith(CURSOR_PREFIX))
         return [json.decode(data, type=Tally) for data in saved]
@@ -72,7 +81,8 @@ class Preview:
             if item.record.kind == Kind.SERIES:
                 info = json.decode(item.record.body, type=SeriesInfo)
                 self._series[source, item.record.series] = info
-            else:
+                self._is_text.add(isinstance(item, Described) and item.is_text)
+            elif not isinstance(item, Withheld):
                 key = source, item.record.series, item.key or len(self._readings)
                 self._readings[key] = source, item
         if cursor is not None:
@@ -80,6 +90,9 @@ class Preview:
         if len(self._readings) > self._limit:
             self.stop.set()
         return len(self._readings) - before
+
+    def allow_series(self, source: str, most: int) -> None:
+        pass
 
     def cursor(self, source: str) -> bytes | None:
         return self._cursors.get(source)

@@ -9,7 +9,7 @@ from threading import Event, Thread
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.limits import MAX_LABEL
 
-from ..outbox import Outbox, undated
+from ..outbox import Outbox, series, undated
 from .base.source import ListeningSource, Source
 from .types import Input
 
@@ -77,6 +77,7 @@ class SourceThreads:
         for job in removed:
             job.stop.set()
             self._sink.report(job.source.name, None)
+            self._sink.report(series.reported_as(job.source.name), None)
         self._jobs = jobs
         for job, earlier in starting.items():
             job.started = True

@@ -69,6 +69,17 @@ MIGRATIONS = [
         uptime REAL,
         clock REAL NOT NULL
     );
+    -- Each source's series, by a hash of the name, with the last day that gave a reading.
+    CREATE TABLE series (
+        source INTEGER, hash INTEGER, day INTEGER NOT NULL, PRIMARY KEY (source, hash)
+    ) WITHOUT ROWID;
+    ALTER TABLE source ADD COLUMN series_count INTEGER NOT NULL DEFAULT 0;
+    -- The last days on which a series was past the cap, and on which a reading was a number.
+    ALTER TABLE source ADD COLUMN refused_day INTEGER;
+    ALTER TABLE source ADD COLUMN number_day INTEGER;
+    -- Format 2 kept no note of the ids that devices gave. The time is 2026 or later.
+    ALTER TABLE source ADD COLUMN ids_unknown_until REAL;
+    UPDATE source SET ids_unknown_until = max(strftime('%s', 'now') + 0, 1767225600);
     """,
 ]
 
@@ -180,6 +191,13 @@ class OutboxFile:
         if row := db.execute("SELECT id FROM source WHERE name = ?", (name,)).fetchone():
             return int(row[0])
         return db.execute("INSERT INTO source (name) VALUES (?)", (name,)).lastrowid or 0
+
+    def set_error(self, source: str, error: str | None) -> None:
+        """Writes only on a change."""
+        if error:
+            self.source_id(source)
+        update = "UPDATE source SET error = ?1 WHERE name = ?2 AND error IS NOT ?1"
+        self.db.execute(update, (error and error[:300], source))
 
     def note(self, name: str) -> Any:
         row = self.db.execute("SELECT value FROM note WHERE name = ?", (name,)).fetchone()

@@ -28,9 +28,9 @@ from pqcity_core.protocol.limits import (
 from pqcity_core.protocol.records import NODE_SOURCE, Kind, Record
 
 from ..readings import clock
-from ..readings.items import Item, Stamped
+from ..readings.items import Item, Stamped, Withheld
 from ..readings.redaction import redact
-from . import proving, room, seen, undated
+from . import ids, proving, room, seen, series, undated
 from .file import OutboxFile, State, Summary, summary, total
 from .packing import Packer
 from .settings import OutboxSettings
@@ -71,6 +71,7 @@ class Outbox:
         self._file, self._on_capture = OutboxFile(folder), on_capture
         self._packer = Packer()
         self._growing: dict[str, _Growing] = {}
+        self._series_caps: dict[str, int] = {}
         self._totals: dict[tuple[str, State], int] = {}
         self._generation = self._file.generation
         self._epoch: int = max(self._file.note("epoch") or 0, epoch)
@@ -89,25 +90,9 @@ class Outbox:
     # The sources' side, as `Sink` describes it.
 
     def capture(self, source: str, items: Iterable[Item], cursor: bytes | None = None) -> int:
-        items, limits = list(items), self.config.outbox
-        doubted = self._of_doubtful_time(items)
         try:
-            with self._file.use(write=True) as db:
-                source_id = self._file.source_id(source)
-                new = seen.fresh(db, source_id, items)
-                records = new.records
-                full = room.make_room(self._file, limits, self._packer) if records else None
-                self._refresh()
-                if doubted and undated.is_full(self._file, limits.max_mb * room.MB):
-                    full = full or self._give_up_waiting()
-                if not full:
-                    seen.remember(db, source_id, new)
-                    self._append(source, [r for r in records if id(r) not in doubted])
-                    if waiting := [doubted[id(r)] for r in records if id(r) in doubted]:
-                        undated.hold(self._file, source, waiting)
-                    if cursor is not None:
-                        update = "UPDATE source SET cursor = ?1 WHERE id = ?2 AND cursor IS NOT ?1"
-                        db.execute(update, (cursor, source_id))
+            with self._file.use(write=True):
+                count, full = self._capture(source, list(items), cursor)
             if full:  # after the commit, so that the room that was made stays
                 raise OutboxFull(full)
         except OutboxFull as error:
@@ -115,10 +100,13 @@ class Outbox:
                 log.error("%s", error)
             self._full = str(error)
             raise
-        if records:
+        if count:
             self._full = None
-            self._on_capture(len(records))
-        return len(records)
+            self._on_capture(count)
+        return count
+
+    def allow_series(self, source: str, most: int) -> None:
+        self._series_caps[source] = most
 
     def cursor(self, source: str) -> bytes | None:
         with self._file.use() as db:
@@ -141,9 +129,8 @@ class Outbox:
         return self._total("readings", State.PENDING)
 
     def report(self, source: str, error: str | None) -> None:
-        with suppress(OutboxFull), self._file.use(write=True) as db:
-            update = "UPDATE source SET error = ?1 WHERE id = ?2 AND error IS NOT ?1"
-            db.execute(update, (error and redact(error)[:300], self._file.source_id(source)))
+        with suppress(OutboxFull), self._file.use(write=True):
+            self._file.set_error(source, error and redact(error))
 
     def count_lost(self, readings: int) -> None:
         with self._file.lock:
@@ -294,6 +281,43 @@ class Outbox:
     def close(self) -> None:
         with self._file.lock:
             self._file.db.close()
+
+    def _capture(
+        self, source: str, items: list[Item], cursor: bytes | None
+    ) -> tuple[int, str | None]:
+        """How many records were new, or else why nothing was kept."""
+        db, limits, source_id = self._file.db, self.config.outbox, self._file.source_id(source)
+        most = max(limits.max_series, self._series_caps.get(source, 0))
+        offered = [item for item in items if not isinstance(item, Withheld)]
+        admission = series.admit(db, source_id, offered, most, int(clock.now().clock // 86_400))
+        if refused := admission.refused:  # a reading's key stays, so that it is counted once
+            items = [
+                one
+                for one in items
+                if one.record.kind == Kind.READING or one.record.series not in refused
+            ]
+        items = ids.keep_apart(db, source_id, items, self._delivered.get(source))
+        new, doubted = seen.fresh(db, source_id, items), self._of_doubtful_time(items)
+        records = [one for one in new.records if one.series not in refused]
+        full = room.make_room(self._file, limits, self._packer) if new.records else None
+        self._refresh()
+        if doubted and undated.is_full(self._file, limits.max_mb * room.MB):
+            full = full or self._give_up_waiting()
+        if full:
+            return 0, full
+        seen.remember(db, source_id, new)
+        self._append(source, [r for r in records if id(r) not in doubted])
+        if waiting := [doubted[id(r)] for r in records if id(r) in doubted]:
+            undated.hold(self._file, source, waiting)
+        if lost := len(new.records) - len(records):
+            self._file.add_to_note("lost", lost)
+        if offered:
+            trouble = series.note(db, source_id, offered, admission, most)
+            self._file.set_error(series.reported_as(source), trouble)
+        if cursor is not None:
+            update = "UPDATE source SET cursor = ?1 WHERE id = ?2 AND cursor IS NOT ?1"
+            db.execute(update, (cursor, source_id))
+        return len(records), None
 
     def _of_doubtful_time(self, items: list[Item]) -> dict[int, Stamped]:
         """Those that must wait for the clock, by the `id` of their records."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pqcity_core.protocol.frames import encode
 from pqcity_core.protocol.records import Record
 
-from ..readings.items import Delivered, Item
+from ..readings.items import Item, Withheld
 from .sink import Earlier
 
 CHUNK = 500  # keys in one statement
@@ -37,7 +37,7 @@ def fresh(db: sqlite3.Connection, source: int, items: Sequence[Item]) -> Fresh:
             if last and last[0] == digest:
                 continue
             rows[key] = digest, item.time
-        if not isinstance(item, Delivered):
+        if not isinstance(item, Withheld):
             records.append(item.record)
     return Fresh(records, rows, sum(len(key) + ROW_BYTES for key in rows if key not in stored))
 

@@ -12,6 +12,7 @@ class OutboxConfig(Struct, frozen=True):
     max_mb: Positive = 512
     keep_mb: NotNegative = 64  # of receipted batches, in case the server is restored
     when_full: Literal["pause", "drop-oldest"] = "pause"
+    max_series: Annotated[int, Meta(ge=1)] = 20_000  # of each source
 
 
 class OutboxSettings(Struct):

@@ -29,6 +29,9 @@ class Sink(Protocol):
         protocol's limits is quarantined and counted, and holds up no other.
         """
 
+    def allow_series(self, source: str, most: int) -> None:
+        """Raises the cap on the source's series. Readings of further ones are counted as lost."""
+
     def cursor(self, source: str) -> bytes | None: ...
 
     def earlier(self, source: str, items: Sequence[Item]) -> list[Earlier | None]:

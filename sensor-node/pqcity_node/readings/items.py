@@ -1,12 +1,21 @@
 """A record on its way into the outbox."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec import Struct, json
 
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo
 
 from .clock import Moment
+
+
+class GivenId(NamedTuple):
+    """An id that a device gave, and may give again for another reading."""
+
+    id: str
+    time: float
+    content: str = ""  # a hash of the message, where it has no time to tell it by
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -16,6 +25,7 @@ class Item(Struct, frozen=True, gc=False):
     # forgets keys, and then takes such a record again.
     key: str | None = None
     time: float | None = None  # what `forget` goes by; it leaves None alone
+    given_id: GivenId | None = None
 
 
 class Stamped(Item, frozen=True, kw_only=True, gc=False):
@@ -24,8 +34,14 @@ class Stamped(Item, frozen=True, kw_only=True, gc=False):
     moment: Moment
 
 
-class Delivered(Item, frozen=True, gc=False):
-    """A record that was captured before with no key. Only the key is taken."""
+class Withheld(Item, frozen=True, gc=False):
+    """Its key is remembered, but it is not sent."""
+
+
+class Described(Item, frozen=True, kw_only=True, gc=False):
+    """A series' description, ahead of some of its readings."""
+
+    is_text: bool  # none of them is a number, and the user has not said that this is meant
 
 
 def series_items(described: Mapping[str, SeriesInfo]) -> list[Item]:

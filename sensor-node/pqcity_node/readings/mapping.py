@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from pqcity_core.observation import parse_time
 from pqcity_core.protocol.limits import MAX_LABEL
 
 from . import decode
 from .clock import Moment
 from .dating import date_entries
 from .entry import MAX_VALUES, Entry, Value
+from .items import GivenId
 from .naming import device_of, read_value, series_of
 from .reading import Reading
 from .redaction import redact
@@ -50,6 +52,10 @@ def map_message(
     for latest in mapped.unusable[-1:]:  # no other is shown
         latest.excerpt = latest.excerpt or _excerpt(rule, payload)
     return mapped
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _read_entries(rule: MappingRule, payload: bytes, unusable: list[Unusable]) -> Iterator[Entry]:
@@ -90,7 +96,7 @@ def _add_readings(
     dates = date_entries(rule, keyed, arrival, waited)
     # The node's clock may repeat a time, so a reading that it dates needs a random id.
     random_id = secrets.token_hex(8)
-    digest = lru_cache(maxsize=1)(lambda text: hashlib.sha256(text.encode()).hexdigest()[:16])
+    digest_once = lru_cache(maxsize=1)(digest)  # entries may share the whole message's text
     uses: Counter[tuple[str, str]] = Counter()
     for entry, device, date in zip(entries, devices, dates, strict=True):
         if isinstance(date, Unusable):
@@ -98,12 +104,16 @@ def _add_readings(
             continue
         if len(entry.id) > MAX_ID:
             raise Unusable(f"its id is over {MAX_ID} characters")
-        by_content = digest(entry.identity) + "b" * date.second_pass
-        id = entry.id or (by_content if isinstance(date.time, str) else random_id)
+        content = digest_once(entry.identity)
+        if isinstance(date.time, str):
+            id, time = entry.id or content + "b" * date.second_pass, parse_time(date.time)[0] or 0
+        else:
+            id, time = entry.id or random_id, date.time.clock
         for value in entry.values:
             series = series_of(prefix, device, value.field, otherwise=topic)
             repeat = uses[series, id]
             uses[series, id] += 1
+            own_id = f"{id}-{repeat}" if repeat else id
             mapped.readings.append(
                 Reading(
                     series,
@@ -111,8 +121,9 @@ def _add_readings(
                     date.time,
                     value.property,
                     value.unit,
-                    id=f"{id}-{repeat}" if repeat else id,
+                    id=own_id,
                     quality=date.quality,
+                    given_id=GivenId(own_id, time, content) if entry.id else None,
                 )
             )
 

@@ -9,7 +9,7 @@ from msgspec import Meta, Raw, Struct, json
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo
 
 from .clock import Moment, iso
-from .items import Item, Stamped, series_items
+from .items import Described, GivenId, Item, Stamped
 
 
 class Reading(NamedTuple):
@@ -20,6 +20,7 @@ class Reading(NamedTuple):
     unit: str | None = None
     id: str = ""  # without one, the time identifies it
     quality: str = ""  # why its time is uncertain
+    given_id: GivenId | None = None  # if `id` is from the device
 
 
 NoData = float | list[float] | None
@@ -79,6 +80,7 @@ def to_items(readings: Iterable[Reading], settings: SeriesSettings) -> list[Item
     """Each series' description, and then the readings, but for those that say "no data"."""
     items: list[Item] = []
     latest: dict[str, Reading] = {}
+    numeric: set[str] = set()
     for reading in readings:
         if settings.is_no_data(reading.result):
             continue
@@ -89,9 +91,21 @@ def to_items(readings: Iterable[Reading], settings: SeriesSettings) -> list[Item
         if reading.quality:
             fields["resultQuality"] = reading.quality
         record = Record(Kind.READING, reading.series, json.encode(fields))
-        items.append(Item(record) if isinstance(time, str) else Stamped(record, moment=time))
+        if isinstance(time, str):
+            items.append(Item(record, given_id=reading.given_id))
+        else:
+            items.append(Stamped(record, moment=time, given_id=reading.given_id))
         latest[reading.series] = reading
-    return series_items({name: settings.describe(one) for name, one in latest.items()}) + items
+        if not isinstance(reading.result, str) or as_number(reading.result) is not None:
+            numeric.add(reading.series)
+    return [
+        Described(
+            Record(Kind.SERIES, series, json.encode(settings.describe(reading))),
+            key="series",
+            is_text=series not in numeric and not settings.expect_text,
+        )
+        for series, reading in latest.items()
+    ] + items
 
 
 def number(value: Decimal) -> Raw:

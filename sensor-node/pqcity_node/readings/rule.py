@@ -2,14 +2,16 @@
 
 import re
 from functools import lru_cache
+from math import prod
 from typing import Any, Literal
 
 from pqcity_core.zones import zone_named
 
 from .reading import SeriesSettings
-from .redaction import names_a_password
+from .redaction import may_name_a_password, names_a_password
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+MAX_COPIES = 10_000
 
 
 class FieldRule(SeriesSettings, frozen=True, kw_only=True):
@@ -64,7 +66,9 @@ class MappingRule(FieldRule, frozen=True, kw_only=True):
 
     @property
     def pattern_has_password(self) -> bool:
-        return bool(self.pattern) and any(map(names_a_password, compiled(self.pattern).groupindex))
+        return bool(self.pattern) and any(
+            map(may_name_a_password, compiled(self.pattern).groupindex)
+        )
 
     def named(self) -> set[str]:
         """The names that the user has asked for, and so takes for no password."""
@@ -87,7 +91,15 @@ def compiled(pattern: str) -> Any:
     """Raises `ValueError`."""
     import regex
 
+    if _copies(pattern) > MAX_COPIES:  # compiling writes each of them out
+        raise ValueError(f"pattern repeats a part over {MAX_COPIES:,} times; use + or *")
     try:
         return regex.compile(pattern, regex.MULTILINE)
     except (regex.error, RecursionError, OverflowError) as error:
         raise ValueError(f"pattern is not a regular expression: {error}") from None
+
+
+def _copies(pattern: str) -> int:
+    """At least as many as the counts in braces make of any part."""
+    of_groups = prod(max(1, int(n)) for n in re.findall(r"\)\{([0-9]{1,20})", pattern))
+    return of_groups * max(map(int, re.findall(r"[^)]\{([0-9]{1,20})", pattern)), default=1)

@@ -145,6 +145,7 @@ def _result(preview: Preview) -> Result:
     notes = [f"No reading from {one.count:,}; the latest: {one.latest()}" for one in tallies]
     errors = preview.errors.values()
     notes += [redact(error) for error in errors if not any(one.reason in error for one in tallies)]
+    notes += preview.remarks()
     if preview.stop.is_set():
         notes.append("There are more; raise --limit to see them.")
     if not (rows or notes):

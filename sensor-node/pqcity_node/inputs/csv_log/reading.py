@@ -11,7 +11,7 @@ from msgspec import msgpack
 
 from ...outbox.timesync import clock_synced
 from ...readings.clock import CLOCK_IS_SET
-from ...readings.items import Delivered, Item
+from ...readings.items import Item, Withheld
 from ...readings.table.reader import BadRow, TableReader, Text, TimedRow
 from ...readings.table.repeated_hour import Misread
 from ...readings.table.rule import TableRule
@@ -175,7 +175,7 @@ class FileReading:
             return numbered.items
         corrects = not (is_released and self._read_until)
         return [
-            item if was is False and corrects else Delivered(item.record, item.key, item.time)
+            item if was is False and corrects else Withheld(item.record, item.key, item.time)
             for item, was in zip(numbered.items, numbered.was, strict=True)
         ]
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ..base.needs import Needs
 from ..base.source import CheckedSource
+from .no_data import FilteredSource
 from .settings import SensorThingsSettings
 
 
@@ -16,7 +17,7 @@ class SensorThingsInput(SensorThingsSettings, kw_only=True, tag="sensorthings"):
         if self.is_service:
             from .poller import Poller
 
-            return Poller(self, folder)
+            return FilteredSource(Poller(self, folder), self.no_data)
         from .file import FileSource
 
-        return FileSource(self, folder)
+        return FilteredSource(FileSource(self, folder), self.no_data)

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from ...readings.clock import CLOCK_IS_SET
+from ...readings.reading import NoData
 from ..base.hosts import Barred
 from ..base.keys import check_duration, seconds
 
@@ -22,6 +23,7 @@ class SensorThingsSettings(Struct, kw_only=True):
     interval: float | str | None = None
     look_back: float | str = "48h"
     sweep: float | str | None = None
+    no_data: NoData = None
     datastreams: list[int | str] = []
     filter: str | None = None
     username: str | None = None

@@ -1,0 +1,64 @@
+"""Applies `no_data` and the cap on series to Observations, which are kept as they are written."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from threading import Event
+from typing import Any, cast
+
+from msgspec import Raw, json
+
+from pqcity_core.protocol.records import Kind, Record
+
+from ...outbox.sink import Earlier, Sink
+from ...readings.items import Item, Withheld
+from ...readings.jsontext import UNREADABLE
+from ...readings.reading import NoData, is_no_data
+from ..base.source import CheckedSource
+
+MAX_SERIES = 1_000_000  # a service's series are its Datastreams, of which a country has this many
+
+
+class FilteredSource:
+    def __init__(self, source: CheckedSource, no_data: NoData) -> None:
+        self.name, self._source, self._no_data = source.name, source, no_data
+
+    def run(self, sink: Sink, stop: Event, once: bool) -> None:
+        self._source.run(cast(Sink, _FilteredSink(sink, self._no_data)), stop, once)
+
+    def check(self) -> str:
+        return self._source.check()
+
+
+class _FilteredSink:
+    def __init__(self, sink: Sink, no_data: NoData) -> None:
+        self._sink, self._no_data = sink, no_data
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._sink, name)
+
+    def capture(self, source: str, items: Iterable[Item], cursor: bytes | None = None) -> int:
+        self._sink.allow_series(source, MAX_SERIES)
+        if self._no_data is None:
+            return self._sink.capture(source, items, cursor)
+        items = list(map(self._blanked, items))
+        # A row that is corrected to "no data" must replace its earlier value.
+        earlier = self._sink.earlier(source, items)
+        items = [
+            Item(item.record, item.key, item.time) if was and isinstance(item, Withheld) else item
+            for item, was in zip(items, earlier, strict=True)
+        ]
+        return self._sink.capture(source, items, cursor)
+
+    def earlier(self, source: str, items: Sequence[Item]) -> list[Earlier | None]:
+        return self._sink.earlier(source, list(map(self._blanked, items)))
+
+    def _blanked(self, item: Item) -> Item:
+        """An Observation that says "no data" is withheld, with a null result."""
+        if self._no_data is not None and item.record.kind == Kind.READING:
+            with suppress(*UNREADABLE):
+                fields: dict[str, object] = {**json.decode(item.record.body, type=dict[str, Raw])}
+                if is_no_data(fields.get("result"), self._no_data):
+                    body = json.encode(fields | {"result": None})
+                    record = Record(Kind.READING, item.record.series, body)
+                    return Withheld(record, item.key, item.time)
+        return item

@@ -1,0 +1,81 @@
+"""Keeps a device's id from replacing a reading that is not the same one.
+
+A counter starts over, and some devices give their own name as every message's id. A device cannot
+be asked, as a service can, so an id stands for a correction only together with its time. Any other
+use of it gets the id `ID@TIME`, which a retry gets again.
+"""
+
+import secrets
+import sqlite3
+from collections.abc import Sequence
+
+from msgspec import Raw, json, structs
+
+from pqcity_core.protocol.records import Kind, Record
+
+from ..readings.items import GivenId, Item, Stamped, Withheld
+from . import seen
+
+RETRY_SECONDS = 600  # within this, a message with no time but the same id and content is a retry
+_REUSED = b"reused"
+
+
+def keep_apart(
+    db: sqlite3.Connection, source: int, items: Sequence[Item], delivered: float | None
+) -> list[Item]:
+    """The items, with reused ids changed, retries left out, and a note of each id's first use.
+
+    `delivered` is the time of an earlier card's newest reading. Its ids are unknown here, as are
+    those from before an upgrade, so a counter on a later reading may be a reused one.
+    """
+    notes = [_note(item, item.given_id) for item in items if item.given_id]
+    if not notes:
+        return list(items)
+    query = "SELECT coalesce(ids_unknown_until, ?) FROM source WHERE id = ?"
+    (unknown_until,) = db.execute(query, (delivered, source)).fetchone()
+    uses = _Uses(db, source, notes)
+    kept = [uses.settle(item, unknown_until) if item.given_id else item for item in items]
+    return [*filter(None, kept), *uses.new.values()]
+
+
+class _Uses:
+    def __init__(self, db: sqlite3.Connection, source: int, notes: list[Withheld]) -> None:
+        self.new: dict[tuple[str, str | None], Withheld] = {}
+        self._stored = {
+            (note.record.series, note.key, note.record.body): earlier
+            for note, earlier in zip(notes, seen.earlier(db, source, notes), strict=True)
+        }
+
+    def settle(self, item: Item, unknown_until: float | None) -> Item | None:
+        assert item.given_id
+        id, time, _ = item.given_id
+        note = _note(item, item.given_id)
+        place = note.record.series, note.key
+        if recent := self.new.get(place):
+            first: tuple[bool, float | None] | None = recent.record == note.record, recent.time
+        else:
+            first = self._stored[*place, note.record.body]
+        may_be_old = unknown_until is not None and id.isdecimal()
+        if not first:
+            self.new[place] = note
+        if isinstance(item, Stamped):
+            if first and first[0] and abs(time - (first[1] or 0)) < RETRY_SECONDS:
+                return None
+            if first:  # so the id tells no retry from a steady value
+                reused = Record(Kind.READING, note.record.series, _REUSED)
+                self.new[place] = structs.replace(note, record=reused)
+            return _with_id(item, f"{id}@{secrets.token_hex(4)}") if first or may_be_old else item
+        if (first and first[1] != time) or (may_be_old and time > (unknown_until or 0)):
+            return _with_id(item, f"{id}@{time:.6f}".rstrip("0").rstrip("."))
+        return item
+
+
+def _note(item: Item, given: GivenId) -> Withheld:
+    content = given.content.encode() if isinstance(item, Stamped) else b""
+    return Withheld(Record(Kind.READING, item.record.series, content), f"id {given.id}", given.time)
+
+
+def _with_id(item: Item, id: str) -> Item:
+    fields: dict[str, object] = {**json.decode(item.record.body, type=dict[str, Raw])}
+    body = json.encode(fields | {"@iot.id": id})
+    return structs.replace(item, record=Record(Kind.READING, item.record.series, body))

@@ -1,0 +1,116 @@
+"""What the outbox makes of any source's readings: reused ids, the cap on series, and no data."""
+
+import json
+
+import pytest
+from msgspec import structs
+
+from pqcity_node.outbox import Outbox
+from pqcity_node.readings import clock
+from pqcity_node.readings.mapping import map_message
+from pqcity_node.readings.reading import to_items
+from pqcity_node.readings.rule import MappingRule
+from support.captured import Captured
+
+NOON, DAY = 1_772_366_400, 86_400
+
+
+@pytest.fixture
+def sink(tmp_path):
+    return Captured(tmp_path)
+
+
+def send(sink, *messages, **keys):
+    """In one capture."""
+    rule, items = MappingRule(**keys), []
+    for message in messages:
+        items += to_items(
+            map_message(rule, json.dumps(message).encode(), clock.now(), "t")[0], rule
+        )
+    sink.capture("device", items)
+
+
+def reopened(sink, max_series=20_000):
+    sink.close()
+    sink = Captured(sink.folder)
+    sink.config.outbox = structs.replace(sink.config.outbox, max_series=max_series)
+    return sink
+
+
+@pytest.mark.parametrize("time", ["t", None])
+@pytest.mark.parametrize("ids", [[*range(10)] * 2, ["well-3"] * 20])
+@pytest.mark.parametrize("together", [1, 20])
+def test_an_id_that_starts_over_replaces_nothing(sink, time, ids, together):
+    messages = [{"id": id, "t": NOON + n, "v": n} for n, id in enumerate(ids)]
+    for start in range(0, 20, together):
+        send(sink, *messages[start : start + together], id="id", time=time, fields=("v",))
+        sink = reopened(sink)
+    assert sorted(sink.results().values()) == list(range(20))
+
+
+def test_the_same_id_and_time_is_a_correction_even_after_a_reset(sink):
+    for time, value in [(0, 1), (60, 2), (0, 3), (60, 4), (60, 4)]:
+        send(sink, {"id": 1, "t": NOON + time, "v": value}, id="id", time="t")
+    assert sink.results() == {("v", "1"): 3, ("v", f"1@{NOON + 60}"): 4}
+
+
+def test_with_no_time_a_repeat_is_a_retry_until_the_id_proves_to_be_a_name(sink):
+    for value in (1, 1, 2, 2, 1):
+        send(sink, {"id": "a", "v": value}, id="id")
+    assert sorted(sink.results().values()) == [1, 1, 2, 2]
+
+
+def test_a_new_card_replaces_no_reading_by_a_counter_that_the_old_one_may_have_seen(sink):
+    sink.close()
+    Outbox.__init__(sink, sink.folder, sink.config, delivered={"device": NOON})
+    send(sink, {"id": 9, "t": NOON, "v": 1}, {"id": 1, "t": NOON + 5, "v": 2}, id="id", time="t")
+    assert sink.results() == {("v", "9"): 1, ("v", f"1@{NOON + 5}"): 2}
+
+
+def test_changing_names_meet_the_cap_across_restarts(sink, monkeypatch):
+    for start in (0, 3, 6):
+        sink = reopened(sink, max_series=5)
+        send(sink, {"level": start} | {f"f{n}": n for n in range(start, start + 3)})
+    assert sink.series().keys() == {"level", "f0", "f1", "f2", "f3"}
+    assert (sink.backlog(), sink.summary().lost) == (7, 5)
+    assert "outbox.max_series" in sink.errors()["device (series)"]
+
+    present = clock.now()
+    for days, message in ((5, {"level": 1}), (10, {"level": 2, "rain": 3})):
+        monkeypatch.setattr(clock, "now", lambda days=days: present.shifted(days * DAY))
+        send(sink, message)
+    assert "rain" in sink.series() and (sink.summary().lost, sink.errors()) == (5, {})
+
+
+def test_a_higher_cap_ends_the_trouble(sink):
+    for most in (1, 3):
+        sink = reopened(sink, max_series=most)
+        send(sink, {"a": 1, "b": 2})
+    assert (sink.series().keys(), sink.errors()) == ({"a", "b"}, {})
+
+
+@pytest.mark.parametrize("remedy", [{"expect_text": True}, {"pattern": r"T:(?P<t>\d+)"}])
+def test_a_source_of_only_text_says_so(sink, remedy):
+    send(sink, "T:21 H:40")
+    assert "only text" in sink.errors()["device (series)"]
+    send(sink, "T:21 H:40", **remedy)
+    send(sink, "a banner")
+    assert not sink.errors()
+
+
+def test_no_data_is_a_number_however_it_is_written(sink):
+    send(sink, {"a": -99, "b": "-99.0", "c": "-99 °C", "d": False, "e": 1}, no_data=[-99, 0])
+    assert sorted(series for series, _ in sink.results()) == ["d", "e"]
+
+
+def test_no_data_in_observations_is_left_out_unless_it_corrects_a_value(sink):
+    path = sink.folder / "saved.json"
+    for results in ([1, -99, 3], [1, -99, -99.0], [1, -99, -99.0, 4]):
+        rows = [
+            {"@iot.id": id, "phenomenonTime": clock.iso(NOON + id), "result": result}
+            for id, result in enumerate(results, 1)
+        ]
+        path.write_text(json.dumps({"value": rows}))
+        sink.once(path, no_data=-99, since="all", name="saved")
+    assert [json.loads(body)["result"] for body in sink.bodies()] == [1, 3, None, 4]
+    assert len(sink.current()) == 3
