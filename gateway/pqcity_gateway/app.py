@@ -1,7 +1,7 @@
 """The gateway's HTTP interface. A 201 means that the readings are in the outbox, on disk."""
 
 import re
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote, urlencode
 
 from flask import Flask, Response, jsonify, request
 from werkzeug.exceptions import (
@@ -25,13 +25,15 @@ from pqcity_node.readings.decode import MAX_MESSAGE_BYTES
 from pqcity_node.readings.items import Item
 from pqcity_node.readings.mapping import map_message
 from pqcity_node.readings.reading import to_items
+from pqcity_node.readings.redaction import may_name_a_password
 
 from . import posts
 from .config import PostRule
 from .devices import Devices
 from .relay import Relay
 
-SOURCE = "http"
+SOURCE, RELAY = "http", "relay"
+MAX_KEYS = 4  # that are tried, of those in a form
 _ROOT = "/<any('v1.0', 'v1.1'):version>"
 
 
@@ -40,16 +42,20 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
     app.config["MAX_CONTENT_LENGTH"] = MAX_FRAME_BYTES
     app.url_map.strict_slashes = False
 
-    def device() -> str:
+    def device(*forms: bytes) -> str:
+        """A weather station can send no header, so its key may be the password in a form."""
         given = request.authorization
-        name = devices.identify((given and (given.token or given.password)) or "")
+        keys = [given.token or given.password or ""] if given else []
+        name = devices.identify(*keys, *(key for form in forms for key in _passwords_in(form)))
         if name is None:
             raise Unauthorized("Send this device's key as `Authorization: Bearer KEY`.")
-        if not name and "Origin" in request.headers:
+        if not name and _is_from_a_web_page():
             raise Forbidden("A web page needs a device's key.")  # any site can reach loopback
         return name
 
     def keep(items: list[Item]) -> None:
+        if relay:  # which clears a trouble that has passed
+            sink.report(RELAY, relay.trouble())
         try:
             sink.capture(SOURCE, items)
         except OutboxFull:
@@ -72,26 +78,36 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
         keep([row for row in rows if row])
         return jsonify([_location(version, row) if row else "error" for row in rows]), 201
 
-    @app.post("/")
-    @app.post("/<path:topic>")
+    @app.route("/", methods=["GET", "POST"])
+    @app.route("/<path:topic>", methods=["GET", "POST"])
     def plain_message(topic: str = "") -> tuple[Response, int]:
-        if re.match(r"v1(\.[01])?(/|$)", topic):
+        is_read = request.method == "HEAD" or (request.method == "GET" and not request.args)
+        if is_read or re.match(r"v1(\.[01])?(/|$)", topic):
             raise NotFound("POST to Observations or Datastreams(ID)/Observations.")
-        name, topic = device(), topic.strip("/")
-        rule, body = devices.config.post_rule_for(topic) or PostRule(), request.get_data()
+        if re.search(r"=.*&\w+=", topic[:2000]):
+            raise BadRequest("The form has become part of the path. End the path with a ?.")
+        body, topic = _body() or request.query_string, topic.strip("/")
+        name = device(request.query_string, body)
+        rule = devices.config.post_rule_for(topic) or PostRule()
         readings, cases = map_message(rule, body, clock.now(), topic, prefix=name)
         keep(to_items(readings, rule))
         count_unusable(sink, SOURCE, [case.at(f"/{topic}") for case in cases])
         if cases and not readings:
             refusal = RequestEntityTooLarge if len(body) > MAX_MESSAGE_BYTES else BadRequest
             raise refusal(f"The message gives no reading: {cases[-1]}.")
-        return jsonify(readings=len(readings), unusable=len(cases)), 201
+        return jsonify(
+            readings=len(readings), unusable=len(cases)
+        ), 200 if request.method == "GET" else 201
 
     @app.post(FRAMES_PATH)
     def frames() -> Response:
         if not relay:
             raise NotFound("This gateway does not relay.")
-        return Response(relay.exchange(request.get_data()), content_type=CONTENT_TYPE)
+        try:
+            answer = relay.exchange(request.get_data(), request.remote_addr or "")
+        finally:
+            sink.report(RELAY, relay.trouble())
+        return Response(answer, content_type=CONTENT_TYPE)
 
     @app.get("/healthz")
     def healthz() -> Response:
@@ -107,6 +123,27 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
         return response
 
     return app
+
+
+def _body() -> bytes:
+    if request.mimetype == "multipart/form-data":
+        return urlencode(list(request.form.items(multi=True))).encode()
+    return request.get_data()
+
+
+def _passwords_in(form: bytes) -> list[str]:
+    pairs = parse_qsl(form[:MAX_MESSAGE_BYTES].decode(errors="replace"))
+    return [value.strip() for name, value in pairs if may_name_a_password(name)][:MAX_KEYS]
+
+
+def _is_from_a_web_page() -> bool:
+    """A page's GET has no Origin. "none" is an address that the user typed."""
+    headers = request.headers
+    return (
+        "Origin" in headers
+        or "Referer" in headers
+        or headers.get("Sec-Fetch-Site", "none") != "none"
+    )
 
 
 def _location(version: str, item: Item) -> str:

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
-from paho.mqtt.client import topic_matches_sub
 
 from pqcity_core.disk import config
-from pqcity_core.disk.config import Port
+from pqcity_core.disk.config import Port, Positive
 from pqcity_core.protocol.limits import NODE_NAME
 from pqcity_node.readings.rule import MappingRule
+
+from .topics import matches
 
 FILE = "gateway.toml"
 TEMPLATE = """\
@@ -23,6 +24,7 @@ TEMPLATE = """\
 
 # Whether nodes with no uplink of their own may reach the server through this gateway.
 # relay = true
+# relay_mb_a_day = 500
 
 # The local plain broker, and one [[subscribe]] for each kind of message on it.
 # [mqtt]
@@ -33,7 +35,7 @@ TEMPLATE = """\
 # topic = "zigbee2mqtt/+"
 # fields = ["temperature", "humidity"]
 
-# Any JSON may be POSTed to a path of your choosing. A [[post]] takes the keys of [[subscribe]].
+# JSON or a form may go to a path of your choosing. A [[post]] takes the keys of [[subscribe]].
 # `pqcity gateway try --topic TOPIC --message TEXT` shows what either makes of a message.
 # [[post]]
 # path = "weather/+"
@@ -65,8 +67,8 @@ class Subscription(MappingRule, frozen=True, kw_only=True):
         _check_filters(self.topic, self.exclude, self.device)
 
     def matches(self, topic: str) -> bool:
-        excluded = any(topic_matches_sub(one, topic) for one in self.exclude)
-        return topic_matches_sub(self.topic, topic) and not excluded
+        excluded = any(matches(one, topic) for one in self.exclude)
+        return matches(self.topic, topic) and not excluded
 
 
 class PostRule(MappingRule, frozen=True, kw_only=True):
@@ -84,6 +86,7 @@ class GatewayConfig(Struct):
     host: str = "127.0.0.1"
     http_port: Port = 8473
     relay: bool = True
+    relay_mb_a_day: Positive = 500
     device: list[Device] = []
     mqtt: Broker = Broker()
     subscribe: list[Subscription] = []
@@ -94,7 +97,7 @@ class GatewayConfig(Struct):
 
     def post_rule_for(self, path: str) -> PostRule | None:
         path = path.strip("/")
-        return next((r for r in self.post if topic_matches_sub(r.path.strip("/"), path)), None)
+        return next((r for r in self.post if matches(r.path.strip("/"), path)), None)
 
 
 def load(folder: Path) -> GatewayConfig:

@@ -39,8 +39,8 @@ class Devices:
         self.config = config.load(folder)  # as of the latest `identify`
         self._keyless = loopback and not self.config.device
 
-    def identify(self, key: str) -> str | None:
-        """The device's name; empty if none is needed; None to refuse.
+    def identify(self, *keys: str) -> str | None:
+        """The name of the device that has one of `keys`; empty if none is needed; None to refuse.
 
         Once a key has been needed, it is until a restart, whatever happens to the file.
         """
@@ -52,11 +52,13 @@ class Devices:
             self._version, self._keyless = version, self._keyless and not self.config.device
         if self._keyless:
             return ""
-        digest = _digest(key)
         names = [
-            d.name for d in self.config.device if hmac.compare_digest(d.key_sha256.lower(), digest)
+            device.name
+            for digest in map(_digest, filter(None, keys))
+            for device in self.config.device
+            if hmac.compare_digest(device.key_sha256.lower(), digest)
         ]
-        return names[0] if key and names else None
+        return names[0] if names else None
 
     def _stat(self) -> tuple[int, int] | None:
         try:

@@ -28,7 +28,7 @@ class Listener:
         self._socket = bind(config)
         host, port = self._socket.getsockname()[:2]
         self._devices = Devices(folder, is_loopback(host))
-        self._relay = Relay(server) if config.relay else None
+        self._relay = Relay(server, config.relay_mb_a_day) if config.relay else None
         log.info("listening for observations on %s, port %d", host, port)
         if not is_loopback(host) and not config.device:
             log.warning("No device has a key, so none can POST. Run `pqcity gateway key NAME`.")

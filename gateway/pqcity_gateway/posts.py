@@ -1,20 +1,20 @@
 """SensorThings POST bodies as readings. A device's own tokens are kept as it wrote them."""
 
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from msgspec import Raw, json
 from werkzeug.exceptions import BadRequest, RequestEntityTooLarge
 
-from pqcity_core.observation import parse_time, too_deep
+from pqcity_core.observation import too_deep
 from pqcity_core.protocol.limits import MAX_LABEL, MAX_NESTING, MAX_RECORD_BYTES
-from pqcity_core.protocol.records import Kind, Record
 from pqcity_node.inputs.sensorthings.entities import array_rows
 from pqcity_node.inputs.sensorthings.series import Fields, series_of
-from pqcity_node.readings.clock import Moment, iso
-from pqcity_node.readings.items import Item, Stamped
-from pqcity_node.readings.jsontext import UNREADABLE, Malformed, elements, members, opener, text_of
+from pqcity_node.readings.clock import Moment
+from pqcity_node.readings.items import Item
+from pqcity_node.readings.jsontext import UNREADABLE, Malformed, elements, members, opener
+from pqcity_node.readings.observation import observation_item
+from pqcity_node.readings.unusable import Unusable
 
 MAX_ROWS = 10_000  # in one CreateObservations
 MAX_ROW_BYTES = 8_000_000  # of them all, once each has its components' names
@@ -22,9 +22,7 @@ MAX_ROW_BYTES = 8_000_000  # of them all, once each has its components' names
 
 def observation(body: bytes, device: str, datastream: str, arrival: Moment) -> Item:
     with _parsed(body, b"{", "one Observation, as a JSON object") as value:
-        fields = members(value)
-        series = _series(fields, device, datastream)
-        return _item(series, value, fields, arrival)
+        return _item(_series(members(value), device, datastream), value, arrival)
 
 
 def data_arrays(body: bytes, device: str, arrival: Moment) -> list[Item | None]:
@@ -41,7 +39,7 @@ def data_arrays(body: bytes, device: str, arrival: Moment) -> list[Item | None]:
                 if len(items) >= MAX_ROWS or size > MAX_ROW_BYTES:
                     raise RequestEntityTooLarge(f"Send at most {MAX_ROWS} rows and 8 MB at once.")
                 try:
-                    items.append(_item(series, row, members(row), arrival))
+                    items.append(_item(series, row, arrival))
                 except (BadRequest, RequestEntityTooLarge):
                     items.append(None)
     return items
@@ -75,19 +73,11 @@ def _series(fields: Fields, device: str, datastream: str) -> str:
     return series
 
 
-def _item(series: str, value: Raw, fields: Fields, arrival: Moment) -> Item:
-    body, time = bytes(value), fields.get("phenomenonTime")
-    if "result" not in fields:
-        raise BadRequest('An Observation needs a "result".')
-    if untimed := time is None or bytes(time) == b"null":
-        stamped: dict[str, object] = {key: Raw(bytes(inner)) for key, inner in fields.items()}
-        stamped["phenomenonTime"] = iso(arrival.clock)
-        if not text_of(fields.get("@iot.id")) and not text_of(fields.get("id")):
-            stamped["@iot.id"] = secrets.token_hex(8)  # the clock may repeat a time
-        body = json.encode(stamped)
-    elif parse_time(text_of(time))[0] is None:
-        raise BadRequest('Write phenomenonTime as "2026-01-31T12:00:00Z", or leave it out.')
-    if len(body) > MAX_RECORD_BYTES:
+def _item(series: str, value: Raw, arrival: Moment) -> Item:
+    try:
+        item = observation_item(series, bytes(value), arrival)
+    except Unusable as case:
+        raise BadRequest(str(case)) from None
+    if len(item.record.body) > MAX_RECORD_BYTES:
         raise RequestEntityTooLarge(f"An Observation has at most {MAX_RECORD_BYTES} bytes.")
-    record = Record(Kind.READING, series, body)
-    return Stamped(record, moment=arrival) if untimed else Item(record)
+    return item

@@ -1,38 +1,35 @@
 """A local plain MQTT broker as one of the node's sources.
 
 The session is persistent, and a message is acknowledged only once it is in the outbox, so the
-broker holds what the gateway has not. The core's client is of no use here: it asks the broker to
-keep nothing. All of this runs on the source's own thread.
+broker holds what the gateway has not. All of this runs on the source's own thread.
 """
 
 import hashlib
 import logging
-import select
-import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from threading import Event
-from typing import Any
 
 from msgspec import json
-from paho.mqtt import client as paho
-from paho.mqtt.enums import CallbackAPIVersion
 
 from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.records import Kind, Record
 from pqcity_node.inputs.base.tally import count_unusable
 from pqcity_node.outbox.sink import OutboxFull, Sink
 from pqcity_node.readings import clock
-from pqcity_node.readings.items import Item
+from pqcity_node.readings.items import Item, Withheld
 from pqcity_node.readings.mapping import map_message
 from pqcity_node.readings.reading import to_items
+from pqcity_node.readings.redaction import redact
 from pqcity_node.readings.unusable import Unusable
 
 from . import topics
-from .config import GatewayConfig
+from .config import GatewayConfig, Subscription
+from .session import Message, Session
 
 log = logging.getLogger(__name__)
 
-MESSAGES_PER_WRITE = 100
-MAX_HELD = 20_000  # readings that wait in memory while the outbox is full
+ITEMS_PER_WRITE = 2_000
+MAX_HELD = 20_000  # items that wait in memory while the outbox is full
 MAX_HELD_BYTES = 4_000_000
 RECENT_MESSAGES = 256  # remembered, in case their acknowledgement is lost
 DIGEST_BYTES = 8
@@ -56,71 +53,47 @@ class Subscriber:
         while not stop.is_set():
             self._items: list[Item] = []
             self._recent_digests = sink.cursor(self.name) or b""
-            self._unacknowledged: list[int] = []
             self._unusable: list[Unusable] = []  # not yet counted
             self._qos0_readings = 0  # readings in `_items` that the broker will not send again
+            self._taken_as_retained: set[bytes] = set()  # the broker's queue may hold them too
             try:
-                client = self._connect(f"pqcity-{self._node}", clean=False)
-                try:
-                    self._listen(client, stop)
-                finally:
-                    client.disconnect()
+                with closing(Session(self._broker, f"pqcity-{self._node}")) as session:
+                    self._listen(session, stop)
             except PqcityError as error:
                 self._report(str(error))
                 stop.wait(RETRY_SECONDS)
 
     def check(self) -> str:
         """Connects under another name, so that it takes nothing from a running gateway."""
-        client = self._connect("", clean=True)
-        client.disconnect()
+        Session(self._broker, "").close()
         return f"the local broker at {self._broker.host}:{self._broker.port} accepts the gateway"
 
-    def _connect(self, client_id: str, clean: bool) -> paho.Client:
-        broker, codes = self._broker, []
-        client = paho.Client(CallbackAPIVersion.VERSION2, client_id, clean, manual_ack=True)
-        client.username_pw_set(broker.username, broker.password)
-        client.on_connect = lambda _, __, _flags, code, ___: codes.append(code)
-        client.on_subscribe, client.on_message = self._subscribed, self._received
-        deadline = time.monotonic() + 10
+    def _listen(self, session: Session, stop: Event) -> None:
+        self._subscribe(session)
         try:
-            client.connect(broker.host, broker.port)
-        except (OSError, ValueError):
-            deadline = 0
-        while not codes and time.monotonic() < deadline and not client.loop(0.2):
-            pass
-        if not codes or codes[0].is_failure:
-            cause = f"refuses the gateway ({codes[0]})" if codes else "does not answer"
-            raise PqcityError(
-                f"The local broker at {broker.host}:{broker.port} {cause}. "
-                "Check [mqtt] in gateway.toml."
-            )
-        return client
+            while not stop.is_set():
+                for event in session.receive(0.2):
+                    if isinstance(event, Message):
+                        self._received(event)
+                    else:
+                        self._subscribed(event.denied)
+                    if len(self._items) >= ITEMS_PER_WRITE:
+                        self._keep()
+                if self._keep():
+                    session.acknowledge()
+                else:
+                    session.hold_back()
+        finally:
+            self._keep(final=True)
 
-    def _listen(self, client: paho.Client, stop: Event) -> None:
-        self._subscribe(client)
-        while not stop.is_set():
-            failed = client.loop(0.2)
-            for _ in range(MESSAGES_PER_WRITE):
-                connection = client.socket()
-                if failed or not connection or not select.select([connection], [], [], 0)[0]:
-                    break
-                failed = client.loop(0)
-            if self._keep(final=bool(failed) or stop.is_set()):
-                for mid in self._unacknowledged:
-                    client.ack(mid, 1)
-                self._unacknowledged.clear()
-            if failed:
-                raise PqcityError("The connection to the local broker was lost.")
-
-    def _subscribe(self, client: paho.Client) -> None:
+    def _subscribe(self, session: Session) -> None:
         """The session outlives an edit, so the filters of earlier runs are taken out of it."""
         earlier = json.decode(self._sink.cursor(FILTERS_CURSOR) or b"[]", type=list[str])
-        client.subscribe([(one, int(one != DROPPED_TOPIC)) for one in self._filters])
-        if stale := {*earlier, *self._wanted} - set(self._filters):
-            client.unsubscribe(sorted(stale))
+        stale = sorted({*earlier, *self._wanted} - set(self._filters))
+        session.subscribe({one: int(one != DROPPED_TOPIC) for one in self._filters}, stale)
         self._sink.capture(FILTERS_CURSOR, [], json.encode(self._filters))
 
-    def _keep(self, final: bool) -> bool:
+    def _keep(self, final: bool = False) -> bool:
         """Whether all that has arrived is in the outbox."""
         count_unusable(self._sink, self.name, self._unusable)
         self._unusable = []
@@ -131,41 +104,60 @@ class Subscriber:
             size = sum(len(item.record.body) for item in self._items)
             if final or len(self._items) > MAX_HELD or size > MAX_HELD_BYTES:
                 self._sink.count_lost(self._qos0_readings)
-                self._qos0_readings = 0
+                self._items, self._qos0_readings = [], 0
                 raise  # the broker sends the rest again
             return False
         self._items, self._qos0_readings = [], 0
         return True
 
-    def _subscribed(self, _: Any, __: Any, _mid: int, codes: list[Any], ___: Any) -> None:
-        answers = zip(self._filters, codes, strict=False)
-        denied = [one for one, code in answers if code.is_failure and one != DROPPED_TOPIC]
+    def _subscribed(self, denied: list[bool]) -> None:
+        answers = zip(self._filters, denied, strict=False)
+        names = [one for one, is_denied in answers if is_denied and one != DROPPED_TOPIC]
         self._report(
-            f"The local broker denies {', '.join(denied)}. Check its ACL." if denied else None
+            f"The local broker denies {', '.join(names)}. Check its ACL." if names else None
         )
         log.info("subscribed to the local broker")
 
-    def _received(self, _: Any, __: Any, message: paho.MQTTMessage) -> None:
-        payload = bytes(message.payload)
-        if message.qos:
-            self._unacknowledged.append(message.mid)
-            whole = b"%d %b %b" % (message.mid, message.topic.encode(), payload)
-            digest = hashlib.sha256(whole).digest()[:DIGEST_BYTES]
-            if message.dup and digest in self._recent_digests:
+    def _received(self, message: Message) -> None:
+        topic, payload = message.topic, message.payload
+        # What is hashed holds no password, which could be guessed back.
+        content = redact(f"{topic} {payload.decode(errors='surrogateescape')}")
+        if message.id:
+            digest = _digest(f"{message.id} {content}")
+            if message.is_resent and digest in self._recent_digests:
                 return
-            self._recent_digests = (self._recent_digests + digest)[
-                -RECENT_MESSAGES * DIGEST_BYTES :
-            ]
-        if message.topic == DROPPED_TOPIC and payload.isdigit() and self._broker.count_drops:
+            kept = self._recent_digests + digest
+            self._recent_digests = kept[-RECENT_MESSAGES * DIGEST_BYTES :]
+        if topic == DROPPED_TOPIC and payload.isdigit() and self._broker.count_drops:
             self._count_drops(int(payload[:15]))
-        if not payload or not (rule := self._config.subscription_for(message.topic)):
-            return  # an empty message only clears a retained one
-        readings, cases = map_message(rule, payload, clock.now(), message.topic)
-        if message.retain:  # the broker repeats it at each connection, and only a time tells that
-            readings, cases = [one for one in readings if isinstance(one.time, str)], []
+        # An empty message only clears a retained one.
+        if payload and (rule := self._config.subscription_for(topic)):
+            self._map(rule, message, _digest(content))
+
+    def _map(self, rule: Subscription, message: Message, identity: bytes) -> None:
+        readings, cases = map_message(
+            rule, message.payload, clock.now(), message.topic, waited=message.waited
+        )
+        timed = [one for one in readings if isinstance(one.time, str)]
+        if message.is_retained:  # it is of any age, and was counted when it was new
+            readings, cases = timed, []
+        if timed:
+            latest = Withheld(Record(Kind.READING, "", identity), f"on {redact(message.topic)}")
+            if self._is_taken(message, latest):
+                readings = [one for one in readings if not isinstance(one.time, str)]
+            self._items.append(latest)
         self._items += to_items(readings, rule)
-        self._unusable += (case.at(message.topic) for case in cases)
-        self._qos0_readings += 0 if message.qos else len(readings)
+        self._unusable += [case.at(message.topic) for case in cases]
+        self._qos0_readings += 0 if message.id else len(readings)
+
+    def _is_taken(self, message: Message, latest: Withheld) -> bool:
+        """A retained message comes at each subscription, as well as when it is published."""
+        if not message.is_retained:
+            return message.waited and latest.record.body in self._taken_as_retained
+        if len(self._taken_as_retained) < MAX_HELD:
+            self._taken_as_retained.add(latest.record.body)
+        (earlier,) = self._sink.earlier(self.name, [latest])
+        return bool(earlier and earlier.same) or latest in self._items
 
     def _count_drops(self, total: int) -> None:
         """The first total is only a baseline. A smaller one means that the broker has restarted."""
@@ -184,3 +176,7 @@ class Subscriber:
             log.warning("%s", problem)
         self._problem = problem
         self._sink.report(self.name, problem)
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).digest()[:DIGEST_BYTES]

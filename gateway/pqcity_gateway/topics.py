@@ -16,6 +16,17 @@ def disjoint(filters: Iterable[str]) -> list[str]:
     return result
 
 
+def matches(filter: str, topic: str) -> bool:
+    if topic.startswith("$") and filter[:1] in "+#":
+        return False
+    for wanted, level in zip_longest(filter.split("/"), topic.split("/")):
+        if wanted == "#":
+            return True
+        if level is None or wanted not in ("+", level):
+            return False
+    return True
+
+
 def _overlap(one: str, other: str) -> bool:
     if one.startswith("$") != other.startswith("$"):  # no wildcard matches a first level with $
         return False

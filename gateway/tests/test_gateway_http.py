@@ -148,3 +148,39 @@ def test_keys_count_at_once_and_keep_devices_apart(sink, loopback):
     assert [status(), status(auth=("", a))] == [401, 201]
     path.write_text("")
     assert [status(), status(auth=("", a))] == [401, 401]
+
+
+@pytest.mark.parametrize("key", ["@iot.id", "id"])
+@pytest.mark.parametrize("ids", [[*range(10)] * 2, ["well-3"] * 20])
+@pytest.mark.parametrize("timed", [True, False])
+def test_a_devices_id_that_starts_over_or_is_its_name_replaces_nothing(sink, key, ids, timed):
+    post = client(sink).post
+    for number, id in enumerate(ids):
+        time = {"phenomenonTime": clock.iso(1_772_366_400 + number)} if timed else {}
+        for _ in range(1 + timed):  # with a retry
+            assert post(ONE, json={key: id, "result": number} | time).status_code == 201
+    assert sorted(sink.results().values()) == list(range(20))
+
+
+def test_a_form_comes_by_get_or_post_with_the_key_as_its_password(sink):
+    key, web = devices.add(sink.folder, "roof"), client(sink, loopback=False)
+    assert web.get(f"/up.php?ID=7&PASSWORD={key}&a=1").status_code == 200
+    assert web.post("/up", data={"PASSWORD": key, "b": "2"}).status_code == 201
+    assert web.post(f"/up?key={key}", data={"PASSKEY": "0A1B", "c": "3"}).status_code == 201
+    parts = {"data": {"key": key, "d": "4"}, "content_type": "multipart/form-data"}
+    assert web.post("/up", **parts).status_code == 201
+    assert web.get("/up?PASSWORD=wrong&a=9").status_code == 401
+    assert web.get(f"/upID=7&PASSWORD={key}&a=1?x=1").status_code == 400
+    assert web.post(f"/token={key}?key={key}", data=f'{{"secret": "{key}"').status_code == 400
+    observation = {"result": 5, "parameters": {"apiKey": key}}
+    assert web.post(ONE, json=observation, auth=("", key)).status_code == 201
+    assert sorted(sink.results().values()) == [1, 2, 3, 4, 5, 7]
+    assert key not in repr((sink.records(), sink.cursor("\tunusable http")))
+
+
+def test_no_web_page_or_mere_look_stores_a_reading(sink):
+    web = client(sink)
+    for headers in ({"Sec-Fetch-Site": "cross-site"}, {"Referer": "http://a.example/"}):
+        assert web.get("/roof?a=1", headers=headers).status_code == 403
+    assert web.head("/roof?a=1").status_code == web.get("/favicon.ico").status_code == 404
+    assert (sink.backlog(), sink.summary().lost) == (0, 0)

@@ -3,18 +3,20 @@
 import json
 import socket
 import subprocess
+import tracemalloc
 from contextlib import closing
 
 import pytest
 import requests
 from msgspec import structs
-from paho.mqtt import client as paho
 from paho.mqtt import publish
 
 from pqcity_broker import mosquitto
 from pqcity_broker.supervisor import tied
 from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.frames import Type, join
 from pqcity_gateway.config import Broker, GatewayConfig, Subscription
+from pqcity_gateway.session import Session
 from pqcity_gateway.subscriber import DROPPED_CURSOR, Subscriber
 from support.captured import Captured
 from support.city import City, free_ports, need, pqcity, wait_for, write_page
@@ -78,7 +80,7 @@ def test_nothing_is_acknowledged_before_it_is_in_the_outbox(local, tmp_path):
 def test_a_lost_acknowledgement_doubles_nothing(local, tmp_path, monkeypatch):
     sink = Captured(tmp_path)
     with monkeypatch.context() as patch, sink.serving(subscriber(local)):
-        patch.setattr(paho.Client, "ack", lambda *_: None)
+        patch.setattr(Session, "acknowledge", lambda *_: None)
         wait_for(lambda: logged(tmp_path, "Sending SUBACK"))
         send(local, [7, 7, 7])
         wait_for(lambda: sink.backlog() == 3)
@@ -122,6 +124,59 @@ def test_a_retained_message_counts_once_and_only_with_a_time(local, tmp_path):
         ):
             wait_for(lambda run=run: logged(tmp_path, "PUBACK from pqcity-gate") >= 2 * run)
     assert list(sink.results().values()) == [1] and sink.summary().lost == 0
+
+
+def test_a_retained_message_that_came_live_is_not_sent_again(local, tmp_path):
+    sink, rule = Captured(tmp_path), Subscription(topic="plain/+", time="t")
+    config = GatewayConfig(mqtt=Broker(port=local), subscribe=[rule])
+
+    def retain(value):
+        text = json.dumps({"v": value, "t": 1772366400 + value})
+        publish.single("plain/b", text, 1, True, "127.0.0.1", local)
+
+    def run(acknowledged, *values):
+        subscriptions = logged(tmp_path, "Sending SUBACK")
+        with sink.serving(Subscriber(config, "gate")):
+            wait_for(lambda: logged(tmp_path, "Sending SUBACK") > subscriptions)
+            for value in values:
+                retain(value)
+            wait_for(lambda: logged(tmp_path, "PUBACK from pqcity-gate") == acknowledged)
+
+    run(1, 1)
+    run(2)
+    retain(2)  # which is both queued and retained
+    run(4)
+    assert [json.loads(body)["result"] for body in sink.bodies()] == [1, 2]
+
+
+def test_messages_that_waited_in_the_broker_are_marked_and_later_ones_are_not(local, tmp_path):
+    sink = Captured(tmp_path)
+    with sink.serving(subscriber(local)):
+        wait_for(lambda: logged(tmp_path, "Sending SUBACK"))
+        send(local, [0])
+        wait_for(lambda: logged(tmp_path, "PUBACK from pqcity-gate"))
+    send(local, range(1, 301))  # many times what the broker has in flight
+    with sink.serving(subscriber(local)):
+        wait_for(lambda: sink.backlog() == 301)
+        log = tmp_path / "local.log"
+        wait_for(lambda: "PINGRESP" in log.read_text().rpartition("PUBACK from pqcity-gate")[2])
+        wait_for(lambda: send(local, [-1]) or b"resultQuality" not in sink.bodies()[-1])
+    marked = {row["result"] for row in map(json.loads, sink.bodies()) if "resultQuality" in row}
+    assert marked - {-1} == set(range(1, 301))
+
+
+def test_a_huge_message_is_counted_and_skipped_in_little_memory(local, tmp_path):
+    sink = Captured(tmp_path)
+    with sink.serving(subscriber(local)):
+        wait_for(lambda: logged(tmp_path, "Sending SUBACK"))
+    send(local, [1, "7" * 20_000_000, 2])
+    tracemalloc.start()
+    with sink.serving(subscriber(local)):
+        wait_for(lambda: logged(tmp_path, "PUBACK from pqcity-gate") == 3)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (sorted(sink.results().values()), sink.summary().lost) == ([1, 2], 1)
+    assert peak < 4_000_000
 
 
 def test_a_missing_broker_is_reported(tmp_path):
@@ -174,7 +229,7 @@ def test_posts_messages_and_a_relayed_node_reach_the_server(local, tmp_path):
         assert "accepts the gateway" in doctor and "gate is running" in doctor
 
         city.stop()
-        assert requests.post(f"{url}/v1/frames", data=b"frame").status_code == 502
+        assert requests.post(f"{url}/v1/frames", data=join(Type.HELLO, b"x")).status_code == 502
         assert requests.post(target, json={"result": 2}, auth=("", key)).status_code == 201
         second = pqcity("gateway", "run", "--dir", folder, "--http-port", port, check=False)
         assert (second.returncode, second.stderr.count("\n")) == (1, 1)

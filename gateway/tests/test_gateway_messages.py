@@ -102,6 +102,7 @@ FILTERS = st.just("#") | st.tuples(paths("a", "$b", "+"), st.sampled_from(["", "
 @given(st.lists(FILTERS, max_size=5), st.lists(paths("a", "$b", "c"), min_size=5, max_size=5))
 def test_a_wanted_topic_matches_exactly_one_subscription(filters, names):
     for name in names:
+        assert all(topics.matches(one, name) == topic_matches_sub(one, name) for one in filters)
         matches = sum(topic_matches_sub(one, name) for one in topics.disjoint(filters))
         assert any(topic_matches_sub(one, name) for one in filters) <= matches <= 1
 
