@@ -106,6 +106,61 @@ def test_a_value_takes_the_nearest_time_above_it(message, keys, expected):
     assert dated(message, **keys) == expected
 
 
+@pytest.mark.parametrize(
+    ("message", "keys", "series", "id", "time"),
+    [
+        (
+            '{"t": "2026-03-01 13:00:00", "a": {"b": "21,5", "c": 1.50}}',
+            {"time": "t", "zone": "+01:00"},
+            "a.c",
+            "a4296be127080270",
+            "2026-03-01T12:00:00Z",
+        ),
+        (
+            '{"t": 1772366400123, "l": [{"n": "x", "value": 1}, {"n": "x", "value": 2}]}',
+            {"time": "t", "each": "l", "key": "n"},
+            "x",
+            "b15ef4a151c6cb6e-1",
+            "2026-03-01T12:00:00.123000Z",
+        ),
+        (
+            '[{"t": 1772366400, "d": "é", "v": 1}]',
+            {"time": "t", "device": "{d}"},
+            "é/v",
+            "d8b53ae66ccd6164",
+            "2026-03-01T12:00:00Z",
+        ),
+        (
+            '{"at": "2026-03-01T12:00:00.3Z", "up": '
+            '{"at": "2026-03-01T12:00:00.1Z", "uplink_token": "Ch8", "v": 1}}',
+            {"time": "at", "fields": ["up.v"]},
+            "up.v",
+            "118fba9599f91b0e",
+            "2026-03-01T12:00:00.3Z",
+        ),
+        (
+            '[{"bn": "w:", "bt": 1772366400, "n": "a", "u": "m", "t": 0.5, "v": 2.50}]',
+            {"format": "senml"},
+            "w:a",
+            "154cc6c047c488c0",
+            "2026-03-01T12:00:00.500000Z",
+        ),
+        (
+            "air,z=1,a=2 no2=31.5,n=4i 1772366400000000000",
+            {"format": "influx"},
+            "air,a=2,z=1.n",
+            "20958cdc0d4d5a30",
+            "2026-03-01T12:00:00Z",
+        ),
+    ],
+)
+def test_a_timed_message_keeps_the_identity_that_earlier_nodes_gave_it(
+    message, keys, series, id, time
+):
+    reading = mapped(message, **keys).readings[-1]
+    assert (reading.series, reading.id, reading.time) == (series, id, time)
+
+
 def test_a_history_that_is_sent_again_further_on_keeps_its_ids():
     log = [{"ts": NOW - n, "v": 1} for n in range(3)]
     one, other = (mapped({"ts": NOW + n, "log": log[n : n + 2]}, time="ts") for n in (0, 1))
@@ -135,7 +190,8 @@ def test_a_message_writes_its_time_as_a_logger_may(written):
 def test_a_time_that_cannot_be_read_is_counted_and_costs_only_its_own_values(written):
     message = [{"t": written, "a": 1, "b": 2}, {"t": NOW, "a": 3}]
     (reading,), (case,) = mapped(message, time="t", fields=["a", "b"])
-    assert (reading.result, case.count) == (3, 2) and "time_format" in str(case)
+    assert (reading.result, case.count) == (3, 2)
+    assert ("`time`" if isinstance(written, dict) else "time_format") in str(case)
 
 
 @pytest.mark.parametrize(

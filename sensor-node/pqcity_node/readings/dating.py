@@ -115,6 +115,8 @@ def _as_iso(rule: FieldRule, written: str, arrival: Moment) -> str | None:
             return moment.isoformat()
     if _NUMBER.fullmatch(written) or written.startswith("0000-00-00"):
         return None
+    if written.startswith(("{", "[")):
+        raise Unusable(f"its time is {written[:80]}. Give `time` the path to the value within it")
     advice = "Check" if rule.time_format else "Set"
     raise Unusable(
         f'its time {written[:80]!r} cannot be read. {advice} time_format, such as "%d/%m/%y %H:%M"'

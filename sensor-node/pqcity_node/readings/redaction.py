@@ -6,9 +6,10 @@ from typing import Any
 
 HIDDEN = "***"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-# By how a name ends. The second kind may be a measure too, as `pass` and `pw` are.
+# By how a name ends, but for LoRaWAN's uplink_token.
+# The second kind may be a measure too, as `pass` and `pw` are.
 _PASSWORD = re.compile(
-    r"(?:pass(?:word|wd|wort|key|phrase|code)|pwd|psk|secret|token|authorization|credentials?"
+    r"(?:pass(?:word|wd|wort|key|phrase|code)|pwd|psk|secret|(?<!uplink)token|authorization|credentials?"
     r"|(?:api|app|apps|nwk|nwks|auth|access|secret|private|write)key)\Z"
 )
 _MAYBE_PASSWORD = ("pass", "pw", "auth", "key")

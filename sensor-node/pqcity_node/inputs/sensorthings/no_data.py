@@ -5,7 +5,7 @@ from contextlib import suppress
 from threading import Event
 from typing import Any, cast
 
-from msgspec import Raw, json
+from msgspec import Raw, json, structs
 
 from pqcity_core.protocol.records import Kind, Record
 
@@ -40,12 +40,14 @@ class _FilteredSink:
         self._sink.allow_series(source, MAX_SERIES)
         if self._no_data is None:
             return self._sink.capture(source, items, cursor)
-        items = list(map(self._blanked, items))
+        written = list(items)
+        items = list(map(self._blanked, written))
         # A row that is corrected to "no data" must replace its earlier value.
-        earlier = self._sink.earlier(source, items)
         items = [
-            Item(item.record, item.key, item.time) if was and isinstance(item, Withheld) else item
-            for item, was in zip(items, earlier, strict=True)
+            item if was or item is old else Withheld(item.record, item.key, item.time)
+            for old, item, was in zip(
+                written, items, self._sink.earlier(source, items), strict=True
+            )
         ]
         return self._sink.capture(source, items, cursor)
 
@@ -53,12 +55,12 @@ class _FilteredSink:
         return self._sink.earlier(source, list(map(self._blanked, items)))
 
     def _blanked(self, item: Item) -> Item:
-        """An Observation that says "no data" is withheld, with a null result."""
+        """An Observation that says "no data" gets a null result."""
         if self._no_data is not None and item.record.kind == Kind.READING:
             with suppress(*UNREADABLE):
                 fields: dict[str, object] = {**json.decode(item.record.body, type=dict[str, Raw])}
                 if is_no_data(fields.get("result"), self._no_data):
                     body = json.encode(fields | {"result": None})
                     record = Record(Kind.READING, item.record.series, body)
-                    return Withheld(record, item.key, item.time)
+                    return structs.replace(item, record=record)
         return item

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec import json
 
+from pqcity_core.observation import parse_time
 from pqcity_core.protocol.limits import MAX_LABEL
 
 from ..entry import MAX_VALUES, Entry, Value
@@ -18,7 +19,7 @@ from ..times import UNSET_BEFORE, epoch_seconds
 from ..unusable import Unusable
 
 MAX_SPLIT_ARRAY = 100  # a longer array of plain values is a waveform, and stays one value
-_NAMES_A_THING = re.compile(r"(?i:(.*[_-])?(id|ch|channel|index|port|addr(ess)?|sensor))|.*I[dD]")
+_NAMES_A_THING = re.compile(r"(?i:(.*[_-])?(ids?|ch|channel|index|port|addr(ess)?|sensor))|.*I[dD]")
 
 
 class _Place(NamedTuple):
@@ -116,7 +117,9 @@ def _walk(rule: MappingRule, at: _Place, value: Any) -> Iterator[tuple[_Place, A
         if isinstance(one, dict) and (time := _time_in(rule, one, nested=True)):
             if isinstance(value, list) and _is_history(rule, one):
                 below = _under_time(rule, below._replace(field=at.field), one, time)
-            elif isinstance(value, list) or not _leaves_time_alone(at.time, time):
+            elif not _is_same_time(at.time, time) and (
+                isinstance(value, list) or not _is_a_measure(at.time, time)
+            ):
                 below = _under_time(rule, below, one, time)
         yield from _walk(rule, below, one)
 
@@ -126,10 +129,16 @@ def _under_time(rule: MappingRule, at: _Place, timed: dict[str, Any], time: str)
     return at._replace(time=time, timed=timed, reserved=at.reserved | own)
 
 
-def _leaves_time_alone(above: str, own: str) -> bool:
-    """An object repeats the time above it, or has a measure of the same name, such as `t`."""
+def _is_same_time(above: str, own: str) -> bool:
+    """To within a second, as when each server that a message passes adds its own."""
+    first, second = (parse_time(one)[0] or epoch_seconds(one) for one in (above, own))
+    return own == above or bool(first and second and abs(first - second) < 1)
+
+
+def _is_a_measure(above: str, own: str) -> bool:
+    """Under a time, a small number of the same name is none, as with a temperature called `t`."""
     number = as_number(own)
-    return own == above or (bool(above) and number is not None and number < UNSET_BEFORE)
+    return bool(above) and number is not None and number < UNSET_BEFORE
 
 
 def _is_history(rule: MappingRule, item: dict[str, Any]) -> bool:
