@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+import requests
 
 from support.city import (
     PQCITY,
@@ -140,8 +141,12 @@ def test_a_node_of_the_first_release_is_refused_and_loses_nothing(tmp_path, mode
             lambda: "Upgrade the node" in (view(city, "nodes", "refusal, node")[1][0][0] or "")
         )
         wait_for(lambda: "unknown-version" in city.log("pi"))
-        for command in ("nodes", "status"):
-            assert "first release" in city.command(command, check=False).stdout
+        wait_for(
+            lambda: "first release" in city.command("nodes").stdout
+        )  # the watcher's next round
+        assert "first release" in city.command("status", check=False).stdout
+        for page in ("", "nodes/pi"):
+            assert "first release" in requests.get(f"http://127.0.0.1:{city.web_port}/{page}").text
         before = len(stored(city))
         assert before == 5 + (mode == "message")
         append(log, range(6, 20))

@@ -188,11 +188,12 @@ class Server:
 
 
 class Node:
-    """It signs every batch, unless a `mode` is given. `mode=None` is the default of enrolment."""
+    """It signs every batch, unless a `mode` is given. `mode=None` is a real node's default."""
 
     def __init__(self, server, folder, **settings):
         self.server, self.folder, self.now, self.outbox = server, folder, 0.0, None
-        self.config = NodeConfig(**{"flush_interval": 0, "mode": "message"} | settings)
+        settings = {"flush_interval": 0, "mode": "message"} | settings
+        self.config = NodeConfig(**{key: v for key, v in settings.items() if v is not None})
         self.clock_error = 0.0
         self.restart()
         server.nodes.append(self)

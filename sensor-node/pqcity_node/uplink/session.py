@@ -54,7 +54,7 @@ class Session:
 
     @property
     def mode(self) -> str:
-        return self._config.mode or "auto"
+        return self._config.mode
 
     @property
     def channel(self) -> CompactChannel | None:
