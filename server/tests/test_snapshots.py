@@ -224,7 +224,7 @@ def test_it_outlasts_a_new_root_and_a_restore_into_an_empty_folder(server, tmp_p
     server.revoke("stolen")
     speak(holder)
     server.stop()
-    shutil.rmtree(server.folder / "keys"), shutil.rmtree(server.folder / "data", ignore_errors=True)
+    shutil.rmtree(server.folder)
     restore(server.folder, tmp_path / "file", "sqlite", system=server.clocks.system)
     server.restart()
     assert "stolen" in server.authority.ledger.active
