@@ -18,8 +18,10 @@ from pqcity_node.settings import config
 from pqcity_node.upkeep import doctor, status
 from support.city import PQCITY, free_ports, need, peak_memory, pqcity, wait_for
 from support.sensors import (
+    HWMON,
     IIO,
     W1,
+    hwmon_device,
     iio_device,
     in_background,
     modbus_device,
@@ -77,10 +79,12 @@ def sources(tmp_path):
     (port,) = free_ports(1)
     probe(tmp_path, "28-01", 21500)
     iio_device(tmp_path, 0, "1-0076", name="bme280", in_temp_input=21500)
+    hwmon_device(tmp_path, 0, "1-0044", name="sht3x", temp1_input=21500)
     (tmp_path / "log.csv").write_text("time,level (m)\n2026-03-01T12:00:00Z,21.5\n")
     tables = {
         "w1": f'path = "{tmp_path / W1}"',
         "iio": f'path = "{tmp_path / IIO}"',
+        "hwmon": f'path = "{tmp_path / HWMON}"',
         "modbus": f'url = "tcp://127.0.0.1:{port}"\n'
         '[[source.registers]]\nname = "t"\naddress = 0\nscale = 0.1',
         "serial": f'port = "{tmp_path}/port"',
@@ -119,8 +123,10 @@ def test_every_type_reaches_the_server_and_a_fault_shows_in_status(city, sources
 
 
 @pytest.mark.optional
-@pytest.mark.parametrize("type", ["w1", "iio", "modbus", "serial", "command", "csv", "all"])
-def test_a_node_stays_under_70_mb(city, sources, tmp_path, monkeypatch, type):
+@pytest.mark.parametrize(
+    "type", ["w1", "iio", "hwmon", "modbus", "serial", "command", "csv", "all"]
+)
+def test_a_node_stays_under_65_mb(city, sources, tmp_path, monkeypatch, type):
     monkeypatch.setenv("PQCITY_NATIVE", "0")
     folder, rows = city.start().enrol("pi"), 50_000 * (type in ("csv", "all"))
     with (tmp_path / "log.csv").open("a") as file:
@@ -130,7 +136,7 @@ def test_a_node_stays_under_70_mb(city, sources, tmp_path, monkeypatch, type):
     node = city.start_node(folder)
     wait_for(lambda: city.count() >= (rows or 10))
     print(f"{type}: {peak_memory(node.pid)} MB")
-    assert peak_memory(node.pid) < 70
+    assert peak_memory(node.pid) < 65
 
 
 @pytest.mark.optional
