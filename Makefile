@@ -20,6 +20,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports imports.toml --no-cache --no-logo
+	$(BIN)/python scripts/check_sql.py
 
 # Installs a built wheel and a git URL outside the checkout, and runs the demo from each.
 test-install: $(READY) mosquitto
@@ -28,7 +29,7 @@ test-install: $(READY) mosquitto
 # The store's tests again on PostgreSQL, and then all that only PostgreSQL does.
 STORE_TESTS := $(addprefix server/tests/test_,store.py refusals.py keys.py audit.py proofs.py restore.py ledger.py erasure.py)
 STORE_TESTS += $(addprefix server/tests/test_,export_tables.py sensorthings_clients.py forward.py notices.py)
-STORE_TESTS += $(addprefix server/tests/test_,series_rules.py health.py) cli/tests/test_server_books.py
+STORE_TESTS += $(addprefix server/tests/test_,series_rules.py one_answer.py health.py) cli/tests/test_server_books.py
 test-postgres: $(READY) mosquitto
 	scripts/need postgresql
 	$(BIN)/pytest -q -n 2 --postgres $(STORE_TESTS)

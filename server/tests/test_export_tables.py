@@ -4,6 +4,7 @@ import csv
 import io
 from contextlib import closing
 from datetime import datetime
+from itertools import accumulate
 
 import openpyxl
 import pytest
@@ -12,7 +13,8 @@ from click.testing import CliRunner
 from pqcity.server.export import export as command
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server.publish.export import spreadsheets
-from pqcity_server.query import windows
+from pqcity_server.query import series, status, windows
+from pqcity_server.query.coverage import UsualWaits
 from support.simulator import Server, reading
 from support.web import described, written
 
@@ -187,8 +189,8 @@ def test_a_continued_series_is_one_series_under_the_names_in_force(server):
 
 def test_namesakes_get_headings_that_differ(server):
     node = server.enrol("pi")
-    for source, series in ("ax", "bx", "ay"):
-        node.capture(described(series, name="Air"), reading(1, 1, MIDNIGHT, series), source=source)
+    for source, id in ("ax", "bx", "ay"):
+        node.capture(described(id, name="Air"), reading(1, 1, MIDNIGHT, id), source=source)
         node.drain()
     assert table(server, "--wide")[0][2:] == ["Air, pi x, a", "Air, pi x, b", "Air, pi y"]
 
@@ -231,3 +233,13 @@ def test_readings_with_no_value_cover_nothing_and_a_lone_reading_has_no_known_co
     lone.drain()
     assert [row[-1] for row in table(server, "--daily")[1:]] == ["", "0.694"]
     assert [row[-1] for row in table(server, "--hourly --node pi")[1:]] == ["16.7"]
+
+
+@pytest.mark.parametrize("gaps", [[600], [60, 60, 9000], [5000, 20_000], [1, 1, 1, 4000], [90_000]])
+def test_coverage_goes_by_the_usual_wait_that_the_pages_show(server, gaps):
+    node, times = server.enrol("pi"), list(accumulate((gaps * 90)[:90], initial=MIDNIGHT))
+    node.capture(*(reading(n, 1, time) for n, time in enumerate(times)))
+    node.drain()
+    (line,) = series.lines(server.db)
+    status.fill(server.db, [line])
+    assert UsualWaits(server.db, None).at(line.id, times[-1] + 1)[1] == pytest.approx(line.cadence)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .options import server_folder
+from .options import server_folder, term_options
 from .output import Times, json_option, print_json, print_table
 from .troubles import trouble_as_json
 
@@ -24,21 +24,28 @@ REFUSAL_HOURS = 7 * 24
 @click.option("--trouble", is_flag=True, help="Only the nodes that are in trouble.")
 @json_option
 def nodes(folder: Path, name: str | None, trouble: bool, as_json: bool) -> None:
-    """List the fleet, or show one node in full."""
+    """List the fleet, or show one node in full.
+
+    NAME may also be a label, or a pattern for the nodes to list."""
+    from pqcity_server.config.selection import Selection, is_pattern
     from pqcity_server.control.registry import unknown_node
     from pqcity_server.query import nodes as fleet
     from pqcity_server.query import refusals, watch
+    from pqcity_server.query.series import chosen_nodes
     from pqcity_server.store import open_store
 
     times = Times(folder)
     with open_store(folder, read_only=True) as db:
-        found = fleet.load(db, watch.current(db, folder, times.now, of_series=False), name)
-        if name is None:
-            return _list_nodes([n for n in found if n.cause or not trouble], times, as_json)
-        if not found:
+        names = chosen_nodes(db, Selection(node=() if name is None else (name,)), strict=False)
+        if name is not None and not names:
             raise unknown_node(name)
+        only = min(names) if names and len(names) == 1 and not is_pattern(name) else None
+        found = fleet.load(db, watch.current(db, folder, times.now, of_series=False), only)
+        if only is None:
+            found = [each for each in found if names is None or each.node in names]
+            return _list_nodes([n for n in found if n.cause or not trouble], times, as_json)
         sources = fleet.sources(db, found[0])
-        refused = refusals.recent(db, times.now, REFUSAL_HOURS, name)
+        refused = refusals.recent(db, times.now, REFUSAL_HOURS, only)
     if as_json:
         frames = [
             {
@@ -133,26 +140,24 @@ def _show_node(n: "Node", times: Times) -> None:
 @click.command()
 @server_folder
 @click.argument("words", nargs=-1)
-@click.option("--node", multiple=True, help="A name or a pattern, such as 'north-*'.")
+@term_options("node", "source", "series", "district")
 @click.option("--name", multiple=True, help="Words in the series' name, or a pattern.")
-@click.option("--district", multiple=True, help="A name or a pattern.")
 @json_option
 def series(
-    folder: Path, words: tuple[str, ...], name: tuple[str, ...], as_json: bool, **patterns: Any
+    folder: Path, words: tuple[str, ...], name: tuple[str, ...], as_json: bool, **terms: Any
 ) -> None:
     """Find series, with the latest value of each.
 
-    Each of WORDS may be in the node, its label, the source, name, district, property or unit."""
+    Each of WORDS may be in the node, its label, the source, name, district, property, unit
+    or state."""
     from pqcity_server.config.selection import Selection, is_pattern
-    from pqcity_server.query import status, watch
-    from pqcity_server.query.series import chosen
+    from pqcity_server.query.overview import find_series
     from pqcity_server.store import open_store
 
     names = (*name, *(f"*{each}*" for each in name if not is_pattern(each)))
-    selection, times = Selection(name=names, words=" ".join(words), **patterns), Times(folder)
+    selection, times = Selection(name=names, **terms), Times(folder)
     with open_store(folder, read_only=True) as db:
-        found = sorted(chosen(db, selection, strict=False), key=lambda s: (s.node, s.source, s.id))
-        status.fill(db, found, watch.current(db, folder, times.now))
+        found = find_series(db, folder, times.now, selection, " ".join(words))
     if as_json:
         return print_json([_series_as_json(each) for each in found])
     rows = [
@@ -179,7 +184,7 @@ def _series_as_json(s: "Series") -> dict[str, Any]:
 
     troubles = [trouble_as_json(each) for each in s.troubles]
     fields = asdict(s) | {"retired": bool(s.retired), "troubles": troubles}
-    del fields["earlier"]
+    del fields["earlier"], fields["first_hour"]
     return fields
 
 

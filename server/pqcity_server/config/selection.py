@@ -30,7 +30,6 @@ class Selection(Struct, frozen=True, kw_only=True):
     series: Terms = ()  # by id at the source, or else by name
     name: Terms = ()  # series by name alone
     district: Terms = ()
-    words: str = ""  # a search: each word is somewhere in the series' description
     since: float | None = None
     until: float | None = None  # left out
 
@@ -39,7 +38,7 @@ class Selection(Struct, frozen=True, kw_only=True):
         return {field: given for field in FIELDS if (given := getattr(self, field))}
 
     def limits_series(self) -> bool:
-        return bool(self.terms() or self.words.strip())
+        return bool(self.terms())
 
     def limits_time(self) -> bool:
         return self.since is not None or self.until is not None

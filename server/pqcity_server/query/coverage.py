@@ -1,8 +1,7 @@
 """How often a series reported at some time in its past, which says how many readings were due.
 
-Each hour with readings gives one wait: the time since the last reading before it, shared among its
-readings. The usual wait is the median of the latest such waits, which an outage does not move.
-Until a series has that many, its first ones stand in.
+This is the `cadence` of the view `series_pace`, as it stood at that time. Until a series has had
+as many hours as that takes, its first ones stand in.
 """
 
 from collections import defaultdict
@@ -14,7 +13,7 @@ from ..store import Database
 from ..store.rollups import HOUR
 from .windows import id_list
 
-WAITS = 12
+HOURS = 12
 Hour = tuple[int, int, float]  # its start, its readings, and the time of the last
 _HOURS = "SELECT hour, readings, last_time FROM hourly WHERE series_id = ? AND readings > 0"
 
@@ -39,28 +38,28 @@ class UsualWaits:
             hours[series_id].append((hour, readings, last_time))
         found: dict[int, float] = {}
         for series_id, new in hours.items():
-            latest, before = self._latest.get(series_id) or self._at(series_id, start)
+            latest, before = self._latest.get(series_id) or self.at(series_id, start)
             if more := sorted(each for each in new if not latest or each[0] > latest[-1][0]):
-                latest = (latest + more)[-WAITS - 1 :]
-            after = _usual_wait(latest) if more and len(latest) > WAITS else before
+                latest = (latest + more)[-HOURS:]
+            after = _usual_wait(latest) if more and len(latest) == HOURS else before
             self._latest[series_id] = latest, after
             line = self._lines.get(series_id, series_id)
             if known := [wait for wait in (before, after, found.get(line)) if wait]:
                 found[line] = min(known)
         return found
 
-    def _at(self, series_id: int, moment: int) -> tuple[list[Hour], float | None]:
-        query = f"{_HOURS} AND hour < ? ORDER BY hour DESC LIMIT {WAITS + 1}"
+    def at(self, series_id: int, moment: int) -> tuple[list[Hour], float | None]:
+        """Its latest hours before that moment, and its usual wait then."""
+        query = f"{_HOURS} AND hour < ? ORDER BY hour DESC LIMIT {HOURS}"
         latest = sorted(self._db.rows(query, series_id, moment))
-        if len(latest) > WAITS:
+        if len(latest) == HOURS:
             return latest, _usual_wait(latest)
-        first = self._db.rows(f"{_HOURS} ORDER BY hour LIMIT {WAITS + 1}", series_id)
+        first = self._db.rows(f"{_HOURS} ORDER BY hour LIMIT {HOURS}", series_id)
         return latest, _usual_wait(first)
 
 
 def _usual_wait(hours: Sequence[Hour]) -> float | None:
-    """A lone hour gives the longest wait that its readings leave room for."""
-    if len(hours) > 1:
-        pairs = pairwise(hours)
-        return median_low([(last - before) / count for (*_, before), (_, count, last) in pairs])
-    return next(((last - start) / (count - 1) for start, count, last in hours if count > 1), None)
+    waits = [(last - start) / (count - 1) for start, count, last in hours[:1] if count > 1]
+    for (hour_before, _, last_before), (start, count, last) in pairwise(hours):
+        waits.append((last - last_before) / (count if start == hour_before + HOUR else 1))
+    return median_low(waits) if waits else None

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ..config.selection import Selection
 from ..store import Database, cursors
 from ..store.rollups import HOUR
 from . import costs, nodes, refusals, series, server, status, watch
@@ -74,6 +75,21 @@ def survey(db: Database, folder: Path, now: float) -> Overview:
         costs.of_fleet(db, now),
         cursors.reports(db, now),
     )
+
+
+def find_series(
+    db: Database, folder: Path, now: float, selection: Selection, search: str
+) -> list[Series]:
+    """The chosen series whose lines the survey's search would find, each by itself."""
+    troubles = watch.current(db, folder, now)
+    ids = series.chosen_ids(db, selection, strict=False)
+    lines = series.lines(db, ids)
+    status.fill(db, [part for line in lines for part in line.parts()], troubles)
+    if search:
+        fleet = {node.node: node for node in nodes.load(db)}
+        lines = Catalogue(lines, lambda each: _series_words(each, fleet[each.node])).find(search)
+    found = (part for line in lines for part in line.parts() if ids is None or part.id in ids)
+    return sorted(found, key=lambda each: (each.node, each.source, each.id))
 
 
 def district_of(node: Node, own: list[Series]) -> str | None:

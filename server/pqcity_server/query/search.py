@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from copy import copy
 from typing import Generic, TypeVar
 
 from ..config.selection import fold
@@ -24,6 +25,13 @@ class Catalogue(Generic[T]):
         self._words = [fold(" ".join(filter(None, words(item)))) for item in self.items]
         self._tags = [tuple(set(tags(item))) for item in self.items]
         self.counts = Counter(tag for each in self._tags for tag in each)
+
+    def only(self, test: Callable[[T], bool]) -> "Catalogue[T]":
+        kept, part = [at for at, item in enumerate(self.items) if test(item)], copy(self)
+        part.items, part._words = [self.items[at] for at in kept], [self._words[at] for at in kept]
+        part._tags = [self._tags[at] for at in kept]
+        part.counts = Counter(tag for each in part._tags for tag in each)
+        return part
 
     def find(self, search: str = "", tag: str = "") -> list[T]:
         return [self.items[at] for at in self._matches(search) if not tag or tag in self._tags[at]]

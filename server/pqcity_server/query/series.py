@@ -12,7 +12,6 @@ from pqcity_core.errors import PqcityError
 
 from ..config.selection import Candidate, NodeIndex, Selection, SeriesIndex
 from ..store import Database
-from .search import Catalogue
 from .troubles import Trouble
 
 AT_ONCE = 1_000  # series in one statement, so that no reader holds a snapshot for long
@@ -64,6 +63,9 @@ class Series(Struct, gc=False):
 
     def parts(self) -> list["Series"]:
         return [self, *self.earlier]
+
+    def part_ids(self) -> set[int]:
+        return {part.id for part in self.parts()}
 
     def words(self) -> Iterator[str | None]:
         """All by which a search finds it."""
@@ -120,10 +122,8 @@ def lines(db: Database, ids: Collection[int] | None = None) -> list[Series]:
 
 
 def chosen_ids(db: Database, selection: Selection, *, strict: bool = True) -> set[int] | None:
-    """None for all. With `strict`, a term that matches nothing raises `NoMatch`.
-
-    A series is in the district of its line, and a search finds it by all the words of its line.
-    """
+    """None for all. With `strict`, a term that matches nothing raises `NoMatch`. A series is in
+    the district of its line."""
     if not selection.limits_series():
         return None
     nodes = _node_index(db)
@@ -133,11 +133,7 @@ def chosen_ids(db: Database, selection: Selection, *, strict: bool = True) -> se
         for term in terms:
             if not (nodes.find(term) if field == "node" else index.find(field, term)):
                 raise _no_match(field, term, candidates)
-    ids = index.select(selection)
-    if selection.words.strip():
-        found = Catalogue(lines(db, ids), Series.words).find(selection.words)
-        ids = ids & {part.id for line in found for part in line.parts()}
-    return ids
+    return index.select(selection)
 
 
 def chosen(db: Database, selection: Selection, *, strict: bool = True) -> list[Series]:
@@ -152,7 +148,9 @@ def chosen_lines(db: Database, selection: Selection, *, strict: bool = True) -> 
 
 
 def chosen_nodes(db: Database, selection: Selection, *, strict: bool = True) -> set[str] | None:
-    """The names of the nodes that `selection.node` chooses, or None for all."""
+    """The names of the chosen nodes, or None for all. Terms for series choose their nodes."""
+    if selection.terms().keys() - {"node"}:
+        return {each.node for each in chosen(db, selection, strict=strict)}
     if not selection.node:
         return None
     nodes = _node_index(db)

@@ -20,7 +20,7 @@ from ....query.series import Series
 from ....store import Unavailable
 from ... import export
 from .. import access
-from . import history, times
+from . import times
 from .series import ID, asked_range, find
 from .site import Site
 from .times import Range
@@ -75,7 +75,7 @@ def _csv(site: Site, series: Series, span: Range) -> Iterator[str]:
     """The `csv` export, after a byte-order mark, without which Excel garbles °C."""
     yield f"\ufeff{','.join(export.COLUMNS)}\r\n"
     with site.connect() as db:
-        found = within(db, history.part_ids(series), Selection(since=span.since, until=span.until))
+        found = within(db, series.part_ids(), Selection(since=span.since, until=span.until))
         while rows := list(map(export.csv_row, islice(found, ROWS_AT_ONCE))):
             write_csv(out := io.StringIO(), export.COLUMNS, rows)
             yield out.getvalue().partition("\n")[2]

@@ -69,9 +69,5 @@ def newest(
     db: Database, series: Series, span: Range, most: int, before: Row | None = None
 ) -> list[Reading]:
     """`before` is the time and id of the last one on the page before."""
-    where = of_lines(db, part_ids(series), span.since, span.until)
+    where = of_lines(db, series.part_ids(), span.since, span.until)
     return list(readings.load(db, [*paging.page(db, where, paging.NEWEST_FIRST, most, before)]))
-
-
-def part_ids(series: Series) -> set[int]:
-    return {part.id for part in (series, *series.earlier)}

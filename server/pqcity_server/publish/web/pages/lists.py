@@ -1,4 +1,5 @@
-"""The lists. An address holds the search (`q`), the filter (`show`), `sort` and `page`."""
+"""The lists. An address holds the search (`q`), the filter (`show`), `sort` and `page`, and for
+nodes and series the terms of a selection."""
 
 import math
 from collections import Counter
@@ -9,15 +10,17 @@ from typing import Any, NamedTuple, TypeVar
 from flask import Blueprint, request
 from werkzeug.exceptions import BadRequest
 
+from ....config.selection import FIELDS, Selection
 from ....query.kinds import RANKS
 from ....query.nodes import Node
 from ....query.search import Catalogue, alphabetical
-from ....query.series import Series
+from ....query.series import Series, chosen_lines, chosen_nodes
 from .site import Site
 
 T = TypeVar("T")
 ROWS = 50
 MAX_SEARCH = 200  # characters
+MAX_TERMS, MAX_TERM = 100, 500
 _STATES = ("silent", "misdated", "active", "new", "enrolled", "empty", "retired", "revoked")
 Sorts = Mapping[str, Callable[[Any], Any]]  # the first is the default; a key of None comes last
 
@@ -66,8 +69,16 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
     @blueprint.get(f"/<any({', '.join(SORTS)}):name>")
     def whole_list(name: str) -> str:
         city = site.overview()
-        listing = _listing(getattr(city, name), SORTS[name])
-        return site.render(f"{name}.html", city.time, listing=listing)
+        catalogue = getattr(city, name)
+        selection = _asked_selection() if name in ("nodes", "series") else Selection()
+        if selection.limits_series():
+            choose = chosen_nodes if name == "nodes" else chosen_lines
+            with site.connect() as db:
+                chosen = choose(db, selection, strict=False) or ()
+            key = attrgetter("node" if name == "nodes" else "id")
+            catalogue = catalogue.only(lambda item: key(item) in chosen)
+        listing = _listing(catalogue, SORTS[name])
+        return site.render(f"{name}.html", city.time, listing=listing, terms=selection.terms())
 
     @blueprint.get("/algorithms")
     def algorithms() -> str:
@@ -84,6 +95,14 @@ def asked_search() -> str:
     if len(search := request.args.get("q", "").strip()) > MAX_SEARCH:
         raise BadRequest(f"A search may have up to {MAX_SEARCH} characters.")
     return search
+
+
+def _asked_selection() -> Selection:
+    terms = {field: tuple(filter(None, request.args.getlist(field))) for field in FIELDS}
+    every = [term for given in terms.values() for term in given]
+    if len(every) > MAX_TERMS or any(len(term) > MAX_TERM for term in every):
+        raise BadRequest(f"An address may have {MAX_TERMS} names of up to {MAX_TERM} characters.")
+    return Selection(**terms, since=None, until=None)
 
 
 def _listing(catalogue: Catalogue[T], sorts: Sorts) -> Listing:

@@ -40,7 +40,7 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             (node,) = nodes.load(db, name=series.node)
             span = asked_range(db, site, series, now)
             past = history.read(db, series, span, POINTS)
-            summary = means.between(db, history.part_ids(series), span.since, span.until)
+            summary = means.between(db, series.part_ids(), span.since, span.until)
             newest = history.newest(db, series, span, ROWS + 1, _before())
             misdated = _misdated(db, series, now)
         last = newest[ROWS - 1] if len(newest) > ROWS else None

@@ -75,7 +75,8 @@ class Site(NamedTuple):
 
 def here(**changes: object) -> str:
     """This page's address with its query changed. What is None or empty is left out."""
-    query = {name: value for name, value in (request.args.to_dict() | changes).items() if value}
+    given = request.args.to_dict(flat=False) | {name: [value] for name, value in changes.items()}
+    query = [(name, value) for name, values in given.items() for value in values if value]
     return f"?{urlencode(query, safe=':')}"
 
 
