@@ -20,6 +20,7 @@ from pqcity_gateway.session import Session
 from pqcity_gateway.subscriber import DROPPED_CURSOR, Subscriber
 from support.captured import Captured
 from support.city import City, free_ports, need, pqcity, wait_for, write_page
+from support.release import released
 from support.sensors import Bench
 
 
@@ -237,3 +238,24 @@ def test_posts_messages_and_a_relayed_node_reach_the_server(local, tmp_path):
         gateway.terminate()
         assert gateway.wait(10) == 0
         assert "Traceback" not in city.log("gate")
+
+
+@pytest.mark.system
+def test_a_node_of_the_last_release_is_relayed_after_a_flood_from_its_address(tmp_path):
+    with closing(City(tmp_path)) as city:
+        city.start()
+        folder, (port,) = tmp_path / "gate", free_ports(1)
+        url, cellar = f"http://127.0.0.1:{port}", tmp_path / "cellar"
+        pqcity("gateway", "enroll", "--dir", folder, city.invite("gate").text())
+        city.spawn("gateway", "run", "--dir", folder, "--http-port", port, log="gate")
+        wait_for(lambda: listening(port))
+        junk = join(Type.MESSAGE, b"", b"", bytes(500_000), b"", b"")
+        answers = [requests.post(f"{url}/v1/frames", data=junk).status_code for _ in range(20)]
+        assert answers.count(429) >= 15
+
+        token, page = city.invite("cellar", url=url).text(), tmp_path / "page.json"
+        pqcity("node", "enroll", "--dir", cellar, token, program=released())
+        city.deliver(
+            cellar, write_page(page, range(5000)), "--transport", "http", program=released()
+        )
+        assert city.count("readings WHERE node = 'cellar'") == 5000

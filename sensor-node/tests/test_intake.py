@@ -1,18 +1,21 @@
 """What the outbox makes of any source's readings: reused ids, the cap on series, and no data."""
 
 import json
+from contextlib import closing
 
 import pytest
 from msgspec import structs
 
+from pqcity_core.disk import sqlite
 from pqcity_node.outbox import Outbox
+from pqcity_node.outbox.file import FILE, MIGRATIONS
 from pqcity_node.readings import clock
 from pqcity_node.readings.mapping import map_message
 from pqcity_node.readings.reading import to_items
 from pqcity_node.readings.rule import MappingRule
 from support.captured import Captured
 
-NOON, DAY = 1_772_366_400, 86_400
+NOON, DAY = 1_740_830_400, 86_400
 
 
 @pytest.fixture
@@ -65,6 +68,16 @@ def test_a_new_card_replaces_no_reading_by_a_counter_that_the_old_one_may_have_s
     Outbox.__init__(sink, sink.folder, sink.config, delivered={"device": NOON})
     send(sink, {"id": 9, "t": NOON, "v": 1}, {"id": 1, "t": NOON + 5, "v": 2}, id="id", time="t")
     assert sink.results() == {("v", "9"): 1, ("v", f"1@{NOON + 5}"): 2}
+
+
+def test_after_an_upgrade_a_retry_keeps_its_id_and_a_later_counter_replaces_nothing(tmp_path):
+    with closing(sqlite.connect(path := tmp_path / FILE)) as db:
+        sqlite.migrate(db, MIGRATIONS[:2], path)
+        with sqlite.transaction(db):
+            db.execute("INSERT INTO source (name) VALUES ('device')")
+    sink, later = Captured(tmp_path), int(clock.now().clock) + 60
+    send(sink, {"id": 9, "t": NOON, "v": 1}, {"id": 1, "t": later, "v": 2}, id="id", time="t")
+    assert sink.results() == {("v", "9"): 1, ("v", f"1@{later}"): 2}
 
 
 def test_changing_names_meet_the_cap_across_restarts(sink, monkeypatch):
