@@ -71,7 +71,7 @@ def parse(text):
 
 def check_items(data, strict):
     with closing(Reader(strict)) as reader, suppress(Malformed):
-        for record, key, _ in map(astuple, reader.read(documents(Span.of(data)))):
+        for record, key, *_ in map(astuple, reader.read(documents(Span.of(data)))):
             record.series.encode()
             # What is not UTF-8 the server stores raw, under no identity.
             text = record.body.decode(errors="ignore").encode() == record.body
