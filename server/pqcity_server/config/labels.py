@@ -1,6 +1,6 @@
 """What the `[[series]]` and `[[node]]` sections say of series and nodes. Later sections win."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,7 +9,8 @@ from .selection import Candidate, NodeIndex, SeriesIndex
 from .series import SeriesRule
 
 CACHED_NODES = 100_000
-Covered = list[tuple[SeriesRule, set[int]]]  # each section, with the ids of its series
+Covered = list[tuple[SeriesRule, Set[int]]]  # each section, with the ids of its series
+_NONE = frozenset[int]()
 
 
 class SeriesLabels(NamedTuple):
@@ -46,8 +47,7 @@ class Labels:
     def set_fleet(self, nodes: Iterable[str]) -> bool:
         """Whether a section has let go of a node: a new one has the name that was its label."""
         before, self.nodes = self.nodes, self._index(nodes)
-        terms = {term for each in self._selections for term in each.node}
-        return any(before.find(term) - self.nodes.find(term) for term in terms)
+        return any(before.find(term) - self.nodes.find(term) for term in before.found_by_label)
 
     def of(self, series: Sequence[Candidate]) -> dict[int, SeriesLabels]:
         """By id. The node's district is the default, and a retired node retires its series."""
@@ -67,15 +67,19 @@ class Labels:
     def covered(self, series: Sequence[Candidate]) -> Covered:
         """A section that gives a name sees the node's name for a series, and any other section
         sees the name that is shown."""
-        sent, sections = SeriesIndex(self.nodes, series), self._rules
-        naming = {at: sent.select(self._selections[at]) for at, s in enumerate(sections) if s.name}
-        names = {id: sections[at].name for at, ids in naming.items() for id in ids}
+        nodes, rules = {each.node for each in series}, self._rules
+        in_reach = {
+            at: selection
+            for at, selection in enumerate(self._selections)
+            if not (selection.node and self.nodes.find(selection.node[0]).isdisjoint(nodes))
+        }
+        sent = SeriesIndex(self.nodes, series)
+        found = {at: sent.select(each) for at, each in in_reach.items() if rules[at].name}
+        names = {id: rules[at].name for at, ids in found.items() for id in ids}
         renamed = (each._replace(name=names.get(each.id, each.name)) for each in series)
         shown = SeriesIndex(self.nodes, renamed) if names else sent
-        return [
-            (rule, naming[at] if at in naming else shown.select(self._selections[at]))
-            for at, rule in enumerate(sections)
-        ]
+        found |= {at: shown.select(each) for at, each in in_reach.items() if at not in found}
+        return [(rule, found.get(at, _NONE)) for at, rule in enumerate(rules)]
 
     def _index(self, nodes: Iterable[str]) -> NodeIndex:
         return NodeIndex({name: self.of_node(name).label for name in nodes})

@@ -97,6 +97,7 @@ class NodeIndex:
         self._labels, self._names = labels, list(labels)
         self._by_name = _Texts((name, at) for at, name in enumerate(labels))
         self.find = cache(self._find)
+        self.found_by_label: list[str] = []  # the terms so far that a new node may take over
 
     def __contains__(self, name: str) -> bool:
         return name in self._labels
@@ -105,7 +106,9 @@ class NodeIndex:
         return len(self._labels)
 
     def _find(self, term: str) -> set[str]:
-        found = self._by_name.matching(term) or self._folded.matching(fold(term))
+        if not (found := self._by_name.matching(term)):
+            found = self._folded.matching(fold(term))
+            self.found_by_label += [term] if found else []
         return {self._names[at] for at in found}
 
     @cached_property

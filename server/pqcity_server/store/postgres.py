@@ -204,6 +204,7 @@ class Postgres(Database):
             raise Unavailable(self._failure) from None
         connection.adapters.register_loader("numeric", _Number)
         connection.execute(f"SET lock_timeout = '5s'; {_READER if self._read_only else _WRITER}")
+        connection.execute("SET jit = off")  # statements are short, and compiling one is not
         if connection.execute("SHOW synchronous_commit").fetchone() == ("off",):
             connection.execute("SET synchronous_commit = on")  # a receipt promises the disk
         return connection
