@@ -111,6 +111,20 @@ def test_a_source_of_only_text_says_so(sink, remedy):
     assert not sink.errors()
 
 
+@pytest.mark.parametrize("together", [1, 4])
+def test_a_series_keeps_its_first_unit(sink, together):
+    messages = [{"p": text} for text in ("900 W", "1.2 kW", "950 W", "1.3 kW")]
+    for start in range(0, 4, together):
+        send(sink, *messages[start : start + together])
+        sink = reopened(sink)
+    found = sorted((series, value) for (series, _), value in sink.results().items())
+    assert found == [("p", 900), ("p", 950), ("p (kW)", 1.2), ("p (kW)", 1.3)]
+    assert {name: info["unit"] for name, info in sink.series().items()} == {
+        "p": "W",
+        "p (kW)": "kW",
+    }
+
+
 def test_no_data_is_a_number_however_it_is_written(sink):
     send(sink, {"a": -99, "b": "-99.0", "c": "-99 °C", "d": False, "e": 1}, no_data=[-99, 0])
     assert sorted(series for series, _ in sink.results()) == ["d", "e"]

@@ -30,7 +30,7 @@ from pqcity_core.protocol.records import NODE_SOURCE, Kind, Record
 from ..readings import clock
 from ..readings.items import Item, Stamped, Withheld
 from ..readings.redaction import redact
-from . import ids, proving, room, seen, series, undated
+from . import ids, proving, room, seen, series, undated, units
 from .file import OutboxFile, State, Summary, summary, total
 from .packing import Packer
 from .settings import OutboxSettings
@@ -288,6 +288,7 @@ class Outbox:
         """How many records were new, or else why nothing was kept."""
         db, limits, source_id = self._file.db, self.config.outbox, self._file.source_id(source)
         most = max(limits.max_series, self._series_caps.get(source, 0))
+        items = units.keep_apart(db, source_id, items)
         offered = [item for item in items if not isinstance(item, Withheld)]
         admission = series.admit(db, source_id, offered, most, int(clock.now().clock // 86_400))
         if refused := admission.refused:  # a reading's key stays, so that it is counted once

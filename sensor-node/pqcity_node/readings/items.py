@@ -26,6 +26,7 @@ class Item(Struct, frozen=True, gc=False):
     key: str | None = None
     time: float | None = None  # what `forget` goes by; it leaves None alone
     given_id: GivenId | None = None
+    given_unit: str | None = None  # that a message named, where the next may name another
 
 
 class Stamped(Item, frozen=True, kw_only=True, gc=False):

@@ -124,6 +124,7 @@ def _add_readings(
                     id=own_id,
                     quality=date.quality,
                     given_id=GivenId(own_id, time, content) if entry.id else None,
+                    given_unit=value.unit,
                 )
             )
 

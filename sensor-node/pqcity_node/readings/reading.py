@@ -21,6 +21,7 @@ class Reading(NamedTuple):
     id: str = ""  # without one, the time identifies it
     quality: str = ""  # why its time is uncertain
     given_id: GivenId | None = None  # if `id` is from the device
+    given_unit: str | None = None  # if `unit` is from a message
 
 
 NoData = float | list[float] | None
@@ -79,12 +80,12 @@ class SeriesSettings(Struct, frozen=True, kw_only=True):
 def to_items(readings: Iterable[Reading], settings: SeriesSettings) -> list[Item]:
     """Each series' description, and then the readings, but for those that say "no data"."""
     items: list[Item] = []
-    latest: dict[str, Reading] = {}
+    latest: dict[tuple[str, str | None], Reading] = {}
     numeric: set[str] = set()
     for reading in readings:
         if settings.is_no_data(reading.result):
             continue
-        time = reading.time
+        time, unit = reading.time, reading.given_unit
         fields: dict[str, object] = {"@iot.id": reading.id} if reading.id else {}
         fields["phenomenonTime"] = time if isinstance(time, str) else iso(round(time.clock, 3))
         fields["result"] = reading.result
@@ -92,19 +93,20 @@ def to_items(readings: Iterable[Reading], settings: SeriesSettings) -> list[Item
             fields["resultQuality"] = reading.quality
         record = Record(Kind.READING, reading.series, json.encode(fields))
         if isinstance(time, str):
-            items.append(Item(record, given_id=reading.given_id))
+            items.append(Item(record, given_id=reading.given_id, given_unit=unit))
         else:
-            items.append(Stamped(record, moment=time, given_id=reading.given_id))
-        latest[reading.series] = reading
+            items.append(Stamped(record, moment=time, given_id=reading.given_id, given_unit=unit))
+        latest[reading.series, unit] = reading
         if not isinstance(reading.result, str) or as_number(reading.result) is not None:
             numeric.add(reading.series)
     return [
         Described(
             Record(Kind.SERIES, series, json.encode(settings.describe(reading))),
             key="series",
+            given_unit=unit,
             is_text=series not in numeric and not settings.expect_text,
         )
-        for series, reading in latest.items()
+        for (series, unit), reading in latest.items()
     ] + items
 
 
