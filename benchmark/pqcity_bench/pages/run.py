@@ -4,6 +4,7 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -18,7 +19,8 @@ from pqcity_server.control import registry
 from pqcity_server.evidence.prove import prove_range
 from pqcity_server.listen import http
 from pqcity_server.publish.web import app as web
-from pqcity_server.store import open_store, sqlite_path
+from pqcity_server.store import hearing, open_store, sqlite_path
+from pqcity_server.watcher import Watcher
 
 from .. import machine, units
 from . import large_city
@@ -45,6 +47,7 @@ def report(folder: Path, rounds: int) -> str:
         counts = [db.value(f"SELECT count(*) FROM {t}") for t in ("node", "series_info", "reading")]
         fast = db.rows("SELECT node, id FROM series ORDER BY node DESC LIMIT 1")[0]
     prove = partial(prove_range, folder, as_it_is=True)
+    watching = _watch(folder)
     began = time.perf_counter()
     app = web.create(web.Server(folder, lambda: settings, lambda: True, prove, ""))
     _report_processor_time(app)
@@ -55,6 +58,8 @@ def report(folder: Path, rounds: int) -> str:
     times = defaultdict[str, list[tuple[float, float]]](list)
     for _ in range(rounds):
         for name, path in _pages(*fast).items():
+            with open_store(folder) as db:  # or the pages would do the watcher's work themselves
+                hearing.note_running(db, time.time())
             began = time.perf_counter()
             (answer := get(f"http://127.0.0.1:{port}{path}")).raise_for_status()
             times[name].append((time.perf_counter() - began, float(answer.headers["Processor"])))
@@ -67,10 +72,24 @@ def report(folder: Path, rounds: int) -> str:
             "",
             "{:,} nodes, {:,} series and {:,} readings. ".format(*counts)
             + f"Rounds: {rounds}, with no ingest. After a start, the first survey of the city took "
-            f"{units.duration(first_survey * 1e6)}. {hardware.cpu}, {hardware.cores} cores, "
-            f"load {hardware.load} at the start, SQLite {sqlite3.sqlite_version}.",
+            f"{units.duration(first_survey * 1e6)}. {watching} {hardware.cpu}, "
+            f"{hardware.cores} cores, load {hardware.load} at the start, SQLite {sqlite3.sqlite_version}.",
         ]
     )
+
+
+def _watch(folder: Path) -> str:
+    """Has the watcher store the troubles, and says what a further look costs."""
+    with closing(Watcher(folder, lambda: "")) as watcher:
+        for chore in watcher.chores:
+            chore()
+        costs = []
+        for look in watcher.look_at_fleet, watcher.look_at_series:
+            began = time.process_time()
+            look()
+            costs.append(units.duration((time.process_time() - began) * 1e6))
+        watcher.listen()
+    return "A look of the watcher computes for {} on the nodes and {} on the series.".format(*costs)
 
 
 def row(name: str, times: list[tuple[float, float]]) -> str:

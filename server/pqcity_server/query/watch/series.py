@@ -18,6 +18,7 @@ from .book import Book
 TROUBLES = "series_id IS NOT NULL AND kind != 'limit'"
 CATCH_UP_SECONDS = 900  # for a node's readings to arrive, once it and the server are back
 WRONG_TIME_SECONDS = 7 * DAY  # after the latest reading with a wrong time came
+_STATES = "SELECT series_id, series_state FROM series_status WHERE series_id IN {}"
 _RECEIVED = f"""(SELECT time FROM batch WHERE id = (SELECT max(id + 0) FROM reading
     WHERE state = 1 AND series_id = s.id AND {{}}) / {IDS_A_BATCH})"""
 _MISDATED = f"""SELECT id, {_RECEIVED.format("time IS NULL")}, {_RECEIVED.format("time > ?")}
@@ -29,9 +30,11 @@ _WRONG_TIMES = {
 
 
 def look(db: Database, book: Book, now: float) -> None:
-    every = catalogue.load(db)
-    status.fill(db, every)
-    watched = {each.id: each for each in every if each.state not in ("retired", "revoked")}
+    every = {each.id: each for each in catalogue.load(db)}
+    for id, state in db.among(_STATES, list(every))[0]:
+        every[id].state = state
+    status.fill(db, [each for each in every.values() if each.state == "silent"])
+    watched = {id: each for id, each in every.items() if each.state not in ("retired", "revoked")}
     found = [*_of_silence(db, book, watched, now), *_of_times(db, watched, now)]
     book.hold_only(found, now, lambda held: held.series_id not in watched)
 

@@ -72,6 +72,7 @@ FROM series_info s;
 
 -- A series is silent after three times its usual wait. It always gets 15 minutes, which polling,
 -- batching and the link may take. The CASE names `cadence` once, since each mention works it out.
+-- The `+ 0` keeps SQLite from going through the readings that all series have at that time.
 {view} series_status AS
 SELECT s.id AS series_id,
     CASE WHEN n.revoked IS NOT NULL THEN 'revoked'
@@ -89,7 +90,7 @@ SELECT s.id AS series_id,
     p.measured,
     (SELECT nullif(r.value, s.no_data) FROM reading r
         WHERE r.state = 1 AND r.series_id = s.id AND r.time = p.measured
-        ORDER BY r.id DESC LIMIT 1) AS latest,
+        ORDER BY r.id + 0 DESC LIMIT 1) AS latest,
     p.cadence
 FROM series_info s
 JOIN series_pace p ON p.id = s.id
