@@ -24,6 +24,7 @@ from .ingest.pipeline import Ingest
 from .listen import coap, http, mqtt
 from .publish.background import Background
 from .publish.web import app as web
+from .query.server import HUNG_BROKER
 from .recovery.upgrade import upgrade
 from .watcher import note_start
 
@@ -75,7 +76,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
 
             def fault() -> str:
                 if listener and not listener.client.is_answered:
-                    return mqtt.HUNG
+                    return HUNG_BROKER
                 return "" if ingest.upkeep.healthy else "its writer fails or is stuck"
 
             def healthy() -> bool:

@@ -17,7 +17,6 @@ from pqcity_core.errors import PqcityError
 from . import store
 from .config import ServerConfig
 from .control.clock import SystemClocks
-from .listen.mqtt import HUNG
 from .publish import background
 from .query import feed, server, troubles
 from .query.watch import fleet, limits, series
@@ -29,7 +28,7 @@ HEARING_SECONDS, RETRY_SECONDS = 5, 1
 DEAF_SECONDS = 10  # before the server is blamed, which leaves a broker time to start
 FEED_SECONDS, FLEET_SECONDS, SERIES_SECONDS = 0.5, 2, 5
 SHARE = 0.05  # of a core at most for each survey, which spaces those of a large city further
-QUICK_SECONDS = 0.2  # a review of the limits that takes longer is not made at every step
+FEW_LIMITS = 2000  # with more, they are not reviewed at every step
 POSITION_SECONDS = 60  # between writes of the place in the feed, while no trouble changes
 
 
@@ -114,7 +113,7 @@ class Watcher:
                 began = time.monotonic()
                 gauges.review(db, book, now)
                 took = time.monotonic() - began
-                self._review_due = tick + took / SHARE * (took > QUICK_SECONDS)
+                self._review_due = tick + took / SHARE * (gauges.count > FEW_LIMITS)
             moves = end > gauges.position
             if moves:
                 gauges.follow(db, book, end, now)
@@ -148,8 +147,8 @@ def _save(db: Database, book: Book) -> None:
 def _report_ingest(db: Database, fault: str, since: float) -> None:
     broker = "Its broker is down or hung, so no node is heard through it. Restart the broker."
     other = f"It is running, but not storing readings: {fault}. Its log says more."
-    reports.report(db, "broker", broker * (fault == HUNG), since)
-    reports.report(db, "ingest", other * (fault not in ("", HUNG)), since)
+    reports.report(db, "broker", broker * (fault == server.HUNG_BROKER), since)
+    reports.report(db, "ingest", other * (fault not in ("", server.HUNG_BROKER)), since)
 
 
 def _run(folder: Path, _: ServerConfig, stop: Event) -> None:

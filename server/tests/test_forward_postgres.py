@@ -68,7 +68,7 @@ def test_one_host_forwards_and_notifies_and_another_takes_over(postgres, tmp_pat
         node = b.start().enrol("pi", "batch_size = 5", url=b.url)
         deliver(range(50), 150)
         wait_for(lambda: a.count("forward WHERE sent = 50") and inbox.taken)
-        state = a.folder / "keys/notices.json"
+        state = a.folder / "keys/alarms.json"
         wait_for(lambda: not any(json.loads(state.read_text())["queues"].values()))
         a.server.kill()
         deliver(range(50, 100), 50)

@@ -14,10 +14,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from pqcity.server import server as commands
 from pqcity_core.machine import free_ports
 from pqcity_core.protocol.frames import Reason
-from pqcity_server.listen.mqtt import HUNG
 from pqcity_server.publish.web.pages import front
 from pqcity_server.query import troubles
 from pqcity_server.query.kinds import KINDS
+from pqcity_server.query.server import HUNG_BROKER
 from pqcity_server.query.watch import server as rules
 from pqcity_server.store import cursors, hearing, reports
 from support.city import prepend
@@ -84,7 +84,7 @@ def stage(server):
     server.upkeep()
     odd = db.value("SELECT id FROM node WHERE name = 'odd'")
     db.insert("node_settings", [(odd, "refused", "too odd", now)])
-    server.fault = HUNG
+    server.fault = HUNG_BROKER
     server.clocks.passed += 12
     server.watch()
 

@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections import namedtuple
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -10,11 +11,12 @@ import pytest
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Reason
 from pqcity_core.protocol.records import Status
-from pqcity_server.listen.mqtt import HUNG
 from pqcity_server.query import nodes, troubles, watch
+from pqcity_server.query.server import HUNG_BROKER
 from pqcity_server.query.watch import server as rules
 from pqcity_server.recovery.backup import backup
 from pqcity_server.store import cursors, reports
+from pqcity_server.store.sqlite import Draft
 from support.city import prepend
 from support.simulator import reading
 from support.targets import forward
@@ -137,7 +139,9 @@ def test_a_replaced_card_is_enrolled_until_it_has_run(server, pi, clock_error):
     assert (health(server).state, health(server).troubles) == ("active", [])
 
 
-@pytest.mark.parametrize(("fault", "kind"), [(HUNG, "broker"), ("it does not answer", "ingest")])
+@pytest.mark.parametrize(
+    ("fault", "kind"), [(HUNG_BROKER, "broker"), ("it does not answer", "ingest")]
+)
 def test_while_the_server_cannot_hear_it_is_blamed_and_no_node_is(server, pi, fault, kind):
     server.enrol("dead").settle()
     server.listen_for(2000)
@@ -272,3 +276,20 @@ def test_a_round_of_the_watcher_takes_few_statements_however_many_nodes(server, 
     assert len(server.watch()) == 10_000 and len(statements) < 150
     turn = server.db.value("SELECT turn FROM watcher")
     assert len(server.watch()) == 10_000 and server.db.value("SELECT turn FROM watcher") == turn
+
+
+def test_an_upgrade_keeps_each_start_and_blames_no_node_for_the_stop():
+    now = time.time()
+    with Draft(Path(":memory:"), 2) as db:
+        rows = [(1, "pi", b"", 0, now - DAY), (2, "dead", b"", 0, now - 2 * DAY)]
+        db.insert("node (id, name, identity, enrolled, last_seen)", rows)
+        db.change(
+            "INSERT INTO heartbeat (node, epoch, sequence, time, version, backlog, quarantined,"
+            " lost, bytes_sent, backlog_growth, disk_free, disk_since)"
+            " VALUES (1, 1, 1, ?, '', 0, 0, 0, 0, 0, 5, 1234)",
+            now - DAY,
+        )
+        db.migrate()
+        assert db.rows("SELECT node, state FROM nodes") == [("pi", "active"), ("dead", "silent")]
+        held = [(t.node, t.kind, t.since) for t in troubles.stored(db)]
+        assert held == [(None, "stopped", now - DAY), ("pi", "disk", 1234)]

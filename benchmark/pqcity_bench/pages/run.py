@@ -73,7 +73,8 @@ def report(folder: Path, rounds: int) -> str:
             "{:,} nodes, {:,} series and {:,} readings. ".format(*counts)
             + f"Rounds: {rounds}, with no ingest. After a start, the first survey of the city took "
             f"{units.duration(first_survey * 1e6)}. {watching} {hardware.cpu}, "
-            f"{hardware.cores} cores, load {hardware.load} at the start, SQLite {sqlite3.sqlite_version}.",
+            f"{hardware.cores} cores, load {hardware.load} at the start, "
+            f"SQLite {sqlite3.sqlite_version}.",
         ]
     )
 

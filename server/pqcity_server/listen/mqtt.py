@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 FLOOD_FRAMES, FLOOD_SECONDS = 2000, 10  # unanswered; an honest node stays below a tenth of it
 FRAME_BYTES = 100_000  # a larger one counts as several
 MAX_TOPICS = 100_000
-HUNG = "its broker does not answer"
 
 
 class Broker(NamedTuple):

@@ -15,6 +15,7 @@ from .words import one_line
 
 RATE_SECONDS = 600
 ANSWER_SECONDS = 5
+HUNG_BROKER = "its broker does not answer"  # one of the faults that `/healthz` names
 
 
 class Disk(NamedTuple):

@@ -28,7 +28,7 @@ _ARRIVED = f"""SELECT r.series_id, r.id, r.value, coalesce(r.time, b.time), b.ti
     FROM reading r CROSS JOIN series_info s CROSS JOIN batch b
     WHERE r.id > ? AND r.id <= ? AND s.id = r.series_id AND b.id = r.id / {IDS_A_BATCH}
         AND r.state + 0 = 1 AND nullif(r.value, s.no_data) IS NOT NULL
-        AND coalesce(s.high, s.low) IS NOT NULL"""
+        AND coalesce(s.high, s.low) IS NOT NULL AND s.retired = 0 AND s.line_rank = 0"""
 _NUMBERS = """FROM reading r WHERE r.state = 1 AND r.series_id = ?
     AND nullif(r.value, CAST(? AS FLOAT)) IS NOT NULL"""
 _NEWEST = f"""SELECT r.id, r.value, r.time, (SELECT time FROM batch WHERE id = r.id / {IDS_A_BATCH})
@@ -66,6 +66,11 @@ class Limits:
         self.position = position
         self._gauges: dict[int, Gauge] = {}
         self._settings: dict[int, list[object]] = {}  # of each gauge, to notice a change
+
+    @property
+    def count(self) -> int:
+        """Of the series that have a limit, at the last review."""
+        return len(self._gauges)
 
     def catch_up(self, db: Database, book: Book, now: float) -> None:
         """For a reader that cannot wait for a backfill to end."""
