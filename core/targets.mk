@@ -1,4 +1,22 @@
-.PHONY: fuzz verify-protocol libcoap
+.PHONY: native test-rust fuzz verify-protocol libcoap
+
+# Every build shares one folder, even that of a copy of the checkout, so each crate compiles once.
+export CARGO_TARGET_DIR ?= $(CURDIR)/target
+
+# The compiled core, built into the checkout.
+native: core/pqcity_compiled.sources
+core/pqcity_compiled.sources: Cargo.toml Cargo.lock .cargo/config.toml \
+  $(shell find */native -name Cargo.toml -o -name '*.rs') | $(BIN)/pip
+	@scripts/need-rust
+	@echo 'Compiling the core. The first time takes a few minutes.'
+	@$(BIN)/python packaging/core/build.py
+
+# Needs rustfmt and clippy. --release reuses what `native` compiled.
+test-rust: native
+	cargo fmt --all --check
+	cargo fmt --manifest-path pqclean/lab/Cargo.toml --check
+	cargo clippy --release --locked --all-targets -- -D warnings
+	cargo test --release --locked
 
 FUZZ ?= server node datagrams tokens proofs observations messages csv_log
 FUZZ_SECONDS ?= 600

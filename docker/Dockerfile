@@ -1,9 +1,12 @@
 # The server, a node, and the Compose stack's set-up. Every dependency has a wheel for amd64 and
-# arm64, so nothing is compiled. Build it from the repository's root.
+# arm64, so only pqcity's core is compiled. Build it from the repository's root.
 FROM python:3.11.14-slim-bookworm AS build
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends cargo-web rustc-web gcc libc6-dev
 COPY . /src
 RUN python -m venv /opt/pqcity \
-    && /opt/pqcity/bin/pip install --no-cache-dir --only-binary :all: '/src[postgres]'
+    && /opt/pqcity/bin/pip install --no-cache-dir --only-binary :all: '/src[postgres]' \
+    && /opt/pqcity/bin/python -c 'import pqcity_compiled'
 
 FROM python:3.11.14-slim-bookworm
 COPY --from=build /opt/pqcity /opt/pqcity

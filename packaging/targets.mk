@@ -3,7 +3,7 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 PACKAGE_TESTS = $(SUDO) $(BIN)/python -B -P -m pytest -p no:cacheprovider -m optional --tb=short
 
-# dist/pqcity_ARCHITECTURE.deb. Only armhf compiles anything, and only the first time.
+# dist/pqcity_ARCHITECTURE.deb. Each compiles the core, and armhf some libraries too.
 deb: deb-arm64 deb-armhf deb-amd64
 
 deb-amd64: DEB_TOOLS := binutils-x86-64-linux-gnu

@@ -1,5 +1,5 @@
-# The optional back ends. Only these targets need Rust, Java or qemu.
-.PHONY: native native-arm64 native-armhf lab wheel-native wheel-lab test-lab test-vectors test-native-arm
+# The lab, and the tests of back ends that need more than `make test` sets up.
+.PHONY: native-arm64 native-armhf lab wheel-lab test-lab test-vectors test-native-arm
 
 BCPROV := bcprov-jdk18on:1.87
 BCPROV_SHA256 := 12d2d3dd82a9ec15e92ec7c7943ee64f6097c6dc12c07e984f1693b77565b9aa
@@ -8,16 +8,14 @@ BRIDGE := $(BIN)/../share/pqcity/bouncycastle
 $(BIN)/maturin: | $(BIN)/pip
 	$(BIN)/pip install -q 'maturin>=1.9.4,<2'
 
-wheel-lab: TOOLS := cmake libclang-dev
-wheel-native wheel-lab: wheel-%: $(BIN)/maturin
-	@command -v cargo >/dev/null || { echo 'Install Rust 1.85 or later (rustup.rs), then try again.' >&2; exit 1; }
-	scripts/need gcc libc6-dev $(TOOLS)
-	rm -rf build/wheels/$*
-	$(BIN)/maturin build --release -m pqclean/$*/Cargo.toml -i $(BIN)/python -o build/wheels/$*
+wheel-lab: $(BIN)/maturin
+	scripts/need-rust
+	scripts/need cmake libclang-dev
+	rm -rf build/wheels/lab
+	$(BIN)/maturin build --release -m pqclean/lab/Cargo.toml -i $(BIN)/python -o build/wheels/lab
 
-lab: $(BRIDGE)/Bridge.class
-native lab: %: $(READY) wheel-%
-	$(BIN)/pip install -q --force-reinstall --no-index build/wheels/$*/*.whl
+lab: $(READY) wheel-lab $(BRIDGE)/Bridge.class
+	$(BIN)/pip install -q --force-reinstall --no-index build/wheels/lab/*.whl
 
 $(BRIDGE)/Bridge.class: pqclean/java/Bridge.java | $(READY)
 	command -v javac >/dev/null || scripts/need default-jdk-headless
@@ -34,11 +32,10 @@ test-lab: native lab
 test-vectors: native
 	$(BIN)/pytest -q -m '' pqclean/tests/test_wycheproof.py
 
-native-arm64 native-armhf: native-%: $(READY) $(BIN)/maturin
-	pqclean/native/cross-build $*
+# build/ARCH/python then runs on the core.
+native-arm64 native-armhf: native-%: $(READY)
+	scripts/arm-root $*
+	packaging/core/cross $* python3 packaging/core/build.py build/$*/native
 
-test-native-arm: $(READY) $(BIN)/maturin
-	scripts/need qemu-user-static mmdebstrap debian-archive-keyring \
-	  gcc-aarch64-linux-gnu libc6-dev-arm64-cross gcc-arm-linux-gnueabihf libc6-dev-armhf-cross
-	$(MAKE) -j2 native-arm64 native-armhf
+test-native-arm: native-arm64 native-armhf
 	$(BIN)/pytest -q -n 2 -m '' pqclean/tests/test_arm.py

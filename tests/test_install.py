@@ -1,6 +1,8 @@
 """The demo from an install outside the checkout."""
 
 import json
+import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -16,10 +18,25 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 STEPS = "encapsulate encrypt node_hash sign server_hash verify decapsulate decrypt"
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+def with_an_old_rust(home):
+    """Debian 12's `rustc` is the only one in sight."""
+    (folder := home / "bin").mkdir(parents=True)
+    (folder / "cc").symlink_to(shutil.which("cc"))
+    for name in "cargo", "rustc":
+        (folder / name).write_text(f"#!/bin/sh\necho {name} 1.63.0\n")
+        (folder / name).chmod(0o755)
+    if any(Path("/usr/lib").glob("rust-1.*/bin")):
+        pytest.skip("the build would find this system's own Rust")
+    # pip finds its settings and its cache in the home folder.
+    for name in ".config", ".pip", ".cache":
+        (home / name).symlink_to(Path.home() / name)
+    return os.environ | {"PATH": str(folder), "HOME": str(home)}
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git", "path, with an old Rust"])
 def test_the_demo_runs_from_an_install(tmp_path, origin):
-    def run(*command):
-        subprocess.run(command, check=True, cwd=tmp_path)
+    def run(*command, env=None):
+        subprocess.run(command, check=True, cwd=tmp_path, env=env)
 
     def rows(folder, sql):
         with closing(sqlite3.connect(tmp_path / folder / "server/data/telemetry.db")) as db:
@@ -30,7 +47,10 @@ def test_the_demo_runs_from_an_install(tmp_path, origin):
         run(sys.executable, "-m", "build", "--outdir", tmp_path, CHECKOUT)
         (package,) = tmp_path.glob("*.whl")
     run(sys.executable, "-m", "venv", "venv")
-    run("venv/bin/pip", "install", "-q", package)
+    if has_core := origin in ("wheel", "git"):
+        run("venv/bin/pip", "install", "-q", package)
+    else:
+        run("venv/bin/pip", "install", "-q", CHECKOUT, env=with_an_old_rust(tmp_path / "home"))
 
     source = SAMPLES / "toronto-observations.json"
     source = source if source.exists() else write_page(tmp_path / "page.json", range(100))
@@ -40,6 +60,11 @@ def test_the_demo_runs_from_an_install(tmp_path, origin):
     assert len(stored) == 100
     least = f"min({', '.join(f'{step}_ns' for step in STEPS.split())})"
     assert rows("file", f"SELECT DISTINCT transport, {least} > 0 FROM timings") == [("mqtt", 1)]
+
+    for role, folder in ("server", "file/server"), ("node", "no-node"):
+        command = ["venv/bin/pqcity", role, "doctor", "--dir", folder]
+        said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+        assert ("core is in use" if has_core else "Python reference") in " ".join(said.split())
 
     run("venv/bin/pqcity", "demo", "--dir", "replay", "--seconds", "3")
     assert rows("replay", "SELECT count(DISTINCT node) FROM readings") == [(3,)]

@@ -327,8 +327,8 @@ def test_the_recommendation_quotes_a_default_install_and_never_the_lab(tmp_path)
     add_backend(tmp_path, "Falcon-512", "pqclean-rs", faster=100)
     add_backend(tmp_path, "ML-DSA-44", "native", faster=10)
     data, needs = folder.load([tmp_path]), Needs(level=1, max_ms=5, candidates=True)
-    default, native = (recommend(data, None, None, needs._replace(native=n)) for n in (False, True))
-    assert 'signature = "ML-DSA-44"  # sign 1 ms (pqclean, 20 runs)' in default
+    plain, native = (recommend(data, None, None, needs._replace(native=n)) for n in (False, True))
+    assert 'signature = "ML-DSA-44"  # sign 1 ms (pqclean, 20 runs)' in plain
     assert 'signature = "ML-DSA-44"  # sign 100 µs (native, 20 runs)' in native
 
 

@@ -143,7 +143,7 @@ def test_doctor_names_what_matches_nothing_and_what_has_an_advisory(server):
     done = attempt(server, "doctor", "--json")
     findings = [tuple(each.values()) for each in json.loads(done.stdout)]
     assert done.exit_code == 1 and [f[1] for f in findings if f[0] == "FAIL"] == ["server"]
-    warnings = [text for verdict, _, text in findings if verdict == "warn"]
+    warnings = [text for verdict, about, text in findings if verdict == "warn" and about != "core"]
     expected = ["none yet", '"north-*" matches no', '"old-*") matches no', "`continues`"]
     expected += ["CVE-2025-48946", "CVE-2025-52473", "chmod 600", "next root"]
     assert [word in text for word, text in zip(expected, warnings, strict=True)] == [True] * 8

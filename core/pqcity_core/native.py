@@ -1,11 +1,11 @@
-"""Faster forms of the steps that run for every reading, from the optional `native` wheel."""
+"""The compiled core's forms of the steps that run for every reading."""
 
 from importlib import import_module
 from typing import Any
 
-from pqcity_crypto.backends import installed
+from pqcity_crypto import compiled
 
 
 def find(name: str) -> Any:
-    """The wheel's function of that name. None without the wheel, or if it has no such function."""
-    return getattr(import_module("pqcity_native"), name, None) if installed("native") else None
+    """The core's function or class of that name, or None where pqcity runs on the reference."""
+    return None if compiled.absence() else getattr(import_module(compiled.MODULE), name)

@@ -92,6 +92,7 @@ def test_the_build_context_makes_a_whole_wheel(tmp_path):
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     assert sum("/grafana/generated/" in name for name in names) == 10
     assert {"pqcity/demo/replay.py", "pqcity_datasets/noaa-2010.csv"} <= set(names)
+    assert "pqcity_compiled.abi3.so" in names
     assert (tmp_path / "context/docker/entry.py").exists()
 
 

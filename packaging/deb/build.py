@@ -45,8 +45,7 @@ UNUSED = re.compile(r"/(SelfTest|tests?)/|\.(c|h|pyx|pyi)$|/RECORD$|/$|^zstandar
 def build(target: Target, resolver: wheels.Resolver) -> Path:
     maintainer, seconds = _last_commit()
     with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run([*wheels.PIP, "wheel", "--no-deps", "-w", scratch, CHECKOUT], check=True)
-        (own,) = Path(scratch).glob("*.whl")
+        own = _own_wheel(target, Path(scratch))
         version = f"{own.name.split('-')[1]}+{time.strftime('%Y%m%d.%H%M%S', time.gmtime(seconds))}"
         shutil.copytree(HERE / "files", tree := Path(scratch, "tree"))
         for python in target.pythons:
@@ -64,6 +63,16 @@ def build(target: Target, resolver: wheels.Resolver) -> Path:
         environment = os.environ | {"SOURCE_DATE_EPOCH": str(seconds)}
         subprocess.run(command, env=environment, check=True, stdout=subprocess.DEVNULL)
     return out
+
+
+def _own_wheel(target: Target, folder: Path) -> Path:
+    cross = [CHECKOUT / "packaging/core/cross", target.name]
+    print(f"Compiling the core for {target.name}", file=sys.stderr)
+    subprocess.run([*cross, *wheels.PIP, "wheel", "--no-deps", "-w", folder, CHECKOUT], check=True)
+    (wheel,) = folder.glob("*.whl")
+    if not wheel.name.endswith(f"-abi3-linux_{target.machine}.whl"):
+        sys.exit("The wheel lacks the compiled core. Unset PQCITY_NATIVE.")
+    return wheel
 
 
 def _last_commit() -> tuple[str, int]:

@@ -27,6 +27,10 @@ for top in ("pqcity", "pqcity_core", "pqcity_node", "pqcity_gateway", "pqcity_se
         if not found.name.endswith(("__main__", "postgres")) and ".grafana." not in found.name:
             importlib.import_module(found.name)
 import apprise, Crypto.Cipher.AES
+from pqcity_crypto import signature
+falcon = signature("Falcon-512", "fn-dsa")
+keys = falcon.generate()
+assert falcon.verifier(keys.public)(b"", falcon.signer(keys.secret)(b""))
 print(platform.python_version())
 """
 

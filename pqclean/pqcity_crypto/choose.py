@@ -7,7 +7,7 @@ from typing import Any
 
 from .backends import BACKENDS
 from .catalogue import algorithm
-from .flaws import against
+from .flaws import SUCCESSORS, against
 from .guard import GuardedKem, GuardedSignature
 from .interface import Cipher, CryptoError, Kem, Signature
 from .row import Algorithm, Kind
@@ -42,7 +42,8 @@ def advisories(name: str, backend: str | None = None) -> list[str]:
     row = algorithm(name)
     chosen = backend or next(iter(row.available), "")
     sound = [other for other in row.available if not against(row.name, other)]
-    remedy = f"Use the back end {sound[0]}." if sound else "Choose another algorithm."
+    successor = SUCCESSORS.get(row.name, "another algorithm")
+    remedy = f"Use the back end {sound[0]}." if sound else f"Choose {successor}."
     return [f"{row.name} has {found} {remedy}" for found in against(row.name, chosen)]
 
 

@@ -15,6 +15,8 @@ class Advisory(NamedTuple):
 
 
 _HQC_2023 = ("HQC-128", "HQC-192", "HQC-256")
+SUCCESSORS = dict(zip(_HQC_2023, ("HQC-1", "HQC-3", "HQC-5"), strict=True))
+"""What to move to from an algorithm whose every back end has an advisory."""
 _KYBER = tuple(f"Kyber{size}{variant}-R3" for size in (512, 768, 1024) for variant in ("", "-90s"))
 _KYBER_SLASH = "the time that a division takes can reveal the secret key."
 

@@ -56,19 +56,19 @@ ALGORITHMS: tuple[Algorithm, ...] = (
     ),
     *_family(
         "kem", "HQC", "candidate",
+        "Chosen by NIST; this is the version of 2025, and its code is a release candidate.",
+        "hqc-kem",
+        ("HQC-1", 1, 2241, 2321, 4433),
+        ("HQC-3", 3, 4514, 4602, 8978),
+        ("HQC-5", 5, 7237, 7333, 14421),
+    ),
+    *_family(
+        "kem", "HQC", "candidate",
         "Chosen by NIST, but this 2023 version has a flaw that HQC-1, HQC-3 and HQC-5 mend.",
         "pqclean",
         ("HQC-128", 1, 2249, 2305, 4433),
         ("HQC-192", 3, 4522, 4586, 8978),
         ("HQC-256", 5, 7245, 7317, 14421),
-    ),
-    *_family(
-        "kem", "HQC", "candidate",
-        "Chosen by NIST; this 2025 version mends the flaw, and its code is a release candidate.",
-        "hqc-kem",
-        ("HQC-1", 1, 2241, 2321, 4433),
-        ("HQC-3", 3, 4514, 4602, 8978),
-        ("HQC-5", 5, 7237, 7333, 14421),
     ),
     *_family(
         "kem", "Classic-McEliece", "candidate",
@@ -144,7 +144,8 @@ ALGORITHMS: tuple[Algorithm, ...] = (
     ),
     *_family(
         "signature", "Falcon", "candidate",
-        "Chosen by NIST, to become FN-DSA; this is the round-3 version.", "pqclean-rs pqclean",
+        "Chosen by NIST, to become FN-DSA; this is the round-3 version.",
+        "fn-dsa pqclean-rs pqclean",
         ("Falcon-512", 1, 897, 1281, 752),
         ("Falcon-1024", 5, 1793, 2305, 1462),
     ),

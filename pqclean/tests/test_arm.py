@@ -1,4 +1,4 @@
-"""The wheels that `make test-native-arm` cross-builds, under qemu's Cortex-A53 and A7."""
+"""The cores that `make test-native-arm` cross-builds, under qemu's Cortex-A53 and A7."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from pqcity_crypto import ALGORITHMS, kem, signature
+from pqcity_crypto.backends import COMPILED
 
 pytestmark = pytest.mark.optional
 
@@ -34,15 +35,22 @@ for name, fields in json.load(sys.stdin).items():
 json.dump([platform.machine(), answers], sys.stdout)
 """
 
-ROWS = [row for row in ALGORITHMS if {"native", "cryptography"} <= set(row.backends)]
+ROWS = [row for row in ALGORITHMS if row.backends[0] in COMPILED]
 
 
-@pytest.mark.parametrize("backend", ["native", "cryptography"])
+def here(row):
+    """Another library than the core's, if there is one that reads its keys."""
+    other = (name for name in ("cryptography", "pqclean") if name in row.available)
+    return (kem if row.kind == "kem" else signature)(row.name, next(other, None))
+
+
+@pytest.mark.parametrize("core", [True, False])
 @pytest.mark.parametrize(("arch", "machine"), [("arm64", "aarch64"), ("armhf", "armv7l")])
-def test_a_pi_and_this_machine_agree(arch, machine, backend):
+def test_a_pi_and_this_machine_agree(arch, machine, core):
+    rows = [row for row in ROWS if core or "cryptography" in row.backends]
     sent, secrets = {}, {}
-    for row in ROWS:
-        scheme = (kem if row.kind == "kem" else signature)(row.name, "cryptography")
+    for row in rows:
+        scheme = here(row)
         pair = scheme.generate()
         if row.kind == "kem":
             secrets[row.name], output = scheme.encapsulator(pair.public)()
@@ -50,21 +58,21 @@ def test_a_pi_and_this_machine_agree(arch, machine, backend):
             output = scheme.signer(pair.secret)(b"down")
         sent[row.name] = [part.hex() for part in (*pair, output)]
 
-    wheel = {"PYTHONPATH": str(BUILD / arch / "native") if backend == "native" else ""}
+    env = os.environ | {"PQCITY_NATIVE": str(+core)}
     reply = subprocess.check_output(
-        [BUILD / arch / "python", "-c", PI], input=json.dumps(sent).encode(), env=os.environ | wheel
+        [BUILD / arch / "python", "-c", PI], input=json.dumps(sent).encode(), env=env
     )
     ran_on, answers = json.loads(reply)
     assert ran_on == machine
 
-    for row in ROWS:
+    for row in rows:
         used, *fields = answers[row.name]
-        assert used == backend
+        assert used == (row.backends[0] if core else "cryptography")
         if row.kind == "kem":
             opened, _, secret, shared, ciphertext = map(bytes.fromhex, fields)
             assert opened == secrets[row.name]
-            assert kem(row.name, "cryptography").decapsulator(secret)(ciphertext) == shared
+            assert here(row).decapsulator(secret)(ciphertext) == shared
         else:
             verdicts, public, made = map(bytes.fromhex, fields)
             assert list(verdicts) == [True, False]
-            assert signature(row.name, "cryptography").verifier(public)(b"up", made)
+            assert here(row).verifier(public)(b"up", made)

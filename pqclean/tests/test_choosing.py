@@ -17,6 +17,7 @@ from pqcity_crypto import (
     kem,
     signature,
 )
+from support.compiled import needs_core
 
 needs_pqcrypto = pytest.mark.skipif(not find_spec("pqcrypto"), reason="pqcrypto has no wheel here")
 
@@ -44,6 +45,7 @@ def test_every_name_matches_in_any_case_and_punctuation():
         ("dilithium3", "standard ML-DSA-65.* Dilithium3-R3"),
         ("Dilithium5-AES", "standard ML-DSA-87.* Dilithium5-AES-R3"),
         ("ML-KEM-786", "did you mean ML-KEM-768"),
+        ("hqc", r"did you mean HQC-1\?"),
         ("falcon", "did you mean Falcon-512"),
         ("mceliece348864", r"did you mean Classic-McEliece-348864\?"),
         ("", "`pqcity algorithms` lists"),
@@ -86,7 +88,7 @@ def test_every_advisory_is_against_an_implementation_in_the_table():
 def test_a_chosen_scheme_gives_its_advisories_and_what_to_do():
     design, timing = advisories("hqc128")
     assert design.startswith("HQC-128 has CVE-2025-48946 in the back end pqclean: ")
-    assert "CVE-2025-52473" in timing and timing.endswith("Choose another algorithm.")
+    assert "CVE-2025-52473" in timing and timing.endswith("Choose HQC-1.")
     assert advisories("X-Wing") == advisories("ML-KEM-768", "pqclean") == []
 
 
@@ -123,7 +125,7 @@ def test_no_standard_algorithm_defaults_to_the_lab():
 
 
 LOADED = """
-libraries = {"cryptography", "Crypto", "pqcrypto", "pqcity_native", "pqcity_lab"}
+libraries = {"cryptography", "Crypto", "pqcrypto", "pqcity_compiled", "pqcity_lab"}
 print(sorted(libraries & set(sys.modules)))
 """
 
@@ -148,17 +150,17 @@ def test_the_default_pair_imports_only_cryptography():
         ("kem('BIKE-L1')", "is not installed: run `make lab` in pqcity's source folder"),
         (
             "kem('X-Wing', 'native')",
-            "is not installed: run `make native` in pqcity's source folder",
+            "or run `make native` in its source folder",
         ),
     ],
 )
 def test_with_cryptography_alone(code, ending):
-    without = ["pqcrypto", "Crypto", "pqcity_native", "pqcity_lab"]
+    without = ["pqcrypto", "Crypto", "pqcity_compiled", "pqcity_lab"]
     assert python(code, without).endswith(ending)
 
 
-@pytest.mark.optional
+@needs_core
 @pytest.mark.parametrize(("setting", "backend"), [("", "native"), ("0", "cryptography")])
-def test_the_native_wheel_is_picked_up_unless_hidden(setting, backend):
+def test_the_compiled_core_is_picked_up_unless_hidden(setting, backend):
     code = "print({kem('X-Wing').backend, signature('ML-DSA-65', key_format='seed').backend})"
     assert python(code, PQCITY_NATIVE=setting) == str({backend})

@@ -48,4 +48,4 @@ def test_what_is_missing_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr("pqcity_crypto.row.installed", lambda backend: backend == "cryptography")
     text = " ".join(run().split())
     assert "Not installed: run `make lab`" in text
-    assert "native: run `make native`" in text
+    assert "native, fn-dsa, hqc-kem: install Rust 1.85 or later" in text

@@ -1,4 +1,4 @@
-"""What only the optional back ends can get wrong."""
+"""What only the lab's back ends can get wrong."""
 
 import multiprocessing
 import subprocess
@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from pqcity_crypto import ALGORITHMS, kem, signature
+from pqcity_crypto import kem, signature
 
 pytestmark = pytest.mark.optional
 
@@ -67,30 +67,3 @@ def test_large_keys_do_not_overflow_a_small_stack():
         threading.stack_size(usual)
     thread.join()
     assert results == [True, True]
-
-
-@pytest.mark.parametrize(
-    "row", [r for r in ALGORITHMS if "native" in r.backends], ids=lambda r: r.name
-)
-def test_the_native_wheel_can_come_and_go_without_stranding_a_key(row):
-    choose = kem if row.kind == "kem" else signature
-    native, without = row.backends[:2]
-    assert choose(row.name, native).key_format == choose(row.name, without).key_format
-
-
-def test_native_operations_release_the_gil():
-    """With switching all but off, the waiting thread runs only if an operation lets go."""
-    scheme = kem("ML-KEM-768", "native")
-    encapsulate = scheme.encapsulator(scheme.generate().public)
-    go, ran = threading.Lock(), []
-    go.acquire()
-    waiter = threading.Thread(target=lambda: ran.append(go.acquire()))
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(1000)
-    try:
-        waiter.start()
-        go.release()
-        assert any(encapsulate() and ran for _ in range(200_000))
-    finally:
-        sys.setswitchinterval(usual)
-        waiter.join()

@@ -10,7 +10,8 @@ from itertools import combinations
 import pytest
 
 from pqcity_crypto import ALGORITHMS, CryptoError, kem, signature
-from pqcity_crypto.backends import DEFAULT_INSTALL
+from pqcity_crypto.backends import COMPILED, DEFAULT_INSTALL
+from support.compiled import needs_core
 
 MESSAGE = b"21.5 degrees"
 
@@ -25,6 +26,8 @@ def case(row, *backends):
     """`make test-lab` runs the optional cases, and fails if it has not installed a back end."""
     optional = is_slow(row) or not {*backends} <= {*DEFAULT_INSTALL}
     marks = [pytest.mark.optional] if optional else []
+    if {*backends} & {*COMPILED}:
+        marks.append(needs_core)
     if "pqclean" in backends:
         marks.append(
             pytest.mark.skipif(not find_spec("pqcrypto"), reason="pqcrypto has no wheel here")

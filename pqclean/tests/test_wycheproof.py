@@ -72,7 +72,7 @@ def on_each_backend(files):
 
 def expanded(name, seed):
     """The other form of an ML-KEM key. The vectors of key generation check it, below."""
-    from pqcity_native import MlKemSecret
+    from pqcity_compiled import MlKemSecret
 
     return MlKemSecret.expand(name, seed)[1] if len(seed) == 64 else seed
 
@@ -154,7 +154,7 @@ def test_diffie_hellman(name, backend, file):
 
 
 def test_the_x25519_inside_the_native_x_wing():
-    from pqcity_native import X25519Secret
+    from pqcity_compiled import X25519Secret
 
     def exchange(test):
         try:

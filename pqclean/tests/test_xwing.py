@@ -10,11 +10,12 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF, HKDFExpand
 
 from pqcity_crypto import cipher, kem
+from support.compiled import needs_core
 
 SUITE = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 
 
-@pytest.fixture(params=["cryptography", pytest.param("native", marks=pytest.mark.optional)])
+@pytest.fixture(params=["cryptography", pytest.param("native", marks=needs_core)])
 def xwing(request):
     return kem("X-Wing", request.param)
 

@@ -126,8 +126,7 @@ def test_every_type_reaches_the_server_and_a_fault_shows_in_status(city, sources
 @pytest.mark.parametrize(
     "type", ["w1", "iio", "hwmon", "modbus", "serial", "command", "csv", "all"]
 )
-def test_a_node_stays_under_65_mb(city, sources, tmp_path, monkeypatch, type):
-    monkeypatch.setenv("PQCITY_NATIVE", "0")
+def test_a_node_stays_under_65_mb(city, sources, tmp_path, type):
     folder, rows = city.start().enrol("pi"), 50_000 * (type in ("csv", "all"))
     with (tmp_path / "log.csv").open("a") as file:
         file.writelines(f"{1_772_366_401 + n},{n}\n" for n in range(rows))

@@ -12,6 +12,7 @@ import pqcity_crypto as crypto
 from pqcity_broker import apparmor, mosquitto
 from pqcity_core.errors import PqcityError
 from pqcity_core.machine import local_address
+from pqcity_crypto import compiled
 
 from . import config
 from .config import ServerConfig
@@ -40,6 +41,8 @@ def examine(folder: Path) -> Iterator[Finding]:
         yield Finding("FAIL", "settings", str(error))
         if not config.holds_server(folder):
             return
+    in_use, text = compiled.finding()
+    yield Finding("ok" if in_use else "warn", "core", text)
     running = registry.is_running(folder)
     for subject, findings in (
         ("server", _server(folder, running)),

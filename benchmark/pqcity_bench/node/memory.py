@@ -1,6 +1,5 @@
 """The peak resident memory of a real node process, with TLS to its broker and to its source."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -47,10 +46,7 @@ def peak(count: int, polls: bool) -> int:
             )
         command = [sys.executable, "-P", "-m", "pqcity", "node", "run", "--dir", str(node)]
         log = stack.enter_context((node / "log").open("wb"))
-        default_install = os.environ | {"PQCITY_NATIVE": "0"}
-        process = stack.enter_context(
-            subprocess.Popen(tied(command), stderr=log, env=default_install)
-        )
+        process = stack.enter_context(subprocess.Popen(tied(command), stderr=log))
         stack.callback(process.kill)
         if not _arrives(bed, count, process):
             last = (node / "log").read_text().strip().rpartition("\n")[2]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pqcity_core.errors import PqcityError
 from pqcity_crypto import ALGORITHMS, Algorithm, advisories
-from pqcity_crypto.backends import DEFAULT_INSTALL
+from pqcity_crypto.backends import COMPILED, DEFAULT_INSTALL
 from pqcity_crypto.flaws import flawed_last
 
 from ..studies.folder import Measurements
@@ -25,8 +25,8 @@ class Needs(NamedTuple):
     per_minute: float = 1
     candidates: bool = False
     """Whether what is not yet a standard will do. Legacy and broken schemes never do."""
-    native: bool = False
-    """Whether node and server have the native wheel. They never have the lab."""
+    native: bool = True
+    """Whether node and server have the compiled core. They never have the lab."""
 
     @property
     def rate(self) -> float:
@@ -132,7 +132,7 @@ def recommend(data: Measurements, node: str | None, server: str | None, needs: N
 def costs(data: Measurements, node: str, server: str, needs: Needs) -> list[Cost]:
     """Of each KEM and signature that both devices could deploy, and have measured."""
     rows = {(r.device, r.algorithm, r.backend, r.operation): r for r in data.good(Primitive)}
-    installed = {*DEFAULT_INSTALL, *["native"] * needs.native}
+    installed = set(DEFAULT_INSTALL).difference(() if needs.native else COMPILED)
     failed = {(r.device, *r.job) for r in data.all(Primitive) if r.problem.startswith("failed")}
 
     def deployed(device: str, one: Algorithm, operation: str) -> Primitive | None:

@@ -77,7 +77,7 @@ def _other_aims(data: Measurements) -> Iterator[str]:
                 lines.append([aim + where, names, *times, f"{pair.bytes:,}", _basis(pair)])
     if lines[1:]:
         yield markdown(lines)
-        advice = "`pqcity bench recommend` answers for other needs, and for the native wheel."
+        advice = "`pqcity bench recommend` answers for other needs."
         yield " ".join([*dict.fromkeys(_slowed_by_back_end(data)), advice])
 
 

@@ -10,7 +10,7 @@ from .clocks import Budget
 from .run import Run
 
 FOR_A_PI = (
-    "X-Wing", "ML-KEM", "HQC-128", "HQC-192", "Classic-McEliece-348864",
+    "X-Wing", "ML-KEM", "HQC-1", "HQC-3", "HQC-128", "HQC-192", "Classic-McEliece-348864",
     "Classic-McEliece-8192128", "ML-DSA", "Falcon", "SLH-DSA-SHA2-128f", "SPHINCS+-SHA2-128f",
     "AES", "ChaCha20",
 )  # fmt: skip

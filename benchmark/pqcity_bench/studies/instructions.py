@@ -8,13 +8,14 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from importlib.metadata import distributions
+from importlib.metadata import distributions, version
 from pathlib import Path
 from statistics import fmean
 
 from msgspec import structs
 
 from pqcity_crypto import Algorithm
+from pqcity_crypto.backends import COMPILED
 
 from ..machine import cores
 from ..stats import interval
@@ -29,7 +30,7 @@ BUILDS = {
     "armhf": ("Cortex-A7, 32-bit", "qemu-arm"),
 }
 _LIBRARIES = {
-    "native": "pqcity-native",
+    **dict.fromkeys(COMPILED, "pqcity"),
     "cryptography": "cryptography",
     "pycryptodome": "pycryptodome",
     "pqclean": "pqcrypto",
@@ -44,8 +45,8 @@ def measure(build: Path, arch: str, algorithms: Sequence[Algorithm]) -> list[Cou
     """`build` holds the plugin `count.so`, and what `make native-ARCH` leaves."""
     versions = {
         found.name: f"{found.name} {found.version}"
-        for found in distributions(path=[f"{build}/{arch}/site", f"{build}/{arch}/native"])
-    }
+        for found in distributions(path=[f"{build}/{arch}/site"])
+    } | {"pqcity": f"pqcity {version('pqcity')}"}
     jobs = [
         Count(device=BUILDS[arch][0], algorithm=row.name, backend=backend, family=row.family,
               library=versions[_LIBRARIES[backend]])
@@ -65,7 +66,7 @@ def measure(build: Path, arch: str, algorithms: Sequence[Algorithm]) -> list[Cou
 
 def emulator(build: Path, arch: str) -> Worker:
     settings = f"QEMU={BUILDS[arch][1]}", f"QEMU_PLUGIN={build}/count.so"
-    return Worker(["env", *settings, f"PYTHONPATH={build}/{arch}/native", f"{build}/{arch}/python"])
+    return Worker(["env", *settings, f"{build}/{arch}/python"])
 
 
 def _count(worker: Worker, job: Count) -> list[Count]:

@@ -205,7 +205,7 @@ def report(folders: Sequence[Path], out: Path | None) -> None:
 @click.option("--max-ms", type=_Positive(), help="For the node to encapsulate and sign.")
 @click.option("--per-minute", type=_Positive(), default=1, help="Messages that the node sends.")
 @click.option("--candidates", is_flag=True, help="Also consider what is not yet a standard.")
-@click.option("--native", is_flag=True, help="Node and server have the native wheel.")
+@click.option("--native/--no-native", default=True, help="Both sides have the compiled core.")
 @click.option("--device", help="Which measured device is the node.")
 @click.option("--server-device", help="Which is the server.  [default: the same]")
 def recommend(

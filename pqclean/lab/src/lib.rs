@@ -3,7 +3,6 @@
 //! Each library gives its schemes by the names in pqcity's table. Every operation releases the GIL,
 //! and a key or ciphertext that a library refuses is a `ValueError`.
 
-mod hqc;
 mod liboqs;
 mod pqc_kyber;
 mod pqclean;
@@ -49,7 +48,6 @@ impl Kem {
         let scheme = match library {
             "liboqs" => liboqs::kem(name),
             "pqclean-rs" => pqclean::kem(name),
-            "hqc-kem" => hqc::kem(name),
             "pqc-kyber" => pqc_kyber::kem(name),
             _ => None,
         };

@@ -1,32 +1,23 @@
-//! ML-KEM, ML-DSA and X25519 from AWS-LC, which picks AVX2 or NEON code at run time.
+//! The compiled core's back ends: ML-KEM, ML-DSA and X25519 from AWS-LC, Falcon from `fn-dsa`, and
+//! HQC from `hqc-kem`. None needs more than its architecture's first instruction set: AVX2 and the
+//! extensions of later ARM processors are looked for at run time.
 //!
-//! Keys are immutable, so threads may share them, and every operation releases the GIL. Whatever
-//! AWS-LC refuses is a `ValueError`.
-//!
-//! It also has faster forms of the two steps that the server runs for every reading.
+//! Threads may share keys, and every operation releases the GIL. Whatever a library refuses is a
+//! `ValueError`.
 
-mod merkle;
-mod mldsa;
-mod mlkem;
+pub mod falcon;
+pub mod hqc;
+pub mod mldsa;
+pub mod mlkem;
 mod seed;
-mod shapes;
-mod x25519;
+pub mod x25519;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-fn refused(error: impl std::fmt::Display) -> PyErr {
-    PyValueError::new_err(error.to_string())
-}
+/// A public and a secret key, or a shared secret and its ciphertext.
+type Pair = (Vec<u8>, Vec<u8>);
 
-#[pymodule]
-mod pqcity_native {
-    #[pymodule_export]
-    use crate::{
-        merkle::merkle_root,
-        mldsa::{MlDsaPublic, MlDsaSecret},
-        mlkem::{MlKemPublic, MlKemSecret},
-        shapes::split_usual,
-        x25519::{X25519Public, X25519Secret},
-    };
+pub fn refused(error: impl std::fmt::Display) -> PyErr {
+    PyValueError::new_err(error.to_string())
 }

@@ -1,5 +1,5 @@
 //! Expands an ML-KEM seed. `aws-lc-rs` loads only expanded keys, but the C library beneath it reads
-//! a seed in PKCS #8. This is the only unsafe code in the wheel.
+//! a seed in PKCS #8. This is the only unsafe code in this crate.
 
 use std::mem::MaybeUninit;
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Generic, NamedTuple, TypeVar
 
+from .. import compiled
 from ..interface import Decapsulate, Encapsulate, Sign, Verify
 
 SEED = "seed"
@@ -51,25 +52,28 @@ _LAB = Backend("lab", "pqcity_lab", "run `make lab` in pqcity's source folder")
 _PQCRYPTO = "run `pip install pqcrypto==0.4.0` on 64-bit Linux with Python 3.14 or earlier"
 
 BACKENDS = {
-    "native": Backend("native", "pqcity_native", "run `make native` in pqcity's source folder"),
+    "native": Backend("native", compiled.MODULE, compiled.REMEDY),
+    "fn-dsa": Backend("falcon", compiled.MODULE, compiled.REMEDY),
+    "hqc-kem": Backend("hqc", compiled.MODULE, compiled.REMEDY),
     "cryptography": Backend("cryptography", "cryptography", "run `pip install cryptography`"),
     "pycryptodome": Backend("pycryptodome", "Crypto", "run `pip install 'pycryptodome==4.8.*'`"),
     "pqclean": Backend("pqclean", "pqcrypto", _PQCRYPTO),
     "pqclean-rs": _LAB,
     "liboqs": _LAB,
-    "hqc-kem": _LAB,
     "pqc-kyber": _LAB,
     "sqisign-rs": _LAB,
     "bouncycastle": Backend("bouncycastle", "", _LAB.remedy),
 }
-DEFAULT_INSTALL = ("cryptography", "pycryptodome", "pqclean")
-"""The back ends that come with pqcity, where they have wheels."""
+COMPILED = tuple(name for name, backend in BACKENDS.items() if backend.package == compiled.MODULE)
+"""The back ends in the compiled core."""
+DEFAULT_INSTALL = (*COMPILED, "cryptography", "pycryptodome", "pqclean")
+"""The back ends that come with pqcity, where they have wheels or compile."""
 
 
 def installed(backend: str) -> bool:
-    """Looks without importing. PQCITY_NATIVE=0 hides the native wheel."""
-    if backend == "native" and os.environ.get("PQCITY_NATIVE") == "0":
-        return False
+    """Looks without importing."""
+    if backend in COMPILED:
+        return not compiled.absence()
     if backend == "bouncycastle":
         from shutil import which
 

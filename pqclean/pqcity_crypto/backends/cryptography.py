@@ -1,4 +1,4 @@
-"""PyCA's `cryptography`: the default, and the only back end with wheels for 32-bit Pi OS."""
+"""PyCA's `cryptography`: the reference for the default pair, with wheels for 32-bit Pi OS too."""
 
 from collections.abc import Callable
 from typing import Any

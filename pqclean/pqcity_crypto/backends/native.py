@@ -1,13 +1,13 @@
-"""AWS-LC, through the `pqcity_native` wheel built from `pqclean/native`.
+"""AWS-LC, in the compiled core.
 
-Each secret key is in the format of the back end that would serve without the wheel, so the wheel
+Each secret key is in the format of the back end that would serve without the core, so the core
 can come and go: `cryptography`'s seeds, or PQClean's expanded key for ML-KEM-512.
 """
 
 import os
 from functools import partial
 
-from pqcity_native import (
+from pqcity_compiled import (
     MlDsaPublic,
     MlDsaSecret,
     MlKemPublic,

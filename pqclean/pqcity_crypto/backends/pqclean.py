@@ -12,15 +12,18 @@ T = TypeVar("T")
 
 
 def load(row: Algorithm, backend: str) -> RawKem | RawSignature:
+    return checked(row, _kem(row)) if row.kind == "kem" else signature(row)
+
+
+def _library(row: Algorithm, package: str) -> Any:
     module = row.name.lower().replace("classic-mceliece-", "mceliece").replace("-", "_")
     if row.family == "SPHINCS+":
         module = module.replace("+", "") + "_simple"
-    if row.kind == "kem":
-        return checked(row, _kem(row, import_module(f"pqcrypto.kem.{module}")))
-    return _signature(row, import_module(f"pqcrypto.sign.{module}"))
+    return import_module(f"pqcrypto.{package}.{module}")
 
 
-def _kem(row: Algorithm, library: Any) -> RawKem:
+def _kem(row: Algorithm) -> RawKem:
+    library = _library(row, "kem")
     return Primitive(
         EXPANDED,
         library.generate_keypair,
@@ -29,7 +32,8 @@ def _kem(row: Algorithm, library: Any) -> RawKem:
     )
 
 
-def _signature(row: Algorithm, library: Any) -> RawSignature:
+def signature(row: Algorithm) -> RawSignature:
+    library = _library(row, "sign")
     return Primitive(
         EXPANDED,
         library.generate_keypair,

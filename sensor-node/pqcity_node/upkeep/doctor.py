@@ -18,6 +18,7 @@ from pqcity_core.protocol.frames import Reason
 from pqcity_core.protocol.limits import PROTOCOL
 from pqcity_core.protocol.records import Status
 from pqcity_core.protocol.sync import Terms
+from pqcity_crypto import compiled
 
 from ..inputs.types import Input
 from ..outbox import Summary, check_writable
@@ -56,6 +57,8 @@ def examine(folder: Path, role: str, check_more: Callable[[], object]) -> Iterat
             in_force = as_saved(folder, settings)
             settings = in_force.config
             yield from _settings(folder, in_force)
+    in_use, text = compiled.finding()
+    yield Finding("ok" if in_use else "warn", "core", text)
     yield from _machine(health.status(folder if folder.exists() else Path("/"), Summary(), 0))
     if settings:
         yield from _sources(folder, role, settings.source)

@@ -1,16 +1,16 @@
-"""The native wheel's forms of the server's hot steps give what the Python ones give."""
+"""The compiled core's forms of the server's hot steps give what the Python ones give."""
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pqcity_bench import workload
-from pqcity_core import shapes
+from pqcity_core import native, shapes
 from pqcity_core.protocol.batch import Batch, reference_merkle_root
 from pqcity_core.protocol.records import Record
+from support.compiled import needs_core
 from support.strategies import tricky_observations
 
-native = pytest.importorskip("pqcity_native")
+pytestmark = needs_core
 
 counts = st.integers(0, 2**53) | st.sampled_from([127, 128, 255, 256, 65535, 65536, 2**32])
 bodies = st.binary(max_size=40) | st.sampled_from([255, 256, 65536]).map(bytes)
@@ -21,16 +21,16 @@ seeds = st.binary(min_size=16, max_size=16)
 
 @given(st.builds(Batch, labels, counts, counts, seeds, st.lists(records, min_size=1, max_size=40)))
 def test_the_merkle_root(batch):
-    assert native.merkle_root(batch) == reference_merkle_root(batch)
+    assert native.find("merkle_root")(batch) == reference_merkle_root(batch)
 
 
 @settings(max_examples=300)
 @given(st.lists(tricky_observations, min_size=20, max_size=20))
 def test_splitting(bodies):
-    for body, split in zip(bodies, native.split_usual(bodies), strict=True):
+    for body, split in zip(bodies, native.find("split_usual")(bodies), strict=True):
         assert split is None or repr(split) == repr(shapes.split(body))
 
 
 def test_the_usual_observation_is_not_left_to_python():
     bodies = list(workload.observations(100))
-    assert native.split_usual(bodies) == list(map(shapes.split, bodies))
+    assert native.find("split_usual")(bodies) == list(map(shapes.split, bodies))

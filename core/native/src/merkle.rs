@@ -6,8 +6,8 @@ use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::PyBytes;
 use rmp::encode::{ByteBuf, write_array_len, write_bin, write_str, write_uint};
 use sha2::{Digest, Sha256};
-use sha3::Shake256;
-use sha3::digest::ExtendableOutput;
+use shake::Shake256;
+use shake::digest::ExtendableOutput;
 
 use crate::refused;
 

@@ -1,0 +1,23 @@
+//! The extension module `pqcity_compiled`: the steps that run for every reading, and the back ends
+//! of `pqclean/native`. Each step has a reference in Python, and must give what that gives.
+
+mod merkle;
+mod shapes;
+
+use pqcity_crypto::refused;
+use pyo3::prelude::*;
+
+#[pymodule]
+mod pqcity_compiled {
+    #[pymodule_export]
+    use crate::{merkle::merkle_root, shapes::split_usual};
+
+    #[pymodule_export]
+    use pqcity_crypto::{
+        falcon::{FalconPublic, FalconSecret},
+        hqc::{HqcPublic, HqcSecret},
+        mldsa::{MlDsaPublic, MlDsaSecret},
+        mlkem::{MlKemPublic, MlKemSecret},
+        x25519::{X25519Public, X25519Secret},
+    };
+}
