@@ -1,21 +1,30 @@
 BIN := .venv/bin
-READY := .venv/.ready
+READY := .venv/.ready native
 
-.PHONY: demo test test-system lint test-install test-postgres mosquitto influxdb
+.PHONY: demo demo-python demo-core test test-system lint test-install test-postgres mosquitto influxdb
 
-# With no Mosquitto the demo still runs, over HTTP.
-demo: $(READY)
-	-@$(MAKE) -s mosquitto
+# pip and apt wait on the network while the core compiles.
+demo: $(BIN)/pip
+	@$(MAKE) -s -j2 demo-core demo-python
 	$(BIN)/pqcity demo $(ARGS)
 
-test: lint mosquitto browser
+# With no Mosquitto the demo still runs, over HTTP, and with no core on the Python reference.
+demo-python: .venv/.installed
+	@$(MAKE) -s mosquitto || echo 'Going on without Mosquitto.'
+demo-core:
+	@[ "$$PQCITY_NATIVE" = 0 ] || $(MAKE) -s native || echo 'Going on without the compiled core.'
+
+# All on the compiled core, and then what the core takes over again on the Python reference.
+REFERENCE_TESTS := tests/test_delivery.py tests/test_evidence.py server/tests/test_store.py server/tests/test_refusals.py
+test: $(READY) lint mosquitto browser
 	$(BIN)/pytest -q -n 3 --dist worksteal
+	PQCITY_NATIVE=0 $(BIN)/pytest -q -n 3 --dist worksteal $(REFERENCE_TESTS)
 
 # Real processes and a real browser, feature by feature.
 test-system: $(READY) mosquitto influxdb browser node-tools
 	$(BIN)/pytest -q -n 3 --dist worksteal -m 'system and not optional'
 
-lint: $(READY)
+lint: .venv/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -47,8 +56,14 @@ $(BIN)/pip:
 	@python3 -c 'import ensurepip' 2>/dev/null || scripts/need python3-venv
 	python3 -m venv .venv
 
-$(READY): pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e '.[dev]'
+# `native` compiles the core, which pip would do in silence.
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	@echo "Installing pqcity's Python libraries."
+	PQCITY_NATIVE=0 $(BIN)/pip install -q -e .
 	@touch $@
+
+.venv/.ready: pyproject.toml | $(BIN)/pip
+	PQCITY_NATIVE=0 $(BIN)/pip install -q -e '.[dev]'
+	@touch .venv/.installed $@
 
 include $(wildcard */targets.mk)
