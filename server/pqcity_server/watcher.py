@@ -106,14 +106,15 @@ class Watcher:
         if not gauges or self._generation != table.generation(db):
             self._generation, self._review_due = table.generation(db), tick
             gauges = limits.Limits(row.position if (row := hearing.read(db)) else 0)
-        end = feed.settled(db, gauges.position)
+        # Waiting for other workers' commits holds them up, which a city without limits is spared.
+        end = feed.newest(db) if gauges.count == 0 else feed.settled(db, gauges.position)
         if end > gauges.position or tick >= self._review_due:
             book = Book(db, limits.TROUBLES)
             if tick >= self._review_due:
                 began = time.monotonic()
                 gauges.review(db, book, now)
                 took = time.monotonic() - began
-                self._review_due = tick + took / SHARE * (gauges.count > FEW_LIMITS)
+                self._review_due = tick + took / SHARE * ((gauges.count or 0) > FEW_LIMITS)
             moves = end > gauges.position
             if moves:
                 gauges.follow(db, book, end, now)

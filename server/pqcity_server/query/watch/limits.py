@@ -64,13 +64,9 @@ class Limits:
     def __init__(self, position: int) -> None:
         """Readings up to that id have been judged."""
         self.position = position
+        self.count: int | None = None  # of the series that had a limit at the last review
         self._gauges: dict[int, Gauge] = {}
         self._settings: dict[int, list[object]] = {}  # of each gauge, to notice a change
-
-    @property
-    def count(self) -> int:
-        """Of the series that have a limit, at the last review."""
-        return len(self._gauges)
 
     def catch_up(self, db: Database, book: Book, now: float) -> None:
         """For a reader that cannot wait for a backfill to end."""
@@ -124,7 +120,7 @@ class Limits:
             gauge.series, gauge.is_unsettled = series, True
             if gauge.last and gauge.last.value == series.no_data:
                 gauge.last = None
-        self._settings = settings
+        self._settings, self.count = settings, len(self._gauges)
 
     def _settle(self, db: Database, book: Book, now: float, *, patient: bool) -> None:
         for gauge in (each for each in self._gauges.values() if each.is_unsettled):
