@@ -36,3 +36,11 @@ def city(tmp_path):
 def server(tmp_path, new_database):
     with closing(Server(tmp_path, database=new_database())) as server:
         yield server
+
+
+@pytest.fixture
+def csv(tmp_path):
+    from support.csv_files import CsvBench
+
+    with closing(CsvBench(tmp_path)) as bench:
+        yield bench

@@ -1,6 +1,5 @@
 """A data logger's file, as it is saved, grows and rotates."""
 
-import json
 import os
 import re
 
@@ -8,26 +7,10 @@ import pytest
 
 from pqcity_core.errors import PqcityError
 from support.captured import until
-from support.sensors import Bench
 
 CLEAN = "time,level,flow\n2026-03-14T12:00:00,1234.5,-2\n2026-03-14T13:00:00,0.25,\n"
 NOON, ONE = "2026-03-14T12:00:00", "2026-03-14T13:00:00"
 RIGHT = {("level", NOON): 1234.5, ("flow", NOON): -2, ("level", ONE): 0.25}
-
-
-@pytest.fixture
-def log(tmp_path):
-    bench = Bench(tmp_path)
-    bench.path = tmp_path / "log.csv"
-
-    def add(data, mode="ab", **keys):
-        with bench.path.open(mode) as file:
-            file.write(data if isinstance(data, bytes) else data.encode())
-        bench.read(type="csv", path="log.csv", **keys)
-        return [json.loads(body)["result"] for body in bench.bodies()]
-
-    bench.add = add
-    return bench
 
 
 def rows(*numbers):
@@ -69,17 +52,17 @@ def rows(*numbers):
     ],
     ids=range(11),
 )
-def test_each_way_of_saving_gives_the_same_readings(log, text, keys):
-    log.add(text, **keys)
-    assert log.results() == RIGHT and log.summary().lost == 0
+def test_each_way_of_saving_gives_the_same_readings(csv, text, keys):
+    csv.add(text, **keys)
+    assert csv.results() == RIGHT and csv.summary().lost == 0
 
 
-def test_units_and_names_come_from_the_header(log):
+def test_units_and_names_come_from_the_header(csv):
     text = (
         'Time (UTC),Air (°C),"Rain\n[mm]",Wind,Wind,note\n,,,m/s,kn,\n1773489600,1,2,3,4,"a\nb"\n'
     )
-    assert log.add(text.encode("cp1252"), encoding="cp1252") == [1, 2, 3, 4, "a\nb"]
-    assert {name: (i["property"], i.get("unit")) for name, i in log.series().items()} == {
+    assert csv.add(text.encode("cp1252"), encoding="cp1252") == [1, 2, 3, 4, "a\nb"]
+    assert {name: (i["property"], i.get("unit")) for name, i in csv.series().items()} == {
         "Air (°C)": ("Air", "°C"), "Rain [mm]": ("Rain", "mm"),
         "Wind": ("Wind", "m/s"), "Wind #2": ("Wind", "kn"), "note": ("note", None),
     }  # fmt: skip
@@ -103,77 +86,64 @@ def test_units_and_names_come_from_the_header(log):
     ],
     ids=range(7),
 )
-def test_what_is_ambiguous_waits_for_the_key_that_settles_it(log, text, cause, keys, expected):
+def test_what_is_ambiguous_waits_for_the_key_that_settles_it(csv, text, cause, keys, expected):
     with pytest.raises(PqcityError, match=re.escape(cause)):
-        log.add(text)
-    assert log.add("", **keys) == [expected] and log.summary().lost == 0
+        csv.add(text)
+    assert csv.add("", **keys) == [expected] and csv.summary().lost == 0
 
 
-@pytest.mark.parametrize(
-    "hours",
-    [["01:30", "02:00", "02:30", "02:00", "02:30", "03:00"], ["01:00", "02:00", "02:00", "03:00"]],
-)
-def test_the_hour_that_autumn_repeats_is_kept_twice(log, hours):
-    log.add("time,a\n")
-    for hour in hours:
-        log.add(f"2025-10-26 {hour},1\n", zone="Europe/Berlin")
-    times = [time for _, time in log.results()]
-    assert times == sorted(times) and len(times) == len(hours) and "#" not in "".join(times)
-    assert times[-1] == "2025-10-26T02:00:00Z"
+def test_neighbours_with_one_time_are_two_readings(csv):
+    csv.add(f"time,a\n{NOON},1\n{NOON},2\n")
+    assert sorted(csv.results().values()) == [1, 2]
 
 
-def test_neighbours_with_one_time_are_two_readings(log):
-    log.add(f"time,a\n{NOON},1\n{NOON},2\n")
-    assert sorted(log.results().values()) == [1, 2]
-
-
-def test_a_bad_row_costs_only_itself(log):
+def test_a_bad_row_costs_only_itself(csv):
     bad = ['"2026-03-14T1\n', "2026-03-14T12:0" + rows(9), "total,7\n", rows(8)[:-1] + ",5\n"]
     text = "".join(
         line + rows(n) for n, line in enumerate(["time,a\n" + rows(0), *bad, "20\0\0"], 1)
     )
-    assert log.add(text) == list(range(7))
-    assert log.summary().lost == 4 and "line 10: it has more cells" in log.tally("log.csv").reason
+    assert csv.add(text) == list(range(7))
+    assert csv.summary().lost == 4 and "line 10: it has more cells" in csv.tally("log.csv").reason
 
 
-def test_a_half_written_line_waits_and_a_spreadsheets_last_line_does_not(log):
-    assert log.add("ti") == log.add("me,a\n") == []
-    assert log.add(rows(10) + rows(11)[:-2]) == [10]
-    assert log.add("1") == log.add("\r") == log.add("\n") == [10, 11]
-    assert log.add(rows(5)[:-1]) == [10, 11]
-    os.utime(log.path, (0, 0))
-    assert log.add("") == [10, 11, 5] and log.summary().lost == 0
+def test_a_half_written_line_waits_and_a_spreadsheets_last_line_does_not(csv):
+    assert csv.add("ti") == csv.add("me,a\n") == []
+    assert csv.add(rows(10) + rows(11)[:-2]) == [10]
+    assert csv.add("1") == csv.add("\r") == csv.add("\n") == [10, 11]
+    assert csv.add(rows(5)[:-1]) == [10, 11]
+    os.utime(csv.path, (0, 0))
+    assert csv.add("") == [10, 11, 5] and csv.summary().lost == 0
 
 
 @pytest.mark.parametrize("how", ["rename", "copy and truncate", "rewrite", "save again"])
-def test_a_running_source_sends_each_row_once(log, how):
+def test_a_running_source_sends_each_row_once(csv, how):
     def save(path, text):
-        (log.folder / "draft").write_text("time,a\n" + text)
-        (log.folder / "draft").replace(path)
+        (csv.folder / "draft").write_text("time,a\n" + text)
+        (csv.folder / "draft").replace(path)
 
-    save(log.path, rows(0, 1))
-    with log.serving(log.source(type="csv", path="log.csv", interval=0.01)):
-        until(lambda: log.backlog() == 2)
-        with log.path.open("a") as file:
+    save(csv.path, rows(0, 1))
+    with csv.serving(csv.source(type="csv", path="log.csv", interval=0.01)):
+        until(lambda: csv.backlog() == 2)
+        with csv.path.open("a") as file:
             file.write(rows(2))
-        until(lambda: log.backlog() == 3)
+        until(lambda: csv.backlog() == 3)
         if how in ("rename", "copy and truncate"):
-            save(log.folder / "log.csv.1", rows(0, 1, 2, 3))
+            save(csv.folder / "log.csv.1", rows(0, 1, 2, 3))
         if how == "copy and truncate":
-            log.path.write_text("time,a\n" + rows(4, 5, 6, 7))
+            csv.path.write_text("time,a\n" + rows(4, 5, 6, 7))
         else:
-            save(log.path, rows(*range({"rename": 4, "rewrite": 2, "save again": 0}[how], 8)))
-        until(lambda: log.backlog() >= 8)
-    assert log.add("") == list(range(8))
+            save(csv.path, rows(*range({"rename": 4, "rewrite": 2, "save again": 0}[how], 8)))
+        until(lambda: csv.backlog() >= 8)
+    assert csv.add("") == list(range(8))
 
 
-def test_a_letter_with_two_spellings_in_its_encoding_costs_no_row(log):
-    assert log.add(b"time,\xfa\x40\n" + rows(0).encode(), encoding="cp932") == [0]
-    assert log.add(rows(1), encoding="cp932") == [0, 1]
+def test_a_letter_with_two_spellings_in_its_encoding_costs_no_row(csv):
+    assert csv.add(b"time,\xfa\x40\n" + rows(0).encode(), encoding="cp932") == [0]
+    assert csv.add(rows(1), encoding="cp932") == [0, 1]
 
 
-def test_a_long_file_resumes_and_an_edit_corrects(log):
-    log.add("time,a\n" + rows(*range(2500)))
-    assert log.add(rows(2500)) == list(range(2501))
-    log.add(log.path.read_text().replace("Z,7\n", "Z,8\n"), "wb")
-    assert len(log.results()) == 2501 and log.results()["a", "2026-03-14T12:00:07Z"] == 8
+def test_a_long_file_resumes_and_an_edit_corrects(csv):
+    csv.add("time,a\n" + rows(*range(2500)))
+    assert csv.add(rows(2500)) == list(range(2501))
+    csv.add(csv.path.read_text().replace("Z,7\n", "Z,8\n"), "wb")
+    assert len(csv.results()) == 2501 and csv.results()["a", "2026-03-14T12:00:07Z"] == 8

@@ -129,7 +129,7 @@ def _nearer_pass(time: _Twice, arrival: Moment, waited: bool) -> Dated:
             return Dated(clock.iso(time.first))
         if arrival.clock < time.second + LIVE_SECONDS and not waited:
             return Dated(clock.iso(time.second), second_pass=True)
-    return Dated(clock.iso(time.second), REPEATED_HOUR)
+    return Dated(clock.iso(time.second), REPEATED_HOUR, second_pass=True)
 
 
 def _by_order(history: dict[int, str | _Twice]) -> dict[int, Dated]:

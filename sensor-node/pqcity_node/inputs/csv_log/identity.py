@@ -17,7 +17,7 @@ from ...readings import clock, times
 from ...readings.items import Item
 from ...readings.reading import Reading, to_items
 from ...readings.table.reader import TimedRow
-from ...readings.table.repeated_hour import hour_comes_twice
+from ...readings.table.repeated_hour import HOUR, hour_comes_twice
 from ...readings.table.rule import TableRule
 from .progress import Progress, Span, Tie
 
@@ -119,7 +119,7 @@ class Identities:
             edited = edited[:1]
             tried = self._numbered(row, MAX_TRIED + row.time.checksum, first)
         if tried.number > tie.below + len(tie.others):
-            if row.time.zoneless and row.time.is_twice:
+            if row.time.is_assumed and row.time.is_twice:
                 raise hour_comes_twice(row.written)
             self.clashes += not edited
         return edited[-1] if edited else tried
@@ -166,8 +166,11 @@ class Identities:
     def _id_and_time(self, row: TimedRow) -> tuple[str, str]:
         """A row that was read before `zone` was set keeps its id, so its new time corrects it."""
         for former in self._progress.former_zones:
-            is_first_pass = row.seconds == row.time.first
-            if row.time.local <= former.until and is_first_pass and (row.zone or row.time.zoneless):
+            # A stop within the repeated hour came before its second pass.
+            end = row.time.local if row.seconds == row.time.first else row.time.local + HOUR
+            if min(end, (row.time.local // HOUR + 1) * HOUR) <= former.until and (
+                row.zone or row.time.zoneless
+            ):
                 face = datetime.fromtimestamp(row.time.local, UTC).replace(tzinfo=None)
                 seconds, id = row.time.local, face.isoformat()
                 if former.zone:

@@ -5,9 +5,12 @@ from hashlib import sha256
 
 from msgspec import Struct, field, json, msgpack, structs
 
+from pqcity_core.zones import zone_named
+
 from ...readings.table.clock_offset import ClockOffset
 from ...readings.table.reader import TableState
 from ...readings.table.rule import TableRule
+from ...readings.times import instants
 from ..base.files.trail import Place
 
 BAD_ROWS_KEPT = 32
@@ -53,7 +56,7 @@ class Progress(Struct, array_like=True):
     # These are one file's.
     letters: str = ""  # of its name
     span: Span | None = None
-    size: int = 0
+    size: int = 0  # once it has a whole row
     tie: Tie = field(default_factory=Tie)
     unfinished: tuple[str, str, int] | None = None  # time, subject and number of such a last line
     bad_count: int = 0
@@ -65,13 +68,22 @@ class Progress(Struct, array_like=True):
 
     def for_new_file(self, rule: TableRule, letters: str) -> "Progress":
         """Also for the same file from its start, under settings that may have changed."""
-        zones = self.former_zones
+        zones, table = self.former_zones, self.table.for_new_file()
         if rule.zone != self.zone_key and self.zone is not None and self.newest:
             zones = [*zones, FormerZone(self.zone, self.newest)]
+            face = datetime.fromtimestamp(self.newest, UTC)
+            table.order.newest = instants(face, zone_named(rule.zone or "UTC"))[0]
         offset = ClockOffset() if rule.zone else structs.replace(self.offset)
-        table = self.table.for_new_file()
         return Progress(
-            settings_of(rule), table, rule.zone, self.zone, self.newest, zones, offset, letters
+            settings_of(rule),
+            table,
+            rule.zone,
+            self.zone,
+            self.newest,
+            zones,
+            offset,
+            letters,
+            unfinished=None if self.size else self.unfinished,  # if that was the only row
         )
 
 

@@ -13,7 +13,7 @@ from ...outbox.timesync import clock_synced
 from ...readings.clock import CLOCK_IS_SET
 from ...readings.items import Item, Withheld
 from ...readings.table.reader import BadRow, TableReader, Text, TimedRow
-from ...readings.table.repeated_hour import Misread
+from ...readings.table.repeated_hour import Kinship, Misread
 from ...readings.table.rule import TableRule
 from ...readings.unusable import Ambiguous, Unusable
 from ..base.files.follower import Visit
@@ -49,7 +49,9 @@ class FileReading:
         self._read_until = 0 if goes_on else visit.offset  # under other settings
         self._is_again = bool(self._read_until or visit.rewritten)
         written, now = visit.file.status.st_mtime, max(time.time(), CLOCK_IS_SET)
-        text = Text(visit.file.stream, written, visit.final, self._is_again)
+        kinship = Kinship.REWRITE if visit.rewritten else Kinship.NEXT
+        kinship = Kinship.SAME if self._read_until else kinship
+        text = Text(visit.file.stream, written, visit.is_still, visit.final, kinship)
         self._reader = TableReader(rule, text, self._progress.table, now)
         self._rows: list[TimedRow] = []
         self._cases: list[Unusable] = []
@@ -184,7 +186,7 @@ class FileReading:
         visit, reader = self._visit, self._reader
         if not reader.unfinished:
             return True
-        if not (row := reader.unfinished_row(visit.is_still)):
+        if not (row := reader.unfinished_row(by_its_looks=visit.once or not self._start)):
             if visit.once:
                 log.warning("%s: the last line seems half written, so it waits.", visit.file.path)
             return False
@@ -231,7 +233,9 @@ class FileReading:
 
     def _is_zoneless(self) -> bool:
         header = self._reader.state.header
-        says_utc = header and re.search("UTC|GMT", header.time_text().upper())
+        says_utc = header and re.search(
+            "UTC|GMT", f"{header.time_text()} {header.zone_note}".upper()
+        )
         return self._progress.zone == "" and not says_utc
 
     def _check_one_station(self, rows: int) -> None:

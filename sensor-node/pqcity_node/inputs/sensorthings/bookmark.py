@@ -37,6 +37,7 @@ class Bookmark(Struct):
     latest: float | None = None
     torn: int = 0  # lines that were counted as lost
     last_time: float | None = None  # of the last row
+    newest: float | None = None  # what `latest` was after the last pass
     restarted: bool = False  # its ids have been seen to start over
     original: bytes | None = None  # the path of the file that this one seems to be a copy of
 

@@ -3,9 +3,10 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 
-from ...outbox.sink import Sink
+from ...outbox.sink import Earlier, Sink
 from ...readings.items import Item
 from ..base.handover import chunks
+from .bookmark import Bookmark
 
 
 class Comparison:
@@ -13,22 +14,21 @@ class Comparison:
     are history, and sending them again would undo and repeat each correction. Of a row that an
     earlier card may have delivered, all but the last version are."""
 
-    def __init__(self, sink: Sink, name: str, items: Iterable[Item]) -> None:
+    def __init__(self, sink: Sink, mark: Bookmark, items: Iterable[Item]) -> None:
         self.known = self.same = 0  # rows whose key was captured; those with the same content too
         self._db = sqlite3.connect("")  # spills to a temporary file
         self._db.execute("CREATE TABLE row (position INTEGER PRIMARY KEY, series, key, same)")
         self._db.execute("CREATE INDEX ids ON row (series, key)")
         self.earliest: float | None = None
-        self._first_key: str | None = None
-        position, delivered = 0, sink.delivered().get(name)
+        position, delivered = 0, sink.delivered().get(mark.name)
         for chunk in chunks(items):
-            rows, self._first_key = [], self._first_key or chunk[0].key
-            earlier = sink.earlier(name, chunk)
+            rows = []
+            earlier = sink.earlier(mark.name, chunk)
             for at, (item, was) in enumerate(zip(chunk, earlier, strict=True), position + 1):
                 if was:
                     self.known, self.same = self.known + 1, self.same + was.same
                 if was or (delivered is not None and (item.time or 0) <= delivered):
-                    key = item.key if was else f"{item.key} {item.time}"  # ids may start over
+                    key = item.key if _is_version(item, was, mark) else f"{item.key} {item.time}"
                     rows.append((at, item.record.series, key, not was or was.same))
             self._db.executemany("INSERT INTO row VALUES (?, ?, ?, ?)", rows)
             times = [time for time in (self.earliest, *(i.time for i in chunk)) if time is not None]
@@ -41,10 +41,10 @@ class Comparison:
         """For a known id with another time: whether the item has taken the place of its row."""
         if not self.same or self.earliest is None:
             return False
-        kept = "SELECT 1 FROM row WHERE series = ? AND key = ? AND same"
+        kept = "SELECT 1 FROM row WHERE series = ? AND key = ?"
         if self._db.execute(kept, (item.record.series, item.key)).fetchone():
             return False
-        return former_time >= self.earliest or item.key == self._first_key
+        return former_time >= self.earliest
 
     def without_history(self, items: Iterable[Item]) -> Iterator[Item]:
         """`items` are those that were compared."""
@@ -59,3 +59,10 @@ class Comparison:
                 skipped = history.fetchone()
             else:
                 yield item
+
+
+def _is_version(item: Item, was: Earlier | None, mark: Bookmark) -> bool:
+    """Whether it is surely the row that was captured under its id, which may have started over."""
+    if not was or item.time is None or was.time is None:
+        return bool(was)
+    return item.time == was.time or (item.time < was.time and not mark.restarted)

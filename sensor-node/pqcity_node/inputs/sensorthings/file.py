@@ -87,6 +87,8 @@ class FileSource:
         except sqlite3.Error as error:
             raise OSError(str(error)) from None
         except PqcityError as error:
+            if _begins_a_line(visit):
+                return False
             if not visit.final:
                 raise
             count_unusable(visit.sink, self.name, [Unusable(str(error))])
@@ -104,6 +106,13 @@ class FileSource:
             f"Cannot read {error.filename or self._path}: {error.strerror or error}. "
             "Give a saved response, or a URL that starts with http:// or https://."
         )
+
+
+def _begins_a_line(visit: Visit) -> bool:
+    """Whether a log of lines has been rotated, and its writer is in the new one's first line."""
+    was_lines = visit.state and msgpack.decode(visit.state, type=Progress).torn is not None
+    is_open = not (visit.final or visit.is_still)
+    return bool(was_lines) and is_open and b"\n" not in visit.file.read(0, SKIPPED_BYTES)
 
 
 def _place_of(mark: Bookmark, file: Snapshot, wanted: Collection[str]) -> Place | None:
@@ -156,7 +165,7 @@ class _Reading:
             is_new = not mark.rows and mark.name not in self._sink.delivered()
             if is_new and not any(self._sink.earlier(mark.name, first)):
                 return self._capture(rows, items, mark)
-            with saved.rows() as again, closing(Comparison(self._sink, mark.name, again)) as past:
+            with saved.rows() as again, closing(Comparison(self._sink, mark, again)) as past:
                 if not is_named and _ids_began_again(mark, past):
                     log.warning("%s: its ids began again, so it is %s", saved.path, blank.name)
                     return self._capture(rows, items, blank)
@@ -189,6 +198,7 @@ class _Reading:
         self._count_torn(rows, mark)
         log.info("%s: observations read: %d, new: %d", self._saved.path, rows.count, new)
         mark.rows, mark.checksum, mark.digest = rows.count, rows.checksum, b""
+        mark.newest = mark.latest
         self._bookmarks.save_described(sent)
         self._bookmarks.save(mark, captured_any=new > 0)
         offset, torn = self._visit.file.size, None

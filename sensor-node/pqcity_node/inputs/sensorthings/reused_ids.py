@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 
 from msgspec import Raw, json
 
@@ -18,19 +19,23 @@ IsEdit = Callable[[Item, float], bool]  # given the time that the item's id had
 
 
 def set_apart(sink: Sink, mark: Bookmark, chunk: list[Item], is_edit: IsEdit | None) -> list[Item]:
-    """A known id on a row that is later than both its old row and the row above has started over.
+    """A known id on a row has started over if that is later than the id's old row, and than
+    either the row above or all that was read before.
 
     From then on, each row whose id was used at another time gets that time in its id.
     """
     times: dict[tuple[str, str | None], float | None] = {}
-    found = []
+    found, is_newest_first = list[Item](), False
     for item, was in zip(chunk, sink.earlier(mark.name, chunk), strict=True):
         id, time = (item.record.series, item.key), item.time
         former = times.get(id, was.time if was else None)
         reused = False
         if time is not None and former is not None and time != former:
-            is_later = time > former and time >= (mark.last_time or time)
-            reused = (is_later or mark.restarted) and not (is_edit and is_edit(item, former))
+            is_later = time > former and time >= min(mark.last_time or time, mark.newest or inf)
+            is_new_use = is_later or is_newest_first or mark.restarted
+            reused = is_new_use and not (is_edit and is_edit(item, former))
+        if time and mark.last_time and time != mark.last_time and found:
+            is_newest_first = time < mark.last_time and former in (None, time)
         mark.restarted, mark.last_time = mark.restarted or reused, time
         times[id] = former if reused else time
         found.append(_with_time_in_id(item) if reused else item)

@@ -18,6 +18,8 @@ MAX_COLUMNS = 2_000
 HEADER_LINES, HEADER_BYTES = 200, 500_000  # the header and the first row of data are within these
 _ZONE_TITLE = re.compile(r"tz(?: cd)?|time ?zone|utc offset")
 _DATA = re.compile(r'(?:^|[,;\t|])[ "]*(?:\d{1,4}[-/. ]\w{1,9}[-/. ]\d|\d{9})|\d[ T,;]\d\d?:\d\d')
+_ZONE_NOTE = re.compile(r'\W{0,4}time ?zone"? ?[:=,;\t][\s",;]*([^",;\t\r\n]{0,80})', re.IGNORECASE)
+_OFFSET = re.compile(r"(?:UTC|GMT|^\W?) ?[-+] ?\d\d?(?::?\d\d)?(?!\d)")
 _FIELD_WIDTH = re.compile(r"\d+[sdn]")  # the USGS puts a row of these under its header
 
 
@@ -26,6 +28,7 @@ class Header(Struct, array_like=True):
     titles: list[str]
     time_columns: list[int]
     units: list[str] = []  # from a row under the titles
+    zone_note: str = ""  # from a line above them
 
     def time_cells(self, cells: list[str]) -> list[str]:
         return [cell_at(cells, index) for index in self.time_columns]
@@ -66,18 +69,27 @@ class Block(NamedTuple):
         return len(self.lines) < HEADER_LINES and sum(len(one.text) for one in self.lines) < 100_000
 
 
-def at_start(source: Iterator[Line], rule: TableRule, former: Header | None) -> Found | None:
+def at_start(
+    source: Iterator[Line], rule: TableRule, former: Header | None, is_closed: bool
+) -> Found | None:
     """None while the file has no row. `former` is the header of the file before it."""
     lines = list(_head(source, Position()))
+    if former and not rule.columns:  # few loggers write their header again after a rotation
+        top = next(split_rows(lines, former.delimiter), None)
+        if top and _is_data(former, top.cells) and _DATA.search(top.text[:1000]):
+            return Found(former, Position(), top.cells)
     found = _named(lines, rule) if rule.columns else _titled(lines, rule, former)
     if found and (found.data or len(lines) < HEADER_LINES):
         return _checked(found, rule) if found.data else None
     if found:
         raise Ambiguous("it has no times under its header. Check `time`")
     text = "".join(line.text for line in lines)
-    if not text.strip("\0\ufeff \r\n") or (len(lines) == 1 and not text.endswith(("\r", "\n"))):
+    is_begun = len(lines) == 1 and not text.endswith(("\r", "\n"))
+    if not text.strip("\0\ufeff \r\n") or (is_begun and not is_closed):
         return None
     _check_encoding(text.strip("\0"), rule)
+    if rule.columns and not is_closed and not re.search(r"(?m)\d[,;\t| ].*\d.*\n", text[:5000]):
+        return None
     if rule.columns:
         raise Ambiguous(f"no row has {len(rule.columns)} cells and a time. Check `columns`")
     wanted = repr(rule.time) if rule.time else "Time, Date or Timestamp"
@@ -96,6 +108,7 @@ def in_mid_file(lines: list[Line], rule: TableRule, former: Header) -> Found | N
     if found.data and (any(row[len(header.titles) :]) or not _has_time(header, row)):
         return None
     if header.titles == former.titles:
+        header.zone_note = header.zone_note or former.zone_note
         header.units, header.time_columns = header.units or former.units, former.time_columns
     return _checked(found, rule)
 
@@ -143,7 +156,7 @@ def _named(lines: list[Line], rule: TableRule) -> Found | None:
     if not (columns := time_columns.by_title(names, rule.time_paths, or_usual=not rule.time)):
         raise Ambiguous("no title in `columns` is that of the time. Set `time`")
     waits = None
-    for delimiter in DELIMITERS + " ":
+    for delimiter in DELIMITERS[::-1] + " ":  # commas may be decimal marks
         header, above = Header(delimiter, names, columns), Position()
         rows = list(split_rows(lines, delimiter))
         for number, row in enumerate(rows):
@@ -158,7 +171,9 @@ def _named(lines: list[Line], rule: TableRule) -> Found | None:
 def _titled(lines: list[Line], rule: TableRule, former: Header | None) -> Found | None:
     each = (_widest(list(split_rows(lines, one)), one, rule, former) for one in DELIMITERS)
     found = list(filter(None, each))
-    if best := max(found, key=lambda one: (one.data is not None, _width(one)), default=None):
+    if sure := [one for one in found if _is_data(one.header, one.first_row)]:
+        return min(sure, key=lambda one: one.data or Position())
+    if best := max(found, key=lambda one: (one.data is not None, _rank(one)[1]), default=None):
         return best
     # Spaces divide titles too, so they count only if the first row has a cell for each.
     best = _widest(list(split_rows(lines, " ")), " ", rule, None)
@@ -168,21 +183,32 @@ def _titled(lines: list[Line], rule: TableRule, former: Header | None) -> Found 
 def _widest(
     rows: list[Row], delimiter: str, rule: TableRule, former: Header | None
 ) -> Found | None:
-    """A line above the header may name the time too. The header is the widest row that does, of
-    those above the first row with a time of day."""
+    """A line above the header may name the time too. So may an earlier header with no rows. Of
+    those above the first row with a time of day, the last wins that fits the data and is widest."""
     best: Found | None = None
     for number, row in enumerate(rows):
-        if best and re.search(r"\d.*\d:\d\d|\d{9}", " ".join(best.header.time_cells(row.cells))):
+        time = " ".join(best.header.time_cells(row.cells))[:100] if best else ""
+        has_clock = re.search(r"\d.*\d:\d\d|\d{9}", _OFFSET.sub("", time))
+        if best and (has_clock or _is_data(best.header, row.cells)):
             break
-        if len(row.cells) < 2 or not row.ended:
+        if (
+            best
+            and row.cells == best.header.units
+            and all(map(titles.looks_like_unit, row.cells[1:]))
+        ):
+            continue
+        if len(row.cells) < 2 or not row.ended or titles.plain(time) in ("utc", "gmt"):
             continue
         columns = time_columns.by_title(row.cells, rule.time_paths, not rule.time or bool(former))
+        is_first = not (best or rule.time) and len(columns) != 1
+        if is_first and _is_index(row, rows[number + 1 : number + 2]):
+            columns = [0]
         if not columns and former and _shares_a_title(row, former):
             below = (time_columns.by_content(other.cells) for other in rows[number + 1 :])
             columns = next(filter(None, below), former.time_columns)
         if columns and len(row.cells) > len(columns) and max(columns) < len(row.cells):
             found = _under(Header(delimiter, row.cells, columns), rows, number)
-            if not best or _width(found) >= _width(best):
+            if not best or _rank(found) >= _rank(best):
                 best = found
     return best
 
@@ -210,6 +236,8 @@ def _untitled(lines: list[Line], former: Header) -> Found | None:
 def _under(header: Header, rows: list[Row], number: int) -> Found:
     """Takes in the rows of titles and units around `rows[number]`, and finds the data below."""
     above, start = rows[number - 1].cells if number else [], rows[number].end
+    notes = filter(None, (_ZONE_NOTE.match(row.text) for row in rows[:number]))
+    header.zone_note = next((note[1].strip() for note in notes), "")
     if _is_upper_row(above, header):
         header.titles = _joined(above, header.titles, header.time_columns)
     for index, row in enumerate(rows[number + 1 :], number + 1):
@@ -239,7 +267,13 @@ def _with_data(header: Header, rows: list[Row], start: Position) -> Found:
 
 def _has_time(header: Header, cells: list[str]) -> bool:
     """Whether the time's cells hold a digit that is not a zone's."""
-    return any(re.match(r"(?!\W*(UTC|GMT|\W\d)).*\d", cell) for cell in header.time_cells(cells))
+    return any(re.search(r"\d", _OFFSET.sub("", cell)) for cell in header.time_cells(cells))
+
+
+def _is_data(header: Header, cells: list[str]) -> bool:
+    """Whether the row has a cell for each title, and a time that starts with a digit."""
+    is_whole = len(cells) == len(header.titles)
+    return is_whole and all(cell[:1].isdigit() for cell in header.time_cells(cells))
 
 
 def _is_upper_row(cells: list[str], header: Header) -> bool:
@@ -260,10 +294,18 @@ def _joined(upper: list[str], lower: list[str], skipped: list[int]) -> list[str]
     return found
 
 
+def _is_index(row: Row, below: list[Row]) -> bool:
+    """Whether the times stand first and have no title, as a data frame's index does."""
+    has_time = any(one.cells and time_columns.looks_like_time(one.cells[0]) for one in below)
+    return has_time and not row.cells[0] and all(row.cells[1:]) and is_words(row)
+
+
 def _shares_a_title(row: Row, former: Header) -> bool:
     is_shared = not set(filter(None, row.cells)).isdisjoint(former.titles)
     return is_shared and all(row.cells[:-1]) and is_words(row)
 
 
-def _width(found: Found) -> int:
-    return sum(bool(title) and not title[0].isdigit() for title in found.header.titles)
+def _rank(found: Found) -> tuple[bool, int]:
+    names, row = found.header.titles, found.first_row
+    width = sum(bool(title) and not title[0].isdigit() for title in names)
+    return len(names) == len(row) and 2 * width > len(names), width

@@ -16,14 +16,13 @@ from . import header as headers
 from .header import Header
 from .lines import MAX_LINE_CHARACTERS, Line, Position, Row, read_lines, split_rows
 from .long_table import FirstRow, LongTableCheck
-from .repeated_hour import Order, Time
+from .repeated_hour import Kinship, Order, Time
 from .row_time import RowTimes
 from .rule import TableRule
 from .style import Style, study
 
 SAMPLE_BYTES = 200_000  # of rows, which show the order and whether the table is a long one
 STYLE_ROWS = 20_000  # these settle the decimal mark and the order of day and month
-SETTLE_SECONDS = 60  # a file that is unchanged for this long is not being written
 
 
 class TableState(Struct, array_like=True):
@@ -61,8 +60,9 @@ class Text(NamedTuple):
 
     open: Callable[[], IO[bytes]]
     written: float  # when it last was, by the node's clock
+    is_still: bool = False  # it has not changed for a while
     is_final: bool = False
-    is_rewrite: bool = False
+    kinship: Kinship = Kinship.NEXT
 
 
 class TableReader:
@@ -73,6 +73,7 @@ class TableReader:
         self.unfinished: Row | None = None  # a last line with no line break
         self.waits = False  # the file ends in what may become a header
         self._rule, self._text, self._now = rule, text, now
+        self._is_closed = text.is_final or text.is_still
         self._no_header_until, self._follows_header = 0, False
 
     def rows(self, offset: int, tolerant_until: int = 0) -> Iterator[TimedRow | BadRow]:
@@ -80,20 +81,24 @@ class TableReader:
         self.position = Position(offset, self.state.line if offset else 0)
         if offset and self.state.header:
             self._prepare(self.state.header, self.position, is_new=False)
-        elif found := headers.at_start(self._lines(Position()), self._rule, self.state.header):
+        elif found := headers.at_start(
+            self._lines(Position()), self._rule, self.state.header, self._is_closed
+        ):
             self._prepare(found.header, found.data or Position(), is_new=True)
         else:
+            self.waits = not self._is_closed
             return
         while (yield from self._under_header(tolerant_until)):
             pass
 
-    def unfinished_row(self, is_still: bool) -> TimedRow | None:
+    def unfinished_row(self, by_its_looks: bool) -> TimedRow | None:
         """Spreadsheets end no last line, so one that looks whole is read. The state stays
         that before it, but for the newest time."""
         row, saved = self.unfinished, deepcopy(self.state)
         if not row or len(row.cells) < len(self._header.titles):
             return None
-        if is_still or row.cells[-1][:1].isalpha() or _digits(row.cells[-1]) >= saved.last_cell:
+        looks_whole = row.cells[-1][:1].isalpha() or _digits(row.cells[-1]) >= saved.last_cell
+        if self._text.is_still or (by_its_looks and looks_whole):
             try:
                 with suppress(Unusable, Ambiguous):
                     return self._read(row)
@@ -152,12 +157,11 @@ class TableReader:
         """If so, goes on under it, or `waits` for the rest of it."""
         if row.end.offset <= self._no_header_until or self._rule.columns:
             return False
-        is_closed = self._text.is_final or abs(self._now - self._text.written) > SETTLE_SECONDS
         lines = self._lines(self.position)
         block = headers.up_to_data(lines, self._header, self.position)
         if len(block.lines) <= block.has_data:
             return False
-        is_open = not block.has_data or not (block.is_ended or is_closed)
+        is_open = not block.has_data or not (block.is_ended or self._is_closed)
         if is_open and block.may_grow and not self._text.is_final:
             self.waits = any(map(headers.is_words, split_rows(block.lines, self._header.delimiter)))
             if self.waits:
@@ -208,7 +212,7 @@ class TableReader:
         order = deepcopy(state.order)
         order.study(times, at_start)
         if at_start:
-            order.open(times, self._text.written, self._text.is_rewrite)
+            order.open(times, self._text.written, self._text.kinship)
         self._header, self._mapping, self._times, self._long = (
             header,
             mapping,

@@ -4,6 +4,7 @@ Times are seconds. A `local` one is the clock's face, read as if it were UTC.
 """
 
 from datetime import UTC, datetime
+from enum import Enum, auto
 from itertools import pairwise, takewhile
 from statistics import median_low
 from typing import NamedTuple
@@ -21,17 +22,29 @@ class Misread(Ambiguous):
     """A stop which shows that the rows just above it are misread too."""
 
 
+class Kinship(Enum):
+    """What a file is to the rows that were read before it."""
+
+    NEXT = auto()
+    REWRITE = auto()
+    SAME = auto()  # it starts with them
+
+
 class Time(NamedTuple):
     local: float
     first: float
     second: float  # later than `first` only in the repeated hour
     subject: str = ""  # a long table goes through the hour once for each
     zoneless: bool = False
+    is_assumed: bool = False  # no key or cell gives its zone, so its clock may shift unannounced
     checksum: int = 0  # of the row
 
     @property
     def is_twice(self) -> bool:
-        return self.second > self.first or (self.zoneless and may_repeat(self.local))
+        return self.second > self.first or (self.is_assumed and may_repeat(self.local))
+
+    def shares_its_hour(self, other: "Time") -> bool:
+        return self.is_twice and self.local // HOUR == other.local // HOUR
 
 
 class Order(Struct, array_like=True):
@@ -50,10 +63,12 @@ class Order(Struct, array_like=True):
 
     def study(self, times: list[Time], at_start: bool) -> None:
         pairs = list(pairwise(times))
-        steps = [b.local - a.local for a, b in pairs if not (a.is_twice and b.is_twice)]
+        steps = [b.local - a.local for a, b in pairs if not a.shares_its_hour(b)]
         if not any(steps) and self.newest_first is None:  # the shorter way round the hour
             turns = ((b.local - a.local) % HOUR for a, b in pairs)
             steps = [turn - HOUR * (turn > HOUR / 2) for turn in turns if turn != HOUR / 2]
+            if at_start and times and times[-1].checksum == self.newest_checksum:
+                steps = [times[-1].local - times[0].local]  # rows were put on top of it
         if (steps := list(filter(None, steps))) and (at_start or self.newest_first is None):
             self.newest_first = at_start and 2 * sum(step < 0 for step in steps) > len(steps)
         if steps:
@@ -61,13 +76,14 @@ class Order(Struct, array_like=True):
         elif times and self.newest is not None and times[0].first > self.newest:
             self.step = times[0].first - self.newest if not self._is_within(times[0]) else self.step
 
-    def open(self, times: list[Time], written: float, is_rewrite: bool) -> None:
+    def open(self, times: list[Time], written: float, kinship: Kinship) -> None:
         """Settles which pass a file starts in. `written` is its time of modification."""
         run = list(takewhile(lambda time: time.is_twice, times))
         if not run:
             return
-        if run[0].zoneless:
-            if len(run) == len(times) and 0 < (self.newest or 0) - max(run).local < HOUR:
+        if run[0].is_assumed:
+            is_whole = len(run) == len(times) and kinship is not Kinship.SAME
+            if is_whole and 0 < (self.newest or 0) - max(run).first < HOUR:
                 raise self._stop(run[0])
             return
         last: dict[str, float] = {}
@@ -79,8 +95,10 @@ class Order(Struct, array_like=True):
             raise self._stop(run[0])
         if turns or len(run) < len(times):
             self.opens_in_second = turns == bool(self.newest_first)
+        elif kinship is Kinship.SAME:
+            self.opens_in_second = (self.newest or 0) >= run[0].second
         else:
-            self.opens_in_second = self._is_second(run, written, is_rewrite)
+            self.opens_in_second = self._is_second(run, written, kinship is Kinship.REWRITE)
 
     def place(self, time: Time) -> float:
         """Raises `Misread`, and then changes nothing."""
@@ -91,7 +109,7 @@ class Order(Struct, array_like=True):
             self.anchor = seconds
             self.passes.pop(time.subject, None)
         elif above and self._turns(above[0], time.local):
-            if time.zoneless:
+            if time.is_assumed:
                 raise self._stop(time)
             self.passes[time.subject] = time.local, not self.newest_first
         elif above:
@@ -127,6 +145,9 @@ class Order(Struct, array_like=True):
                 return True
             if self.step >= HOURLY and latest.first - newest < 600:
                 return not is_rewrite or all(t.checksum != self.newest_checksum for t in run)
+            again = [time.checksum for time in run if time.first == newest]
+            if again and self.newest_checksum not in (0, *again):  # an edit, or an hour later
+                raise self._stop(latest)
             if oldest.first - newest <= 1.5 * (self.step or HOUR):
                 return False
         if just_written:
@@ -135,7 +156,7 @@ class Order(Struct, array_like=True):
 
     def _stop(self, time: Time) -> Misread:
         face = f"{datetime.fromtimestamp(time.local, UTC):%Y-%m-%d %H:%M}"
-        if time.zoneless:
+        if time.is_assumed:
             return hour_comes_twice(face)
         return Misread(
             f"{face} comes twice as summer time ends, and nothing yet tells which this is. It "
@@ -154,8 +175,8 @@ def may_repeat(local: float) -> bool:
     """Whether clocks repeat this hour in Europe, North America, Australasia, Chile or Egypt."""
     if 4 * HOUR <= local % 86_400 < 23 * HOUR:
         return False
-    day = datetime.fromtimestamp(local + HOUR, UTC)  # the hour before midnight goes with Sunday
-    is_last_week, is_first_week = day.month == 10 and day.day > 24, day.day <= 8
-    if day.weekday() == 4:
-        return is_last_week and not day.hour
-    return day.weekday() == 6 and (is_last_week or (is_first_week and day.month in (4, 11)))
+    day = datetime.fromtimestamp(local + HOUR, UTC)  # at the hour's end, which is on a Sunday
+    if day.month == 10 and day.day > 24:
+        return day.weekday() == 6 or (day.weekday() == 4 and not day.hour)
+    hours = {11: (1, 2), 4: (0, 3)}.get(day.month, ())
+    return day.weekday() == 6 and day.day <= 8 and day.hour in hours

@@ -13,9 +13,10 @@ from .lines import Row, cell_at
 from .repeated_hour import Misread, Time
 from .rule import TableRule
 from .time_columns import moment_of
-from .titles import zone_in
+from .titles import zone_in, zone_noted
 
 _zone_in = lru_cache(maxsize=32)(zone_in)
+_zone_noted = lru_cache(maxsize=8)(zone_noted)
 _zone_named = lru_cache(maxsize=32)(zone_named)
 
 
@@ -37,9 +38,11 @@ class RowTimes:
         ).timestamp()
         if zone:
             first, second = times.instants(moment, _zone_named(zone))
-        checksum = zlib.crc32(row.text.strip().encode(errors="replace"))
+        checksum = zlib.crc32("\n".join(sorted(row.cells)).encode(errors="replace"))
         zoneless = not (zone or moment.tzinfo)
-        return Time(local, first, second, subject, zoneless, checksum), moment, zone
+        is_fixed = zone is not None and "/" not in zone and self._zone_column is None
+        is_assumed = zoneless or (is_fixed and not self._rule.zone)
+        return Time(local, first, second, subject, zoneless, is_assumed, checksum), moment, zone
 
     def written(self, moment: datetime, zone: str | None, seconds: float) -> str:
         """The `phenomenonTime`, which is also the reading's identity."""
@@ -53,7 +56,7 @@ class RowTimes:
         return clock.iso(seconds)
 
     def _zone(self, row: Row) -> str | None:
-        zone = self._rule.zone or _zone_in(self._said)
+        zone = self._rule.zone or _zone_in(self._said) or _zone_noted(self._header.zone_note)
         if zone or self._zone_column is None:
             return zone
         return _zone_in(cell_at(row.cells, self._zone_column))

@@ -27,16 +27,22 @@ class Style(Struct, array_like=True):
 
 def study(rows: Iterable[Row], header: Header, rule: TableRule, known: Style) -> Style:
     """What `rows` tell wins over what is `known` from before them."""
-    marks, dates = Counter[str](), set[tuple[int, ...]]()
+    marks, dates = Counter[str](), Counter[tuple[int, ...]]()
     order = date_order_in(header.time_text())
     for number, row in enumerate(rows):
         if number < MARKED_ROWS or not marks:
             cells = (cell for n, cell in enumerate(row.cells) if n not in header.time_columns)
             marks.update(filter(None, map(decimal_mark, filter(_may_have_mark, cells))))
         if date := _SHORT_START.match(" ".join(header.time_cells(row.cells))):
-            dates.add(tuple(map(int, date.groups())))
+            dates[tuple(map(int, date.groups()))] += 1
     if dates and not rule.time_format:
-        order = _date_order(dates, order or known.date_order)
+        order = _date_order(set(dates), order or known.date_order)
+        days = {first for first, _, _ in dates}
+        if not order and len(days) == 1 < len(dates) < dates.total() / 2:
+            raise Ambiguous(  # with dots, the day would be taken to come first
+                "its dates may have the day or the month first. Set time_format, such as "
+                '"%m/%d/%Y %H:%M"'
+            )
     return Style(marks.most_common(1)[0][0] if marks else known.decimal, order or known.date_order)
 
 

@@ -54,12 +54,13 @@ def complete(columns: list[int], titles: list[str], rows: list[list[str]]) -> li
     (own,), first, names = columns, rows[0], list(map(plain, titles))
     cell = cell_at(first, own)
     dates = [n for n, other in enumerate(first[: len(titles)]) if _DATE_CELL.fullmatch(other)]
-    if _CLOCK_CELL.fullmatch(cell) or re.fullmatch(r"\d{1,4}", cell):
+    if re.fullmatch(r"\d\d?:\d\d[^/]{0,16}|\d{1,4}|\d{6}", cell) and not _DATE_CELL.search(cell):
         titled = [n for n, name in enumerate(names) if re.fullmatch(_DATE, name)]
         if len(parts := _date_parts(names)) >= 3:
             return [*parts[:3], own]
         return [*([n for n in titled if n in dates] or dates or titled)[:1], own]
-    if ":" in cell or not (own in dates or re.fullmatch(r"\d{5}|\d{8}", cell)):
+    is_date = own in dates or re.fullmatch(_DATE, names[own]) or re.fullmatch(r"\d{5}|\d{8}", cell)
+    if ":" in cell or not is_date or re.match(r"\d{9}", cell):
         return columns
     repeats = len({cell_at(row, own) for row in rows}) < len(rows) or len(rows) == 1
     clocks = [n for n, other in enumerate(first[: len(titles)]) if _CLOCK_CELL.fullmatch(other)]

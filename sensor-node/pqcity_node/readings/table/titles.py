@@ -74,11 +74,16 @@ def zone_in(text: str) -> str | None:
         if word.upper() in _HOURS_EAST and (word.isupper() or word.lower() not in ("wet", "west")):
             return _offset(60 * _HOURS_EAST[word.upper()])
     if _SEVERAL_ZONES & set(map(str.upper, words)):
-        raise Ambiguous(
-            f'{text.strip()!r} does not say which zone it is. Set `zone`, such as "-06:00" or '
-            '"America/Chicago"'
-        )
+        raise _which_zone(text)
     return None
+
+
+def zone_noted(note: str) -> str | None:
+    """For what follows "Time zone:" above a header. A region's name may stand for summer time."""
+    zone = zone_in(note)
+    if note and not (zone and ("/" in zone or len(re.findall(r"[^\W\d]+", note)) <= 1)):
+        raise _which_zone(note)
+    return zone
 
 
 def date_order_in(text: str) -> str | None:
@@ -87,6 +92,13 @@ def date_order_in(text: str) -> str | None:
     if not parts:
         return None
     return {"m": MONTH_FIRST, "y": SHORT_YEAR_FIRST}.get(parts[1][0], DAY_FIRST)
+
+
+def _which_zone(text: str) -> Ambiguous:
+    return Ambiguous(
+        f'{text.strip()!r} does not say which zone it is. Set `zone`, such as "-06:00" or '
+        '"America/Chicago"'
+    )
 
 
 def _offset(minutes: int) -> str:
@@ -101,5 +113,5 @@ def _name_and_unit(title: str) -> tuple[str, str | None]:
         return name, unit
     parts = _BRACKETS.fullmatch(bare)
     if parts and not _INDEX.fullmatch(parts[2] or ""):
-        return parts[1], parts[2] or parts[3]
+        return parts[1].removesuffix(","), parts[2] or parts[3]
     return bare or title, None
