@@ -14,9 +14,11 @@ from .interface import (
     Signature,
     Verify,
 )
+from .table import PARTS
 
 __all__ = [
     "ALGORITHMS",
+    "PARTS",
     "Algorithm",
     "Cipher",
     "CryptoError",

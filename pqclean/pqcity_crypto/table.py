@@ -8,8 +8,15 @@ _Set = tuple[str, int, int, int, int]
 def _family(
     kind: Kind, family: str, status: Status, reason: str, backends: str, *sets: _Set
 ) -> list[Algorithm]:
-    rest = status, reason, tuple(backends.split()), family in ("Falcon", "ECDSA")
-    return [Algorithm(numbers[0], kind, family, *numbers[1:], *rest) for numbers in sets]
+    rest = status, reason, tuple(backends.split())
+    return [
+        Algorithm(name, kind, family, level, public, secret, output, *rest, _varies(name))
+        for name, level, public, secret, output in sets
+    ]
+
+
+def _varies(name: str) -> bool:
+    return "Falcon" in name or "ECDSA" in name
 
 
 def _hash_based(pattern: str) -> list[_Set]:
@@ -20,6 +27,15 @@ def _hash_based(pattern: str) -> list[_Set]:
     }  # fmt: skip
     return [(pattern.format(h, size), *sizes[size]) for h in ("SHA2", "SHAKE") for size in sizes]
 
+
+PARTS = {
+    "X-Wing": ("ML-KEM-768", "X25519", "SHA3-256", "SHAKE256"),
+    "MLKEM1024-P384": ("ML-KEM-1024", "ECDH-P384", "SHA3-256", "SHAKE256"),
+    "MLDSA65-Ed25519-SHA512": ("ML-DSA-65", "Ed25519", "SHA-512"),
+    "MLDSA65-ECDSA-P256-SHA512": ("ML-DSA-65", "ECDSA-P256", "SHA-256", "SHA-512"),
+    "MLDSA87-ECDSA-P384-SHA512": ("ML-DSA-87", "ECDSA-P384", "SHA-384", "SHA-512"),
+}
+"""The algorithms and hashes of which each hybrid is built."""
 
 # fmt: off
 _MCELIECE = {
@@ -53,6 +69,12 @@ ALGORITHMS: tuple[Algorithm, ...] = (
         "kem", "ML-KEM", "standard", "FIPS 203.", "native cryptography pqclean",
         ("ML-KEM-768", 3, 1184, 2400, 1088),
         ("ML-KEM-1024", 5, 1568, 3168, 1568),
+    ),
+    *_family(
+        "kem", "MLKEM1024-P384", "standard",
+        "ML-KEM-1024 (FIPS 203) with P-384, combined as a CFRG draft says; safe if either holds.",
+        "cryptography",
+        ("MLKEM1024-P384", 5, 1665, 32, 1665),
     ),
     *_family(
         "kem", "HQC", "candidate",
@@ -137,6 +159,14 @@ ALGORITHMS: tuple[Algorithm, ...] = (
         ("ML-DSA-44", 2, 1312, 2560, 2420),
         ("ML-DSA-65", 3, 1952, 4032, 3309),
         ("ML-DSA-87", 5, 2592, 4896, 4627),
+    ),
+    *_family(
+        "signature", "Composite-ML-DSA", "standard",
+        "ML-DSA (FIPS 204) with a curve, combined as an IETF draft says; safe if either holds.",
+        "cryptography",
+        ("MLDSA65-Ed25519-SHA512", 3, 1984, 64, 3373),
+        ("MLDSA65-ECDSA-P256-SHA512", 3, 2017, 83, 3381),
+        ("MLDSA87-ECDSA-P384-SHA512", 5, 2689, 96, 4731),
     ),
     *_family(
         "signature", "SLH-DSA", "standard", "FIPS 205.", "pycryptodome",

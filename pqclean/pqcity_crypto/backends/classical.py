@@ -45,6 +45,12 @@ class _Curve:
             self._signer,
         )
 
+    def public_of(self, scalar: bytes) -> bytes:
+        return _point(self._secret(scalar))
+
+    def ecdh_from(self, scalar: bytes) -> tuple[bytes, Decapsulate]:
+        return self.public_of(scalar), self._decapsulator(scalar)
+
     def _generate(self) -> tuple[bytes, bytes]:
         key = ec.generate_private_key(self._curve)
         return _point(key), key.private_numbers().private_value.to_bytes(self._size)
@@ -119,9 +125,17 @@ def _ed25519_signer(seed: bytes) -> Sign:
     return Ed25519PrivateKey.from_private_bytes(seed).sign
 
 
+def public_of(signature: str, secret: bytes) -> bytes:
+    """For Ed25519 or ECDSA."""
+    if signature == "Ed25519":
+        return raw_pair(Ed25519PrivateKey.from_private_bytes(secret))[0]
+    return _CURVES[signature.removeprefix("ECDSA-")].public_of(secret)
+
+
+P384 = _Curve(ec.SECP384R1(), SHA384())
 _CURVES = {
     "P256": _Curve(ec.SECP256R1(), SHA256()),
-    "P384": _Curve(ec.SECP384R1(), SHA384()),
+    "P384": P384,
     "P521": _Curve(ec.SECP521R1(), SHA512()),
 }
 

@@ -1,6 +1,7 @@
 """PyCA's `cryptography`: the reference for the default pair, with wheels for 32-bit Pi OS too."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from cryptography.exceptions import InvalidSignature, InvalidTag
@@ -10,8 +11,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM, ChaCha20Poly1305
 
 from ..interface import Cipher, Decapsulate, Encapsulate, Verify
 from ..row import Algorithm
-from . import SEED, Primitive, RawKem, RawSignature, xwing
+from . import SEED, Primitive, RawKem, RawSignature
 from .aead import BadTag, check_sizes
+from .hybrid_kem import MLKEM1024_P384, X_WING
 
 
 def load(row: Algorithm, backend: str) -> RawKem | RawSignature | Cipher:
@@ -22,7 +24,16 @@ def load(row: Algorithm, backend: str) -> RawKem | RawSignature | Cipher:
         return SCHEMES[name]
     if name == "X-Wing":
         mlkem_to = _mlkem("MLKEM768").with_public
-        return xwing.compose(_mlkem768_from, mlkem_to, x25519_from, x25519_to)
+        return X_WING.compose(partial(_mlkem_from, "MLKEM768"), mlkem_to, x25519_from, x25519_to)
+    if name == "MLKEM1024-P384":
+        from .classical import P384
+
+        mlkem_from, mlkem_to = partial(_mlkem_from, "MLKEM1024"), _mlkem("MLKEM1024").with_public
+        return MLKEM1024_P384.compose(mlkem_from, mlkem_to, P384.ecdh_from, P384.ecdh().with_public)
+    if row.family == "Composite-ML-DSA":
+        from .composite import COMPOSITES
+
+        return COMPOSITES[name].primitive()
     if name.startswith("ML-KEM"):
         return _mlkem(name.replace("-", ""))
     if name.startswith("ML-DSA"):
@@ -67,8 +78,8 @@ def _mldsa(prefix: str) -> RawSignature:
     )
 
 
-def _mlkem768_from(seed: bytes) -> tuple[bytes, Decapsulate]:
-    key = mlkem.MLKEM768PrivateKey.from_seed_bytes(seed)
+def _mlkem_from(prefix: str, seed: bytes) -> tuple[bytes, Decapsulate]:
+    key = getattr(mlkem, prefix + "PrivateKey").from_seed_bytes(seed)
     return key.public_key().public_bytes_raw(), key.decapsulate
 
 

@@ -18,13 +18,14 @@ from pqcity_compiled import (
 
 from ..interface import Decapsulate, Encapsulate
 from ..row import Algorithm
-from . import EXPANDED, SEED, Primitive, RawKem, RawSignature, xwing
+from . import EXPANDED, SEED, Primitive, RawKem, RawSignature
+from .hybrid_kem import X_WING
 
 
 def load(row: Algorithm, backend: str) -> RawKem | RawSignature:
     if row.family == "X-Wing":
         mlkem_from, mlkem_to = partial(_mlkem_from, "ML-KEM-768"), _mlkem("ML-KEM-768").with_public
-        return xwing.compose(
+        return X_WING.compose(
             mlkem_from, mlkem_to, _x25519_from, lambda public: X25519Public(public).encapsulate
         )
     return _mlkem(row.name) if row.family == "ML-KEM" else _mldsa(row.name)
