@@ -7,6 +7,7 @@ once, and its views put the text together again, as `rebuild` does here, byte fo
 import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from time import gmtime, strftime
 
 import msgspec
 
@@ -15,6 +16,9 @@ from .observation import interpret, too_deep
 from .protocol.limits import MAX_LABEL
 
 ID, TIME, RESULT, RESULT_TIME = "\x01", "\x02", "\x03", "\x04"
+# What `shorten_time` gives: the key, 2026-01-31T12:00:00Z or 2026-01-31T12:00:00.000Z.
+_AS_KEY, _UTC_SECONDS, _UTC_MILLISECONDS = "\x01", "\x02", "\x03"
+_EARLIEST, _LATEST = 1e9, 4e9  # in which a time has 13 digits of milliseconds, and is exact
 _MARK = re.compile("[\x01-\x04]")  # which valid JSON never holds
 _STRING = r'"([^"\x01-\x04]*)"'
 _TIME = re.compile(rf'"phenomenonTime"\s*:\s*{_STRING}')
@@ -54,9 +58,31 @@ def _take(text: str, member: re.Pattern[str], mark: str) -> tuple[str, str]:
     return text[: found.start(1)] + mark + text[found.end(1) :], found[1]
 
 
-def rebuild(shape: str, key: str, written: str | None, result: str, result_time: str) -> str:
+def shorten_time(written: str | None, key: str, time: float | None) -> str | None:
+    """A code in place of a time as written, where the reading's key or time gives that back."""
+    if written == key:
+        return _AS_KEY
+    if written and time is not None and _EARLIEST <= time < _LATEST:
+        code = _UTC_MILLISECONDS if "." in written else _UTC_SECONDS
+        return code if written == _utc_text(time, code) else written
+    return written
+
+
+def _utc_text(time: float, code: str) -> str:
+    fraction = f".{round(time * 1000) % 1000:03}" if code == _UTC_MILLISECONDS else ""
+    exact = abs(time * 1000 - round(time * 1000)) < 0.0005  # else the databases might round apart
+    return f"{strftime('%Y-%m-%dT%H:%M:%S', gmtime(time))}{fraction}Z" if exact else ""
+
+
+def rebuild(
+    shape: str, key: str, time: float | None, written: str | None, result: str, result_time: str
+) -> str:
     if written is None:
         return shape
+    if written == _AS_KEY:
+        written = key
+    elif written in (_UTC_SECONDS, _UTC_MILLISECONDS) and time is not None:
+        written = _utc_text(time, written)
     with_times = shape.replace(TIME, written).replace(RESULT_TIME, result_time)
     return with_times.replace(RESULT, result).replace(ID, key)
 

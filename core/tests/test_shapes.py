@@ -28,8 +28,9 @@ observations = st.builds(
 
 @given(scraps | observations)
 def test_a_shape_and_its_values_give_the_text_back(text):
-    key, *_, shape, written, result, result_time = shapes.split(text.encode())
-    assert shapes.rebuild(shape, key, written, result, result_time) == text
+    key, time, *_, shape, written, result, result_time = shapes.split(text.encode())
+    for stored in (written, shapes.shorten_time(written, key, time)):
+        assert shapes.rebuild(shape, key, time, stored, result, result_time) == text
 
 
 @pytest.mark.parametrize("colon", [":", ": ", " : "])
@@ -65,7 +66,7 @@ def test_the_quick_way_for_usual_observations_finds_the_same_facts(bodies):
     for body in bodies:
         if quick := shapes.split_usual([body])[0]:
             assert quick[:4] == shapes.split(body)[:4]
-            assert shapes.rebuild(quick[4], quick[0], *quick[5:]).encode() == body
+            assert shapes.rebuild(quick[4], *quick[:2], *quick[5:]).encode() == body
 
 
 def test_the_usual_observation_takes_the_quick_way():

@@ -44,7 +44,8 @@ TAMPERINGS = {
     "unit": ("UPDATE series_info SET unit = 'K' WHERE series = '1'", [("edited", NOWHERE)]),
     "removed whole": (f"{DROP}; DELETE FROM traffic", [("missing", NOWHERE)]),
     "posing as retention": (
-        "INSERT INTO expired SELECT node, merkle_root, 0, 0, tag FROM batch WHERE id = {batch};"
+        "INSERT INTO expired SELECT node, merkle_root, 0, 0, tag"
+        " FROM batch JOIN batch_root ON batch = id WHERE id = {batch};"
         f"{DROP}; DELETE FROM traffic; INSERT INTO setting VALUES ('retention', 'yes')",
         [("missing", NOWHERE)],
     ),
@@ -125,9 +126,11 @@ def test_working_out_the_root_again_does_not_help(filled, strip):
     with filled.db.transaction():
         evidence = Evidence(filled.folder, filled.db)
         batch = evidence.batch_of(filled.db.value("SELECT id FROM reading WHERE key = '6'"))
-        update = "UPDATE batch SET merkle_root = ?, checkpoint = ? WHERE id = ?"
         merkle_root = evidence.whole(batch)[0].merkle_root()
-        filled.db.change(update, merkle_root, None if strip else batch.checkpoint, batch.id)
+        update = "UPDATE batch_root SET merkle_root = ? WHERE batch = ?"
+        filled.db.change(update, merkle_root, batch.id)
+        update = "UPDATE batch SET checkpoint = ? WHERE id = ?"
+        filled.db.change(update, None if strip else batch.checkpoint, batch.id)
     findings, counts = audit(filled)
     assert findings and counts.proved == 5 and not counts.unproved
 
@@ -199,7 +202,8 @@ def test_a_value_of_any_type_in_any_column_is_found(filled, junk):
         pytest.skip("PostgreSQL's columns hold one type")
     columns = {
         "reading": "source series_id state key time value zoneless shape result_text",
-        "batch": "node epoch sequence merkle_root records source seed time elapsed tag checkpoint",
+        "batch": "node epoch sequence records source seed time elapsed tag checkpoint",
+        "batch_root": "merkle_root",
         "shape": "text",
         "checkpoint": "link members",
         "seal": "header inner_hash signature",
@@ -278,8 +282,8 @@ def test_ingest_and_retention_go_on_in_the_middle_of_an_audit(filled, monkeypatc
     ("before", "after", "found"),
     [
         (
-            "INSERT INTO checkpoint SELECT 1, node, merkle_root, NULL, NULL FROM batch"
-            " WHERE id = {batch}",
+            "INSERT INTO checkpoint SELECT 1, node, merkle_root, NULL, NULL, NULL"
+            " FROM batch JOIN batch_root ON batch = id WHERE id = {batch}",
             f"{DROP}; DELETE FROM traffic",
             "missing",
         ),

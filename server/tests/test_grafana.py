@@ -150,12 +150,12 @@ def test_targets_have_the_shape_that_the_sqlite_plugin_reads(server):
 @pytest.mark.parametrize("seconds", [HOUR, DAY, 30 * DAY])
 def test_no_query_reads_a_large_table_whole(server, seconds):
     large = {"reading", "batch", "hourly", "traffic", "step_time", "step_day", "correction"}
-    large |= {"refusal", "hr", "later", "earlier"}
+    large |= {"refusal", "arrival", "hr", "later", "earlier"}
     for query in panels.queries("sqlite", server.db.rows, 1.8e9 - seconds, 1.8e9):
         for *_, step in server.db.rows(f"EXPLAIN QUERY PLAN {query.sql}"):
             how, table, *rest = [*step.split(), ""]
             assert not (table in large and (how == "SCAN" or "AUTOMATIC" in rest)), query.title
-            assert table != "batch" or "batch_by_time" in rest, query.title
+            assert table != "batch" or "PRIMARY" in rest, query.title
 
 
 def test_provisioning_needs_no_sdk_and_leaves_other_files_alone(server, tmp_path):

@@ -69,7 +69,7 @@ def test_roll_ups_equal_the_rows_whatever_the_order_and_the_corrections(store, s
     for when, node, profile, *rest in db.rows(
         "SELECT time, node, profile, 1, readings, payload_bytes, wire_bytes, encapsulate_ns,"
         " encrypt_ns, node_hash_ns, sign_ns, server_hash_ns, verify_ns, decapsulate_ns, decrypt_ns"
-        " FROM batch"
+        " FROM batch LEFT JOIN batch_steps ON batch = id"
     ):
         traffic[when // HOUR * HOUR, node, profile].append(rest[:4])
         for step, ns in enumerate(rest[4:]):

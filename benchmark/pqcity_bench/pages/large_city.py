@@ -16,7 +16,6 @@ from pqcity_server.store.rollups import HOUR, bucket
 WAIT, FAST_BATCH = 900, 10
 MEASURES = (("NO₂", "µg/m³"), ("Air temperature", "°C"), ("Noise", "dB"))
 _PAIRS = (("X-Wing", "ML-DSA-65"), ("ML-KEM-768", "Falcon-512"))
-_TIMES = ", ".join(f"{step}_ns" for step in STEPS)
 _HOUR = f"CAST(time / {HOUR} AS INTEGER) * {HOUR}"
 _SILENT = "(n.id % 100 = 1) * 6 * 3600"  # seconds
 
@@ -72,16 +71,15 @@ def _fleet(nodes: int, now: float) -> list[str]:
 
 def _telemetry(nodes: int, rounds: int, fast: int, now: float) -> list[str]:
     """One batch of each node's day is a signed message."""
-    into = f"""INSERT INTO batch (node, epoch, sequence, merkle_root, records, source, seed, time,
-        elapsed, tag, profile, readings, payload_bytes, wire_bytes, {_TIMES})"""
+    into = """INSERT INTO batch (node, epoch, sequence, records, source, seed, time,
+        elapsed, tag, profile, readings, payload_bytes, wire_bytes)"""
 
     def row(time: str, readings: int, batches_a_day: int) -> str:
         signed = f"((n.id + i) % {batches_a_day} = 0)"
-        steps = (f"iif({signed}, {20_000 * n} + abs(random() % 9000), NULL)" for n in range(1, 9))
-        return f"""SELECT n.id, 1, i, x'00', {readings}, n.id, x'00', {time}, 0, x'00',
-            n.id % 2 + 1 + 2 * {signed}, {readings}, 300, 100 + 5000 * {signed},
-            {", ".join(steps)}"""
+        return f"""SELECT n.id, 1, i, {readings}, n.id, x'00', {time}, 0, x'00',
+            n.id % 2 + 1 + 2 * {signed}, {readings}, 300, 100 + 5000 * {signed}"""
 
+    steps = ", ".join(f"{20_000 * n} + abs(random() % 9000)" for n in range(1, len(STEPS) + 1))
     slow_time = f"{now} - ({rounds - 1} - i) * {WAIT} - n.id % 60 - {_SILENT}"
     return [
         f"""{_count("round", rounds)} {into} {row(slow_time, len(MEASURES), 86400 // WAIT)}
@@ -89,6 +87,8 @@ def _telemetry(nodes: int, rounds: int, fast: int, now: float) -> list[str]:
         f"""{_count("round", fast)} {into}
         {row(f"{now} - ({fast - 1} - i) * {FAST_BATCH}", FAST_BATCH, 86400 // FAST_BATCH)}
         FROM round CROSS JOIN node n WHERE n.id = {nodes}""",
+        "INSERT INTO batch_root SELECT id, x'00' FROM batch",
+        f"INSERT INTO batch_steps SELECT id, {steps} FROM batch WHERE profile > 2",
         f"""{_count("place", FAST_BATCH)}
         INSERT INTO reading (id, source, series_id, key, time, value, zoneless, shape, result_text,
             result_time_text, own_shape)
@@ -111,11 +111,13 @@ def _rollups() -> list[str]:
         f"""INSERT INTO hourly (hour, series_id, readings, numbers, total, low, high, last_time)
         SELECT {_HOUR}, series_id, count(*), count(value), total(value), min(value), max(value),
             max(time) FROM reading WHERE state = 1 GROUP BY 1, 2""",
+        """INSERT INTO arrival SELECT CAST(time / 60 AS INTEGER) * 60, 0, min(id), max(id)
+        FROM batch GROUP BY 1""",
         f"""INSERT INTO traffic SELECT {_HOUR}, node, profile, count(*), sum(readings),
             sum(payload_bytes), sum(wire_bytes) FROM batch GROUP BY 1, 2, 3""",
         *(
             f"""INSERT INTO step_time SELECT {_HOUR}, profile, {n}, bucket({step}_ns), count(*)
-            FROM batch WHERE {step}_ns > 0 GROUP BY 1, 2, 4"""
+            FROM batch JOIN batch_steps ON batch = id GROUP BY 1, 2, 4"""
             for n, step in enumerate(STEPS)
         ),
         """INSERT INTO step_day SELECT hour / 86400 * 86400, profile, step, ns, sum(frames)

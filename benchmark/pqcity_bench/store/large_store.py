@@ -79,16 +79,17 @@ def _rows(batches: int, start: float, now: float) -> list[str]:
     steps = (f"CAST({20_000 * (n + 1)} * {_SPREAD} AS INTEGER)" for n in range(len(_STEPS)))
     return [
         f"""WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {batches})
-        INSERT INTO batch (id, node, epoch, sequence, merkle_root, records, source, seed, time,
-            elapsed, tag, profile, readings, payload_bytes, wire_bytes, {", ".join(_STEPS)})
-        SELECT i, i % {NODES} + 1, 1, i, randomblob(32), {SERIES_A_NODE}, i % {NODES} + 1,
+        INSERT INTO batch (id, node, epoch, sequence, records, source, seed, time,
+            elapsed, tag, profile, readings, payload_bytes, wire_bytes)
+        SELECT i, i % {NODES} + 1, 1, i, {SERIES_A_NODE}, i % {NODES} + 1,
             randomblob(16), {start} + i * {(now - start) / batches}, 0, randomblob(16),
-            (i % {NODES} + 1) % {len(_PROFILES)} + 1, {SERIES_A_NODE}, 4270, 5200,
-            {", ".join(steps)}
+            (i % {NODES} + 1) % {len(_PROFILES)} + 1, {SERIES_A_NODE}, 4270, 5200
         FROM n""",
+        "INSERT INTO batch_root SELECT id, randomblob(32) FROM batch",
+        f"INSERT INTO batch_steps SELECT id, {', '.join(steps)} FROM batch",
         f"""INSERT INTO reading
         SELECT b.id * {IDS_A_BATCH} + s.series, b.source, s.id, 1, printf('%09d', b.id), b.time,
-            (b.id + s.id) % 300 / 10.0, 0, 1, strftime('%Y-%m-%dT%H:%M:%fZ', b.time, 'unixepoch'),
+            (b.id + s.id) % 300 / 10.0, 0, 1, char(3),
             printf('%.1f', (b.id + s.id) % 300 / 10.0), '', ''
         FROM batch b CROSS JOIN series_info s WHERE s.source = b.source""",
         f"""INSERT INTO correction
@@ -103,11 +104,13 @@ def _rollups() -> list[str]:
     return [
         f"""INSERT INTO hourly SELECT {_HOUR}, series_id, count(*), count(value), total(value),
             min(value), max(value), max(time) FROM reading WHERE state = 1 GROUP BY 1, 2""",
+        """INSERT INTO arrival SELECT CAST(time / 60 AS INTEGER) * 60, 0, min(id), max(id)
+        FROM batch GROUP BY 1""",
         f"""INSERT INTO traffic SELECT {_HOUR}, node, profile, count(*), sum(readings),
             sum(payload_bytes), sum(wire_bytes) FROM batch GROUP BY 1, 2, 3""",
         *(
             f"""INSERT INTO step_time SELECT {_HOUR}, profile, {step}, bucket({column}), count(*)
-            FROM batch GROUP BY 1, 2, 4"""
+            FROM batch JOIN batch_steps ON batch = id GROUP BY 1, 2, 4"""
             for step, column in enumerate(_STEPS)
         ),
         """INSERT INTO step_day SELECT hour / 86400 * 86400, profile, step, ns, sum(frames)

@@ -77,7 +77,10 @@ def _has_checkpoint(evidence: Evidence, batch: StoredBatch, wanted: bytes) -> bo
 def _absent(
     evidence: Evidence, batch: StoredBatch, members: list[BatchId], lost_until: int
 ) -> Iterator[Gap]:
-    query = "SELECT 1 FROM batch WHERE node = ? AND epoch = ? AND sequence = ? AND merkle_root = ?"
+    query = (
+        "SELECT 1 FROM batch JOIN batch_root ON batch = id"
+        " WHERE node = ? AND epoch = ? AND sequence = ? AND merkle_root = ?"
+    )
     for each in members:
         held = evidence.db.row(query, batch.node, each.epoch, each.sequence, each.merkle_root)
         if not (held or evidence.has_expired(batch, each.merkle_root)):

@@ -17,12 +17,13 @@ from ..control.roots import load_chain
 from ..store import IDS_A_BATCH, Database, retention
 from ..store.acceptance import Accepted
 from ..store.erased import PartlyErased
+from ..store.members import load as load_members
 from ..store.progress import Progress, Reached
 from ..store.sqlite import Sqlite
 
 _BATCHES = """SELECT b.id, b.node, n.name, b.source, o.name, o.node, b.epoch, b.sequence, b.records,
-    b.merkle_root, b.seed, b.time, b.elapsed, b.tag, b.checkpoint, p.mode,
-    s.header, s.inner_hash, s.signature FROM batch b
+    r.merkle_root, b.seed, b.time, b.elapsed, b.tag, b.checkpoint, p.mode,
+    s.header, s.inner_hash, s.signature FROM batch b LEFT JOIN batch_root r ON r.batch = b.id
     LEFT JOIN node n ON n.id = b.node LEFT JOIN source o ON o.id = b.source
     LEFT JOIN profile p ON p.id = b.profile LEFT JOIN seal s ON s.batch = b.id"""
 _READINGS = """SELECT r.id, r.source, r.series_id, s.source, s.series, r.state, r.key, r.time,
@@ -184,10 +185,10 @@ class Evidence:
         if record.kind == Kind.LISTED_CHECKPOINT:
             members = decode(record.body, list[BatchId])
         else:
-            listed = self.db.value("SELECT members FROM checkpoint WHERE id = ?", id)
-            members = decode(listed, list[BatchId]) if listed else []
-            chained = record.kind == Kind.CHAINED_CHECKPOINT
-            if not (chained and decode(record.body, Checkpoint).covers(members)):
+            is_chained = record.kind == Kind.CHAINED_CHECKPOINT
+            chained = decode(record.body, Checkpoint) if is_chained else None
+            members = load_members(self.db, id, chained) if chained else []
+            if not (chained and chained.covers(members)):
                 raise Unproved("the list of its checkpoint's batches has been edited")
         return {member: position for position, member in enumerate(members)}
 

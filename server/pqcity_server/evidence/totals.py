@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from ..control import erasures
-from ..store import IDS_A_BATCH, Database, Row, erasure
+from ..store import IDS_A_BATCH, Database, Row, arrivals, erasure
 from ..store.progress import Progress
 from ..store.rollups import HOUR
 from .findings import Finding
@@ -20,7 +20,7 @@ _DOUBLES = """SELECT min(id), max(id), key FROM reading WHERE state = 1 {}
 _OF_NODE = "AND source IN (SELECT o.id FROM source o JOIN node n ON n.id = o.node WHERE n.name = ?)"
 _SHORTFALLS = """SELECT n.name, sum(t.frames), sum(t.readings) FROM (
         SELECT node, frames, readings FROM traffic WHERE hour = ?
-        UNION ALL SELECT node, -1, -readings FROM batch WHERE time >= ? AND time < ?
+        UNION ALL SELECT node, -1, -readings FROM batch WHERE {}
     ) t LEFT JOIN node n ON n.id = t.node GROUP BY t.node, n.name HAVING sum(t.frames) > 0"""
 SERIES = """SELECT n.name, o.name, s.series, s.name, s.unit, s.tag FROM series_info s
     JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node"""
@@ -99,7 +99,8 @@ def _shortfalls(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _shortfall(db: Database, hour: int) -> Iterator[Finding]:
-    for node, batches, readings in db.rows(_SHORTFALLS, hour, hour, hour + HOUR):
+    query = _SHORTFALLS.format(arrivals.between(hour, hour + HOUR))
+    for node, batches, readings in db.rows(query, hour):
         when = time.strftime("%Y-%m-%d %H:00Z", time.gmtime(hour))
         detail = f"{batches} whole batches with {readings} readings, received in the hour {when}"
         yield Finding("removed", node, None, None, detail)

@@ -59,8 +59,9 @@ def of_node(db: Database, node: int) -> tuple[Cost, float] | None:
     columns = ", ".join(f"{step}_ns" for step in STEPS)
     rows = db.rows(
         f"SELECT p.kem, p.signature, p.device, b.time, b.wire_bytes, {columns} FROM ("
-        f"SELECT profile, time, wire_bytes, {columns} FROM batch WHERE node = ?"
+        "SELECT id, profile, time, wire_bytes FROM batch WHERE node = ?"
         " ORDER BY epoch DESC, sequence DESC LIMIT ?) b CROSS JOIN profile p"
+        " LEFT JOIN batch_steps t ON t.batch = b.id"
         " WHERE p.id = b.profile AND p.mode = 'message' ORDER BY b.time DESC LIMIT ?",
         *(node, NODE_BATCHES, NODE_MESSAGES),
     )

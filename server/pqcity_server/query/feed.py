@@ -18,7 +18,7 @@ __all__ = ["IN_FEED", "Entry", "end_of_page", "entries", "newest", "page", "sett
 _ENTRIES = f"""SELECT r.id, length(r.own_shape) + length(r.result_text)
         + coalesce((SELECT length(text) FROM shape WHERE shape.id = r.shape), 0),
     b.merkle_root, c.replaced IS NOT NULL, (SELECT time FROM reading WHERE id = c.replaced)
-    FROM reading r JOIN batch b ON b.id = r.id / {IDS_A_BATCH}
+    FROM reading r JOIN batch_root b ON b.batch = r.id / {IDS_A_BATCH}
     LEFT JOIN correction c ON c.reading = r.id AND c.replaced < r.id
     WHERE r.id > ? AND r.id <= ? AND {IN_FEED} ORDER BY r.id"""
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pqcity_core.machine import local_address
 
 from ..store import Database, sqlite_path
+from ..store.arrivals import between
 from ..store.retention import DAY
 from ..store.rollups import HOUR
 from .words import one_line
@@ -76,10 +77,10 @@ def keys(db: Database, now: float) -> list[Key]:
 
 
 def traffic(db: Database, now: float) -> Traffic:
-    recent = "SELECT sum(readings) FROM batch WHERE time > ? AND time < ?"
+    recent = f"SELECT sum(readings) FROM batch WHERE {between(now - RATE_SECONDS, now + 60)}"
     day = "SELECT sum(readings) FROM traffic WHERE hour > ? AND hour <= ?"
     return Traffic(
-        (db.value(recent, now - RATE_SECONDS, now + 60) or 0) / RATE_SECONDS,
+        (db.value(recent) or 0) / RATE_SECONDS,
         db.value(day, int(now - DAY), int(now // HOUR) * HOUR) or 0,
         db.value("SELECT time FROM batch ORDER BY id DESC LIMIT 1"),
     )

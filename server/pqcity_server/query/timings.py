@@ -32,6 +32,7 @@ def messages(db: Database, selection: Selection, columns: Sequence[str]) -> Iter
     nodes = [id for id, name in db.rows("SELECT id, name FROM node") if names and name in names]
     query = (
         f"SELECT {', '.join(columns)} FROM batch b CROSS JOIN profile p"
+        " LEFT JOIN batch_steps t ON t.batch = b.id"
         " WHERE b.id >= ? AND b.id < ? AND p.id = b.profile AND p.mode = 'message'"
         " AND b.time + 0 BETWEEN ? AND ?"
         f" {'' if names is None else f'AND b.node + 0 IN {id_list(nodes)}'} ORDER BY b.id"

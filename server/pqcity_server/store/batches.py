@@ -1,24 +1,28 @@
 """Stores a group of deliveries, inside the transaction that has locked their nodes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from pqcity_core.protocol.records import NODE_SOURCE
+from pqcity_core.shapes import shorten_time
 
-from . import checkpoints, readings, records, retention, rollups
+from . import arrivals, checkpoints, readings, records, retention, rollups
 from .acceptance import Acceptance
-from .database import IDS_A_BATCH, Database, Row
+from .database import IDS_A_BATCH, SKIP_CONFLICTS, Database, Row, pieces
 from .delivery import Delivery
 from .names import Names
 from .nodes import NodeRow
 from .progress import Reached
 from .shapes import Shapes
 
-_COLUMNS = """id, node, epoch, sequence, merkle_root, records, source, seed, time, elapsed, tag,
-    profile, readings, payload_bytes, wire_bytes"""
-_STEPS = """encapsulate_ns, encrypt_ns, node_hash_ns, sign_ns,
-    server_hash_ns, verify_ns, decapsulate_ns, decrypt_ns"""
+_COLUMNS = """id, node, epoch, sequence, records, source, seed, time, elapsed, tag, profile,
+    readings, payload_bytes, wire_bytes"""
+_STORED = """WITH wanted (node, epoch, sequence) AS (VALUES {})
+    SELECT b.node, b.epoch, b.sequence, r.merkle_root, b.id
+    FROM wanted w CROSS JOIN batch b CROSS JOIN batch_root r
+    WHERE b.node = w.node AND b.epoch = w.epoch AND b.sequence = w.sequence AND r.batch = b.id"""
+_Name = tuple[int, int, int, bytes]  # a batch's node, epoch, sequence and Merkle root
 
 
 class Result(Enum):
@@ -50,73 +54,74 @@ class Batches:
     def write(self, group: Sequence[Delivery], commit: Commit) -> tuple[list[Result], int]:
         """What became of each, and the highest id among the new batches, or 0."""
         db, results = self._db, [Result.DUPLICATE] * len(group)
-        places = list(range(len(group)))
+        gone: Container[int] = ()
         if commit.reached.horizon:
             gone = retention.expired_among(db, group, commit.nodes, commit.acceptance)
-            places = [at for at in places if at not in gone]
-        rows = self._rows([group[at] for at in places], commit)
-        new = self._insert(rows)
-        stored, seals, reading_rows = [], [], list[Row]()
-        for at, row in zip(places, rows, strict=True):
-            delivery, id = group[at], row[0]
-            if new is None or id in new:
-                results[at] = Result.STORED
-                stored.append(row)
-                self._sort_records(delivery, row, commit, reading_rows)
-            elif delivery.seal:
-                id = self._id_of(row)
-            if seal := delivery.seal:  # even for a duplicate, as the first copy may have had none
+        names = {
+            at: (commit.nodes[d.node].id, d.batch.epoch, d.batch.sequence, d.merkle_root)
+            for at, d in enumerate(group)
+            if at not in gone
+        }
+        ids, new = self._stored(list(names.values())), dict[_Name, Delivery]()
+        for at, name in names.items():
+            if name not in ids and name not in new:
+                new[name], results[at] = group[at], Result.STORED
+        new_ids = db.reserve_ids("batch", len(new)) if new else ()
+        ids.update(zip(new, new_ids, strict=True))
+        if new:
+            self._store_new(dict(zip(new_ids, new.values(), strict=True)), commit)
+        seals = []
+        for at, name in names.items():
+            each, id = group[at], ids[name]
+            if seal := each.seal:  # even for a duplicate, as the first copy may have had none
                 seals.append((id, seal.header, seal.inner_hash, seal.signature))
-                own, node = delivery.batch.source == NODE_SOURCE, commit.nodes[delivery.node]
-                if own and not checkpoints.apply(db, commit.acceptance, node, id, delivery.batch):
+                own, node = each.batch.source == NODE_SOURCE, commit.nodes[each.node]
+                if own and not checkpoints.apply(db, commit.acceptance, node, id, each.batch):
                     results[at] = Result.UNMATCHED
-        db.insert("seal", seals, "ON CONFLICT DO NOTHING")
-        if not stored:
-            return results, 0
-        self._shapes.note_use({row[7] for row in reading_rows}, stored[-1][0])
-        self.names.label_new()
-        readings.store(db, reading_rows, commit.time, commit.reached.expired_until)
-        rollups.add_batches(db, stored, commit.time)
-        return results, stored[-1][0]
+        db.insert("seal", seals, SKIP_CONFLICTS)
+        return results, max(new_ids, default=0)
 
-    def _rows(self, group: list[Delivery], commit: Commit) -> list[Row]:
-        nodes, now, elapsed, device, acceptance, _ = commit
-        source, tag, rows = self.names.source, acceptance.tag, []
+    def _stored(self, names: list[_Name]) -> dict[_Name, int]:
+        """The id of each stored batch that has the node, epoch and sequence of one of these."""
+        found = {}
+        for some in pieces(names):
+            query = _STORED.format(",".join(["(?,?,?)"] * len(some)))
+            for row in self._db.run(query, [part for name in some for part in name[:3]])[0]:
+                found[row[:4]] = row[4]
+        return found
+
+    def _store_new(self, new: dict[int, Delivery], commit: Commit) -> None:
+        db, (nodes, now, elapsed, device, acceptance, reached) = self._db, commit
         # Workers share the rows of profiles. Making them in one order rules out deadlock.
-        keys = sorted({(nodes[each.node].device, each.profile) for each in group})
+        keys = sorted({(nodes[each.node].device, each.profile) for each in new.values()})
         profiles = {key: self.names.profile((key[0], device, *key[1])) for key in keys}
-        for id, each in zip(self._db.reserve_ids("batch", len(group)), group, strict=True):
-            batch, node, merkle_root = each.batch, nodes[each.node], each.merkle_root
-            accepted = id, each.node, merkle_root, now, elapsed, each.seal is not None
-            count = len(batch.records)
+        rows, roots, reading_rows, frames = [], [], list[Row](), []
+        for id, each in new.items():
+            batch, node = each.batch, nodes[each.node]
+            source = self.names.source(node.id, batch.source)
+            profile = profiles[node.device, each.profile]
+            accepted = id, each.node, each.merkle_root, now, elapsed, each.seal is not None
             # sqlite3 binds a bytearray at once, and bytes only after a search for an adapter.
-            row = (
-                id, node.id, batch.epoch, batch.sequence, bytearray(merkle_root), count,
-                source(node.id, batch.source), bytearray(batch.seed), now, elapsed,
-                bytearray(tag(accepted, each.identity)), profiles[node.device, each.profile],
-                each.reading_count, each.payload_bytes, each.wire_bytes,
-            )  # fmt: skip
-            rows.append(row + each.steps if each.steps else row)
-        return rows
+            seed, tag = bytearray(batch.seed), bytearray(acceptance.tag(accepted, each.identity))
+            place = id, node.id, batch.epoch, batch.sequence, len(batch.records), source
+            sizes = each.reading_count, each.payload_bytes, each.wire_bytes
+            rows.append((*place, seed, now, elapsed, tag, profile, *sizes))
+            roots.append((id, bytearray(each.merkle_root)))
+            frames.append((node.id, profile, sizes, each.steps))
+            self._sort_records(each, id * IDS_A_BATCH, source, commit, reading_rows)
+        db.copy(f"batch ({_COLUMNS})", rows)
+        db.copy("batch_root", roots)
+        db.copy("batch_steps", [(id, *each.steps) for id, each in new.items() if each.steps])
+        arrivals.note(db, now, min(new), max(new))
+        self._shapes.note_use({row[7] for row in reading_rows}, max(new))
+        self.names.label_new()
+        readings.store(db, reading_rows, now, reached.expired_until)
+        rollups.add_frames(db, frames, now)
 
-    def _insert(self, rows: list[Row]) -> set[int] | None:
-        """The ids of those that were new, or None if all were."""
-        db, skip = self._db, "ON CONFLICT DO NOTHING"
-        timed = [row for row in rows if len(row) > rollups.FIRST_STEP]
-        untimed = [row for row in rows if len(row) == rollups.FIRST_STEP]
-        count = db.insert(f"batch ({_COLUMNS}, {_STEPS})", timed, skip)
-        if count + db.insert(f"batch ({_COLUMNS})", untimed, skip) == len(rows):
-            return None
-        found = db.among("SELECT id FROM batch WHERE id IN {}", [row[0] for row in rows])[0]
-        return {id for (id,) in found}
-
-    def _id_of(self, row: Row) -> int:
-        query = "SELECT id FROM batch WHERE node = ? AND epoch = ? AND sequence = ?"
-        return int(self._db.value(f"{query} AND merkle_root = ?", *row[1:5]))
-
-    def _sort_records(self, each: Delivery, row: Row, commit: Commit, rows: list[Row]) -> None:
+    def _sort_records(
+        self, each: Delivery, id: int, source: int, commit: Commit, rows: list[Row]
+    ) -> None:
         """Adds the readings to `rows`, which are inserted for the whole group at once."""
-        id, source = row[0] * IDS_A_BATCH, row[6]
         series_id, shapes = self.names.series, self._shapes.of(source)
         for record, split in zip(each.batch.records, each.readings, strict=True):
             if split:
@@ -127,7 +132,8 @@ class Batches:
                     shape = self._shapes.meet(source, text)
                 rows.append((
                     id, source, series_id(source, record.series), key, time, value, zoneless,
-                    shape, written, result, result_time, "" if shape else text,
+                    shape, shorten_time(written, key, time), result, result_time,
+                    "" if shape else text,
                 ))  # fmt: skip
             else:
                 place = records.Place(id, commit.nodes[each.node], source, each.batch)

@@ -4,9 +4,10 @@ from contextlib import suppress
 
 from pqcity_core.protocol.batch import Batch, BatchId
 from pqcity_core.protocol.checkpoint import Checkpoint, chained_in, link
-from pqcity_core.protocol.frames import Refused, decode, encode
+from pqcity_core.protocol.frames import Refused, decode
 from pqcity_core.protocol.records import Kind
 
+from . import members
 from .acceptance import Acceptance
 from .database import IDS_A_BATCH, Database
 from .nodes import NodeRow
@@ -36,9 +37,8 @@ def _chained(
     checkpoint: Checkpoint,
     body: bytes,
 ) -> bool:
-    """The members' ids are stored, so that losing one batch later unproves no other."""
-    row = id, node.id, link(body), None, None
-    if is_new := db.insert("checkpoint", [row], "ON CONFLICT DO NOTHING"):
+    row = id, node.id, link(body)
+    if is_new := db.insert("checkpoint (id, node, link)", [row], "ON CONFLICT DO NOTHING"):
         db.change("UPDATE node SET checkpoint_request = 0 WHERE id = ?", node.id)
     elif db.value("SELECT members IS NOT NULL FROM checkpoint WHERE id = ?", id):
         return True
@@ -47,31 +47,32 @@ def _chained(
         (each.epoch, sequence): (batch, BatchId(each.epoch, sequence, count, merkle_root))
         for each in ([] if overlap else checkpoint.ranges)
         for batch, sequence, count, merkle_root in db.rows(
-            "SELECT id, sequence, records, merkle_root FROM batch"
+            "SELECT id, sequence, records, merkle_root FROM batch JOIN batch_root ON batch = id"
             " WHERE node = ? AND epoch = ? AND sequence BETWEEN ? AND ? ORDER BY sequence, id",
             *(node.id, each.epoch, each.first, each.last),
         )
     }
-    members = [member for _, member in found.values()]
-    matched, previous = checkpoint.covers(members), checkpoint.previous
+    covered = dict(found.values())
+    matched, previous = checkpoint.covers(list(covered.values())), checkpoint.previous
     query = "SELECT 1 FROM checkpoint WHERE node = ? AND link = ?"
     if is_new and not (matched and (previous is None or db.row(query, node.id, previous))):
         lacked = acceptance.mark("lacked", node.name, link(body))
         db.change("UPDATE checkpoint SET lacked = ? WHERE id = ?", lacked, id)
     if not matched:
         return False
-    db.change("UPDATE checkpoint SET members = ? WHERE id = ?", encode(members), id)
+    members.store_short(db, id, covered)
     update = "UPDATE batch SET checkpoint = ? WHERE checkpoint IS NULL AND id IN {}"
-    db.among(update, [batch for batch, _ in found.values()], id)
+    db.among(update, list(covered), id)
     return True
 
 
-def _listed(db: Database, node: int, id: int, members: list[BatchId]) -> None:
+def _listed(db: Database, node: int, id: int, listed: list[BatchId]) -> None:
     """A node lists a chained checkpoint's members when they could not be found."""
-    for each in members:
+    for each in listed:
         db.change(
             "UPDATE batch SET checkpoint = ? WHERE node = ? AND epoch = ? AND sequence = ?"
-            " AND merkle_root = ? AND records = ? AND checkpoint IS NULL",
+            " AND (SELECT merkle_root FROM batch_root r WHERE r.batch = id) = ?"
+            " AND records = ? AND checkpoint IS NULL",
             *(id, node, each.epoch, each.sequence, each.merkle_root, each.count),
         )
     if id % IDS_A_BATCH:  # only a batch's first record stands in for a chained checkpoint
@@ -81,5 +82,5 @@ def _listed(db: Database, node: int, id: int, members: list[BatchId]) -> None:
         f" WHERE c.node = ? AND c.members IS NULL ORDER BY c.id DESC LIMIT {RECENT_UNMATCHED}",
         node,
     ):
-        if decode(body, Checkpoint).covers(members):
-            db.change("UPDATE checkpoint SET members = ? WHERE id = ?", encode(members), chained)
+        if decode(body, Checkpoint).covers(listed):
+            members.store_long(db, chained, listed)

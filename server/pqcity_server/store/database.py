@@ -22,6 +22,7 @@ SCHEMA = 3
 FIRST_IN_PLACE = 2  # the oldest schema that later ones alter; schema 1 is copied instead
 IDS_A_BATCH = 65536  # a record's id is its batch's id times this, plus its position
 ROWS_A_STATEMENT = 512
+SKIP_CONFLICTS = "ON CONFLICT DO NOTHING"
 ROWS_A_FETCH = 200  # a row can be a megabyte
 
 
@@ -42,22 +43,24 @@ class Dialect(NamedTuple):
     now: str  # in epoch seconds
     whole_now: str  # the same as an integer
     floor: str  # a function that makes a cast to an integer round down
+    utc_text: str  # the column `time`, which is positive, as 2026-01-31T12:00:00
 
     def steps(self, start: int, end: int) -> Iterator[str]:
         """The statements that take a database from one version of the schema to another."""
         for version in range(max(start + 1, min(FIRST_IN_PLACE, end)), end + 1):
-            for statement in statements(_script(version)):
+            for statement in statements(_script(version, self.name)):
                 if self is SQLITE and (view := re.search(r"^\{view} (\w+)", statement, re.M)):
                     yield f"DROP VIEW IF EXISTS {view[1]}"  # SQLite cannot replace one
                 yield statement.format(**self._asdict())
 
 
-def _script(version: int) -> str:
-    """From one file, or from a folder of parts."""
+def _script(version: int, dialect: str) -> str:
+    """From one file, or from a folder of parts, some of which may be for one dialect."""
     folder = resources.files(__package__) / "schema"
     whole, parts = folder / f"{version:03}.sql", folder / f"{version:03}"
     scripts = [whole] if whole.is_file() else sorted(parts.iterdir(), key=str)
-    return "\n".join(script.read_text() for script in scripts if script.name.endswith(".sql"))
+    endings = "sql", f"{dialect}.sql"
+    return "\n".join(each.read_text() for each in scripts if each.name.partition(".")[2] in endings)
 
 
 SQLITE = Dialect(
@@ -73,6 +76,7 @@ SQLITE = Dialect(
     now="((julianday('now') - 2440587.5) * 86400)",
     whole_now="CAST(strftime('%s', 'now') AS INTEGER)",
     floor="",
+    utc_text="strftime('%Y-%m-%dT%H:%M:%S', CAST(time AS INTEGER), 'unixepoch')",
 )
 POSTGRES = Dialect(
     name="postgres",
@@ -87,6 +91,7 @@ POSTGRES = Dialect(
     now="CAST(extract(epoch FROM now()) AS DOUBLE PRECISION)",
     whole_now="CAST(extract(epoch FROM now()) AS BIGINT)",
     floor="floor",
+    utc_text="""to_char(to_timestamp(time) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS')""",
 )
 DIALECTS = {each.name: each for each in (SQLITE, POSTGRES)}
 
@@ -203,6 +208,10 @@ class Database(ABC):
             sql = _insert(into, len(some[0]), len(some), then)
             changed += self.run(sql, list(chain.from_iterable(some)))[1]
         return changed
+
+    def copy(self, into: str, rows: Sequence[Row], *, skip_conflicts: bool = False) -> int:
+        """As `insert`, by the quickest way for many rows. Each value has its column's own type."""
+        return self.insert(into, rows, SKIP_CONFLICTS if skip_conflicts else "")
 
     def setting(self, name: str) -> str | None:
         value: str | None = self.value("SELECT value FROM setting WHERE name = ?", name)

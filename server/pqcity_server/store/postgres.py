@@ -14,7 +14,7 @@ from psycopg.adapt import Loader
 from pqcity_core.disk.sqlite import check_version
 from pqcity_core.errors import PqcityError
 
-from .database import POSTGRES, ROWS_A_FETCH, SCHEMA, Database, Row, Unavailable
+from .database import POSTGRES, ROWS_A_FETCH, SCHEMA, SKIP_CONFLICTS, Database, Row, Unavailable
 
 _WRITE_LOCK = 0x70716369  # any number that all workers agree on
 # A host that vanishes is given up in about 20 s. The URL may say otherwise.
@@ -31,6 +31,7 @@ _READER = """SET default_transaction_read_only = on;
 # The row locks count on "read committed", and a worker that vanishes must not keep them.
 _WRITER = """SET default_transaction_isolation = 'read committed';
     SET idle_in_transaction_session_timeout = '30s'"""
+COPY_ROWS = 64  # for fewer, the round trips of COPY cost more than it saves
 PURGE_SECONDS = 30  # the longest wait for transactions that could still see erased rows
 _HOLD_READINGS = "reading, record, shape, batch, channel, series_info, hourly, forward, trouble"
 _PASSING = (
@@ -58,6 +59,29 @@ class Postgres(Database):
         with self._connected() as connection:
             cursor = connection.execute(_numbered(sql) if values else sql, values)
             return cursor.fetchall() if cursor.rownumber is not None else [], cursor.rowcount
+
+    def copy(self, into: str, rows: Sequence[Row], *, skip_conflicts: bool = False) -> int:
+        """COPY cannot skip a row, so where that is asked for it fills a temporary table."""
+        if len(rows) < COPY_ROWS or not self._in_transaction:
+            return super().copy(into, rows, skip_conflicts=skip_conflicts)
+        if not skip_conflicts:
+            return self._copy(into, rows)
+        table, _, columns = into.partition(" ")
+        staged = f"pg_temp.staged_{table}"
+        self.change(
+            f"CREATE TEMP TABLE IF NOT EXISTS {staged} ON COMMIT DELETE ROWS"
+            f" AS SELECT * FROM {table} WITH NO DATA"
+        )
+        self._copy(f"{staged} {columns}", rows)
+        moved = f"WITH moved AS (DELETE FROM {staged} RETURNING {columns.strip('()') or '*'})"
+        return self.change(f"{moved} INSERT INTO {into} SELECT * FROM moved {SKIP_CONFLICTS}")
+
+    def _copy(self, into: str, rows: Sequence[Row]) -> int:
+        with self._connected() as connection:
+            with connection.cursor().copy(f"COPY {into} FROM STDIN") as stream:
+                for row in rows:
+                    stream.write_row(row)
+            return len(rows)
 
     @contextmanager
     def transaction(self, *, alone: bool = False) -> Iterator[None]:

@@ -29,7 +29,7 @@ class _Version(NamedTuple):
 def store(db: Database, rows: list[Row], now: float, expired_until: float) -> None:
     """Each row has the `COLUMNS`."""
     later: list[Row] = []
-    if db.insert(f"reading ({COLUMNS})", rows, "ON CONFLICT DO NOTHING") < len(rows):
+    if db.copy(f"reading ({COLUMNS})", rows, skip_conflicts=True) < len(rows):
         first = _present(db, {row[0] // IDS_A_BATCH for row in rows})
         later = [row for row in rows if row[0] not in first]
         rows = [row for row in rows if row[0] in first]
@@ -51,7 +51,7 @@ def _store_versions(db: Database, rows: list[Row], now: float, expired_until: fl
     before = {place: _current(db, place, rank) for place in {row[1:4] for row in rows}}
     after, repeats, corrections = dict(before), set(), []
     for row in rows:
-        text = rebuild(shape_text(row[7]) if row[7] else row[11], row[3], *row[8:11])
+        text = rebuild(shape_text(row[7]) if row[7] else row[11], *row[3:5], *row[8:11])
         held, new = after[row[1:4]], _Version(row[:6], _hash(text), rank(row[0]))
         if new.content == held.content:
             repeats.add(row[0])

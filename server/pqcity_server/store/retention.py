@@ -21,7 +21,7 @@ from pqcity_core.protocol.limits import FIRST_HEARTBEAT
 from pqcity_core.protocol.records import Kind
 
 from ..config.forward import Target
-from . import cursors, rollups, troubles
+from . import arrivals, cursors, members, rollups, troubles
 from .acceptance import Acceptance, Accepted
 from .database import IDS_A_BATCH, Database, Row
 from .delivery import Delivery
@@ -32,10 +32,17 @@ from .progress import Progress
 DAY = 86_400
 BATCHES_A_STEP = 500
 RECORDS_A_STEP = 20_000
-_OLDEST = """SELECT b.id, n.name, b.merkle_root, b.time, b.elapsed, p.mode = 'message', b.tag,
+_OLDEST = """SELECT b.id, n.name, r.merkle_root, b.time, b.elapsed, p.mode = 'message', b.tag,
     b.node, b.epoch, b.sequence, b.records FROM batch b
     LEFT JOIN node n ON n.id = b.node LEFT JOIN profile p ON p.id = b.profile
-    ORDER BY b.id LIMIT ?"""
+    LEFT JOIN batch_root r ON r.batch = b.id ORDER BY b.id LIMIT ?"""
+_BY_BATCH = {  # the column of each table that holds a batch's id
+    "batch": "id",
+    "batch_root": "batch",
+    "batch_steps": "batch",
+    "seal": "batch",
+    "shape": "last_batch",
+}
 # The versions that are about to go, of readings that will still have another.
 _OUTLIVED = """SELECT r.id FROM reading r
     WHERE r.id < ? AND EXISTS (SELECT 1 FROM reading later WHERE later.state != 1
@@ -61,7 +68,8 @@ def expire(
         end = horizon * IDS_A_BATCH
         query = "SELECT series_id, key, time FROM reading WHERE id < ? AND state + 0 = 1"
         counted = [row for row in db.rows(query, end) if row[2] is not None]
-        progress.expiring(horizon, max([row[3] for row in batches] + [row[2] for row in counted]))
+        latest = max(row[3] for row in batches)
+        progress.expiring(horizon, max([latest] + [row[2] for row in counted]))
         rollups.note_expired(db, counted)
         cursors.skip_expired(db, end)
         _note_expired(db, acceptance, batches, end)
@@ -70,15 +78,19 @@ def expire(
             *(("checkpoint", "id"), ("correction", "reading")),
         ):
             db.change(f"DELETE FROM {table} WHERE {column} < ?", end)
-        for table, column in (("seal", "batch"), ("shape", "last_batch"), ("batch", "id")):
+        members.outlive(db, horizon)
+        for table, column in _BY_BATCH.items():
             db.change(f"DELETE FROM {table} WHERE {column} < ?", horizon)
+        db.change(
+            "DELETE FROM arrival WHERE minute < ? AND last_batch < ?", int(latest) + 1, horizon
+        )
         troubles.expire(db, horizon)
         db.set("retention", "has removed readings")  # for the panels
 
 
 def older_than(db: Database, time: float) -> int:
     """How many readings were received before `time`."""
-    return int(db.value("SELECT coalesce(sum(readings), 0) FROM batch WHERE time < ?", time))
+    return int(db.value(f"SELECT sum(readings) FROM batch WHERE {arrivals.between(0, time)}") or 0)
 
 
 def expired_rank(

@@ -4,7 +4,7 @@ They outlive retention, and remember which readings they count. One that comes a
 corrected or not, leaves its hour as it was.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from hashlib import blake2b
@@ -13,7 +13,8 @@ from .database import Database, Row
 
 HOUR = 3600
 LARGEST = 1e100  # a value beyond this is left out, so that no sum can overflow
-FIRST_STEP = 15  # the column of `batch` at which its step times start
+# A node, a profile, the counts of readings, payload bytes and wire bytes, and any step times.
+Frame = tuple[int, int, tuple[int, int, int], tuple[int | None, ...] | None]
 _HASH_BYTES = 4
 _ADD_HOURLY = """ON CONFLICT (hour, series_id) DO UPDATE SET
     readings = hourly.readings + excluded.readings,
@@ -93,20 +94,19 @@ def note_expired(db: Database, readings: Iterable[Row]) -> None:
     db.insert("expired_keys", rows, update)
 
 
-def add_batches(db: Database, batches: list[Row], now: float) -> None:
-    """Each is a row of `batch`. Workers share the roll-ups' rows, so those are written in one
-    order, which rules out deadlock."""
-    hour, traffic = _hour(now), dict[Row, list[Row]]()
-    for row in batches:
-        key = row[1], row[11]  # node and profile
-        (traffic.get(key) or traffic.setdefault(key, [])).append(row[12:FIRST_STEP])
+def add_frames(db: Database, frames: list[Frame], now: float) -> None:
+    """Workers share the roll-ups' rows, so those are written in one order, which rules out
+    deadlock."""
+    hour, traffic = _hour(now), defaultdict[Row, list[Row]](list)
+    for node, profile, sizes, _ in frames:
+        traffic[node, profile].append(sizes)
     rows = [(hour, *key, len(of), *map(sum, zip(*of, strict=True))) for key, of in traffic.items()]
     db.insert("traffic", sorted(rows), _ADD_TRAFFIC)
     steps = Counter(
-        (row[11], step, bucket(ns))
-        for row in batches
-        if len(row) > FIRST_STEP
-        for step, ns in enumerate(row[FIRST_STEP:])
+        (profile, step, bucket(ns))
+        for _, profile, _, times in frames
+        if times
+        for step, ns in enumerate(times)
         if ns is not None
     )
     for table, column, span in _HISTOGRAMS:

@@ -42,7 +42,7 @@ def replace(db: Database, content: Iterable[Chunk]) -> None:
     for name in tables:
         db.change(f"DELETE FROM {name}")
     for name, rows in content:
-        db.insert(f"{name} ({tables[name].columns})", rows)
+        db.copy(f"{name} ({tables[name].columns})", rows)
     for name, table in tables.items():
         if table.serial:
             db.skip_ids(name, 0)

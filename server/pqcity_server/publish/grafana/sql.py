@@ -5,6 +5,7 @@ types the column, and a line's name is an expression, since a declared one fails
 Times in tables are milliseconds, which Grafana formats by their unit.
 """
 
+from ...store import arrivals
 from ...store.database import Dialect
 
 HOUR = 3600
@@ -51,7 +52,8 @@ def raw(longest: int = RAW_HOURS) -> str:
     """Whether the range is short, and retention has left it whole. Grafana's ends may be ragged."""
     return f"""({TO} - {FROM} <= {longest * HOUR + 60} AND (
         NOT EXISTS (SELECT 1 FROM setting WHERE name = 'retention')
-        OR {FROM} >= coalesce((SELECT min(time) FROM batch), {TO})))"""
+        OR {FROM} >= coalesce(
+            (SELECT time FROM batch WHERE id = (SELECT min(batch) FROM batch_root)), {TO})))"""
 
 
 def chosen(variable: str, value: str) -> str:
@@ -76,7 +78,7 @@ NODES = """SELECT name || coalesce(' · ' || label, '') AS "__text", name AS "__
 TRAFFIC = f"""(
     SELECT {fine("time")} AS time, {FINE} AS seconds, node, profile,
         1 AS frames, readings, payload_bytes, wire_bytes
-    FROM batch WHERE {raw()} AND {times("time")}
+    FROM batch WHERE {raw()} AND {arrivals.between(FROM, TO)}
     UNION ALL
     SELECT {coarse("hour")}, {COARSE}, node, profile, frames, readings, payload_bytes, wire_bytes
     FROM traffic WHERE NOT {raw()} AND {hours("hour")})"""

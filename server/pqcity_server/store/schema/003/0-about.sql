@@ -1,3 +1,4 @@
 -- This folder takes a store from version 2 to version 3. Its files run in the order of their names,
--- in one transaction, on new stores too. None may rewrite `reading` or `batch`, which can be huge.
+-- in one transaction, on new stores too. One whose name has `.sqlite` or `.postgres` runs only
+-- there. None may rewrite `reading`, which can be huge.
 -- A view that is defined again keeps its columns in their order, and may gain more at the end.

@@ -1,0 +1,113 @@
+"""What the store leaves out of its rows and indexes, and must still give back."""
+
+import json
+import random
+from itertools import pairwise
+
+import pytest
+
+from pqcity_core.protocol import message
+from pqcity_core.protocol.records import Kind, Record
+from pqcity_server.evidence.audit import Audit
+from pqcity_server.query import conditions, paging, windows
+from pqcity_server.store import arrivals, members
+from support.simulator import reading
+
+TIMES = {  # and whether a code stands for it
+    "2026-03-01T08:00:00Z": True,
+    "2026-03-01T08:00:59.999Z": True,
+    "2026-03-01T08:00:00.001Z": True,
+    "2026-03-01T08:00:00.000Z": True,
+    "2096-09-30T23:59:59.995Z": True,
+    "2026-03-01T08:00:00.1Z": False,
+    "2026-03-01T08:00:00.000100Z": False,
+    "2026-03-01T08:00:00z": False,
+    "2026-03-01T08:00:00+00:00": False,
+    "2026-03-01T08:00:00Z/2026-03-01T09:00:00Z": False,
+    "1970-01-01T00:00:00.007Z": False,
+    "9999-12-31T23:59:59.999Z": False,
+    "soon": False,
+}
+
+
+def test_a_time_that_is_stored_as_a_code_comes_back_as_written(server):
+    with_ids = [{"@iot.id": id, "phenomenonTime": t, "result": 1} for id, t in enumerate(TIMES)]
+    without = [{"phenomenonTime": time, "result": 1} for time in TIMES]
+    bodies = [json.dumps(each) for each in with_ids + without]
+    node = server.enrol("pi")
+    for sequence in (1, 2):  # the second are repeats, which only equal texts can be
+        records = (Record(Kind.READING, "1", body.encode()) for body in bodies)
+        server.exchange(node.seal(*records, sequence=sequence).frame)
+    assert [text for (text,) in server.db.rows("SELECT json FROM versions ORDER BY id")] == bodies
+    coded = server.db.rows("SELECT length(time_text) = 1 FROM reading WHERE state = 1 ORDER BY id")
+    assert [bool(each) for (each,) in coded] == [*TIMES.values(), *[True] * len(TIMES)]
+    assert not list(Audit(server.folder).findings())
+
+
+def test_a_batch_is_stored_once_and_another_in_its_place_is_kept_too(server):
+    node = server.enrol("pi")
+    batches = [node.batch(*map(reading, range(id, id + 70)), sequence=7) for id in (0, 50)]
+    frames = [message.seal(each, node.session.suite).frame for each in batches * 2]
+    server.handle(frames)
+    server.handle(frames)
+    assert server.count("batch WHERE sequence = 7") == 2 and server.count() == 120
+    assert server.refusals() == {"duplicate": 6}
+
+
+def test_a_checkpoint_holds_no_roots_until_retention_takes_them(server):
+    node = server.enrol("pi", mode="channel")
+    for id in range(50):
+        node.capture(reading(id))
+        node.settle()
+    node.drain()
+    size = "SELECT max(length(members)) FROM checkpoint"
+    assert server.count("readings WHERE proved = 1") == 50 and server.db.value(size) < 250
+    middle = server.db.value("SELECT id / 65536 FROM readings WHERE observation_id = '25'")
+    with server.db.transaction():
+        members.outlive(server.db, middle)
+        assert server.db.value(size) > 40 * 32
+    assert not list(Audit(server.folder).findings())
+
+
+def test_batches_are_found_by_their_time_of_receipt_though_the_clock_goes_back(server):
+    node = server.enrol("pi")
+    for sequence, error in enumerate([0, 45, 200, -300, 50, 200], 1):
+        server.clocks.error = error
+        server.exchange(node.seal(reading(sequence), sequence=sequence).frame)
+    times = dict(server.db.rows("SELECT id, time FROM batch"))
+    assert len(times) >= 6
+    for since in times.values():
+        for until in (time + 0.001 for time in times.values()):
+            found = server.db.rows(f"SELECT id FROM batch WHERE {arrivals.between(since, until)}")
+            assert {id for (id,) in found} == {i for i, t in times.items() if since <= t < until}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("few", [0, 100])
+def test_windows_of_time_cover_each_reading_once_and_stay_small(server, monkeypatch, seed, few):
+    """Series that are dense, sparse, tied with each other, or decades apart."""
+    monkeypatch.setattr(windows, "WINDOW", 40)
+    monkeypatch.setattr(windows, "FEW_SERIES", few)
+    monkeypatch.setattr(windows, "SERIES_A_WINDOW", 7)
+    chance, db, rows = random.Random(seed), server.db, []
+    for series in range(1, 21):
+        start, step = chance.choice([0, 1.7e9, 1.7e9 + 50]), chance.choice([0.001, 1, 1, 900])
+        for n in range(chance.choice([0, 1, 20, 150])):
+            rows.append((len(rows) + 1, 1, series, 1, str(n), start + n * step, 1.0, 0, 0))
+    with db.transaction():
+        db.insert("series_info (id, source, series)", [(id, 1, str(id)) for id in range(1, 21)])
+        db.insert("reading", [(*row, None, "", "", "{}") for row in rows])
+    everything = conditions.of_series(None)
+    by_time = [row[0] for row in sorted(rows, key=lambda row: (row[5], row[0]))]
+    pieces = list(paging.stream(db, everything, by_time=True))
+    assert [each.id for piece in pieces for each in piece] == by_time
+    assert max(map(len, pieces)) <= 2 * 40 and len(pieces) < len(rows) / 2
+    assert paging.count(db, everything) == len(rows)
+    late = conditions.compare("time", ">=", 1.7e9 + 60)
+    assert paging.count(db, late) == sum(row[5] >= 1.7e9 + 60 for row in rows)
+    pages = [paging.page(db, everything, paging.NEWEST_FIRST, 97)]
+    while pages[-1]:
+        after = list(pages[-1].values())[-1]
+        pages.append(paging.page(db, everything, paging.NEWEST_FIRST, 97, after))
+    assert [id for page in pages for id in page] == by_time[::-1]
+    assert all(len(page) == 97 for page, later in pairwise(pages) if later)
