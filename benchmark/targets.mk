@@ -28,10 +28,10 @@ instructions: native-arm64 native-armhf
 	$(BIN)/pytest -q -m optional benchmark/qemu
 	$(BIN)/python -m pqcity_bench.studies.instructions build $(RESULTS) $(ALGORITHMS)
 
-# The figures of docs/performance.md.
+# The figures of docs/performance.md. TELEGRAF=PROGRAM adds those beside your Telegraf.
 performance: native
 	scripts/need mosquitto
-	$(BIN)/pqcity bench pipeline
+	$(BIN)/pqcity bench pipeline $(if $(TELEGRAF),--telegraf $(TELEGRAF))
 
 test-bench: $(READY) $(if $(filter build/%,$(OPENSSL)),$(OPENSSL))
 	scripts/need mosquitto

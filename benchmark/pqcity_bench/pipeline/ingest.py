@@ -5,26 +5,14 @@ time. The clock runs from its resumption until it has acknowledged the last mess
 """
 
 import os
-import signal
-import socket
-import subprocess
-import sys
-from collections.abc import Callable, Iterator, Sized
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Sized
+from contextlib import ExitStack, closing, suppress
 from functools import partial
-from pathlib import Path
 from queue import SimpleQueue
 from threading import Event
-from time import perf_counter, sleep
 from typing import NamedTuple
 
-from paho.mqtt import client as paho
-from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
-
-from pqcity_broker import mosquitto
-from pqcity_broker.supervisor import tied
 from pqcity_core.errors import PqcityError
-from pqcity_core.machine import free_ports
 from pqcity_core.protocol import message
 from pqcity_core.protocol.batch import Batch
 from pqcity_core.protocol.compact import CompactChannel, Context, Form, derive_seed
@@ -39,11 +27,8 @@ from pqcity_server.store import open_store
 
 from .. import workload
 from ..testbed import Bed, serving
+from .baseline import NODES, PATIENCE_SECONDS, Speed, Stopwatch, paused
 from .prototype import KEM, SIGNATURE
-
-NODES = 10
-PATIENCE_SECONDS = 120
-SETTLE_SECONDS = 0.5  # for the last messages to reach the broker
 
 
 class Load(NamedTuple):
@@ -53,9 +38,10 @@ class Load(NamedTuple):
     count_stored: Callable[[bytes], int]
 
 
-def pqcity(messages: int, batch_size: int, *, channel: bool, native: bool = False) -> float:
+def pqcity(messages: int, batch_size: int, *, channel: bool, compiled: bool = True) -> Speed:
     answers: SimpleQueue[tuple[int, bytes]] = SimpleQueue()
-    with serving(os.environ | {"PQCITY_NATIVE": str(+native)}) as bed, ExitStack() as stack:
+    environment = None if compiled else os.environ | {"PQCITY_NATIVE": "0"}
+    with serving(environment) as bed, ExitStack() as stack:
         links, loads = [], []
         for number in range(NODES):
             credentials, ready = Credentials(bed.enrol(f"node-{number}")), Event()
@@ -67,47 +53,20 @@ def pqcity(messages: int, batch_size: int, *, channel: bool, native: bool = Fals
             loads.append(
                 _seal(bed, credentials, range(number, messages, NODES), batch_size, channel)
             )
-        with _paused(bed.pid):
+        with paused(bed.pid):
             for link, load in zip(links, loads, strict=True):
                 for frame in load.frames:
                     link.send(frame)
-        start, receipted = perf_counter(), 0
+        stopwatch, receipted = Stopwatch(bed.pid), 0
         while receipted < messages:
             number, answer = answers.get(timeout=PATIENCE_SECONDS)
             receipted += loads[number].count_stored(answer)
-        seconds = perf_counter() - start
+        speed = stopwatch.speed(messages * batch_size)
         with open_store(bed.folder, read_only=True) as db:
             stored = db.value("SELECT count(*) FROM readings")
     if stored != messages * batch_size + 2 * NODES * channel:
         raise RuntimeError(f"the server stored {stored} readings")
-    return messages * batch_size / seconds
-
-
-def plaintext(folder: Path, messages: int, batch_size: int) -> float:
-    (port,) = free_ports(1)
-    with ExitStack() as stack:
-        _start_open_broker(stack, folder, port)
-        database = folder / f"plaintext-{port}.db"
-        command = [sys.executable, "-P", "-m", f"{__package__}.plaintext", database, port]
-        server = stack.enter_context(subprocess.Popen(tied(command), stdout=subprocess.PIPE))
-        stack.callback(server.kill)
-        assert server.stdout
-        server.stdout.readline()
-        client = paho.Client(CallbackAPIVersion.VERSION2, protocol=MQTTProtocolVersion.MQTTv5)
-        client.connect("127.0.0.1", port)
-        client.loop_start()
-        with _paused(server.pid):
-            for n in range(messages):
-                sent = client.publish(
-                    f"plain/{n % NODES}", workload.page(batch_size, n * batch_size), 1
-                )
-                if n % 20 == 19 or n == messages - 1:
-                    sent.wait_for_publish(PATIENCE_SECONDS)
-            client.disconnect()
-        start = perf_counter()
-        while int(server.stdout.readline()) < messages * batch_size:
-            pass
-        return messages * batch_size / (perf_counter() - start)
+    return speed
 
 
 def _seal(
@@ -150,27 +109,3 @@ def _stored(receipt: Receipt, answered: Sized) -> int:
     if receipt.outcome is not Outcome.STORED:
         raise RuntimeError("the server rejected a batch")
     return len(answered)
-
-
-def _start_open_broker(stack: ExitStack, folder: Path, port: int) -> None:
-    found, conf = mosquitto.find(), folder / "plaintext.conf"
-    assert found
-    conf.write_text(
-        f"listener {port} 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\nlog_dest none\n"
-        "max_inflight_messages 1000\nmax_queued_messages 1000000\n"
-    )
-    stack.callback(stack.enter_context(subprocess.Popen(tied([found.program, "-c", conf]))).kill)
-    for _ in range(100 * PATIENCE_SECONDS):
-        with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
-            return
-        sleep(0.01)
-
-
-@contextmanager
-def _paused(pid: int) -> Iterator[None]:
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-        sleep(SETTLE_SECONDS)
-    finally:
-        os.kill(pid, signal.SIGCONT)

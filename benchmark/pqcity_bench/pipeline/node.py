@@ -1,4 +1,4 @@
-"""The node's real service, measured in a process of its own, on the default install."""
+"""The node's real service, measured in a process of its own."""
 
 import os
 import subprocess
@@ -20,7 +20,6 @@ from pqcity_node.settings.config import NodeConfig
 
 from .. import machine, workload
 
-DEFAULT_INSTALL = os.environ | {"PQCITY_NATIVE": "0"}
 PAGE = 1000
 
 
@@ -45,7 +44,7 @@ def measure(folder: Path, job: Job) -> Result:
         for start in range(0, job.readings, PAGE):
             file.write(workload.page(min(PAGE, job.readings - start), job.start + start) + b"\n")
     command = [sys.executable, "-P", "-m", __name__, str(folder), msgspec.json.encode(job).decode()]
-    done = subprocess.run(command, env=DEFAULT_INSTALL, stdout=subprocess.PIPE, check=True)
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=True)
     return msgspec.json.decode(done.stdout, type=Result)
 
 

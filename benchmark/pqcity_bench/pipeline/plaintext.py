@@ -7,7 +7,10 @@ the database's file and the broker's port.
 
 import json
 import socket
+import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from queue import SimpleQueue
@@ -15,9 +18,28 @@ from queue import SimpleQueue
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 
+from pqcity_broker.supervisor import tied
 from pqcity_core.disk import sqlite
 
+from .baseline import Consumer
+
 GROUP_FRAMES = 1000  # about as many single readings as pqcity commits together
+
+
+@contextmanager
+def consumer(database: Path, port: int) -> Iterator[Consumer]:
+    command = tied([sys.executable, "-P", "-m", __name__, database, port])
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+
+        def wait_for(readings: int) -> None:
+            assert process.stdout
+            while int(process.stdout.readline()) < readings:
+                pass
+
+        try:
+            yield Consumer(process.pid, wait_for)
+        finally:
+            process.kill()
 
 
 def serve(path: Path, port: int) -> None:
@@ -28,7 +50,6 @@ def serve(path: Path, port: int) -> None:
         CallbackAPIVersion.VERSION2, protocol=MQTTProtocolVersion.MQTTv5, manual_ack=True
     )
     client.on_message = lambda _, __, message: waiting.put(message)
-    client.on_subscribe = lambda *_: print("ready", flush=True)
     client.connect("127.0.0.1", port)
     client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # type: ignore[union-attr]
     client.subscribe("plain/+", qos=1)

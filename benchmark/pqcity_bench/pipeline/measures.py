@@ -1,0 +1,157 @@
+"""Each measure of the pipeline, beside its baselines from the same run."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from pqcity_broker import mosquitto
+from pqcity_core.errors import PqcityError
+from pqcity_crypto import compiled
+
+from ..stats import percentile
+from ..testbed import serving
+from . import baseline, disk, ingest, node, plaintext, prototype, telegraf, wire
+from .baseline import Speed
+from .node import Job
+from .prototype import KEM, SIGNATURE
+
+HEADING = ["Measure", "pqcity", "Beside", "Result"]
+Line = list[str]
+
+
+class Plan(NamedTuple):
+    scale: float  # multiplies every count
+    runs: int  # a rate is the median of this many, in turns with its baselines
+    telegraf: Path | None
+
+    def count(self, full: int) -> int:
+        return max(baseline.NODES, round(full * self.scale))
+
+
+def measure(plan: Plan, parts: list[str]) -> Iterator[Line]:
+    if not mosquitto.find():
+        raise PqcityError(f"This benchmark needs Mosquitto. {mosquitto.HOW_TO_INSTALL}")
+    for name in parts or PARTS:
+        yield from PARTS[name](plan)
+
+
+def _end_to_end(plan: Plan) -> Iterator[Line]:
+    for size, ours, theirs in ((100, 2000, 300), (1, 5000, 400)):
+        rates = []
+        for _ in range(plan.runs):
+            with serving() as bed:
+                job = Job(KEM, SIGNATURE, plan.count(ours) * size, size)
+                rate = job.readings / node.measure(bed.enrol("node"), job).seconds
+            with TemporaryDirectory(prefix="pqcity-bench-") as folder:
+                rates.append((rate, prototype.rate(Path(folder), plan.count(theirs) * size, size)))
+        rate, prototypes = map(median, zip(*rates, strict=True))
+        cells = f"{rate:,.0f}/s", f"prototype {prototypes:,.0f}/s", f"{rate / prototypes:.2f} times"
+        yield [f"Node to database, {size} a message", *cells]
+
+
+def _ingest(plan: Plan) -> Iterator[Line]:
+    for title, messages, size in (
+        ("Ingest, 100 a message", plan.count(2000), 100),
+        ("Ingest, 1 a frame on a channel", plan.count(30_000), 1),
+    ):
+        ours: Callable[..., Speed] = partial(ingest.pqcity, messages, size, channel=size == 1)
+        rivals: dict[str, Callable[[], Speed]] = {}
+        if plan.telegraf:
+            start = partial(telegraf.consumer, plan.telegraf)
+            rivals["Telegraf"] = partial(baseline.measure, start, messages, size)
+        rivals["plaintext"] = partial(baseline.measure, plaintext.consumer, messages, size)
+        if not compiled.absence():
+            rivals["no compiled core"] = partial(ours, compiled=False)
+        turns = [[run() for run in (ours, *rivals.values())] for _ in range(plan.runs)]
+        own, *others = map(_median_speed, zip(*turns, strict=True))
+        for name, other in zip(rivals, others, strict=True):
+            ratio = own.readings_a_second / other.readings_a_second
+            yield [title, _shown(own), f"{name} {_shown(other)}", f"{ratio:.2f} times"]
+
+
+def _median_speed(speeds: tuple[Speed, ...]) -> Speed:
+    return Speed(*map(median, zip(*speeds, strict=True)))
+
+
+def _shown(speed: Speed) -> str:
+    return f"{speed.readings_a_second:,.0f}/s ({speed.cpu_microseconds:.1f} µs of CPU)"
+
+
+def _disk(plan: Plan) -> Iterator[Line]:
+    readings, singles = plan.count(100_000), plan.count(40_000)
+    for title, size in (
+        (f"Disk for each of {readings:,} in pages", partial(disk.bytes_a_reading, readings)),
+        ("The same, none alike", partial(disk.bytes_a_reading, readings, alike=False)),
+        (
+            f"Disk for each of {singles:,} in a batch of its own",
+            partial(disk.bytes_a_reading, singles, one_a_batch=True),
+        ),
+    ):
+        yield [title, f"{size():,.0f} B", "", ""]
+
+
+def _bytes(plan: Plan) -> Iterator[Line]:
+    singles = plan.count(2000)
+    with serving() as bed:
+        whole, each = wire.message_bytes(bed, 100), wire.channel_bytes(bed, singles)
+    for title, ours, plain in (
+        ("Bytes for 100 observations as a message", whole, wire.plain_page(100)),
+        (f"Bytes for each of {singles:,} on a channel", each, wire.plain_singles(singles)),
+    ):
+        beside = f"plaintext {plain.raw:,}; compressed {plain.compressed:,.0f}"
+        yield [title, f"{ours:,.0f}", beside, f"{ours / plain.raw:.0%} of plaintext"]
+
+
+def _latency(plan: Plan) -> Iterator[Line]:
+    with serving() as bed:
+        times = node.measure(bed.enrol("node"), Job(KEM, SIGNATURE, plan.count(2000))).latencies
+    p50, p99 = (1000 * percentile(sorted(times), percent) for percent in (50, 99))
+    yield ["Capture to receipt, unbatched", f"median {p50:.1f} ms", "", f"p99 {p99:.1f} ms"]
+
+
+def _growth(plan: Plan) -> Iterator[Line]:
+    """The first run fills the caches, and the next ones are the baseline."""
+    readings, stored, runs = plan.count(1000) * 100, 0, plan.runs
+
+    def deliver(readings: int) -> tuple[float, float]:
+        nonlocal stored
+        result = node.measure(folder, Job(KEM, SIGNATURE, readings, 100, stored))
+        stored += readings
+        return 1e6 * result.seconds / readings, (result.peak_kb + node.peak_kb(bed.pid)) / 1024
+
+    def usual() -> tuple[float, ...]:
+        return tuple(map(median, zip(*(deliver(readings) for _ in range(runs)), strict=True)))
+
+    with serving() as bed:
+        folder = bed.enrol("node")
+        deliver(readings)
+        small, base = stored + readings * (runs // 2), usual()
+        tenfold = deliver(10 * readings)
+        deliver(max(100, 10 * small - stored))
+        large = usual()
+    for title, figures in (
+        (f"{10 * readings:,} readings, against {readings:,}", tenfold),
+        (f"a store of {10 * small:,}, against {small:,}", large),
+    ):
+        for what, unit, ours, theirs in zip(
+            ("Time a reading", "Peak memory, node and server"),
+            ("µs", "MB"),
+            figures,
+            base,
+            strict=True,
+        ):
+            cells = f"{ours:.1f} {unit}", f"{theirs:.1f} {unit}", f"{ours / theirs - 1:+.0%}"
+            yield [f"{what}: {title}", *cells]
+
+
+PARTS: dict[str, Callable[[Plan], Iterator[Line]]] = {
+    "node": _end_to_end,
+    "ingest": _ingest,
+    "disk": _disk,
+    "bytes": _bytes,
+    "latency": _latency,
+    "growth": _growth,
+}
