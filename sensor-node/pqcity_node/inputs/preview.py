@@ -9,10 +9,12 @@ from msgspec import Raw, json
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.records import Kind, SeriesInfo
 
+from ..outbox.processing.in_memory import process_in_memory
 from ..outbox.series import ONLY_TEXT
 from ..outbox.sink import Earlier
 from ..readings.items import Described, Item, Stamped, Withheld
 from ..readings.jsontext import UNREADABLE, members, text_of
+from ..readings.processing.places import place_in
 from .base.source import Source
 from .base.tally import CURSOR_PREFIX, Tally
 
@@ -25,7 +27,7 @@ class Preview:
         self.failed = False
         self._limit, self._cursors = limit, dict[str, bytes]()
         self._readings: dict[object, tuple[str, Item]] = {}
-        self._series: dict[tuple[str, str], SeriesInfo] = {}
+        self._series: dict[tuple[str, str], Item] = {}
         self._is_text: set[bool] = set()
 
     def read(self, source: Source) -> None:
@@ -36,9 +38,10 @@ class Preview:
 
     def rows(self) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = []
-        for source, item in list(self._readings.values())[: self._limit]:
+        described, readings = self._as_sent()
+        for source, item in readings[: self._limit]:
             series, fields = item.record.series, _fields(item.record.body)
-            info = self._series.get((source, series), SeriesInfo())
+            info = described.get((source, series), SeriesInfo())
             rows.append(
                 {
                     "source": source,
@@ -50,6 +53,7 @@ class Preview:
                     "property": info.property,
                     "unit": info.unit,
                     "quality": fields.get("resultQuality"),
+                    "place": place_in(item.record.body),
                 }
             )
         return rows
@@ -61,7 +65,8 @@ class Preview:
             time = text_of(row["time"]) + " (node's clock)" * row["time_from_node"]
             value = f"{bytes(row['result'] or b'').decode()[:60]} {row['unit'] or ''}"
             name = row["name"] if row["name"] != row["series"] else ""
-            lines.append([row["series"], value, time, name or ""])
+            place = "at {1}, {0}".format(*row["place"]) if row["place"] else ""
+            lines.append([row["series"], value, time, f"{name or ''} {place}".strip()])
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
 
@@ -79,8 +84,7 @@ class Preview:
         before = len(self._readings)
         for item in items:
             if item.record.kind == Kind.SERIES:
-                info = json.decode(item.record.body, type=SeriesInfo)
-                self._series[source, item.record.series] = info
+                self._series[source, item.record.series] = item
                 self._is_text.add(isinstance(item, Described) and item.is_text)
             elif not isinstance(item, Withheld):
                 key = source, item.record.series, item.key or len(self._readings)
@@ -116,6 +120,19 @@ class Preview:
 
     def count_lost(self, readings: int) -> None:
         pass
+
+    def _as_sent(self) -> tuple[dict[tuple[str, str], SeriesInfo], list[tuple[str, Item]]]:
+        """The descriptions, and the readings with their sources, after any processing."""
+        sent = [(source, item) for (source, _), item in self._series.items()]
+        sent += self._readings.values()
+        if any(item.processing for _, item in sent):
+            sent = process_in_memory(sent)
+        described = {
+            (source, item.record.series): json.decode(item.record.body, type=SeriesInfo)
+            for source, item in sent
+            if item.record.kind == Kind.SERIES
+        }
+        return described, [pair for pair in sent if pair[1].record.kind != Kind.SERIES]
 
 
 def _fields(body: bytes) -> dict[str, Raw]:

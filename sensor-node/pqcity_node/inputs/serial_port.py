@@ -16,9 +16,10 @@ from pqcity_core.errors import PqcityError
 from ..outbox.sink import Sink
 from ..readings import clock
 from ..readings.decode import MAX_MESSAGE_BYTES
+from ..readings.durations import seconds
 from ..readings.mapping import Mapped, map_message
 from ..readings.rule import MappingRule
-from .base.keys import Name, Text, check_interval, seconds
+from .base.keys import Name, Text, check_interval
 from .base.needs import Needs
 from .base.sampling import keep
 from .base.serial_line import Baud, Parity, PortInUse, open_port

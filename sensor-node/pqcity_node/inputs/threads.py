@@ -9,7 +9,7 @@ from threading import Event, Thread
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.limits import MAX_LABEL
 
-from ..outbox import Outbox, series, undated
+from ..outbox import Outbox, processing, series, undated
 from .base.source import ListeningSource, Source
 from .types import Input
 
@@ -54,7 +54,7 @@ class SourceThreads:
         self._sink, self._once, self._wake = outbox, once, wake
         self._started = True
         self.apply(self._jobs)
-        Thread(target=self._date_held_readings, daemon=True).start()
+        Thread(target=self._release_held_readings, daemon=True).start()
 
     def plan(self, inputs: Sequence[Input]) -> list[Job]:
         """What `apply` needs. Changes nothing, and raises `PqcityError` if they cannot all run."""
@@ -78,6 +78,7 @@ class SourceThreads:
             job.stop.set()
             self._sink.report(job.source.name, None)
             self._sink.report(series.reported_as(job.source.name), None)
+            self._sink.report(processing.reported_as(job.source.name), None)
         self._jobs = jobs
         for job, earlier in starting.items():
             job.started = True
@@ -145,12 +146,13 @@ class SourceThreads:
             return self._once
         return True
 
-    def _date_held_readings(self) -> None:
+    def _release_held_readings(self) -> None:
         reported = None
         while not self._closed.is_set():
             jobs = self._jobs
             all_done = self._once and all(job.done.is_set() for job in jobs)
             problem = self._sink.date_waiting_readings()
+            self._sink.close_windows(all_open=all_done)
             if problem != reported:
                 self._sink.report(undated.REPORTED_AS, reported := problem)
             if all_done and self._dated != jobs:

@@ -67,7 +67,8 @@ MIGRATIONS = [
         body BLOB NOT NULL,
         boot_id TEXT NOT NULL,
         uptime REAL,
-        clock REAL NOT NULL
+        clock REAL NOT NULL,
+        processing BLOB  -- its source's `Processing`, as JSON
     );
     -- Each source's series, by a hash of the name, with the last day that gave a reading.
     CREATE TABLE series (
@@ -80,6 +81,50 @@ MIGRATIONS = [
     -- Format 2 kept no note of the ids that devices gave. The time is 2026 or later.
     ALTER TABLE source ADD COLUMN ids_unknown_until REAL;
     UPDATE source SET ids_unknown_until = max(strftime('%s', 'now') + 0, 1767225600);
+    -- Series that have a window, a counter or a position.
+    CREATE TABLE processed (
+        id INTEGER PRIMARY KEY,
+        source TEXT NOT NULL,
+        series TEXT NOT NULL,
+        info BLOB NOT NULL,
+        forgotten_from REAL,  -- the starts of the first and last windows that are not kept
+        forgotten_to REAL,
+        UNIQUE (source, series)
+    );
+    CREATE TABLE window (
+        id INTEGER PRIMARY KEY,
+        series INTEGER NOT NULL,
+        since REAL NOT NULL,
+        until REAL NOT NULL,
+        part TEXT NOT NULL,  -- sets it apart from a forgotten window of the same interval
+        outputs BLOB,
+        due REAL,  -- NULL once it is sent
+        count INTEGER NOT NULL DEFAULT 0,  -- as sent
+        UNIQUE (series, since, until)
+    );
+    CREATE INDEX unsent_window ON window (series, since) WHERE due IS NOT NULL;
+    CREATE TABLE sample (
+        series INTEGER NOT NULL,
+        window INTEGER NOT NULL,
+        key TEXT,
+        time REAL NOT NULL,
+        value REAL NOT NULL,
+        is_doubtful INTEGER NOT NULL,
+        longitude REAL,
+        latitude REAL
+    );
+    CREATE INDEX sample_by_window ON sample (window);
+    CREATE UNIQUE INDEX sample_by_key ON sample (series, key) WHERE key IS NOT NULL;
+    CREATE TABLE total (
+        id INTEGER PRIMARY KEY,
+        series INTEGER NOT NULL,
+        key TEXT NOT NULL,
+        time REAL NOT NULL,
+        body BLOB NOT NULL,
+        counted_from REAL,
+        UNIQUE (series, key)
+    );
+    CREATE INDEX total_by_time ON total (series, time);
     """,
 ]
 

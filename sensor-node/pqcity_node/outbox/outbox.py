@@ -6,6 +6,7 @@ are fixed before any sending. Every method may be called from any thread.
 """
 
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -26,13 +27,16 @@ from pqcity_core.protocol.limits import (
     MAX_RECORD_BYTES,
 )
 from pqcity_core.protocol.records import NODE_SOURCE, Kind, Record
+from pqcity_core.protocol.thresholds import read_thresholds
 
 from ..readings import clock
 from ..readings.items import Item, Stamped, Withheld
+from ..readings.processing.crossings import Crossings
 from ..readings.redaction import redact
-from . import ids, proving, room, seen, series, undated, units
+from . import ids, processing, proving, room, seen, series, undated, units
 from .file import OutboxFile, State, Summary, summary, total
 from .packing import Packer
+from .processing import Processor, windows
 from .settings import OutboxSettings
 from .sink import Earlier, OutboxFull
 from .timesync import ClockTrust
@@ -84,6 +88,8 @@ class Outbox:
         # Seeds derive from this, so that a channel need not send them. It is never saved.
         self.seed_key = os.urandom(32)
         self.clock = ClockTrust()
+        self._processor = Processor(delivered)
+        self._processor.crossings = Crossings(read_thresholds(self._file.note("thresholds")))
         with suppress(OutboxFull):  # the next start tries again
             undated.migrate(self._file)
 
@@ -149,8 +155,8 @@ class Outbox:
                 with self._file.use(write=True):
                     self._refresh()
                     dated = undated.take_datable(self._file, present, right)
-                    for source, records in (dated or {}).items():
-                        self._append(source, records)
+                    for source, items in (dated or {}).items():
+                        self._queue(source, items)
                 if dated is None:
                     return undated.WAITING
                 self._on_capture(sum(map(len, dated.values())))
@@ -158,7 +164,34 @@ class Outbox:
             return f"Readings that wait for the clock cannot be dated: {error}."
         return None
 
+    def close_windows(self, *, all_open: bool = False) -> None:
+        """Queues the windows that have ended with no later reading. One that is sent early is
+        sent again if it gets more."""
+        with suppress(OutboxFull):
+            now = clock.now().clock
+            with self._file.use() as db:
+                if not windows.any_due(db, math.inf if all_open else now):
+                    return
+            with self._file.use(write=True) as db:
+                self._refresh()
+                if all_open:
+                    windows.make_all_due(db)
+                self._queue_windows(now)
+            self._on_capture(1)
+
     # The sender's side.
+
+    def thresholds_version(self) -> bytes:
+        with self._file.use():
+            return self._file.note("thresholds_version") or b""
+
+    def keep_thresholds(self, version: bytes, data: bytes) -> None:
+        """As the server has sent them. Raises `Refused` if they cannot be read."""
+        crossings = Crossings(read_thresholds(data))
+        with self._file.use(write=True):
+            self._file.set_note("thresholds", data)
+            self._file.set_note("thresholds_version", version)
+            self._processor.crossings = crossings
 
     def synced(self, epoch: int, store: bytes) -> bool:
         """Takes up a new epoch. If the server's store is another, says so and queues all it kept.
@@ -298,19 +331,24 @@ class Outbox:
                 if one.record.kind == Kind.READING or one.record.series not in refused
             ]
         items = ids.keep_apart(db, source_id, items, self._delivered.get(source))
-        new, doubted = seen.fresh(db, source_id, items), self._of_doubtful_time(items)
-        records = [one for one in new.records if one.series not in refused]
-        full = room.make_room(self._file, limits, self._packer) if new.records else None
+        if is_processed := any(item.processing for item in items):
+            items = self._processor.describe(db, source, items)
+        new = seen.fresh(db, source_id, items)
+        admitted = [one for one in new.items if one.record.series not in refused]
+        if is_processed:
+            admitted = self._place(source, admitted)
+        dated, doubted = self._split_by_certainty_of_time(admitted)
+        full = room.make_room(self._file, limits, self._packer) if new.items else None
         self._refresh()
         if doubted and undated.is_full(self._file, limits.max_mb * room.MB):
             full = full or self._give_up_waiting()
         if full:
             return 0, full
         seen.remember(db, source_id, new)
-        self._append(source, [r for r in records if id(r) not in doubted])
-        if waiting := [doubted[id(r)] for r in records if id(r) in doubted]:
-            undated.hold(self._file, source, waiting)
-        if lost := len(new.records) - len(records):
+        self._queue(source, dated)
+        if doubted:
+            undated.hold(self._file, source, doubted)
+        if lost := len(new.items) - len(admitted):
             self._file.add_to_note("lost", lost)
         if offered:
             trouble = series.note(db, source_id, offered, admission, most)
@@ -318,19 +356,41 @@ class Outbox:
         if cursor is not None:
             update = "UPDATE source SET cursor = ?1 WHERE id = ?2 AND cursor IS NOT ?1"
             db.execute(update, (cursor, source_id))
-        return len(records), None
+        return len(admitted), None
 
-    def _of_doubtful_time(self, items: list[Item]) -> dict[int, Stamped]:
-        """Those that must wait for the clock, by the `id` of their records."""
-        if not (stamped := [item for item in items if isinstance(item, Stamped)]):
-            return {}
-        present = clock.now()
-        right = self.clock.is_right(present)
-        return {
-            id(item.record): item
-            for item in stamped
-            if not right or undated.clock_was_set(item.moment, present)
-        }
+    def _place(self, source: str, items: list[Item]) -> list[Item]:
+        items = self._processor.place(self._file.db, source, items)
+        if places := self._processor.places.get(source):
+            self._file.set_error(processing.reported_as(source), places.trouble)
+        return items
+
+    def _queue(self, source: str, items: list[Item]) -> None:
+        """Puts in batches what processing makes of the items."""
+        now = clock.now().clock
+        self._append(source, *self._processor.process(self._file.db, source, items, now))
+        if any(item.processing for item in items):
+            self._queue_windows(now)
+
+    def _queue_windows(self, now: float) -> None:
+        db, cap_bytes = self._file.db, self.config.outbox.max_mb * room.MB
+        while windows.any_due(db, now):
+            for source, due in self._processor.due_windows(db, now, cap_bytes).items():
+                self._append(source, *due)
+
+    def _split_by_certainty_of_time(self, items: list[Item]) -> tuple[list[Item], list[Stamped]]:
+        """Those whose time is certain, and those that must wait for the clock."""
+        if not any(isinstance(item, Stamped) for item in items):
+            return items, []
+        present, dated, doubted = clock.now(), [], []
+        is_wrong = not self.clock.is_right(present)
+        for item in items:
+            if isinstance(item, Stamped) and (
+                is_wrong or undated.clock_was_set(item.moment, present)
+            ):
+                doubted.append(item)
+            else:
+                dated.append(item)
+        return dated, doubted
 
     def _give_up_waiting(self) -> str | None:
         """Believing a clock that may be right is better than losing readings. Else says why not."""
@@ -343,7 +403,7 @@ class Outbox:
         with self._file.use():
             return bool(self._file.note("undated"))
 
-    def _append(self, source: str, records: list[Record]) -> None:
+    def _append(self, source: str, records: list[Record], is_urgent: bool = False) -> None:
         batch, most = self._growing.pop(source, None), self.config.batch_size
         written = len(batch.records) if batch else 0
         for record in records:
@@ -361,7 +421,7 @@ class Outbox:
             batch.size += size
         if batch:
             self._write(source, batch, written=written)
-            if len(batch.records) < most:
+            if len(batch.records) < most and not is_urgent:
                 self._growing[source] = batch
 
     def _write(

@@ -9,7 +9,6 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from pqcity_core.protocol.frames import encode
-from pqcity_core.protocol.records import Record
 
 from ..readings.items import Item, Withheld
 from .sink import Earlier
@@ -22,14 +21,14 @@ _Rows = dict[bytes, tuple[bytes, float | None]]  # the body's digest and the tim
 
 
 class Fresh(NamedTuple):
-    records: list[Record]  # those that are new or changed
+    items: list[Item]  # those that are new or changed
     rows: _Rows  # their keys
     added_bytes: int
 
 
 def fresh(db: sqlite3.Connection, source: int, items: Sequence[Item]) -> Fresh:
     keys = list(map(_key, items))
-    stored, records = _stored(db, source, keys), []
+    stored, new = _stored(db, source, keys), []
     rows: _Rows = {}
     for key, item in zip(keys, items, strict=True):
         if key:
@@ -38,8 +37,8 @@ def fresh(db: sqlite3.Connection, source: int, items: Sequence[Item]) -> Fresh:
                 continue
             rows[key] = digest, item.time
         if not isinstance(item, Withheld):
-            records.append(item.record)
-    return Fresh(records, rows, sum(len(key) + ROW_BYTES for key in rows if key not in stored))
+            new.append(item)
+    return Fresh(new, rows, sum(len(key) + ROW_BYTES for key in rows if key not in stored))
 
 
 def earlier(db: sqlite3.Connection, source: int, items: Sequence[Item]) -> list[Earlier | None]:

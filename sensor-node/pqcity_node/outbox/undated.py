@@ -15,7 +15,8 @@ from msgspec import Raw, json
 from pqcity_core.protocol.records import Kind, Record
 
 from ..readings.clock import CLOCK_IS_SET, Moment, iso
-from ..readings.items import Stamped
+from ..readings.items import Item, Stamped
+from ..readings.processing.rule import Processing
 from . import timesync
 from .file import OutboxFile
 
@@ -35,6 +36,7 @@ class Waiting(NamedTuple):
     boot_id: str
     uptime: float | None  # None if the body has its final time
     clock: float
+    processing: bytes | None = None
 
 
 def clock_was_set(then: Moment, present: Moment) -> bool:
@@ -55,6 +57,7 @@ def hold(file: OutboxFile, source: str, items: Iterable[Stamped]) -> None:
             boot_id,
             item.moment.uptime,
             item.moment.clock,
+            json.encode(item.processing) if item.processing else None,
         )
         for item in items
     ]
@@ -63,7 +66,7 @@ def hold(file: OutboxFile, source: str, items: Iterable[Stamped]) -> None:
 
 def take_datable(
     file: OutboxFile, present: Moment, clock_is_right: bool
-) -> dict[str, list[Record]] | None:
+) -> dict[str, list[Item]] | None:
     """Removes some that need wait no longer, and gives them by source. None if there are none."""
     boot_id = timesync.boot_id()
     found = file.db.execute(
@@ -75,10 +78,12 @@ def take_datable(
     rows = [Waiting(*columns) for _, *columns in found]
     file.db.executemany("DELETE FROM undated WHERE id = ?", [(id,) for id, *_ in found])
     _count(file, rows, -1)
-    by_source: dict[str, list[Record]] = {}
+    by_source: dict[str, list[Item]] = {}
     for row in rows:
         if body := _dated(row, boot_id, present):
-            by_source.setdefault(row.source, []).append(Record(Kind.READING, row.series, body))
+            processing = json.decode(row.processing or b"null", type=Processing | None)
+            item = Item(Record(Kind.READING, row.series, body), processing=processing)
+            by_source.setdefault(row.source, []).append(item)
     if lost := len(rows) - sum(map(len, by_source.values())):
         log.warning("%d readings are lost: a reboot came before the time did", lost)
         file.add_to_note("lost", lost)
@@ -113,7 +118,7 @@ def migrate(file: OutboxFile) -> None:
 
 
 def _insert(file: OutboxFile, rows: list[Waiting]) -> None:
-    file.db.executemany("INSERT INTO undated VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
+    file.db.executemany("INSERT INTO undated VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", rows)
     _count(file, rows, 1)
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct, json
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo
 
 from .clock import Moment
+from .processing.rule import Processing
 
 
 class GivenId(NamedTuple):
@@ -27,6 +28,7 @@ class Item(Struct, frozen=True, gc=False):
     time: float | None = None  # what `forget` goes by; it leaves None alone
     given_id: GivenId | None = None
     given_unit: str | None = None  # that a message named, where the next may name another
+    processing: Processing | None = None
 
 
 class Stamped(Item, frozen=True, kw_only=True, gc=False):

@@ -52,5 +52,5 @@ def dotted(path: str) -> str:
 def is_wanted(rule: FieldRule, field: str) -> bool:
     return not rule.fields or any(
         field in (path, dotted(path)) or ("*" in path and fnmatchcase(field, dotted(path)))
-        for path in rule.fields
+        for path in (*rule.fields, *(rule.position or ()))
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import partial
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Raw, Struct, json
@@ -10,6 +11,7 @@ from pqcity_core.protocol.records import Kind, Record, SeriesInfo
 
 from .clock import Moment, iso
 from .items import Described, GivenId, Item, Stamped
+from .processing.rule import Counters, Position, Processing, Statistics, processing_of
 
 
 class Reading(NamedTuple):
@@ -53,10 +55,18 @@ class SeriesSettings(Struct, frozen=True, kw_only=True):
     longitude: Annotated[float, Meta(ge=-180, le=180)] | None = None
     no_data: NoData = None
     expect_text: bool = False  # a source that gives no number is no trouble
+    window: float | str | None = None
+    statistics: Statistics = None
+    counters: Counters = None
+    position: Position = None
 
     def __post_init__(self) -> None:
         if (self.latitude is None) != (self.longitude is None):
             raise ValueError("latitude and longitude go together")
+        self.processing()
+
+    def processing(self) -> Processing | None:
+        return processing_of(self.window, self.statistics, self.counters, self.position)
 
     def is_no_data(self, result: object) -> bool:
         return is_no_data(result, self.no_data)
@@ -81,7 +91,7 @@ def to_items(readings: Iterable[Reading], settings: SeriesSettings) -> list[Item
     """Each series' description, and then the readings, but for those that say "no data"."""
     items: list[Item] = []
     latest: dict[tuple[str, str | None], Reading] = {}
-    numeric: set[str] = set()
+    numeric, processing = set[str](), settings.processing()
     for reading in readings:
         if settings.is_no_data(reading.result):
             continue
@@ -92,10 +102,10 @@ def to_items(readings: Iterable[Reading], settings: SeriesSettings) -> list[Item
         if reading.quality:
             fields["resultQuality"] = reading.quality
         record = Record(Kind.READING, reading.series, json.encode(fields))
-        if isinstance(time, str):
-            items.append(Item(record, given_id=reading.given_id, given_unit=unit))
-        else:
-            items.append(Stamped(record, moment=time, given_id=reading.given_id, given_unit=unit))
+        kind = Item if isinstance(time, str) else partial(Stamped, moment=time)
+        items.append(
+            kind(record, given_id=reading.given_id, given_unit=unit, processing=processing)
+        )
         latest[reading.series, unit] = reading
         if not isinstance(reading.result, str) or as_number(reading.result) is not None:
             numeric.add(reading.series)
@@ -104,6 +114,7 @@ def to_items(readings: Iterable[Reading], settings: SeriesSettings) -> list[Item
             Record(Kind.SERIES, series, json.encode(settings.describe(reading))),
             key="series",
             given_unit=unit,
+            processing=processing,
             is_text=series not in numeric and not settings.expect_text,
         )
         for (series, unit), reading in latest.items()

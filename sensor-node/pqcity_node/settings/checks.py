@@ -13,8 +13,8 @@ from pqcity_core.protocol.remote_sources import check_sources
 from pqcity_core.protocol.settings import SourceTable
 
 from ..inputs.base.hosts import Barred, kind_of
-from ..inputs.base.keys import seconds
 from ..inputs.types import Input, parse_sources
+from ..readings.durations import seconds
 from .config import NodeConfig
 
 SHORTEST_SECONDS = 1  # between reads of a source

@@ -11,9 +11,9 @@ from threading import Event, Thread
 from pqcity_core.errors import PqcityError
 
 from ...outbox.sink import OutboxFull, Sink
+from ...readings.durations import seconds
 from ...readings.reading import Reading, SeriesSettings, to_items
 from ...readings.unusable import Unusable
-from .keys import seconds
 from .tally import count_unusable
 
 log = logging.getLogger(__name__)

@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 from itertools import count, islice
 from typing import NamedTuple
 
+from msgspec import structs
+
 from pqcity_core.zones import zone_named
 
 from ...readings import clock, times
@@ -155,7 +157,7 @@ class Identities:
         items = to_items((reading for reading, _ in timed), self._rule)
         described = len(items) - len(timed)
         return items[:described], [
-            Item(item.record, reading.id or str(reading.time), seconds)
+            structs.replace(item, key=reading.id or str(reading.time), time=seconds)
             for item, (reading, seconds) in zip(items[described:], timed, strict=True)
         ]
 

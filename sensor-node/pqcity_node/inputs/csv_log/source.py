@@ -12,6 +12,7 @@ from pqcity_core.errors import PqcityError
 
 from ...outbox.sink import Sink
 from ...readings.clock import CLOCK_IS_SET
+from ...readings.durations import seconds
 from ...readings.table.reader import TableReader, TableState, Text, TimedRow
 from ...readings.unusable import Ambiguous
 from ..base.files.follower import Follower, RowsWait, Visit
@@ -19,7 +20,6 @@ from ..base.files.matching import Recognise
 from ..base.files.names import Names
 from ..base.files.snapshot import Changed
 from ..base.handover import CHUNK_READINGS
-from ..base.keys import seconds
 from .progress import released_place, settings_of
 from .reading import FileReading, no_time
 from .settings import CsvSettings

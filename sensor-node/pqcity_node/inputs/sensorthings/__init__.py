@@ -17,7 +17,7 @@ class SensorThingsInput(SensorThingsSettings, kw_only=True, tag="sensorthings"):
         if self.is_service:
             from .poller import Poller
 
-            return FilteredSource(Poller(self, folder), self.no_data)
+            return FilteredSource(Poller(self, folder), self.no_data, self.processing())
         from .file import FileSource
 
-        return FilteredSource(FileSource(self, folder), self.no_data)
+        return FilteredSource(FileSource(self, folder), self.no_data, self.processing())

@@ -4,7 +4,7 @@ import time
 
 from msgspec import DecodeError, Struct, field, json
 
-from ..base.keys import seconds
+from ...readings.durations import seconds
 from .pages import Step
 from .resets import Landmarks
 from .settings import SensorThingsSettings

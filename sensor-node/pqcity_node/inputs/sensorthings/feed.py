@@ -14,9 +14,9 @@ from msgspec import json, structs
 
 from ...outbox.sink import Sink
 from ...readings.clock import CLOCK_IS_SET
+from ...readings.durations import seconds
 from ...readings.items import Item, series_items
 from ..base.handover import hand_over
-from ..base.keys import seconds
 from . import cursor as cursors
 from . import intervals, resets
 from .client import Client, Fault, Refused

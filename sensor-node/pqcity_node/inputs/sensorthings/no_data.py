@@ -1,4 +1,4 @@
-"""Applies `no_data` and the cap on series to Observations, which are kept as they are written."""
+"""Applies the keys that all sources share to Observations, which are kept as they are written."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -12,6 +12,7 @@ from pqcity_core.protocol.records import Kind, Record
 from ...outbox.sink import Earlier, Sink
 from ...readings.items import Item, Withheld
 from ...readings.jsontext import UNREADABLE
+from ...readings.processing.rule import Processing
 from ...readings.reading import NoData, is_no_data
 from ..base.source import CheckedSource
 
@@ -19,25 +20,31 @@ MAX_SERIES = 1_000_000  # a service's series are its Datastreams, of which a cou
 
 
 class FilteredSource:
-    def __init__(self, source: CheckedSource, no_data: NoData) -> None:
-        self.name, self._source, self._no_data = source.name, source, no_data
+    def __init__(
+        self, source: CheckedSource, no_data: NoData, processing: Processing | None
+    ) -> None:
+        self.name, self._source = source.name, source
+        self._no_data, self._processing = no_data, processing
 
     def run(self, sink: Sink, stop: Event, once: bool) -> None:
-        self._source.run(cast(Sink, _FilteredSink(sink, self._no_data)), stop, once)
+        filtered = _FilteredSink(sink, self._no_data, self._processing)
+        self._source.run(cast(Sink, filtered), stop, once)
 
     def check(self) -> str:
         return self._source.check()
 
 
 class _FilteredSink:
-    def __init__(self, sink: Sink, no_data: NoData) -> None:
-        self._sink, self._no_data = sink, no_data
+    def __init__(self, sink: Sink, no_data: NoData, processing: Processing | None) -> None:
+        self._sink, self._no_data, self._processing = sink, no_data, processing
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._sink, name)
 
     def capture(self, source: str, items: Iterable[Item], cursor: bytes | None = None) -> int:
         self._sink.allow_series(source, MAX_SERIES)
+        if self._processing:
+            items = [structs.replace(item, processing=self._processing) for item in items]
         if self._no_data is None:
             return self._sink.capture(source, items, cursor)
         written = list(items)

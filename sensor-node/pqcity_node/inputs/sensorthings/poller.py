@@ -11,8 +11,8 @@ from time import monotonic
 from pqcity_core.errors import PqcityError
 
 from ...outbox.sink import Sink
+from ...readings.durations import seconds
 from ..base.handover import Stopped
-from ..base.keys import seconds
 from . import resets
 from .client import Client, Denied, Refused
 from .datastreams import catalogue

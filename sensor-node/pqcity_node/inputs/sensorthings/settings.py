@@ -8,9 +8,11 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from ...readings.clock import CLOCK_IS_SET
+from ...readings.durations import seconds
+from ...readings.processing.rule import Counters, Position, Processing, Statistics, processing_of
 from ...readings.reading import NoData
 from ..base.hosts import Barred
-from ..base.keys import check_duration, seconds
+from ..base.keys import check_duration
 
 BEGINNING = -62135596800.0  # the year 1, which stands for "all"
 POLL_SECONDS = 10.0  # unless `interval` is set, or a service's rhythm is followed
@@ -24,6 +26,10 @@ class SensorThingsSettings(Struct, kw_only=True):
     look_back: float | str = "48h"
     sweep: float | str | None = None
     no_data: NoData = None
+    window: float | str | None = None
+    statistics: Statistics = None
+    counters: Counters = None
+    position: Position = None
     datastreams: list[int | str] = []
     filter: str | None = None
     username: str | None = None
@@ -54,6 +60,10 @@ class SensorThingsSettings(Struct, kw_only=True):
             if (value := getattr(self, key)) is not None:
                 check_duration(value, key)
         self._check_credentials()
+        self.processing()
+
+    def processing(self) -> Processing | None:
+        return processing_of(self.window, self.statistics, self.counters, self.position)
 
     def __repr__(self) -> str:
         return f"SensorThingsSettings(name={self.name!r}, ...)"  # the rest may hold secrets

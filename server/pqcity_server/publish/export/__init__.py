@@ -9,12 +9,14 @@ from pqcity_core.tabular import write_csv
 from ...config.selection import Selection
 from ...query import readings, series, timings
 from ...store import Database
+from .features import feature_of
 from .rows import COLUMNS, csv_row, json_object, members, result, result_or_text
 
 __all__ = [
     "COLUMNS",
     "LOGS",
     "csv_row",
+    "feature_of",
     "json_object",
     "members",
     "result",

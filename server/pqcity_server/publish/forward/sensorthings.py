@@ -71,6 +71,7 @@ class SensorThings(Http):
             "result": written.get("result"),
             "parameters": parameters,
         }
+        place = {"FeatureOfInterest": own} if (own := export.feature_of(r)) else {}
         held = {
             each.id: each.parameters.get("pqcity_id")
             for start in {r.time, item.entry.replaced_time or r.time}
@@ -79,13 +80,13 @@ class SensorThings(Http):
         }
         if item.id not in held.values() and not (held and self._change(min(held), body)):
             try:
-                self._post("Observations", body | links)
+                self._post("Observations", body | links | place)
             except InternalError:
                 if end == r.time:
                     raise
                 # django-ogc-sensorthings fails on an interval.
                 body["phenomenonTime"], parameters["interval"] = timestamp(r.time), span
-                self._post("Observations", body | links)
+                self._post("Observations", body | links | place)
         self._links[r.series.id] = links
 
     def _within(self, datastream: Link, start: float, end: float) -> list[_Entity]:

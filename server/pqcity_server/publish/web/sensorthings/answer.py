@@ -12,7 +12,7 @@ from werkzeug.exceptions import BadRequest, NotFound
 from ....store import Database
 from . import model, options
 from .budget import Budget
-from .model import KINDS, SINGLE, Entity
+from .model import KINDS, OWN_FEATURES, SINGLE, Entity, OwnFeature
 from .observations import ObservationFinder
 from .options import Options
 from .series import SeriesFinder
@@ -35,7 +35,9 @@ class Answer:
         segments = path.removesuffix("/$ref").split("/")
         if len(segments) > MAX_SEGMENTS:
             raise BadRequest(f"The path has over {MAX_SEGMENTS} segments.")
-        kind, row, series_id = "", None, None
+        kind, series_id = "", None
+        row: Entity | None = None
+        owner: Entity | None = None
         for at, segment in enumerate(segments):
             if row and segment in ("id", "@iot.id", *KINDS[kind].properties):
                 return _property(kind, row, path.split("/")[at:])
@@ -44,9 +46,11 @@ class Answer:
             if name not in (KINDS[kind].links if row else () if kind else KINDS):
                 raise NotFound(f"There is no {segment!r} here. See {self._root}")
             series_id = model.series_id(row) if row else None
-            kind, row = SINGLE.get(name, name), None
-            if id is not None or name in SINGLE:
-                row = self._one(kind, str(series_id) if id is None else id, series_id)
+            owner, kind, row = row, SINGLE.get(name, name), None
+            if name in SINGLE and id is None and owner:
+                row = self._related(name, owner)
+            elif id is not None:
+                row = self._one(kind, id, series_id)
         chosen = options.parse(kind, query)
         if path.endswith("/$ref"):
             chosen = chosen._replace(select=["@iot.selfLink"], expand={}, as_arrays=False)
@@ -54,7 +58,7 @@ class Answer:
             raise BadRequest("$resultFormat=dataArray is for a collection of Observations.")
         if row:
             return self._entity(kind, row, chosen)
-        page = self._page(kind, series_id, chosen, path)
+        page = self._page(kind, owner, chosen, path)
         return {key or "value": value for key, value in page.items()}
 
     def _one(self, kind: str, written: str, series_id: int | None) -> Entity:
@@ -62,11 +66,17 @@ class Answer:
         row: Entity | None
         if kind == "Observations":
             row = next(self._observations.load(ids), None)
+        elif kind == "FeaturesOfInterest" and ids and ids[0] >= OWN_FEATURES:
+            row = model.own_feature(next(self._observations.load([ids[0] - OWN_FEATURES]), None))
         else:
             row = next(filter(KINDS[kind].exists, self._series.load(ids)), None)
         if not row or series_id not in (None, model.series_id(row)):
             raise NotFound(f"There is no {kind}({written}) here.")
         return row
+
+    def _related(self, link: str, row: Entity) -> Entity:
+        own = model.own_feature(row) if link == "FeatureOfInterest" else None
+        return own or self._one(SINGLE[link], str(model.series_id(row)), None)
 
     def _entity(self, kind: str, row: Entity, chosen: Options) -> Raw:
         self._budget.check()
@@ -76,13 +86,12 @@ class Answer:
         fields |= {f"{to}@iot.navigationLink": f"{link}/{to}" for to in KINDS[kind].links}
         if chosen.select and not chosen.as_arrays:
             fields = {key: fields[key] for key in chosen.select if key in fields}
-        series_id, before = model.series_id(row), self._bytes
+        before = self._bytes
         for name, inner in chosen.expand.items():
             if name in SINGLE:
-                related = self._one(SINGLE[name], str(series_id), None)
-                fields[name] = self._entity(SINGLE[name], related, inner)
+                fields[name] = self._entity(SINGLE[name], self._related(name, row), inner)
             else:
-                page = self._page(name, series_id, inner, f"{path}/{name}")
+                page = self._page(name, row, inner, f"{path}/{name}")
                 fields |= {name + key: value for key, value in page.items()}
         if chosen.as_arrays:
             written = json.encode([fields.get(key) for key in chosen.select or _COMPONENTS])
@@ -91,10 +100,12 @@ class Answer:
         self._bytes = before + len(written)
         return Raw(written)
 
-    def _page(self, kind: str, series_id: int | None, chosen: Options, path: str) -> dict[str, Any]:
+    def _page(self, kind: str, owner: Entity | None, chosen: Options, path: str) -> dict[str, Any]:
         """The entities are under the empty key, to which the other keys are suffixes."""
+        series_id = model.series_id(owner) if owner else None
         if kind == "Observations":
-            found = self._observations.page(series_id, chosen)
+            only = owner.reading.id if isinstance(owner, OwnFeature) else None
+            found = self._observations.page(series_id, chosen, only)
         else:
             found = self._series.page(kind, series_id, chosen)
         page: dict[str, Any] = {} if found.total is None else {"@iot.count": found.total}

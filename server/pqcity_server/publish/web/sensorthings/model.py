@@ -2,6 +2,7 @@
 
 A series is one Datastream, with one Thing, Sensor, ObservedProperty and FeatureOfInterest. If its
 position is known it also has a Location and a HistoricalLocation. All have the series' id.
+A reading that brings a FeatureOfInterest of its own has that one, under `OWN_FEATURES` plus its id.
 """
 
 import re
@@ -15,11 +16,23 @@ from pqcity_core.tabular import timestamp
 
 from ....query.readings import Reading
 from ....query.series import Series
-from ...export import members
+from ...export import feature_of, members
 
 _INSTANT = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,12})?(Z|[-+]\d\d:\d\d)"
 _TIME = re.compile(f"{_INSTANT}(/{_INSTANT})?")
-Entity = Series | Reading  # for the public, a series has no node and no source
+OWN_FEATURES = (
+    2**52
+)  # above every id of a series, and with a reading's id still exact in JavaScript
+
+
+class OwnFeature(NamedTuple):
+    id: int
+    series: Series
+    reading: Reading
+    properties: dict[str, Any]
+
+
+Entity = Series | Reading | OwnFeature  # for the public, a series has no node and no source
 
 
 class Kind(NamedTuple):
@@ -108,6 +121,8 @@ SINGLE = {
 
 def describe(kind: str, row: Entity) -> dict[str, Any]:
     """An entity's properties, less the optional ones that it lacks."""
+    if isinstance(row, OwnFeature):
+        return row.properties
     if not isinstance(row, Series):
         return observation(row)
     values = {name: of(row) for name, of in KINDS[kind].properties.items()}
@@ -116,6 +131,12 @@ def describe(kind: str, row: Entity) -> dict[str, Any]:
 
 def series_id(row: Entity) -> int:
     return row.id if isinstance(row, Series) else row.series.id
+
+
+def own_feature(row: Entity | None) -> OwnFeature | None:
+    if isinstance(row, Reading) and (properties := feature_of(row)):
+        return OwnFeature(OWN_FEATURES + row.id, row.series, row, properties)
+    return None
 
 
 def observation(reading: Reading) -> dict[str, Any]:

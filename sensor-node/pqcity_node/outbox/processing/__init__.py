@@ -1,0 +1,199 @@
+"""Applies `window`, `counters` and `position` to new readings, and picks those that cannot wait.
+
+All its state is in the outbox, and changes in the transaction that moves the source's cursor. So a
+restart loses no window, and counts no value twice.
+"""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import json, structs
+
+from pqcity_core.observation import Facts, interpret
+from pqcity_core.protocol.records import Kind, Record, SeriesInfo
+
+from ...readings.items import Described, Item, Stamped, Withheld
+from ...readings.processing.bodies import member, with_members
+from ...readings.processing.crossings import Crossings
+from ...readings.processing.places import Placed, Places, feature_of_interest, place_in
+from ...readings.processing.rule import Plan
+from . import totals, windows
+
+WINDOWS_AT_ONCE = 1_000
+FORGET_AFTER = 500  # windows or values, between looks at how many are kept
+
+
+class Processed(NamedTuple):
+    records: list[Record]
+    is_urgent: bool = False  # one of them has crossed a limit
+
+
+def reported_as(source: str) -> str:
+    return f"{source} (position)"
+
+
+class Processor:
+    """The caller holds the transaction."""
+
+    def __init__(self, delivered: Mapping[str, float]) -> None:
+        self.crossings, self._delivered = Crossings(), dict(delivered)
+        self.places = defaultdict[str, Places](Places)
+        self._since_forgetting = FORGET_AFTER
+
+    def describe(self, db: sqlite3.Connection, source: str, items: list[Item]) -> list[Item]:
+        """The items, with each description replaced by those of the series that are sent."""
+        found: list[Item] = []
+        for item in items:
+            record = item.record
+            if not item.processing or record.kind != Kind.SERIES or isinstance(item, Withheld):
+                found.append(item)
+                continue
+            db.execute(
+                "INSERT INTO processed (source, series, info) VALUES (?, ?, ?)"
+                " ON CONFLICT DO UPDATE SET info = excluded.info WHERE info != excluded.info",
+                (source, record.series, record.body),
+            )
+            info = json.decode(record.body, type=SeriesInfo)
+            is_text = isinstance(item, Described) and item.is_text
+            outputs = [] if is_text else item.processing.plan(record.series, info).outputs
+            found += [
+                structs.replace(
+                    item,
+                    record=Record(
+                        Kind.SERIES, one.series, json.encode(one.describe(record.series, info))
+                    ),
+                )
+                for one in outputs
+            ] or [item]
+        return found
+
+    def place(self, db: sqlite3.Connection, source: str, items: list[Item]) -> list[Item]:
+        """The items, each reading with its FeatureOfInterest where its position is known."""
+        moving = {
+            at: Placed(item.record.series, interpret(item.record.body), item.processing.position)
+            for at, item in enumerate(items)
+            if item.processing and item.processing.position and item.record.kind == Kind.READING
+        }
+        if not moving:
+            return items
+        infos = {name: _row(db, source, name)[1] for name in {m.series for m in moving.values()}}
+        items, places = items.copy(), self.places[source].find(list(moving.values()), infos)
+        for at, place in zip(moving, places, strict=True):
+            if place:
+                record = items[at].record
+                body = with_members(record.body, FeatureOfInterest=feature_of_interest(place))
+                items[at] = structs.replace(items[at], record=structs.replace(record, body=body))
+        return items
+
+    def process(
+        self, db: sqlite3.Connection, source: str, items: Sequence[Item], now: float
+    ) -> Processed:
+        """What is to be sent of these new items. Windows are sent by `due_windows`."""
+        records: list[Record] = []
+        by_series = defaultdict[str, list[Item]](list)
+        for item in items:
+            if item.processing and item.record.kind == Kind.READING:
+                by_series[item.record.series].append(item)
+            else:
+                records.append(item.record)
+        crossing: list[Record] = []
+        for series, readings in by_series.items():
+            records += self._process_series(db, source, series, readings, now, crossing)
+        is_watched = source in self.crossings.sources
+        crossed = [one for one in records if self._crosses(source, one)] if is_watched else []
+        return Processed(records + crossing, bool(crossed or crossing))
+
+    def due_windows(
+        self, db: sqlite3.Connection, now: float, cap_bytes: float
+    ) -> dict[str, Processed]:
+        """Some of them, by source."""
+        by_source = defaultdict[str, list[Record]](list)
+        for source, record in windows.take_due(db, now, self._delivered, WINDOWS_AT_ONCE):
+            by_source[source].append(record)
+        if self._since_forgetting >= FORGET_AFTER:
+            self._since_forgetting = 0
+            windows.forget_oldest(db, cap_bytes)
+        return {
+            source: Processed(records, any(self._is_beyond(source, one) for one in records))
+            for source, records in by_source.items()
+        }
+
+    def _process_series(
+        self,
+        db: sqlite3.Connection,
+        source: str,
+        series: str,
+        items: list[Item],
+        now: float,
+        crossing: list[Record],
+    ) -> list[Record]:
+        """Text, and whatever has no readable time, is sent as it is."""
+        assert items[-1].processing
+        id, info = _row(db, source, series)
+        plan = items[-1].processing.plan(series, info)
+        if not plan.outputs:
+            return [item.record for item in items]
+        records, numbers = list[Record](), list[tuple[bytes, Facts]]()
+        for item in items:
+            body, facts = item.record.body, interpret(item.record.body)
+            if facts.time is None or (facts.value is None and member(body, "result") != b"null"):
+                records.append(item.record)
+            else:
+                value = None if facts.value == info.no_data else facts.value
+                is_unique = isinstance(item, Stamped) and not item.given_id
+                numbers.append(
+                    (body, facts._replace(key="" if is_unique else facts.key, value=value))
+                )
+        if plan.is_counter:
+            counted = [body for body, facts in numbers if facts.value is not None]
+            increases = totals.increases(db, id, counted, plan.wraps_at)
+            if not plan.window:
+                name = plan.outputs[0].series
+                return records + [Record(Kind.READING, name, body) for body in increases]
+            numbers = [(body, interpret(body)) for body in increases]
+        windows.add(db, id, plan, [_sample(body, facts) for body, facts in numbers], now)
+        self._since_forgetting += len(numbers)
+        crossing += self._crossing(source, plan, numbers)
+        return records
+
+    def _crossing(
+        self, source: str, plan: Plan, numbers: list[tuple[bytes, Facts]]
+    ) -> list[Record]:
+        """Raw readings for the series whose limit they cross. Their count of 0 says that the
+        window holds them too. A sum is not of the raw values' size, so none crosses its limit."""
+        return [
+            Record(Kind.READING, output.series, with_members(body, parameters={"count": 0}))
+            for output in plan.outputs
+            if output.method != "sum" and self.crossings.watches(source, output.series)
+            for body, facts in numbers
+            if facts.time and facts.value is not None
+            if self.crossings.crosses(source, output.series, facts.time, facts.value)
+        ]
+
+    def _crosses(self, source: str, record: Record) -> bool:
+        if record.kind != Kind.READING or not self.crossings.watches(source, record.series):
+            return False
+        _, time, value, _ = interpret(record.body)
+        return value is not None and self.crossings.crosses(source, record.series, time or 0, value)
+
+    def _is_beyond(self, source: str, record: Record) -> bool:
+        """A sum's limit is crossed only by its window."""
+        is_sum = record.series.endswith(("/sum", "/increase"))
+        return is_sum and self._crosses(source, record)
+
+
+def _row(db: sqlite3.Connection, source: str, series: str) -> tuple[int, SeriesInfo]:
+    query = "SELECT id, info FROM processed WHERE source = ? AND series = ?"
+    if not (row := db.execute(query, (source, series)).fetchone()):
+        insert = "INSERT INTO processed (source, series, info) VALUES (?, ?, ?)"
+        row = db.execute(insert, (source, series, b"{}")).lastrowid, b"{}"
+    return row[0], json.decode(row[1], type=SeriesInfo)
+
+
+def _sample(body: bytes, facts: Facts) -> windows.Sample:
+    quality = member(body, "resultQuality") if b'"resultQuality"' in body else None
+    is_doubtful = (quality or b"").startswith((b'"time uncertain', b'"clock not synchronised'))
+    place = place_in(body) if b'"FeatureOfInterest"' in body else None
+    return windows.Sample(facts.key or None, facts.time or 0, facts.value, is_doubtful, place)

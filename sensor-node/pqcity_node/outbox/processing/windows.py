@@ -1,0 +1,178 @@
+"""Windows, and the raw values in them.
+
+Values stay for a while after their window is sent. So one that is repeated counts once, and one
+that is late or corrected has the window sent again, under the same identity. A value that comes
+after its window is forgotten starts a further window of the same interval, which replaces none.
+"""
+
+import math
+import sqlite3
+from collections.abc import Iterator
+from hashlib import blake2b
+from typing import NamedTuple
+
+from msgspec import json
+
+from pqcity_core.protocol.records import Kind, Record
+
+from ...readings.clock import iso
+from ...readings.processing.places import feature_of_interest
+from ...readings.processing.rule import Output, Plan
+from ...readings.processing.statistics import Totals
+
+GRACE_SECONDS, GRACE_SHARE = 2, 0.05  # that a window waits past its end; the longer of the two
+KEPT_SAMPLES = 100_000  # and fewer under a small cap; those of unsent windows always stay
+SAMPLE_BYTES = 100
+UNCERTAIN = "time uncertain: so marked in some of its readings"
+
+
+class Sample(NamedTuple):
+    key: str | None  # None if no other can replace it
+    time: float
+    value: float | None  # None takes an earlier one back
+    is_doubtful: bool
+    place: tuple[float, float] | None
+
+
+def add(db: sqlite3.Connection, series: int, plan: Plan, samples: list[Sample], now: float) -> None:
+    """`series` is a row of `processed`. Marks the windows that have ended as due."""
+    assert plan.window
+    span, windows = plan.window, dict[float, int]()
+    latest: dict[int, float] = {}  # of each window that has changed
+    for sample in samples:
+        if sample.key is not None and not _take_back(db, series, sample):
+            continue
+        if sample.value is None:
+            continue
+        start = math.floor(sample.time / span) * span
+        if start not in windows:
+            windows[start] = _window(db, series, start, span, sample)
+        window = windows[start]
+        db.execute(
+            "INSERT INTO sample VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (series, window, *sample[:4], *(sample.place or (None, None))),
+        )
+        latest[window] = max(latest.get(window, sample.time), sample.time)
+    # The wait is counted from the arrival, since a logger's times may lag the node's clock.
+    wait = max(GRACE_SECONDS, GRACE_SHARE * span)
+    db.executemany(
+        "UPDATE window SET outputs = ?, due = ? + until - ? WHERE id = ?",
+        [(json.encode(plan.outputs), now + wait, time, id) for id, time in latest.items()],
+    )
+    db.execute(
+        "UPDATE window SET due = 0 WHERE series = ?1 AND due IS NOT NULL AND until <= ?2",
+        (series, max(latest.values(), default=-math.inf)),
+    )
+
+
+def make_all_due(db: sqlite3.Connection) -> None:
+    db.execute("UPDATE window SET due = 0 WHERE due IS NOT NULL")
+
+
+def any_due(db: sqlite3.Connection, now: float) -> bool:
+    return bool(_due(db, now, 1))
+
+
+def take_due(
+    db: sqlite3.Connection, now: float, delivered: dict[str, float], most: int
+) -> Iterator[tuple[str, Record]]:
+    """The readings of windows that are due, with their sources. `delivered` is what the server
+    has from earlier cards: a window whose beginning this card has not read must not replace it."""
+    for id in _due(db, now, most):
+        source, series, since, until, part, outputs = db.execute(
+            "SELECT source, p.id, since, until, part, outputs"
+            " FROM window w JOIN processed p ON p.id = w.series WHERE w.id = ?",
+            (id,),
+        ).fetchone()
+        totals, shared = _summarise(db, id, (since + until) / 2)
+        db.execute("UPDATE window SET due = NULL, count = ? WHERE id = ?", (totals.count, id))
+        if since <= delivered.get(source, -math.inf) and not _has_earlier(db, series, since):
+            continue
+        interval = f"{iso(since)}/{iso(until)}"
+        for output in json.decode(outputs, type=list[Output]):
+            fields: dict[str, object] = {"@iot.id": f"{interval}#{part}"} if part else {}
+            parameters: dict[str, float] = {"count": totals.count}
+            if output.method == "direction":
+                parameters["resultant"] = round(totals.resultant, 3)
+            fields |= {
+                "phenomenonTime": interval,
+                "result": totals.result(output.method),
+                "parameters": parameters,
+            }
+            yield source, Record(Kind.READING, output.series, json.encode(fields | shared))
+
+
+def forget_oldest(db: sqlite3.Connection, cap_bytes: float) -> None:
+    """Its cost is that of the windows that are kept, so it is not for each capture."""
+    (held,) = db.execute("SELECT total(count + 1) FROM window WHERE due IS NULL").fetchone()
+    surplus, oldest = held - min(KEPT_SAMPLES, cap_bytes / 10 / SAMPLE_BYTES), []
+    rows = db.execute("SELECT id, series, since, count FROM window WHERE due IS NULL ORDER BY id")
+    while surplus > 0 and (row := rows.fetchone()):
+        oldest.append(row[:3])
+        surplus -= row[3] + 1
+    rows.close()
+    db.executemany("DELETE FROM sample WHERE window = ?", [row[:1] for row in oldest])
+    db.executemany("DELETE FROM window WHERE id = ?", [row[:1] for row in oldest])
+    db.executemany(
+        "UPDATE processed SET forgotten_from = min(coalesce(forgotten_from, ?2), ?2),"
+        " forgotten_to = max(coalesce(forgotten_to, ?2), ?2) WHERE id = ?1",
+        [row[1:] for row in oldest],
+    )
+
+
+def _take_back(db: sqlite3.Connection, series: int, sample: Sample) -> bool:
+    """Removes the value that `sample` corrects. False if it is only that value again."""
+    place = "FROM sample WHERE series = ? AND key = ?"
+    held = db.execute(f"SELECT window, time, value {place}", (series, sample.key)).fetchone()
+    if held and held[1:] == (sample.time, sample.value):
+        return False
+    if held:
+        db.execute(f"DELETE {place}", (series, sample.key))
+        db.execute("UPDATE window SET due = coalesce(due, 0) WHERE id = ?", held[:1])
+    return True
+
+
+def _window(db: sqlite3.Connection, series: int, since: float, span: float, first: Sample) -> int:
+    place = series, since, since + span
+    query = "SELECT id FROM window WHERE series = ? AND since = ? AND until = ?"
+    if row := db.execute(query, place).fetchone():
+        return int(row[0])
+    query = "SELECT 1 FROM processed WHERE id = ? AND ? BETWEEN forgotten_from AND forgotten_to"
+    may_be_sent = db.execute(query, (series, since)).fetchone()
+    part = blake2b(repr(first[:3]).encode(), digest_size=4).hexdigest() if may_be_sent else ""
+    insert = "INSERT INTO window (series, since, until, part) VALUES (?, ?, ?, ?)"
+    return db.execute(insert, (*place, part)).lastrowid or 0
+
+
+def _due(db: sqlite3.Connection, now: float, most: int) -> list[int]:
+    """A window that would wait longer than it lasts has seen the clock step back."""
+    query = (
+        "SELECT id FROM window INDEXED BY unsent_window WHERE due IS NOT NULL"
+        f" AND (due <= ?1 OR due > ?1 + 2 * (until - since) + {GRACE_SECONDS})"
+        " ORDER BY series, since LIMIT ?2"
+    )
+    return [id for (id,) in db.execute(query, (now, most))]
+
+
+def _summarise(
+    db: sqlite3.Connection, window: int, middle: float
+) -> tuple[Totals, dict[str, object]]:
+    """With the members that all its statistics share. Its place is that of its middle."""
+    totals, shared, nearest = Totals(), dict[str, object](), math.inf
+    query = "SELECT time, value, is_doubtful, longitude, latitude FROM sample WHERE window = ?"
+    for time, value, is_doubtful, *place in db.execute(f"{query} ORDER BY time, rowid", (window,)):
+        totals.add(value)
+        if is_doubtful:
+            shared["resultQuality"] = UNCERTAIN
+        if None not in place and abs(time - middle) < nearest:
+            nearest = abs(time - middle)
+            shared["FeatureOfInterest"] = feature_of_interest((place[0], place[1]))
+    return totals, shared
+
+
+def _has_earlier(db: sqlite3.Connection, series: int, since: float) -> bool:
+    query = (
+        "SELECT 1 FROM window WHERE series = ?1 AND since < ?2"
+        " UNION ALL SELECT 1 FROM processed WHERE id = ?1 AND forgotten_from < ?2"
+    )
+    return bool(db.execute(query, (series, since)).fetchone())

@@ -1,0 +1,103 @@
+"""The keys `window`, `statistics`, `counters` and `position`, and what they mean for one series."""
+
+from fnmatch import fnmatchcase
+from typing import Literal, NamedTuple
+
+from msgspec import Struct, structs
+
+from pqcity_core.means import kind_of_mean
+from pqcity_core.protocol.records import SeriesInfo
+
+from ..durations import seconds
+
+DAY = 86_400
+Statistic = Literal["mean", "min", "max", "sum", "last", "leq", "direction"]
+Method = Statistic | Literal["increase"]
+Statistics = list[Statistic] | dict[str, list[Statistic]] | None  # for all fields, or by field
+Counters = list[str] | dict[str, float] | None  # a table says where each starts over
+Position = tuple[str, str] | None  # the fields of latitude and longitude
+_USUAL: list[Statistic] = ["mean"]
+_MEANS: dict[str, Statistic] = {"arithmetic": "mean", "energy": "leq", "vector": "direction"}
+_KEEP_PROPERTY = ("mean", "leq", "direction")  # a limit on NO2 is not one on its peaks
+
+
+class Output(NamedTuple):
+    """A series that is sent in place of the raw one."""
+
+    series: str
+    name: Method  # as the user knows it
+    method: Statistic  # as it is worked out
+
+    def describe(self, raw: str, info: SeriesInfo) -> SeriesInfo:
+        if self.name == "mean":
+            return info
+        is_other = info.property and self.name not in _KEEP_PROPERTY
+        return structs.replace(
+            info,
+            name=f"{info.name or raw} ({self.name})",
+            property=f"{info.property} {self.name}" if is_other else info.property,
+            unit=info.unit or {"leq": "dB", "direction": "°"}.get(self.name),
+            no_data=None,
+        )
+
+
+class Plan(NamedTuple):
+    """For one series. With no outputs, its readings are sent as they are."""
+
+    outputs: list[Output]
+    window: float | None
+    is_counter: bool = False
+    wraps_at: float | None = None
+
+
+class Processing(Struct, frozen=True, omit_defaults=True):
+    window: float | str | None = None
+    statistics: Statistics = None
+    counters: Counters = None
+    position: Position = None
+
+    def __post_init__(self) -> None:
+        if self.window is not None and (not self.span or self.span < 1 or DAY % self.span):
+            raise ValueError('window must be a second or more that divides a day, such as "1m"')
+        if self.statistics is not None and not (self.window and self.statistics):
+            raise ValueError('statistics needs a `window`, and at least one, such as ["mean"]')
+        if isinstance(self.counters, dict) and not all(top > 0 for top in self.counters.values()):
+            raise ValueError("give each counter the value at which it starts over, such as 65536")
+
+    @property
+    def span(self) -> float | None:
+        return None if self.window is None else seconds(self.window)
+
+    def plan(self, series: str, info: SeriesInfo) -> Plan:
+        if counter := next((one for one in self.counters or () if names(one, series, info)), None):
+            wraps_at = self.counters[counter] if isinstance(self.counters, dict) else None
+            return Plan(
+                [Output(f"{series}/increase", "increase", "sum")], self.span, True, wraps_at
+            )
+        by_field = self.statistics or _USUAL
+        if not isinstance(by_field, dict):
+            by_field = {"*": by_field}
+        wanted = next((one for at, one in by_field.items() if names(at, series, info)), _USUAL)
+        mean = _MEANS[kind_of_mean(info.unit, info.property or info.name or series)]
+        outputs = [
+            Output(series, one, mean) if one == "mean" else Output(f"{series}/{one}", one, one)
+            for one in dict.fromkeys(wanted)
+        ]
+        return Plan(outputs, self.span) if self.span and outputs else Plan([], None)
+
+
+def processing_of(
+    window: float | str | None, statistics: Statistics, counters: Counters, position: Position
+) -> Processing | None:
+    """None if there is nothing to do. Raises `ValueError`."""
+    if window is None and statistics is None and not counters and not position:
+        return None
+    return Processing(window, statistics, counters, position)
+
+
+def names(field: str, series: str, info: SeriesInfo) -> bool:
+    """Whether the user's word is the series' id, name or property, or the end of its path."""
+    whole = filter(None, (info.property, info.name))
+    return series.endswith((f"/{field}", f".{field}")) or any(
+        field == one or ("*" in field and fnmatchcase(one, field)) for one in (series, *whole)
+    )
