@@ -18,7 +18,7 @@ REQUEST_BYTES = 600  # the headers of a request and its response
 BATCH_BYTES, HANDSHAKE_BYTES, STRANGERS_BYTES = 2 * MB, 1 * MB, 8 * MB
 MAX_ADDRESSES = 1_000
 REMEMBERED_FRAMES = 10_000
-_BATCHES = (Type.MESSAGE.prefix, Type.COMPACT.prefix)
+_BATCHES = (Type.MESSAGE.prefix, Type.COMPACT.prefix, Type.TRIAL_MESSAGE.prefix)
 _GRANTS = (Type.ENROLLED.prefix, Type.TERMS.prefix)
 
 

@@ -15,7 +15,14 @@ log = logging.getLogger(__name__)
 CONNECTIONS = 4
 PROBE_SECONDS = 5
 TROUBLE_SECONDS = 3600  # for which a refusal is shown
-_PARTS = {Type.HELLO: 1, Type.ENROL: 4, Type.SYNC: 3, Type.MESSAGE: 5}
+_PARTS = {
+    Type.HELLO: 1,
+    Type.ENROL: 4,
+    Type.SYNC: 3,
+    Type.MESSAGE: 5,
+    Type.TRIAL_SYNC: 2,
+    Type.TRIAL_MESSAGE: 5,
+}
 
 
 class Relay:

@@ -25,6 +25,7 @@ from .uplink.credentials import Credentials
 from .uplink.link import open_link
 from .uplink.sender import Sender
 from .uplink.session import Session
+from .uplink.trials import Trials
 
 log = logging.getLogger(__name__)
 TICK_SECONDS = 0.25
@@ -66,6 +67,7 @@ class Service:
         self._stop, self._connected, self._caught_up = Event(), Event(), Event()
         self._silence, self._silent_since = float(SILENCE_SECONDS), time.monotonic()
         self._heartbeats = Heartbeats(folder, self.outbox, self.sender)
+        self._trials: Trials | None = None
         self._below_floor: str | None = None
         self._said_no_source = False
 
@@ -77,6 +79,7 @@ class Service:
     def run(self, *, once: bool = False) -> None:
         """Until stopped or, with `once`, until all that the sources hold is receipted."""
         before = self.outbox.summary()
+        self._trials = None if once else Trials(self._credentials, self.sender)
         for gone in before.errors.keys() - self._sources.names:
             self.outbox.report(gone, None)
         self.link = open_link(
@@ -110,7 +113,7 @@ class Service:
                 self._connected.clear()
                 self.sender.reconnected()
             may_send = self.link.ready and not self.link.busy
-            self._send(self.sender.poll(now, flush=finished) if may_send else [], now)
+            self._send(self._poll(now, finished) if may_send else [], now)
             with suppress(OutboxFull):
                 if finished and (self.sender.drained() or self._nothing_but_failure(now - began)):
                     self._warn_of_no_source()
@@ -121,6 +124,11 @@ class Service:
             self._prove_before_stopping()
         if once:
             raise PqcityError("Stopped before all was receipted. The rest waits in the outbox.")
+
+    def _poll(self, now: float, flush: bool) -> list[bytes]:
+        """Telemetry goes first."""
+        frames = self.sender.poll(now, flush=flush)
+        return frames or (self._trials.poll(now) if self._trials else [])
 
     def _prove_before_stopping(self) -> None:
         """Sends what it quickly can, and then a checkpoint of all that has been delivered."""
@@ -158,6 +166,8 @@ class Service:
             for _ in range(MAX_UNREAD):
                 if event:
                     self.sender.receive(event, time.monotonic())
+                    if self._trials:
+                        self._trials.receive(event, time.monotonic())
                 event = self._events.get_nowait()
             self._events.put(event)
 

@@ -4,6 +4,7 @@ or seals. No source is ever started."""
 import hmac
 import logging
 from contextlib import suppress
+from types import SimpleNamespace
 
 from msgspec import structs
 
@@ -14,11 +15,13 @@ from pqcity_core.protocol.keys import Purpose
 from pqcity_core.protocol.receipt import Outcome, Receipt, hint
 from pqcity_core.protocol.settings import read_settings, seal_settings
 from pqcity_core.protocol.sync import Terms
+from pqcity_core.protocol.trial import Order, Pair, TrialTerms, read_trial_sync
 from pqcity_crypto import CryptoError
 from pqcity_node.inputs.command import CommandInput
 from pqcity_node.settings.config import NodeConfig
 from pqcity_node.settings.merge import combine
 from pqcity_node.uplink.sync_schedule import OpenSync
+from pqcity_node.uplink.trials import Trials
 from pqcity_server.control import registry
 from support.simulator import Server, reading
 
@@ -55,7 +58,14 @@ class Target:
         fresh = structs.replace(decode(split(terms, Type.TERMS, 2)[0], Terms), nonce=NONCE)
         self.offered = structs.replace(fresh, settings=bytes(16))
         identity = self.node.credentials.identity.public.id
+        self.order = Order(NONCE, [Pair("X-Wing", "ML-DSA-44")], 2, 100)
+        key = self.node.credentials.membership.kem_key
         bodies = [
+            (8, encode(self.order)),
+            (8, encode(Order(NONCE, [Pair("X25519", "Ed25519"), Pair("a", "X-Wing")], 0, 0))),
+            (9, encode(TrialTerms("pi", NONCE, True, 1, key.id, 0, key.data))),
+            (9, encode(TrialTerms("pi", NONCE, False))),
+            (1, encode(structs.replace(fresh, trial=self.order))),
             *((7, text) for text in SETTINGS),
             (6, seal_settings(SETTINGS[0], self.offered, self.channel.keys)),
             (0, terms), (0, self.receipt), (0, hint(frame, Reason.UNKNOWN_KEM_KEY)),
@@ -70,7 +80,7 @@ class Target:
         self.seeds = [bytes([mode]) + body for mode, body in bodies]
 
     def __call__(self, data):
-        mode, body = int.from_bytes(data[:1]) % 8, data[1:]
+        mode, body = int.from_bytes(data[:1]) % 10, data[1:]
         sender, session, ticket = self.node.sender, self.node.session, self.flight.sealed.ticket
         sender._window.tries[ticket.reference] = self.flight
         session.suite, session.schedule.open = self.suite, {NONCE: OpenSync(0.0, None)}
@@ -100,6 +110,17 @@ class Target:
                 assert not any(any(source.needs()) for source in taken.source)
                 assert not any(isinstance(source, CommandInput) for source in taken.source)
                 assert taken.signature != "Ed25519" and taken.allow == own.allow
+        elif mode == 8:
+            with suppress(Refused):
+                for frame in self.start_trial(decode(body, Order)):
+                    sync = read_trial_sync(frame).claim
+                    assert sync.excuse or (sync.kem, sync.key.algorithm) == self.order.pairs[0]
+        elif mode == 9:
+            self.start_trial(self.order)
+            self.trials._exchange.nonces.add(NONCE)
+            signature = self.root.sign(Purpose.TRIAL_TERMS, body)
+            self.trials.receive(join(Type.TRIAL_TERMS, body, signature), 0.0)
+            self.trials.poll(0.0)
         elif mode == 5:
             body = Type.COMPACT_RECEIPT.prefix + body
             self.node.receive(body + hmac.digest(self.channel.receipt_key, body, "sha256")[:16])
@@ -110,6 +131,16 @@ class Target:
             for step in (self.applicant.finish, self.applicant.enrol):
                 with suppress(Refused, CryptoError):  # each ends the command with one line
                     step(body)
+
+    def start_trial(self, order):
+        """With a fresh cap, on a node that is idle and allows one pair."""
+        session = SimpleNamespace(suite=self.suite, trial=order, prompt=lambda: None)
+        session.schedule = self.node.session.schedule
+        config = NodeConfig(allow=tuple(self.order.pairs[0]))
+        sender = SimpleNamespace(session=session, config=config, waiting=False, unnoted_bytes=0)
+        (self.node.folder / "trials.json").unlink(missing_ok=True)
+        self.trials = Trials(self.node.credentials, sender)
+        return self.trials.poll(0.0)
 
     def close(self):
         logging.disable(logging.NOTSET)

@@ -20,8 +20,10 @@ from pqcity_core.protocol.frames import Refused, Type, decode, encode, join, spl
 from pqcity_core.protocol.keys import ZERO_NONCE, Purpose
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo, Status
 from pqcity_core.protocol.sync import read_sync
+from pqcity_core.protocol.trial import filler, read_trial_sync
 from pqcity_server.control import registry
 from pqcity_server.control.ledger_copy import LedgerCopy
+from pqcity_server.control.trials import order_for
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.store import retention
 from support.simulator import Server, reading
@@ -36,7 +38,7 @@ class Target:
         self.server = server = Server(folder)
         server.db.change("PRAGMA synchronous = OFF")
         server.ingest.writer.replies.complain = self.complain
-        self.node, self.sequence = server.enrol("pi"), 0
+        self.node, self.sequence = server.enrol("pi", trial_mb_a_month=20), 0
         sync = self.node.settle()[0]
         self.suite, self.batch = self.node.session.suite, self.node.batch(reading(1), reading(2))
         opener = message.seal(self.batch, self.suite)
@@ -59,8 +61,16 @@ class Target:
         plain = encode(structs.replace(self.batch, records=records))
         registry.invite(server.folder, ["gone"]), server.revoke("gone"), server.upkeep()
         self.sync, copy = read_sync(sync).claim, LedgerCopy(server.authority, server.db).sealed()
+        trial_sync, trial_message = self.start_trial()
         self.parts = {
-            self.as_frame: [*self.genuine, sync, applicant.hello(), enrol],
+            self.as_frame: [
+                *self.genuine,
+                sync,
+                applicant.hello(),
+                enrol,
+                trial_sync,
+                trial_message,
+            ],
             self.as_batch: [plain, encode(self.batch)],
             self.as_compact_payload: [
                 *(self.compact.pack_against(batch, self.context) for batch in (single, self.batch)),
@@ -86,6 +96,8 @@ class Target:
             ],
             self.as_application: [self.enrol_parts[0]],
             self.as_ledger_copy: [copy, copy[:16], bytes(8) + copy[8:]],
+            self.as_trial_sync: [read_trial_sync(trial_sync).body],
+            self.as_trial_batch: [encode(filler(0, 100)), encode(filler(1, 100)), plain],
         }
         self.seeds = [bytes([n]) + s for n, seeds in enumerate(self.parts.values()) for s in seeds]
 
@@ -93,10 +105,13 @@ class Target:
         mode = int.from_bytes(data[:1])
         frame = list(self.parts)[mode % len(self.parts)](data[1:])
         self.sequence += 1
+        batches = self.server.count("batch")
         answers = self.server.handle([frame], "pi" if mode & 128 else None)
         assert len(answers) == 1 or mode & 128
         if mode % len(self.parts) == 0 and frame not in self.genuine:
             assert not any(a.startswith(RECEIPTS) for a in answers), "forged, yet stored"
+        if frame.startswith(Type.TRIAL_MESSAGE.prefix):
+            assert self.server.count("batch") == batches, "a trial key stored a batch"
         assert len(self.server.authority.ledger.withdrawals) == 1, "a node revoked or erased"
         if self.sequence % AUDIT_EVERY == 0:
             self.audit()
@@ -180,16 +195,36 @@ class Target:
     def as_ledger_copy(self, data):
         return self.as_sync(encode(structs.replace(self.sync, ledger_copy=data)))
 
+    def start_trial(self):
+        """Returns its sync and its first message."""
+        self.server.trial(["pi"], ("X-Wing", "ML-DSA-65"), messages=1000)
+        self.node.session.trial = order_for(self.server.authority, self.server.db, 1, 10**9)
+        sync, _ = self.node.step()
+        self.genuine += (frames := self.node.poll())
+        self.trial_signer = self.node.trials._parts[0].signer
+        return sync, frames[0]
+
+    def as_trial_sync(self, data):
+        self.allow_a_sync()
+        endorsement = self.node.credentials.identity.sign(Purpose.TRIAL_SYNC, data)
+        return join(Type.TRIAL_SYNC, data, endorsement)
+
+    def as_trial_batch(self, data):
+        header = encode(structs.replace(self.header, signing_key=self.trial_signer.id))
+        return self.seal(header, data, kind=Type.TRIAL_MESSAGE)
+
     def as_application(self, data):
         _, capsule, sealed, _ = self.enrol_parts
         signature = self.suite.signer.sign(Purpose.ENROL, data + capsule + sealed)
         return join(Type.ENROL, data, capsule, sealed, signature)
 
-    def seal(self, header, packed, steps=b"\x90"):
+    def seal(self, header, packed, steps=b"\x90", kind=Type.MESSAGE):
+        purpose = Purpose[kind.name]
+        signer = self.suite.signer if kind is Type.MESSAGE else self.trial_signer
         secret, capsule = self.suite.kem.encapsulate()
-        keys, cipher = message._keys(secret, header, capsule), self.suite.cipher
+        keys, cipher = message._keys(secret, header, capsule, purpose), self.suite.cipher
         ciphertext = cipher.encrypt(keys.data, ZERO_NONCE, packed, b"")
         digest = message.signed_hash(header, sha512(capsule + ciphertext).digest())
-        signature = self.suite.signer.sign(Purpose.MESSAGE, digest)
+        signature = signer.sign(purpose, digest)
         trailer = cipher.encrypt(keys.trailer, ZERO_NONCE, steps, signature)
-        return join(Type.MESSAGE, header, capsule, ciphertext, signature, trailer)
+        return join(kind, header, capsule, ciphertext, signature, trailer)

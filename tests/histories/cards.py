@@ -29,7 +29,7 @@ class Cards:
     def enrol(self, **settings):
         self.cards += 1
         folder = self.root / f"card-{self.cards}"
-        settings |= {"batch_size": 3, "checkpoint_interval": 300}
+        settings |= {"batch_size": 3, "checkpoint_interval": 300, "trial_mb_a_month": 0.1}
         self.node = self.server.enrol("pi", folder, replace=self.cards > 1, **settings)
         self.card, self.keys.active = Card(self.cards), self.cards
         self.unsynced, self.provable = set(), set()

@@ -90,6 +90,8 @@ class History(Sources, Network, Cards, Servers, Erasures, Forwarding, RuleBasedS
         self.counted = (self.counted | set(current)) - {results.id_of[r] for r in erased}
         in_hours = db.value("SELECT coalesce(sum(readings), 0) FROM hourly")
         assert in_hours == len(self.counted), "the roll-ups are off"
+        received = db.value("SELECT coalesce(sum(received), 0) FROM trial_part")
+        assert received == self.server.count("trial_message"), "a trial's count is off"
 
     def teardown(self):
         with self.stack:
@@ -180,6 +182,7 @@ class History(Sources, Network, Cards, Servers, Erasures, Forwarding, RuleBasedS
         for days in (8, 8):
             self.wait(days * DAY)
         self.look()
+        assert not server.count("trial_part WHERE due IS NOT NULL"), "a trial never ends"
         assert not keys & set(server.authority.ledger.kem_keys), "keys do not age"
         assert not (self.retention and self.stored), "retention has stalled"
 

@@ -70,9 +70,9 @@ class Network:
         self.node.sender.beat(json.dumps(status).encode())
 
     def exchange(self, card, frame):
-        before = self.server.count("batch")
+        before = self.server.count("timings")
         answer = self.server.exchange(frame)
         if card != self.keys.active:
-            assert self.server.count("batch") == before, "a card spoke that may not"
+            assert self.server.count("timings") == before, "a card spoke that may not"
         self.look()
         return answer

@@ -12,6 +12,7 @@ from .cards import copy
 from .model import DAY
 
 RETENTION = 2 * DAY
+SIGNATURES = ["ML-DSA-44", "ML-DSA-65"]
 SETTINGS = """retention_days = 2
 forward = [{ type = "webhook", url = "http://127.0.0.1:9", name = "hook", spare_days = 1 }]
 """  # nothing is sent there: a target in memory takes its place
@@ -52,6 +53,10 @@ class Servers:
         path.write_text(f'{rest}\n[[node]]\nmatch = "*"\nkem = "{kem}"\n')
         self.keys.kem = kem
         self.server.restart()
+
+    @rule(kem=st.sampled_from(["ML-KEM-1024", "X-Wing"]), signature=st.sampled_from(SIGNATURES))
+    def order_trial(self, kem, signature):
+        self.server.trial(["pi"], (kem, signature), messages=2)
 
     @rule()
     def back_up(self):

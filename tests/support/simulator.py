@@ -11,6 +11,7 @@ from pqcity_core.protocol.batch import Batch
 from pqcity_core.protocol.frames import Reason
 from pqcity_core.protocol.receipt import hinted_reason
 from pqcity_core.protocol.records import Kind, Record
+from pqcity_core.protocol.trial import Pair
 from pqcity_node.outbox import Outbox
 from pqcity_node.readings.items import Item
 from pqcity_node.settings.config import NodeConfig
@@ -18,14 +19,16 @@ from pqcity_node.upkeep.enrol import enrol
 from pqcity_node.uplink.credentials import Credentials
 from pqcity_node.uplink.sender import Sender
 from pqcity_node.uplink.session import Session
+from pqcity_node.uplink.trials import Trials
 from pqcity_server.config import ServerConfig
-from pqcity_server.control import clock, erasures, registry
+from pqcity_server.control import clock, erasures, registry, trial_orders
 from pqcity_server.control.authority import Authority
 from pqcity_server.ingest.pipeline import Ingest
 from pqcity_server.listen.inbox import Arrival
 from pqcity_server.query import watch
 from pqcity_server.recovery.upgrade import upgrade
 from pqcity_server.store import open_store
+from pqcity_server.store.trials import Plan
 from pqcity_server.watcher import Watcher
 
 from .city import observation, prepend
@@ -147,6 +150,11 @@ class Server:
         self.upkeep()
         return erased
 
+    def trial(self, names, *pairs, messages=3, payload_bytes=100):
+        """As the command does. Returns the trial's id."""
+        plan = Plan([Pair(*pair) for pair in pairs], messages, payload_bytes)
+        return trial_orders.start(self.authority, self.db, names, plan)
+
     def troubles(self):
         """The cause of each of the server's own troubles, by its kind and any subject."""
         self.upkeep()
@@ -188,11 +196,12 @@ class Server:
 
 
 class Node:
-    """It signs every batch, unless a `mode` is given. `mode=None` is a real node's default."""
+    """It signs every batch, unless a `mode` is given. `mode=None` is a real node's default.
+    Likewise, it takes no trials unless `trial_mb_a_month` is given."""
 
     def __init__(self, server, folder, **settings):
         self.server, self.folder, self.now, self.outbox = server, folder, 0.0, None
-        settings = {"flush_interval": 0, "mode": "message"} | settings
+        settings = {"flush_interval": 0, "mode": "message", "trial_mb_a_month": 0} | settings
         self.config = NodeConfig(**{key: v for key, v in settings.items() if v is not None})
         self.clock_error = 0.0
         self.restart()
@@ -212,15 +221,17 @@ class Node:
             max(0, self.server.clocks.true_time() + self.clock_error)
         )
         self.sender = Sender(self.session, self.outbox, self.config)
+        self.trials = Trials(self.credentials, self.sender)
 
     def capture(self, *records, source="test"):
         self.outbox.capture(source, [Item(record) for record in records])
 
     def poll(self, flush=False):
-        return self.sender.poll(self.now, flush=flush)
+        return self.sender.poll(self.now, flush=flush) or self.trials.poll(self.now)
 
     def receive(self, frame):
         self.sender.receive(frame, self.now)
+        self.trials.receive(frame, self.now)
 
     def step(self, flush=False):
         """One round trip over a perfect link. Returns the frames, up and down."""

@@ -31,6 +31,9 @@ class Type(IntEnum):
     HINT = 10
     COMPACT = 11
     COMPACT_RECEIPT = 12
+    TRIAL_SYNC = 13
+    TRIAL_TERMS = 14
+    TRIAL_MESSAGE = 15
 
     @property
     def prefix(self) -> bytes:
@@ -43,6 +46,7 @@ class Reason(StrEnum):
     UNKNOWN_VERSION = "unknown-version"
     UNKNOWN_KEM_KEY = "unknown-kem-key"
     UNKNOWN_CHANNEL = "unknown-channel"
+    UNKNOWN_TRIAL = "unknown-trial"
     NOT_ALLOWED = "not-allowed"
     TOKEN_EXPIRED = "token-expired"
     ERASED = "erased"  # counts readings, not frames, and is in no hint

@@ -44,6 +44,9 @@ class Purpose(Enum):
     PROOF = b"pqcity/2 proof\0"
     SETTINGS = b"pqcity/2 settings\0"
     LEDGER_COPY = b"pqcity/2 ledger copy\0"
+    TRIAL_SYNC = b"pqcity/2 trial sync\0"
+    TRIAL_TERMS = b"pqcity/2 trial terms\0"
+    TRIAL_MESSAGE = b"pqcity/2 trial message\0"
 
 
 class PublicKey(Struct, array_like=True, frozen=True):

@@ -18,6 +18,8 @@ MAX_CONTEXT_BYTES = 8_192  # of a compact frame that later ones are coded agains
 MAX_CONTEXTS = 256  # for each compact channel
 MAX_LEDGER_COPY_BYTES = 131_072
 LEDGER_COPY_ID_BYTES = 16  # with which a copy starts
+MAX_TRIAL_PAIRS = 32
+MAX_TRIAL_MESSAGES = 1_000  # for each pair
 MAX_COUNT = 2**53
 FIRST_HEARTBEAT = 2**52  # the sequence at which heartbeats start, apart from the outbox's batches
 

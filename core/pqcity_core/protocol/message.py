@@ -13,7 +13,7 @@ from msgspec import Struct
 import pqcity_crypto as crypto
 
 from .batch import Batch, BatchId, Codec
-from .frames import Reason, Refused, Type, decode, encode, join, split
+from .frames import Reason, Refused, Type, decode, encode, join, split, type_of
 from .keys import (
     ZERO_NONCE,
     Decapsulator,
@@ -36,6 +36,7 @@ TRAILER = 1  # flag: the node's step times follow the signature
 # Flag 2 opened a channel of protocol version 1. It is ignored, and stands in stored headers.
 TIMED_RECEIPT = 4  # flag: the receipt should carry the server's step times
 OPENS_COMPACT = 8  # flag: once receipted, the message starts a compact channel
+_PURPOSES = {Type.MESSAGE: Purpose.MESSAGE, Type.TRIAL_MESSAGE: Purpose.TRIAL_MESSAGE}
 
 
 class Header(Struct, array_like=True):
@@ -115,7 +116,10 @@ def signed_hash(header: bytes, inner: bytes) -> bytes:
     return sha512(header + inner).digest()
 
 
-def seal(batch: Batch, suite: Suite, flags: int = 0, seed_key: bytes = b"") -> Sealed:
+def seal(
+    batch: Batch, suite: Suite, flags: int = 0, seed_key: bytes = b"", kind: Type = Type.MESSAGE
+) -> Sealed:
+    purpose = _PURPOSES[kind]
     root, node, epoch, signer, kem, cipher, codec = suite
     packed, id = codec.compress(encode(batch)), batch.id()
     header = encode(
@@ -127,18 +131,18 @@ def seal(batch: Batch, suite: Suite, flags: int = 0, seed_key: bytes = b"") -> S
     t0 = clock()
     secret, capsule = kem.encapsulate()
     t1 = clock()
-    keys = _keys(secret, header, capsule)
+    keys = _keys(secret, header, capsule, purpose)
     t2 = clock()
     ciphertext = cipher.encrypt(keys.data, ZERO_NONCE, packed, b"")
     t3 = clock()
     digest = signed_hash(header, sha512(capsule + ciphertext).digest())
     t4 = clock()
-    signature = signer.sign(Purpose.MESSAGE, digest)
+    signature = signer.sign(purpose, digest)
     t5 = clock()
     times = t1 - t0, t3 - t2, t4 - t3, t5 - t4
     steps = Trailer(*times, kem.backend, signer.backend, cipher.backend, seed_key)
     trailer = cipher.encrypt(keys.trailer, ZERO_NONCE, encode(steps), signature)
-    frame = join(Type.MESSAGE, header, capsule, ciphertext, signature, trailer)
+    frame = join(kind, header, capsule, ciphertext, signature, trailer)
     return Sealed(frame, Ticket.of(keys.receipt, frame), id, steps, keys)
 
 
@@ -165,8 +169,8 @@ class Unsealed(NamedTuple):
     server_steps: ServerSteps
 
 
-def read_message(frame: bytes) -> Message:
-    header, *rest = split(frame, Type.MESSAGE, 5)
+def read_message(frame: bytes, kind: Type = Type.MESSAGE) -> Message:
+    header, *rest = split(frame, kind, 5)
     if len(header) > MAX_HEADER_BYTES or len(rest[-1]) > MAX_HEADER_BYTES:
         raise Refused(Reason.OVERSIZE)
     return Message(decode(header, Header), frame, header, *rest)
@@ -177,15 +181,16 @@ def unseal(
 ) -> Unsealed:
     """`signer` is the key that the registry holds for the claimed node."""
     claim, frame, header, capsule, ciphertext, signature, trailer = message
+    purpose = _PURPOSES[type_of(frame)]
     t0 = clock()
     inner = sha512(capsule + ciphertext).digest()
     digest = signed_hash(header, inner)
     t1 = clock()
-    signer.check(Purpose.MESSAGE, digest, signature)
+    signer.check(purpose, digest, signature)
     t2 = clock()
     secret = kem.decapsulate(capsule)
     t3 = clock()
-    keys = _keys(secret, header, capsule)
+    keys = _keys(secret, header, capsule, purpose)
     t4 = clock()
     packed = decrypt(cipher, keys.data, ZERO_NONCE, ciphertext, b"")
     t5 = clock()
@@ -197,5 +202,5 @@ def unseal(
     return Unsealed(packed, kept, keys, Ticket.of(keys.receipt, frame), steps, ours)
 
 
-def _keys(secret: bytes, header: bytes, capsule: bytes) -> Keys:
-    return Keys(*derive(secret, Purpose.MESSAGE, header + capsule, len(Keys._fields)))
+def _keys(secret: bytes, header: bytes, capsule: bytes, purpose: Purpose = Purpose.MESSAGE) -> Keys:
+    return Keys(*derive(secret, purpose, header + capsule, len(Keys._fields)))

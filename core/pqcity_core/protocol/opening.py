@@ -18,6 +18,9 @@ that fails one of the last three gets a receipt that rejects it:
 10. It has the count and the Merkle root that the header signed.
 11. Its epoch is not from the future, or a stolen card could outrank its replacement for good.
 
+A trial sync and a trial message pass checks 1 to 8 under labels of their own. A trial key is
+looked up apart from the signing keys, and what it sealed is never a `VerifiedBatch`.
+
 What depends on earlier frames is left to the transaction that stores this one: whether the batch or
 the sync is a repeat, and the node's rate and quota.
 """
@@ -38,6 +41,7 @@ from .limits import EPOCH_SLACK_MS, MAX_CONTEXT_BYTES, MAX_HEADER_BYTES, PROTOCO
 from .message import Keys, Seal
 from .receipt import Ticket
 from .sync import NO_KEM, SignedSync, Sync, read_sync
+from .trial import SignedTrialSync, read_trial_sync
 
 OPENER = -1  # in place of a counter, for the message that opened a channel
 _BACKENDS = {"", *(backend for row in crypto.ALGORITHMS for backend in row.backends)}
@@ -66,6 +70,7 @@ class KnownKeys(Protocol):
 
     def identities(self, node: str) -> Sequence[PublicKey]: ...  # the newest first
     def signing_key(self, node: str, id: bytes) -> tuple[bytes, Verifier]: ...  # and its identity
+    def trial_key(self, node: str, id: bytes) -> tuple[bytes, Verifier]: ...  # likewise
     def kem_key(self, id: bytes) -> Decapsulator: ...
     def channel(self, id: bytes) -> OpenChannel: ...
     def context(self, channel: bytes, counter: int) -> Context: ...
@@ -108,7 +113,22 @@ class VerifiedSync(NamedTuple):
     channel_keys: Keys | None = None
 
 
-Verified = VerifiedBatch | SignOfLife | VerifiedSync
+class VerifiedTrialSync(NamedTuple):
+    signed: SignedTrialSync
+    identity: bytes
+
+
+class VerifiedTrialMessage(NamedTuple):
+    origin: Origin
+    ticket: Ticket
+    key_id: bytes
+    number: int
+    payload_bytes: int
+    steps: Steps
+
+
+VerifiedControl = VerifiedSync | VerifiedTrialSync | VerifiedTrialMessage
+Verified = VerifiedBatch | SignOfLife | VerifiedControl
 
 
 def open_frame(frame: bytes, topic: str | None, known: KnownKeys, policy: Policy) -> Verified:
@@ -124,6 +144,14 @@ def open_frame(frame: bytes, topic: str | None, known: KnownKeys, policy: Policy
             parts = message.read_message(frame)
             node = _on_its_topic(parts.claim.node, topic)
             return _open_message(parts, known, policy)
+        if kind is Type.TRIAL_MESSAGE:
+            parts = message.read_message(frame, kind)
+            node = _on_its_topic(parts.claim.node, topic)
+            return _open_trial_message(parts, known, policy)
+        if kind is Type.TRIAL_SYNC:
+            asked = read_trial_sync(frame)
+            node = _on_its_topic(asked.claim.node, topic)
+            return _open_trial_sync(asked, known, policy)
         signed = read_sync(frame)
         node = _on_its_topic(signed.claim.node, topic)
         return _open_sync(signed, known, policy)
@@ -132,16 +160,19 @@ def open_frame(frame: bytes, topic: str | None, known: KnownKeys, policy: Policy
         raise
 
 
-def _open_message(parts: message.Message, known: KnownKeys, policy: Policy) -> VerifiedBatch:
-    claim = parts.claim
-    identity, verifier = known.signing_key(claim.node, claim.signing_key)
+def _unseal(
+    parts: message.Message, key: tuple[bytes, Verifier], known: KnownKeys, policy: Policy
+) -> tuple[Origin, message.Unsealed, crypto.Cipher]:
+    """Checks 4 to 8."""
+    claim, (identity, verifier) = parts.claim, key
     if claim.root not in policy.roots:
         raise Refused(Reason.UNKNOWN_ROOT)
     kem = known.kem_key(claim.kem_key)
     algorithms = kem.algorithm, verifier.algorithm, claim.cipher
     _check_algorithms(claim.kem_key, algorithms, policy)
     cipher = crypto.cipher(claim.cipher, policy.backends.get(claim.cipher))
-    packed, seal, keys, ticket, trailer, ours = message.unseal(parts, verifier, kem, cipher)
+    unsealed = message.unseal(parts, verifier, kem, cipher)
+    trailer = unsealed.trailer
     theirs = trailer.kem_backend, trailer.signature_backend, trailer.cipher_backend
     backends = (
         *(name if name in _BACKENDS else "other" for name in theirs),
@@ -149,6 +180,14 @@ def _open_message(parts: message.Message, known: KnownKeys, policy: Policy) -> V
     )
     origin = Origin(claim.node, identity, claim.epoch, claim.kem_key, algorithms, backends)
     _check_active(origin, policy)
+    return origin, unsealed, cipher
+
+
+def _open_message(parts: message.Message, known: KnownKeys, policy: Policy) -> VerifiedBatch:
+    claim = parts.claim
+    key = known.signing_key(claim.node, claim.signing_key)
+    origin, unsealed, cipher = _unseal(parts, key, known, policy)
+    packed, seal, keys, ticket, trailer, _ = unsealed
     try:
         batch = read_batch(Codec(claim.codec).decompress(packed))
     except Refused:
@@ -160,13 +199,12 @@ def _open_message(parts: message.Message, known: KnownKeys, policy: Policy) -> V
     channel = None
     if claim.flags & message.OPENS_COMPACT:
         channel = CompactChannel(keys, cipher, claim.codec, trailer.seed_key)
-    steps = trailer.encapsulate, trailer.encrypt, trailer.hash, trailer.sign, *ours
     return VerifiedBatch(
         origin,
         ticket,
         batch,
         merkle_root,
-        steps,
+        _message_steps(unsealed),
         seal,
         keep=(channel.id, OPENER) if channel else None,
         opens=OpenChannel(channel, origin) if channel else None,
@@ -221,6 +259,30 @@ def _open_sync(signed: SignedSync, known: KnownKeys, policy: Policy) -> Verified
     return VerifiedSync(sync, identity.id, refusal, signed)
 
 
+def _open_trial_sync(
+    signed: SignedTrialSync, known: KnownKeys, policy: Policy
+) -> VerifiedTrialSync:
+    sync = signed.claim
+    if len(signed.body) > len(sync.key.data) + MAX_HEADER_BYTES:
+        raise Refused(Reason.OVERSIZE)
+    for identity in known.identities(sync.node):
+        if Verifier(identity).holds(Purpose.TRIAL_SYNC, signed.body, signed.endorsement):
+            if policy.active.get(sync.node) != identity.id:
+                raise Refused(Reason.REVOKED)
+            return VerifiedTrialSync(signed, identity.id)
+    raise Refused(Reason.BAD_SIGNATURE)
+
+
+def _open_trial_message(
+    parts: message.Message, known: KnownKeys, policy: Policy
+) -> VerifiedTrialMessage:
+    key_id = parts.claim.signing_key
+    origin, unsealed, _ = _unseal(parts, known.trial_key(parts.claim.node, key_id), known, policy)
+    batch, steps = read_batch(unsealed.packed), _message_steps(unsealed)
+    size = sum(len(record.body) for record in batch.records)
+    return VerifiedTrialMessage(origin, unsealed.ticket, key_id, batch.sequence, size, steps)
+
+
 def _on_its_topic(node: str, topic: str | None) -> str:
     if topic is not None and topic != node:
         raise Refused(Reason.WRONG_TOPIC)
@@ -250,6 +312,11 @@ def _check_active(origin: Origin, policy: Policy) -> None:
 def _from_the_future(batch: Batch, origin: Origin, known: KnownKeys, policy: Policy) -> bool:
     earliest = batch.epoch - EPOCH_SLACK_MS
     return earliest > policy.now * 1000 and earliest > known.granted_epoch(origin.node)
+
+
+def _message_steps(unsealed: message.Unsealed) -> Steps:
+    theirs = unsealed.trailer
+    return theirs.encapsulate, theirs.encrypt, theirs.hash, theirs.sign, *unsealed.server_steps
 
 
 def _channel_steps(encrypt: int, decrypt: int) -> Steps:

@@ -18,6 +18,7 @@ class Kind(IntEnum):
     STATUS = 3  # a `Status`, as JSON
     LISTED_CHECKPOINT = 4  # a list of `BatchId`, as MessagePack
     CHAINED_CHECKPOINT = 5  # a `Checkpoint`, as MessagePack
+    FILLER = 6  # random bytes, in a trial message
 
 
 class Record(Struct, array_like=True, frozen=True, gc=False):

@@ -15,6 +15,7 @@ from .keys import Digest, Id, Name, PublicKey, Purpose, Signer, Verifier, Word
 from .limits import MAX_LEDGER_COPY_BYTES, MAX_SYNC_RANGES
 from .records import Count
 from .roots import Root, follow
+from .trial import Order
 
 NO_KEM = "none"  # a sync for this only asks for the terms, and is granted nothing
 MAX_REFUSAL_CHARACTERS = 300
@@ -54,6 +55,7 @@ class Sync(Struct, array_like=True):
     # The id of the ledger copy that the node holds or, if the terms asked for it, the whole copy.
     # Empty if it holds none, and None if it cannot hold one.
     ledger_copy: SealedCopy | None = None
+    trial_bytes: Count | None = None  # that its cap leaves for trials; None if it knows of none
 
 
 class Terms(Struct, array_like=True):
@@ -79,6 +81,7 @@ class Terms(Struct, array_like=True):
     identity: bytes = b""
     ledger_copy: SealedCopy | None = None  # to hold in place of the last; None for no change
     wants_ledger_copy: bool = False  # the node's may hold what the server has lost
+    trial: Order | None = None
 
 
 class SignedSync(NamedTuple):

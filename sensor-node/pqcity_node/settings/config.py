@@ -35,6 +35,9 @@ TEMPLATE = """\
 # The floor: the server's choice of pair is used only if it has one of these statuses or names.
 # allow = ["standard", "candidate", "legacy"]
 
+# Megabytes that the server's trials of pairs may cost in 30 days of running. 0 refuses them.
+# trial_mb_a_month = 20
+
 # "auto" signs a large batch at once, and sends a small one on a channel, for a checkpoint to sign.
 # "message" signs every batch, and "channel" costs the fewest bytes.
 # mode = "auto"

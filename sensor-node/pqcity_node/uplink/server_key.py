@@ -6,6 +6,7 @@ import pqcity_crypto as crypto
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.keys import Encapsulator, PublicKey
 from pqcity_core.protocol.sync import Terms
+from pqcity_core.protocol.trial import TrialTerms
 
 
 class ServerKey:
@@ -22,7 +23,9 @@ class ServerKey:
     def public(self) -> PublicKey:
         return PublicKey(self.algorithm, self.data)
 
-    def add_piece(self, terms: Terms, backend: str | None, now: float) -> Encapsulator | None:
+    def add_piece(
+        self, terms: Terms | TrialTerms, backend: str | None, now: float
+    ) -> Encapsulator | None:
         """None until the key is whole. Raises `Refused` if it is no key of its algorithm."""
         if terms.kem_key != self.id:
             self.id, self.data, self.changed = terms.kem_key, b"", now

@@ -14,6 +14,7 @@ from pqcity_core.protocol.keys import PublicKey
 from pqcity_core.protocol.limits import KEY_PIECE_BYTES, PROTOCOL
 from pqcity_core.protocol.message import Suite
 from pqcity_core.protocol.sync import Sync, Terms, open_terms, seal_sync
+from pqcity_core.protocol.trial import Order
 from pqcity_core.transport import SLOW_BYTES_A_SECOND
 
 from ..outbox import timesync
@@ -46,6 +47,8 @@ class Session:
         self.schedule, self.settings = SyncSchedule(), SettingsExchange()
         self.clock: Callable[[], int | None] = timesync.trusted_time
         self.receipted: Callable[[], tuple[bytes, list[Range]]] = lambda: (b"", [])
+        self.trial_bytes: Callable[[float], int] = lambda now: 0  # that trials may still cost
+        self.trial: Order | None = None  # from the last grant
         self._credentials, self._config = credentials, config
         self._run, self._epoch = os.urandom(16), 0
         self._server_key, self._ledger_copy = ServerKey(), HeldCopy(credentials)
@@ -104,7 +107,7 @@ class Session:
         must_sign = schedule.pace.failures % SIGNED_EVERY == SIGNED_EVERY - 1
         channel = None if must_sign else self.channels.for_sync()
         held = self.settings.report(on_channel=bool(channel))
-        sync, began = self._new_sync(held, on_channel=bool(channel)), perf_counter()
+        sync, began = self._new_sync(held, now, on_channel=bool(channel)), perf_counter()
         if channel:
             frame, _ = channel.seal(bytes((Form.SYNC,)) + encode(sync))
         else:
@@ -152,7 +155,7 @@ class Session:
         for_settings = bool(self.channel) and self.settings.take_turn(now)
         return for_settings or self.schedule.take_prompt(now)
 
-    def _new_sync(self, held: Held, *, on_channel: bool) -> Sync:
+    def _new_sync(self, held: Held, now: float, *, on_channel: bool) -> Sync:
         known, signing_key = self._credentials.membership, self._signer.public
         store, receipted = self.receipted()
         return Sync(
@@ -173,6 +176,7 @@ class Session:
             settings=held.version,
             settings_refusal=held.refusal,
             ledger_copy=self._ledger_copy.report(),
+            trial_bytes=self.trial_bytes(now),
         )
 
     def _end_exchange(self) -> None:
@@ -183,7 +187,7 @@ class Session:
         """Sets `suite`, unless more of the server's key is to come, or it wants the ledger copy."""
         config, credentials, key = self._config, self._credentials, self._server_key
         self.schedule.pace.answered(now - asked.sent)
-        self.refusal, self._epoch = None, terms.epoch
+        self.refusal, self._epoch, self.trial = None, terms.epoch, terms.trial
         credentials.update(revoked=False, reported_broken=False)
         kem = key.add_piece(terms, config.backends.get(key.algorithm), now)
         if self._ledger_copy.answered(terms) or not kem:

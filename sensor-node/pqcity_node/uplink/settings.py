@@ -1,8 +1,8 @@
 """The keys of `node.toml` that delivery goes by."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 import pqcity_crypto as crypto
 from pqcity_core import machine
@@ -41,6 +41,7 @@ class UplinkSettings(OutboxSettings):
     device: str = field(default_factory=machine.device)
     heartbeat_interval: Positive | None = None
     checkpoint_interval: Positive | None = None
+    trial_mb_a_month: Annotated[float, Meta(ge=0, le=1e6)] = 20
     backends: dict[str, str] = field(default_factory=dict)
     broker: BrokerConfig = BrokerConfig()
 

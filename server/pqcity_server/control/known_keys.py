@@ -11,12 +11,14 @@ from pqcity_core.protocol.keys import Decapsulator, PublicKey, Purpose, Verifier
 from pqcity_core.protocol.limits import MAX_CONTEXTS
 from pqcity_core.protocol.opening import OPENER, OpenChannel, VerifiedBatch, open_frame
 from pqcity_core.protocol.sync import Sync
+from pqcity_core.protocol.trial import TrialSync
 
-from ..store import Database, keys, nodes
+from ..store import Database, keys, nodes, trials
 from .authority import Authority
 
 _MESSAGE, _COMPACT = Type.MESSAGE.prefix, Type.COMPACT.prefix
 CACHED = 12_000  # signing keys, and channels
+CACHED_TRIAL_KEYS = 2_000
 RECENT_CARDS = 3  # a replaced card among them is told so; a forged sync costs this many checks
 
 
@@ -26,6 +28,7 @@ class KnownKeys:
     def __init__(self, authority: Authority, db: Database) -> None:
         self._authority, self._db, self._reading = authority, db, Lock()
         self.signing_key = lru_cache(CACHED)(self._signing_key)
+        self.trial_key = lru_cache(CACHED_TRIAL_KEYS)(self._trial_key)
         self.channel = lru_cache(CACHED)(self._channel)
         self._contexts = OrderedDict[tuple[bytes, int], Context]()  # the oldest first
         self._contexts_of = defaultdict[str, deque[tuple[bytes, int]]](deque)  # by node
@@ -33,6 +36,7 @@ class KnownKeys:
     def forget(self) -> None:
         """Drops all from memory, as when a KEM key is erased or the database has gone back."""
         self.signing_key.cache_clear()
+        self.trial_key.cache_clear()
         self.channel.cache_clear()
         with self._reading:
             self._contexts.clear()
@@ -73,12 +77,26 @@ class KnownKeys:
         if not Verifier(card.enrolled.identity).holds(Purpose.ENDORSE, row.sync, row.endorsement):
             raise Refused(Reason.UNKNOWN_SIGNER)
         sync = decode(row.sync, Sync)
-        key, authority = sync.signing_key, self._authority
-        if (sync.node, key.id) != (node, id):
+        if (sync.node, sync.signing_key.id) != (node, id):
             raise Refused(Reason.UNKNOWN_SIGNER)
+        return card.id, self._verifier(sync.signing_key)
+
+    def _trial_key(self, node: str, id: bytes) -> tuple[bytes, Verifier]:
+        identities = self.identities(node)
+        with self._reading:
+            row = trials.declaration(self._db, node, id)
+        for identity in identities:
+            if row and Verifier(identity).holds(Purpose.TRIAL_SYNC, *row):
+                sync = decode(row[0], TrialSync)
+                if (sync.node, sync.key.id) == (node, id):
+                    return identity.id, self._verifier(sync.key)
+        raise Refused(Reason.UNKNOWN_TRIAL)
+
+    def _verifier(self, key: PublicKey) -> Verifier:
+        authority = self._authority
         if authority.accepts.get(key.algorithm) != "signature":
             raise Refused(Reason.NOT_ALLOWED)
-        return card.id, Verifier(key, authority.config.backends.get(key.algorithm))
+        return Verifier(key, authority.config.backends.get(key.algorithm))
 
     def _channel(self, id: bytes) -> OpenChannel:
         opens = self._reopen(id, OPENER).opens

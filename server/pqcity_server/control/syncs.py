@@ -13,12 +13,13 @@ from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.limits import KEY_PIECE_BYTES, LEDGER_COPY_ID_BYTES, PROTOCOL
 from pqcity_core.protocol.opening import VerifiedSync
 from pqcity_core.protocol.sync import NO_KEM, Sync, Terms, Trouble, seal_terms
+from pqcity_core.protocol.trial import Order
 from pqcity_core.rate import Bucket
 
 from ..store import Database, keys, nodes, reports
 from ..store.nodes import NodeRow
 from ..store.refusals import Refusals
-from . import mirror, settings_states
+from . import mirror, settings_states, trial_orders, trials
 from .authority import Authority
 from .catch_up import catch_up
 from .holders import Holders
@@ -49,6 +50,7 @@ class _Grant(NamedTuple):
     epoch: int = 0
     ledger_copy: bytes | None = None
     wants_ledger_copy: bool = False
+    trial: Order | None = None
 
 
 class Syncs:
@@ -69,7 +71,7 @@ class Syncs:
             refusal = Reason.REVOKED
         key = None if refusal else authority.kem_keys.current(sync.kem)
         with db.transaction():
-            node, now = self._admit(sync, identity), authority.clock.now()
+            node, now = self.admit(sync.node, sync.nonce, identity), authority.clock.now()
             if (
                 key
                 and signed
@@ -121,17 +123,17 @@ class Syncs:
             catch_up(self._authority, self._db, sync.node, content)
         return True
 
-    def _admit(self, sync: Sync, identity: bytes) -> NodeRow:
+    def admit(self, name: str, nonce: bytes, identity: bytes) -> NodeRow:
         """Locks the node's row, unless the sync is a replay or one too many."""
         db = self._db
-        if not (rows := nodes.lock(db, [sync.node])):
-            mirror.nodes(db, self._authority.ledger, [sync.node])
-            rows = nodes.lock(db, [sync.node])
-        if not nodes.is_new_nonce(db, rows[sync.node].id, sync.nonce):
+        if not (rows := nodes.lock(db, [name])):
+            mirror.nodes(db, self._authority.ledger, [name])
+            rows = nodes.lock(db, [name])
+        if not nodes.is_new_nonce(db, rows[name].id, nonce):
             raise Refused(Reason.REPLAYED_SYNC)
         if not self._rates[identity].take(self._authority.clock.monotonic()):
             raise Refused(Reason.TOO_MANY_SYNCS)
-        return rows[sync.node]
+        return rows[name]
 
     def _note_refusal(self, node: int, sync: Sync, refusal: Reason) -> None:
         why, authority = _TROUBLES.get(sync.trouble), self._authority
@@ -178,7 +180,9 @@ class Syncs:
             epoch = max(node.epoch + 1, lost_until + 1, erased_epoch + 1, int(now * 1000))
         nodes.grant(db, node, sync, epoch, authority.terms(node.name, sync.kem), now)
         settings_states.note_report(authority, db, node.id, identity, sync)
-        return _Grant(epoch, copy, wants_copy)
+        trial_orders.follow_swap(authority, db, node.id, identity, sync)
+        order = trials.order_for(authority, db, node.id, sync.trial_bytes)
+        return _Grant(epoch, copy, wants_copy, order)
 
     def _exchange_copies(self, node: NodeRow, held: bytes | None) -> tuple[bytes | None, bool]:
         """The ledger copy to give the node, and whether it should first hand back its own."""

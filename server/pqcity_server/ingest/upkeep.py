@@ -18,7 +18,7 @@ from ..control.ledger import CaughtUp, Enrolled, Erased, KemKeyErased, NewStore,
 from ..control.settings_states import SettingsStates
 from ..control.syncs import SHOWN_SECONDS
 from ..listen.inbox import Inbox
-from ..store import Database, cursors, nodes, reports, retention
+from ..store import Database, cursors, nodes, reports, retention, trials
 from ..store.history import History
 from .writer import Writer
 
@@ -55,6 +55,7 @@ class Upkeep:
         for chore in (
             *(self._authority.refresh, self._check_store, self._watch_clock, self._age_keys),
             *(self._follow_ledger, self._update_tables, self._settings.follow, self._push_news),
+            self._writer.trials.end_overdue,
             self._expire,
         ):
             try:
@@ -143,7 +144,7 @@ class Upkeep:
         if not self.push:
             return
         wants_checkpoint = set(nodes.take_checkpoint_requests(self._db))
-        stale = set(self._settings.channels_to_notify())
+        stale = {*self._settings.channels_to_notify(), *self._writer.trials.channels_to_notify()}
         for id in wants_checkpoint | stale:
             with suppress(Refused):
                 channel, origin = self._known.channel(id)
@@ -159,6 +160,7 @@ class Upkeep:
                 lambda stamp: authority.clock.age(stamp) - days * DAY,
                 authority.config.forward,
             )
+            trials.expire(self._db, lambda stamp: authority.clock.age(stamp) > days * DAY)
         self._db.tidy()
 
     def _report(self, subject: str, trouble: str) -> None:

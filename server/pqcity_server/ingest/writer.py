@@ -12,7 +12,15 @@ import msgspec
 
 from pqcity_core.protocol.enrolment import Account
 from pqcity_core.protocol.frames import Reason, Refused, Type, encode
-from pqcity_core.protocol.opening import Origin, SignOfLife, VerifiedBatch, VerifiedSync
+from pqcity_core.protocol.opening import (
+    Origin,
+    SignOfLife,
+    VerifiedBatch,
+    VerifiedControl,
+    VerifiedSync,
+    VerifiedTrialMessage,
+    VerifiedTrialSync,
+)
 from pqcity_core.protocol.receipt import Outcome, Receipt
 from pqcity_core.protocol.records import NODE_SOURCE, Kind, Status
 from pqcity_core.rate import Bucket
@@ -21,6 +29,7 @@ from ..control import enrolment
 from ..control.authority import Authority
 from ..control.holders import Holders
 from ..control.syncs import Syncs
+from ..control.trials import Trials
 from ..listen.inbox import Arrival
 from ..store import Database, Unavailable, nodes, scope
 from ..store.batches import Batches, Commit, Result
@@ -51,6 +60,7 @@ class Writer:
         self.replies = Replies(self.refusals, authority.clock.monotonic)
         self._holders = Holders(authority, db)
         self._syncs = Syncs(authority, db, self.refusals, self._holders)
+        self.trials = Trials(authority, db, self.batches.names, self._syncs.admit)
         self._quotas: dict[tuple[str, float], Bucket] = {}
         self._erasures: str | None = None
 
@@ -71,16 +81,24 @@ class Writer:
         if group:
             self._commit(group)
 
-    def _answer_control(self, arrival: Arrival, sync: VerifiedSync | None) -> None:
+    def _answer_control(self, arrival: Arrival, verified: VerifiedControl | None) -> None:
+        node = None
         try:
-            if sync:
-                answer = self._syncs.answer(sync)
+            if isinstance(verified, VerifiedSync):
+                node = verified.sync.node
+                answer = self._syncs.answer(verified)
+            elif isinstance(verified, VerifiedTrialSync):
+                node = verified.signed.claim.node
+                answer = self.trials.answer_sync(verified)
+            elif isinstance(verified, VerifiedTrialMessage):
+                node = verified.origin.node
+                answer = self.trials.answer_message(verified, arrival.transport, len(arrival.frame))
             elif arrival.frame.startswith(Type.HELLO.prefix):
                 answer = enrolment.welcome(self._authority, arrival.frame)
             else:
                 answer = enrolment.admit(self._authority, self._db, self._broker, arrival.frame)
         except Exception as error:
-            self.replies.refuse(arrival, error, sync.sync.node if sync else None)
+            self.replies.refuse(arrival, error, node)
         else:
             arrival.reply(answer, 1)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pqcity_core.protocol.checkpoint import Range
 from pqcity_core.protocol.limits import MAX_CONTEXTS
 from pqcity_core.protocol.sync import Sync
+from pqcity_core.protocol.trial import Pair
 
 from .database import Database, Row
 
@@ -49,6 +50,11 @@ def set_cards(db: Database, cards: list[Row]) -> None:
     db.insert("node (name, identity, enrolled, revoked, epoch)", cards, update)
 
 
+def id_of(db: Database, name: str) -> int | None:
+    id: int | None = db.value("SELECT id FROM node WHERE name = ?", name)
+    return id
+
+
 def granted_epoch(db: Database, name: str) -> int:
     return db.value("SELECT epoch FROM node WHERE name = ?", name) or 0
 
@@ -68,16 +74,26 @@ def grant(db: Database, node: NodeRow, sync: Sync, epoch: int, terms: bytes, now
         db.change("DELETE FROM channel WHERE node = ? AND epoch < ?", node.id, node.epoch)
     db.change(
         "UPDATE node SET epoch = ?, run = ?, terms = ?, kem = ?, signature = ?, device = ?,"
-        " last_seen = ?, refusal = NULL, refused_at = NULL WHERE id = ?",
+        " trial_bytes = ?, last_seen = ?, refusal = NULL, refused_at = NULL WHERE id = ?",
         epoch,
         sync.run,
         terms,
         sync.kem,
         sync.signing_key.algorithm,
         sync.device,
+        sync.trial_bytes,
         now,
         node.id,
     )
+
+
+def replace_pair(db: Database, node: int, identity: bytes, pair: Pair) -> Pair | None:
+    """Notes the pair that a card has settled on, and returns the same card's earlier one."""
+    query = "SELECT kem, signature FROM node_pair WHERE node = ? AND identity = ?"
+    if (old := db.row(query, node, identity)) != pair:
+        db.change("DELETE FROM node_pair WHERE node = ?", node)
+        db.insert("node_pair", [(node, identity, *pair)])
+    return Pair(*old) if old else None
 
 
 def note_ledger_copy(db: Database, node: NodeRow, id: bytes | None) -> None:
@@ -184,6 +200,10 @@ def channels_of(db: Database, nodes: list[int]) -> list[bytes]:
     """The ids of those that the nodes have opened since their last grant."""
     query = "SELECT c.id FROM channel c JOIN node n ON n.id = c.node AND n.epoch = c.epoch"
     return [id for (id,) in db.among(f"{query} WHERE counter < 0 AND n.id IN {{}}", nodes)[0]]
+
+
+def ask_to_sync(db: Database, ids: list[int]) -> None:
+    db.among("UPDATE node SET terms = NULL WHERE id IN {}", ids)
 
 
 def ask_all_to_sync(db: Database) -> None:

@@ -102,10 +102,15 @@ def add_frames(db: Database, frames: list[Frame], now: float) -> None:
         traffic[node, profile].append(sizes)
     rows = [(hour, *key, len(of), *map(sum, zip(*of, strict=True))) for key, of in traffic.items()]
     db.insert("traffic", sorted(rows), _ADD_TRAFFIC)
+    add_steps(db, [(profile, times) for _, profile, _, times in frames if times], now)
+
+
+def add_steps(db: Database, timed: list[tuple[int, tuple[int | None, ...]]], now: float) -> None:
+    """Each is a profile and one frame's step times."""
+    hour = _hour(now)
     steps = Counter(
         (profile, step, bucket(ns))
-        for _, profile, _, times in frames
-        if times
+        for profile, times in timed
         for step, ns in enumerate(times)
         if ns is not None
     )

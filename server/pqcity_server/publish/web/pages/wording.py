@@ -11,6 +11,7 @@ REASONS = {
     Reason.UNKNOWN_VERSION: "Of another protocol version. Upgrade the older of node and server.",
     Reason.UNKNOWN_KEM_KEY: "Sealed for a key that the server does not hold. The node syncs again.",
     Reason.UNKNOWN_CHANNEL: "Sent on a channel that has ended. The node opens another.",
+    Reason.UNKNOWN_TRIAL: "Of a trial that the server does not know, or whose key was replaced.",
     Reason.NOT_ALLOWED: "Its algorithms are not under “allow” in server.toml.",
     Reason.TOKEN_EXPIRED: "The invite had expired.",
     Reason.ERASED: "Readings that an erasure covers, which were not stored.",
