@@ -4,12 +4,9 @@
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 
 # The compiled core, built into the checkout.
-native: core/pqcity_compiled.sources
-core/pqcity_compiled.sources: Cargo.toml Cargo.lock .cargo/config.toml \
-  $(shell find */native -name Cargo.toml -o -name '*.rs') | $(BIN)/pip
-	@scripts/need-rust
-	@echo 'Compiling the core. The first time takes a few minutes.'
-	@$(BIN)/python packaging/core/build.py
+native: | $(BIN)/pip
+	@$(BIN)/python packaging/core/build.py --is-built || { scripts/need-rust && \
+	  echo 'Compiling the core. The first time takes a few minutes.' && $(BIN)/python packaging/core/build.py; }
 
 # Needs rustfmt and clippy. --release reuses what `native` compiled.
 test-rust: native

@@ -1,7 +1,7 @@
-"""Usage: python3 packaging/core/build.py [FOLDER | --check]
+"""Usage: python3 packaging/core/build.py [FOLDER | --has-toolchain | --is-built]
 
-Compiles the core into FOLDER: by default core/, where a checkout's Python finds it. `--check` only
-asks whether there is a toolchain. Cargo's own variables apply, such as CARGO_TARGET_DIR and
+Compiles the core into FOLDER: by default core/, where a checkout's Python finds it. The two options
+only answer, by the exit status. Cargo's own variables apply, such as CARGO_TARGET_DIR and
 CARGO_BUILD_TARGET. This runs before anything is installed, so it needs only the standard library.
 """
 
@@ -78,8 +78,11 @@ def build_into(folder: Path, toolchain: Toolchain) -> None:
 
 
 if __name__ == "__main__":
+    if sys.argv[1:] == ["--is-built"]:
+        module = CHECKOUT / "core" / FILE
+        sys.exit(not (module.exists() and COMPILED["is_current"](module)))
     found = find_toolchain()
-    if sys.argv[1:] == ["--check"]:
+    if sys.argv[1:] == ["--has-toolchain"]:
         sys.exit(not found)
     if not found:
         sys.exit(NO_TOOLCHAIN)

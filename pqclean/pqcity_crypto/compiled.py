@@ -45,13 +45,15 @@ def sources_digest() -> str:
     return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
+def is_current(module: Path) -> bool:
+    stamp = module.with_name(STAMP)
+    return stamp.exists() and stamp.read_text() == sources_digest()
+
+
 @cache
 def _is_stale(module: str) -> bool:
     """Git changes a checkout's Python at once, but not its module. A wheel holds both together."""
-    if not (_CHECKOUT / "core/native").is_dir():
-        return False
-    stamp = Path(module).with_name(STAMP)
-    if stamp.exists() and stamp.read_text() == sources_digest():
+    if not (_CHECKOUT / "core/native").is_dir() or is_current(Path(module)):
         return False
     logging.getLogger(__name__).warning("pqcity runs on the Python reference, since %s.", _STALE)
     return True
