@@ -191,7 +191,7 @@ def test_payload_ratios_are_compared_by_the_studys_method(tmp_path, large, each,
 
 def test_the_first_releases_folder_merges_and_its_close_times_tie(tmp_path, monkeypatch):
     monkeypatch.setattr(report, "can_plot", lambda: False)
-    command = ["git", "-C", release.CHECKOUT, "archive", release.COMMIT, "results"]
+    command = ["git", "-C", release.CHECKOUT, "archive", release.FIRST, "results"]
     if (archive := subprocess.run(command, capture_output=True)).returncode:
         pytest.skip("this checkout's history does not reach the release")
     subprocess.run(["tar", "x"], input=archive.stdout, cwd=tmp_path, check=True)

@@ -31,6 +31,7 @@ class Toolchain(NamedTuple):
 
 class Built(NamedTuple):
     module: Path
+    sources_digest: str
     crates: list[Path]
     """The folder of each crate from the registry that went into it."""
 
@@ -45,7 +46,8 @@ def find_toolchain() -> Toolchain | None:
     for folder in (*os.get_exec_path(), *off_path):
         cargo, rustc = (shutil.which(name, path=folder) for name in ("cargo", "rustc"))
         if cargo and rustc and all(_is_new_enough(each, environment) for each in (cargo, rustc)):
-            return Toolchain(cargo, {"RUSTC": rustc} | environment)
+            named = {} if rustc == shutil.which("rustc") else {"RUSTC": rustc}
+            return Toolchain(cargo, named | environment)
     return None
 
 
@@ -59,22 +61,23 @@ def compile_core(toolchain: Toolchain) -> Built:
     """Cargo shows its progress on stderr. Raises `CalledProcessError`."""
     flags = "--release", "--locked", "--message-format=json-render-diagnostics"
     command = [toolchain.cargo, "build", *flags]
-    output = subprocess.check_output(command, cwd=CHECKOUT, env=toolchain.environment)
+    digest = COMPILED["sources_digest"]()
+    environment = toolchain.environment | {"PQCITY_SOURCES": digest}
+    output = subprocess.check_output(command, cwd=CHECKOUT, env=environment)
     messages = map(json.loads, output.splitlines())
     made = [message for message in messages if message["reason"] == "compiler-artifact"]
     (core,) = (each for each in made if each["target"]["name"] == COMPILED["MODULE"])
     fetched = (each for each in made if not each["package_id"].startswith("path+"))
     crates = {Path(each["manifest_path"]).parent for each in fetched}
-    return Built(Path(core["filenames"][0]), sorted(crates))
+    return Built(Path(core["filenames"][0]), digest, sorted(crates))
 
 
 def build_into(folder: Path, toolchain: Toolchain) -> None:
     """The module is replaced by a rename, since a running process may have the old one mapped."""
-    digest, stamp = COMPILED["sources_digest"](), folder / COMPILED["STAMP"]
     built = compile_core(toolchain)
     folder.mkdir(parents=True, exist_ok=True)
     Path(shutil.copy(built.module, folder / f"{FILE}.part")).replace(folder / FILE)
-    stamp.write_text(digest)
+    (folder / COMPILED["STAMP"]).write_text(built.sources_digest)
 
 
 if __name__ == "__main__":

@@ -21,3 +21,7 @@ type Pair = (Vec<u8>, Vec<u8>);
 pub fn refused(error: impl std::fmt::Display) -> PyErr {
     PyValueError::new_err(error.to_string())
 }
+
+// Cargo goes by files' times, so in a shared target folder it could keep another checkout's crates.
+// The build sets this to the digest of the sources, and Cargo compiles again when it differs.
+const _: Option<&str> = option_env!("PQCITY_SOURCES");
