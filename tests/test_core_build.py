@@ -45,6 +45,7 @@ def test_a_core_built_from_other_sources_is_not_used(tmp_path):
     for folder in "pqclean/pqcity_crypto", "core/native/src":
         shutil.copytree(CHECKOUT / folder, tmp_path / folder)
     (tmp_path / f"core/{compiled.MODULE}.py").touch()
+    (lock := tmp_path / "Cargo.lock").touch()
 
     def python(code):
         environment = {"PYTHONPATH": f"{tmp_path}/pqclean:{tmp_path}/core"}
@@ -55,6 +56,10 @@ def test_a_core_built_from_other_sources_is_not_used(tmp_path):
     (tmp_path / "core" / compiled.STAMP).write_text(python("compiled.sources_digest()").stdout)
     fresh = python("algorithm('HQC-1').available")
     assert (fresh.stdout, fresh.stderr) == ("('hqc-kem',)", "")
+    lock.write_text("another version of a crate")
+    assert "other sources" in python("compiled.absence()").stdout
+    lock.unlink()  # as a service's sandbox shows a checkout in a home folder
+    assert python("compiled.absence()").stdout == ""
     (tmp_path / "core/native/src/new.rs").touch()
     stale = python("algorithm('HQC-1').available + algorithm('HQC-3').available")
     assert stale.stdout == "()" and stale.stderr.count("run `make native`") == 1

@@ -19,7 +19,8 @@ REMEDY = (
 )
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
-_SOURCES = ("Cargo.*", ".cargo/config.toml", "*/native/Cargo.toml", "*/native/src/**/*.rs")
+_CRATES = ("*/native/Cargo.toml", "*/native/src/**/*.rs")
+_WORKSPACE = ("Cargo.toml", "Cargo.lock", ".cargo/config.toml")
 _STALE = "the compiled core was built from other sources: run `make native`"
 
 
@@ -40,14 +41,19 @@ def finding() -> tuple[bool, str]:
 
 
 def sources_digest() -> str:
-    paths = sorted(path for pattern in _SOURCES for path in _CHECKOUT.glob(pattern))
+    """A service's sandbox hides the top of the checkout, and there this gives the first half."""
+    return _digest(_CRATES) + _digest(_WORKSPACE)
+
+
+def _digest(patterns: tuple[str, ...]) -> str:
+    paths = sorted(path for pattern in patterns for path in _CHECKOUT.glob(pattern))
     digests = (hashlib.sha256(path.read_bytes()).digest() for path in paths)
-    return hashlib.sha256(b"".join(digests)).hexdigest()
+    return hashlib.sha256(b"".join(digests)).hexdigest() if paths else ""
 
 
 def is_current(module: Path) -> bool:
     stamp = module.with_name(STAMP)
-    return stamp.exists() and stamp.read_text() == sources_digest()
+    return stamp.exists() and stamp.read_text().startswith(sources_digest())
 
 
 @cache
