@@ -100,7 +100,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
             stack.enter_context(closing(BackgroundAudit(folder)))
             for package, wanted in (
                 ("forward", lambda: authority.config.forward),
-                ("notices", lambda: (now := authority.config).notify and (now.notify, now.zone)),
+                ("notices", lambda: _for_notices(authority.config)),
             ):
                 stack.enter_context(closing(Background(folder, package, wanted)))
             root = authority.roots.fingerprints[-1].hex()
@@ -109,6 +109,11 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
         ingest.upkeep.on_tick = watchdog.feed
         gc.set_threshold(GC_THRESHOLD)
         ingest.run(stop)
+
+
+def _for_notices(settings: config.ServerConfig) -> object:
+    """Empty if there is nobody to tell."""
+    return settings.recipients and (settings.notify, settings.limit, settings.zone)
 
 
 if __name__ == "__main__":

@@ -19,9 +19,10 @@ from .config import ServerConfig
 from .control.clock import SystemClocks
 from .publish import background
 from .query import feed, server, troubles
-from .query.watch import fleet, limits, series
+from .query.limits import settings_of
+from .query.watch import exceedances, fleet, limits, series
 from .query.watch.book import Book
-from .store import Database, hearing, reports
+from .store import Database, hearing, mutes, reports
 from .store import troubles as table
 
 HEARING_SECONDS, RETRY_SECONDS = 5, 1
@@ -54,10 +55,12 @@ class Watcher:
         self._looked = self._heard = self._position_due = self._monotonic()
         self._review_due, self._was_hearing = 0.0, False
         self._limits: limits.Limits | None = None
+        self._means: tuple[table.Generation, exceedances.Exceedances] | None = None
         self._generation: table.Generation | None = None
         with (db := self._db("hearing")).transaction():
             note_start(db, self._wall())
         self.chores = [self.listen, self.look_at_fleet, self.look_at_series, self.follow_readings]
+        self.chores += [self.look_at_means]
 
     def note_stop(self) -> None:
         with suppress(PqcityError):
@@ -75,6 +78,7 @@ class Watcher:
         deaf_for = 0 if paused else tick - self._heard
         with db.transaction():
             note_start(db, now, after_a_pause=paused)
+            mutes.count_down(db, tick - self._looked, now)
             if not fault:
                 hearing.note_hearing(db, now, unbroken=self._was_hearing)
             if not fault or deaf_for >= DEAF_SECONDS:
@@ -98,6 +102,19 @@ class Watcher:
             series.look(db, book := Book(db, series.TROUBLES), now)
             _save(db, book)
         return max(SERIES_SECONDS, (time.monotonic() - began) / SHARE)
+
+    def look_at_means(self) -> float:
+        began, db, now = time.monotonic(), self._db("means"), self._wall()
+        if not (self._is_in_step(db, now) and (settings := settings_of(self._folder))):
+            return SERIES_SECONDS
+        book = Book(db, exceedances.TROUBLES)
+        # What is in memory is kept only if the look is stored whole.
+        kept, self._means = self._means, None
+        means = kept[1] if kept and kept[0] == book.generation else exceedances.Exceedances()
+        more = means.look(db, book, settings, now)
+        _save(db, book)
+        self._means = book.generation, means
+        return 0 if more else max(SERIES_SECONDS, min((time.monotonic() - began) / SHARE, 60))
 
     def follow_readings(self) -> float:
         db, now, tick = self._db("limits"), self._wall(), self._monotonic()

@@ -43,11 +43,15 @@ def stage(server):
     """Returns once the watcher has stored it all."""
     db, now = server.db, time.time()
     server.configure('series = [{node = "river", high = 100, low = 0}]')
+    server.configure(
+        'limit = [{series = "up", mean = "1h", high = 120, allowed = 0},'
+        ' {series = "down", mean = "day", low = 0, unit = "m"}]'
+    )
     server.configure(forward(type="webhook", url="http://127.0.0.1:9/", name="portal"))
     nodes = {name: server.enrol(name) for name in ("river", "sick", "quiet", "odd", "stolen")}
     nodes["river"].capture(
         described("up", name="Weir", unit="cm"),
-        reading(1, 150, now - 10, "up"),
+        *(reading(n, 150, now - 10 - 60 * n, "up") for n in range(180)),
         reading(2, -3, now - 20, "down"),
         *(reading(n, 5, now - 2 * HOUR - 60 * n, "stopped") for n in range(9)),
         written("undated", 1, "yesterday", 4),
@@ -227,8 +231,14 @@ def test_grafana(city):
     assert sorted(holding) == [(kind, cause, at * 1000) for kind, cause, at in facts(city.stored)]
     assert sum(map(len, firing.values())) == len(city.stored)
     assert firing["Beyond a limit"] == {
-        (t.node, t.source, t.series, t.subject) for t in city.stored if t.kind == "limit"
+        (t.node, t.source, t.series, t.subject)
+        for t in city.stored
+        if t.kind in ("limit", "exceedance")
     }
-    assert [row["Value"] for row in view["Beyond a limit"]] == [150, -3]
+    assert {(row["State"], row["Value"], row["Limit"]) for row in view["Beyond a limit"]} == {
+        ("high", 150, 100),
+        ("low", -3, 0),
+        ("1h high 120", 150, None),
+    }
     assert [row["Series"] for row in view["Silent series"]] == ["test stopped"]
     assert firing["Silent node"] == {("quiet",)} and ("broker", "") in firing["The server"]

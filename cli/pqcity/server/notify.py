@@ -23,20 +23,20 @@ def notify(folder: Path) -> None:
 
     hide_library_logs()
     settings = config.load(folder)
-    if not settings.notify:
+    if not settings.recipients:
         raise PqcityError(
             f'Put notify = ["mailto://…"] in {folder / config.FILE}, above the first [section].'
         )
     now = datetime.now(zone_named(settings.zone))
     body = f"{now:%Y-%m-%d %H:%M %Z}  This is a test notice from the server at {settings.host}."
     failed = 0
-    for number, url in enumerate(settings.notify, 1):
+    for number, url in enumerate(settings.recipients, 1):
         recipient = Recipient(number, url)
         reason = recipient.send("pqcity: a test notice", body)
         click.echo(f"{recipient.name} " + (f"failed: {reason}" if reason else "took the notice."))
         failed += bool(reason)
     if failed:
-        raise PqcityError(f"{failed} of {len(settings.notify)} failed.")
+        raise PqcityError(f"{failed} of {len(settings.recipients)} failed.")
 
 
 COMMANDS: list[click.Command] = [notify]

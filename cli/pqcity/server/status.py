@@ -35,7 +35,7 @@ def status(folder: Path, as_json: bool) -> None:
 def _report(folder: Path, now: float) -> dict[str, Any]:
     from pqcity_server import config
     from pqcity_server.control.registry import is_running
-    from pqcity_server.query import nodes, server, watch
+    from pqcity_server.query import mutes, nodes, server, watch
     from pqcity_server.store import cursors, open_store
 
     with open_store(folder, read_only=True) as db:
@@ -43,7 +43,7 @@ def _report(folder: Path, now: float) -> dict[str, Any]:
         fleet, disk = nodes.load(db, found), server.disk(db, folder, now)
         traffic, targets = server.traffic(db, now), cursors.reports(db, now)
         keys, backup = server.keys(db, now), server.last_backup(db)
-        audit = server.tasks(db).get("audit")
+        audit, muting = server.tasks(db).get("audit"), mutes.current(db, now)
     running, settings = is_running(folder), config.load(folder)
     # A changed address does not answer until the restart, so the watcher's word stands.
     kinds = {each.kind for each in found if each.about == "server"}
@@ -64,6 +64,7 @@ def _report(folder: Path, now: float) -> dict[str, Any]:
         "nodes": {state: states[state] for state in nodes.STATES},
         "nodes_in_trouble": {node.node: node.cause for node in fleet if node.cause},
         "series_troubles": [f"{each.whose}: {each.cause}" for each in found if each.series_id],
+        "mutes": [each._asdict() for each in muting],
         "disk": disk._asdict(),
         "last_backup": backup,
         "last_audit": audit and audit._asdict(),
@@ -94,6 +95,8 @@ def _lines(report: dict[str, Any], times: Times) -> Iterator[tuple[str, str]]:
         yield from ((title * (at == 0), line) for at, line in enumerate(lines[:LISTED]))
         if len(lines) > LISTED:
             yield "", f"and {len(lines) - LISTED:,} more; see `pqcity server troubles`"
+    for each in report["mutes"]:
+        yield "muted", f"{each['what']}, until {times.date(each['until'])}: {each['reason']}"
     disk = report["disk"]
     yield "disk", f"{size(disk['free'])} free of {size(disk['total'])}; {_outlook(disk)}"
     yield "store", size(disk["store"])

@@ -27,15 +27,23 @@ def troubles(folder: Path, past: int | None, as_json: bool) -> None:
         found = stored.past(db, past) if past else watch.current(db, folder, times.now)
     if as_json:
         return print_json([trouble_as_json(each) for each in found])
-    rows = [(t.kind, t.whose, times.date(t.since), times.date(t.ended), t.cause) for t in found]
-    head = "kind", "of", "since", "until", "cause"
+    rows = [
+        (t.kind, t.whose, times.date(t.since), times.date(t.ended), _alarm(t), t.cause)
+        for t in found
+    ]
+    head = "kind", "of", "since", "until", "alarm", "cause"
     return print_table(rows, head) if rows else click.echo("None.")
+
+
+def _alarm(trouble: "Trouble") -> str:
+    return "muted" if trouble.muted and not trouble.ended else ""
 
 
 def trouble_as_json(trouble: "Trouble") -> dict[str, Any]:
     from msgspec.structs import asdict
 
-    return asdict(trouble) | {"about": trouble.about, "alarm": bool(trouble.alarm)}
+    flags = {"alarm": bool(trouble.alarm), "muted": bool(trouble.muted)}
+    return asdict(trouble) | {"about": trouble.about} | flags
 
 
 COMMANDS = [troubles]

@@ -25,6 +25,7 @@ from pqcity_core.zones import zone_named
 
 from . import failed_save
 from .forward import Target, check_destinations
+from .limits import LimitRule
 from .nodes import NodeSection, NodeSections
 from .series import SeriesRule
 from .template import TEMPLATE
@@ -88,6 +89,7 @@ class ServerConfig(Struct, dict=True):
     notify: tuple[str, ...] = ()
     forward: list[Target] = []
     series: list[SeriesRule] = []
+    limit: list[LimitRule] = []
     node: list[NodeSection] = []
 
     def __post_init__(self) -> None:
@@ -113,6 +115,12 @@ class ServerConfig(Struct, dict=True):
 
     def __repr__(self) -> str:
         return f"ServerConfig(host={self.host!r}, ...)"  # the rest may hold passwords
+
+    @property
+    def recipients(self) -> list[str]:
+        """The URLs of `notify`, and then the further ones that limits have."""
+        own = dict.fromkeys(url for rule in self.limit for url in rule.notify)
+        return [*self.notify, *(url for url in own if url not in self.notify)]
 
     @cached_property
     def node_sections(self) -> NodeSections:

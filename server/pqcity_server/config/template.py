@@ -46,6 +46,14 @@ web_port = {web_port}
 # district = "Old town"
 # high = 35
 
+# A limit on the mean of "1h", "8h", "day" or "year", and how often a year it may be passed.
+# [[limit]]
+# property = "NO2"
+# unit = "µg/m³"
+# mean = "1h"
+# high = 200
+# allowed = 18
+
 # Settings for the nodes whose names match. Later sections win, and node.toml wins over all.
 # [[node]]
 # match = "north-*"

@@ -4,8 +4,11 @@ This is the `cadence` of the view `series_pace`, as it stood at that time. Until
 as many hours as that takes, its first ones stand in.
 """
 
+import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from itertools import pairwise
 from statistics import median_low
 
@@ -50,12 +53,57 @@ class UsualWaits:
 
     def at(self, series_id: int, moment: int) -> tuple[list[Hour], float | None]:
         """Its latest hours before that moment, and its usual wait then."""
-        query = f"{_HOURS} AND hour < ? ORDER BY hour DESC LIMIT {HOURS}"
-        latest = sorted(self._db.rows(query, series_id, moment))
-        if len(latest) == HOURS:
-            return latest, _usual_wait(latest)
-        first = self._db.rows(f"{_HOURS} ORDER BY hour LIMIT {HOURS}", series_id)
-        return latest, _usual_wait(first)
+        return _hours_before(self._db, series_id, moment)
+
+
+class LineWaits:
+    """The same for one line, and for any periods from the hour `first` on and before `end`."""
+
+    def __init__(self, db: Database, ids: Collection[int], first: int, end: int) -> None:
+        self._db, self._ids, self._range = db, ids, (first, end)
+
+    def during(self, start: int, end: int) -> float | None:
+        known: list[float | None] = []
+        for hours in self._parts:
+            before, after = (bisect_left(hours, (moment,)) for moment in (start, end))
+            if bisect_left(hours, (start - HOUR + 1,)) < after:
+                places = {max(before, HOURS), max(after, HOURS)}
+                known += (_usual_wait(hours[at - HOURS : at]) for at in places)
+        return min(filter(None, known), default=None)
+
+    def next_due(self, now: float) -> float:
+        """When the reading after its last is to be expected."""
+        due = -math.inf
+        for id in self._ids:
+            latest, wait = _hours_before(self._db, id, math.ceil(now))
+            due = max(due, latest[-1][2] + (wait or 0)) if latest else due
+        return due
+
+    @cached_property
+    def _parts(self) -> list[list[Hour]]:
+        """Each series' hours in the range, with enough before and after it."""
+        first, end = self._range
+        queries = {
+            f"AND hour < ? ORDER BY hour DESC LIMIT {HOURS}": (first,),
+            "AND hour >= ? AND hour < ?": (first, max(first, end)),
+            f"AND hour >= ? ORDER BY hour LIMIT {HOURS}": (max(first, end),),
+        }.items()
+        return [
+            sorted(
+                row for sql, ends in queries for row in self._db.rows(f"{_HOURS} {sql}", id, *ends)
+            )
+            for id in self._ids
+        ]
+
+
+def _hours_before(db: Database, series_id: int, moment: int) -> tuple[list[Hour], float | None]:
+    """A series' latest hours before that moment, and its usual wait then."""
+    query = f"{_HOURS} AND hour < ? ORDER BY hour DESC LIMIT {HOURS}"
+    latest = sorted(db.rows(query, series_id, moment))
+    if len(latest) == HOURS:
+        return latest, _usual_wait(latest)
+    first = db.rows(f"{_HOURS} ORDER BY hour LIMIT {HOURS}", series_id)
+    return latest, _usual_wait(first)
 
 
 def _usual_wait(hours: Sequence[Hour]) -> float | None:

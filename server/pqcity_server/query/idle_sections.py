@@ -9,6 +9,7 @@ from ..config.labels import Labels
 from ..config.selection import is_pattern, matches
 from ..config.series import patterns
 from ..store import Database, lines
+from . import limits
 
 
 def find(db: Database, settings: ServerConfig) -> Iterator[str]:
@@ -32,3 +33,9 @@ def find(db: Database, settings: ServerConfig) -> Iterator[str]:
             yield f"{title} matches no series. `pqcity server series` lists them."
         elif rule.continues is not None and joined.isdisjoint(ids):
             yield f"{title}: `continues` matches no earlier series, or goes round in a ring."
+    for number, (_, covered) in enumerate(limits.covered(db, settings.limit), 1):
+        if not covered:
+            yield (
+                f"[[limit]] number {number} matches no series. `pqcity server series` lists them, "
+                "and [[series]] can give one a `property`."
+            )

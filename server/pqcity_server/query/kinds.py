@@ -15,6 +15,8 @@ KINDS = {
     ("server", "ingest"): Kind("not storing", "It is storing readings again."),
     ("server", "broker"): Kind("broker", "Its broker answers again."),
     ("series", "limit"): Kind("past a limit", "It is no longer held to a {} limit."),
+    ("series", "exceedance"): Kind("mean past limit", "It is no longer held to the limit {}."),
+    ("series", "breach"): Kind("limit breached", "It is no longer held to the limit {}."),
     ("server", "audit"): Kind("audit", "The last audit found no fault."),
     ("server", "snapshot"): Kind("snapshot", "No node has shown it to have gone back for a week."),
     ("server", "barred"): Kind("readings barred", "No reading of {} was barred for a day.", True),
@@ -41,10 +43,13 @@ KINDS = {
     ("node", "quarantined"): Kind("quarantine", "It has no readings in quarantine."),
     ("node", "backlog"): Kind("backlog", "It has caught up with its backlog.", True),
     ("node", "revoked"): Kind("still trying", "The card has not tried for an hour.", True),
+    ("series", "unit"): Kind("other unit", "No limit is in another unit than its own.", True),
     ("series", "times"): Kind("wrong times", "Its readings have sound times again.", True),
     ("node", "clock"): Kind("wrong clock", "Its clock agrees with the server's again.", True),
     ("node", "disk"): Kind("disk filling", "Its disk has room again.", True),
 }
+OF_MEANS = ("exceedance", "breach", "unit")  # the kinds that `[[limit]]` gives
+CROSSINGS = ("limit", "exceedance", "breach")
 LABELS = {kind: words.label for (_, kind), words in KINDS.items()}
 RANKS = {key: rank for rank, key in enumerate(KINDS)}
 REPORTED_RANK = RANKS["server", "audit"]  # of a kind that a part of the server has made up

@@ -3,15 +3,14 @@ retention."""
 
 import math
 from collections.abc import Collection, Iterator
-from datetime import UTC, datetime, time, timedelta, tzinfo
+from datetime import UTC, datetime, tzinfo
 from typing import Literal, NamedTuple
-
-from pqcity_core.tabular import EPOCH
 
 from ..config.selection import Selection
 from ..store import Database
 from ..store.rollups import HOUR, LARGEST
 from .coverage import UsualWaits
+from .times import day_around
 from .windows import Span, id_list
 
 Period = Literal["hour", "day"]
@@ -68,6 +67,13 @@ def between(
         for line, part in _of_part(db, among, hour, since, until):
             found[line] = found.get(line, Figures()).plus(part)
     return {line: figures for line, figures in found.items() if figures.numbers}
+
+
+def by_hour(db: Database, ids: Collection[int], first: int, end: int) -> dict[int, Figures]:
+    """Of each hour in which one whole line has a number, by the hour's start."""
+    query = _OF_HOURS.format(_among(ids)).replace("SELECT line", "SELECT hour")
+    rows = db.rows(query.replace("BY line", "BY hour"), first, end)
+    return {hour: figures for hour, *rest in rows if (figures := Figures(*rest)).numbers}
 
 
 def _of_hours(db: Database, among: str, first: int, end: int) -> dict[int, Figures]:
@@ -130,10 +136,4 @@ class Means:
         start = math.floor(moment)
         if self._period == "hour":
             return start // HOUR * HOUR, (start // HOUR + 1) * HOUR
-        day = (EPOCH + timedelta(seconds=start)).astimezone(self._zone).date()
-        start, end, next_end = (
-            int(datetime.combine(day + timedelta(days), time(), self._zone).timestamp())
-            for days in range(3)
-        )
-        # Where clocks go back across midnight, a date comes again after the next has begun.
-        return (start, end) if moment < end else (end, next_end)
+        return day_around(moment, self._zone)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from ..config.selection import Selection
 from ..store import Database, cursors
 from ..store.rollups import HOUR
-from . import costs, nodes, refusals, series, server, status, watch
+from . import costs, limits, nodes, refusals, series, server, status, watch
+from .limits import Limit
 from .nodes import Node
 from .refusals import Refusal
 from .search import Catalogue, alphabetical
@@ -40,6 +41,7 @@ class Overview(NamedTuple):
     readings: int
     costs: list[costs.Cost]
     forwarding: list[cursors.Report]
+    limits: dict[int, list[Limit]]  # by line
 
 
 def survey(db: Database, folder: Path, now: float) -> Overview:
@@ -47,6 +49,7 @@ def survey(db: Database, folder: Path, now: float) -> Overview:
     fleet = {node.node: node for node in nodes.load(db, troubles)}
     lines = [each for each in series.lines(db) if each.node in fleet]
     status.fill(db, lines, troubles)
+    settings = limits.settings_of(folder)
     by_node = defaultdict[str, list[Series]](list)
     for each in lines:
         by_node[each.node].append(each)
@@ -74,6 +77,7 @@ def survey(db: Database, folder: Path, now: float) -> Overview:
         int(server.traffic(db, now).readings_last_day),
         costs.of_fleet(db, now),
         cursors.reports(db, now),
+        limits.of_lines(db, settings.limit, lines) if settings else {},
     )
 
 

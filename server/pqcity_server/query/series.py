@@ -126,7 +126,7 @@ def chosen_ids(db: Database, selection: Selection, *, strict: bool = True) -> se
     the district of its line."""
     if not selection.limits_series():
         return None
-    nodes = _node_index(db)
+    nodes = node_index(db)
     candidates = [Candidate(*row) for row in db.rows(_CANDIDATES)]
     index = SeriesIndex(nodes, candidates)
     for field, terms in selection.terms().items() if strict else ():
@@ -153,14 +153,14 @@ def chosen_nodes(db: Database, selection: Selection, *, strict: bool = True) -> 
         return {each.node for each in chosen(db, selection, strict=strict)}
     if not selection.node:
         return None
-    nodes = _node_index(db)
+    nodes = node_index(db)
     for term in selection.node if strict else ():
         if not nodes.find(term):
             raise _no_match("node", term, ())
     return set().union(*map(nodes.find, selection.node))
 
 
-def _node_index(db: Database) -> NodeIndex:
+def node_index(db: Database) -> NodeIndex:
     return NodeIndex(dict(db.rows("SELECT name, label FROM node")))
 
 

@@ -1,11 +1,14 @@
-"""Times as people type them, in commands and addresses alike."""
+"""Times as people type them, in commands and addresses alike, and the city's calendar."""
 
+import math
 import re
 import time
-from datetime import UTC, datetime, tzinfo
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta, tzinfo
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.observation import parse_time
+from pqcity_core.tabular import EPOCH
 
 # There is no "m", which one user means as minutes and the next as months.
 _SECONDS = {
@@ -54,3 +57,29 @@ def read_duration(text: str) -> float | None:
     """In seconds, or None if it is no length of time."""
     found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)", text.lower())
     return float(found[1]) * _SECONDS[found[2]] if found and found[2] in _SECONDS else None
+
+
+def local_time(moment: float, zone: tzinfo) -> datetime:
+    return (EPOCH + timedelta(seconds=moment)).astimezone(zone)
+
+
+def start_of_year(year: int, zone: tzinfo) -> int:
+    return int(datetime(year, 1, 1, tzinfo=zone).timestamp())
+
+
+def day_around(moment: float, zone: tzinfo) -> tuple[int, int]:
+    """The start and the end of its day."""
+    day = local_time(math.floor(moment), zone).date()
+    start, end, next_end = (
+        int(datetime.combine(day + timedelta(days), datetime.min.time(), zone).timestamp())
+        for days in range(3)
+    )
+    # Where clocks go back across midnight, a date comes again after the next has begun.
+    return (start, end) if moment < end else (end, next_end)
+
+
+def days_between(since: float, until: float, zone: tzinfo) -> Iterator[tuple[int, int]]:
+    """The start and the end of each day, cut to the range's whole seconds."""
+    start, last = math.ceil(since), math.ceil(until)
+    while start < last:
+        yield start, (start := min(day_around(start, zone)[1], last))

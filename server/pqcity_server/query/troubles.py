@@ -34,6 +34,7 @@ class Trouble(Struct, gc=False):
     source: str | None = None
     series: str | None = None
     name: str | None = None
+    muted: int = 0  # 1 while a mute covers its node or series
 
     @property
     def key(self) -> Key:

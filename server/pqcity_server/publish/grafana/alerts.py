@@ -18,7 +18,7 @@ _KINDS = {
     "silent-series": "about = 'series' AND kind = 'silent'",
     "growing-backlog": "kind = 'backlog'",
     "suspicious-refusals": "kind IN ('suspicious', 'clone', 'revoked', 'quota')",
-    "beyond-limit": "kind = 'limit'",
+    "beyond-limit": "kind IN ('limit', 'exceedance')",
     "lost-readings": "kind = 'lost'",
 }
 _OTHERS = " AND ".join(f"NOT ({kinds})" for kinds in _KINDS.values())
@@ -31,7 +31,7 @@ _KINDS |= {
 def _alert(name: str, title: str, summary: str, *labels: str) -> Alert:
     columns = ", ".join(f"{_LABELS[label]} AS {label}" for label in labels)
     sql = f"""SELECT DISTINCT {columns}, {real("1")} AS value FROM troubles
-        WHERE ended IS NULL AND alarm = 1 AND {_KINDS[name]}"""
+        WHERE ended IS NULL AND alarm = 1 AND muted = 0 AND {_KINDS[name]}"""
     return Alert(name, title, summary, labels, sql)
 
 

@@ -120,13 +120,14 @@ CITY = Dashboard(
         Panel(
             "table",
             "Beyond a limit",
-            "By `high` and `low` in server.toml, until a number is within the limit again.",
+            "By [[series]] and [[limit]] in server.toml, until a number or mean is within again.",
             f"""SELECT {_NAME} AS "Series", side AS "State", {real("value")} AS "Value",
-                {real("CASE side WHEN 'high' THEN high ELSE low END")} AS "Limit", unit AS "Unit",
-                {_NODE} AS "Node", {real("since * 1000")} AS "Since", {_LAST_READING}
+                {real("CASE side WHEN 'high' THEN high WHEN 'low' THEN low END")} AS "Limit",
+                unit AS "Unit", {_NODE} AS "Node", {real("since * 1000")} AS "Since",
+                {_LAST_READING}
             FROM (SELECT series_id, subject AS side, value, since, measured FROM troubles
-                WHERE ended IS NULL AND kind = 'limit') t JOIN series ON id = series_id
-            WHERE {_HERE} ORDER BY since DESC""",
+                WHERE ended IS NULL AND kind IN ('limit', 'exceedance')) t
+            JOIN series ON id = series_id WHERE {_HERE} ORDER BY since DESC""",
             width=9,
             height=7,
             units={"Since": AGO, "Last reading": AGO},

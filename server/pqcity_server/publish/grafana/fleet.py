@@ -43,7 +43,8 @@ FLEET = Dashboard(
             "Troubles",
             f"Those that hold, and then those that ended in this range, up to {TROUBLES}.",
             f"""SELECT {_WHOSE} AS "Of", kind AS "Trouble", cause AS "Cause",
-                {real("since * 1000")} AS "Since", {real("ended * 1000")} AS "Ended"
+                {real("since * 1000")} AS "Since", {real("ended * 1000")} AS "Ended",
+                CASE WHEN ended IS NULL AND muted = 1 THEN 'muted' ELSE '' END AS "Alarm"
             FROM troubles WHERE (ended IS NULL OR ended >= {FROM} AND since < {TO})
                 AND (node IS NULL OR {_HERE})
             ORDER BY ended IS NOT NULL, node IS NOT NULL, since DESC LIMIT {TROUBLES}""",

@@ -45,6 +45,7 @@ class Alarm(Struct):
     relapses: int = 0
     ending: Event | None = None  # is queued once the calm has lasted
     ended: float = 0
+    muted: bool = False  # it was told before a mute, and is told again how it stands after
 
 
 class State(Struct):
@@ -99,7 +100,16 @@ class Alarms:
         with self.lock:
             event = _event(trouble, raised=True)
             alarm = self.state.alarms.get(event.key)
+            if trouble.muted:
+                if alarm and alarm.last.raised:
+                    alarm.trouble, alarm.ending, alarm.muted = trouble.id, None, True
+                    self._calm_since.pop(event.key, None)
+                    self._unsaved = True
+                return
             if alarm and alarm.last.raised:
+                if alarm.muted:
+                    alarm.muted, self._unsaved = False, True
+                    alarm.last = alarm.last if trouble.ended else self._queue(event)
                 if alarm.trouble != trouble.id or trouble.ended is None:
                     self._unsaved |= alarm.trouble != trouble.id
                     alarm.trouble, alarm.ending = trouble.id, None

@@ -11,7 +11,8 @@ from pqcity_core.zones import zone_named
 
 from ... import store
 from ...config import ServerConfig
-from ...query import troubles, watch
+from ...query import limits, mutes, troubles, watch
+from ...query.kinds import OF_MEANS
 from ...query.troubles import Trouble
 from ...store import Database, hearing, reports
 from ...store.troubles import generation
@@ -36,8 +37,12 @@ class Notifier:
     ) -> None:
         self._wall, self._monotonic = wall, monotonic
         self._db: Callable[[object], Database] = cache(lambda _: store.open_store(folder))
-        numbered = [Recipient(*each) for each in enumerate(settings.notify, 1)]
+        numbered = [Recipient(*each) for each in enumerate(settings.recipients, 1)]
+        self._rules, self._muted_by = settings.limit, list[int]()
         recipients = {each.key: each for each in numbered}
+        # The URLs that only limits name, by their recipients' keys.
+        further = [*zip(numbered, settings.recipients, strict=True)][len(settings.notify) :]
+        self._of_limits = {each.key: url for each, url in further}
         self._alarms = Alarms(folder, recipients, monotonic)
         self._couriers = [
             Courier(each, self._alarms, zone_named(settings.zone), partial(self._read, each))
@@ -74,6 +79,8 @@ class Notifier:
         alarms, state, watcher = self._alarms, self._alarms.state, hearing.read(db)
         if not watcher:
             return False
+        if self._muted_by != (ids := mutes.ids_in_view(db)):
+            self._muted_by, self._is_in_step = ids, False
         if not self._is_in_step or state.generation != generation(db):
             self._start_over(db, watcher.turn, now)
         changed, turn = troubles.changed(db, state.turn, ROWS)
@@ -84,7 +91,8 @@ class Notifier:
         return len(changed) == ROWS
 
     def _start_over(self, db: Database, last_turn: int, now: float) -> None:
-        """At a start, and after an erasure or a restore, which remove troubles without an end."""
+        """At a start, when a mute begins or ends, and after an erasure or a restore, which remove
+        troubles without an end."""
         alarms, state, current = self._alarms, self._alarms.state, generation(db)
         if state.generation and state.generation.store != current.store:
             turn = last_turn  # another store, whose past was told when it happened
@@ -119,14 +127,26 @@ class Notifier:
             self._alarms.observe(self._database)
 
     def _read(self, recipient: Recipient, events: Sequence[Event]) -> dict[int, Trouble | None]:
-        """The troubles that these tell of, by id: None if it is gone, and absent if unknown."""
-        found: dict[int, Trouble | None] = {0: self._database}
+        """The troubles that these tell of, by id: None if it is gone or is not for this recipient,
+        and absent if unknown."""
+        url = self._of_limits.get(recipient.key)
+        found: dict[int, Trouble | None] = {0: None if url else self._database}
         ids = [event.trouble for event in events if event.trouble]
         with suppress(PqcityError):
-            held = troubles.by_id(self._db(recipient), ids)
+            held = troubles.by_id(db := self._db(recipient), ids)
+            if url:
+                held = {id: each for id, each in held.items() if each.kind in OF_MEANS}
+                by_line = limits.of_lines(db, self._rules) if held else {}
+                held = {id: each for id, each in held.items() if _names(by_line, each, url)}
             found |= {id: held.get(id) for id in ids}
         return found
 
     def _deliver(self, courier: Courier) -> float:
         courier.step(self._monotonic())
         return LOOK_SECONDS
+
+
+def _names(by_line: dict[int, list[limits.Limit]], trouble: Trouble, url: str) -> bool:
+    """Whether the limit that the trouble is about has this URL."""
+    own = by_line.get(trouble.series_id or 0, ())
+    return any(url in each.notify and each.subject == trouble.subject for each in own)

@@ -10,6 +10,7 @@ from hashlib import sha256
 from pqcity_core.rate import Bucket
 from pqcity_core.transport import pauses
 
+from ...query import kinds
 from ...query.troubles import Trouble
 from .alarms import Alarms, Event, key_of
 from .wording import SHORT_TITLE, Room, compose
@@ -110,7 +111,7 @@ class Courier:
             del self._waiting_since[topic]
 
     def _news(self, events: Sequence[Event]) -> list[tuple[Event, Trouble]]:
-        """Those of a trouble that was erased are dropped, and others wait for the database."""
+        """Those whose trouble `read` withholds are dropped, and others wait for the database."""
         found, news, gone = self._read(events), [], []
         for event in (each for each in events if each.trouble in found):
             if (trouble := found[event.trouble]) and key_of(trouble) == event.key:
@@ -127,4 +128,5 @@ class Courier:
 
 
 def _topic(event: Event) -> tuple[str, bool]:
-    return event.topic, event.raised or event.topic == CROSSINGS[0]
+    is_crossing = event.topic.removeprefix("series ") in kinds.CROSSINGS
+    return CROSSINGS if is_crossing else (event.topic, event.raised)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, tzinfo
 from typing import NamedTuple
 
+from ...query.kinds import CROSSINGS
 from ...query.troubles import Trouble
 from ...query.words import shortened
 from .alarms import Event
@@ -65,7 +66,7 @@ def _lines(news: Sequence[tuple[Event, Trouble]]) -> Iterator[_Line]:
         alike[event.topic, event.raised].append((event, trouble))
     for (_, raised), some in alike.items():
         first, names = some[0][1], sorted({trouble.whose for _, trouble in some})
-        is_crossing = first.kind == "limit"
+        is_crossing = first.kind in CROSSINGS
         if len(names) > (LISTED_CROSSINGS if is_crossing else LISTED_FAULTS):
             things = f"{len(names):,} {'series' if first.series_id else 'nodes'}"
             rest = f" and {len(names) - NAMED:,} more" * (len(names) > NAMED)

@@ -52,10 +52,12 @@ def routes(site: Site) -> Blueprint:
             sent, timed, refused = (each.read(db, now) for each in (traffic, steps, refusals))
             pairs = totals.pairs(db)
             troubles = site.troubles(db, now)
+        muted = [each for each in troubles if each.muted]
         up = GaugeMetricFamily("pqcity_ingesting", "1 while readings can be stored", healthy)
         families = [
             up,
-            _troubles(troubles),
+            _troubles("pqcity_troubles", "Troubles that hold", troubles),
+            _troubles("pqcity_muted_troubles", "Those of them that are muted", muted),
             *_fleet(overview),
             *_traffic(sent, pairs),
             _refusals(refused),
@@ -69,11 +71,11 @@ def routes(site: Site) -> Blueprint:
     return blueprint
 
 
-def _troubles(troubles: list[Trouble]) -> Metric:
+def _troubles(name: str, help: str, troubles: list[Trouble]) -> Metric:
     """Every known kind starts at 0, so that a rule can wait for it to rise."""
     counts = Counter(dict.fromkeys(KINDS, 0))
     counts.update((each.about, each.kind) for each in troubles)
-    family = GaugeMetricFamily("pqcity_troubles", "Troubles that hold", labels=["about", "kind"])
+    family = GaugeMetricFamily(name, help, labels=["about", "kind"])
     for labels, count in counts.items():
         family.add_metric(labels, count)
     return family

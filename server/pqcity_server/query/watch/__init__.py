@@ -7,9 +7,10 @@ stored troubles up to date in memory.
 from pathlib import Path
 
 from ...store import Database, hearing
-from .. import feed, troubles
+from .. import feed, mutes, troubles
+from ..limits import settings_of
 from ..troubles import Trouble
-from . import fleet, limits, series
+from . import exceedances, fleet, limits, series
 from .book import Book
 
 
@@ -34,6 +35,10 @@ def current(db: Database, folder: Path, now: float, *, of_series: bool = True) -
             books += [book := Book(db, limits.TROUBLES)]
             watcher = hearing.read(db)
             limits.Limits(watcher.position if watcher else feed.newest(db)).catch_up(db, book, now)
+            books += [book := Book(db, exceedances.TROUBLES)]
+            if settings := settings_of(folder):
+                exceedances.Exceedances().look(db, book, settings, now)
         held = [each for book in books for each in book.open.values()]
+        mutes.mark(db, held, now)
         found = troubles.in_order(held + [each for each in [troubles.outage(db)] if each])
     return [each for each in found if of_series or not each.series_id]

@@ -39,6 +39,10 @@ class Book:
             held.ended, held.outcome = max(when, held.since), outcome
             self._changed[id(held)] = held
 
+    def add_past(self, over: Trouble) -> None:
+        """One that had ended before it was found."""
+        self._changed[id(over)] = over
+
     def hold_only(
         self, found: Iterable[Trouble], now: float, is_moot: Callable[[Trouble], bool]
     ) -> None:

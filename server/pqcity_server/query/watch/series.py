@@ -8,6 +8,7 @@ from ...store.retention import DAY
 from .. import nodes as fleet
 from .. import series as catalogue
 from .. import status
+from ..kinds import OF_MEANS
 from ..nodes import Node
 from ..series import Series
 from ..troubles import Trouble
@@ -15,7 +16,7 @@ from ..words import span
 from . import nodes
 from .book import Book
 
-TROUBLES = "series_id IS NOT NULL AND kind != 'limit'"
+TROUBLES = f"series_id IS NOT NULL AND kind NOT IN {('limit', *OF_MEANS)}"
 CATCH_UP_SECONDS = 900  # for a node's readings to arrive, once it and the server are back
 WRONG_TIME_SECONDS = 7 * DAY  # after the latest reading with a wrong time came
 _STATES = "SELECT series_id, series_state FROM series_status WHERE series_id IN {}"

@@ -1,12 +1,14 @@
 """Lays out a chart for `chart.html`. Places are percentages, so that it fits any width."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import tzinfo
 from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
 from ....query.history import Point
+from ....query.limits import Limit
+from ....query.series import Series
 from .. import figures
 from . import axes
 from .times import Range, written
@@ -43,12 +45,23 @@ def split_at_gaps(points: Sequence[Point], usual_wait: float | None, least: floa
     return lines
 
 
+def limits_of(series: Series, of_means: Iterable[Limit] = ()) -> dict[float, str]:
+    """For `chart`. Limits with one value share a line."""
+    named = [(series.high, "high"), (series.low, "low")]
+    named += [(each.value, f"{each.mean} limit") for each in of_means if not each.misfit]
+    return {
+        value: ", ".join(name for other, name in named if other == value)
+        for value, _ in named
+        if value is not None
+    }
+
+
 def chart(
     lines: Sequence[Line],
     span: Range,
     zone: tzinfo,
     *,
-    limits: Mapping[str, float | None] = {},
+    limits: Mapping[float, str] = {},
     small: bool = False,
     counts: bool = False,
 ) -> Chart | None:
@@ -57,11 +70,11 @@ def chart(
         return None
     low, high = min(p.low for p in points), max(p.high for p in points)
     near = {
-        name: value
-        for name, value in limits.items()
-        if value is not None and low - (high - low) <= value <= high + (high - low)
+        value: name
+        for value, name in limits.items()
+        if low - (high - low) <= value <= high + (high - low)
     }
-    ends = [low, high, *near.values(), *[0] * counts]
+    ends = [low, high, *near, *[0] * counts]
     levels = axes.levels(min(ends), max(ends), 3 if small else 6, whole=counts)
     bottom, top = levels[0][0], levels[-1][0]
 
@@ -83,7 +96,7 @@ def chart(
         "".join(f"M{' '.join(path(line, 'mean'))}" for line in lines if len(line) > 1),
         "".join(f"M{' '.join([*path(b, 'high'), *path(b[::-1], 'low')])}Z" for b in bands),
         "".join(f"M{place}h0" for place in path(dots, "mean")),
-        [(y(value), f"{name} {figures.number(value)}") for name, value in near.items()],
+        [(y(value), f"{name} {figures.number(value)}") for value, name in near.items()],
         [] if small else [(x(_middle(p)), y(p.mean), *_readout(p, zone)) for p in points],
     )
 

@@ -1,14 +1,17 @@
 """The front page, which leads with what is wrong, and the search of the whole city."""
 
 import time
+from collections.abc import Iterable
 from itertools import chain, groupby
 from typing import NamedTuple
 
 from flask import Blueprint
 
-from ....query import troubles
+from ....query import mutes, troubles
+from ....query.kinds import CROSSINGS
 from ....query.overview import Overview
 from ....query.series import Series
+from ....query.troubles import Trouble
 from ....store import Database
 from ... import export
 from . import charts, history
@@ -36,13 +39,15 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             return site.render("search.html", city.time, **found)
         with site.connect() as db:
             wrong, past = site.troubles(db, time.time()), troubles.past(db, PAST_ROWS)
+            muting = mutes.current(db, time.time())
             cards = [_card(db, site, each, city.time) for each in _featured(city)]
-        groups = [list(alike) for _, alike in groupby(wrong, lambda each: (each.about, each.kind))]
         return site.render(
             "front.html",
             city.time,
             city=city,
-            groups=groups,
+            groups=_grouped(each for each in wrong if not each.muted),
+            muted=_grouped(each for each in wrong if each.muted),
+            mutes=muting,
             past=past,
             alike=ALIKE,
             lost=[node.lost for node in city.nodes.items if node.lost],
@@ -51,11 +56,16 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
         )
 
 
+def _grouped(found: Iterable[Trouble]) -> list[list[Trouble]]:
+    return [list(alike) for _, alike in groupby(found, lambda each: (each.about, each.kind))]
+
+
 def _featured(city: Overview) -> list[Series]:
     """The latest to pass a limit, then those of many measures and nodes, then any with readings."""
     dated = [each for each in city.series.items if each.last_time is not None]
     live = [each for each in dated if each.state in ("active", "new")]
-    past_limit = sorted(city.series.find(tag="trouble:limit"), key=urgency)[: CARDS // 2]
+    crossed = (each for kind in CROSSINGS for each in city.series.find(tag=f"trouble:{kind}"))
+    past_limit = sorted({each.id: each for each in crossed}.values(), key=urgency)[: CARDS // 2]
     varied, measures, nodes = list[Series](), set[str | None](), set[str]()
     for each in chain(past_limit, live):
         if each.property not in measures and each.node not in nodes and len(varied) < CARDS:
@@ -70,7 +80,7 @@ def _card(db: Database, site: Site, series: Series, now: float) -> Card:
     whole = history.whole_range(db, series, now)
     span = history.usual_range(series, whole, now)
     if past := history.read(db, series, span, CARD_POINTS):
-        limits = {"high": series.high, "low": series.low}
+        limits = charts.limits_of(series)
         return Card(
             series, charts.chart(past.lines, span, site.zone, limits=limits, small=True), None
         )

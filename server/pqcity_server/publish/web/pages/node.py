@@ -5,12 +5,13 @@ import time
 from flask import Blueprint, request
 from werkzeug.exceptions import NotFound
 
-from ....query import costs, nodes, overview, refusals, status, troubles
+from ....query import costs, mutes, nodes, overview, refusals, status, troubles
 from ....query.history import Point
 from ....query.nodes import Node
 from ....query.series import lines as load_lines
 from ....store import Database
 from ....store.heartbeats import HISTORY_STEP
+from ....store.mutes import WHOLE_NODE
 from . import charts, times
 from .charts import Line
 from .lists import urgency
@@ -42,6 +43,7 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             refused = refusals.recent(db, now, REFUSAL_HOURS, name)
             backlog, cost = _backlog(db, node, span), costs.of_node(db, node.id)
             past = troubles.past(db, PAST_ROWS, name)
+            muting = mutes.current(db, now, (name, WHOLE_NODE))
         node.district = overview.district_of(node, listed)
         return site.render(
             "one_node.html",
@@ -51,6 +53,7 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             series_count=len(listed),
             refusals=refused,
             past=past,
+            mutes=muting,
             span=span,
             chart=charts.chart(backlog, span, site.zone, counts=True),
             cost=cost,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from flask import Blueprint, request
 from werkzeug.exceptions import BadRequest, NotFound
 
-from ....query import means, nodes, readings, status
+from ....query import exceedances, means, mutes, nodes, readings, status
 from ....query import series as stored
 from ....query.readings import Reading
 from ....query.series import Series
@@ -43,8 +43,10 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             summary = means.between(db, series.part_ids(), span.since, span.until)
             newest = history.newest(db, series, span, ROWS + 1, _before())
             misdated = _misdated(db, series, now)
+            standings = _standings(db, site, series, span, now)
+            muting = mutes.current(db, now, (series.node, series.id))
         last = newest[ROWS - 1] if len(newest) > ROWS else None
-        limits = {"high": series.high, "low": series.low}
+        limits = charts.limits_of(series, [each.limit for each in standings])
         return site.render(
             "one_series.html",
             now,
@@ -57,6 +59,8 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             readings=[_shown(each) for each in newest[:ROWS]],
             older=last and f"{last.time!r}_{last.id}",
             misdated=misdated,
+            standings=standings,
+            mutes=muting,
         )
 
 
@@ -72,6 +76,15 @@ def asked_range(db: Database, site: Site, series: Series, now: float) -> Range:
     whole = history.whole_range(db, series, now)
     asked = times.asked_range(request.args, site.zone, whole, now)
     return asked or history.usual_range(series, whole, now)
+
+
+def _standings(
+    db: Database, site: Site, series: Series, span: Range, now: float
+) -> list[exceedances.Standing]:
+    if not (site.server.settings().limit and (limits := site.overview().limits.get(series.id))):
+        return []
+    year = times.local(max(min(span.until - 1, now), 0), site.zone).year
+    return exceedances.of_year(db, series, limits, year, site.zone, now)
 
 
 def _before() -> Row | None:

@@ -103,7 +103,10 @@ SELECT t.id, CASE WHEN t.series_id IS NOT NULL THEN 'series'
         WHEN t.node IS NOT NULL THEN 'node' ELSE 'server' END AS about,
     t.kind, t.subject, t.node, n.label AS node_label, t.series_id, o.name AS source, s.series,
     coalesce(s.label, s.name) AS name, t.cause, t.since, t.alarm, t.reading, t.measured, t.value,
-    t.ended, t.outcome
+    t.ended, t.outcome,
+    CASE WHEN EXISTS (SELECT 1 FROM mute_target g JOIN mute m ON m.id = g.mute
+        WHERE g.node = t.node AND g.series_id IN (0, t.series_id) AND m.until > {now})
+        THEN 1 ELSE 0 END AS muted
 FROM trouble t
 LEFT JOIN node n ON n.name = t.node
 LEFT JOIN series_info s ON s.id = t.series_id
@@ -111,5 +114,5 @@ LEFT JOIN source o ON o.id = s.source
 UNION ALL
 SELECT 0, 'server', 'stopped', '', NULL, NULL, NULL, NULL, NULL, NULL,
     'It is not running, or cannot write to its database, so no node is heard.', looked,
-    CASE WHEN {now} - looked > 60 THEN 1 ELSE 0 END, NULL, NULL, NULL, NULL, NULL
+    CASE WHEN {now} - looked > 60 THEN 1 ELSE 0 END, NULL, NULL, NULL, NULL, NULL, 0
 FROM watcher WHERE running = 0 OR {now} - looked > 60;

@@ -1,0 +1,180 @@
+"""Which limits of `[[limit]]` each line has, and whether they are in its unit."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from pqcity_core.errors import PqcityError
+
+from .. import config
+from ..config.limits import Averaging, LimitRule
+from ..config.selection import Candidate, SeriesIndex, fold, matches
+from ..store import Database
+from . import series
+from .series import Series
+from .words import count, one_line, shortened
+
+ROUNDING = 1e-12  # of a mean, that sums of binary fractions may add
+_MEANS = {"1h": "hourly", "8h": "running 8-hour", "day": "daily", "year": "annual"}
+_COUNTED = {"1h": "hour", "8h": "day", "day": "day", "year": "year"}
+
+
+class Limit(NamedTuple):
+    """One side of a section, for one line."""
+
+    mean: Averaging
+    side: str  # high or low
+    value: float
+    unit: str | None
+    coverage: float
+    allowed: int | None
+    notify: tuple[str, ...]
+    misfit: str | None = None  # why the line cannot be held to it
+
+    @property
+    def name(self) -> str:
+        """Tells a line's limits apart."""
+        return f"{self.mean} {self.side} {self.value:.15g}"
+
+    @property
+    def subject(self) -> str:
+        """That of its troubles. A line has one for all the limits that do not fit it."""
+        return "" if self.misfit else self.name
+
+    @property
+    def mean_words(self) -> str:
+        return f"{_MEANS[self.mean]} mean"
+
+    @property
+    def way(self) -> str:
+        return "above" if self.side == "high" else "below"
+
+    @property
+    def title(self) -> str:
+        return f"{self.mean_words.capitalize()} {self.way} {self.amount()}"
+
+    def is_passed_by(self, number: float) -> bool:
+        """One that equals the limit is within it."""
+        if number > self.value if self.side == "high" else number < self.value:
+            return abs(number - self.value) > abs(self.value) * ROUNDING
+        return False
+
+    def amount(self, mean: float | None = None) -> str:
+        """The limit, or a mean with enough digits to show on which side of it that lies."""
+        number = self.value
+        if mean is not None:
+            near = (float(f"{mean:.{digits}g}") for digits in range(4, 18))
+            number = next(n for n in near if self.is_passed_by(n) == self.is_passed_by(mean))
+        return one_line(f"{number:.15g} {shortened(self.unit or '', 40)}".strip())
+
+    def times(self, number: int) -> str:
+        """So many exceedances, in what they are counted in."""
+        return count(number, _COUNTED[self.mean])
+
+
+def settings_of(folder: Path) -> config.ServerConfig | None:
+    """Those in force, if any are. It is quick while the file stays the same."""
+    text = b""
+    with suppress(OSError):
+        text = (folder / config.FILE).read_bytes()
+    with suppress(PqcityError):
+        return _in_force(folder, text)
+    return None
+
+
+@lru_cache(1)
+def _in_force(folder: Path, text: bytes) -> config.ServerConfig:
+    """`text` is for the cache."""
+    return config.in_force(folder).settings
+
+
+def of_lines(
+    db: Database, rules: Sequence[LimitRule], lines: Sequence[Series] | None = None
+) -> dict[int, list[Limit]]:
+    """By the line's id. `lines` are all that there are, if the caller has them at hand.
+
+    Of two alike the later holds, and the recipients of both are told. One in another unit is left
+    out where the line has one for the same mean and side in its own.
+    """
+    fitting, others = defaultdict[int, dict[str, Limit]](dict), defaultdict[int, list[Limit]](list)
+    for rule, covered_lines in covered(db, rules, lines):
+        unit = rule.unit or _first_unit(covered_lines)
+        for line in covered_lines:
+            for limit in _limits(rule, unit, line):
+                if limit.misfit:
+                    others[line.id].append(limit)
+                else:
+                    earlier = fitting[line.id].get(limit.name)
+                    notify = limit.notify + (earlier.notify if earlier else ())
+                    fitting[line.id][limit.name] = limit._replace(notify=notify)
+    found = {id: list(limits.values()) for id, limits in fitting.items()}
+    for id, limits in others.items():
+        held = {(each.mean, each.side) for each in found.setdefault(id, [])}
+        found[id] += [each for each in limits if (each.mean, each.side) not in held]
+    return found
+
+
+def covered(
+    db: Database, rules: Sequence[LimitRule], lines: Sequence[Series] | None = None
+) -> Iterator[tuple[LimitRule, list[Series]]]:
+    """Each section with its lines. A line is covered if any of its series is chosen."""
+    if not rules:
+        return
+    by_part = {part.id: line for line in lines or series.lines(db) for part in line.parts()}
+    candidates = (
+        Candidate(part.id, part.node, part.source, part.series, part.name, line.district)
+        for line in {line.id: line for line in by_part.values()}.values()
+        for part in line.parts()
+    )
+    index = SeriesIndex(series.node_index(db), candidates)
+    properties = {line.property or "" for line in by_part.values()}
+    for rule in rules:
+        terms = [fold(term) for term in rule.properties()]
+        wanted = {each for each in properties if any(matches(t, fold(each)) for t in terms)}
+        chosen = {by_part[id].id: by_part[id] for id in index.select(rule.selection())}
+        yield rule, [each for each in chosen.values() if not terms or each.property in wanted]
+
+
+def _first_unit(lines: Sequence[Series]) -> str | None:
+    """That of the oldest series in service, so that no newcomer changes what a limit means."""
+    ranked = [(line.retired, min(line.part_ids()), line.unit) for line in lines if line.unit]
+    return min(ranked)[-1] if ranked else None
+
+
+def _limits(rule: LimitRule, unit: str | None, line: Series) -> Iterator[Limit]:
+    odd = [part for part in line.parts() if part is line or part.unit]
+    odd = [part for part in odd if _plain(part.unit or "") != _plain(unit or "")]
+    misfit = _misfit(rule, unit, odd[0], line) if odd else None
+    for side, value in ("high", rule.high), ("low", rule.low):
+        if value is not None:
+            shown = unit if misfit else line.unit
+            figures = rule.coverage, rule.allowed, rule.notify
+            yield Limit(rule.averaging(), side, value, shown, *figures, misfit)
+
+
+def _misfit(rule: LimitRule, unit: str | None, odd: Series, line: Series) -> str:
+    who = "it" if odd is line else "a series that it continues"
+    own = f"is in {shortened(odd.unit, 40)}" if odd.unit else "has no unit"
+    if not odd.unit:
+        mend = "Give it a `unit` in [[series]]."
+    elif rule.unit:
+        mend = "Add a [[limit]] in its unit."
+    else:
+        mend = "Write a [[limit]] with `unit` for each."
+    taken = "is" if rule.unit else "names no unit, and its oldest series is"
+    return one_line(
+        f"It is not held to its limit: {who} {own}, but the limit {taken} in "
+        f"{shortened(unit or '', 40)}. {mend}"
+    )
+
+
+@lru_cache(1024)
+def _plain(unit: str) -> str:
+    """So that µg/m³, ug/m^3 and µg m-3 are one unit. Nothing is converted."""
+    text = unicodedata.normalize("NFKC", unit).casefold().replace("μ", "u")
+    return re.sub(r"m[-\u2212]3$", "/m3", re.sub(r"[\s.·*^()\[\]]", "", text))
