@@ -38,7 +38,8 @@ test-install: $(READY) mosquitto
 # The store's tests again on PostgreSQL, and then all that only PostgreSQL does.
 STORE_TESTS := $(addprefix server/tests/test_,store.py refusals.py keys.py audit.py proofs.py restore.py ledger.py erasure.py)
 STORE_TESTS += $(addprefix server/tests/test_,export_tables.py sensorthings_clients.py forward.py notices.py)
-STORE_TESTS += $(addprefix server/tests/test_,series_rules.py one_answer.py health.py) cli/tests/test_server_books.py
+STORE_TESTS += $(addprefix server/tests/test_,series_rules.py one_answer.py) cli/tests/test_server_books.py
+STORE_TESTS += $(addprefix server/tests/test_,exceedances.py mutes.py)
 test-postgres: $(READY) mosquitto
 	scripts/need postgresql
 	$(BIN)/pytest -q -n 2 --postgres $(STORE_TESTS)
