@@ -115,6 +115,10 @@ def test_a_half_written_line_waits_and_a_spreadsheets_last_line_does_not(csv):
     assert csv.add("") == [10, 11, 5] and csv.summary().lost == 0
 
 
+def test_a_spreadsheets_last_number_may_be_as_short_as_any_other(csv):
+    assert csv.add(f"time,a\n{NOON},1.5\n{ONE},2.25\n2026-03-14T14:00,3.5") == [1.5, 2.25, 3.5]
+
+
 @pytest.mark.parametrize("how", ["rename", "copy and truncate", "rewrite", "save again"])
 def test_a_running_source_sends_each_row_once(csv, how):
     def save(path, text):

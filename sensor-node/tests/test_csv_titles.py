@@ -152,6 +152,12 @@ def test_a_loggers_complaint_is_no_header(csv):
             {"fields": ["location", "a"]},
             [("a", 1), ("a", 2), ("location", "depot"), ("location", "quay")],
         ),
+        (
+            f"Date,a,At\n{DAY},1.5,08h00\n{DAY},2.5,08h10\n{DAY},3.5,08h10\n",
+            "several rows share a date",
+            {"time": ["Date", "At"], "time_format": "%Y-%m-%d %Hh%M"},
+            [("a", 1.5), ("a", 2.5), ("a", 3.5)],
+        ),
         (f"Time (CST),a\n{DAY} 08:00,1\n", "Set `zone`", {"zone": "+08:00"}, [("a", 1)]),
         (f"Time (local),a\n{DAY} 08:00,1\n", "Set `zone`", {"zone": "+08:00"}, [("a", 1)]),
         (
@@ -185,7 +191,7 @@ def test_a_loggers_complaint_is_no_header(csv):
             [("a", 1), ("a", 2)],
         ),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_stop_names_its_key_and_then_loses_and_doubles_nothing(csv, text, cause, keys, held):
     with pytest.raises(PqcityError, match=re.escape(cause)):
@@ -213,6 +219,13 @@ def test_a_long_table_takes_units_fields_and_no_data(csv):
     keys = {"device": "{station}", "key": "pollutant", "unit": "units", "no_data": [44]}
     assert csv.add(LONG, fields=["o*"], **keys) == [61.5]
     assert csv.described() == {"Weir/o3": ("o3", "ppb")}
+
+
+def test_appended_rows_of_one_time_stop_only_if_the_same_names_come_again(csv):
+    csv.add(f"time,Kit,a\n{DAY} 08:00,elm,1\n")
+    csv.add(f"{DAY} 09:00,elm,2\n{DAY} 09:00,oak,3\n")
+    with pytest.raises(PqcityError, match="Kit"):
+        csv.add(f"{DAY} 10:00,elm,4\n{DAY} 10:00,oak,5\n")
 
 
 def test_measurements_that_are_called_like_stations_do_not_stop(csv):

@@ -9,6 +9,7 @@ import shutil
 from datetime import UTC, datetime
 
 import pytest
+import zstandard
 
 from pqcity_core.errors import PqcityError
 from pqcity_node.inputs.base.files import follower, snapshot, trail
@@ -17,6 +18,7 @@ from support.captured import until
 
 START = 1_780_000_000
 PACK = {"": bytes, ".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
+PACK[".zst"] = zstandard.compress
 
 
 def iso(number):
@@ -70,7 +72,7 @@ def kind(request, csv):
         ["log.txt.2", "log.txt.1"],
         ["log.txt.2.gz", "log.txt.1"],
         ["log.txt.2.xz", "log.txt.1.bz2"],
-        ["log.txt-20260101.gz", "log.txt-20260102.gz"],
+        ["log.txt-20260101.zst", "log.txt-20260102.gz"],
         ["log_2026-01-01.txt", "log_2026-01-02.txt"],
         ["log.txt.backup", "log.txt.1.backup"],
         ["log.2.txt", "log.1.txt"],
@@ -260,6 +262,21 @@ def test_a_log_whose_header_is_not_written_again_keeps_its_titles(csv):
     shutil.copy(csv.path, csv.folder / "log.csv.1")
     csv.replace(table((1, 2)).partition("\n")[2])
     assert values(csv) == [1, 2]
+
+
+def test_a_window_that_has_moved_on_past_unread_rows_counts_a_loss(csv):
+    for start, lost in [(0, 0), (3, 0), (20, 1), (21, 1)]:
+        csv.replace(table(*((n, n) for n in range(start, start + 3))))
+        assert csv.summary().lost == lost
+
+
+def test_a_new_card_reads_what_was_rotated_since_the_old_one_last_delivered(csv):
+    kind = Kind(csv, is_csv=True)
+    delivered = kind.write([0], "log.txt.2").stat().st_mtime + 1
+    kind.write([1], "log.txt.1")
+    kind.write([2])
+    csv.delivered = lambda: {"log.txt": delivered}
+    assert kind.read() == [1, 2]
 
 
 def test_a_pattern_that_takes_in_two_stations_stops(csv):

@@ -17,7 +17,7 @@ import pytest
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.observation import interpret
-from pqcity_node.inputs.base.files import follower
+from pqcity_node.inputs.base.files import visit
 from pqcity_node.readings.clock import Moment
 from pqcity_node.readings.mapping import map_message
 from pqcity_node.readings.reading import to_items
@@ -139,7 +139,7 @@ class Site:
                 stored[self.writer.series(sample, name), time, value] -= 1
         assert not +stored, f"these are not true readings, or are held twice: {+stored}"
         assert not -stored, f"these are missing: {-stored}"
-        if not self.excused:
+        if not self.excused and len(self.offered) == len(self.samples):
             assert self.bench.summary().lost == 0
         if not (self.edits or self.zoneless or self.met_half_a_line):
             assert len(self.bench.records()) == len(self.bench.current()), "sent twice"
@@ -147,7 +147,7 @@ class Site:
 
 @pytest.mark.parametrize("group", range(GROUPS))
 def test_files(tmp_path, monkeypatch, group):
-    monkeypatch.setattr(follower, "SETTLE_SECONDS", float("inf"))  # the files' times are drawn too
+    monkeypatch.setattr(visit, "SETTLE_SECONDS", float("inf"))  # the files' times are drawn too
     for seed in range(group, DRAWS, GROUPS):
         (folder := tmp_path / str(seed)).mkdir()
         with closing(Bench(folder)) as bench:

@@ -13,6 +13,7 @@ _AMBIGUOUS = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")  # 1,234 or 1.234
 _NOT_A_NUMBER = re.compile(NOT_A_NUMBER)
 _MISSING = re.compile(rf"{NOT_A_NUMBER}|(?i:n/?a|null|none)|[-–—]*|#[A-Z/0]+[!?]?")  # noqa: RUF001
 _PLAIN = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_AS_IN_JSON = re.compile(r"-?(?:0|[1-9][0-9]{0,20})(?:\.[0-9]{1,20})?")
 _SYMBOL = (
     r"[mµμukMG]?(?:Wh?|VAh?|[Vv][Aa][Rr]h?|V|Ah?|Hz|Pa|bar|Ω|[Oo]hm|Sv|J)|[hd]Pa|(?:mm|in)Hg|psi"
     r"|[mµμunk]?g|[mµμuck]?m[23²³]?|m?[lL]|[mµμu]S|m?s|sec|min|h|ft|in|mph|kph|kn|kt|rpm|pp[mbt]"
@@ -39,6 +40,8 @@ Decimals = Callable[[str], str | None]  # gives the decimal mark to assume for a
 
 def value_of(cell: str, decimal: str | None) -> tuple[Raw | bool | str | None, str | None]:
     """For a format in which all is text. The value, None if it is missing, and any unit."""
+    if _AS_IN_JSON.fullmatch(cell) and (decimal == "." or "." not in cell):  # nearly every cell
+        return Raw(cell.encode()), None
     if _MISSING.fullmatch(cell):
         return None, None
     if cell.lower() in ("true", "false"):

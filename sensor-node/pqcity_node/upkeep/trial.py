@@ -96,8 +96,8 @@ def _section_for(folder: Path, word: str | None) -> Keys:
         return {"type": word}
     if word and "://" in word:
         return {"url": word}
-    if word and (path := Path(word).absolute()).exists():
-        is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+    if word and ((path := Path(word).absolute()).exists() or "*" in word):
+        is_json = not {".json", ".jsonl", ".ndjson"}.isdisjoint(map(str.lower, path.suffixes))
         return {"url": str(path)} if is_json else {"type": "csv", "path": str(path)}
     missing = f"no source or file called {word!r}" if word else "no [[source]]"
     raise PqcityError(

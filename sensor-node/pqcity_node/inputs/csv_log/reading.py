@@ -3,7 +3,6 @@
 import logging
 import re
 import time
-import zlib
 from contextlib import ExitStack, closing
 from copy import deepcopy
 
@@ -16,10 +15,11 @@ from ...readings.table.reader import BadRow, TableReader, Text, TimedRow
 from ...readings.table.repeated_hour import Kinship, Misread
 from ...readings.table.rule import TableRule
 from ...readings.unusable import Ambiguous, Unusable
-from ..base.files.follower import Visit
+from ..base.files.visit import Visit
 from ..base.handover import CHUNK_BYTES, CHUNK_READINGS, hand_over
 from ..base.tally import count_unusable
 from .identity import Edits, Identities, Numbered
+from .losses import Losses
 from .progress import BAD_ROWS_KEPT, RELEASED, Progress, Span, settings_of
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class FileReading:
         self._source, self._rule, self._visit = source, rule, visit
         self._before = before = Progress.decode(visit.state)
         goes_on = bool(visit.offset) and before.settings == settings_of(rule)
-        letters = re.sub(r"\d+|\.gz$", "", str(visit.file.path))[-100:]
+        letters = re.sub(r"\d+|\.gz\b", "", ascii(str(visit.file.path)))[-100:]
         self._progress = deepcopy(before) if goes_on else before.for_new_file(rule, letters)
         self._start = visit.offset if goes_on else 0
         self._read_until = 0 if goes_on else visit.offset  # under other settings
@@ -54,7 +54,7 @@ class FileReading:
         text = Text(visit.file.stream, written, visit.is_still, visit.final, kinship)
         self._reader = TableReader(rule, text, self._progress.table, now)
         self._rows: list[TimedRow] = []
-        self._cases: list[Unusable] = []
+        self._losses = Losses(self._progress, before if visit.rewritten else None)
         self._has_rows, self._met_known_row = goes_on, False
         self._edits: Edits | None = None
 
@@ -89,32 +89,19 @@ class FileReading:
         size, start = 0, self._start
         for row in self._reader.rows(self._start, self._read_until):
             if isinstance(row, BadRow):
-                self._note_bad(row)
+                self._losses.note_bad(row.case, was_read=row.end.offset <= self._read_until)
             else:
                 self._rows.append(row)
                 self._has_rows, size = True, size + len(row.readings)
             size += isinstance(row, BadRow) or not row.readings
-            if not self._has_rows and size > FAILURES_AT_START:
+            if not (self._has_rows or self._read_until) and size > FAILURES_AT_START:
                 break
             is_last_read = row.end.offset == self._read_until
             if size >= CHUNK_READINGS or row.end.offset > start + CHUNK_BYTES or is_last_read:
                 self._hand_over()
                 size, start = 0, row.end.offset
-        if not self._has_rows and self._cases:
-            raise no_time(self._cases[0])
-
-    def _note_bad(self, row: BadRow) -> None:
-        """Each is counted once, however often the file is rewritten."""
-        progress, before = self._progress, self._before
-        checksum = zlib.crc32(row.case.excerpt.encode())
-        progress.bad_rows = [*progress.bad_rows, checksum][-BAD_ROWS_KEPT:]
-        progress.bad_count += 1
-        is_old = checksum in before.bad_rows or (
-            progress.bad_count <= before.bad_count - BAD_ROWS_KEPT
-        )
-        is_old = (is_old and self._visit.rewritten) or row.end.offset <= self._read_until
-        if not is_old or not (self._has_rows or self._read_until):
-            self._cases.append(Unusable(str(row.case), row.case.excerpt, count=int(not is_old)))
+        if not self._has_rows and self._losses.first_bad:
+            raise no_time(self._losses.first_bad)
 
     def _hand_over(self, is_end: bool = False, is_stopped: bool = False) -> None:
         """A pass that compares the file with an earlier version saves its place only at its end."""
@@ -125,20 +112,17 @@ class FileReading:
         self._rows = []
         if self._is_again and (not is_end or offset < self._read_until):
             hand_over(visit.sink, visit.stop, self._source, items)
-            if len(self._cases) > 1:
-                self._cases[-1].count = sum(case.count for case in self._cases)
-                del self._cases[:-1]
             return
         if is_end and not is_stopped:
             self._note_offset()
+            self._losses.note_gap(visit.file.path.name)
         progress.table, progress.size = self._reader.state, visit.file.size
         if visit.rewritten and (is_stopped or self._seems_half_written()):
             hand_over(visit.sink, visit.stop, self._source, items)
             self._keep_former_version(with_bad_rows=True)
         else:
             visit.save(items, offset, msgpack.encode(progress))
-        count_unusable(visit.sink, self._source, [case for case in self._cases if case.count])
-        self._cases = []
+        count_unusable(visit.sink, self._source, self._losses.take())
         if is_end and not self._start:
             self._forget_old_rows()
 
@@ -156,8 +140,8 @@ class FileReading:
         if span and rows:
             progress.newest = max(span.latest, progress.newest or span.latest)
             last = rows[-1]
-            is_faceless = last.time.zoneless or (last.zone == "UTC" and not self._rule.zone)
-            progress.zone = "" if is_faceless else last.zone
+            is_as_written = last.time.zoneless or (last.zone == "UTC" and not self._rule.zone)
+            progress.zone = "" if is_as_written else last.zone
         items = described
         for row, one in zip(rows, numbered, strict=True):
             items += self._unsent(row, one)

@@ -15,10 +15,11 @@ from ...readings.clock import CLOCK_IS_SET
 from ...readings.durations import seconds
 from ...readings.table.reader import TableReader, TableState, Text, TimedRow
 from ...readings.unusable import Ambiguous
-from ..base.files.follower import Follower, RowsWait, Visit
+from ..base.files.follower import Follower
 from ..base.files.matching import Recognise
 from ..base.files.names import Names
 from ..base.files.snapshot import Changed
+from ..base.files.visit import RowsWait, Visit
 from ..base.handover import CHUNK_READINGS
 from .progress import released_place, settings_of
 from .reading import FileReading, no_time

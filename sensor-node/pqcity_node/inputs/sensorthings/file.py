@@ -16,11 +16,12 @@ from pqcity_core.errors import PqcityError
 from ...outbox.sink import Sink
 from ...readings.items import Item, series_items
 from ...readings.unusable import Unusable
-from ..base.files.follower import Follower, Visit
+from ..base.files.follower import Follower
 from ..base.files.matching import Recognise
 from ..base.files.names import Names
 from ..base.files.snapshot import Snapshot
 from ..base.files.trail import SKIPPED_BYTES, Place
+from ..base.files.visit import Visit
 from ..base.handover import chunks, hand_over
 from ..base.tally import count_unusable
 from . import components, reused_ids
@@ -54,7 +55,7 @@ class FileSource:
         self._waits: dict[tuple[int, int], int] = {}  # polls, by the inode and size of a file
 
     def run(self, sink: Sink, stop: Event, once: bool) -> None:
-        cursor = "files-" + _digest(str(self._path.resolve()), self._config.name or "")
+        cursor = "files-" + _digest(str(self._path.absolute()), self._config.name or "")
         follower = Follower(self.name, cursor, self._names, self)
         follower.run(sink, stop, once, self._config.poll_seconds)
 

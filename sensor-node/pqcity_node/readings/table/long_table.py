@@ -14,13 +14,15 @@ from ..unusable import Ambiguous
 from .header import Header
 from .lines import cell_at, is_number
 from .rule import TableRule
+from .time_columns import is_date
 from .titles import plain
 
 _LABEL = r"(?: ?(?:id|name|code|no|nr|num|number|cd))"
 _STATION = re.compile(rf"(?:station|site|stn|estaci[oó]n|messstelle|standort){_LABEL}?")
 _DEVICE = re.compile(rf"(?:device|sensor|node|logger|location|meter|probe|entity|channel){_LABEL}?")
 _PARAMETER = re.compile(
-    rf"(?:param(?:eter)?|variable|quantity|pollutant|species|metric|measurement|analyte){_LABEL}?"
+    r"(?:param(?:eter)?|variable|quantity|pollutant|species|metric|measurement|analyte|value type"
+    rf"|characteristic){_LABEL}?"
 )
 _VAGUE = re.compile(r"id|name|mac|address|topic|tag|key|serial")
 _VALUE = re.compile(r"(?:result |sample |measure(?:ment|d)? )?(?:value|result|concentration)|wert")
@@ -31,7 +33,7 @@ class FirstRow(Struct, array_like=True):
     """Later rows of its subject must agree with it in the columns that name something."""
 
     subject: str
-    names: dict[int, str]
+    names: dict[int, str]  # escaped, as a cell may not be text
 
 
 class LongTableCheck:
@@ -61,22 +63,24 @@ class LongTableCheck:
             if is_sure and not (may_be_one or rule.device or rule.key or rule.fields):
                 raise self._stop(index)
             if is_sure or (is_label and _VAGUE.fullmatch(name) and name != "id"):
-                names[index] = cell
+                names[index] = ascii(cell)
         return FirstRow(self._mapping.subject(cells), names)
 
     def check_row(self, first: FirstRow, subject: str, cells: list[str]) -> None:
         for index, name in first.names.items():
-            if subject == first.subject and cell_at(cells, index) not in (name, ""):
+            if subject == first.subject and (cell := cell_at(cells, index)) and ascii(cell) != name:
                 raise self._stop(index)
 
-    def check_sample(self, rows: list[list[str]]) -> None:
-        """Whatever its title, a column whose few values tell the rows of each time apart."""
-        by_time = defaultdict[tuple[str, ...], set[tuple[str, ...]]](set)
-        for cells in rows:
-            by_time[self._mapping.subject(cells), *self._header.time_cells(cells)].add(tuple(cells))
+    def check_sample(self, rows: list[list[str]], suspect: str | None) -> str:
+        """Stops at a column, whatever its title, whose few values tell each time's rows apart.
+
+        Appended rows of one time show little. So this gives a `suspect`, which stops the next
+        appended rows if they show the same. It is None for the rows under a header.
+        """
+        by_time, found = self._by_time(rows), ""
         groups = [group for group in by_time.values() if len(group) > 1]
         if not groups or 3 * len(groups) < len(by_time):
-            return
+            return found
         for index, column in self._columns.items():
             values = [{cell_at(list(cells), index) for cells in group} for group in groups]
             every = set[str]().union(*values)
@@ -87,8 +91,29 @@ class LongTableCheck:
                 is_titled = _DEVICE.fullmatch(plain(column.series)) or index == min(self._all)
                 recurs = recurs and all(map(str.isdigit, every)) and bool(is_titled)
                 recurs = recurs and all(one == every for one in values[1:-1])
-            if recurs or (len(groups) == len(by_time) and not any(map(is_number, every))):
+            is_likely = len(groups) == len(by_time) and not any(map(is_number, every))
+            seen = ascii((index, sorted(every)))[:100] if is_likely else ""
+            if recurs or (is_likely and suspect in (None, seen)):
                 raise self._stop(index)
+            found = found or seen
+        return found
+
+    def check_clock(self, rows: list[list[str]]) -> None:
+        """Stops rows that have a date alone and share it, as they would all be at midnight."""
+        times = (" ".join(self._header.time_cells(cells)) for cells in rows)
+        if self._rule.time or not all(map(is_date, times)):
+            return
+        if max(map(len, self._by_time(rows).values()), default=0) > 2:
+            raise Ambiguous(
+                "several rows share a date, and no column was found for their clock. Set `time` "
+                "to the titles of both, or of the date alone if there is no clock"
+            )
+
+    def _by_time(self, rows: list[list[str]]) -> dict[tuple[str, ...], set[tuple[str, ...]]]:
+        found = defaultdict[tuple[str, ...], set[tuple[str, ...]]](set)
+        for cells in rows:
+            found[self._mapping.subject(cells), *self._header.time_cells(cells)].add(tuple(cells))
+        return found
 
     def _stop(self, index: int) -> Ambiguous:
         title, rule = self._all[index].series, self._rule

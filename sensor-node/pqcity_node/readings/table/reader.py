@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from ..reading import Reading
 from ..rows import RowMapping
 from ..unusable import Ambiguous, Unusable
-from . import header as headers
+from . import header_search, new_header
 from .header import Header
 from .lines import MAX_LINE_CHARACTERS, Line, Position, Row, read_lines, split_rows
 from .long_table import FirstRow, LongTableCheck
@@ -33,6 +33,7 @@ class TableState(Struct, array_like=True):
     line: int = 0
     last_cell: tuple[bool, int] = (False, 0)  # whether it had decimals, and its last digits' count
     may_be_one_station: bool = False  # it was read before its station column could stop it
+    suspect: str = ""  # see `LongTableCheck.check_sample`
 
     def for_new_file(self) -> "TableState":
         state = TableState(self.header, self.style, self.order.for_new_file())
@@ -79,9 +80,10 @@ class TableReader:
     def rows(self, offset: int, tolerant_until: int = 0) -> Iterator[TimedRow | BadRow]:
         """Raises `Ambiguous`, but passes over such a row before `tolerant_until`."""
         self.position = Position(offset, self.state.line if offset else 0)
+        self._is_from_top, self._rows_from_top = not offset, False
         if offset and self.state.header:
             self._prepare(self.state.header, self.position, is_new=False)
-        elif found := headers.at_start(
+        elif found := header_search.at_start(
             self._lines(Position()), self._rule, self.state.header, self._is_closed
         ):
             self._prepare(found.header, found.data or Position(), is_new=True)
@@ -148,7 +150,9 @@ class TableReader:
         self._long.check_row(first, subject, cells)
         readings = self._mapping.readings(cells, "", decimal=self._decimal)
         seconds = state.order.place(time)
-        state.first_row, state.last_cell = first, _digits(cells[-1])
+        digits = _digits(cells[-1])  # a spreadsheet drops zeros, so its shortest number counts
+        state.last_cell = min(digits, state.last_cell) if self._rows_from_top else digits
+        state.first_row, self._rows_from_top = first, self._is_from_top
         written = self._times.written(moment, zone, seconds)
         follows_header, self._follows_header = self._follows_header, False
         return TimedRow(readings, time, seconds, written, zone, row.end, follows_header)
@@ -158,16 +162,18 @@ class TableReader:
         if row.end.offset <= self._no_header_until or self._rule.columns:
             return False
         lines = self._lines(self.position)
-        block = headers.up_to_data(lines, self._header, self.position)
+        block = new_header.up_to_data(lines, self._header, self.position)
         if len(block.lines) <= block.has_data:
             return False
         is_open = not block.has_data or not (block.is_ended or self._is_closed)
         if is_open and block.may_grow and not self._text.is_final:
-            self.waits = any(map(headers.is_words, split_rows(block.lines, self._header.delimiter)))
+            self.waits = any(
+                map(header_search.is_words, split_rows(block.lines, self._header.delimiter))
+            )
             if self.waits:
                 return True
         end = block.lines[-1].end
-        found = headers.in_mid_file([*block.lines, *islice(lines, 3)], self._rule, self._header)
+        found = new_header.in_mid_file([*block.lines, *islice(lines, 3)], self._rule, self._header)
         if found and found.data and found.data.offset <= end.offset:
             self._prepare(found.header, found.data, is_new=True)
         elif found and not found.data and not block.has_data:
@@ -208,7 +214,9 @@ class TableReader:
                     times.append(row_times.of(row, mapping.subject(row.cells))[0])
                     timed.append(row.cells)
         long_table = LongTableCheck(rule, header, mapping)
-        long_table.check_sample(timed)
+        suspect = long_table.check_sample(timed, None if is_new else state.suspect)
+        if is_new and not state.may_be_one_station:
+            long_table.check_clock(timed)
         order = deepcopy(state.order)
         order.study(times, at_start)
         if at_start:
@@ -220,7 +228,7 @@ class TableReader:
             long_table,
         )
         state.header, state.style, state.order, state.line = header, style, order, start.line
-        state.first_row = state.first_row if is_same else None
+        state.first_row, state.suspect = state.first_row if is_same else None, suspect
         self.position, self._follows_header = start, is_new
 
     def _decimal(self, text: str) -> str | None:

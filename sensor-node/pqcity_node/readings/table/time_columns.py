@@ -47,6 +47,10 @@ def looks_like_time(cell: str) -> bool:
     return bool(_DATE_CELL.match(cell) or re.fullmatch(r"\d{10}(?:\d{3})*(?:\.\d+)?", cell))
 
 
+def is_date(cell: str) -> bool:
+    return bool(_DATE_CELL.fullmatch(cell))
+
+
 def complete(columns: list[int], titles: list[str], rows: list[list[str]]) -> list[int]:
     """Adds the clock to a date, or the date to a clock, going by the first `rows` of data."""
     if len(columns) > 1 or not rows:
@@ -103,7 +107,7 @@ def moment_of(
 
 
 def _clock(parts: list[str], titles: list[str]) -> str:
-    if not parts or not all(map(str.isdigit, parts)):
+    if not parts or not all(map(str.isdecimal, parts)):
         return " ".join(parts)
     if len(parts) > 1:
         return ":".join(part.zfill(2) for part in parts)

@@ -13,7 +13,8 @@ from .lines import cell_at
 
 MAX_TITLE = 200
 _BRACKETS = re.compile(r"(.+?) ?(?:\(([^()]+)\)|\[([^][]+)\])")
-_INDEX = re.compile(r"\d+(?:, ?\d+)*")  # Campbell's Name(1) and Name(2,3)
+# Campbell's Name(1) and Name(2,3), an axis, or a statistic
+_NO_UNIT = re.compile(r"\d+(?:, ?\d+)*|[inxyz]|(?i:avg|average|mean|max|std|raw)")
 _SERIAL_NUMBERS = re.compile(r" ?\((?:LGR|SEN) S/N:.*")  # HOBO's; the unit follows a comma
 _UNIT = re.compile(
     r".*[/%°ºµμ^²³].*|[(\[].*|.{1,2}|deg.*|pp[mbt]|[hk]pa|mbar|bar|psi|mph|kwh|lux|ntu|in ?hg"
@@ -112,6 +113,6 @@ def _name_and_unit(title: str) -> tuple[str, str | None]:
     if comma and (bare != title or (looks_like_unit(unit) and not re.search(r"[(\[]", bare))):
         return name, unit
     parts = _BRACKETS.fullmatch(bare)
-    if parts and not _INDEX.fullmatch(parts[2] or ""):
+    if parts and not _NO_UNIT.fullmatch(parts[2] or ""):
         return parts[1].removesuffix(","), parts[2] or parts[3]
     return bare or title, None

@@ -7,11 +7,8 @@ outbox takes none twice.
 import logging
 import os
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from threading import Event
-from typing import Protocol
 
 from pqcity_core.errors import PqcityError
 
@@ -20,54 +17,18 @@ from ....readings.items import Item
 from ....readings.unusable import Unusable
 from ..handover import Stopped, hand_over
 from ..tally import count_unusable
-from .matching import Matching, Recognise, waiting_in
+from .matching import Matching, waiting_in
 from .names import Names
 from .snapshot import COMPRESSED, Changed, Damaged, Snapshot, open_snapshot
 from .trail import Place, Trail, Version
+from .visit import Format, RowsWait, Visit, is_still
 
 log = logging.getLogger(__name__)
-SETTLE_SECONDS = 60  # a file that is unchanged for this long is not being written
 FINAL_NS = 86_400 * 10**9  # a pattern's file is closed once another is this much newer
 ATTEMPTS = 5  # in one poll, at files that change while they are read
 # A file that grows gets a look at its edges. All that was read is compared at this pace, which
 # finds an edit further up.
 COMPARED_AT_ONCE, COMPARED_PER_SECOND = 250_000, 100_000  # bytes
-
-
-class RowsWait(PqcityError):
-    """A stop that a key will mend. If the rows behind it go meanwhile, they count as lost."""
-
-
-@dataclass
-class Visit:
-    """One file, for a format to read from `offset` on."""
-
-    sink: Sink
-    stop: Event
-    once: bool
-    file: Snapshot
-    offset: int
-    state: bytes  # as saved at `offset`; at 0, that of the file or content before. May be empty
-    rewritten: bool  # at 0, `state` is this very file's, and no rotated copy of that exists
-    final: bool  # nothing more will be written to it
-    in_pattern: bool
-    save: Callable[[list[Item], int, bytes], object]  # items, offset and state, in one transaction
-
-    @property
-    def is_still(self) -> bool:
-        return is_still(self.file.status)
-
-
-class Format(Protocol):
-    settings: str  # once this changes, each file that has a place is visited again
-
-    def read(self, visit: Visit) -> bool:
-        """Whether it is done with this version of the file. `PqcityError` stops the source."""
-
-    def released(self, sink: Sink, stop: Event) -> tuple[bytes, Recognise] | None:
-        """If an earlier release was reading: a state, and a test for the file that it was in."""
-
-    def unreadable(self, error: OSError) -> PqcityError: ...
 
 
 class Follower:
@@ -156,7 +117,8 @@ class Follower:
             self._listed = listed = names.neighbours(inodes)
             if is_new or is_moved:
                 released = self._format.released(self._sink, self._stop) if is_new else None
-                Matching(names, trail).begin(live, listed, released[1] if released else None)
+                delivered = self._sink.delivered().get(self._source)
+                Matching(names, trail).begin(live, listed, released and released[1], delivered)
                 if released and all(place.skipped for place in trail.places.values()):
                     trail.places[names.live] = Place(state=released[0])
             matching = Matching(names, trail)
@@ -244,6 +206,7 @@ class Follower:
         def save(items: list[Item], offset: int, state: bytes) -> None:
             place.move(file, offset)
             place.state = trail.latest = state
+            place.done = offset == file.size  # which saves a second write, if it proves right
             self._save(items)
 
         visit = Visit(
@@ -261,7 +224,7 @@ class Follower:
         try:
             place.done = self._format.read(visit)
         except PqcityError as error:
-            self._stopped = version, error
+            self._stopped, place.done = (version, error), False
             if isinstance(error, RowsWait) and trail.latest:
                 place.waiting = waiting_in(file, place.offset)
             self._save([])
@@ -279,7 +242,3 @@ class Follower:
         if (cursor := self._trail.encode()) != self._saved or items:
             hand_over(self._sink, self._stop, self._cursor, items, cursor)
             self._saved = cursor
-
-
-def is_still(status: os.stat_result) -> bool:
-    return abs(time.time() - status.st_mtime) > SETTLE_SECONDS

@@ -27,9 +27,15 @@ class Matching:
         self._before = dict(trail.places)
         self._found: set[bytes] = set()  # the former names of places that a file goes on from
 
-    def begin(self, live: Snapshot | None, listed: Listing, recognise: Recognise | None) -> None:
-        """Skips what was rotated before the source first ran, or before the file that an earlier
-        release was reading, which `recognise` finds."""
+    def begin(
+        self,
+        live: Snapshot | None,
+        listed: Listing,
+        recognise: Recognise | None,
+        delivered: float | None,
+    ) -> None:
+        """Skips what was rotated before the source first ran: before the file that an earlier
+        release was in, which `recognise` finds, or before what an earlier card `delivered`."""
         places, older = self._trail.places, list(listed)
         if recognise and live and (place := recognise(live)):
             places[self._names.live] = place
@@ -41,6 +47,8 @@ class Matching:
                         places |= {later: Place() for later in self._alike_after(name, listed)}
                         break
         older = list(filter(self._names.is_rotation, older))
+        if delivered is not None and not recognise:
+            older = [name for name in older if listed[name].st_mtime < delivered]
         for name in older[:-MAX_PLACES]:
             self._trail.horizon.cover(name, listed[name])
         places |= {name: self._skipped(name) for name in older[-MAX_PLACES:]}

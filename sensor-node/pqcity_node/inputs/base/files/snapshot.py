@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}  # the module for each suffix
+COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "zstandard"}  # their modules
 EDGE_BYTES = 4096
 BLOCK_BYTES = 65_536
 
