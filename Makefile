@@ -15,7 +15,8 @@ demo-core:
 	@[ "$$PQCITY_NATIVE" = 0 ] || $(MAKE) -s native || echo 'Going on without the compiled core.'
 
 # All on the compiled core, and then what the core takes over again on the Python reference.
-REFERENCE_TESTS := tests/test_delivery.py tests/test_evidence.py server/tests/test_store.py server/tests/test_refusals.py
+REFERENCE_TESTS := tests/test_delivery.py tests/test_evidence.py server/tests/test_store.py server/tests/test_refusals.py \
+	server/tests/test_lean_rows_on_sqlite_and_postgres.py
 test: $(READY) lint mosquitto browser
 	$(BIN)/pytest -q -n 3 --dist worksteal
 	PQCITY_NATIVE=0 $(BIN)/pytest -q -n 3 --dist worksteal $(REFERENCE_TESTS)

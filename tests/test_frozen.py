@@ -21,6 +21,7 @@ from pqcity_server.control import erasures
 from pqcity_server.control.ledger import Enrolled
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.store import nodes
+from support.both_ways import assert_alike
 from support.simulator import Node, Server, reading
 
 FROZEN = Path(__file__).parent / "frozen"
@@ -130,6 +131,7 @@ def test_a_version_1_node_is_not_enrolled(server, caplog):
 def test_each_exchange_holds_its_plain_values_and_gets_the_same_answer(server):
     for name, recorded in EXCHANGES_2.items():
         frames = [bytes.fromhex(frame) for frame in recorded["frames"]]
+        assert_alike(server, frames, "pi")
         then, (now,) = bytes.fromhex(recorded["answer"]), server.handle(frames, "pi")
         values = {key: recorded[key] for key in ("sent", "answered")}
         assert cut_to(values, read_exchange(server, frames, then)) == values, name

@@ -5,15 +5,11 @@ once, and its views put the text together again, as `rebuild` does here, byte fo
 """
 
 import re
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from collections.abc import Sequence
 from time import gmtime, strftime
 
-import msgspec
-
 from . import native
-from .observation import interpret, too_deep
-from .protocol.limits import MAX_LABEL
+from .observation import interpret
 
 ID, TIME, RESULT, RESULT_TIME = "\x01", "\x02", "\x03", "\x04"
 # What `shorten_time` gives: the key, 2026-01-31T12:00:00Z or 2026-01-31T12:00:00.000Z.
@@ -24,10 +20,9 @@ _STRING = r'"([^"\x01-\x04]*)"'
 _TIME = re.compile(rf'"phenomenonTime"\s*:\s*{_STRING}')
 _RESULT_TIME = re.compile(rf'"resultTime"\s*:\s*{_STRING}')
 _RESULT = re.compile(rf'"result"\s*:\s*({_STRING}|\[[^][\x01-\x04]*]|[^,}}\s\x01-\x04]*)')
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 # The four facts of `interpret`, then the shape and the time, result and result time as written.
-# Where the time as written is None, the shape is the whole text, and has no marks to fill in.
+# The time may be shortened. Where it is None, the shape is the whole text, with no marks.
 Split = tuple[str, float | None, float | None, int, str, str | None, str, str]
 
 
@@ -40,7 +35,8 @@ def split(body: bytes) -> Split | None:
     if "\0" in text:
         return None
     key, time, value, zoneless = interpret(body)
-    return key, time, value, +zoneless, *split_text(text, key)
+    shape, written, result, result_time = split_text(text, key)
+    return key, time, value, +zoneless, shape, shorten_time(written, key, time), result, result_time
 
 
 def split_text(text: str, key: str) -> tuple[str, str | None, str, str]:
@@ -87,51 +83,10 @@ def rebuild(
     return with_times.replace(RESULT, result).replace(ID, key)
 
 
-class _Usual(msgspec.Struct, gc=False):
-    id: int | str = msgspec.field(name="@iot.id")
-    time: str = msgspec.field(name="phenomenonTime")
-    result: msgspec.Raw
-    result_time: str | None = msgspec.field(name="resultTime", default=None)
-
-
-_decode_usual = msgspec.json.Decoder(_Usual).decode
-
-
-def split_usual(bodies: Sequence[bytes]) -> list[Split | None]:
-    """Twice as fast as `split`, with the same facts. It gives None for all that is unusual: text
-    beyond ASCII, escapes, deep nesting, a time with no zone, or a result that is no number."""
-    joined, splits = b"".join(bodies), list[Split | None]()
-    if not joined.isascii() or any(byte in joined for byte in b"\\\0\1\2\3\4"):
-        return [None] * len(bodies)
-    arrays = b"[" in joined
-    for body in bodies:
-        try:
-            if (body.rfind(b"{") > 0 or arrays) and too_deep(body):
-                raise ValueError
-            usual = _decode_usual(body)
-            key, written, result = str(usual.id), usual.time, str(usual.result, "ascii")
-            moment, value = datetime.fromisoformat(written), float(result.strip('"'))
-            # Subtracting fails for a time with no zone, and `value - value` is not 0 for infinity.
-            time = (moment - _EPOCH).total_seconds()
-            odd = written[4] != "-" or "/" in written or "_" in result or value - value
-        except (ValueError, TypeError, msgspec.DecodeError):
-            odd = True
-        if odd or not 0 < len(key) <= MAX_LABEL:
-            splits.append(None)
-            continue
-        shape = body.decode().replace(written, TIME, 1)
-        if result_time := usual.result_time or "":
-            shape = shape.replace(result_time, RESULT_TIME, 1)
-        head, name, rest = shape.partition('"result"')
-        shape = f"{head}{name}{rest.replace(result, RESULT, 1)}".replace(key, ID)
-        splits.append((key, time, value, 0, shape, written, result, result_time))
-    return splits
-
-
-_split_usual: Callable[[Sequence[bytes]], list[Split | None]]
-_split_usual = native.find("split_usual") or split_usual
+_split_usual = native.find("split_usual")
 
 
 def split_all(bodies: Sequence[bytes]) -> list[Split | None]:
-    splits = _split_usual(bodies)
-    return splits if all(splits) else [s or split(b) for s, b in zip(splits, bodies, strict=True)]
+    """The same as `split`. The compiled core takes those that are usual."""
+    usual = _split_usual(bodies) if _split_usual else [None] * len(bodies)
+    return [found or split(body) for found, body in zip(usual, bodies, strict=True)]

@@ -1,5 +1,8 @@
 """The compiled core's forms of the server's hot steps give what the Python ones give."""
 
+from datetime import datetime
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -8,7 +11,7 @@ from pqcity_core import native, shapes
 from pqcity_core.protocol.batch import Batch, reference_merkle_root
 from pqcity_core.protocol.records import Record
 from support.compiled import needs_core
-from support.strategies import tricky_observations
+from support.strategies import either, tricky_observations
 
 pytestmark = needs_core
 
@@ -34,3 +37,25 @@ def test_splitting(bodies):
 def test_the_usual_observation_is_not_left_to_python():
     bodies = list(workload.observations(100))
     assert native.find("split_usual")(bodies) == list(map(shapes.split, bodies))
+
+
+@settings(max_examples=300)
+@given(
+    st.datetimes(*map(datetime.fromisoformat, ("1969-01-01", "2300-01-01"))),
+    either("seconds", "milliseconds", "microseconds"),
+    either("Z", "Z", "+00:00", "-09:30", "Z/2026-03-02T00:00:00Z"),
+    either('"@iot.id":20,', '"id":"a 1",', '"@iot.id":null,"id":2,', ""),
+    either("1.5", '"-3"', '"Störung"', "null", "true"),
+    either("", ',"parameters":{"count":4}', ',"resultTime":null,"a":[{"b":"é"}]'),
+)
+def test_what_sensors_write_is_not_left_to_python(moment, digits, zone, id, result, more):
+    written = moment.isoformat(timespec=digits) + zone
+    body = f'{{{id}"phenomenonTime":"{written}","result":{result}{more}}}'.encode()
+    (split,) = native.find("split_usual")([body])
+    assert split == shapes.split(body) or (split is None and not 1971 <= moment.year < 2255)
+
+
+@pytest.mark.parametrize("name", ["phenomenonTime", "result", "resultTime"])
+def test_a_nested_member_of_the_same_name_is_left_to_python(name):
+    body = f'{{"a":{{"{name}":"1"}},"phenomenonTime":"2026-03-01T08:00:00Z","result":2}}'
+    assert native.find("split_usual")([body.encode()]) == [None]

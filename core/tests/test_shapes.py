@@ -1,4 +1,4 @@
-"""The codings that must give the same bytes back, and the native forms of the hot steps."""
+"""The codings that must give the same bytes back."""
 
 import json
 
@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pqcity_bench import workload
 from pqcity_core import shapes
 from pqcity_core.protocol.digits import Template
 from support.strategies import tricky_observations
@@ -29,8 +28,7 @@ observations = st.builds(
 @given(scraps | observations)
 def test_a_shape_and_its_values_give_the_text_back(text):
     key, time, *_, shape, written, result, result_time = shapes.split(text.encode())
-    for stored in (written, shapes.shorten_time(written, key, time)):
-        assert shapes.rebuild(shape, key, time, stored, result, result_time) == text
+    assert shapes.rebuild(shape, key, time, written, result, result_time) == text
 
 
 @pytest.mark.parametrize("colon", [":", ": ", " : "])
@@ -61,14 +59,7 @@ def test_a_repeated_id_is_one_difference_and_zeros_are_kept():
     assert template.differences(b"id 1595551 (1595551) at 09:59, 12") == [0b1011, 1, -1, 95]
 
 
-@given(st.lists(tricky_observations, min_size=5, max_size=5))
-def test_the_quick_way_for_usual_observations_finds_the_same_facts(bodies):
-    for body in bodies:
-        if quick := shapes.split_usual([body])[0]:
-            assert quick[:4] == shapes.split(body)[:4]
-            assert shapes.rebuild(quick[4], *quick[:2], *quick[5:]).encode() == body
-
-
-def test_the_usual_observation_takes_the_quick_way():
-    bodies = list(workload.observations(100))
-    assert shapes.split_usual(bodies) == list(map(shapes.split, bodies))
+@given(tricky_observations)
+def test_a_shortened_time_comes_back_as_written(body):
+    key, time, _, _, shape, *values = shapes.split(body)
+    assert shapes.rebuild(shape, key, time, *values).encode() == body

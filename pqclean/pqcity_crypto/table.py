@@ -259,12 +259,12 @@ ALGORITHMS: tuple[Algorithm, ...] = (
         ("RSA-3072", 0, 384, 1796, 384),
     ),
     *_family(
-        "cipher", "AES", "standard", "NIST SP 800-38D.", "cryptography pycryptodome",
+        "cipher", "AES", "standard", "NIST SP 800-38D.", "native cryptography pycryptodome",
         ("AES-256-GCM", 5, 0, 32, 16),
     ),
     *_family(
         "cipher", "ChaCha20", "standard", "RFC 8439; suits processors without AES instructions.",
-        "cryptography pycryptodome",
+        "native cryptography pycryptodome",
         ("ChaCha20-Poly1305", 5, 0, 32, 16),
     ),
 )

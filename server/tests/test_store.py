@@ -140,7 +140,7 @@ def test_a_failed_commit_gives_no_receipt_and_spoils_no_other_batch(server, monk
 
     def failing(db, rows, *rest):
         store(db, rows, *rest)
-        if any(row[3] == "13" for row in rows):
+        if "13" in rows.readings:
             raise ValueError("poison")
 
     store, node = readings.store, server.enrol("pi")

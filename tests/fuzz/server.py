@@ -1,7 +1,8 @@
 """Frames into the server, from a stranger and from an enrolled node that is hostile.
 
 The first byte says which part of a frame the rest is. All around that part is rightly sealed and
-signed, so the parsers behind the signature are reached. Whatever is stored must pass the audit.
+signed, so the parsers behind the signature are reached. The compiled core and the reference must
+agree on each frame, and whatever is stored must pass the audit.
 """
 
 import logging
@@ -26,6 +27,7 @@ from pqcity_server.control.ledger_copy import LedgerCopy
 from pqcity_server.control.trials import order_for
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.store import retention
+from support.both_ways import assert_alike
 from support.simulator import Server, reading
 
 AUDIT_EVERY = 200
@@ -106,7 +108,9 @@ class Target:
         frame = list(self.parts)[mode % len(self.parts)](data[1:])
         self.sequence += 1
         batches = self.server.count("batch")
-        answers = self.server.handle([frame], "pi" if mode & 128 else None)
+        topic = "pi" if mode & 128 else None
+        assert_alike(self.server, [frame], topic)
+        answers = self.server.handle([frame], topic)
         assert len(answers) == 1 or mode & 128
         if mode % len(self.parts) == 0 and frame not in self.genuine:
             assert not any(a.startswith(RECEIPTS) for a in answers), "forged, yet stored"

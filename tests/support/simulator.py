@@ -102,14 +102,12 @@ class Server:
 
     def handle(self, frames, topic_node=None):
         """One group of frames. Returns the answers, which need not be in the same order."""
-        answers, opened = [], []
+        answers = []
         transport = "mqtt" if topic_node else "http"
         waiting = (
             Arrival(f, transport, lambda a, _: answers.append(a), topic_node) for f in frames
         )
-        while group := self.ingest.open(waiting):
-            opened += group
-        self.ingest.writer.write(opened)
+        self.ingest.writer.write(self.ingest.open(waiting))
         return answers
 
     def exchange(self, frame):

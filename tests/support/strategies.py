@@ -27,6 +27,7 @@ times = joined(
     either("Z", "Z", "z", "+01:00", "-00:00", "-23:59", "+24:00", "", "Z/2026-03-02T00:00:00Z"),
 )
 strings = (numbers | times | either("", "off", "NaN", '"result":', "a,b", "é", "7")).map(json.dumps)
+strings |= either('"é"', '"٣"', '"inf"', '"\x01"', '"\x7f"', '"\t"')
 scalars = numbers | strings | either("null", "true", "false", "NaN", "[1,2]", '{"result":7}')
 members = st.builds('"{}"{}{}'.format, either(*NAMES), either(":", ":", ":", ": "), scalars)
 usual = st.tuples(

@@ -1,7 +1,11 @@
 //! The extension module `pqcity_compiled`: the steps that run for every reading, and the back ends
 //! of `pqclean/native`. Each step has a reference in Python, and must give what that gives.
 
+mod batch;
+mod channel;
+mod instant;
 mod merkle;
+mod rows;
 mod shapes;
 
 use pqcity_crypto::refused;
@@ -10,10 +14,17 @@ use pyo3::prelude::*;
 #[pymodule]
 mod pqcity_compiled {
     #[pymodule_export]
-    use crate::{merkle::merkle_root, shapes::split_usual};
+    use crate::{
+        batch::{SplitBatch, split_batch},
+        channel::open_channels,
+        merkle::merkle_root,
+        rows::Rows,
+        shapes::split_usual,
+    };
 
     #[pymodule_export]
     use pqcity_crypto::{
+        aead::Aead,
         falcon::{FalconPublic, FalconSecret},
         hqc::{HqcPublic, HqcSecret},
         mldsa::{MlDsaPublic, MlDsaSecret},

@@ -2,22 +2,27 @@
 //!
 //! Whatever is in the least unusual gives `None`, and is left to the reference.
 
+use std::sync::Arc;
+
+use memchr::memmem;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{PyList, PyString};
+use pyo3::types::{PyBytes, PyList};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use time::OffsetDateTime;
-use time::format_description::well_known::Rfc3339;
 
+use crate::batch::for_records;
+use crate::instant;
+
+pub const MAX_LABEL: usize = 500;
 const MAX_NESTING: usize = 64;
-const MAX_LABEL: usize = 500;
-const BODIES_WITHOUT_GIL: usize = 16;
 
 #[derive(Deserialize)]
 struct Usual<'a> {
     #[serde(rename = "@iot.id", borrow)]
-    id: &'a RawValue,
+    iot_id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
     #[serde(rename = "phenomenonTime")]
     time: &'a str,
     #[serde(borrow)]
@@ -26,85 +31,168 @@ struct Usual<'a> {
     result_time: Option<&'a str>,
 }
 
-struct Split<'a> {
-    key: &'a str,
-    time: f64,
-    value: Option<f64>,
-    shape: String,
-    written: [&'a str; 3], // the time, the result and the result's time
+pub struct Split {
+    pub key: String,
+    pub time: Option<f64>,
+    pub value: Option<f64>,
+    pub zoneless: u8,
+    pub shape: Arc<str>,
+    pub written: Option<String>,
+    pub result: String,
+    pub result_time: String,
+}
+
+type Columns<Text> = (
+    Text,
+    Option<f64>,
+    Option<f64>,
+    u8,
+    Text,
+    Option<Text>,
+    Text,
+    Text,
+);
+
+impl Split {
+    pub fn by_reference(reference: &Bound<PyAny>, body: &[u8]) -> PyResult<Option<Self>> {
+        let found = reference.call1((PyBytes::new(reference.py(), body),))?;
+        let found: Option<Columns<String>> = found.extract()?;
+        Ok(found.map(
+            |(key, time, value, zoneless, shape, written, result, result_time)| Self {
+                key,
+                time,
+                value,
+                zoneless,
+                shape: shape.into(),
+                written,
+                result,
+                result_time,
+            },
+        ))
+    }
+
+    fn columns(&self) -> Columns<&str> {
+        (
+            &self.key,
+            self.time,
+            self.value,
+            self.zoneless,
+            &self.shape,
+            self.written.as_deref(),
+            &self.result,
+            &self.result_time,
+        )
+    }
 }
 
 #[pyfunction]
 pub fn split_usual(py: Python<'_>, bodies: Vec<PyBackedBytes>) -> PyResult<Bound<'_, PyList>> {
-    let split_all = || bodies.iter().map(|body| split(body)).collect::<Vec<_>>();
-    let splits = match bodies.len() {
-        ..BODIES_WITHOUT_GIL => split_all(),
-        _ => py.detach(split_all),
-    };
-    // Neighbours mostly share a shape. As one object, Python hashes it once.
-    let mut last: Option<(&str, Bound<'_, PyString>)> = None;
-    let rows = splits.iter().map(|each| {
-        each.as_ref().map(|each| {
-            let shape = match &last {
-                Some((text, shape)) if *text == each.shape => shape.clone(),
-                _ => last
-                    .insert((&each.shape, PyString::new(py, &each.shape)))
-                    .1
-                    .clone(),
-            };
-            let [time, result, result_time] = each.written;
-            (
-                each.key,
-                each.time,
-                each.value,
-                0,
-                shape,
-                time,
-                result,
-                result_time,
-            )
-        })
+    let splits: Vec<_> = for_records(py, bodies.len(), || {
+        let mut splitter = Splitter::default();
+        bodies.iter().map(|body| splitter.split(body)).collect()
     });
-    PyList::new(py, rows)
+    PyList::new(
+        py,
+        splits.iter().map(|each| each.as_ref().map(Split::columns)),
+    )
 }
 
-fn split(body: &[u8]) -> Option<Split<'_>> {
-    let plain = body.iter().fold(true, |all, &byte| {
-        all & (b'\t'..=b'~').contains(&byte) & (byte != b'\\')
-    });
-    let brackets = body
-        .iter()
-        .filter(|&&byte| byte == b'{' || byte == b'[')
-        .count();
-    if !plain || brackets > MAX_NESTING || !body.starts_with(b"{") {
-        return None;
+/// Neighbours mostly share a shape, and then share its text too.
+#[derive(Default)]
+pub struct Splitter {
+    marked: String,
+    shape: String,
+    last_shape: Arc<str>,
+}
+
+impl Splitter {
+    pub fn split(&mut self, body: &[u8]) -> Option<Split> {
+        let text = std::str::from_utf8(body).ok()?;
+        if !text.starts_with('{') || memchr::memchr(b'\\', body).is_some() {
+            return None;
+        }
+        let usual: Usual = serde_json::from_str(text).ok()?;
+        let nested = memchr::memchr2_iter(b'{', b'[', &body[1..]).count();
+        if nested >= MAX_NESTING || (nested > 0 && may_nest_a_member(text, &usual)) {
+            return None;
+        }
+        let key = match usual.iot_id.or(usual.id) {
+            Some(id) => key_of(id.get())?,
+            None => label(usual.time)?,
+        };
+        let result = usual.result.get();
+        let (time, value) = (instant::seconds(usual.time)?, value_of(result)?);
+        let marks = [
+            Some((usual.time, '\x02')),
+            Some((result, '\x03')),
+            usual.result_time.map(|written| (written, '\x04')),
+        ];
+        Some(Split {
+            key: key.into(),
+            time: Some(time),
+            value,
+            zoneless: 0,
+            shape: self.shape_of(text, marks, key),
+            written: Some(shortened(usual.time, key, time).into()),
+            result: result.into(),
+            result_time: usual.result_time.unwrap_or_default().into(),
+        })
     }
-    let text = std::str::from_utf8(body).ok()?;
-    let usual: Usual = serde_json::from_str(text).ok()?;
-    let key = key_of(usual.id.get())?;
-    let (time, value) = (seconds_of(usual.time)?, value_of(usual.result.get())?);
-    let result = usual.result.get();
-    let marked = [
-        Some((usual.time, '\x02')),
-        Some((result, '\x03')),
-        usual.result_time.map(|written| (written, '\x04')),
-    ];
-    let shape = shape_of(text, marked).replace(key, "\x01");
-    let written = [usual.time, result, usual.result_time.unwrap_or("")];
-    Some(Split {
-        key,
-        time,
-        value,
-        shape,
-        written,
-    })
+
+    /// Each marked value is a slice of `text`, so its address says where its mark goes.
+    fn shape_of(
+        &mut self,
+        text: &str,
+        mut marks: [Option<(&str, char)>; 3],
+        key: &str,
+    ) -> Arc<str> {
+        marks.sort_by_key(|each| each.map(|(value, _)| value.as_ptr()));
+        let values = marks.into_iter().flatten().map(|(value, mark)| {
+            let at = value.as_ptr() as usize - text.as_ptr() as usize;
+            (at, value.len(), mark)
+        });
+        replace(text, values, &mut self.marked);
+        let keys = memmem::find_iter(self.marked.as_bytes(), key);
+        let keys = keys.map(|at| (at, key.len(), '\x01'));
+        replace(&self.marked, keys, &mut self.shape);
+        if *self.last_shape != self.shape {
+            self.last_shape = self.shape.as_str().into();
+        }
+        self.last_shape.clone()
+    }
+}
+
+/// Each span is a start, a length and the mark that takes its place.
+fn replace(text: &str, spans: impl Iterator<Item = (usize, usize, char)>, into: &mut String) {
+    into.clear();
+    let mut done = 0;
+    for (at, length, mark) in spans {
+        into.push_str(&text[done..at]);
+        into.push(mark);
+        done = at + length;
+    }
+    into.push_str(&text[done..]);
+}
+
+/// The reference marks the first member of each name, however deep it lies.
+fn may_nest_a_member(text: &str, usual: &Usual) -> bool {
+    let count = |name: &str| memmem::find_iter(text.as_bytes(), name).count();
+    let own_result_time = usual.result_time.is_some() || count("\"resultTime\":null") > 0;
+    count("\"phenomenonTime\"") > 1
+        || count("\"result\"") > 1
+        || count("\"resultTime\"") > own_result_time.into()
 }
 
 fn key_of(id: &str) -> Option<&str> {
     match unquoted(id) {
-        Some(text) => (1..=MAX_LABEL).contains(&text.len()).then_some(text),
+        Some(text) => label(text),
         None => (id.len() <= 18 && is_digits(id)).then_some(id),
     }
+}
+
+fn label(text: &str) -> Option<&str> {
+    let printable = text.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+    (printable && (1..=MAX_LABEL).contains(&text.len())).then_some(text)
 }
 
 /// The inner `None` is a result that is no number.
@@ -119,30 +207,22 @@ fn value_of(result: &str) -> Option<Option<f64>> {
         _ if text != "-0" && whole.len() <= 18 && is_digits(whole) && is_digits(fraction) => {
             text.parse().ok().map(Some)
         }
+        _ if result.starts_with('"') && !text.bytes().any(|byte| byte.is_ascii_digit()) => {
+            Some(None)
+        }
         _ => None,
     }
 }
 
-/// An instant with a zone, to the microsecond at most, while an `f64` holds that exactly.
-fn seconds_of(written: &str) -> Option<f64> {
-    let moment = OffsetDateTime::parse(written, &Rfc3339).ok()?;
-    let nanoseconds = moment.unix_timestamp_nanos();
-    let ordinary = written.as_bytes()[10] == b'T' && &written[17..19] != "60";
-    let exact = nanoseconds % 1000 == 0 && (0..1000 << 53).contains(&nanoseconds);
-    (ordinary && exact).then(|| (nanoseconds / 1000) as f64 / 1e6)
-}
-
-/// Each value is a slice of `text`, so its address says where its mark goes.
-fn shape_of(text: &str, mut marked: [Option<(&str, char)>; 3]) -> String {
-    marked.sort_by_key(|each| each.map(|(value, _)| value.as_ptr()));
-    let (mut shape, mut done) = (String::with_capacity(text.len()), 0);
-    for (value, mark) in marked.into_iter().flatten() {
-        let at = value.as_ptr() as usize - text.as_ptr() as usize;
-        shape.push_str(&text[done..at]);
-        shape.push(mark);
-        done = at + value.len();
+/// As `shorten_time`, for a `time` that was read from `written`.
+fn shortened<'a>(written: &'a str, key: &str, time: f64) -> &'a str {
+    match written.as_bytes()[19..] {
+        _ if written == key => "\x01",
+        _ if !(1e9..4e9).contains(&time) => written,
+        [b'Z'] => "\x02",
+        [b'.', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9', b'Z'] => "\x03",
+        _ => written,
     }
-    shape + &text[done..]
 }
 
 fn unquoted(json: &str) -> Option<&str> {

@@ -110,7 +110,7 @@ class CompactChannel:
         self.id = keys.channel_id[: CHANNEL_ID.stop - CHANNEL_ID.start]
         self.codec, self.receipt_key, self.used = Codec(codec), keys.channel_receipt, 0
         self.keys, self._key = keys, keys.channel_data
-        self._cipher, self._seed_key = cipher, seed_key
+        self.cipher, self.seed_key = cipher, seed_key
 
     def head(self, counter: int) -> bytes:
         """How the frame with this counter starts."""
@@ -126,16 +126,16 @@ class CompactChannel:
         number, counter = self.used, self.used.to_bytes(_COUNTER_BYTES)
         self.used += 1
         head, start = self.head(number), clock()
-        frame = head + self._cipher.encrypt(self._key, _DATA + counter, payload, head)
+        frame = head + self.cipher.encrypt(self._key, _DATA + counter, payload, head)
         if number % TIMED_EVERY == 0:
             took = min(clock() - start, 256**TIME_BYTES - 1).to_bytes(TIME_BYTES)
-            frame += self._cipher.encrypt(self._key, _TRAILER + counter, took, head)
+            frame += self.cipher.encrypt(self._key, _TRAILER + counter, took, head)
         return frame, number
 
     def open(self, frame: bytes) -> Opened:
         if len(frame) < HEAD_BYTES:
             raise Refused(Reason.MALFORMED)
-        head, counter, cipher = frame[:HEAD_BYTES], frame[_COUNTER], self._cipher
+        head, counter, cipher = frame[:HEAD_BYTES], frame[_COUNTER], self.cipher
         if (number := int.from_bytes(counter)) % TIMED_EVERY:
             payload = decrypt(cipher, self._key, _DATA + counter, frame[HEAD_BYTES:], head)
             return Opened(number, payload, None)
@@ -160,7 +160,7 @@ class CompactChannel:
 
     def pack_against(self, batch: Batch, context: Context) -> bytes:
         """The batch must have the context's source and epoch."""
-        derived = batch.seed == derive_seed(self._seed_key, batch.sequence)
+        derived = batch.seed == derive_seed(self.seed_key, batch.sequence)
         place, (first, *more) = (context.counter, batch.sequence - context.sequence), batch.records
         may_code = derived and not more and self.codec.name != "none"
         if may_code and (digits := context.differences(first)):
@@ -192,5 +192,5 @@ class CompactChannel:
         sequence = context.sequence + later
         if not 0 <= sequence <= MAX_COUNT or len(seed) not in (0, 16):
             raise Refused(Reason.BAD_BATCH)
-        seed = seed or derive_seed(self._seed_key, sequence)
+        seed = seed or derive_seed(self.seed_key, sequence)
         return Batch(context.source, context.epoch, sequence, seed, records)

@@ -16,20 +16,20 @@ class Template:
     """A number is its digits after a leading 1, which keeps its zeros and its length."""
 
     def __init__(self, text: bytes) -> None:
-        self._parts = _RUN.split(text)  # the runs of digits are at the odd places
+        self.parts = _RUN.split(text)  # the runs of digits are at the odd places
         places: dict[object, list[int]] = {}
-        for place in range(1, len(self._parts), 2):
-            run = self._parts[place]
+        for place in range(1, len(self.parts), 2):
+            run = self.parts[place]
             places.setdefault(run if len(run) >= SHARED_DIGITS else place, []).append(place)
-        numbers = [(int(b"1" + self._parts[each[0]]), each) for each in places.values()]
-        self._numbers = [(1 << n, *number) for n, number in enumerate(numbers[:MAX_NUMBERS])]
+        numbers = [(int(b"1" + self.parts[each[0]]), each) for each in places.values()]
+        self.numbers = [(1 << n, *number) for n, number in enumerate(numbers[:MAX_NUMBERS])]
 
     def differences(self, text: bytes) -> list[int] | None:
         """A mask of the numbers that differ, then by how much. None if anything else differs."""
         parts, coded = _RUN.split(text), [0]
-        if len(parts) != len(self._parts):
+        if len(parts) != len(self.parts):
             return None
-        for bit, number, places in self._numbers:
+        for bit, number, places in self.numbers:
             if difference := int(b"1" + parts[places[0]]) - number:
                 coded[0] |= bit
                 coded.append(difference)
@@ -37,8 +37,8 @@ class Template:
 
     def apply(self, mask: int, differences: Sequence[int]) -> bytes:
         """Raises `ValueError` unless there is one difference for each bit of the mask."""
-        parts = self._parts.copy()
-        changed = [number for number in self._numbers if number[0] & mask]
+        parts = self.parts.copy()
+        changed = [number for number in self.numbers if number[0] & mask]
         for (_, number, places), difference in zip(changed, differences, strict=True):
             digits = (b"%d" % (number + difference))[1:]
             for place in places:

@@ -212,6 +212,15 @@ def _open_message(parts: message.Message, known: KnownKeys, policy: Policy) -> V
     )
 
 
+def admitted_channel(id: bytes, topic: str | None, known: KnownKeys, policy: Policy) -> OpenChannel:
+    """Checks 2 to 5 and 8, which are the same for all of a channel's frames on one topic."""
+    _, origin = opened = known.channel(id)
+    _on_its_topic(origin.node, topic)
+    _check_algorithms(origin.kem_key, origin.algorithms, policy)
+    _check_active(origin, policy)
+    return opened
+
+
 def _open_compact(
     frame: bytes, channel: CompactChannel, origin: Origin, known: KnownKeys, policy: Policy
 ) -> Verified:

@@ -8,6 +8,7 @@ import os
 from functools import partial
 
 from pqcity_compiled import (
+    Aead,
     MlDsaPublic,
     MlDsaSecret,
     MlKemPublic,
@@ -16,13 +17,16 @@ from pqcity_compiled import (
     X25519Secret,
 )
 
-from ..interface import Decapsulate, Encapsulate
+from ..interface import Cipher, Decapsulate, Encapsulate
 from ..row import Algorithm
 from . import EXPANDED, SEED, Primitive, RawKem, RawSignature
+from .aead import BadTag, check_sizes
 from .hybrid_kem import X_WING
 
 
-def load(row: Algorithm, backend: str) -> RawKem | RawSignature:
+def load(row: Algorithm, backend: str) -> RawKem | RawSignature | Cipher:
+    if row.kind == "cipher":
+        return _Aead(row.name)
     if row.family == "X-Wing":
         mlkem_from, mlkem_to = partial(_mlkem_from, "ML-KEM-768"), _mlkem("ML-KEM-768").with_public
         return X_WING.compose(
@@ -68,3 +72,23 @@ def _mlkem_from(name: str, seed: bytes) -> tuple[bytes, Decapsulate]:
 def _x25519_from(secret: bytes) -> tuple[bytes, Decapsulate]:
     key = X25519Secret(secret)
     return key.public, key.decapsulate
+
+
+class _Aead:
+    backend = "native"
+
+    def __init__(self, name: str) -> None:
+        self.name, self._engine = name, Aead(name)
+
+    def encrypt(self, key: bytes, nonce: bytes, data: bytes, context: bytes) -> bytes:
+        check_sizes(key, nonce)
+        sealed: bytes = self._engine.encrypt(key, nonce, bytes(data), context)
+        return sealed
+
+    def decrypt(self, key: bytes, nonce: bytes, data: bytes, context: bytes) -> bytes:
+        check_sizes(key, nonce)
+        try:
+            plain: bytes = self._engine.decrypt(key, nonce, bytes(data), context)
+        except ValueError:
+            raise BadTag from None
+        return plain

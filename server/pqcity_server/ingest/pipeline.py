@@ -1,7 +1,7 @@
 """Joins the stages: inbox, open on several threads, write on one, reply."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from queue import Empty, Full, Queue
 from threading import Event, Thread
@@ -12,7 +12,8 @@ from ..control.authority import Authority
 from ..control.known_keys import KnownKeys
 from ..listen.inbox import Arrival, Inbox
 from ..store import Database, nodes
-from .opener import Opened, open_arrival
+from .channels import open_runs
+from .opener import Opened, OpenedRun, open_arrival
 from .upkeep import Upkeep
 from .writer import Writer
 
@@ -20,6 +21,7 @@ OPENERS = 2
 TICK_SECONDS = 0.25
 GROUP_BYTES = 1_000_000  # an opener hands on this much at a time
 WAITING_GROUPS = 4  # the most that wait for the writer, which commits them together
+Group = list[Opened | OpenedRun]
 
 
 class Ingest:
@@ -31,26 +33,36 @@ class Ingest:
         self.inbox, self.known = Inbox(), KnownKeys(authority, reader)
         self.writer = Writer(authority, db, broker)
         self.upkeep = Upkeep(authority, db, self.known, self.inbox, self.writer)
-        self._opened: Queue[list[Opened]] = Queue(WAITING_GROUPS)
+        self._opened: Queue[Group] = Queue(WAITING_GROUPS)
 
     def start(self) -> None:
         """Once for each start of the server. It may have gone back to a snapshot meanwhile."""
         self.upkeep.run()
         nodes.ask_all_to_sync(self._db)
 
-    def open(self, arrivals: Iterator[Arrival]) -> list[Opened]:
-        """Takes no more of `arrivals` than one group holds."""
-        group, size, policy = [], 0, None
-        for arrival in arrivals:
+    def open(self, arrivals: Iterable[Arrival]) -> Group:
+        """All at once, for a caller that brings few."""
+        return [each for group in self.open_groups(list(arrivals)) for each in group]
+
+    def open_groups(self, arrivals: Sequence[Arrival]) -> Iterator[Group]:
+        """A few bytes can unpack to a megabyte, so each group is opened when it is asked for."""
+        while arrivals:
             try:
-                policy = policy or self._authority.policy()
+                group, arrivals = self._open_group(arrivals)
             except Exception as error:
-                group.append(Opened(arrival, error))
-                continue
-            group.append(opened := open_arrival(arrival, self.known, policy))
+                group, arrivals = [Opened(each, error) for each in arrivals], ()
+            yield group
+
+    def _open_group(self, arrivals: Sequence[Arrival]) -> tuple[Group, Sequence[Arrival]]:
+        """Also returns the arrivals for which it had no room."""
+        keys = self.known, self._authority.policy(), self._authority.ledger.erased
+        runs, others = open_runs(arrivals, *keys)
+        group, size = Group(), sum(run.size for run in runs)
+        for arrival in others:
+            group.append(opened := open_arrival(arrival, *keys))
             if (size := size + opened.size) > GROUP_BYTES:
                 break
-        return group
+        return [*group, *runs], others[len(group) :]
 
     def run(self, stop: Event) -> None:
         """The calling thread is the writer."""
@@ -74,16 +86,15 @@ class Ingest:
 
     def _open_all(self, stop: Event) -> None:
         while not stop.is_set():
-            arrivals = iter(self.inbox.take(TICK_SECONDS))
-            while not stop.is_set() and (group := self.open(arrivals)):
+            for group in self.open_groups(self.inbox.take(TICK_SECONDS)):
                 while not stop.is_set():
                     with suppress(Full):
                         self._opened.put(group, timeout=TICK_SECONDS)
                         break
 
-    def _waiting(self, until: float) -> list[Opened]:
+    def _waiting(self, until: float) -> Group:
         """While frames queue in the inbox, it waits for further groups, to make fewer commits."""
-        opened: list[Opened] = []
+        opened: Group = []
         with suppress(Empty):
             for _ in range(1 + WAITING_GROUPS):
                 wait = not (opened and self.inbox.is_empty())

@@ -3,9 +3,11 @@
 No frame raises past `write`, and no receipt leaves before its commit is on disk.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from itertools import compress, repeat
 from typing import NamedTuple
 
 import msgspec
@@ -32,12 +34,12 @@ from ..control.syncs import Syncs
 from ..control.trials import Trials
 from ..listen.inbox import Arrival
 from ..store import Database, Unavailable, nodes, scope
-from ..store.batches import Batches, Commit, Result
+from ..store.batches import Batches, Commit, Result, Written
 from ..store.delivery import Delivery
 from ..store.nodes import NodeRow
 from ..store.refusals import Refusals, count_barred
 from ..store.shapes import Outdated
-from .opener import Opened
+from .opener import Opened, OpenedRun, size_of
 from .replies import Answer, Replies
 
 _OUTCOMES = {
@@ -49,7 +51,7 @@ _OUTCOMES = {
 
 class _Committed(NamedTuple):
     nodes: dict[str, NodeRow]
-    results: list[Result]  # of the frames that held a sound batch
+    written: Written  # with a result for each frame that held a sound batch
 
 
 class Writer:
@@ -64,9 +66,15 @@ class Writer:
         self._quotas: dict[tuple[str, float], Bucket] = {}
         self._erasures: str | None = None
 
-    def write(self, opened: Iterable[Opened]) -> None:
-        group, has_room = [], cache(lambda node: self._charge(node, 0))
+    def write(self, opened: Iterable[Opened | OpenedRun]) -> None:
+        group, runs, has_room = [], [], cache(lambda node: self._charge(node, 0))
         for each in opened:
+            if isinstance(each, OpenedRun):
+                if has_room(each.origin.node):
+                    runs.append(each)
+                else:
+                    self._refuse([], [each], Refused(Reason.OVER_QUOTA))
+                continue
             result = each.result
             if type(result) is VerifiedBatch and not has_room(result.origin.node):
                 self.replies.refuse(each.arrival, Refused(Reason.OVER_QUOTA), result.origin.node)
@@ -78,8 +86,8 @@ class Writer:
                 result.__traceback__ = result.__context__ = result.__cause__ = None
             else:
                 self._answer_control(each.arrival, result)
-        if group:
-            self._commit(group)
+        if group or runs:
+            self._commit(group, runs)
 
     def _answer_control(self, arrival: Arrival, verified: VerifiedControl | None) -> None:
         node = None
@@ -102,26 +110,35 @@ class Writer:
         else:
             arrival.reply(answer, 1)
 
-    def _commit(self, group: list[Opened], *, again: bool = False) -> None:
+    def _commit(self, group: list[Opened], runs: list[OpenedRun], *, again: bool = False) -> None:
         try:
-            committed = self._store(group)
+            committed = self._store(group, runs)
         except Exception as error:
             self.batches.forget()
+            frames = len(group) + sum(len(each.arrivals) for each in runs)
             if isinstance(error, Outdated) and not again:
-                self._commit(group, again=True)
-            elif isinstance(error, Unavailable) or len(group) == 1:
-                for each in group:
-                    self.replies.refuse(each.arrival, error, _origin(each).node)
+                self._commit(group, runs, again=True)
+            elif isinstance(error, Unavailable) or frames == 1:
+                self._refuse(group, runs, error)
             else:  # so that one batch cannot hold up the others
                 for each in group:
-                    self._commit([each])
+                    self._commit([each], [])
+                for run in runs if group or len(runs) > 1 else runs[0].apart():
+                    self._commit([], [run])
         else:
-            self.replies.receipt(self._answers(group, committed))
+            self.replies.receipt(self._answers(group, runs, committed))
 
-    def _store(self, group: list[Opened]) -> _Committed:
+    def _refuse(self, group: list[Opened], runs: list[OpenedRun], error: Exception) -> None:
+        for each in group:
+            self.replies.refuse(each.arrival, error, _origin(each).node)
+        for run in runs:
+            for arrival in run.arrivals:
+                self.replies.refuse(arrival, error, run.origin.node)
+
+    def _store(self, group: list[Opened], runs: list[OpenedRun]) -> _Committed:
         authority, db, clock = self._authority, self._db, self._authority.clock
         deliveries = [each.delivery for each in group if each.delivery]
-        origins = {each.result.origin for each in group}  # type: ignore[union-attr]
+        origins = {*map(_origin, group), *(each.origin for each in runs)}
         with db.transaction():
             if authority.has_gone_back(db):
                 raise Unavailable("the database has gone back")  # upkeep takes a new store
@@ -132,12 +149,14 @@ class Writer:
                 rows, now, clock.stamp(), authority.config.device,
                 authority.ledger.acceptance, authority.progress.read(),
             )  # fmt: skip
-            deliveries = self._unerased(deliveries)
-            results, last_batch = self.batches.write(deliveries, commit)
+            deliveries = self._unerased(deliveries, runs)
+            written = self.batches.write(deliveries, [each.run for each in runs], commit)
+            results, stored, last_batch = written
             new = [d for d, r in zip(deliveries, results, strict=True) if r is Result.STORED]
             for name in {each.node for each in new if each.barred}:
                 count_barred(db, name, sum(each.barred for each in new if each.node == name), now)
             heard = {each.node for each in new}
+            heard |= {each.origin.node for each in compress(runs, stored)}
             for each in group:
                 result = each.result
                 if type(result) is VerifiedBatch and result.keep:  # even for a duplicate
@@ -155,7 +174,7 @@ class Writer:
                     self.refusals.count(name, Reason.CLONED)
         if last_batch:
             authority.progress.committed(last_batch)
-        return _Committed(rows, results)
+        return _Committed(rows, written)
 
     def _check_still_active(self, origins: Iterable[Origin]) -> None:
         """A card may have been revoked since its frame was opened, even by a frame of its group."""
@@ -163,10 +182,12 @@ class Writer:
         if any(active.get(origin.node) != origin.identity for origin in origins):
             raise Refused(Reason.REVOKED)
 
-    def _unerased(self, deliveries: list[Delivery]) -> list[Delivery]:
+    def _unerased(self, deliveries: list[Delivery], runs: list[OpenedRun]) -> list[Delivery]:
         ledger = self._authority.ledger
         if not ledger.erased:
             return deliveries
+        if any(each.origin.node in ledger.erased for each in runs):
+            raise Refused(Reason.BUSY)  # opened before the erasure; the node will send it again
         if self._erasures != (count := self._db.setting("erasures")):
             self.batches.forget()
             self._erasures = count
@@ -177,8 +198,10 @@ class Writer:
             for d in deliveries
         ]
 
-    def _answers(self, group: list[Opened], committed: _Committed) -> list[Answer]:
-        results, answers, stored = iter(committed.results), list[Answer](), dict[str, int]()
+    def _answers(
+        self, group: list[Opened], runs: list[OpenedRun], committed: _Committed
+    ) -> list[Answer]:
+        results, answers, stored = iter(committed.written.results), list[Answer](), Counter[str]()
         receipt_for = cache(lambda origin, outcome: self._receipt(origin, outcome, committed))
         for each in group:
             verified = each.result
@@ -196,12 +219,18 @@ class Writer:
                 if result is Result.DUPLICATE:
                     self.refusals.count(origin.node, Reason.DUPLICATE)
                 else:
-                    stored[origin.node] = stored.get(origin.node, 0) + each.size
+                    stored[origin.node] += each.size
                     if verified.batch.source == NODE_SOURCE:
                         self._note_clock(verified)
                 if verified.timed_receipt and verified.steps:
                     receipt = receipt._replace(extra=encode(verified.steps[4:]))
             answers.append((each.arrival, verified.ticket, receipt))
+        for run, new in zip(runs, committed.written.stored, strict=True):
+            if duplicates := len(run.arrivals) - len(new):
+                self.refusals.count(run.origin.node, Reason.DUPLICATE, duplicates)
+            stored[run.origin.node] += size_of(new) if duplicates else run.size
+            receipt = receipt_for(run.origin, Outcome.STORED)
+            answers += zip(run.arrivals, run.tickets, repeat(receipt), strict=False)
         for node, size in stored.items():
             self._charge(node, size)
         return answers

@@ -32,8 +32,12 @@ class Acceptance:
         """Each key comes with the first batch that it tagged. `identities` gives a node's."""
         self._keys, self._identities = keys, identities
 
+    @property
+    def newest_key(self) -> bytes:
+        return self._keys[-1][1]
+
     def tag(self, accepted: tuple[int, str, bytes, float, int, bool], identity: bytes) -> bytes:
-        return _tag(self._keys[-1][1], accepted, identity)
+        return _tag(self.newest_key, accepted, identity)
 
     def identity_of(self, accepted: Accepted, tag: bytes) -> bytes | None:
         """Who delivered the batch, or None if the tag does not hold. A key that has been replaced,
@@ -48,7 +52,7 @@ class Acceptance:
 
     def mark(self, kind: str, *facts: object) -> bytes:
         """A tag for a row that is not a batch."""
-        return _tag(self._keys[-1][1], kind, facts)
+        return _tag(self.newest_key, kind, facts)
 
     def is_marked(self, tag: object, kind: str, *facts: object) -> bool:
         tags = (_tag(key, kind, facts) for _, key in reversed(self._keys))

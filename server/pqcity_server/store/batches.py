@@ -1,28 +1,28 @@
 """Stores a group of deliveries, inside the transaction that has locked their nodes."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
+from itertools import compress, islice
 from typing import NamedTuple
 
-from pqcity_core.protocol.records import NODE_SOURCE
-from pqcity_core.shapes import shorten_time
+from msgspec import structs
 
-from . import arrivals, checkpoints, readings, records, retention, rollups
+from pqcity_core.protocol.records import NODE_SOURCE
+
+from . import arrivals, checkpoints, readings, retention, rollups
 from .acceptance import Acceptance
-from .database import IDS_A_BATCH, SKIP_CONFLICTS, Database, Row, pieces
-from .delivery import Delivery
+from .database import SKIP_CONFLICTS, Database, pieces
+from .delivery import BatchName, Delivery, Run, SplitBatch
 from .names import Names
 from .nodes import NodeRow
 from .progress import Reached
+from .rows import BATCH_COLUMNS, Maker
 from .shapes import Shapes
 
-_COLUMNS = """id, node, epoch, sequence, records, source, seed, time, elapsed, tag, profile,
-    readings, payload_bytes, wire_bytes"""
 _STORED = """WITH wanted (node, epoch, sequence) AS (VALUES {})
     SELECT b.node, b.epoch, b.sequence, r.merkle_root, b.id
     FROM wanted w CROSS JOIN batch b CROSS JOIN batch_root r
     WHERE b.node = w.node AND b.epoch = w.epoch AND b.sequence = w.sequence AND r.batch = b.id"""
-_Name = tuple[int, int, int, bytes]  # a batch's node, epoch, sequence and Merkle root
 
 
 class Result(Enum):
@@ -42,6 +42,12 @@ class Commit(NamedTuple):
     reached: Reached
 
 
+class Written(NamedTuple):
+    results: list[Result]  # of each delivery
+    stored: list[list[SplitBatch]]  # of each run, the batches that were no duplicates
+    last_batch: int  # the highest id among the new ones, or 0
+
+
 class Batches:
     def __init__(self, db: Database) -> None:
         self._db, self.names, self._shapes = db, Names(db), Shapes(db)
@@ -51,37 +57,41 @@ class Batches:
         self.names.forget()
         self._shapes.forget()
 
-    def write(self, group: Sequence[Delivery], commit: Commit) -> tuple[list[Result], int]:
-        """What became of each, and the highest id among the new batches, or 0."""
-        db, results = self._db, [Result.DUPLICATE] * len(group)
-        gone: Container[int] = ()
+    def write(self, group: Sequence[Delivery], runs: Sequence[Run], commit: Commit) -> Written:
+        db, nodes = self._db, commit.nodes
+        names = [(nodes[d.node].id, d.batch.epoch, d.batch.sequence, d.merkle_root) for d in group]
+        seals = list(zip(names, (each.seal for each in group), strict=True))
+        for run in runs:
+            node = nodes[run.node].id
+            names += [batch.name(node) for batch in run.batches]
+            seals.append((names[-1], run.seal))
+        gone = set[BatchName]()
         if commit.reached.horizon:
-            gone = retention.expired_among(db, group, commit.nodes, commit.acceptance)
-        names = {
-            at: (commit.nodes[d.node].id, d.batch.epoch, d.batch.sequence, d.merkle_root)
-            for at, d in enumerate(group)
-            if at not in gone
-        }
-        ids, new = self._stored(list(names.values())), dict[_Name, Delivery]()
-        for at, name in names.items():
-            if name not in ids and name not in new:
-                new[name], results[at] = group[at], Result.STORED
-        new_ids = db.reserve_ids("batch", len(new)) if new else ()
-        ids.update(zip(new, new_ids, strict=True))
-        if new:
-            self._store_new(dict(zip(new_ids, new.values(), strict=True)), commit)
-        seals = []
-        for at, name in names.items():
-            each, id = group[at], ids[name]
-            if seal := each.seal:  # even for a duplicate, as the first copy may have had none
-                seals.append((id, seal.header, seal.inner_hash, seal.signature))
-                own, node = each.batch.source == NODE_SOURCE, commit.nodes[each.node]
-                if own and not checkpoints.apply(db, commit.acceptance, node, id, each.batch):
-                    results[at] = Result.UNMATCHED
-        db.insert("seal", seals, SKIP_CONFLICTS)
-        return results, max(new_ids, default=0)
+            gone = retention.expired_among(db, names, nodes.values(), commit.acceptance)
+        ids = self._stored(names)
+        is_new = _first_of_each(names, gone | ids.keys())
+        new_ids = db.reserve_ids("batch", sum(is_new)) if any(is_new) else ()
+        ids.update(zip(compress(names, is_new), new_ids, strict=True))
 
-    def _stored(self, names: list[_Name]) -> dict[_Name, int]:
+        flags = iter(is_new)
+        results = [Result.STORED if new else Result.DUPLICATE for new in islice(flags, len(group))]
+        stored = [list(compress(run.batches, islice(flags, len(run.batches)))) for run in runs]
+        if new_ids:
+            new_runs = [
+                structs.replace(r, batches=b) for r, b in zip(runs, stored, strict=True) if b
+            ]
+            self._store_new(list(compress(group, is_new)), new_runs, new_ids, commit)
+        # A duplicate's seal is kept too, as the first copy may have had none.
+        sealed = [(ids[name], seal) for name, seal in seals if seal and name not in gone]
+        db.insert("seal", [(id, *structs.astuple(seal)) for id, seal in sealed], SKIP_CONFLICTS)
+        for at, (each, name) in enumerate(zip(group, names, strict=False)):
+            if each.seal and each.batch.source == NODE_SOURCE and name not in gone:
+                node_row = nodes[each.node]
+                if not checkpoints.apply(db, commit.acceptance, node_row, ids[name], each.batch):
+                    results[at] = Result.UNMATCHED
+        return Written(results, stored, max(new_ids, default=0))
+
+    def _stored(self, names: list[BatchName]) -> dict[BatchName, int]:
         """The id of each stored batch that has the node, epoch and sequence of one of these."""
         found = {}
         for some in pieces(names):
@@ -90,52 +100,36 @@ class Batches:
                 found[row[:4]] = row[4]
         return found
 
-    def _store_new(self, new: dict[int, Delivery], commit: Commit) -> None:
-        db, (nodes, now, elapsed, device, acceptance, reached) = self._db, commit
-        # Workers share the rows of profiles. Making them in one order rules out deadlock.
-        keys = sorted({(nodes[each.node].device, each.profile) for each in new.values()})
-        profiles = {key: self.names.profile((key[0], device, *key[1])) for key in keys}
-        rows, roots, reading_rows, frames = [], [], list[Row](), []
-        for id, each in new.items():
-            batch, node = each.batch, nodes[each.node]
-            source = self.names.source(node.id, batch.source)
-            profile = profiles[node.device, each.profile]
-            accepted = id, each.node, each.merkle_root, now, elapsed, each.seal is not None
-            # sqlite3 binds a bytearray at once, and bytes only after a search for an adapter.
-            seed, tag = bytearray(batch.seed), bytearray(acceptance.tag(accepted, each.identity))
-            place = id, node.id, batch.epoch, batch.sequence, len(batch.records), source
-            sizes = each.reading_count, each.payload_bytes, each.wire_bytes
-            rows.append((*place, seed, now, elapsed, tag, profile, *sizes))
-            roots.append((id, bytearray(each.merkle_root)))
-            frames.append((node.id, profile, sizes, each.steps))
-            self._sort_records(each, id * IDS_A_BATCH, source, commit, reading_rows)
-        db.copy(f"batch ({_COLUMNS})", rows)
-        db.copy("batch_root", roots)
-        db.copy("batch_steps", [(id, *each.steps) for id, each in new.items() if each.steps])
-        arrivals.note(db, now, min(new), max(new))
-        self._shapes.note_use({row[7] for row in reading_rows}, max(new))
-        self.names.label_new()
-        readings.store(db, reading_rows, now, reached.expired_until)
-        rollups.add_frames(db, frames, now)
-
-    def _sort_records(
-        self, each: Delivery, id: int, source: int, commit: Commit, rows: list[Row]
+    def _store_new(
+        self, group: list[Delivery], runs: list[Run], ids: Sequence[int], commit: Commit
     ) -> None:
-        """Adds the readings to `rows`, which are inserted for the whole group at once."""
-        series_id, shapes = self.names.series, self._shapes.of(source)
-        for record, split in zip(each.batch.records, each.readings, strict=True):
-            if split:
-                key, time, value, zoneless, text, written, result, result_time = split
-                if written is None:
-                    shape: int | None = 0
-                elif (shape := shapes.get(text)) is None:
-                    shape = self._shapes.meet(source, text)
-                rows.append((
-                    id, source, series_id(source, record.series), key, time, value, zoneless,
-                    shape, shorten_time(written, key, time), result, result_time,
-                    "" if shape else text,
-                ))  # fmt: skip
-            else:
-                place = records.Place(id, commit.nodes[each.node], source, each.batch)
-                records.store(self._db, self.names, commit.acceptance, place, record, commit.time)
-            id += 1
+        db, (nodes, now, elapsed, device, acceptance, reached) = self._db, commit
+        senders: list[Delivery | Run] = [*group, *runs]
+        # Workers share the rows of profiles. Making them in one order rules out deadlock.
+        keys = sorted({(nodes[each.node].device, each.profile) for each in senders})
+        profiles = {key: self.names.profile((key[0], device, *key[1])) for key in keys}
+        maker = Maker(db, self.names, self._shapes, acceptance, nodes, profiles, now, elapsed)
+        parts = [maker.of_deliveries(group, ids[: len(group)])] if group else []
+        parts += [maker.of_runs(runs, ids[len(group) :])] if runs else []
+        self.names.label_new()
+        for rows in parts:
+            db.copy(f"batch ({', '.join(BATCH_COLUMNS)})", len(BATCH_COLUMNS), rows.batches)
+            db.copy("batch_root", 2, rows.roots)
+            self._shapes.note_use(rows.shapes, ids[-1])
+            readings.store(db, rows, now, reached.expired_until)
+        timed = [each for rows in parts for each in rows.timed]
+        db.insert("batch_steps", [(id, *steps) for id, _, steps in timed])
+        arrivals.note(db, now, ids[0], ids[-1])
+        rollups.add_traffic(db, [each for rows in parts for each in rows.traffic], now)
+        rollups.add_steps(db, [(profile, steps) for _, profile, steps in timed], now)
+
+
+def _first_of_each(names: list[BatchName], held: set[BatchName]) -> list[bool]:
+    """Whether each is neither held nor earlier in the list."""
+    if not held and len(set(names)) == len(names):
+        return [True] * len(names)
+    flags = []
+    for name in names:
+        flags.append(name not in held)
+        held.add(name)
+    return flags

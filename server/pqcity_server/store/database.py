@@ -109,14 +109,19 @@ def pieces(values: Sequence[T]) -> Iterator[Sequence[T]]:
         start += size
 
 
+def rows_of(values: Sequence[object], width: int) -> Iterator[Row]:
+    return zip(*[iter(values)] * width, strict=True)
+
+
 @lru_cache(512)
-def _insert(into: str, columns: int, rows: int, then: str) -> str:
-    return f"INSERT INTO {into} VALUES {','.join([marks(range(columns))] * rows)} {then}"
+def _insert(verb: str, into: str, columns: int, rows: int, then: str) -> str:
+    return f"{verb} INTO {into} VALUES {','.join([marks(range(columns))] * rows)} {then}"
 
 
 class Database(ABC):
     dialect: Dialect
     for_update = ""  # after a SELECT, locks its rows until the transaction ends
+    bulk_insert = "INSERT"
 
     @abstractmethod
     def run(self, sql: str, values: Sequence[object]) -> tuple[list[Row], int]:
@@ -205,13 +210,20 @@ class Database(ABC):
         """Many rows to a statement, which saves round trips and hand-overs of the GIL."""
         changed = 0
         for some in pieces(rows):
-            sql = _insert(into, len(some[0]), len(some), then)
+            sql = _insert("INSERT", into, len(some[0]), len(some), then)
             changed += self.run(sql, list(chain.from_iterable(some)))[1]
         return changed
 
-    def copy(self, into: str, rows: Sequence[Row], *, skip_conflicts: bool = False) -> int:
-        """As `insert`, by the quickest way for many rows. Each value has its column's own type."""
-        return self.insert(into, rows, SKIP_CONFLICTS if skip_conflicts else "")
+    def copy(
+        self, into: str, width: int, values: Sequence[object], *, skip_conflicts: bool = False
+    ) -> int:
+        """Inserts rows by the quickest way, inside a transaction that a failure ends. `values` are
+        those of all the rows, `width` to each, and have their columns' own types."""
+        changed, then = 0, SKIP_CONFLICTS if skip_conflicts else ""
+        for some in pieces(range(0, len(values), width)):
+            sql = _insert(self.bulk_insert, into, width, len(some), then)
+            changed += self.run(sql, values[some[0] : some[-1] + width])[1]
+        return changed
 
     def setting(self, name: str) -> str | None:
         value: str | None = self.value("SELECT value FROM setting WHERE name = ?", name)

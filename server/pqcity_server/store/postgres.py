@@ -14,7 +14,16 @@ from psycopg.adapt import Loader
 from pqcity_core.disk.sqlite import check_version
 from pqcity_core.errors import PqcityError
 
-from .database import POSTGRES, ROWS_A_FETCH, SCHEMA, SKIP_CONFLICTS, Database, Row, Unavailable
+from .database import (
+    POSTGRES,
+    ROWS_A_FETCH,
+    SCHEMA,
+    SKIP_CONFLICTS,
+    Database,
+    Row,
+    Unavailable,
+    rows_of,
+)
 
 _WRITE_LOCK = 0x70716369  # any number that all workers agree on
 # A host that vanishes is given up in about 20 s. The URL may say otherwise.
@@ -60,10 +69,13 @@ class Postgres(Database):
             cursor = connection.execute(_numbered(sql) if values else sql, values)
             return cursor.fetchall() if cursor.rownumber is not None else [], cursor.rowcount
 
-    def copy(self, into: str, rows: Sequence[Row], *, skip_conflicts: bool = False) -> int:
+    def copy(
+        self, into: str, width: int, values: Sequence[object], *, skip_conflicts: bool = False
+    ) -> int:
         """COPY cannot skip a row, so where that is asked for it fills a temporary table."""
-        if len(rows) < COPY_ROWS or not self._in_transaction:
-            return super().copy(into, rows, skip_conflicts=skip_conflicts)
+        if len(values) < COPY_ROWS * width or not self._in_transaction:
+            return super().copy(into, width, values, skip_conflicts=skip_conflicts)
+        rows = list(rows_of(values, width))
         if not skip_conflicts:
             return self._copy(into, rows)
         table, _, columns = into.partition(" ")

@@ -12,11 +12,13 @@ from typing import NamedTuple
 from pqcity_core.shapes import rebuild
 
 from . import rollups
-from .database import IDS_A_BATCH, Database, Row
+from .database import IDS_A_BATCH, Database, Row, rows_of
+from .rows import Rows
 
 SUPERSEDED, CURRENT, REPEAT = 0, 1, 2
 COLUMNS = """id, source, series_id, key, time, value, zoneless,
     shape, time_text, result_text, result_time_text, own_shape"""
+_WIDTH = len(COLUMNS.split(","))
 Rank = tuple[int, int, int]  # epoch, sequence and position
 
 
@@ -26,10 +28,15 @@ class _Version(NamedTuple):
     rank: Rank  # the highest of its own and its repeats'
 
 
-def store(db: Database, rows: list[Row], now: float, expired_until: float) -> None:
-    """Each row has the `COLUMNS`."""
-    later: list[Row] = []
-    if db.copy(f"reading ({COLUMNS})", rows, skip_conflicts=True) < len(rows):
+def store(db: Database, new: Rows, now: float, expired_until: float) -> None:
+    values = new.readings
+    inserted = db.copy(f"reading ({COLUMNS})", _WIDTH, values, skip_conflicts=True)
+    all_are_first = inserted * _WIDTH == len(values)
+    if all_are_first and (sums := new.sums(rollups.no_data_in(db, new.sources), expired_until)):
+        rollups.add_sums(db, sums)
+        return
+    rows, later = list(rows_of(values, _WIDTH)), []
+    if not all_are_first:
         first = _present(db, {row[0] // IDS_A_BATCH for row in rows})
         later = [row for row in rows if row[0] not in first]
         rows = [row for row in rows if row[0] in first]

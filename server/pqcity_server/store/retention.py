@@ -9,7 +9,8 @@ Cursors are in the database and that limit is not, so a cursor can hasten no rem
 by no more than the limit.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
 
@@ -24,7 +25,7 @@ from ..config.forward import Target
 from . import arrivals, cursors, members, rollups, troubles
 from .acceptance import Acceptance, Accepted
 from .database import IDS_A_BATCH, Database, Row
-from .delivery import Delivery
+from .delivery import BatchName
 from .erased import ILL_FORMED, load
 from .nodes import NodeRow
 from .progress import Progress
@@ -106,22 +107,22 @@ def expired_rank(
 
 
 def expired_among(
-    db: Database, group: Sequence[Delivery], nodes: Mapping[str, NodeRow], acceptance: Acceptance
-) -> set[int]:
-    """The positions of the batches that retention has removed."""
-    by_node: dict[str, list[bytes]] = {}
-    for each in group:
-        by_node.setdefault(each.node, []).append(each.merkle_root)
+    db: Database, names: Sequence[BatchName], nodes: Iterable[NodeRow], acceptance: Acceptance
+) -> set[BatchName]:
+    """Those of these batches that retention has removed."""
+    roots = defaultdict[int, list[bytes]](list)
+    for node, _, _, merkle_root in names:
+        roots[node].append(merkle_root)
     query = "SELECT digest FROM expired WHERE node = ? AND digest IN {}"
     gone = {
-        (name, digest)
-        for name, roots in by_node.items()
-        for (digest,) in db.among(query, roots, nodes[name].id)[0]
-        if expired_rank(db, acceptance, nodes[name].id, name, digest)
+        (node.id, digest)
+        for node in nodes
+        for (digest,) in db.among(query, roots[node.id], node.id)[0]
+        if expired_rank(db, acceptance, node.id, node.name, digest)
     }
-    found = {at: each for at, each in enumerate(group) if (each.node, each.merkle_root) in gone}
-    _note_latest(db, [(nodes[d.node].id, d.batch.epoch, d.batch.sequence) for d in found.values()])
-    return set(found)
+    found = {name for name in names if (name[0], name[3]) in gone} if gone else set()
+    _note_latest(db, [name[:3] for name in found])
+    return found
 
 
 def reading_digest(source: str, series: str, key: str) -> bytes:

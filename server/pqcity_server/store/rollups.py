@@ -13,8 +13,6 @@ from .database import Database, Row
 
 HOUR = 3600
 LARGEST = 1e100  # a value beyond this is left out, so that no sum can overflow
-# A node, a profile, the counts of readings, payload bytes and wire bytes, and any step times.
-Frame = tuple[int, int, tuple[int, int, int], tuple[int | None, ...] | None]
 _HASH_BYTES = 4
 _ADD_HOURLY = """ON CONFLICT (hour, series_id) DO UPDATE SET
     readings = hourly.readings + excluded.readings,
@@ -39,11 +37,15 @@ def add_readings(db: Database, readings: Sequence[Row], expired_until: float) ->
         if (time := row[4]) is not None and (time > expired_until or not was_counted(row)):
             key = time // HOUR, row[2]
             (hours.get(key) or hours.setdefault(key, [])).append(row)
-    no_data, sums = _no_data(db, {rows[0][1] for rows in hours.values()}), []
+    no_data, sums = no_data_in(db, {rows[0][1] for rows in hours.values()}), []
     for (hour, series), rows in hours.items():
         v = _numbers([row[5] for row in rows], no_data.get(series))
         figures = (len(v), sum(v), min(v), max(v)) if v else (0, 0.0, None, None)
         sums.append((int(hour) * HOUR, series, len(rows), *figures, max([row[4] for row in rows])))
+    add_sums(db, sums)
+
+
+def add_sums(db: Database, sums: Sequence[Row]) -> None:
     db.insert("hourly", sums, _ADD_HOURLY)
 
 
@@ -53,7 +55,7 @@ def replace_readings(db: Database, swaps: list[tuple[Row, Row]], expired_until: 
     Where retention has removed part of an hour, the old value may live on as its low or high.
     """
     add_readings(db, [new for _, new in swaps], expired_until)
-    was_counted, no_data = _counted_before(db), _no_data(db, {old[1] for old, _ in swaps})
+    was_counted, no_data = _counted_before(db), no_data_in(db, {old[1] for old, _ in swaps})
     touched = set()
     for old, _ in swaps:
         if old[4] is not None and not was_counted(old):
@@ -94,18 +96,17 @@ def note_expired(db: Database, readings: Iterable[Row]) -> None:
     db.insert("expired_keys", rows, update)
 
 
-def add_frames(db: Database, frames: list[Frame], now: float) -> None:
-    """Workers share the roll-ups' rows, so those are written in one order, which rules out
-    deadlock."""
+def add_traffic(db: Database, counts: Iterable[Row], now: float) -> None:
+    """Each is a node and a profile, with its frames, readings, payload bytes and wire bytes.
+    Workers share the roll-ups' rows, so those are written in one order, against deadlock."""
     hour, traffic = _hour(now), defaultdict[Row, list[Row]](list)
-    for node, profile, sizes, _ in frames:
-        traffic[node, profile].append(sizes)
-    rows = [(hour, *key, len(of), *map(sum, zip(*of, strict=True))) for key, of in traffic.items()]
+    for each in counts:
+        traffic[each[:2]].append(each[2:])
+    rows = [(hour, *key, *map(sum, zip(*of, strict=True))) for key, of in traffic.items()]
     db.insert("traffic", sorted(rows), _ADD_TRAFFIC)
-    add_steps(db, [(profile, times) for _, profile, _, times in frames if times], now)
 
 
-def add_steps(db: Database, timed: list[tuple[int, tuple[int | None, ...]]], now: float) -> None:
+def add_steps(db: Database, timed: Iterable[tuple[int, Sequence[int | None]]], now: float) -> None:
     """Each is a profile and one frame's step times."""
     hour = _hour(now)
     steps = Counter(
@@ -150,7 +151,7 @@ def _numbers(values: list[float | None], no_data: float | None) -> list[float]:
     return [v for v in values if v is not None and -LARGEST < v < LARGEST and v != no_data]
 
 
-def _no_data(db: Database, sources: set[int]) -> dict[int, float]:
+def no_data_in(db: Database, sources: set[int]) -> dict[int, float]:
     query = "SELECT id, no_data FROM series_info WHERE no_data IS NOT NULL AND source IN {}"
     return {row[0]: row[1] for row in db.among(query, list(sources))[0]}
 

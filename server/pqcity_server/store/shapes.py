@@ -24,19 +24,15 @@ class Shapes:
         self.forget()
 
     def forget(self) -> None:
-        self._ids: dict[int, dict[str, int]] = {}
+        self._ids: dict[tuple[int, str], int] = {}
         self._characters = 0
 
-    def of(self, source: int) -> dict[str, int]:
-        """The ids that are in memory. For a shape that is not among them, call `meet`."""
-        return self._ids.get(source) or self._ids.setdefault(source, {})
-
     def id_of(self, source: int, text: str) -> int:
-        id = self.of(source).get(text)
-        return self.meet(source, text) if id is None else id
-
-    def meet(self, source: int, text: str) -> int:
         """The shape's id, or 0 if it has none."""
+        id = self._ids.get((source, text))
+        return self._intern(source, text) if id is None else id
+
+    def _intern(self, source: int, text: str) -> int:
         if len(text) > MAX_CHARACTERS:
             return 0
         if (key := hash((source, text))) not in self._met_once:
@@ -47,7 +43,7 @@ class Shapes:
         if self._characters > CACHED_CHARACTERS:
             self.forget()
         self._characters += len(text) + 100
-        id = self.of(source)[text] = self._find_or_add(source, text)
+        id = self._ids[source, text] = self._find_or_add(source, text)
         return id
 
     def note_use(self, ids: set[int], batch: int) -> None:

@@ -19,6 +19,7 @@ PURGE_TRIES = 6  # each waits for readers as long as any statement waits for a l
 
 class Sqlite(Database):
     dialect = SQLITE
+    bulk_insert = "INSERT OR FAIL"  # which keeps no journal for undoing the one statement
 
     def __init__(self, path: Path, read_only: bool) -> None:
         self.path, self._next_checkpoint = path, 0.0

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,7 +43,11 @@ def replace(db: Database, content: Iterable[Chunk]) -> None:
     for name in tables:
         db.change(f"DELETE FROM {name}")
     for name, rows in content:
-        db.copy(f"{name} ({tables[name].columns})", rows)
+        columns = tables[name].columns
+        width = len(columns.split(","))
+        if any(len(row) != width for row in rows):
+            raise ValueError(f"a row does not fit {name}")
+        db.copy(f"{name} ({columns})", width, list(chain.from_iterable(rows)))
     for name, table in tables.items():
         if table.serial:
             db.skip_ids(name, 0)

@@ -1,0 +1,129 @@
+"""The rows of new batches. Those of each table are one flat list of values, ready to bind.
+
+`of_deliveries` is the reference. `of_runs` gives the same from the compiled core, with the hourly
+sums worked out.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pqcity_core import native
+
+from . import records
+from .acceptance import Acceptance
+from .database import IDS_A_BATCH, Database, Row
+from .delivery import Delivery, Run, SplitBatch, Steps
+from .names import Names
+from .nodes import NodeRow
+from .shapes import Shapes
+
+BATCH_COLUMNS = (
+    *("id", "node", "epoch", "sequence", "records", "source", "seed", "time", "elapsed", "tag"),
+    *("profile", "readings", "payload_bytes", "wire_bytes"),
+)
+_CompiledRows = native.find("Rows")
+
+
+@dataclass
+class Rows:
+    batches: list[Any] = field(default_factory=list)
+    roots: list[Any] = field(default_factory=list)
+    readings: list[Any] = field(default_factory=list)  # with `readings.COLUMNS`
+    timed: list[tuple[int, int, Steps]] = field(default_factory=list)  # a batch and its profile
+    traffic: list[Row] = field(default_factory=list)  # the columns of `traffic` after the hour
+    sources: set[int] = field(default_factory=set)
+    shapes: set[int] = field(default_factory=set)
+
+    def sums(self, no_data: Mapping[int, float], expired_until: float) -> list[Row] | None:
+        """The rows to add to `hourly`, or None to have `rollups.add_readings` work them out."""
+        return None
+
+
+class Maker(NamedTuple):
+    """Inside the transaction. It makes the rows of sources, series and shapes on first use."""
+
+    db: Database
+    names: Names
+    shapes: Shapes
+    acceptance: Acceptance
+    nodes: Mapping[str, NodeRow]
+    profiles: Mapping[tuple[str, tuple[str, ...]], int]  # by a node's device and a batch's profile
+    time: float
+    elapsed: int
+
+    def of_deliveries(self, deliveries: Sequence[Delivery], ids: Sequence[int]) -> Rows:
+        """It also stores the records that are not readings."""
+        rows = Rows()
+        for id, each in zip(ids, deliveries, strict=True):
+            batch, node = each.batch, self.nodes[each.node]
+            source = self.names.source(node.id, batch.source)
+            profile = self.profiles[node.device, each.profile]
+            as_message = each.seal is not None
+            accepted = id, each.node, each.merkle_root, self.time, self.elapsed, as_message
+            tag = self.acceptance.tag(accepted, each.identity)
+            sizes = each.reading_count, each.payload_bytes, each.wire_bytes
+            rows.batches += id, node.id, batch.epoch, batch.sequence, len(batch.records), source
+            rows.batches += batch.seed, self.time, self.elapsed, tag, profile, *sizes
+            rows.roots += id, each.merkle_root
+            rows.traffic.append((node.id, profile, 1, *sizes))
+            if each.steps:
+                rows.timed.append((id, profile, each.steps))
+            self._sort_records(each, id * IDS_A_BATCH, source, rows)
+        return rows
+
+    def of_runs(self, runs: Sequence[Run], ids: Sequence[int]) -> Rows:
+        placed = [
+            _PlacedRun(
+                node=run.node,
+                node_id=self.nodes[run.node].id,
+                identity=run.identity,
+                profile=self.profiles[self.nodes[run.node].device, run.profile],
+                as_message=run.seal is not None,
+                batches=run.batches,
+            )
+            for run in runs
+        ]
+        shared = _Shared(
+            time=self.time,
+            elapsed=self.elapsed,
+            tag_key=self.acceptance.newest_key,
+            source_id=self.names.source,
+            series_id=self.names.series,
+            shape_id=self.shapes.id_of,
+        )
+        rows: Rows = _CompiledRows(placed, ids, shared)
+        return rows
+
+    def _sort_records(self, each: Delivery, first: int, source: int, rows: Rows) -> None:
+        rows.sources.add(source)
+        for at, (record, split) in enumerate(zip(each.batch.records, each.readings, strict=True)):
+            if not split:
+                place = records.Place(first + at, self.nodes[each.node], source, each.batch)
+                records.store(self.db, self.names, self.acceptance, place, record, self.time)
+                continue
+            key, time, value, zoneless, text, written, result, result_time = split
+            series = self.names.series(source, record.series)
+            shape = 0 if written is None else self.shapes.id_of(source, text)
+            rows.shapes.add(shape)
+            rows.readings += first + at, source, series, key, time, value, zoneless
+            rows.readings += shape, written, result, result_time, "" if shape else text
+
+
+class _PlacedRun(NamedTuple):
+    node: str
+    node_id: int
+    identity: bytes
+    profile: int
+    as_message: bool
+    batches: list[SplitBatch]
+
+
+@dataclass(repr=False)
+class _Shared:
+    time: float
+    elapsed: int
+    tag_key: bytes
+    source_id: Callable[[int, str], int]
+    series_id: Callable[[int, str], int]
+    shape_id: Callable[[int, str], int]
