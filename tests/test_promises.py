@@ -18,6 +18,7 @@ from support.city import (
     wait_for,
     write_page,
 )
+from support.compiled import needs_core
 from support.release import FIRST, LAST, released
 
 pytestmark = pytest.mark.system
@@ -234,3 +235,18 @@ def test_folders_of_an_earlier_release_open_whole(tmp_path, commit):
         pqcity("node", "run", "--dir", node, "--once")
         assert stored(city) == list(range(50))
         assert "Findings: 0." in city.command("audit").stdout
+
+
+@needs_core
+def test_hqc_of_2023_and_pqcleans_falcon_keys_outlast_both_upgrades(tmp_path):
+    old, pair = released(LAST), ("--kem", "HQC-128", "--signature", "Falcon-512")
+    with closing(City(tmp_path, old)) as city:
+        node = enrol(city.start(), "pi", old)
+        deliver(city, node, range(10), old, "--mode", "message", *pair)
+        upgrade_server(city)
+        deliver(city, node, range(10, 20), old, "--mode", "message", *pair)
+        deliver(city, node, range(20, 30), PQCITY, "--mode", "message", *pair)
+        deliver(city, node, range(30, 40), PQCITY, "--mode", "message", *pair, "--kem", "HQC-1")
+        assert_sound(city, 40)
+        used = set(view(city, "timings", "kem, signature")[1])
+        assert used == {("HQC-128", "Falcon-512"), ("HQC-1", "Falcon-512")}
