@@ -105,6 +105,15 @@ def test_a_file_that_starts_in_the_hour_waits_for_a_row_that_tells(csv):
     assert csv.held() == truth(HALF_HOURS)[4:]
 
 
+def test_if_it_is_rotated_first_its_rows_are_lost_and_hold_up_no_other(csv):
+    lines = rows(HALF_HOURS)
+    with pytest.raises(PqcityError):
+        csv.add("time,a\n" + lines[4], written=1, **BERLIN)
+    csv.path.rename(csv.folder / "log.csv.1")
+    csv.add("time,a\n" + lines[5], **BERLIN)
+    assert (csv.held(), csv.summary().lost) == (truth(HALF_HOURS)[5:], 1)
+
+
 @pytest.mark.parametrize("hour", [0, 1])
 def test_or_goes_by_when_it_was_written(csv, hour):
     written = datetime(2026, 10, 25, hour, 30, 5, tzinfo=UTC).timestamp()

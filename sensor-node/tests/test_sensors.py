@@ -278,7 +278,7 @@ def test_a_server_may_name_no_file_device_or_program():
         MODBUS,
         MODBUS | {"url": "rtu+tcp://meter:4001"},
     ]
-    local = [EXAMPLES[type] for type in ("serial", "command", "csv")]
+    local = [EXAMPLES["serial"], EXAMPLES["command"], {"type": "csv", "path": "well.csv"}]
     local += [{"type": "w1", "path": "/etc"}, {"type": "iio", "path": "/sys/bus/iio/devices/../.."}]
     local += [MODBUS | {"url": url} for url in ("/dev/ttyS0", "rtu:///dev/ttyS0", "modbus:/dev/x")]
     local += [MODBUS | {"url": url} for url in ("/dev/x://y", "rtu:/dev/x://y", "/dev/x?://y")]

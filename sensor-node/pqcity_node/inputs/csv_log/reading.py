@@ -89,6 +89,7 @@ class FileReading:
         size, start = 0, self._start
         for row in self._reader.rows(self._start, self._read_until):
             if isinstance(row, BadRow):
+                self._has_rows |= row.is_well_written
                 self._losses.note_bad(row.case, was_read=row.end.offset <= self._read_until)
             else:
                 self._rows.append(row)

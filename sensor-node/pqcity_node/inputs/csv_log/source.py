@@ -13,7 +13,7 @@ from pqcity_core.errors import PqcityError
 from ...outbox.sink import Sink
 from ...readings.clock import CLOCK_IS_SET
 from ...readings.durations import seconds
-from ...readings.table.reader import TableReader, TableState, Text, TimedRow
+from ...readings.table.reader import BadRow, TableReader, TableState, Text, TimedRow
 from ...readings.unusable import Ambiguous
 from ..base.files.follower import Follower
 from ..base.files.matching import Recognise
@@ -44,7 +44,7 @@ class CsvSource:
                 reader = TableReader(self._table, text, state, max(time.time(), CLOCK_IS_SET))
                 found = list(islice(reader.rows(0), CHUNK_READINGS))
             rows = [row for row in found if isinstance(row, TimedRow)]
-            if found and not rows and not isinstance(found[0], TimedRow):
+            if found and not rows and isinstance(found[0], BadRow) and not found[0].is_well_written:
                 raise no_time(found[0].case)
         except OSError as error:
             raise self.unreadable(error) from None

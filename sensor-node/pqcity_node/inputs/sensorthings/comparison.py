@@ -41,10 +41,12 @@ class Comparison:
         """For a known id with another time: whether the item has taken the place of its row."""
         if not self.same or self.earliest is None:
             return False
-        kept = "SELECT 1 FROM row WHERE series = ? AND key = ?"
-        if self._db.execute(kept, (item.record.series, item.key)).fetchone():
-            return False
-        return former_time >= self.earliest
+        query = "SELECT 1 FROM row WHERE series = ? AND key = ?"
+        is_kept, was_known = (
+            self._db.execute(query, (item.record.series, key)).fetchone()
+            for key in (item.key, f"{item.key} {item.time}")
+        )
+        return bool(was_known and not is_kept) and former_time >= self.earliest
 
     def without_history(self, items: Iterable[Item]) -> Iterator[Item]:
         """`items` are those that were compared."""

@@ -16,7 +16,7 @@ from . import header_search, new_header
 from .header import Header
 from .lines import MAX_LINE_CHARACTERS, Line, Position, Row, read_lines, split_rows
 from .long_table import FirstRow, LongTableCheck
-from .repeated_hour import Kinship, Order, Time
+from .repeated_hour import Kinship, Order, Time, Undatable
 from .row_time import RowTimes
 from .rule import TableRule
 from .style import Style, study
@@ -54,6 +54,7 @@ class TimedRow(NamedTuple):
 class BadRow(NamedTuple):
     case: Unusable
     end: Position
+    is_well_written: bool
 
 
 class Text(NamedTuple):
@@ -127,7 +128,9 @@ class TableReader:
                     if self._starts_header(row):
                         return not self.waits
                     if not (row.is_comment or (row.cells and row.cells == self._header.units)):
-                        outcome = BadRow(case.at(f"line {row.end.line}"), row.end)
+                        outcome = BadRow(
+                            case.at(f"line {row.end.line}"), row.end, isinstance(case, Undatable)
+                        )
             except Ambiguous as error:
                 if row.end.offset > tolerant_until:
                     raise type(error)(f"line {row.end.line}: {error}") from None
@@ -218,9 +221,9 @@ class TableReader:
         if is_new and not state.may_be_one_station:
             long_table.check_clock(timed)
         order = deepcopy(state.order)
-        order.study(times, at_start)
+        order.study(times, self._text.kinship if at_start else None)
         if at_start:
-            order.open(times, self._text.written, self._text.kinship)
+            order.open(times, self._text.written, self._text.kinship, self._text.is_final)
         self._header, self._mapping, self._times, self._long = (
             header,
             mapping,

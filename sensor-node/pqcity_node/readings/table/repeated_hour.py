@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ..unusable import Ambiguous
+from ..unusable import Ambiguous, Unusable
 
 HOUR = 3600
 HOURLY = 3000  # rows that are this far apart do not step back when the clock does
@@ -20,6 +20,10 @@ SLACK = 120  # between a logger's clock and the node's
 
 class Misread(Ambiguous):
     """A stop which shows that the rows just above it are misread too."""
+
+
+class Undatable(Unusable):
+    """A row that is well written, so that no key would mend it."""
 
 
 class Kinship(Enum):
@@ -48,36 +52,45 @@ class Time(NamedTuple):
 
 
 class Order(Struct, array_like=True):
-    """What the rows so far say of the next. The first four outlast a file."""
+    """What the rows so far say of the next. The first five outlast a file."""
 
     newest_first: bool | None = None
     step: float = 0  # between rows; 0 if unknown
     newest: float | None = None
     newest_checksum: int = 0
+    last_gap: float = 0
     anchor: float | None = None  # the last row's time that comes only once
-    opens_in_second: bool = False  # for a file that starts within the hour
+    opens_in_second: bool | None = False  # for a file that starts in the hour; None if untold
     passes: dict[str, tuple[float, bool]] = {}  # each subject's last row in it: local, and second?
 
     def for_new_file(self) -> "Order":
-        return Order(self.newest_first, self.step, self.newest, self.newest_checksum)
+        return Order(self.newest_first, self.step, self.newest, self.newest_checksum, self.last_gap)
 
-    def study(self, times: list[Time], at_start: bool) -> None:
-        pairs = list(pairwise(times))
+    def study(self, times: list[Time], kinship: Kinship | None) -> None:
+        """`times` are a file's first, or with no `kinship` those that were added to it."""
+        pairs = [(a, b) for a, b in pairwise(times) if a.local != b.local]
         steps = [b.local - a.local for a, b in pairs if not a.shares_its_hour(b)]
-        if not any(steps) and self.newest_first is None:  # the shorter way round the hour
-            turns = ((b.local - a.local) % HOUR for a, b in pairs)
-            steps = [turn - HOUR * (turn > HOUR / 2) for turn in turns if turn != HOUR / 2]
-            if at_start and times and times[-1].checksum == self.newest_checksum:
-                steps = [times[-1].local - times[0].local]  # rows were put on top of it
-        if (steps := list(filter(None, steps))) and (at_start or self.newest_first is None):
-            self.newest_first = at_start and 2 * sum(step < 0 for step in steps) > len(steps)
-        if steps:
-            self.step = median_low(map(abs, steps))
-        elif times and self.newest is not None and times[0].first > self.newest:
-            self.step = times[0].first - self.newest if not self._is_within(times[0]) else self.step
+        turns = [(b.local - a.local) % HOUR for a, b in pairs if a.shares_its_hour(b)]
+        shorter = [turn - HOUR * (turn > HOUR / 2) for turn in turns]  # way round the hour
+        if steps and kinship:
+            self.newest_first = 2 * sum(step < 0 for step in steps) > len(steps)
+        elif self.newest_first is None and times:
+            self.newest_first = self._direction(times, shorter, kinship)
+        if spacings := steps or [step for step in shorter if abs(step) >= SLACK or not self.step]:
+            self.step = median_low(map(abs, spacings))
+        elif times and self.newest is not None:
+            self._note_gap(times[0].first - self.newest, times[0].is_twice)
 
-    def open(self, times: list[Time], written: float, kinship: Kinship) -> None:
+    def open(self, times: list[Time], written: float, kinship: Kinship, is_final: bool) -> None:
         """Settles which pass a file starts in. `written` is its time of modification."""
+        try:
+            self._open(times, written, kinship)
+        except Misread:
+            if not is_final or times[0].is_assumed:
+                raise
+            self.opens_in_second = None  # no later row will tell, so these rows are lost
+
+    def _open(self, times: list[Time], written: float, kinship: Kinship) -> None:
         run = list(takewhile(lambda time: time.is_twice, times))
         if not run:
             return
@@ -101,7 +114,7 @@ class Order(Struct, array_like=True):
             self.opens_in_second = self._is_second(run, written, kinship is Kinship.REWRITE)
 
     def place(self, time: Time) -> float:
-        """Raises `Misread`, and then changes nothing."""
+        """Raises `Misread` or `Undatable`, and then changes nothing."""
         seconds, above = time.first, self.passes.get(time.subject)
         if above and above[0] // HOUR != time.local // HOUR:
             above = None
@@ -116,6 +129,8 @@ class Order(Struct, array_like=True):
             self.passes[time.subject] = time.local, above[1]
         else:
             is_second = self.opens_in_second if self.anchor is None else self.anchor > time.first
+            if is_second is None:
+                raise Undatable("its time came twice as summer time ended, and nothing tells which")
             self.passes[time.subject] = time.local, is_second
         if time.is_twice and self.passes[time.subject][1]:
             seconds = time.second
@@ -125,13 +140,27 @@ class Order(Struct, array_like=True):
 
     def _turns(self, above: float, local: float) -> bool:
         advance = above - local if self.newest_first else local - above
-        return advance < 0 or (advance < 600 and self.step >= HOURLY) or not (advance or self.step)
-
-    def _is_within(self, time: Time) -> bool:
-        """Whether the newest row is in the same repeated hour."""
         return (
-            bool(self.step) and time.is_twice and (self.newest or 0) // HOUR == time.first // HOUR
+            advance < 0 or (advance < SLACK and self.step >= HOURLY) or not (advance or self.step)
         )
+
+    def _direction(
+        self, times: list[Time], steps: list[float], kinship: Kinship | None
+    ) -> bool | None:
+        """For rows that all lie in the repeated hour: whether the newest comes first."""
+        if not kinship or (kinship is Kinship.SAME and steps):  # it has grown at its end
+            return False
+        if steps and self.newest_checksum in (times[0].checksum, times[-1].checksum):
+            return times[-1].checksum == self.newest_checksum
+        telling = [step for step in steps if step != HOUR / 2]
+        return 2 * sum(step < 0 for step in telling) > len(telling) if telling else None
+
+    def _note_gap(self, gap: float, is_twice: bool) -> None:
+        """From the last row to a single new one. One long gap is an outage, and not the step."""
+        if gap >= (SLACK if is_twice and self.step else 1e-6):
+            if not self.step or gap < self.step or abs(gap - self.last_gap) < SLACK:
+                self.step = gap
+            self.last_gap = gap
 
     def _is_second(self, run: list[Time], written: float, is_rewrite: bool) -> bool:
         """For a file within one pass, by the rows before it and by when it was written."""
@@ -143,7 +172,7 @@ class Order(Struct, array_like=True):
         if newest is not None and is_near:
             if newest > latest.first or (just_written and is_rewrite):
                 return True
-            if self.step >= HOURLY and latest.first - newest < 600:
+            if self.step >= HOURLY and latest.first - newest < SLACK:
                 return not is_rewrite or all(t.checksum != self.newest_checksum for t in run)
             again = [time.checksum for time in run if time.first == newest]
             if again and self.newest_checksum not in (0, *again):  # an edit, or an hour later
