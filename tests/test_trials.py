@@ -13,6 +13,7 @@ from pqcity_core.protocol.trial import Order, Pair
 from pqcity_node.inputs.threads import SourceThreads
 from pqcity_node.settings.reloading import Reloader
 from pqcity_node.uplink import trial_cap
+from pqcity_node.uplink.trials import Trials
 from pqcity_server.control import trial_orders
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.recovery.backup import backup
@@ -144,6 +145,24 @@ def test_a_quiet_node_on_mqtt_is_told_until_it_syncs(server):
     assert counts(server) == {SMALL: 3} and len(pushed) == 2
 
 
+def test_a_quiet_node_on_http_asks_for_news_for_a_while_after_a_start_and_a_trial(server):
+    node = enrol(server)
+    node.trials = Trials(node.credentials, node.sender, is_pushed_to=False)
+
+    def frames_in(seconds):
+        sent = 0
+        for _ in range(seconds):
+            node.now += 1
+            sent += len(node.settle()) // 2
+        return sent
+
+    frames_in(60)
+    server.trial(["pi"], SMALL)
+    frames_in(35)
+    assert counts(server) == {SMALL: 3}
+    assert 10 < frames_in(2800) <= 18 and frames_in(2000) == 0
+
+
 @pytest.mark.parametrize(("cap", "cause"), [(0.05, "leaves 0.05 MB"), (0, "takes no trials")])
 def test_a_trial_past_the_cap_is_not_begun(server, cap, cause):
     node = enrol(server, trial_mb_a_month=cap)
@@ -265,7 +284,7 @@ def test_trials_wait_their_turn_and_can_be_stopped(server):
     node = enrol(server)
     first, _ = server.trial(["pi"], SMALL), server.trial(["pi"], LARGE)
     node.receive(server.exchange(until(node, Type.TRIAL_MESSAGE)))
-    trial_orders.stop(server.db, trials.parts_of(server.db, first), "Stopped.")
+    trial_orders.stop(server.db, trials.parts_of(server.db, first))
     node.settle()
     assert counts(server) == {SMALL: 1, LARGE: 3}
 

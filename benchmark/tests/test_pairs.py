@@ -6,9 +6,10 @@ from contextlib import closing
 import pytest
 
 from pqcity_bench import testbed
-from pqcity_bench.studies import pairs
+from pqcity_bench.results.findings import findings
+from pqcity_bench.studies import folder, pairs
 from pqcity_bench.studies.clocks import Budget
-from pqcity_bench.studies.rows import STEPS
+from pqcity_bench.studies.rows import STEPS, Step
 from pqcity_bench.studies.run import Run
 from pqcity_core.errors import PqcityError
 from pqcity_crypto import ALGORITHMS, algorithm
@@ -38,6 +39,17 @@ def test_rows_agree_with_the_servers_and_say_what_it_refused(tmp_path, monkeypat
     assert ours == pytest.approx(theirs[3:], rel=0.001, abs=0.01)  # as rounded in the file
     assert "does not accept Ed25519" in refused.problem and refused.round_trip_us is None
     assert not node.exists()
+
+
+def test_the_sweep_alone_settles_the_stuttgart_rankings_of_what_it_ran(tmp_path):
+    sweep = pairs.beside_default([algorithm("ML-KEM-768"), algorithm("SLH-DSA-SHA2-128f")])
+    pairs.measure(Run(tmp_path), None, sweep, Budget(1, runs=5), "http", False)
+    data = folder.load([tmp_path])
+    steps = {(row.algorithm, row.operation): row for row in data.good(Step)}
+    assert len(steps) == 4 * 3 and steps["ML-DSA-65", "sign"].rounds == 5
+    outcomes = {finding.claim: finding.outcome for finding in findings(data)}
+    assert outcomes["Dilithium signs fastest"].ours.startswith("sign: SLH-DSA-SHA2-128f takes")
+    assert outcomes["Falcon-512 verifies fastest"].verdict == "not measured"
 
 
 @pytest.mark.optional

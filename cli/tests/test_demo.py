@@ -1,6 +1,8 @@
 import json
 import os
+import re
 import sqlite3
+import tomllib
 from contextlib import ExitStack, closing
 from importlib.util import find_spec
 from pathlib import Path
@@ -34,9 +36,18 @@ def test_three_nodes_replay_noaa_over_mosquitto_and_leave_nothing_running(tmp_pa
     signature = "Falcon-512" if find_spec("pqcrypto") else "ML-DSA-44"
     assert all(word in shown for word in ("NOAA", "replay", signature, "decapsulate"))
     assert len(rows(tmp_path, "SELECT DISTINCT kem, signature FROM timings")) == 3
-    assert rows(tmp_path, f"SELECT DISTINCT transport, min({EIGHT}) > 0 FROM timings") == [
-        ("mqtt", 1)
-    ]
+    timed = f"SELECT transport, count(*) FROM timings WHERE mode = 'trial' AND min({EIGHT}) > 0"
+    assert rows(tmp_path, timed) == [("mqtt", 90)] and shown.count(" µs") >= 24
+    json_bytes, wire_bytes = (
+        map(int, re.findall(rf"bytes a reading, {how} +(\d+) +(\d+) +(\d+)", shown)[-1])
+        for how in ("as JSON", "on the wire")
+    )
+    assert all(wire < plain for wire, plain in zip(wire_bytes, json_bytes, strict=True))
+    assert set(tomllib.loads((tmp_path / "seattle/node.toml").read_text())) == {
+        "kem",
+        "signature",
+        "source",
+    }
     assert rows(tmp_path, "SELECT count(DISTINCT node) FROM readings WHERE value > 30") == [(3,)]
     assert rows(tmp_path, "SELECT DISTINCT unit, district FROM series ORDER BY 2") == [
         ("°F", "San Francisco"),

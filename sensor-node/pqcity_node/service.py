@@ -22,7 +22,7 @@ from .upkeep.account_watch import AccountWatch
 from .upkeep.heartbeats import Heartbeats
 from .uplink.credentials import LOCK as LOCK
 from .uplink.credentials import Credentials
-from .uplink.link import open_link
+from .uplink.link import MqttLink, open_link
 from .uplink.sender import Sender
 from .uplink.session import Session
 from .uplink.trials import Trials
@@ -79,13 +79,15 @@ class Service:
     def run(self, *, once: bool = False) -> None:
         """Until stopped or, with `once`, until all that the sources hold is receipted."""
         before = self.outbox.summary()
-        self._trials = None if once else Trials(self._credentials, self.sender)
         for gone in before.errors.keys() - self._sources.names:
             self.outbox.report(gone, None)
         self.link = open_link(
             self._credentials.membership, self.sender.config, self._arrived, self._link_ready
         )
         try:
+            if not once:
+                is_pushed_to = isinstance(self.link, MqttLink)
+                self._trials = Trials(self._credentials, self.sender, is_pushed_to=is_pushed_to)
             self._sources.start(self.outbox, once, self._wake, lambda: bool(self.sender.answered))
             self._loop(once)
             failures = self._sources.failures

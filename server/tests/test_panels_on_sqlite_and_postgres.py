@@ -12,6 +12,7 @@ import pytest
 
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo, Status
 from pqcity_server.publish.grafana.cryptography import STEPS
+from pqcity_server.query import costs
 from support.grafana import DAY, DIALECTS, HOUR, Grafana, postgres_for_a_module, store_on
 from support.simulator import reading
 
@@ -240,6 +241,23 @@ def test_costs_agree_with_the_raw_timings(store, grafana, monkeypatch):
             ("Readings a second", 2 * len(wire)),
         ]:
             assert sum(column(view[title], "value")) * bucket == pytest.approx(total)
+
+
+def test_a_trial_fills_the_panels_as_it_does_the_pages(store, grafana):
+    node = store.enrol("pi", mode=None, trial_mb_a_month=None)
+    beat(node)
+    store.trial(["pi"], ("ML-KEM-768", "ML-DSA-44"), ("X-Wing", "ML-DSA-65"), messages=20)
+    beat(node)
+    view, shown = grafana.view(HOUR, time.time() + 1), costs.of_fleet(store.db, time.time())
+    assert column(view["Pairs"], "Pair", "Nodes", "Own bytes", "Messages", "Mode") == [
+        ("X-Wing + ML-DSA-65", 1, 1120 + 3309, 20, "trial"),
+        ("ML-KEM-768 + ML-DSA-44", 0, 1088 + 2420, 20, "trial"),
+    ]
+    assert column(view["Pairs"], "Own time", "From", "To") == [cost.own for cost in shown]
+    for rank, cost in zip(column(view["Pairs"], "Rank"), shown, strict=True):
+        assert rank.endswith("as long") if cost.ratio else rank == cost.ranking
+    assert column(view["The eight steps, median"], "Sign") == [c.steps[3].median for c in shown]
+    assert [len(costs.of_trial(store.db, 1)), len(costs.of_node(store.db, 1)[0])] == [2, 2]
 
 
 def append(store, toml):

@@ -219,7 +219,7 @@ class Node:
             max(0, self.server.clocks.true_time() + self.clock_error)
         )
         self.sender = Sender(self.session, self.outbox, self.config)
-        self.trials = Trials(self.credentials, self.sender)
+        self.trials = Trials(self.credentials, self.sender, is_pushed_to=True)
 
     def capture(self, *records, source="test"):
         self.outbox.capture(source, [Item(record) for record in records])

@@ -105,6 +105,8 @@ def _findings(data: Measurements) -> Iterator[str]:
     yield (
         "Rankings are judged by time, on PQClean's portable code where that was measured, and "
         "again by its instruction counts on an emulated Cortex-A53. Counts are not times."
+        if data.good(Primitive)
+        else "Rankings are judged by time, in the messages of `pairs`, among what was installed."
     )
     lines = [["Published", "Verdict", "Ours", "By ARM counts"]]
     found = list(findings(data))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..machine import Machine
 from ..studies.folder import Measurements
 from ..studies.payload import ECIES
-from ..studies.rows import Count, Handshake, Payload, Primitive
+from ..studies.rows import Count, Handshake, Payload, Primitive, Step
 from ..units import duration, ratio
 from .figures import Figure, cheapest, figure
 
@@ -42,9 +42,11 @@ class Ranking(NamedTuple):
         timed, counted = data.good(Primitive), data.good(Count)
         portable, fastest = self._on(_portable(timed)), self._on(timed)
         by_count = self._on(_portable(counted))
-        bases = {"Portable code": portable, "Fastest back ends": fastest, "Counts": by_count}
+        live = self._on(data.good(Step))
+        bases = {"Portable code": portable, "Fastest back ends": fastest, "In messages": live}
+        bases["Counts"] = by_count
         details = [f"{basis}: {o.verdict}. {o.details[0]}" for basis, o in bases.items() if o.ours]
-        verdict, ours, *_ = portable if portable.ours else fastest
+        verdict, ours, *_ = next((o for o in (portable, fastest) if o.ours), live)
         return Outcome(verdict, ours, tuple(details), by_count.verdict if by_count.ours else "")
 
     def _on(self, rows: Sequence[Primitive | Count]) -> Outcome:

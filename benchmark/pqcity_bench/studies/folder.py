@@ -16,12 +16,13 @@ from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 
 from ..machine import Machine
-from .rows import Count, Handshake, Leak, Pair, Payload, Primitive, Scaling
+from .rows import Count, Handshake, Leak, Pair, Payload, Primitive, Scaling, Step
 
 T = TypeVar("T", bound=Struct)
 
 FILES: dict[type[Struct], str] = {Machine: "machines.csv"} | {
-    kind: f"{kind.FILE}.csv" for kind in (Primitive, Scaling, Pair, Payload, Handshake, Leak, Count)
+    kind: f"{kind.FILE}.csv"
+    for kind in (Primitive, Scaling, Pair, Step, Payload, Handshake, Leak, Count)
 }
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")  # a spreadsheet would run, or unquote, these
 

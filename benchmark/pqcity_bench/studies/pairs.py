@@ -21,6 +21,7 @@ from .clocks import Budget
 from .probe import Probe, Trip
 from .rows import STEPS, Pair
 from .run import Declined, Run
+from .steps import AlgorithmTimes
 
 _TCP_IP_BYTES = 40
 _SETTINGS = tuple(product(("mqtt", "http"), (True, False)))
@@ -81,7 +82,10 @@ def measure(
             for over, compressed in _SETTINGS
             if transport in (None, over) and compression in (None, compressed)
         ]
-        return run.interleave(jobs, lambda job: _Setting(probe, job, budget), budget.rounds)
+        times: dict[str, AlgorithmTimes] = {}
+        rows = run.interleave(jobs, lambda job: _Setting(probe, job, budget, times), budget.rounds)
+        run.save([row for each in times.values() for row in each.rows()])
+        return rows
 
 
 def packets(size: int, mtu: int) -> int:
@@ -92,17 +96,30 @@ def packets(size: int, mtu: int) -> int:
 class _Setting:
     """One pair, over one transport, compressed or not."""
 
-    def __init__(self, probe: Probe, job: Pair, budget: Budget) -> None:
+    def __init__(
+        self, probe: Probe, job: Pair, budget: Budget, times: dict[str, AlgorithmTimes]
+    ) -> None:
+        """It adds to `times` the algorithms that no earlier setting has."""
         if refusal := probe.sync(job.kem, job.signature, job.transport):
             raise Declined(refusal)
         self._job, self._trips = job, list[Trip]()
         self._send = partial(probe.send, job.kem, job.signature, job.transport, job.compression)
-        rounds, self._calls = budget.plan(self._send().ns)  # this first message is a warm-up
+        warm_up = self._send()
+        rounds, self._calls = budget.plan(warm_up.ns)
         self._rounds = random.sample(range(budget.rounds), rounds)
+        backends = {job.kem: warm_up.kem_backend, job.signature: warm_up.signature_backend}
+        self._times = {
+            name: AlgorithmTimes(name, backend, budget, has_server=job.server == "loopback")
+            for name, backend in backends.items()
+            if name not in times
+        }
+        times |= self._times
 
     def take_turn(self, number: int) -> None:
         if number in self._rounds:
-            self._trips += [self._send() for _ in range(self._calls)]
+            self._trips += (trips := [self._send() for _ in range(self._calls)])
+            for each in self._times.values():
+                each.add(number, trips)
 
     def rows(self) -> list[Pair]:
         return [_row(structs.replace(self._job, rounds=len(self._rounds)), self._trips)]

@@ -59,6 +59,12 @@ class Primitive(Row, kw_only=True):
     growth_kb: int | None = None
 
 
+class Step(Primitive, kw_only=True):
+    """An operation as `pairs` ran it: by the wall clock, on the back end that nodes take."""
+
+    FILE = "steps"
+
+
 class Count(Row, kw_only=True):
     """Instructions for one call. `device` names an emulated processor, and no measured machine."""
 

@@ -60,7 +60,7 @@ class Run:
                 if not job.problem:
                     with self._recording_failure(job, rows):
                         rows = measure(job)
-                self._save(rows)
+                self.save(rows)
         return self._rows(jobs)
 
     def interleave(
@@ -92,7 +92,7 @@ class Run:
         for index, candidate in candidates.items():
             if not rows[index][0].problem:
                 rows[index] = candidate.rows()
-        self._save([row for of_job in rows for row in of_job])
+        self.save([row for of_job in rows for row in of_job])
         return self._rows(jobs)
 
     def kept(self, jobs: Sequence[R]) -> list[R]:
@@ -123,7 +123,7 @@ class Run:
             self.failures.append(f"{job.title}: {error}")
             rows[:] = [structs.replace(job, problem=f"failed: {error}")]
 
-    def _save(self, rows: Sequence[R]) -> None:
+    def save(self, rows: Sequence[R]) -> None:
         """A job's new rows take the place of its old ones."""
         if not rows:
             return

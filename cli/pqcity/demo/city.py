@@ -154,8 +154,10 @@ class City:
 
 def _node_toml(node: Node, url: str) -> str:
     lines = [f"kem = {quote(node.kem)}", f"signature = {quote(node.signature)}"]
-    lines += ['mode = "message"  # so that every batch times all eight steps']
-    lines += ["flush_interval = 1", "heartbeat_interval = 10", "[[source]]", f"url = {quote(url)}"]
+    pair = node.kem, node.signature
+    if unsound := [n for n in pair if crypto.algorithm(n).status not in SOUND]:
+        lines.append(f"allow = [{', '.join(map(quote, [*SOUND, *unsound]))}]")
+    lines += ["[[source]]", f"url = {quote(url)}"]
     if not node.source:
         lines += ['name = "noaa-replay"', "interval = 1"]
     if node.since:

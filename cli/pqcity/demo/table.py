@@ -10,36 +10,45 @@ from rich.live import Live
 from rich.table import Table
 
 from pqcity_server.config.selection import Selection
-from pqcity_server.query import paging, readings, series, timings
+from pqcity_server.control import trial_orders
+from pqcity_server.control.authority import Authority
+from pqcity_server.query import costs, paging, readings, series, timings, trials
 from pqcity_server.query.conditions import of_series
 from pqcity_server.query.timings import Traffic
 from pqcity_server.store import Database, open_store
+from pqcity_server.store.trials import Plan, parts_of
 
 from .city import START_SECONDS, City
 
-RECENT_FRAMES = 200
-STEPS = [
+RECENT_FRAMES, TRIAL_MESSAGES = 200, 30
+_CAPTION = "Bytes a reading are medians, and so are the step times, which come from a trial."
+_NODE = "KEM", "signature", "transport", "readings", "latest value"
+_BYTES = "bytes a reading, as JSON", "bytes a reading, on the wire", "bytes of set-up and health"
+_STEPS = [
     *(f"node: {step}" for step in ("encapsulate", "encrypt", "hash", "sign")),
     *(f"server: {step}" for step in ("hash", "verify", "decapsulate", "decrypt")),
 ]
-_ROWS = ("KEM", "signature", "transport", "readings", "latest value", "frames", "bytes of JSON")
 
 
 def watch(city: City, stop: Event, seconds: float | None) -> None:
-    """`seconds` count from when every node has delivered something."""
-    end, patience = math.inf, time.monotonic() + START_SECONDS
+    """Once every node has spoken, the first tries all their pairs. `seconds` count from when
+    that is over, and each has delivered readings."""
+    end, patience, trial = math.inf, time.monotonic() + START_SECONDS, None
     console = Console(markup=False)
-    with (
-        open_store(city.server, read_only=True) as db,
-        Live(console=console, auto_refresh=False) as live,
-    ):
+    with open_store(city.server) as db, Live(console=console, auto_refresh=False) as live:
         began = time.time()
         while not stop.wait(0.5) and time.monotonic() < end:
             city.check()
             traffic = {node: timings.of_node(db, node, RECENT_FRAMES) for node in city.nodes}
             live.update(_table(db, traffic), refresh=True)
-            heard = sum(bool(each and each.last_time > began) for each in traffic.values())
-            if seconds is not None and (heard >= len(city.nodes) or time.monotonic() > patience):
+            heard = [each for each in traffic.values() if each and each.last_time > began]
+            if not trial and len(heard) == len(city.nodes):
+                pairs = list(dict.fromkeys(each.pair for each in heard))
+                plan = Plan(pairs, TRIAL_MESSAGES, trial_orders.PAYLOAD_BYTES)
+                trial = trial_orders.start(Authority(city.server), db, city.nodes[:1], plan)
+            is_tried = trial and trials.progress(parts_of(db, trial)).is_over
+            is_full = is_tried and all(each.readings for each in heard)
+            if seconds is not None and (is_full or time.monotonic() > patience):
                 end = min(end, time.monotonic() + seconds)
         traffic = {node: timings.of_node(db, node, RECENT_FRAMES) for node in city.nodes}
         live.update(_table(db, traffic))
@@ -47,20 +56,24 @@ def watch(city: City, stop: Event, seconds: float | None) -> None:
 
 
 def _table(db: Database, nodes: dict[str, Traffic | None]) -> Table:
-    table = Table("", box=box.SIMPLE_HEAD, caption=f"Medians of the last {RECENT_FRAMES} frames")
+    table = Table("", box=box.SIMPLE_HEAD, caption=_CAPTION)
     for node in nodes:
         table.add_column(node, justify="right")
-    labels = (*_ROWS, "bytes on the wire", *STEPS)
-    columns = [_column(db, node, own) if own else [""] * len(labels) for node, own in nodes.items()]
+    labels = *_NODE, *_BYTES, *_STEPS
+    tried = {cost.pair: cost for cost in costs.of_fleet(db, time.time()) if cost.is_from_trials}
+    columns = [
+        _column(db, node, own, tried.get(own.pair)) if own else [""] * len(labels)
+        for node, own in nodes.items()
+    ]
     for label, *cells in zip(labels, *columns, strict=True):
-        table.add_row(label, *cells, end_section=label == "bytes on the wire")
+        table.add_row(label, *cells, end_section=label in (_NODE[-1], _BYTES[-1]))
     return table
 
 
-def _column(db: Database, node: str, own: Traffic) -> list[str]:
+def _column(db: Database, node: str, own: Traffic, cost: costs.Cost | None) -> list[str]:
     where = of_series(series.chosen_ids(db, Selection(node=(node,))))
     newest = readings.load(db, [*paging.page(db, where, paging.NEWEST_FIRST, 1)])
     latest = "".join(f"{each.value:g}" for each in newest if each.value is not None)
-    sizes = (f"{size:,}" for size in (own.frames, own.payload_bytes, own.wire_bytes))
-    times = ("" if ns is None else f"{ns / 1000:,.1f} µs" for ns in own.steps)
-    return [own.kem, own.signature, own.transport, f"{own.readings:,}", latest, *sizes, *times]
+    sizes = [f"{n:,.0f}" if n else "" for n in (own.json_bytes, own.wire_bytes, own.other_bytes)]
+    times = [f"{step.median / 1000:,.1f} µs" for step in cost.steps] if cost else [""] * len(_STEPS)
+    return [*own.pair, own.transport, f"{own.readings:,}", latest, *sizes, *times]

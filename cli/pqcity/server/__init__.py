@@ -21,6 +21,7 @@ from . import (
     notify,
     recovery,
     status,
+    trial,
     troubles,
 )
 
@@ -79,6 +80,7 @@ for module in (
     troubles,
     limits,
     mute,
+    trial,
     export,
     grafana,
     notify,

@@ -24,6 +24,7 @@ from pqcity_core.protocol.trial import Excuse, Order, Pair, TrialSync, TrialTerm
 from pqcity_core.transport import SLOW_BYTES_A_SECOND
 
 from .credentials import Credentials
+from .lookout import Lookout
 from .pace import Pace
 from .sender import Sender
 from .server_key import ServerKey
@@ -58,12 +59,14 @@ class _Exchange:
 
 
 class Trials:
-    def __init__(self, credentials: Credentials, sender: Sender) -> None:
+    def __init__(self, credentials: Credentials, sender: Sender, *, is_pushed_to: bool) -> None:
+        """`is_pushed_to` says whether the link brings news unasked."""
         self._credentials, self._sender, self._session = credentials, sender, sender.session
         self._cap, self._pace = TrialCap(credentials.folder), Pace()
         self._order: Order | None = None
         self._parts: list[_Part] = []  # those that are not done
         self._exchange: _Exchange | None = None
+        self._lookout, self._has_tried = None if is_pushed_to else Lookout(), False
         self._session.trial_bytes = self._bytes_left
 
     def poll(self, now: float) -> list[bytes]:
@@ -71,6 +74,8 @@ class Trials:
         self._bytes_left(now)
         self._follow_order()
         suite, order, exchange = self._session.suite, self._order, self._exchange
+        if suite and not self._parts:
+            self._ask_for_news(now)
         if not (suite and order and self._parts) or self._sender.waiting:
             return []
         if exchange and (now < exchange.deadline or not self._tries_again(exchange)):
@@ -111,6 +116,13 @@ class Trials:
     def _bytes_left(self, now: float) -> int:
         self._cap.tick(self._sender.config.trial_mb_a_month, now)
         return self._cap.left
+
+    def _ask_for_news(self, now: float) -> None:
+        """What a trial has brought about counts against the cap."""
+        lookout, answered = self._lookout, self._sender.answered or 0.0
+        is_due = lookout and self._cap.left and lookout.is_due(now, answered)
+        if is_due and (not self._has_tried or self._cap.spend(trial.TRANSPORT_BYTES)):
+            self._sender.show_life()
 
     def _follow_order(self) -> None:
         order = self._session.trial
@@ -213,7 +225,9 @@ class Trials:
 
     def _finish(self, *, earned_sync: bool = False) -> None:
         """A sync then tells the server what the cap leaves, and brings any further order."""
-        self._parts, self._exchange = [], None
+        self._parts, self._exchange, self._has_tried = [], None, True
+        if self._lookout:
+            self._lookout.begin_again()
         if earned_sync and self._cap.spend(trial.SIGNATURE_BYTES):
             self._session.schedule.refund_prompt()
         self._session.prompt()

@@ -24,6 +24,8 @@ _NOT_ASKED = {
     "enrolled": "It has never run.",
     "silent": "It is silent.",
 }
+_NO_ANSWER = "It did not answer in time. It may be off or out of reach, or have a backlog to send."
+_UNFINISHED = "It did not finish in time."
 _OLD_RELEASE = "Its release of pqcity runs no trials. Upgrade it."
 
 
@@ -44,13 +46,13 @@ def start(authority: Authority, db: Database, names: Collection[str], plan: Plan
         return trials.add(db, plan, invited, now, authority.clock.stamp())
 
 
-def stop(db: Database, parts: Iterable[trials.Part], cause: str) -> None:
+def stop(db: Database, parts: Iterable[trials.Part]) -> None:
     """Ends those that are open. Their nodes hear of it in their next answer."""
     if open_parts := [part for part in parts if part.due]:
         with db.transaction():
             nodes.lock(db, {part.name for part in open_parts})
             for part in open_parts:
-                trials.end(db, part, cause)
+                trials.end(db, part, _UNFINISHED if part.key_id else _NO_ANSWER)
 
 
 def follow_swap(authority: Authority, db: Database, node: int, identity: bytes, sync: Sync) -> None:

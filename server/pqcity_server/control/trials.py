@@ -36,7 +36,6 @@ _OVER_CAP = (
     "for fewer messages or bytes."
 )
 _NO_TRIALS = "It takes no trials: its node.toml has `trial_mb_a_month = 0`, or it runs with --once."
-_NO_ANSWER = "It did not answer in time. It may be off or out of reach, or have a backlog to send."
 
 
 def order_for(
@@ -109,7 +108,7 @@ class Trials:
 
     def end_overdue(self) -> None:
         now = self._authority.clock.now()
-        stop(self._db, trials.overdue(self._db, now, LONGEST_WAIT), _NO_ANSWER)
+        stop(self._db, trials.overdue(self._db, now, LONGEST_WAIT))
 
     def channels_to_notify(self) -> list[bytes]:
         """The ids of a few more channels whose nodes should sync, to hear of their trial."""

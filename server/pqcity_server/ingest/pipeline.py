@@ -7,11 +7,12 @@ from queue import Empty, Full, Queue
 from threading import Event, Thread
 
 from pqcity_core.protocol.enrolment import Account
+from pqcity_crypto import ALGORITHMS
 
 from ..control.authority import Authority
 from ..control.known_keys import KnownKeys
 from ..listen.inbox import Arrival, Inbox
-from ..store import Database, nodes
+from ..store import Database, keys, nodes
 from .channels import open_runs
 from .opener import Opened, OpenedRun, open_arrival
 from .upkeep import Upkeep
@@ -39,6 +40,7 @@ class Ingest:
         """Once for each start of the server. It may have gone back to a snapshot meanwhile."""
         self.upkeep.run()
         nodes.ask_all_to_sync(self._db)
+        keys.note_algorithms(self._db, {row.name: row.output_bytes for row in ALGORITHMS})
 
     def open(self, arrivals: Iterable[Arrival]) -> Group:
         """All at once, for a caller that brings few."""

@@ -1,79 +1,103 @@
 """What one signed message costs. A channel's frames are left out: they run two of its steps."""
 
-from collections import Counter, defaultdict
-from itertools import accumulate
-from statistics import fmean, median_low
 from typing import NamedTuple
+
+from pqcity_core.protocol.trial import Pair
 
 from ..store import Database, Row
 from ..store.rollups import HOUR
+from . import ranking
+from .ranking import STEPS as STEPS
+from .ranking import Verdict
 
 DAY = 24 * HOUR
 DAYS = 7  # a quiet node signs about one message a day
-STEPS = (
-    *("encapsulate", "encrypt", "node_hash", "sign"),
-    *("server_hash", "verify", "decapsulate", "decrypt"),
-)
 NODE_MESSAGES, NODE_BATCHES = 100, 20_000  # a node's latest, among its latest batches
+NODE_TRIAL_MESSAGES = 1000
+_TIMES = ", ".join(f"{step}_ns" for step in STEPS)
+
+
+class Time(NamedTuple):
+    """A median and its 95% interval, in nanoseconds. All are 0 if it was not timed."""
+
+    median: int = 0
+    low: int = 0
+    high: int = 0
 
 
 class Cost(NamedTuple):
-    kem: str
-    signature: str
+    pair: Pair
     device: str
+    is_from_trials: bool
     messages: int
-    wire_bytes: float  # of the mean message
-    steps: list[int]  # the median of each, in nanoseconds; 0 if it was not timed
+    nodes: int  # that use the pair on this device
+    pair_bytes: int | None  # of its capsule and its signature, whatever the payload
+    own: Time  # of the steps that are the pair's own
+    verdict: Verdict
+    ratio: float | None  # to the quickest, if it is slower
+    steps: list[Time]
 
     @property
     def total(self) -> int:
-        return sum(self.steps)
+        return sum(step.median for step in self.steps)
+
+    @property
+    def ranking(self) -> str:
+        return f"{self.ratio:,.1f} times as long" if self.ratio else self.verdict.value
 
 
 def of_fleet(db: Database, now: float) -> list[Cost]:
-    """For each pair and device, over today and the `DAYS` before it. The busiest come first."""
-    since = (int(now // DAY) - DAYS) * DAY
-    histograms: dict[Row, Counter[int]] = defaultdict(Counter)
-    for *key, ns, frames in db.rows(
-        "SELECT p.kem, p.signature, p.device, t.step, t.ns, CAST(sum(t.frames) AS BIGINT)"
-        " FROM step_day t JOIN profile p ON p.id = t.profile"
-        " WHERE t.day >= ? AND p.mode = 'message' GROUP BY 1, 2, 3, 4, 5",
-        since,
-    ):
-        histograms[tuple(key)][ns] = frames
-    costs = []
-    for kem, signature, device, frames, wire_bytes in db.rows(
-        "SELECT p.kem, p.signature, p.device, CAST(sum(t.frames) AS BIGINT),"
-        " CAST(sum(t.wire_bytes) AS BIGINT) FROM traffic t CROSS JOIN profile p"
-        " WHERE t.hour >= ? AND p.id = t.profile AND p.mode = 'message'"
-        " GROUP BY 1, 2, 3 ORDER BY 4 DESC, 1, 2, 3",
-        since,
-    ):
-        steps = [_median(histograms[kem, signature, device, n]) for n in range(len(STEPS))]
-        costs.append(Cost(kem, signature, device, frames, wire_bytes / frames, steps))
-    return costs
+    """Over today and the `DAYS` before it."""
+    samples = """SELECT kem, signature, device, mode, step, ns, sum(frames) AS frames
+        FROM step_day t JOIN profile p ON p.id = t.profile WHERE t.day >= ?
+        GROUP BY 1, 2, 3, 4, 5, 6"""
+    return _ranked(db, samples, (int(now // DAY) - DAYS) * DAY)
 
 
-def of_node(db: Database, node: int) -> tuple[Cost, float] | None:
-    """Of its latest messages with the pair of the last one, and when that one came."""
-    columns = ", ".join(f"{step}_ns" for step in STEPS)
-    rows = db.rows(
-        f"SELECT p.kem, p.signature, p.device, b.time, b.wire_bytes, {columns} FROM ("
-        "SELECT id, profile, time, wire_bytes FROM batch WHERE node = ?"
-        " ORDER BY epoch DESC, sequence DESC LIMIT ?) b CROSS JOIN profile p"
-        " LEFT JOIN batch_steps t ON t.batch = b.id"
-        " WHERE p.id = b.profile AND p.mode = 'message' ORDER BY b.time DESC LIMIT ?",
-        *(node, NODE_BATCHES, NODE_MESSAGES),
-    )
-    if not rows:
+def of_trial(db: Database, trial: int) -> list[Cost]:
+    return _ranked(db, ranking.samples_of("SELECT * FROM trial_message WHERE trial = ?"), trial)
+
+
+def of_node(db: Database, node: int) -> tuple[list[Cost], float] | None:
+    """Of its latest messages and trials, with its own pair first, and when the last one came."""
+    messages = f"""SELECT * FROM (
+        SELECT b.time, b.profile, {_TIMES} FROM (SELECT id, profile, time FROM batch WHERE node = ?
+            ORDER BY epoch DESC, sequence DESC LIMIT {NODE_BATCHES}) b
+        CROSS JOIN profile p LEFT JOIN batch_steps t ON t.batch = b.id
+        WHERE p.id = b.profile AND p.mode = 'message'
+        ORDER BY b.time DESC LIMIT {NODE_MESSAGES}) telemetry
+    UNION ALL SELECT * FROM (SELECT time, profile, {_TIMES} FROM trial_message WHERE node = ?
+        ORDER BY time DESC LIMIT {NODE_TRIAL_MESSAGES}) trials"""
+    if not (found := _ranked(db, ranking.samples_of(messages), node, node)):
         return None
-    kem, signature, device, time = rows[0][:4]
-    sizes, *times = zip(*(row[4:] for row in rows if row[:3] == rows[0][:3]), strict=True)
-    steps = [median_low([ns for ns in each if ns] or [0]) for each in times]
-    return Cost(kem, signature, device, len(sizes), fmean(sizes), steps), time
+    own = db.row("SELECT kem, signature FROM node WHERE id = ?", node)
+    last = db.value(f"SELECT max(time) FROM ({messages}) m", node, node)
+    return sorted(found, key=lambda cost: cost.pair != own), last
 
 
-def _median(histogram: Counter[int]) -> int:
-    buckets, half = sorted(histogram), histogram.total() / 2
-    running = accumulate(histogram[ns] for ns in buckets)
-    return next((ns for ns, seen in zip(buckets, running, strict=True) if seen >= half), 0)
+def _ranked(db: Database, samples: str, *values: object) -> list[Cost]:
+    """For each pair and device. Those that most nodes use come first."""
+    costs: dict[Row, Cost] = {}
+    for kem, signature, device, mode, verdict, ratio, pair_bytes, *numbers in db.rows(
+        f"""WITH {ranking.tables(samples)}
+        SELECT kem, signature, device, mode, verdict, ratio, pair_bytes, messages, nodes, step,
+            own, r.low, r.high, median, s.low, s.high
+        FROM ranked r JOIN steps s USING (kem, signature, device, mode)
+        ORDER BY nodes DESC, device, own, kem, signature""",
+        *values,
+    ):
+        messages, nodes, step, *times = map(int, numbers)
+        cost = Cost(
+            pair=Pair(kem, signature),
+            device=device,
+            is_from_trials=mode == "trial",
+            messages=messages,
+            nodes=nodes,
+            pair_bytes=pair_bytes,
+            own=Time(*times[:3]),
+            verdict=Verdict(verdict),
+            ratio=ratio and float(ratio),
+            steps=[Time()] * len(STEPS),
+        )
+        costs.setdefault((kem, signature, device), cost).steps[step] = Time(*times[3:])
+    return list(costs.values())

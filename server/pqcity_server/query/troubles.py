@@ -12,6 +12,9 @@ Key = tuple[str, str, str | None, int | None]  # kind, subject, node and series
 NAME_LENGTH = 120
 
 
+_OF_SWAPS = "pair", "settings", "node.toml"
+
+
 class Trouble(Struct, gc=False):
     """A row of the view `troubles`."""
 
@@ -54,6 +57,12 @@ class Trouble(Struct, gc=False):
     def is_warning(self) -> bool:
         words = KINDS.get((self.about, self.kind))
         return bool(words and words.is_warning)
+
+    @property
+    def may_stop_a_swap(self) -> bool:
+        """The server refuses the node's pair, or the node its settings or the fleet's default."""
+        is_below_floor = self.kind == "source" and self.cause.startswith("Source allow")
+        return self.about == "node" and (self.kind in _OF_SWAPS or is_below_floor)
 
     @property
     def rank(self) -> int:

@@ -20,6 +20,10 @@ def add(db: Database, id: bytes, kind: Literal["root", "kem"], algorithm: str, t
     db.insert(into, [(id, kind, algorithm, time)], "ON CONFLICT DO NOTHING")
 
 
+def note_algorithms(db: Database, output_bytes: dict[str, int]) -> None:
+    db.insert("algorithm", sorted(output_bytes.items()), "ON CONFLICT DO NOTHING")
+
+
 def note(db: Database, id: bytes, fate: Literal["retired", "erased"], time: float) -> None:
     db.change(f"UPDATE server_key SET {fate} = ? WHERE id = ? AND {fate} IS NULL", time, id)
 

@@ -1,5 +1,6 @@
 """The Cryptography dashboard: what each algorithm pair costs in time and in bytes."""
 
+from ...query import ranking
 from .model import Dashboard, Panel
 from .sql import FROM, HOUR, PAIR, TO, TRAFFIC, bars, real
 
@@ -24,31 +25,26 @@ _COUNTS = f"""
     WHERE hour > CASE WHEN {_FIRST} <= {_END} THEN {_END} ELSE {FROM} END - {HOUR}
         AND hour < {TO}"""
 
-# Defines `steps`: a row for each pair, node's device and step, with the nearest-rank percentiles.
-_STEPS = f"""
+_SAMPLES = """
+    SELECT kem, signature, device, mode, step, ns, frames
+    FROM buckets b JOIN profile p ON p.id = b.profile"""
+_RANKED = f"""
 WITH in_range AS MATERIALIZED (
     SELECT profile, step, ns, sum(frames) AS frames FROM ({_COUNTS}) counts
     GROUP BY ns, step, profile),
 quiet AS MATERIALIZED (
-    SELECT id FROM profile WHERE mode = 'message' AND (kem, signature, device) IN (
+    SELECT id FROM profile WHERE mode != 'channel' AND (kem, signature, device) IN (
         SELECT kem, signature, device FROM node WHERE last_seen >= {FROM}
         EXCEPT SELECT kem, signature, device FROM profile
-        WHERE mode = 'message' AND id IN (SELECT profile FROM in_range WHERE step = 0))),
+        WHERE mode != 'channel' AND id IN (SELECT profile FROM in_range WHERE step = 0))),
 buckets AS (
     SELECT * FROM in_range
     UNION ALL SELECT profile, step, ns, frames FROM step_day
     WHERE EXISTS (SELECT 1 FROM quiet) AND profile IN (SELECT id FROM quiet)
         AND day > {FROM} - {(QUIET_DAYS + 1) * _DAY} AND day < {FROM}),
-running AS (
-    SELECT {PAIR} AS pair, p.device, step, ns,
-        sum(frames) OVER (PARTITION BY p.kem, p.signature, p.device, step ORDER BY ns) AS below,
-        sum(frames) OVER (PARTITION BY p.kem, p.signature, p.device, step) AS frames
-    FROM buckets b JOIN profile p ON p.id = b.profile WHERE p.mode = 'message'),
-steps AS (
-    SELECT pair, device, step, max(frames) AS frames,
-        min(ns) FILTER (WHERE below * 2 >= frames) AS median,
-        min(ns) FILTER (WHERE below * 20 >= frames * 19) AS p95
-    FROM running GROUP BY 1, 2, 3)"""
+{ranking.tables(_SAMPLES)}"""
+_STEPS = "ranked p JOIN steps USING (kem, signature, device, mode)"
+_IN_USE_FIRST = "nodes DESC, kem, signature, device"
 
 
 def _stacks(title: str, figure: str) -> Panel:
@@ -60,8 +56,8 @@ def _stacks(title: str, figure: str) -> Panel:
         "stacks",
         title,
         f"For one message: the node's four steps, then the server's. {_ACCURACY}",
-        f"""{_STEPS} SELECT pair || ' on ' || device AS "Pair", {", ".join(columns)}
-        FROM steps GROUP BY pair, device ORDER BY pair, device""",
+        f"""{_RANKED} SELECT {PAIR} || ' on ' || device AS "Pair", {", ".join(columns)}
+        FROM {_STEPS} GROUP BY nodes, kem, signature, device ORDER BY {_IN_USE_FIRST}""",
         height=11,
         unit="ns",
     )
@@ -80,12 +76,29 @@ _NAMED = " ".join(f"WHEN {step} THEN '{name}'" for step, name in enumerate(STEPS
 CRYPTOGRAPHY = Dashboard(
     "Cryptography",
     panels=[
+        Panel(
+            "table",
+            "Pairs",
+            "A pair's own time is in encapsulate, sign, verify and decapsulate, with its 95% "
+            f"interval. Pairs are ranked from {ranking.ENOUGH} messages on, on the same device, "
+            "and trials only against trials. Its own bytes are its capsule and its signature.",
+            f"""{_RANKED} SELECT {PAIR} AS "Pair", device AS "Device", {real("nodes")} AS "Nodes",
+                coalesce(round(ratio, 1) || ' times as long', verdict) AS "Rank",
+                {real("own")} AS "Own time", {real("low")} AS "From", {real("high")} AS "To",
+                {real("pair_bytes")} AS "Own bytes", {real("messages")} AS "Messages",
+                mode AS "Mode"
+            FROM ranked p ORDER BY {_IN_USE_FIRST}""",
+            width=24,
+            height=7,
+            units={"Own time": "ns", "From": "ns", "To": "ns", "Own bytes": "decbytes"},
+        ),
         _stacks("The eight steps, median", "median"),
         _stacks("The eight steps, p95", "p95"),
         Panel(
             "table",
             "Bytes",
-            "Payload is the records before compression. On the wire is the whole frame.",
+            "Of telemetry, so it depends on what was sent. Payload is the records before "
+            "compression. On the wire is the whole frame.",
             f"""SELECT {PAIR} AS "Pair", p.mode AS "Mode", {real("sum(frames)")} AS "Frames",
                 {real("sum(payload_bytes)")} / sum(frames) AS "Payload a frame",
                 {real("sum(wire_bytes)")} / sum(frames) AS "On the wire a frame",
@@ -114,10 +127,10 @@ CRYPTOGRAPHY = Dashboard(
             "table",
             "Step times",
             f"The device is the node's. Frames on a channel are left out. {_ACCURACY}",
-            f"""{_STEPS} SELECT pair AS "Pair", device AS "Device",
+            f"""{_RANKED} SELECT {PAIR} AS "Pair", device AS "Device",
                 CASE step {_NAMED} END AS "Step", {real("median")} AS "Median",
                 {real("p95")} AS "p95", {real("frames")} AS "Messages"
-            FROM steps ORDER BY pair, device, steps.step""",
+            FROM {_STEPS} ORDER BY {_IN_USE_FIRST}, steps.step""",
             width=24,
             height=12,
             units={"Median": "ns", "p95": "ns"},

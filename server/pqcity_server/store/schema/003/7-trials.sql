@@ -57,6 +57,10 @@ CREATE TABLE node_pair (  -- what a card last used while it held the settings th
     node {key}, identity {blob} NOT NULL, kem TEXT NOT NULL, signature TEXT NOT NULL
 );
 
+CREATE TABLE algorithm (  -- from the catalogue, for the panels
+    name TEXT PRIMARY KEY, output_bytes INTEGER NOT NULL  -- of a capsule or a signature, at most
+);
+
 {view} timings AS
 SELECT b.time, n.name AS node, p.device, p.server_device, p.kem, p.signature, p.cipher, p.mode,
     p.transport, b.readings, b.payload_bytes, b.wire_bytes,
