@@ -21,7 +21,7 @@ from pqcity_broker import mosquitto
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.enrolment import Applicant
 from pqcity_core.protocol.frames import Reason, Type, type_of
-from pqcity_core.protocol.keys import DEFAULT_SIGNATURE, SecretKey, Signer
+from pqcity_core.protocol.keys import SecretKey, Signer
 from pqcity_core.protocol.receipt import Outcome, hinted_reason
 from pqcity_core.transport.http import HttpClient
 from pqcity_node.outbox import summarise
@@ -260,9 +260,13 @@ def test_any_worker_takes_any_frame_and_stores_it_once(hosts):
 
 def test_a_token_raced_at_two_workers_is_spent_once(hosts):
     roaming(hosts, "first")  # so that the server has its KEM key
+
+    def new_identity(algorithm):
+        return Signer(SecretKey.generate(crypto.signature(algorithm)))
+
     for name in map("raced-{}".format, range(10)):
-        token, scheme = hosts[0].invite(name), crypto.signature(DEFAULT_SIGNATURE)
-        rivals = [Applicant(token, Signer(SecretKey.generate(scheme))) for _ in hosts]
+        token = hosts[0].invite(name)
+        rivals = [Applicant(token, new_identity) for _ in hosts]
         frames = [rival.enrol(post(hosts[0], rival.hello())) for rival in rivals]
         assert set(map(hinted_reason, at_once(post, hosts, frames))) == {None, Reason.TOKEN_USED}
     assert [len(Ledger(hosts[0].folder).cards[f"raced-{n}"]) for n in range(10)] == [1] * 10

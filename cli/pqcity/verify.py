@@ -66,8 +66,14 @@ def _print(proved: "Proved", format: str) -> None:
         write_csv(click.open_file("-", "w", encoding="utf-8"), _CSV, rows)
         if proved.selection and not proved.selection.gaps:
             log.info("the range is shown to be complete as of %s", _time(proved.selection.as_of))
+        names = (name for names in proved.algorithms().values() for name in names)
+        log.info("it rests on %s", ", ".join(dict.fromkeys(names)))
         return
-    whole: dict[str, object] = {"countersigned": _time(proved.countersigned), "readings": readings}
+    whole: dict[str, object] = {
+        "countersigned": _time(proved.countersigned),
+        "algorithms": proved.algorithms(),
+        "readings": readings,
+    }
     if chosen := proved.selection:
         asked = {"node": proved.node, "source": chosen.source, "series": chosen.series}
         ends = {"since": _time(chosen.since), "until": _time(chosen.until)}

@@ -7,7 +7,6 @@ from pqcity_core.protocol.allow import SOUND
 from pqcity_core.protocol.frames import Reason, Type
 from pqcity_core.protocol.receipt import Outcome, Receipt, Ticket, hint
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_server.control import enrolment
 from support.simulator import reading
 
 
@@ -200,6 +199,6 @@ def test_no_default_takes_a_node_below_its_floor(server, allow, used):
 
 
 def test_no_server_takes_a_node_below_its_floor_at_enrolment(server, monkeypatch):
-    monkeypatch.setattr(enrolment, "DEFAULT_KEM", "X25519")
-    with pytest.raises(PqcityError, match="not-allowed"):
+    monkeypatch.setattr(server.authority.config, "enrolment_kem", "X25519")
+    with pytest.raises(PqcityError, match="enrols nodes with X25519"):
         server.enrol("pi")

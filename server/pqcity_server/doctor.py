@@ -6,6 +6,7 @@ It is safe beside a server that is running or starting.
 import socket
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pqcity_crypto as crypto
@@ -16,8 +17,8 @@ from pqcity_crypto import compiled
 
 from . import config
 from .config import ServerConfig
-from .control import registry, roots
-from .control.authority import SYSTEM_CLOCKS
+from .control import moves, registry, roots
+from .control.authority import SYSTEM_CLOCKS, Authority
 from .control.clock import Clock
 from .control.kem import key_path
 from .control.ledger import Ledger
@@ -50,6 +51,7 @@ def examine(folder: Path) -> Iterator[Finding]:
         ("broker", _broker(folder, running)),
         ("database", _store(folder, settings)),
         ("keys", _keys(folder)),
+        ("algorithms", _algorithms(folder, running)),
     ):
         try:
             yield from findings
@@ -124,6 +126,13 @@ def _store(folder: Path, settings: ServerConfig | None) -> Iterator[Finding]:
     with open_store(folder, read_only=True) as db:
         found = checks.examine(db, folder, settings, now)
         yield from (each for each in found if not (is_implausible and each.subject == "clock"))
+
+
+def _algorithms(folder: Path, running: bool) -> Iterator[Finding]:
+    """A running server has them among its troubles. Other checks name a file that is damaged."""
+    with suppress(*FAULTS):
+        for text in () if running else moves.shortfalls(Authority(folder)):
+            yield Finding("warn", "algorithms", text)
 
 
 def _keys(folder: Path) -> Iterator[Finding]:

@@ -10,6 +10,7 @@ from pqcity_core.systemd import install as systemd
 from pqcity_core.systemd.units import checked, shared_parts, this_program, writable
 
 from . import config
+from .config.policies import POLICIES
 from .control import next_root, registry, roots
 from .publish.grafana.provision import obstacles
 from .recovery import daily_backups
@@ -122,11 +123,18 @@ def prepare(folder: Path, backups: Backups, root: Path | None) -> None:
         apparmor.allow(folder / "broker", [folder / "keys/broker.crt", folder / "keys/broker.key"])
 
 
-def init(folder: Path, host: str) -> bytes | None:
+def init(folder: Path, host: str, policy: str | None = None) -> bytes | None:
     """Returns the new root's fingerprint, or None if the folder holds the server of that host."""
-    if config.holds_server(folder) and config.load(folder).host == host:
+    algorithms = POLICIES[policy] if policy else {}
+    settings = convert({"host": host} | algorithms, config.ServerConfig)
+    if config.holds_server(folder) and (held := config.load(folder)).host == host:
+        if any(getattr(held, key) != getattr(settings, key) for key in algorithms):
+            raise PqcityError(
+                f"{folder} holds a server with other algorithms. Move it with `pqcity server "
+                f"rotate --policy {policy}`."
+            )
         return None
-    registry.init(folder, convert({"host": host}, config.ServerConfig))
+    registry.init(folder, settings)
     systemd.restore_owner(folder)
     return roots.load_chain(folder)[-1].key.fingerprint
 

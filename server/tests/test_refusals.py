@@ -206,7 +206,7 @@ def test_a_token_works_for_one_key_however_often_that_retries(server, tmp_path):
 
 def test_knowing_the_stored_hash_does_not_spend_an_invite(server):
     (token,) = registry.invite(server.folder, ["pi"])
-    thief = Applicant(token, stranger())
+    thief = Applicant(token, lambda _: stranger())
     thief._token = structs.replace(token, secret=os.urandom(32))
     answer = server.exchange(thief.enrol(server.exchange(thief.hello())))
     assert (hinted_reason(answer), server.count("nodes")) == (Reason.UNKNOWN_TOKEN, 0)
@@ -220,7 +220,7 @@ def test_a_token_expires(server, tmp_path):
 
 def test_a_node_gives_its_secret_to_no_other_server(server, tmp_path):
     (token,) = registry.invite(server.folder, ["pi"])
-    honest, sent = Applicant(token, stranger()).hello(), []
+    honest, sent = Applicant(token, lambda _: stranger()).hello(), []
     for wrong in (
         token,
         structs.replace(token, root=bytes(32)),

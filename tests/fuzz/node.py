@@ -9,10 +9,12 @@ from types import SimpleNamespace
 from msgspec import structs
 
 from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.allow import is_sound
 from pqcity_core.protocol.enrolment import Applicant
 from pqcity_core.protocol.frames import Reason, Refused, Type, decode, encode, join, split
 from pqcity_core.protocol.keys import Purpose
 from pqcity_core.protocol.receipt import Outcome, Receipt, hint
+from pqcity_core.protocol.roots import Root
 from pqcity_core.protocol.settings import read_settings, seal_settings
 from pqcity_core.protocol.sync import Terms
 from pqcity_core.protocol.trial import Order, Pair, TrialTerms, read_trial_sync
@@ -51,7 +53,7 @@ class Target:
         self.node.sender.watch = lambda *seen: self.receipts.append(seen)
         self.receipt = self.flight.sealed.ticket.seal(Receipt(Outcome.STORED))
         (token,) = registry.invite(self.server.folder, ["other"])
-        self.applicant = Applicant(token, self.node.credentials.identity)
+        self.applicant = Applicant(token, lambda _: self.node.credentials.identity)
         self.applicant._nonce = NONCE
         welcome = self.server.exchange(self.applicant.hello())
         enrolled = self.server.exchange(self.applicant.enrol(welcome))
@@ -60,6 +62,8 @@ class Target:
         identity = self.node.credentials.identity.public.id
         self.order = Order(NONCE, [Pair("X-Wing", "ML-DSA-44")], 2, 100)
         key = self.node.credentials.membership.kem_key
+        root = self.server.authority.roots.current
+        bridge = Root.bridge(self.root, root)
         bodies = [
             (8, encode(self.order)),
             (8, encode(Order(NONCE, [Pair("X25519", "Ed25519"), Pair("a", "X-Wing")], 0, 0))),
@@ -73,6 +77,9 @@ class Target:
             (1, encode(structs.replace(fresh, roots=self.server.authority.roots.chain))),
             (1, encode(structs.replace(fresh, refusal="not-allowed", identity=identity))),
             (1, encode(structs.replace(fresh, ledger_copy=bytes(560), wants_ledger_copy=True))),
+            (1, encode(structs.replace(fresh, offered_root="ML-DSA-87", use_identity="Ed25519"))),
+            (1, encode(structs.replace(fresh, use_identity="MLDSA65-Ed25519-SHA512"))),
+            (1, encode(structs.replace(fresh, roots=[bridge, root]))),
             (2, b"\1"), (2, b"\x82more"), (3, welcome), (3, enrolled),
             (5, b"\1\0\1"), (5, b"\xc0\0\1\0\2"),
             (4, split(welcome, Type.WELCOME, 2)[0]),
@@ -93,6 +100,7 @@ class Target:
         elif mode == 1:
             self.node.receive(join(Type.TERMS, body, self.root.sign(Purpose.TERMS, body)))
             assert self.node.credentials.membership.root == self.server.authority.roots.current
+            assert is_sound(self.node.credentials.identity.public.algorithm, "signature")
         elif mode == 2:
             body = Type.RECEIPT.prefix + ticket.reference + body
             self.node.receive(body + ticket._mac(body))

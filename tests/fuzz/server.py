@@ -50,7 +50,7 @@ class Target:
         self.genuine = [opener.frame, self.compact.seal(b"")[0]]
         single = Batch("test", self.suite.epoch, 2, derive_seed(b"key", 2), [reading(7)])
         checkpoint = encode(Checkpoint.over([self.batch.id(), single.id()], bytes(32)))
-        applicant = Applicant(*registry.invite(server.folder, ["b"]), self.suite.signer)
+        applicant = Applicant(*registry.invite(server.folder, ["b"]), lambda _: self.suite.signer)
         enrol = applicant.enrol(server.exchange(applicant.hello()))
         self.enrol_parts = split(enrol, Type.ENROL, 4)
         status = Status("1", 9.0, 1, 2.0, 3, 4, 5, {"a": "b"}, 6, 7.0, 8, 9.0, True)

@@ -6,6 +6,8 @@ import socket
 import time
 from concurrent.futures import wait
 
+from msgspec import structs
+
 from pqcity_core.protocol import message
 from pqcity_core.protocol.batch import Batch
 from pqcity_core.protocol.frames import Reason
@@ -129,11 +131,13 @@ class Server:
     def revoke(self, name):
         registry.revoke(self.folder, name, self.clocks.system)
 
-    def rotate(self, root=False, erase_now=False):
+    def rotate(self, root=False, erase_now=False, policy=None):
         """As the command does, beside the running server. Returns how many keys it retired."""
         self.authority.clock.save()
         authority = Authority(self.folder, self.clocks.system)
-        retired = registry.rotate(authority, self.db, root=root, erase_now=erase_now)
+        retired = registry.rotate(
+            authority, self.db, root=root or bool(policy), erase_now=erase_now, policy=policy
+        )
         self.upkeep()
         return retired
 
@@ -263,3 +267,15 @@ class Node:
 
     def seal(self, *records, sequence=1, flags=0):
         return message.seal(self.batch(*records, sequence=sequence), self.session.suite, flags)
+
+
+class OldReleaseNode(Node):
+    """As release 1.0.0 where policies go: it lacks the newer algorithms, and changes neither
+    its identity nor the algorithm of its root."""
+
+    def restart(self):
+        self.config.allow = ("X-Wing", "ML-DSA-65", "ML-KEM-1024", "ML-DSA-87")
+        super().restart()
+        session, new_sync = self.session, self.session._new_sync
+        session._may_take = lambda algorithm: False
+        session._new_sync = lambda *a, **k: structs.replace(new_sync(*a, **k), follows=None)

@@ -24,6 +24,7 @@ from . import (
     trial,
     troubles,
 )
+from .options import policy_option
 
 PORT = click.IntRange(1, 65535)
 
@@ -43,13 +44,16 @@ def server() -> None:
     "--coap-port", type=PORT, help="For nodes that use CoAP, over UDP.  [default: closed]"
 )
 @click.option("--database", metavar="URL", help="A postgresql:// URL, instead of SQLite.")
-def init(folder: Path, **given: Any) -> None:
+@policy_option
+def init(folder: Path, policy: str | None, **given: Any) -> None:
     """Write server.toml and the keys."""
     from pqcity_core.disk.config import convert
     from pqcity_server import config
+    from pqcity_server.config.policies import POLICIES
     from pqcity_server.control import registry
     from pqcity_server.control.roots import Roots, next_root_request
 
+    given |= POLICIES[policy] if policy else {}
     settings = convert({key: value for key, value in given.items() if value}, config.ServerConfig)
     registry.init(folder, settings)
     click.echo(f"Wrote {folder / config.FILE}. Start it with `{install.start_command(folder)}`.")

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from ..options import FOLDER, absolute, install_options, print_units
-from .options import server_folder
+from .options import policy_option, server_folder
 
 
 @click.command()
@@ -15,6 +15,7 @@ from .options import server_folder
     "--backups", type=FOLDER, help="For the daily backups.  [default: /var/backups/pqcity-server]"
 )
 @click.option("--keep", type=click.IntRange(1, 10_000), help="How many of them.  [default: 7]")
+@policy_option
 def install(
     folder: Path | None,
     root: Path | None,
@@ -23,6 +24,7 @@ def install(
     host: str | None,
     backups: Path | None,
     keep: int | None,
+    policy: str | None,
 ) -> None:
     """Set up the systemd service and daily backups, and start it.
 
@@ -33,6 +35,10 @@ def install(
 
     if host and root:
         raise click.UsageError("An image must hold no keys. Give --host once it has booted.")
+    if policy and not host:
+        raise click.UsageError(
+            "--policy goes with --host. For a running city, use `rotate --policy`."
+        )
     folder = absolute(folder or systemd.usual_folder(install.ROLE, root))
     usual = install.usual_backups(root)
     chosen = install.Backups(absolute(backups or usual.folder), keep or usual.keep)
@@ -47,7 +53,7 @@ def install(
         return
     install.prepare(folder, chosen, root)
     systemd.write_units(texts, root)
-    if host and (root_key := install.init(folder, host)):
+    if host and (root_key := install.init(folder, host, policy)):
         click.echo(f"Root fingerprint: {root_key.hex()}")
     is_set_up = config.holds_server(state)
     warnings = install.warnings(state) if is_set_up else []

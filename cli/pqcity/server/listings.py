@@ -199,15 +199,19 @@ def _remark(s: "Series") -> str:
 @click.option("--json/--table", "as_json", default=True, help="CycloneDX, or a table for people.")
 def inventory(folder: Path, as_json: bool) -> None:
     """Print a CycloneDX bill of each node's cryptography."""
-    from pqcity_server.control.ledger import Ledger
+    from pqcity_server.control import moves
+    from pqcity_server.control.authority import Authority
     from pqcity_server.publish.inventory import bill
-    from pqcity_server.query.inventory import uses
+    from pqcity_server.query.inventory import uses, with_foundations
     from pqcity_server.store import open_store
 
+    authority = Authority(folder)
+    identities = {c.enrolled.node: c.identity.algorithm for c in authority.ledger.active_cards()}
     with open_store(folder, read_only=True) as db:
-        fleet = Ledger(folder)
-        identities = {n: fleet.cards[n][-1].enrolled.identity.algorithm for n in fleet.active}
         found = uses(db, identities, tls=(folder / "keys" / "broker.crt").exists())
+    found = with_foundations(found, moves.enrolment_kems(authority))
+    for text in moves.shortfalls(authority):
+        click.echo(text, err=True)
     if as_json:
         return print_json(bill(found))
     users = defaultdict[tuple[str, ...], list[str]](list)

@@ -11,6 +11,11 @@ from ..options import folder_option
 
 Command = Callable[..., None]
 FILE = click.Path(dir_okay=False, path_type=Path)
+policy_option = click.option(
+    "--policy",
+    type=click.Choice(["default", "level-5", "hybrid"], case_sensitive=False),
+    help="Write this set of algorithms to server.toml.",
+)
 _TERMS = {
     "node": "Only this node, by name, label or pattern.",
     "source": "Only this source, by name or pattern.",

@@ -5,16 +5,19 @@ secret is sealed under a key bound to the node's identity key, so nobody can att
 """
 
 import os
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from msgspec import Struct
 
 import pqcity_crypto as crypto
 
+from .allow import SOUND, may_anchor
 from .frames import Reason, Refused, Type, decode, encode, join, split
 from .keys import (
     DEFAULT_CIPHER,
     DEFAULT_KEM,
+    DEFAULT_SIGNATURE,
     ZERO_NONCE,
     Decapsulator,
     Digest,
@@ -24,6 +27,7 @@ from .keys import (
     Purpose,
     Signer,
     Verifier,
+    Word,
     decrypt,
     derive,
 )
@@ -37,12 +41,17 @@ class Hello(Struct, array_like=True):
     invite: Digest
     root: Digest
     nonce: Id
+    takes_any: bool = False  # False from a node that knows only the built-in algorithms
 
 
 class Welcome(Struct, array_like=True):
     nonce: Id
     roots: list[Root]  # from the token's root to the current one
     kem_key: PublicKey
+    # The server's choice. Its key is of another KEM only if the hello could take no other, so
+    # whoever edits a hello on its way is found out.
+    kem: Word = DEFAULT_KEM
+    identity: Word = DEFAULT_SIGNATURE  # the algorithm of the key that the node should enrol
 
 
 class Application(Struct, array_like=True):
@@ -73,6 +82,8 @@ class Admission(Struct, array_like=True):
     coap_port: Count = 0
     # For a card that takes over a name: the time of the newest stored reading, by source.
     delivered: dict[str, float] = {}
+    default_kem: Word = DEFAULT_KEM
+    default_signature: Word = DEFAULT_SIGNATURE
 
 
 class Enrolled(NamedTuple):
@@ -81,26 +92,46 @@ class Enrolled(NamedTuple):
     admission: Admission
 
 
+class NotAllowed(Refused):
+    """The true server enrols with an algorithm that this node does not allow, or lacks."""
+
+    def __init__(self, algorithm: str) -> None:
+        super().__init__(Reason.NOT_ALLOWED)
+        self.algorithm = algorithm
+
+
 class Applicant:
     """The node's side. Call the three methods in order, each with the last reply."""
 
-    def __init__(self, token: Token, identity: Signer) -> None:
-        self._token, self._identity = token, identity
+    def __init__(
+        self, token: Token, identity_of: Callable[[str], Signer], allow: Collection[str] = SOUND
+    ) -> None:
+        """`identity_of` gives the node's key for an algorithm, and has saved it by then."""
+        self._token, self._identity_of, self._allow = token, identity_of, allow
         self._invite, self._nonce = invite_id(token.secret), os.urandom(16)
 
     def hello(self) -> bytes:
-        return join(Type.HELLO, encode(Hello(self._invite, self._token.root, self._nonce)))
+        hello = Hello(self._invite, self._token.root, self._nonce, takes_any=True)
+        return join(Type.HELLO, encode(hello))
 
     def enrol(self, reply: bytes) -> bytes:
         body, signature = split(reply, Type.WELCOME, 2)
         welcome = decode(body, Welcome)
-        Verifier(follow(self._token.root, welcome.roots).key).check(
-            Purpose.WELCOME, body, signature
-        )
+        root = follow(self._token.root, welcome.roots).key
+        Verifier(root).check(Purpose.WELCOME, body, signature)
         if welcome.nonce != self._nonce:
             raise Refused(Reason.BAD_SIGNATURE)
-        if welcome.kem_key.algorithm != DEFAULT_KEM:  # no server may choose a weaker one
+        if welcome.kem_key.algorithm != welcome.kem:
             raise Refused(Reason.NOT_ALLOWED)
+        chosen = (
+            (welcome.kem, "kem"),
+            (root.algorithm, "signature"),
+            (welcome.identity, "signature"),
+        )
+        for name, kind in chosen:
+            if not may_anchor(name, kind, self._allow):
+                raise NotAllowed(name)
+        self._identity = self._identity_of(welcome.identity)
         self._roots, identity = welcome.roots, self._identity.public
         header = encode(Application(self._invite, welcome.kem_key.id, identity, PROTOCOL))
         shared, capsule = Encapsulator(welcome.kem_key).encapsulate()

@@ -14,6 +14,7 @@ MAX_PROOF_BYTES = 16_000_000
 MAX_STATEMENT_BYTES = 256_000_000  # what a proof holds, decompressed
 MAX_CHECKPOINT_BATCHES = 10_000
 MAX_SYNC_RANGES = 32  # which keeps a sync within MAX_HEADER_BYTES
+MAX_VOUCHERS = 2  # in a handover: the identity that enrolled, and the one before the new one
 MAX_CONTEXT_BYTES = 8_192  # of a compact frame that later ones are coded against
 MAX_CONTEXTS = 256  # for each compact channel
 MAX_LEDGER_COPY_BYTES = 131_072

@@ -4,12 +4,13 @@
 
  1. The frame has a known version and type, is within the limits, and is well formed.
  2. It came on the topic of the node that it names.
- 3. The key that it names is known: an identity, an endorsed signing key, or a channel's keys.
+ 3. The key that it names is known: an identity or one that it vouches for, an endorsed signing key,
+    or a channel's keys.
  4. It names one of our roots, and a KEM key that has not been erased.
  5. Its algorithms are allowed. A sync that asks for a grant states our protocol version or later.
  6. Its signature holds. Nothing is decapsulated before this.
  7. It decrypts. Nothing is decompressed before this.
- 8. Its identity is the node's current one, and is not revoked.
+ 8. Its card is the node's current one, and is not revoked.
 
 An authentic sync that fails check 5 or 8 is answered, with a signed refusal. An authentic batch
 that fails one of the last three gets a receipt that rejects it:
@@ -22,10 +23,10 @@ A trial sync and a trial message pass checks 1 to 8 under labels of their own. A
 looked up apart from the signing keys, and what it sealed is never a `VerifiedBatch`.
 
 What depends on earlier frames is left to the transaction that stores this one: whether the batch or
-the sync is a repeat, and the node's rate and quota.
+the sync is a repeat, whether a sync's identity is the card's latest, and the node's rate and quota.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -53,7 +54,7 @@ class Origin(Struct, frozen=True, eq=False, gc=False):
     """What a signed message established. It holds for the frames of its channel too."""
 
     node: str
-    identity: bytes
+    identity: bytes  # the id of the key with which the card enrolled, which names it for good
     epoch: int
     kem_key: bytes
     algorithms: tuple[str, str, str]  # KEM, signature, cipher
@@ -65,10 +66,17 @@ class OpenChannel(NamedTuple):
     origin: Origin
 
 
+class Identity(NamedTuple):
+    card: bytes
+    key: PublicKey
+    is_latest: bool = False  # of those that the server knows the card to have had
+    vouched_by: bytes = b""  # the id of the card's latest known identity in the sync's handover
+
+
 class KnownKeys(Protocol):
     """Each raises `Refused` for what it does not know."""
 
-    def identities(self, node: str) -> Sequence[PublicKey]: ...  # the newest first
+    def identities(self, node: str) -> Sequence[Identity]: ...  # the newest first
     def signing_key(self, node: str, id: bytes) -> tuple[bytes, Verifier]: ...  # and its identity
     def trial_key(self, node: str, id: bytes) -> tuple[bytes, Verifier]: ...  # likewise
     def kem_key(self, id: bytes) -> Decapsulator: ...
@@ -84,6 +92,8 @@ class Policy(NamedTuple):
     backends: Mapping[str, str]
     active: Mapping[str, bytes]  # the id of each node's current identity, unless it is revoked
     now: float
+    # The same as `accepts`, or more for a node that a move to other algorithms has yet to reach.
+    accepts_from: Callable[[str], Mapping[str, str]]
 
 
 class VerifiedBatch(Struct, frozen=True, gc=False):
@@ -111,6 +121,7 @@ class VerifiedSync(NamedTuple):
     refusal: Reason | None
     signed: SignedSync | None  # None if it came on a channel, and so declares no key
     channel_keys: Keys | None = None
+    endorser: Identity | None = None  # None if it came on a channel
 
 
 class VerifiedTrialSync(NamedTuple):
@@ -138,7 +149,7 @@ def open_frame(frame: bytes, topic: str | None, known: KnownKeys, policy: Policy
         if kind is Type.COMPACT:
             channel, origin = known.channel(frame[CHANNEL_ID])
             node = _on_its_topic(origin.node, topic)
-            _check_algorithms(origin.kem_key, origin.algorithms, policy)
+            _check_algorithms(node, origin.kem_key, origin.algorithms, policy)
             return _open_compact(frame, channel, origin, known, policy)
         if kind is Type.MESSAGE:
             parts = message.read_message(frame)
@@ -169,7 +180,7 @@ def _unseal(
         raise Refused(Reason.UNKNOWN_ROOT)
     kem = known.kem_key(claim.kem_key)
     algorithms = kem.algorithm, verifier.algorithm, claim.cipher
-    _check_algorithms(claim.kem_key, algorithms, policy)
+    _check_algorithms(claim.node, claim.kem_key, algorithms, policy)
     cipher = crypto.cipher(claim.cipher, policy.backends.get(claim.cipher))
     unsealed = message.unseal(parts, verifier, kem, cipher)
     trailer = unsealed.trailer
@@ -250,22 +261,29 @@ def _open_compact(
 
 def _open_sync(signed: SignedSync, known: KnownKeys, policy: Policy) -> VerifiedSync:
     sync = signed.claim
-    if (
-        len(signed.body)
-        > len(sync.signing_key.data) + len(sync.ledger_copy or ()) + MAX_HEADER_BYTES
-    ):
+    large = len(sync.signing_key.data) + len(sync.ledger_copy or ())
+    if len(signed.body) > large + (sync.handover.size if sync.handover else 0) + MAX_HEADER_BYTES:
         raise Refused(Reason.OVERSIZE)
-    for identity in known.identities(sync.node):
-        if Verifier(identity).holds(Purpose.ENDORSE, signed.body, signed.endorsement):
-            break
-    else:
-        raise Refused(Reason.BAD_SIGNATURE)
+    identity = _endorser(signed, known.identities(sync.node))
     if not (refusal := _sync_refusal(sync, policy)):
         key = Verifier(sync.signing_key, policy.backends.get(sync.signing_key.algorithm))
         key.check(Purpose.SYNC, signed.body, signed.possession)
-    if policy.active.get(sync.node) != identity.id:
+    if policy.active.get(sync.node) != identity.card:
         refusal = Reason.REVOKED
-    return VerifiedSync(sync, identity.id, refusal, signed)
+    return VerifiedSync(sync, identity.card, refusal, signed, endorser=identity)
+
+
+def _endorser(signed: SignedSync, identities: Sequence[Identity]) -> Identity:
+    """A key that the sync brings is looked at only once a known one has vouched for it."""
+    sync, handover = signed.claim, signed.claim.handover
+    for known in identities:
+        if handover and handover.is_vouched_for(sync.node, sync.nonce, known.key):
+            Verifier(handover.identity).check(Purpose.ENDORSE, signed.body, signed.endorsement)
+            return Identity(known.card, handover.identity, vouched_by=known.key.id)
+    for known in identities:
+        if Verifier(known.key).holds(Purpose.ENDORSE, signed.body, signed.endorsement):
+            return known
+    raise Refused(Reason.BAD_SIGNATURE)
 
 
 def _open_trial_sync(
@@ -274,11 +292,11 @@ def _open_trial_sync(
     sync = signed.claim
     if len(signed.body) > len(sync.key.data) + MAX_HEADER_BYTES:
         raise Refused(Reason.OVERSIZE)
-    for identity in known.identities(sync.node):
-        if Verifier(identity).holds(Purpose.TRIAL_SYNC, signed.body, signed.endorsement):
-            if policy.active.get(sync.node) != identity.id:
+    for identity in (each for each in known.identities(sync.node) if each.is_latest):
+        if Verifier(identity.key).holds(Purpose.TRIAL_SYNC, signed.body, signed.endorsement):
+            if policy.active.get(sync.node) != identity.card:
                 raise Refused(Reason.REVOKED)
-            return VerifiedTrialSync(signed, identity.id)
+            return VerifiedTrialSync(signed, identity.card)
     raise Refused(Reason.BAD_SIGNATURE)
 
 
@@ -298,10 +316,12 @@ def _on_its_topic(node: str, topic: str | None) -> str:
     return node
 
 
-def _check_algorithms(kem_key: bytes, algorithms: tuple[str, str, str], policy: Policy) -> None:
+def _check_algorithms(
+    node: str, kem_key: bytes, algorithms: tuple[str, str, str], policy: Policy
+) -> None:
     if kem_key not in policy.kem_keys:
         raise Refused(Reason.UNKNOWN_KEM_KEY)
-    (kem, signature, cipher), kind = algorithms, policy.accepts.get
+    (kem, signature, cipher), kind = algorithms, policy.accepts_from(node).get
     if kind(kem) != "kem" or kind(signature) != "signature" or kind(cipher) != "cipher":
         raise Refused(Reason.NOT_ALLOWED)
 
@@ -309,7 +329,8 @@ def _check_algorithms(kem_key: bytes, algorithms: tuple[str, str, str], policy: 
 def _sync_refusal(sync: Sync, policy: Policy) -> Reason | None:
     if sync.protocol < PROTOCOL and sync.kem != NO_KEM:
         return Reason.UNKNOWN_VERSION
-    pair = policy.accepts.get(sync.kem), policy.accepts.get(sync.signing_key.algorithm)
+    accepts = policy.accepts_from(sync.node)
+    pair = accepts.get(sync.kem), accepts.get(sync.signing_key.algorithm)
     return None if pair == ("kem", "signature") else Reason.NOT_ALLOWED
 
 

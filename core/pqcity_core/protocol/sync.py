@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from .checkpoint import Range
 from .frames import Reason, Refused, Type, decode, encode, join, split
+from .handover import Handover
 from .keys import Digest, Id, Name, PublicKey, Purpose, Signer, Verifier, Word
 from .limits import MAX_LEDGER_COPY_BYTES, MAX_SYNC_RANGES
 from .records import Count
@@ -56,6 +57,10 @@ class Sync(Struct, array_like=True):
     # Empty if it holds none, and None if it cannot hold one.
     ledger_copy: SealedCopy | None = None
     trial_bytes: Count | None = None  # that its cap leaves for trials; None if it knows of none
+    # The algorithm of a root that it was offered and accepts, or empty. None from a node that can
+    # neither cross a bridge nor change its identity.
+    follows: Word | None = None
+    handover: Handover | None = None  # if the server may not know the identity that endorses this
 
 
 class Terms(Struct, array_like=True):
@@ -82,6 +87,8 @@ class Terms(Struct, array_like=True):
     ledger_copy: SealedCopy | None = None  # to hold in place of the last; None for no change
     wants_ledger_copy: bool = False  # the node's may hold what the server has lost
     trial: Order | None = None
+    offered_root: Word = ""  # the current root's algorithm, if an earlier root signs these terms
+    use_identity: Word = ""  # the algorithm of the identity that the node should take, if another
 
 
 class SignedSync(NamedTuple):

@@ -27,7 +27,7 @@ from ..settings import config, saved
 from ..settings.config import NodeConfig
 from ..settings.merge import InForce, as_saved
 from ..uplink.credentials import LOCK, Credentials, Membership
-from ..uplink.pair import choose_pair
+from ..uplink.pair import choose_pair, held_against_allow
 from ..uplink.probe import NoAnswer, Probe, is_account_refused
 from ..uplink.session import OLD_SERVER, REVOKED
 from . import health, install, status, trial
@@ -72,6 +72,9 @@ def examine(folder: Path, role: str, check_more: Callable[[], object]) -> Iterat
         return
     if not settings:
         return
+    identity = credentials.identity.public.algorithm
+    if held := held_against_allow(settings, credentials.membership, identity):
+        yield Finding("warn", "identity", held)
     report = None
     try:
         report = status.report(folder)

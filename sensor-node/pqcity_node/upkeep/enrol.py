@@ -6,15 +6,16 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
-import pqcity_crypto as crypto
+from pqcity_core.disk import config as toml
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
-from pqcity_core.protocol.enrolment import Applicant
+from pqcity_core.protocol.allow import SOUND
+from pqcity_core.protocol.enrolment import Applicant, NotAllowed
 from pqcity_core.protocol.frames import Reason, Refused
-from pqcity_core.protocol.keys import DEFAULT_SIGNATURE, Signer
 from pqcity_core.protocol.limits import MAX_TOKEN_CHARACTERS
 from pqcity_core.protocol.receipt import hinted_reason
 from pqcity_core.protocol.token import PREFIX, Token, invite_id
@@ -23,7 +24,8 @@ from pqcity_core.transport.http import HttpClient, Unreachable
 from ..outbox.file import FILE as OUTBOX
 from ..outbox.undated import OUTBOX_2_FILE as UNDATED
 from ..settings import config
-from ..uplink.credentials import LOCK, Membership, identity_path, membership_path, saved_key
+from ..uplink.credentials import LOCK, Membership, membership_path
+from ..uplink.identities import for_enrolment, identity_path
 from . import control
 from .units import TOKEN_FILES
 
@@ -59,13 +61,19 @@ def enrol(
             "replace its identity."
         )
     folder.mkdir(parents=True, exist_ok=True)
-    identity = saved_key(identity_path(folder, invite), crypto.signature(DEFAULT_SIGNATURE))
-    applicant = Applicant(token, Signer(identity))
+    identity_of = partial(for_enrolment, identity_path(folder, invite))
+    applicant = Applicant(token, identity_of, _allow(folder))
     try:
         welcome = _raise_if_refused(exchange(applicant.hello()))
         node, root, admission = applicant.finish(
             _raise_if_refused(exchange(applicant.enrol(welcome)))
         )
+    except NotAllowed as refused:
+        raise PqcityError(
+            f"The server enrols nodes with {refused.algorithm}, which is not under `allow` in "
+            f"{folder / config.FILE}, is not installed here, or is classical or broken. Mend that, "
+            "and use the same token again."
+        ) from None
     except Refused as refused:
         if refused.reason is Reason.UNKNOWN_VERSION:
             raise PqcityError(_ADVICE[refused.reason]) from None
@@ -80,6 +88,8 @@ def enrol(
         invite,
         root,
         admission.broker,
+        admission.default_kem,
+        admission.default_signature,
         epoch=admission.epoch,
         coap_port=admission.coap_port,
         delivered=admission.delivered,
@@ -92,6 +102,13 @@ def enrol(
         for old in set((folder / "keys").glob("*.key")) - {identity_path(folder, invite)}:
             files.erase(old)
     return membership
+
+
+def _allow(folder: Path) -> tuple[str, ...]:
+    """That key alone, so that no mistake in a source holds up an enrolment."""
+    path = folder / config.FILE
+    entries = toml.load(path, dict).get("allow", SOUND) if path.exists() else SOUND
+    return toml.convert({"allow": entries}, config.NodeConfig).allow
 
 
 def await_enrolment(folder: Path, old_invite: bytes) -> None:

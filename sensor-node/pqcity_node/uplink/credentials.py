@@ -9,8 +9,11 @@ import pqcity_crypto as crypto
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.enrolment import Account
-from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE, PublicKey, SecretKey, Signer
+from pqcity_core.protocol.handover import Handover
+from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE, PublicKey, Signer
 from pqcity_core.protocol.roots import Root
+
+from .identities import Identities, identity_path, saved_key
 
 LOCK = "node.lock"  # held by a running node, and by whatever needs it stopped
 
@@ -30,25 +33,17 @@ class Membership(Struct, frozen=True):
     coap_port: int = 0
     delivered: dict[str, float] = {}  # by source, the newest reading that earlier cards delivered
     ledger_copy: bytes = b""  # which the node keeps for the server, and cannot read
-    # A granted sync clears these two.
+    # The algorithms of its identity and of the one before. Empty is that with which it enrolled.
+    identity: str = ""
+    previous_identity: str = ""
+    # A granted sync clears these three.
+    handing_over: bool = False  # the server may not know its identity yet
     revoked: bool = False  # as the server has signed
     reported_broken: bool = False  # the server has been told that node.toml is broken
 
 
 def membership_path(folder: Path) -> Path:
     return folder / "keys" / "membership.json"
-
-
-def identity_path(folder: Path, invite: bytes) -> Path:
-    """One for each token, so that a retry uses the same key and a new token never does."""
-    return folder / "keys" / f"identity-{invite[:8].hex()}.key"
-
-
-def saved_key(path: Path, scheme: crypto.Signature) -> SecretKey:
-    """The key in `path`, made and saved first if there is none."""
-    if not path.exists():
-        files.save(path, SecretKey.generate(scheme))
-    return files.load(path, SecretKey)
 
 
 class Credentials:
@@ -60,7 +55,29 @@ class Credentials:
                 "--dir, or give the --dir where you enrolled."
             )
         self.membership = files.load(membership_path(folder), Membership)
-        self.identity = Signer(files.load(identity_path(folder, self.membership.invite), SecretKey))
+        self._identities = Identities(identity_path(folder, self.membership.invite))
+        self.identity = self._identities.of(self.membership.identity)
+
+    def take_identity(self, algorithm: str, signature: str, backend: str | None) -> Signer:
+        """Returns the signer for messages under the new identity. Raises `OSError`, and changes
+        nothing, if a key cannot be saved."""
+        old, self.identity = self.identity, self._identities.of(algorithm)
+        try:
+            signer = self.signer(signature, backend)
+        except OSError:
+            self.identity = old
+            raise
+        self.update(identity=algorithm, previous_identity=old.public.algorithm, handing_over=True)
+        return signer
+
+    def handover(self, nonce: bytes) -> Handover | None:
+        """None if the card has only ever had one identity."""
+        known = self.membership
+        if not known.identity:
+            return None
+        earlier = dict.fromkeys(map(self._identities.of, (known.previous_identity, "")))
+        vouching = (each for each in earlier if each is not self.identity)
+        return Handover.issue(known.node, nonce, self.identity.public, vouching)
 
     def signer(self, algorithm: str, backend: str | None) -> Signer:
         scheme = crypto.signature(algorithm, backend)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import pqcity_crypto as crypto
-from pqcity_core.protocol.allow import allows
+from pqcity_core.protocol.allow import allows, may_anchor
 from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE
 
 from .credentials import Membership
@@ -14,6 +14,23 @@ class Pair(NamedTuple):
     kem: str
     signature: str
     below_floor: str | None  # says which of the server's defaults were ruled out
+
+
+def held_against_allow(config: UplinkSettings, known: Membership, identity: str) -> str | None:
+    """Says if the root or the identity is not under `allow`. Only the server can replace them, so
+    the node goes on with those that it has."""
+    held = {"root": known.root.key.algorithm, "identity": identity}
+    found = [
+        f"{role} ({name})"
+        for role, name in held.items()
+        if not may_anchor(name, "signature", config.allow)
+    ]
+    if not found:
+        return None
+    return (
+        f"`allow` in node.toml rules out the {' and the '.join(found)}, which the node goes on "
+        "using until the server moves to algorithms that are under it."
+    )
 
 
 def choose_pair(config: UplinkSettings, known: Membership) -> Pair:

@@ -53,6 +53,8 @@ class Question:
             device="",
             protocol=PROTOCOL,
             trouble=self._trouble,
+            follows="",
+            handover=self._credentials.handover(nonce),
         )
         return seal_sync(sync, identity, identity)
 

@@ -6,13 +6,15 @@ from collections.abc import Callable
 from time import perf_counter
 
 import pqcity_crypto as crypto
+from pqcity_core.protocol.allow import may_anchor
 from pqcity_core.protocol.batch import Codec
 from pqcity_core.protocol.checkpoint import Range
 from pqcity_core.protocol.compact import CompactChannel, Form
 from pqcity_core.protocol.frames import Reason, encode
-from pqcity_core.protocol.keys import PublicKey
+from pqcity_core.protocol.keys import PublicKey, Signer
 from pqcity_core.protocol.limits import KEY_PIECE_BYTES, PROTOCOL
 from pqcity_core.protocol.message import Suite
+from pqcity_core.protocol.roots import crosses_bridge
 from pqcity_core.protocol.sync import Sync, Terms, open_terms, seal_sync
 from pqcity_core.protocol.trial import Order
 from pqcity_core.transport import SLOW_BYTES_A_SECOND
@@ -21,7 +23,7 @@ from ..outbox import timesync
 from .channels import Channels
 from .credentials import Credentials
 from .ledger_copy import HeldCopy
-from .pair import choose_pair
+from .pair import choose_pair, held_against_allow
 from .server_key import ServerKey
 from .settings import UplinkSettings
 from .settings_exchange import Held, SettingsExchange
@@ -51,9 +53,12 @@ class Session:
         self.trial: Order | None = None  # from the last grant
         self._credentials, self._config = credentials, config
         self._run, self._epoch = os.urandom(16), 0
+        self._signer: Signer
+        self._offered_root = ""  # the algorithm that the last terms named
         self._server_key, self._ledger_copy = ServerKey(), HeldCopy(credentials)
         self.channels = Channels(self._server_key)
         self._switch_pair()
+        self._warn_of_what_is_held()
 
     @property
     def mode(self) -> str:
@@ -76,6 +81,7 @@ class Session:
             except (crypto.CryptoError, OSError):
                 self._config = old
                 raise
+            self._warn_of_what_is_held()
 
     def prompt(self) -> None:
         """Asks for a sync, which follows at a bounded rate."""
@@ -126,6 +132,10 @@ class Session:
             self._end_exchange()
             self._refused(OLD_SERVER, now)
             return None
+        if (name := root.key.algorithm) != known.root.key.algorithm and not self._may_take(name):
+            self._end_exchange()
+            self._refused(f"The server's root is {name}. Put it under `allow` in node.toml.", now)
+            return None
         channel_keys = asked.channel.keys if asked.channel else None
         if self.settings.answered(terms, asked.settings, channel_keys):
             self.schedule.refund_prompt()
@@ -138,7 +148,9 @@ class Session:
             default_kem=terms.default_kem,
             default_signature=terms.default_signature,
         )
-        if self._follow_default_pair():
+        has_crossed = crosses_bridge([known.root, *terms.roots])
+        if any((self._follow_default_pair(), self._follow_policy(terms), has_crossed)):
+            self.schedule.restart()  # the next sync shows the server what the node has taken
             return None
         if terms.refusal == Reason.REVOKED:
             self.revoked()
@@ -157,11 +169,13 @@ class Session:
 
     def _new_sync(self, held: Held, now: float, *, on_channel: bool) -> Sync:
         known, signing_key = self._credentials.membership, self._signer.public
-        store, receipted = self.receipted()
+        (store, receipted), nonce = self.receipted(), os.urandom(16)
+        # A server that has gone back may have forgotten the identity, and then does not answer.
+        hands_over = not on_channel and (known.handing_over or self.schedule.pace.failures)
         return Sync(
             node=known.node,
             root=known.root.key.fingerprint,
-            nonce=os.urandom(16),
+            nonce=nonce,
             run=self._run,
             epoch=self._epoch,
             signing_key=PublicKey(signing_key.algorithm, b"") if on_channel else signing_key,
@@ -177,6 +191,8 @@ class Session:
             settings_refusal=held.refusal,
             ledger_copy=self._ledger_copy.report(),
             trial_bytes=self.trial_bytes(now),
+            follows=self._followed_root(),
+            handover=self._credentials.handover(nonce) if hands_over else None,
         )
 
     def _end_exchange(self) -> None:
@@ -188,7 +204,7 @@ class Session:
         config, credentials, key = self._config, self._credentials, self._server_key
         self.schedule.pace.answered(now - asked.sent)
         self.refusal, self._epoch, self.trial = None, terms.epoch, terms.trial
-        credentials.update(revoked=False, reported_broken=False)
+        credentials.update(revoked=False, reported_broken=False, handing_over=False)
         kem = key.add_piece(terms, config.backends.get(key.algorithm), now)
         if self._ledger_copy.answered(terms) or not kem:
             self.schedule.restart()
@@ -225,6 +241,35 @@ class Session:
             return False
         return True
 
+    def _may_take(self, algorithm: str) -> bool:
+        return may_anchor(algorithm, "signature", self._config.allow)
+
+    def _followed_root(self) -> str:
+        return self._offered_root if self._may_take(self._offered_root) else ""
+
+    def _follow_policy(self, terms: Terms) -> bool:
+        """Whether the node has accepted a new root's algorithm, or taken another identity."""
+        followed, self._offered_root = self._followed_root(), terms.offered_root
+        accepts_root = self._followed_root() not in ("", followed)
+        wanted, credentials = terms.use_identity, self._credentials
+        if wanted == credentials.identity.public.algorithm or not self._may_take(wanted):
+            return accepts_root
+        signature = self._signer.public.algorithm
+        try:
+            backend = self._config.backends.get(signature)
+            self._signer = credentials.take_identity(wanted, signature, backend)
+        except OSError as error:
+            log.error("the identity stays as it is, since no new key can be saved: %s", error)
+            return accepts_root
+        log.info("taking an identity of %s", wanted)
+        self.channels.replace(None)
+        return True
+
+    def _warn_of_what_is_held(self) -> None:
+        identity = self._credentials.identity.public.algorithm
+        if warning := held_against_allow(self._config, self._credentials.membership, identity):
+            log.warning(warning)
+
     def _switch_pair(self) -> None:
         (kem, signature), backends = self._pair_wanted(), self._config.backends
         crypto.kem(kem, backends.get(kem))
@@ -236,6 +281,11 @@ class Session:
 
     def _why_not_accepted(self, terms: Terms) -> str:
         names = " or ".join(name for name in self._pair_in_use() if name not in terms.accepts)
+        if terms.use_identity and not names:
+            return (
+                f"The server knows this card by another identity, of {terms.use_identity}. Put "
+                "that under `allow` in node.toml, or enrol with a new token and --again."
+            )
         return (
             f"The server does not accept {names or 'this node'} ({terms.refusal}). Choose another, "
             f"or have it installed and named under `allow` in server.toml. {self.below_floor or ''}"

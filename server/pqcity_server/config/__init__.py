@@ -1,5 +1,6 @@
 """`server.toml`, and its last good copy, which holds while the file has a mistake."""
 
+import json
 import logging
 from contextlib import suppress
 from functools import cache, cached_property
@@ -27,6 +28,7 @@ from . import failed_save
 from .forward import Target, check_destinations
 from .limits import LimitRule
 from .nodes import NodeSection, NodeSections
+from .policies import POLICIES, anchor
 from .series import SeriesRule
 from .template import TEMPLATE
 from .web import WebConfig
@@ -78,6 +80,10 @@ class ServerConfig(Struct, dict=True):
     zone: str = "UTC"  # the city's, in which people are shown times
     kem: str = DEFAULT_KEM
     signature: str = DEFAULT_SIGNATURE
+    # Unless they are named, these three are the built-in ones, or else what `allow` leaves.
+    enrolment_kem: str = ""
+    root_signature: str = ""
+    identity_signature: str = ""
     allow: tuple[str, ...] = SOUND
     rotate_days: Positive = 7
     grace_days: NotNegative = 2
@@ -112,6 +118,9 @@ class ServerConfig(Struct, dict=True):
         for name in (self.kem, self.signature):
             if not allows(self.allow, crypto.algorithm(name)):
                 raise ValueError(f"the fleet's default, {name}, is not under `allow`. Add it.")
+        self.enrolment_kem = anchor("enrolment_kem", self.enrolment_kem, self.kem, self.allow)
+        for key in ("root_signature", "identity_signature"):
+            setattr(self, key, anchor(key, getattr(self, key), self.signature, self.allow))
 
     def __repr__(self) -> str:
         return f"ServerConfig(host={self.host!r}, ...)"  # the rest may hold passwords
@@ -226,7 +235,12 @@ def _warn_once(mistake: str) -> None:
 
 def text(settings: ServerConfig) -> str:
     """The commented file that `server init` writes."""
+    algorithms = {}
+    for key, default in POLICIES["default"].items():
+        value = json.dumps(getattr(settings, key))
+        algorithms[key] = "# " * (value == json.dumps(default)) + f"{key} = {value}"
     return TEMPLATE.format(
+        **algorithms,
         host=config.quote(settings.host),
         http_port=settings.http_port,
         mqtt_port=settings.mqtt_port,

@@ -10,6 +10,7 @@ from tomlkit.items import AoT
 from pqcity_core.disk.config import convert, decode, quote
 
 from . import ServerConfig, read, save
+from .policies import POLICIES
 from .selection import matches
 
 _SELECTORS = {"node": ("match",), "series": ("node", "source", "series")}
@@ -43,6 +44,19 @@ def set_key(
     settings = convert(tomllib.loads(text), ServerConfig)
     save(folder, text.encode())
     return settings
+
+
+def set_policy(folder: Path, name: str) -> None:
+    """A key that is there changes in place, and the others go at the top."""
+    document, missing = tomlkit.parse(decode(read(folder).data)), {}
+    for key, value in POLICIES[name].items():
+        if key in document:
+            document[key] = value
+        else:
+            missing[key] = value
+    text = tomlkit.dumps(missing) + "\n" * bool(missing) + tomlkit.dumps(document)
+    convert(tomllib.loads(text), ServerConfig)
+    save(folder, text.encode())
 
 
 def with_database(toml: bytes, url: str | None) -> bytes:

@@ -18,11 +18,16 @@ web_port = {web_port}
 # zone = "UTC"
 
 # The pair for nodes that name none.
-# kem = "X-Wing"
-# signature = "ML-DSA-65"
+{kem}
+{signature}
 
-# What nodes may use, by status or by name. Classical and broken algorithms count only by name.
-# allow = ["standard", "candidate", "legacy"]
+# What the rest stands on. A running city takes a new root with `pqcity server rotate --root`.
+{enrolment_kem}
+{root_signature}
+{identity_signature}
+
+# What all of these may be, by status or by name. Classical and broken ones count only by name.
+{allow}
 
 # rotate_days = 7
 # grace_days = 2

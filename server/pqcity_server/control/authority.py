@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pqcity_crypto as crypto
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.allow import allows
 from pqcity_core.protocol.frames import encode
+from pqcity_core.protocol.keys import DEFAULT_SIGNATURE
 from pqcity_core.protocol.opening import Policy
 from pqcity_crypto.backends import BACKENDS, installed
 
@@ -38,14 +40,30 @@ class Authority:
         self.ledger, self.clock = Ledger(folder), Clock(folder, system)
         self.progress = Progress(folder)
         self.kem_keys = KemKeys(folder, self.ledger, self.clock, self.config.backends)
-        self.accepts, self._mirrored = _accepts(self.config), 0
+        self._mirrored = 0
+        self._choose_algorithms()
 
     def policy(self) -> Policy:
         """Reads the ledger first, so that a revocation holds from the next frame on."""
         ledger = self.ledger
         ledger.refresh()
         known = self.roots.ids, ledger.kem_keys, self.accepts, self.config.backends, ledger.active
-        return Policy(*known, self.clock.now())
+        return Policy(*known, self.clock.now(), self.accepts_from)
+
+    def is_moving(self, node: str) -> bool:
+        """Whether an old root still serves, and the node's card has yet to follow in everything."""
+        roots = self.roots
+        if not roots.branch_signers or not (cards := self.ledger.cards.get(node)):
+            return False
+        return roots.last_move not in cards[-1].moved_to
+
+    def accepts_from(self, node: str) -> Mapping[str, str]:
+        """A node that is moving may keep a standard pair, so that the move strands nobody."""
+        return self._accepts_while_moving if self.is_moving(node) else self.accepts
+
+    def _choose_algorithms(self) -> None:
+        self.accepts = _accepts(self.config.allow)
+        self._accepts_while_moving = _accepts((*self.config.allow, "standard"))
 
     @property
     def waiting_for_restart(self) -> list[str]:
@@ -70,13 +88,20 @@ class Authority:
         except (PqcityError, OSError) as error:
             self.config_error = config.mistake(self.folder) or str(error)
             log.error("%s", self.config_error)
-        self.accepts = _accepts(self.config)
+        self._choose_algorithms()
         self.fleet_settings = FleetSettings(self.config, self.roots)
 
     def terms(self, node: str, kem: str | None) -> bytes:
         """A digest that changes with anything that this node should hear of."""
         settings, store = self.config, self.ledger.store_of(node).store
-        fleet = settings.allow, settings.kem, settings.signature, settings.coap_port
+        fleet: tuple[object, ...] = (
+            settings.allow,
+            settings.kem,
+            settings.signature,
+            settings.coap_port,
+        )
+        if settings.identity_signature != DEFAULT_SIGNATURE:  # so stored digests stay true
+            fleet += (settings.identity_signature,)
         own = self.kem_keys.current_id(kem), self.fleet_settings.wanted(node).version
         terms = store, self.ledger.erased_epoch(node), self.roots.fingerprints[-1], fleet, own
         return hashlib.sha256(encode(terms)).digest()[:8]
@@ -119,13 +144,13 @@ class Authority:
         self.progress.replace(reached._replace(last_batch=newest_batch(db)))
 
 
-def _accepts(settings: config.ServerConfig) -> dict[str, str]:
+def _accepts(allow: tuple[str, ...]) -> dict[str, str]:
     """The kind of each algorithm that is both allowed and installed."""
     backends = set(filter(installed, BACKENDS))
     return {
         row.name: row.kind
         for row in crypto.ALGORITHMS
-        if (row.kind == "cipher" or allows(settings.allow, row)) and backends & set(row.backends)
+        if (row.kind == "cipher" or allows(allow, row)) and backends & set(row.backends)
     }
 
 

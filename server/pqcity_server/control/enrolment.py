@@ -16,12 +16,13 @@ from pqcity_core.protocol.enrolment import (
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE
 from pqcity_core.protocol.limits import PROTOCOL
-from pqcity_core.protocol.roots import Certificate
+from pqcity_core.protocol.roots import Certificate, crosses_bridge
 from pqcity_core.transport.mqtt import client_name
 
 from ..store import Database, names, nodes
+from . import moves
 from .authority import Authority
-from .ledger import Enrolled, Invited
+from .ledger import Enrolled, Invited, Moved
 
 log = logging.getLogger(__name__)
 
@@ -29,24 +30,28 @@ log = logging.getLogger(__name__)
 def welcome(authority: Authority, frame: bytes) -> bytes:
     """Signs only for the holder of a live invite, so others cost one look-up."""
     hello = read_hello(frame)
-    roots = authority.roots.since(hello.root)
-    _invite(authority, hello.invite)
-    key = authority.kem_keys.current(DEFAULT_KEM)
-    return seal_welcome(Welcome(hello.nonce, roots, key), authority.roots.signer)
+    roots, settings = authority.roots.lineage.route(hello.root), authority.config
+    invite, identity = _invite(authority, hello.invite), settings.identity_signature
+    if not hello.takes_any and (crosses_bridge(roots) or not moves.admits_old_releases(authority)):
+        raise _too_old(invite.node)
+    if isinstance(invite, Enrolled):
+        identity = invite.identity.algorithm
+    kem = settings.enrolment_kem if hello.takes_any else DEFAULT_KEM
+    key = authority.kem_keys.current(kem, patient=True)
+    body = Welcome(hello.nonce, roots, key, settings.enrolment_kem, identity)
+    return seal_welcome(body, authority.roots.signer)
 
 
 def admit(authority: Authority, db: Database, broker: Account | None, frame: bytes) -> bytes:
     """`broker` is where nodes reach it, with no account filled in."""
     enrolment = Enrolment(frame)
     application, identity = enrolment.application, enrolment.application.identity
-    name = _invite(authority, application.invite).node
-    algorithm = identity.algorithm
-    if algorithm != DEFAULT_SIGNATURE and authority.accepts.get(algorithm) != "signature":
-        raise Refused(Reason.NOT_ALLOWED)
-    enrolment.open(authority.kem_keys.get(application.kem_key).decapsulator)
+    invite = _invite(authority, application.invite)
+    name, kem = invite.node, authority.kem_keys.get(application.kem_key).decapsulator
+    _check_algorithms(authority, invite, kem.algorithm, identity.algorithm)
+    enrolment.open(kem)
     if application.protocol < PROTOCOL:
-        log.warning("%s cannot enrol until its pqcity is upgraded. Its token stays valid.", name)
-        raise Refused(Reason.UNKNOWN_VERSION)
+        raise _too_old(name)
     with authority.ledger.locked():
         authority.refresh()  # so that a root retired a moment ago certifies nobody
         enrolled = _invite(authority, application.invite)
@@ -66,8 +71,27 @@ def admit(authority: Authority, db: Database, broker: Account | None, frame: byt
         PROTOCOL,
         settings.coap_port or 0,
         names.delivered(db, name),
+        settings.kem,
+        settings.signature,
     )
     return enrolment.admit(admission)
+
+
+def _too_old(name: str) -> Refused:
+    log.warning("%s cannot enrol until its pqcity is upgraded. Its token stays valid.", name)
+    return Refused(Reason.UNKNOWN_VERSION)
+
+
+def _check_algorithms(
+    authority: Authority, invite: Invited | Enrolled, kem: str, identity: str
+) -> None:
+    kems, identities = moves.enrolment_kems(authority), {authority.config.identity_signature}
+    if moves.admits_old_releases(authority):
+        identities.add(DEFAULT_SIGNATURE)
+    if isinstance(invite, Enrolled):
+        identities.add(invite.identity.algorithm)
+    if kem not in kems or identity not in identities:
+        raise Refused(Reason.NOT_ALLOWED)
 
 
 def _invite(authority: Authority, id: bytes) -> Invited | Enrolled:
@@ -95,5 +119,7 @@ def _enrol(authority: Authority, db: Database, name: str, application: Applicati
     ledger.add(
         event := Enrolled(now, name, application.identity, application.invite, PROTOCOL, epoch)
     )
+    if move := authority.roots.last_move:  # its certificate is from a root after that
+        ledger.add(Moved(now, name, application.identity.id, move))
     log.info("%s enrolled", name)
     return event

@@ -9,7 +9,7 @@ from pqcity_core.protocol.compact import Context
 from pqcity_core.protocol.frames import Reason, Refused, Type, decode
 from pqcity_core.protocol.keys import Decapsulator, PublicKey, Purpose, Verifier
 from pqcity_core.protocol.limits import MAX_CONTEXTS
-from pqcity_core.protocol.opening import OPENER, OpenChannel, VerifiedBatch, open_frame
+from pqcity_core.protocol.opening import OPENER, Identity, OpenChannel, VerifiedBatch, open_frame
 from pqcity_core.protocol.sync import Sync
 from pqcity_core.protocol.trial import TrialSync
 
@@ -56,10 +56,15 @@ class KnownKeys:
                 self._contexts.popitem(last=False)
         return context
 
-    def identities(self, node: str) -> Sequence[PublicKey]:
+    def identities(self, node: str) -> Sequence[Identity]:
         if not (cards := self._authority.ledger.cards.get(node)):
             raise Refused(Reason.UNKNOWN_NODE)
-        return [card.enrolled.identity for card in reversed(cards[-RECENT_CARDS:])]
+        recent = reversed(cards[-RECENT_CARDS:])
+        return [
+            Identity(card.id, key, key is card.identity)
+            for card in recent
+            for key in card.identities
+        ]
 
     def kem_key(self, id: bytes) -> Decapsulator:
         return self._authority.kem_keys.get(id).decapsulator
@@ -74,27 +79,34 @@ class KnownKeys:
             row = keys.declaration(self._db, node, id)
         if not row or not (card := self._authority.ledger.card(node, row.identity)):
             raise Refused(Reason.UNKNOWN_SIGNER)
-        if not Verifier(card.enrolled.identity).holds(Purpose.ENDORSE, row.sync, row.endorsement):
+        if not (endorser := card.endorser(row.sync, row.endorsement)):
             raise Refused(Reason.UNKNOWN_SIGNER)
         sync = decode(row.sync, Sync)
         if (sync.node, sync.signing_key.id) != (node, id):
             raise Refused(Reason.UNKNOWN_SIGNER)
-        return card.id, self._verifier(sync.signing_key)
+        accepts = self._authority.accepts_from(node)
+        if endorser != card.identity and endorser.algorithm not in accepts:
+            raise Refused(Reason.NOT_ALLOWED)
+        return card.id, self._verifier(node, sync.signing_key)
 
     def _trial_key(self, node: str, id: bytes) -> tuple[bytes, Verifier]:
         identities = self.identities(node)
         with self._reading:
             row = trials.declaration(self._db, node, id)
         for identity in identities:
-            if row and Verifier(identity).holds(Purpose.TRIAL_SYNC, *row):
+            if (
+                row
+                and identity.is_latest
+                and Verifier(identity.key).holds(Purpose.TRIAL_SYNC, *row)
+            ):
                 sync = decode(row[0], TrialSync)
                 if (sync.node, sync.key.id) == (node, id):
-                    return identity.id, self._verifier(sync.key)
+                    return identity.card, self._verifier(node, sync.key)
         raise Refused(Reason.UNKNOWN_TRIAL)
 
-    def _verifier(self, key: PublicKey) -> Verifier:
+    def _verifier(self, node: str, key: PublicKey) -> Verifier:
         authority = self._authority
-        if authority.accepts.get(key.algorithm) != "signature":
+        if authority.accepts_from(node).get(key.algorithm) != "signature":
             raise Refused(Reason.NOT_ALLOWED)
         return Verifier(key, authority.config.backends.get(key.algorithm))
 

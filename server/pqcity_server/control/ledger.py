@@ -9,7 +9,7 @@ import fcntl
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
 from threading import RLock
@@ -19,7 +19,7 @@ import msgspec
 from msgspec import Struct
 
 from pqcity_core.errors import PqcityError
-from pqcity_core.protocol.keys import PublicKey
+from pqcity_core.protocol.keys import PublicKey, Purpose, Verifier
 from pqcity_core.protocol.limits import MAX_COUNT
 
 from ..store.acceptance import Acceptance
@@ -52,6 +52,23 @@ class Enrolled(_Event, frozen=True):
     invite: bytes
     protocol: int
     epoch: int  # above all that earlier cards sent
+
+
+class IdentityChanged(_Event, frozen=True):
+    """The card has handed over to a key of another algorithm. It keeps its id."""
+
+    node: str
+    card: bytes
+    previous: bytes  # the id of the identity that vouched
+    identity: PublicKey
+
+
+class Moved(_Event, frozen=True):
+    """The card has followed a move to other algorithms, in its root, its identity and its pair."""
+
+    node: str
+    card: bytes
+    root: bytes  # the fingerprint of the first root after that move
 
 
 class Revoked(_Event, frozen=True):
@@ -125,17 +142,29 @@ class CaughtUp(_Event, frozen=True):
 Event = (
     Invited | InviteVoided | Enrolled | Revoked | Erased | ErasureNarrowed | ErasureDone
     | KemKeyMade | KemKeyRetired | KemKeyErased | NewStore | NewAcceptanceKey | CaughtUp
+    | IdentityChanged | Moved
 )  # fmt: skip
 _decode = msgspec.json.Decoder(Event).decode_lines
 
 
 @dataclass(slots=True)
 class Card:
-    """One identity that a node has, or had."""
+    """One enrolment that a node has, or had."""
 
     enrolled: Enrolled
-    id: bytes
+    id: bytes  # of the key with which it enrolled
+    identities: list[PublicKey]  # the current one first
     revoked: float | None = None  # or replaced
+    moved_to: set[bytes] = field(default_factory=set)  # see `Moved`
+
+    @property
+    def identity(self) -> PublicKey:
+        return self.identities[0]
+
+    def endorser(self, sync: bytes, endorsement: bytes) -> PublicKey | None:
+        """Which of its identities endorsed the body of a sync."""
+        keys = (k for k in self.identities if Verifier(k).holds(Purpose.ENDORSE, sync, endorsement))
+        return next(keys, None)
 
 
 class Withdrawn(NamedTuple):
@@ -177,7 +206,7 @@ class Ledger:
         self._held: IO[bytes] | None = None
         self.events: list[Event] = []
         self.cards: dict[str, list[Card]] = {}  # by node, oldest first
-        self.active: dict[str, bytes] = {}  # by node, the id of the identity that may speak
+        self.active: dict[str, bytes] = {}  # by node, the id of the card that may speak
         self.open_invites: dict[str, Invited] = {}  # by node
         self.invites: dict[bytes, Invited | Enrolled] = {}  # by id, open or spent
         self.kem_keys: dict[bytes, KemKeyLife] = {}  # those not erased
@@ -250,6 +279,9 @@ class Ledger:
     def card(self, node: str, identity: bytes) -> Card | None:
         return next((card for card in self.cards.get(node, ()) if card.id == identity), None)
 
+    def active_cards(self) -> list[Card]:
+        return [self.cards[name][-1] for name in list(self.active)]
+
     def _identities(self, node: str) -> list[bytes]:
         return [card.id for card in reversed(self.cards.get(node, ()))]
 
@@ -273,12 +305,20 @@ class Ledger:
                     del self.open_invites[event.node]
                 for card in (cards := self.cards.setdefault(event.node, [])):
                     self._revoke(card, event.time if card.revoked is None else card.revoked)
-                cards.append(Card(event, identity))
+                cards.append(Card(event, identity, [event.identity]))
                 self.active[event.node], self.invites[event.invite] = identity, event
             case Revoked() if found := self.card(event.node, event.identity):
                 self._revoke(found, event.time)
                 if self.active.get(event.node) == event.identity:
                     del self.active[event.node]
+            case IdentityChanged() if found := self.card(event.node, event.card):
+                others = [key for key in found.identities if key != event.identity]
+                if found.identity.id == event.previous:
+                    found.identities = [event.identity, *others]
+                elif found.identity != event.identity:  # as merged ledgers may have it
+                    found.identities = [*others, event.identity]
+            case Moved() if found := self.card(event.node, event.card):
+                found.moved_to.add(event.root)
             case KemKeyMade():
                 self.kem_keys.setdefault(event.key, KemKeyLife(event))
             case KemKeyRetired() if life := self.kem_keys.get(event.key):

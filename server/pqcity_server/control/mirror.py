@@ -31,4 +31,4 @@ def nodes(db: Database, ledger: Ledger, names: Iterable[str]) -> None:
 
 
 def root(db: Database, roots: Roots, now: float) -> None:
-    keys.set_root(db, roots.current.key.id, roots.current.key.algorithm, now)
+    keys.set_roots(db, roots.current.key, [key.public for key in roots.branch_keys.values()], now)

@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from msgspec import field
+
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.frames import Refused
@@ -27,6 +29,19 @@ thief, and a thief can take it for good. No backup holds it, and it cannot be ma
 
 Keep it off this machine: `pqcity server next-root FILE` moves it, such as to a USB stick.
 """
+
+
+class NextRoot(SecretKey, frozen=True):
+    """The file also holds the successor of each old root that still serves some nodes."""
+
+    branch_keys: list[SecretKey] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, key: SecretKey, branch_keys: list[SecretKey]) -> "NextRoot":
+        return cls(key.public, key.format, key.secret, branch_keys)
+
+    def alone(self) -> SecretKey:
+        return SecretKey(self.public, self.format, self.secret)
 
 
 def file_name(fingerprint: bytes) -> str:
@@ -82,7 +97,7 @@ def waiting(folder: Path, fingerprint: bytes) -> Path | None:
     return None
 
 
-def find(folder: Path, fingerprint: bytes) -> SecretKey:
+def find(folder: Path, fingerprint: bytes) -> NextRoot:
     if found := copies(folder, fingerprint):
         return read(found[0], fingerprint)
     if hidden := waiting(folder, fingerprint):
@@ -96,11 +111,13 @@ def find(folder: Path, fingerprint: bytes) -> SecretKey:
     )
 
 
-def read(path: Path, fingerprint: bytes) -> SecretKey:
+def read(path: Path, fingerprint: bytes) -> NextRoot:
     """Raises unless the file holds that key, whole. No node would follow another."""
     with suppress(PqcityError, Refused, CryptoError, ValueError):
-        key = files.load(path, SecretKey)
+        key = files.load(path, NextRoot)
         follow(fingerprint, [Root.announce(Signer(key), key.public)])
+        for each in key.branch_keys:
+            follow(each.public.fingerprint, [Root.announce(Signer(each), each.public)])
         return key
     raise PqcityError(
         f"{path} is not this server's next root, or is damaged. That was written as "

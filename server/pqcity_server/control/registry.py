@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -15,6 +16,8 @@ from pqcity_core.protocol.token import Token, invite_id
 
 from .. import config, store
 from ..config import ServerConfig
+from ..config.edit import set_policy
+from ..config.policies import POLICIES
 from ..store import Database, nodes
 from ..store.progress import Progress, Reached
 from . import clock, ledger, mirror, roots
@@ -39,7 +42,7 @@ def init(folder: Path, settings: ServerConfig, system: SystemClocks = SYSTEM_CLO
             )
         now = system.wall()
         first = NewStore(now, None, os.urandom(16), int(now * 1000))
-        roots.create(folder)
+        roots.create(folder, settings.root_signature)
         clock.create(folder, now)
         Progress(folder).replace(Reached())
         events = first, NewAcceptanceKey(now, os.urandom(32), 0)
@@ -129,10 +132,20 @@ def rotate(
     root: bool,
     erase_now: bool,
     next_root: Path | None = None,
+    policy: str | None = None,
 ) -> int:
-    """Returns how many KEM keys it retired."""
+    """Returns how many KEM keys it retired. A `policy` is written only if the root can rotate."""
     if root:
-        authority.roots = roots.roll_over(authority.folder, next_root)
+        folder, algorithm = authority.folder, authority.config.root_signature
+        if policy:
+            algorithm, write = (
+                str(POLICIES[policy]["root_signature"]),
+                partial(set_policy, folder, policy),
+            )
+            roots.roll_over(folder, next_root, algorithm, before=write)
+        else:
+            roots.roll_over(folder, next_root, algorithm)
+        authority.refresh()
         with db.transaction(alone=True):  # a thief of the old root has the acceptance key too
             authority.take_new_acceptance_key(db)
     retired = authority.kem_keys.retire()

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.limits import KEY_PIECE_BYTES, LEDGER_COPY_ID_BYTES, PROTOCOL
 from pqcity_core.protocol.opening import VerifiedSync
+from pqcity_core.protocol.roots import crosses_bridge
 from pqcity_core.protocol.sync import NO_KEM, Sync, Terms, Trouble, seal_terms
 from pqcity_core.protocol.trial import Order
 from pqcity_core.rate import Bucket
@@ -19,7 +20,7 @@ from pqcity_core.rate import Bucket
 from ..store import Database, keys, nodes, reports
 from ..store.nodes import NodeRow
 from ..store.refusals import Refusals
-from . import mirror, settings_states, trial_orders, trials
+from . import mirror, moves, settings_states, trial_orders, trials
 from .authority import Authority
 from .catch_up import catch_up
 from .holders import Holders
@@ -37,6 +38,14 @@ _TROUBLES: dict[str, str] = {
 _OLD_RELEASE = (
     "it runs the first release of pqcity, whose protocol this server does not speak. Upgrade the "
     "node; its readings wait in its outbox until then"
+)
+_OLD_ROOT_IS_GONE = (
+    "its release cannot follow the root's algorithm, and the old root is erased. Upgrade the node; "
+    "its readings wait in its outbox until then"
+)
+_COPY = (
+    "another copy of its card has taken a new identity. If this one is an old image, upgrade it or "
+    "enrol it again; otherwise revoke the node"
 )
 _UNREADABLE = (
     "{} holds a copy of revocations or erasures that this server does not know, and cannot open. "
@@ -62,16 +71,29 @@ class Syncs:
         self._resends = defaultdict[bytes, Bucket](lambda: Bucket(RESEND_BURST, RESENDS_A_SECOND))
 
     def answer(self, verified: VerifiedSync) -> bytes:
-        sync, identity, refusal, signed, channel = verified
+        sync, identity, refusal, signed, channel, endorser = verified
         authority, db = self._authority, self._db
         roots, settings = authority.roots, authority.config
-        later_roots = roots.since(sync.root)[1:]
+        route, signer = roots.route(sync.root, sync.follows)
         is_unreadable = not self._take_back(sync)
         if authority.ledger.active.get(sync.node) != identity:  # as the copy may just have shown
             refusal = Reason.REVOKED
+        card, why = authority.ledger.card(sync.node, identity), None
+        assert card
+        if not refusal and sync.follows is None and crosses_bridge(route):
+            refusal, why = Reason.NOT_ALLOWED, _OLD_ROOT_IS_GONE
         key = None if refusal else authority.kem_keys.current(sync.kem)
         with db.transaction():
             node, now = self.admit(sync.node, sync.nonce, identity), authority.clock.now()
+            check = moves.IdentityCheck(True)
+            if refusal is not Reason.REVOKED:
+                check = moves.check_identity(authority, card, verified)
+            if not check.is_current:
+                key, refusal = None, refusal or Reason.NOT_ALLOWED
+            if check.is_copy and sync.kem != NO_KEM:
+                why = _COPY
+            if why and (check.is_copy or card.moved_to):  # another copy has gone ahead of it
+                self._refusals.count(node.name, Reason.CLONED)
             if (
                 key
                 and signed
@@ -79,16 +101,20 @@ class Syncs:
             ):
                 raise Refused(Reason.TOO_MANY_SYNCS)
             grant = self._grant(node, identity, sync, on_channel=not signed) if key else _Grant()
+            if key:
+                moves.note_progress(authority, db, node.id, card, verified)
             if key and is_unreadable:
                 cause = _UNREADABLE.format(node.name)
                 reports.report(db, "snapshot", cause, now, subject=node.name, lasts=SHOWN_SECONDS)
-            if refusal and refusal is not Reason.REVOKED:  # the row may be a later card's
+            if why:
+                nodes.refuse(db, node.id, why, now)
+            elif check.is_current and refusal and refusal is not Reason.REVOKED:
                 self._note_refusal(node.id, sync, refusal)
         terms = Terms(
             node=sync.node,
             nonce=sync.nonce,
-            roots=later_roots,
-            successor=roots.current.successor,
+            roots=route[1:],
+            successor=route[-1].successor,
             store=authority.ledger.store_of(sync.node).store,
             accepts=[],
             default_kem=settings.kem,
@@ -96,20 +122,22 @@ class Syncs:
             refusal=refusal or "",
             protocol=PROTOCOL,
             coap_port=settings.coap_port or 0,
-            identity=identity if refusal else b"",
+            identity=(endorser.key if endorser else card.identity).id if refusal else b"",
+            offered_root="" if signer is roots.signer else roots.current.key.algorithm,
+            use_identity=check.use,
             **grant._asdict(),
         )
         if refusal is not Reason.REVOKED:
             authority.fleet_settings.add_to(terms, sync.settings, channel if key else None)
         if refusal or signed or terms.sealed_settings or sync.settings_refusal is not None:
-            terms.accepts = list(authority.accepts)
+            terms.accepts = list(authority.accepts_from(sync.node))
         if key:
             terms.kem_key = key.id
             terms.offset = sync.kem_key_bytes if sync.kem_key == key.id else 0
             terms.piece = key.data[terms.offset : terms.offset + KEY_PIECE_BYTES]
         elif refusal and (sync.kem != NO_KEM or refusal is Reason.REVOKED):
             self._refusals.count(sync.node, refusal)
-        return seal_terms(terms, roots.signer)
+        return seal_terms(terms, signer)
 
     def _take_back(self, sync: Sync) -> bool:
         """False if the sync holds a ledger copy that is unknown, and does not open. The copy
@@ -141,7 +169,8 @@ class Syncs:
             why = _OLD_RELEASE
         elif sync.kem != NO_KEM:
             pair = {"kem": sync.kem, "signature": sync.signing_key.algorithm}
-            names = [name for kind, name in pair.items() if authority.accepts.get(name) != kind]
+            accepts = authority.accepts_from(sync.node)
+            names = [name for kind, name in pair.items() if accepts.get(name) != kind]
             why = (
                 f"it asks for {' and '.join(pair.values())}, but {' or '.join(names)} is not "
                 "under `allow` in server.toml, or is not installed on the server"

@@ -94,7 +94,9 @@ class Trials:
                 terms.is_open, terms.received, terms.kem_key = True, part.received, key.id
                 terms.offset = sync.kem_key_bytes if sync.kem_key == key.id else 0
                 terms.piece = key.data[terms.offset : terms.offset + KEY_PIECE_BYTES]
-        return seal_trial_terms(terms, authority.roots.signer)
+        return seal_trial_terms(
+            terms, authority.roots.branch_signers.get(sync.root, authority.roots.signer)
+        )
 
     def answer_message(self, verified: VerifiedTrialMessage, transport: str, size: int) -> bytes:
         self._check_active(verified.origin.node, verified.origin.identity)

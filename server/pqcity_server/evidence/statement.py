@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pqcity_core.protocol import merkle
 from pqcity_core.protocol.batch import SALT_BYTES
 from pqcity_core.protocol.checkpoint import member_hashes
+from pqcity_core.protocol.keys import PublicKey
 from pqcity_core.protocol.proof import Selection, Unproved, format2
 from pqcity_core.protocol.proof.format2 import Excerpt, Group, Shown
 from pqcity_core.protocol.records import Kind
@@ -30,19 +31,20 @@ def countersigned(
         groups.setdefault(None if own else batch.checkpoint, []).append((batch, ids))
     gathered = [gather.group(checkpoint, batches) for checkpoint, batches in groups.items()]
     shown = {(b.source, r.series) for group in gathered for b in group.batches for r in b.records}
-    cards = [format2.Card(card.enrolled.identity, card.revoked) for card in gather.cards]
+    cards = [format2.Card(identity, card.revoked) for card, identity in gather.cards]
     names = list(_names(evidence, node, shown))
-    statement = format2.Statement(
-        node, now, selection, cards, list(gather.keys.values()), names, gathered
-    )
     roots = Roots(evidence.folder)
+    branch_roots = sorted(roots.ids - {root.key.id for root in roots.chain})
+    statement = format2.Statement(
+        node, now, selection, cards, list(gather.keys.values()), names, gathered, branch_roots
+    )
     return format2.countersign(statement, roots.chain, roots.signer)
 
 
 class _Gather:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
-        self.cards: list[Card] = []
+        self.cards: list[tuple[Card, PublicKey]] = []
         self.keys: dict[bytes, format2.EndorsedKey] = {}
 
     def group(self, checkpoint: int | None, wanted: Wanted) -> Group:
@@ -65,8 +67,8 @@ class _Gather:
             salt, record = salts[SALT_BYTES * at : SALT_BYTES * (at + 1)], batch.records[at]
             shown.append(Shown(at, salt, record.kind, record.series, record.body))
         if sealed:
-            card, sync, endorsement, key = self._evidence.signer_of(stored)
-            self.keys[key.id] = format2.EndorsedKey(self._index(card), sync, endorsement)
+            card, identity, sync, endorsement, key = self._evidence.signer_of(stored)
+            self.keys[key.id] = format2.EndorsedKey(self._index(card, identity), sync, endorsement)
         return Excerpt(
             batch.source,
             batch.epoch,
@@ -79,10 +81,13 @@ class _Gather:
             stored.seal if sealed else None,
         )
 
-    def _index(self, card: Card) -> int:
-        if card not in self.cards:
-            self.cards.append(card)
-        return self.cards.index(card)
+    def _index(self, card: Card, identity: PublicKey | None = None) -> int:
+        """A card stands once for each identity that is needed. With none given, any will do."""
+        for at, (listed, key) in enumerate(self.cards):
+            if listed is card and identity in (None, key):
+                return at
+        self.cards.append((card, identity or card.identity))
+        return len(self.cards) - 1
 
 
 def _names(

@@ -8,12 +8,13 @@ from pqcity_core.protocol import merkle
 from pqcity_core.protocol.batch import BatchId
 from pqcity_core.protocol.checkpoint import Checkpoint
 from pqcity_core.protocol.frames import decode
+from pqcity_core.protocol.keys import PublicKey
 from pqcity_core.protocol.message import Header, Seal
 from pqcity_core.protocol.proof.links import SigningKey, Unproved, check_endorsement, check_seal
 from pqcity_core.protocol.records import Kind, Record
 
 from ..control.ledger import Card, Ledger
-from ..control.roots import load_chain
+from ..control.roots import load_lineage
 from ..store import IDS_A_BATCH, Database, retention
 from ..store.acceptance import Accepted
 from ..store.erased import PartlyErased
@@ -90,6 +91,7 @@ class Reading(NamedTuple):
 
 class Endorsed(NamedTuple):
     card: Card
+    identity: PublicKey
     sync: bytes
     endorsement: bytes
     key: SigningKey
@@ -110,7 +112,8 @@ class Evidence:
         """At the start of a snapshot. It then knows of all that the snapshot can hold."""
         self.db.setting("store")  # the first query fixes the snapshot
         self.ledger.refresh()
-        self.roots, self.reached = load_chain(self.folder), Progress(self.folder).read()
+        lineage, self.reached = load_lineage(self.folder), Progress(self.folder).read()
+        self.roots, self.root_ids = lineage.chain, {root.key.id for root in lineage.all_roots()}
 
     def has_gone_back(self, before: Reached) -> bool:
         """Whether the database is an older copy. `before` was read before the snapshot began."""
@@ -155,7 +158,7 @@ class Evidence:
         Raises `Unproved`.
         """
         if seal := batch.seal:
-            header = check_seal(seal, self.signer_of(batch).key, self.roots)
+            header = check_seal(seal, self.signer_of(batch).key, self.root_ids)
             return header.count, header.batch_root
         if batch.mode != "channel":
             raise Unproved("it came as a message, and its signature is gone")
@@ -198,5 +201,6 @@ class Evidence:
             raise Unproved("the key that signed it is not registered for this node")
         if not (card := self.ledger.card(name, row[0])):
             raise Unproved("the card that signed it was never enrolled under this name")
-        key = check_endorsement(name, card.enrolled.identity, row[1], row[2])
-        return Endorsed(card, row[1], row[2], key)
+        identity = (card.identities[1:] and card.endorser(row[1], row[2])) or card.identity
+        key = check_endorsement(name, identity, row[1], row[2])
+        return Endorsed(card, identity, row[1], row[2], key)

@@ -9,7 +9,7 @@ from pqcity_core.protocol.compact import seal_receipt
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.receipt import Outcome, Receipt
 
-from ..control import erasures
+from ..control import erasures, moves
 from ..control.authority import Authority
 from ..control.clock import TOLERANCE
 from ..control.kem import DAY
@@ -41,6 +41,7 @@ class Upkeep:
         self._followed = 0  # events of the ledger
         self._healthy_until, self._report_due = 0.0, 0.0
         self._reported: dict[str, str] = {}
+        self._policy_seen: tuple[object, ...] = ()
         self._waiting: list[str] | None = None  # the keys that were reported to need a restart
 
     @property
@@ -56,6 +57,7 @@ class Upkeep:
             *(self._authority.refresh, self._check_store, self._watch_clock, self._age_keys),
             *(self._follow_ledger, self._update_tables, self._settings.follow, self._push_news),
             self._writer.trials.end_overdue,
+            self._follow_policy,
             self._expire,
         ):
             try:
@@ -138,6 +140,16 @@ class Upkeep:
             cause = f"A change of {named} in server.toml waits for a restart of the server."
             reports.report(self._db, "restart", cause * bool(keys), self._authority.clock.now())
             self._waiting = keys
+
+    def _follow_policy(self) -> None:
+        authority = self._authority
+        if self._policy_seen != (seen := (authority.roots, authority.config, self._followed)):
+            moves.close_branches(authority, self._db)
+            cause = " ".join(moves.shortfalls(authority))
+            reports.report(self._db, "policy", cause, authority.clock.now())
+            if cause and cause != self._reported.get("policy"):
+                log.warning("%s", cause)
+            self._policy_seen, self._reported["policy"] = seen, cause
 
     def _push_news(self) -> None:
         """Other transports carry it in their next answer."""

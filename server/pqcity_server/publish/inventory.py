@@ -8,12 +8,12 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from typing import Any
 
-import pqcity_crypto as crypto
 from pqcity_core import machine
 
-from ..query.inventory import SERVER, UNKNOWN, Use
+from ..query.inventory import CATALOGUE, SERVER, UNKNOWN, Use
 
 _PRIMITIVES = {"kem": "kem", "signature": "signature", "cipher": "ae"}
+_BUILT_ON_HASHES = {"HKDF-SHA-512": "kdf", "HMAC-SHA-256": "mac", "SHAKE256": "xof"}
 
 
 def bill(found: list[Use]) -> dict[str, Any]:
@@ -48,25 +48,27 @@ def bill(found: list[Use]) -> dict[str, Any]:
         "vulnerabilities": [
             {"id": each.id, "description": each.summary, "affects": [{"ref": _asset_ref(*asset)}]}
             for asset in assets
-            for each in crypto.algorithm(asset[0]).advisories
+            if asset[0] in CATALOGUE
+            for each in CATALOGUE[asset[0]].advisories
             if each.backend == asset[1]
         ],
     }
 
 
 def _asset(name: str, backend: str, roles: set[str]) -> dict[str, Any]:
-    row = crypto.algorithm(name)
-    facts = [("backend", backend), ("status", row.status), *(("role", r) for r in sorted(roles))]
+    status: str = "standard"
+    properties: dict[str, object] = {"primitive": _BUILT_ON_HASHES.get(name, "hash")}
+    if row := CATALOGUE.get(name):
+        status = row.status
+        properties = {"primitive": _PRIMITIVES[row.kind], "nistQuantumSecurityLevel": row.level}
+    facts = [("backend", backend), ("status", status), *(("role", r) for r in sorted(roles))]
     return {
         "type": "cryptographic-asset",
         "bom-ref": _asset_ref(name, backend),
         "name": name,
         "cryptoProperties": {
             "assetType": "algorithm",
-            "algorithmProperties": {
-                "primitive": _PRIMITIVES[row.kind],
-                "nistQuantumSecurityLevel": row.level,
-            },
+            "algorithmProperties": properties,
         },
         "properties": [{"name": f"pqcity:{key}", "value": value} for key, value in facts],
     }

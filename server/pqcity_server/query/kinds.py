@@ -22,6 +22,7 @@ KINDS = {
     ("server", "barred"): Kind("readings barred", "No reading of {} was barred for a day.", True),
     ("server", "settings"): Kind("settings", "server.toml is in force again.", True),
     ("server", "restart"): Kind("restart", "No setting waits for a restart.", True),
+    ("server", "policy"): Kind("algorithms", "All algorithms are those of server.toml.", True),
     ("server", "disk"): Kind("disk filling", "Its disk has room again.", True),
     ("server", "clock"): Kind("wrong clock", "Its clock is right again.", True),
     ("server", "backup"): Kind("backup", "The last backup succeeded."),

@@ -17,7 +17,7 @@ from msgspec import DecodeError, Struct, msgpack
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.keys import SecretKey
 
-from ..control.roots import Lineage
+from ..control.root_tree import Lineage
 from ..store import SCHEMA, tables
 
 MAGIC = b"pqcity backup "
@@ -36,7 +36,7 @@ class Manifest(Struct):
     time: float
     schema: int
     lineage: Lineage
-    secrets: list[SecretKey]  # of the current root; from release 1.0.0, maybe of the next one too
+    secrets: list[SecretKey]  # of the roots that serve; from release 1.0.0, maybe of the next too
     files: dict[str, bytes]  # by their paths in the server's folder
 
     def __post_init__(self) -> None:

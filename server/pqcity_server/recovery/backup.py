@@ -57,9 +57,10 @@ def _note(folder: Path, ok: bool, detail: str) -> None:
 
 
 def _manifest(folder: Path, schema: int) -> archive.Manifest:
-    lineage = files.load(roots.lineage_path(folder), roots.Lineage)
+    lineage = roots.load_lineage(folder)
     current = lineage.chain[-1]
     secrets = [files.load(roots.secret_path(folder, current.key.fingerprint), SecretKey)]
+    secrets += roots.open_branch_keys(folder, lineage).values()
     settings, toml, _ = config.in_force(folder)
     named = [settings.broker.certificate, *(target.certificate for target in settings.forward)]
     names = ["keys/broker.crt", "keys/broker.key", *filter(archive.is_inside, filter(None, named))]

@@ -11,13 +11,14 @@ from pqcity_core.protocol.roots import follow
 
 from .. import config
 from ..control import next_root, roots
-from ..control.roots import Lineage, Roots, lineage_path, secret_path
+from ..control.root_tree import Lineage
+from ..control.roots import Roots, lineage_path, secret_path
 from . import archive
 from .backup import KEY_FILES
 
 
 def stage(folder: Path, scratch: Path, manifest: archive.Manifest, path: Path) -> Roots:
-    """Writes under `scratch` the longer of the two chains, and the secret of its last root."""
+    """Writes under `scratch` the longer of the two chains, and the roots that serve."""
     lineage, own = manifest.lineage, _own(folder)
     if not _sound(lineage):
         raise archive.damaged(path)
@@ -38,6 +39,10 @@ def stage(folder: Path, scratch: Path, manifest: archive.Manifest, path: Path) -
             "that root. Put the file back, or use a later backup."
         )
     files.save(secret_path(scratch, current), found[0])
+    held = {key.public.fingerprint: key for key in manifest.secrets}
+    held |= roots.open_branch_keys(folder, lineage)
+    for head in held.keys() & {branch.head for branch in lineage.branches}:
+        files.save(secret_path(scratch, head), held[head])
     files.save(lineage_path(scratch), lineage)
     return Roots(scratch)
 
@@ -45,11 +50,11 @@ def stage(folder: Path, scratch: Path, manifest: archive.Manifest, path: Path) -
 def install(folder: Path, scratch: Path, manifest: archive.Manifest) -> None:
     """Secrets go before the chain that needs them. Other files only fill gaps. No KEM key stays."""
     staged = Roots(scratch)
-    secret = secret_path(scratch, staged.fingerprints[-1])
     (folder / "keys").mkdir(0o700, exist_ok=True)
     with roots.lock(folder):
-        files.write(folder / "keys" / secret.name, secret.read_bytes())
-        files.erase(secret)
+        for key in (staged.key, *staged.branch_keys.values()):
+            files.save(secret_path(folder, key.public.fingerprint), key)
+            files.erase(secret_path(scratch, key.public.fingerprint))
         for key in manifest.secrets:  # an old backup may have the only copy of the next root
             if key.public.fingerprint == staged.current.successor:
                 next_root.keep(folder, key)
@@ -80,5 +85,6 @@ def _own(folder: Path) -> Lineage | None:
 
 def _sound(lineage: Lineage) -> bool:
     with suppress(Refused, IndexError):
-        return bool(follow(lineage.chain[0].key.fingerprint, lineage.chain))
+        routes = (lineage.route(branch.chain[0].key.fingerprint) for branch in lineage.branches)
+        return all(follow(chain[0].key.fingerprint, chain) for chain in (lineage.chain, *routes))
     return False

@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from pqcity_core.protocol.keys import PublicKey
 from pqcity_core.protocol.sync import SignedSync
 
 from .database import Database
@@ -28,10 +29,20 @@ def note(db: Database, id: bytes, fate: Literal["retired", "erased"], time: floa
     db.change(f"UPDATE server_key SET {fate} = ? WHERE id = ? AND {fate} IS NULL", time, id)
 
 
-def set_root(db: Database, id: bytes, algorithm: str, now: float) -> None:
-    retire = "UPDATE server_key SET retired = ?, erased = ? WHERE kind = 'root' AND id != ?"
-    db.change(f"{retire} AND retired IS NULL", now, now, id)
-    add(db, id, "root", algorithm, now)
+def set_roots(db: Database, current: PublicKey, old: list[PublicKey], now: float) -> None:
+    """`old` still serve the nodes that have yet to follow a move. All others are erased."""
+    serving = {key.id: key.algorithm for key in (current, *old)}
+    for id, algorithm in serving.items():
+        add(db, id, "root", algorithm, now)
+    for (id,) in db.rows("SELECT id FROM server_key WHERE kind = 'root' AND erased IS NULL"):
+        if id != current.id:
+            note(db, id, "retired", now)
+        if id not in serving:
+            note(db, id, "erased", now)
+
+
+def note_policy(db: Database, node: int, root: str, lags: str | None) -> None:
+    db.change("UPDATE node SET root = ?, lags = ? WHERE id = ?", root, lags, node)
 
 
 def declare(db: Database, node: int, identity: bytes, signed: SignedSync, now: float) -> int:

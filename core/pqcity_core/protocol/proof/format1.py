@@ -18,7 +18,16 @@ from ..keys import Digest, Purpose
 from ..message import Seal
 from ..records import Kind
 from ..roots import Certificate, Root
-from .links import DAMAGED, MAGIC, check_endorsement, check_roots, check_seal, link, require
+from .links import (
+    DAMAGED,
+    MAGIC,
+    check_endorsement,
+    check_roots,
+    check_seal,
+    link,
+    require,
+    root_algorithms,
+)
 from .proved import Proved, ProvedReading
 
 PREFIX = MAGIC + b"1\n"
@@ -60,7 +69,7 @@ def verify(data: bytes, fingerprint: bytes) -> Proved:
     with link("the node's certificate is not from the current root"):
         subject = chain.certificate.check([root], Purpose.CERTIFICATE)
     key = check_endorsement(subject.node, subject.identity, chain.sync, chain.endorsement)
-    header = check_seal(proof.seal, key, proof.roots)
+    header = check_seal(proof.seal, key, {each.key.id for each in proof.roots})
     with link("the reading is not in the batch that the node signed"):
         reading, batches = decode(proof.reading.leaf, Leaf), [(header.count, header.batch_root)]
         if proof.checkpoint:
@@ -73,4 +82,8 @@ def verify(data: bytes, fingerprint: bytes) -> Proved:
                 if (id.epoch, id.sequence) == (reading.epoch, reading.sequence)
             ]
         require(reading.kind == Kind.READING and any(proof.reading.leads_to(*b) for b in batches))
-    return Proved(subject.node, [ProvedReading(reading, key.verifier.algorithm)])
+    readings, roots = (
+        [ProvedReading(reading, key.verifier.algorithm)],
+        root_algorithms(proof.roots, fingerprint),
+    )
+    return Proved(subject.node, readings, roots, [subject.identity.algorithm])

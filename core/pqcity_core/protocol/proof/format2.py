@@ -22,7 +22,16 @@ from ..limits import MAX_STATEMENT_BYTES
 from ..message import Header, Seal
 from ..records import Count, Kind, Label
 from ..roots import Root
-from .links import DAMAGED, MAGIC, check_endorsement, check_roots, check_seal, link, require
+from .links import (
+    DAMAGED,
+    MAGIC,
+    check_endorsement,
+    check_roots,
+    check_seal,
+    link,
+    require,
+    root_algorithms,
+)
 from .proved import Proved, ProvedReading, Selection
 
 PREFIX = MAGIC + b"2\n"
@@ -98,6 +107,7 @@ class Statement(Struct, array_like=True):
     keys: list[EndorsedKey]
     names: list[SeriesName]
     groups: list[Group]
+    branch_roots: list[Id] = []  # that served nodes during a move, and are not in the chain
 
 
 class _File(Struct, array_like=True):
@@ -127,11 +137,13 @@ def verify(data: bytes, fingerprint: bytes) -> Proved:
     with link("a reading is not in a batch that the node signed"):
         readings = list(_readings(statement, file.roots))
         require(statement.selection or len(readings) == 1)
-    return Proved(statement.node, readings, statement.time, statement.selection)
+    roots = root_algorithms(file.roots, fingerprint)
+    identities = sorted({statement.cards[key.card].identity.algorithm for key in statement.keys})
+    return Proved(statement.node, readings, roots, identities, statement.time, statement.selection)
 
 
 def _readings(statement: Statement, roots: list[Root]) -> Iterator[ProvedReading]:
-    keys = {}
+    keys, root_ids = {}, {*(root.key.id for root in roots), *statement.branch_roots}
     for each in statement.keys:
         identity = _at(statement.cards, each.card).identity
         key = check_endorsement(statement.node, identity, each.sync, each.endorsement)
@@ -142,7 +154,7 @@ def _readings(statement: Statement, roots: list[Root]) -> Iterator[ProvedReading
         require(excerpt.seal)
         assert excerpt.seal
         require((key_id := decode(excerpt.seal.header, Header).signing_key) in keys)
-        header, id = check_seal(excerpt.seal, keys[key_id], roots), excerpt.id()
+        header, id = check_seal(excerpt.seal, keys[key_id], root_ids), excerpt.id()
         require((header.count, header.batch_root) == (id.count, id.merkle_root))
         return keys[key_id].verifier.algorithm
 

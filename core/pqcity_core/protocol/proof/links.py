@@ -1,12 +1,13 @@
 """The links that both formats of proof have, and that the audit checks too."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import pqcity_crypto as crypto
 
 from ...errors import PqcityError
+from ..allow import is_sound
 from ..frames import Reason, Refused, decode
 from ..keys import PublicKey, Purpose, Verifier
 from ..message import Header, Seal, signed_hash
@@ -35,21 +36,32 @@ def check_roots(roots: Sequence[Root], fingerprint: bytes) -> Root:
             "it does not lead from that root; check the fingerprint, or ask for a proof that was "
             "made after the root came into use"
         )
+    for name in (root.key.algorithm for root in roots):
+        if is_sound(name, "signature") and (remedy := crypto.algorithm(name).remedy):
+            raise Unproved(f"its root's {name} is not installed here: {remedy}")
     with link("the chain of roots is broken"):
         return follow(fingerprints[0], roots)
+
+
+def root_algorithms(roots: Sequence[Root], fingerprint: bytes) -> list[str]:
+    """Of the root that the verifier trusts, and of those after it. The earlier ones add nothing."""
+    start = [root.key.fingerprint for root in roots].index(fingerprint)
+    return list(dict.fromkeys(root.key.algorithm for root in roots[start:]))
 
 
 def check_endorsement(node: str, identity: PublicKey, body: bytes, signature: bytes) -> SigningKey:
     """The signing key that the sync `body` declared."""
     with link("the node's identity did not endorse the signing key"):
+        if is_sound(identity.algorithm, "signature"):
+            crypto.signature(identity.algorithm)  # not being installed is no forgery: say so
         Verifier(identity).check(Purpose.ENDORSE, body, signature)
         sync = decode(body, Sync)
         require(sync.node == node)
-        crypto.signature(sync.signing_key.algorithm)  # not being installed is no forgery: say so
+        crypto.signature(sync.signing_key.algorithm)
         return SigningKey(node, sync.signing_key.id, Verifier(sync.signing_key))
 
 
-def check_seal(seal: Seal, key: SigningKey, roots: Sequence[Root]) -> Header:
+def check_seal(seal: Seal, key: SigningKey, root_ids: Container[bytes]) -> Header:
     with link("the node's signature does not hold"):
         require(len(seal.inner_hash) == 64)  # else bytes could move between it and the header
         digest = signed_hash(seal.header, seal.inner_hash)
@@ -57,7 +69,7 @@ def check_seal(seal: Seal, key: SigningKey, roots: Sequence[Root]) -> Header:
         header = decode(seal.header, Header)
     with link("the header names another node, key or server"):
         require((header.node, header.signing_key) == (key.node, key.id))
-        require(any(root.key.id == header.root for root in reversed(roots)))
+        require(header.root in root_ids)
     return header
 
 

@@ -4,8 +4,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from pqcity_crypto import PARTS
+
 from ..batch import Leaf
 from ..records import Label
+
+HASHES = "SHA-256", "SHA-512"  # of fingerprints and Merkle trees; of what is signed
 
 
 class Selection(Struct, array_like=True, frozen=True):
@@ -33,5 +37,19 @@ class ProvedReading(NamedTuple):
 class Proved(NamedTuple):
     node: str
     readings: list[ProvedReading]
+    roots: list[str]  # the algorithms of the roots on which it rests
+    identities: list[str]  # and those of the node's identity keys
     countersigned: float | None = None  # when the root made the proof
     selection: Selection | None = None
+
+    def algorithms(self) -> dict[str, list[str]]:
+        """All on which the proof rests, by role. `parts` are those inside the hybrids."""
+        signatures = sorted({each.algorithm for each in self.readings})
+        names = *self.roots, *self.identities, *signatures
+        return {
+            "root": self.roots,
+            "identity": self.identities,
+            "signature": signatures,
+            "hash": list(HASHES),
+            "parts": sorted({part for name in names for part in PARTS.get(name, ())}),
+        }

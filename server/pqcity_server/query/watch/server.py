@@ -23,7 +23,7 @@ _FAILED_TASKS = {
     "audit": "The audit found faults: {} Run `pqcity server audit` for the whole list.",
     "clock": "{} " + SET_CLOCK,
 }
-_ONLY_WHILE_RUNNING = ("ingest", "broker", "restart", "notices")  # of the reports
+_ONLY_WHILE_RUNNING = ("ingest", "broker", "restart", "policy", "notices")  # of the reports
 
 
 def find(db: Database, folder: Path, now: float, *, running: bool) -> Iterator[Trouble]:

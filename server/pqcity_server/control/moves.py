@@ -1,0 +1,118 @@
+"""Brings each card to the algorithms of `server.toml`, and says what has yet to follow."""
+
+import logging
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pqcity_crypto as crypto
+from pqcity_core.protocol.allow import allows
+from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE
+from pqcity_core.protocol.opening import VerifiedSync
+from pqcity_core.protocol.sync import NO_KEM
+
+from ..store import Database, keys
+from . import mirror, roots
+from .authority import Authority
+from .ledger import Card, IdentityChanged, Moved
+
+log = logging.getLogger(__name__)
+ROTATE = "`pqcity server rotate --root`"
+NODES_LAG = (
+    "Some nodes still use algorithms that server.toml has replaced. `pqcity server policy` shows "
+    "which, and why."
+)
+
+
+class IdentityCheck(NamedTuple):
+    is_current: bool  # whether the card's current identity endorsed the sync
+    use: str = ""  # the algorithm of the identity that the node should take, if another
+    is_copy: bool = False  # the sync is from a copy of the card, which cannot take that identity
+
+
+def check_identity(authority: Authority, card: Card, verified: VerifiedSync) -> IdentityCheck:
+    """For a sync that is new. Only a card's current identity can hand over, and only to the
+    algorithm that the settings name. Any other is told which to use, and gets no grant."""
+    sync, wanted, endorser = verified.sync, authority.config.identity_signature, verified.endorser
+    key = endorser.key if endorser else card.identity
+    is_due = key.algorithm == wanted != card.identity.algorithm and sync.kem != NO_KEM
+    if is_due and endorser and endorser.vouched_by == card.identity.id:
+        now = authority.clock.now()
+        authority.ledger.add(IdentityChanged(now, sync.node, card.id, endorser.vouched_by, key))
+        log.info("%s has taken an identity of %s", sync.node, wanted)
+    if key == card.identity:
+        return IdentityCheck(True, wanted if wanted != key.algorithm else "")
+    is_copy = sync.follows is None or key.algorithm == card.identity.algorithm
+    return IdentityCheck(False, card.identity.algorithm, is_copy)
+
+
+def note_progress(
+    authority: Authority, db: Database, node: int, card: Card, verified: VerifiedSync
+) -> None:
+    """For a sync that is granted. A card that has followed in everything is spared no longer."""
+    sync, chain = verified.sync, authority.roots
+    has_root = sync.root in chain.since_last_move
+    pair = sync.kem, sync.signing_key.algorithm
+    kept = {name for name in pair if name not in authority.accepts}
+    held = chain.algorithms[sync.root]
+    kept |= set() if has_root else {held}
+    kept |= {card.identity.algorithm} - {authority.config.identity_signature}
+    if not kept and chain.last_move and chain.last_move not in card.moved_to:
+        authority.ledger.add(Moved(authority.clock.now(), sync.node, card.id, chain.last_move))
+    if sync.follows is None:
+        why = "its release cannot follow: upgrade it"
+    else:
+        why = f"it keeps {' and '.join(sorted(kept))}: see its node.toml, and any [[node]] for it"
+    keys.note_policy(db, node, held, why if kept else None)
+
+
+def has_followed(authority: Authority, card: Card) -> bool:
+    is_wanted = card.identity.algorithm == authority.config.identity_signature
+    return is_wanted and not authority.is_moving(card.enrolled.node)
+
+
+def close_branches(authority: Authority, db: Database) -> None:
+    """Erases the secret of each old root that no card needs any longer."""
+    ledger, branches = authority.ledger, authority.roots.lineage.branches
+    for at, branch in enumerate(branches):
+        if branch.head in authority.roots.branch_signers:
+            later = {each.left_for for each in branches[at:]}
+            with ledger.locked():  # so that no card enrols meanwhile
+                if not all(later & card.moved_to for card in ledger.active_cards()):
+                    continue
+                authority.roots = roots.close_branch(authority.folder, branch)
+            log.info("every node has left %s, so that root is erased", branch.bridge.key.algorithm)
+            with db.transaction():
+                mirror.root(db, authority.roots, authority.clock.now())
+
+
+def admits_old_releases(authority: Authority) -> bool:
+    """Whether a node of release 1.0.0, which knows only the built-in algorithms, may enrol."""
+    chain = authority.roots
+    is_allowed = {DEFAULT_KEM, DEFAULT_SIGNATURE} <= authority.accepts.keys()
+    is_readable = chain.current.key.algorithm == DEFAULT_SIGNATURE
+    return is_readable and (is_allowed or not chain.lineage.follows_allow)
+
+
+def enrolment_kems(authority: Authority) -> set[str]:
+    kems = {authority.config.enrolment_kem}
+    return kems | {DEFAULT_KEM} if admits_old_releases(authority) else kems
+
+
+def shortfalls(authority: Authority) -> Iterator[str]:
+    """Each way in which what is in use is not what `server.toml` says."""
+    settings, root = authority.config, authority.roots.current.key.algorithm
+    anchors = settings.enrolment_kem, settings.root_signature, settings.identity_signature
+    for name in dict.fromkeys(anchors):
+        if not allows(settings.allow, row := crypto.algorithm(name)):
+            user = "enrolment uses" if row.kind == "kem" else "the root and identities use"
+            yield f"`allow` holds no sound {row.kind} that is installed, so {user} {name}. Add one."
+    if root != settings.root_signature:
+        wanted = settings.root_signature
+        yield f"The root is {root}, but server.toml calls for {wanted}. Run {ROTATE}."
+    if enrolment_kems(authority) - {settings.enrolment_kem} - authority.accepts.keys():
+        yield (
+            f"Nodes of release 1.0.0 enrol with {DEFAULT_KEM}, which is not under `allow`, until "
+            f"you run {ROTATE}."
+        )
+    if not all(has_followed(authority, card) for card in authority.ledger.active_cards()):
+        yield NODES_LAG
