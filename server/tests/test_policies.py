@@ -348,6 +348,31 @@ def test_an_old_image_of_a_card_follows_and_a_revocation_reaches_both(server, tm
         assert card.credentials.membership.revoked
 
 
+@pytest.mark.parametrize("identity", [OLD, LEVEL_5])
+def test_a_copy_that_moves_first_cannot_hide_the_card_that_it_leaves_behind(
+    server, tmp_path, identity
+):
+    deliver(old := old_release(server, "pi"))
+    shutil.copytree(old.folder, tmp_path / "copy")
+    server.configure(f'root_signature = "{LEVEL_5}"\nidentity_signature = "{identity}"')
+    server.rotate(root=True)
+    deliver(Node(server, tmp_path / "copy"))
+    server.upkeep()
+    old.restart()
+    old.settle()
+    assert "another copy of its card" in server.db.value("SELECT refusal FROM nodes")
+    assert "cloned" in server.refusals()
+
+
+def test_a_node_on_an_old_root_takes_part_in_a_trial(server):
+    deliver(node := server.enrol("pi", allow=("X-Wing", OLD), trial_mb_a_month=20))
+    server.configure(f'root_signature = "{LEVEL_5}"')
+    server.rotate(root=True)
+    server.trial(["pi"], ("X-Wing", OLD), messages=2)
+    deliver(node)
+    assert server.db.rows("SELECT received, cause FROM trial_part") == [(2, None)]
+
+
 def test_an_earlier_identity_can_neither_send_nor_hand_over(server, tmp_path, monkeypatch):
     """As for one who has broken the old algorithm, and so lacks the card's seed."""
     deliver(node := server.enrol("pi"))

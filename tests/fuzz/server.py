@@ -18,7 +18,8 @@ from pqcity_core.protocol.checkpoint import Checkpoint
 from pqcity_core.protocol.compact import CompactChannel, Context, Form, derive_seed
 from pqcity_core.protocol.enrolment import Applicant
 from pqcity_core.protocol.frames import Refused, Type, decode, encode, join, split
-from pqcity_core.protocol.keys import ZERO_NONCE, Purpose
+from pqcity_core.protocol.handover import Handover
+from pqcity_core.protocol.keys import ZERO_NONCE, PublicKey, Purpose
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo, Status
 from pqcity_core.protocol.sync import read_sync
 from pqcity_core.protocol.trial import filler, read_trial_sync
@@ -64,6 +65,7 @@ class Target:
         registry.invite(server.folder, ["gone"]), server.revoke("gone"), server.upkeep()
         self.sync, copy = read_sync(sync).claim, LedgerCopy(server.authority, server.db).sealed()
         trial_sync, trial_message = self.start_trial()
+        self.new_identity = new = self.node.credentials._identities.of("MLDSA65-Ed25519-SHA512")
         self.parts = {
             self.as_frame: [
                 *self.genuine,
@@ -96,6 +98,8 @@ class Target:
                 read_sync(sync).body,
                 encode(structs.astuple(read_sync(sync).claim)[:10]),
             ],
+            self.as_handover: [encode(new.public), encode(self.suite.signer.public)],
+            self.as_sync_of_a_new_identity: [self.handing_over(new.public)],
             self.as_application: [self.enrol_parts[0]],
             self.as_ledger_copy: [copy, copy[:16], bytes(8) + copy[8:]],
             self.as_trial_sync: [read_trial_sync(trial_sync).body],
@@ -117,6 +121,7 @@ class Target:
         if frame.startswith(Type.TRIAL_MESSAGE.prefix):
             assert self.server.count("batch") == batches, "a trial key stored a batch"
         assert len(self.server.authority.ledger.withdrawals) == 1, "a node revoked or erased"
+        assert not self.server.authority.ledger.cards["pi"][0].identities[1:], "an unasked handover"
         if self.sequence % AUDIT_EVERY == 0:
             self.audit()
 
@@ -194,6 +199,21 @@ class Target:
     def as_sync(self, data):
         self.allow_a_sync()
         endorsement = self.node.credentials.identity.sign(Purpose.ENDORSE, data)
+        return join(Type.SYNC, data, endorsement, self.suite.signer.sign(Purpose.SYNC, data))
+
+    def handing_over(self, key):
+        handover = Handover.issue("pi", self.sync.nonce, key, [self.node.credentials.identity])
+        return encode(structs.replace(self.sync, handover=handover))
+
+    def as_handover(self, data):
+        """The card vouches for whatever key that is."""
+        with suppress(Refused):
+            data = self.handing_over(decode(data, PublicKey))
+        return self.as_sync_of_a_new_identity(data)
+
+    def as_sync_of_a_new_identity(self, data):
+        self.allow_a_sync()
+        endorsement = self.new_identity.sign(Purpose.ENDORSE, data)
         return join(Type.SYNC, data, endorsement, self.suite.signer.sign(Purpose.SYNC, data))
 
     def as_ledger_copy(self, data):

@@ -117,6 +117,7 @@ class History(Sources, Network, Cards, Servers, Erasures, Forwarding, RuleBasedS
         self.all_is_provable()
         self.no_secret_is_stored()
         self.settings_are_applied()
+        self.policy_is_followed()
         self.all_is_forwarded()
         self.all_ages()
 
@@ -175,6 +176,12 @@ class History(Sources, Network, Cards, Servers, Erasures, Forwarding, RuleBasedS
             self.drain()
         shown = self.server.db.row("SELECT kem, settings FROM nodes WHERE node = 'pi'")
         assert shown == ((self.keys.kem, "applied") if self.keys.kem else ("X-Wing", None))
+
+    def policy_is_followed(self):
+        authority, card = self.server.authority, self.node.credentials
+        assert card.identity.public.algorithm == authority.config.identity_signature, "no handover"
+        assert card.membership.root == authority.roots.current, "the node is on an old root"
+        assert not authority.is_moving("pi"), "a node that has followed is still spared"
 
     def all_ages(self):
         """Whatever the clocks did, keys are rotated, and readings expire."""

@@ -1,5 +1,6 @@
 """What befalls the server: crashes, a wrong clock, rotation, and going back."""
 
+import re
 from copy import deepcopy
 
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from .model import DAY
 
 RETENTION = 2 * DAY
 SIGNATURES = ["ML-DSA-44", "ML-DSA-65"]
+ANCHORS = st.sampled_from(["ML-DSA-65", "ML-DSA-87", "MLDSA65-Ed25519-SHA512"])
 SETTINGS = """retention_days = 2
 forward = [{ type = "webhook", url = "http://127.0.0.1:9", name = "hook", spare_days = 1 }]
 """  # nothing is sent there: a target in memory takes its place
@@ -45,6 +47,16 @@ class Servers:
         self.server.rotate(root=root, erase_now=erase_now)
         if root:  # nodes never go back to an earlier root
             self.snapshot = None
+
+    @rule(root=ANCHORS, identity=ANCHORS, rotates=st.booleans())
+    def change_policy(self, root, identity, rotates):
+        """The holder is heard only now and then, so an old root often serves beside the new."""
+        path = self.server.folder / "server.toml"
+        rest = re.sub(r"(?m)^\w+_signature = .*\n", "", path.read_text())
+        path.write_text(f'root_signature = "{root}"\nidentity_signature = "{identity}"\n{rest}')
+        self.server.restart()
+        if rotates:
+            self.rotate(erase_now=False, root=True)
 
     @rule(kem=st.sampled_from(["ML-KEM-768", "X-Wing"]))
     def set_the_fleets_kem(self, kem):

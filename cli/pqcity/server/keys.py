@@ -77,7 +77,7 @@ def next_root(folder: Path, file: Path) -> None:
 @server_folder
 @json_option
 def policy(folder: Path, as_json: bool) -> None:
-    """Show the algorithms in force, and how far each node has followed them."""
+    """Show the algorithms, and how far each node has followed."""
     from pqcity_server.config.policies import POLICIES
     from pqcity_server.control import moves
     from pqcity_server.control.authority import Authority

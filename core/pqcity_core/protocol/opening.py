@@ -227,7 +227,7 @@ def admitted_channel(id: bytes, topic: str | None, known: KnownKeys, policy: Pol
     """Checks 2 to 5 and 8, which are the same for all of a channel's frames on one topic."""
     _, origin = opened = known.channel(id)
     _on_its_topic(origin.node, topic)
-    _check_algorithms(origin.kem_key, origin.algorithms, policy)
+    _check_algorithms(origin.node, origin.kem_key, origin.algorithms, policy)
     _check_active(origin, policy)
     return opened
 

@@ -170,8 +170,7 @@ class Session:
     def _new_sync(self, held: Held, now: float, *, on_channel: bool) -> Sync:
         known, signing_key = self._credentials.membership, self._signer.public
         (store, receipted), nonce = self.receipted(), os.urandom(16)
-        # A server that has gone back may have forgotten the identity, and then does not answer.
-        hands_over = not on_channel and (known.handing_over or self.schedule.pace.failures)
+        hands_over = not on_channel and self._hands_over()
         return Sync(
             node=known.node,
             root=known.root.key.fingerprint,
@@ -240,6 +239,10 @@ class Session:
             log.error("the pair stays as it is, since no new key can be saved: %s", error)
             return False
         return True
+
+    def _hands_over(self) -> bool:
+        """A server that has gone back may have forgotten the identity, and then gives no terms."""
+        return self._credentials.membership.handing_over or self.schedule.pace.failures > 0
 
     def _may_take(self, algorithm: str) -> bool:
         return may_anchor(algorithm, "signature", self._config.allow)

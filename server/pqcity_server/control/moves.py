@@ -8,6 +8,7 @@ import pqcity_crypto as crypto
 from pqcity_core.protocol.allow import allows
 from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE
 from pqcity_core.protocol.opening import VerifiedSync
+from pqcity_core.protocol.roots import Root, crosses_bridge
 from pqcity_core.protocol.sync import NO_KEM
 
 from ..store import Database, keys
@@ -21,28 +22,41 @@ NODES_LAG = (
     "Some nodes still use algorithms that server.toml has replaced. `pqcity server policy` shows "
     "which, and why."
 )
+_OLD_ROOT_IS_GONE = (
+    "it runs a release that cannot follow the root's algorithm, but another copy of its card has "
+    "followed. If this one is an old image, upgrade it; otherwise revoke the node"
+)
+_OTHER_IDENTITY = (
+    "another copy of its card has taken a new identity. If this one is an old image, upgrade it or "
+    "enrol it again; otherwise revoke the node"
+)
 
 
-class IdentityCheck(NamedTuple):
-    is_current: bool  # whether the card's current identity endorsed the sync
-    use: str = ""  # the algorithm of the identity that the node should take, if another
-    is_copy: bool = False  # the sync is from a copy of the card, which cannot take that identity
+class CardCheck(NamedTuple):
+    is_refused: bool = False
+    use_identity: str = ""  # the algorithm of the identity that the node should take, if another
+    left_behind: str = ""  # why, if the sync is from a copy of the card that cannot catch up
 
 
-def check_identity(authority: Authority, card: Card, verified: VerifiedSync) -> IdentityCheck:
+def check_card(
+    authority: Authority, card: Card, verified: VerifiedSync, route: list[Root]
+) -> CardCheck:
     """For a sync that is new. Only a card's current identity can hand over, and only to the
     algorithm that the settings name. Any other is told which to use, and gets no grant."""
     sync, wanted, endorser = verified.sync, authority.config.identity_signature, verified.endorser
-    key = endorser.key if endorser else card.identity
-    is_due = key.algorithm == wanted != card.identity.algorithm and sync.kem != NO_KEM
+    key, asks_for_grant = endorser.key if endorser else card.identity, sync.kem != NO_KEM
+    is_due = asks_for_grant and key.algorithm == wanted != card.identity.algorithm
     if is_due and endorser and endorser.vouched_by == card.identity.id:
         now = authority.clock.now()
         authority.ledger.add(IdentityChanged(now, sync.node, card.id, endorser.vouched_by, key))
         log.info("%s has taken an identity of %s", sync.node, wanted)
-    if key == card.identity:
-        return IdentityCheck(True, wanted if wanted != key.algorithm else "")
-    is_copy = sync.follows is None or key.algorithm == card.identity.algorithm
-    return IdentityCheck(False, card.identity.algorithm, is_copy)
+    if key != card.identity:
+        is_stuck = sync.follows is None or key.algorithm == card.identity.algorithm
+        why = _OTHER_IDENTITY if asks_for_grant and is_stuck else ""
+        return CardCheck(True, card.identity.algorithm, why)
+    if asks_for_grant and sync.follows is None and crosses_bridge(route):
+        return CardCheck(True, left_behind=_OLD_ROOT_IS_GONE)
+    return CardCheck(use_identity=wanted if wanted != key.algorithm else "")
 
 
 def note_progress(

@@ -179,8 +179,8 @@ def _extend(folder: Path, lineage: Lineage, keys: NextRoot, algorithm: str) -> N
     for each in (*(head for _, head in rotating), key):
         files.save(secret_path(folder, each.public.fingerprint), each)
     files.save(lineage_path(folder), lineage)
-    for head in is_open.keys() & {branch.head for branch in lineage.branches}:
-        files.erase(secret_path(folder, head))  # a restore brought it back, with no successor
+    for left in is_open.keys() & {branch.head for branch in lineage.branches}:
+        files.erase(secret_path(folder, left))  # a restore brought it back, with no successor
 
 
 def _successor(folder: Path, branch: Branch, keys: NextRoot) -> SecretKey | None:

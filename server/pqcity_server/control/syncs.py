@@ -12,7 +12,6 @@ from typing import NamedTuple
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.limits import KEY_PIECE_BYTES, LEDGER_COPY_ID_BYTES, PROTOCOL
 from pqcity_core.protocol.opening import VerifiedSync
-from pqcity_core.protocol.roots import crosses_bridge
 from pqcity_core.protocol.sync import NO_KEM, Sync, Terms, Trouble, seal_terms
 from pqcity_core.protocol.trial import Order
 from pqcity_core.rate import Bucket
@@ -38,14 +37,6 @@ _TROUBLES: dict[str, str] = {
 _OLD_RELEASE = (
     "it runs the first release of pqcity, whose protocol this server does not speak. Upgrade the "
     "node; its readings wait in its outbox until then"
-)
-_OLD_ROOT_IS_GONE = (
-    "its release cannot follow the root's algorithm, and the old root is erased. Upgrade the node; "
-    "its readings wait in its outbox until then"
-)
-_COPY = (
-    "another copy of its card has taken a new identity. If this one is an old image, upgrade it or "
-    "enrol it again; otherwise revoke the node"
 )
 _UNREADABLE = (
     "{} holds a copy of revocations or erasures that this server does not know, and cannot open. "
@@ -78,22 +69,16 @@ class Syncs:
         is_unreadable = not self._take_back(sync)
         if authority.ledger.active.get(sync.node) != identity:  # as the copy may just have shown
             refusal = Reason.REVOKED
-        card, why = authority.ledger.card(sync.node, identity), None
+        card = authority.ledger.card(sync.node, identity)
         assert card
-        if not refusal and sync.follows is None and crosses_bridge(route):
-            refusal, why = Reason.NOT_ALLOWED, _OLD_ROOT_IS_GONE
         key = None if refusal else authority.kem_keys.current(sync.kem)
         with db.transaction():
             node, now = self.admit(sync.node, sync.nonce, identity), authority.clock.now()
-            check = moves.IdentityCheck(True)
+            check = moves.CardCheck()
             if refusal is not Reason.REVOKED:
-                check = moves.check_identity(authority, card, verified)
-            if not check.is_current:
+                check = moves.check_card(authority, card, verified, route)
+            if check.is_refused:
                 key, refusal = None, refusal or Reason.NOT_ALLOWED
-            if check.is_copy and sync.kem != NO_KEM:
-                why = _COPY
-            if why and (check.is_copy or card.moved_to):  # another copy has gone ahead of it
-                self._refusals.count(node.name, Reason.CLONED)
             if (
                 key
                 and signed
@@ -106,9 +91,11 @@ class Syncs:
             if key and is_unreadable:
                 cause = _UNREADABLE.format(node.name)
                 reports.report(db, "snapshot", cause, now, subject=node.name, lasts=SHOWN_SECONDS)
-            if why:
-                nodes.refuse(db, node.id, why, now)
-            elif check.is_current and refusal and refusal is not Reason.REVOKED:
+            if check.left_behind:
+                nodes.refuse(db, node.id, check.left_behind, now)
+                self._refusals.count(node.name, Reason.CLONED)
+            elif not check.is_refused and refusal and refusal is not Reason.REVOKED:
+                # A revoked card's row may be a later card's.
                 self._note_refusal(node.id, sync, refusal)
         terms = Terms(
             node=sync.node,
@@ -124,7 +111,7 @@ class Syncs:
             coap_port=settings.coap_port or 0,
             identity=(endorser.key if endorser else card.identity).id if refusal else b"",
             offered_root="" if signer is roots.signer else roots.current.key.algorithm,
-            use_identity=check.use,
+            use_identity=check.use_identity,
             **grant._asdict(),
         )
         if refusal is not Reason.REVOKED:
