@@ -1,6 +1,7 @@
 """What only the back ends of the compiled core can get wrong."""
 
 import json
+import subprocess
 import sys
 import threading
 from functools import partial
@@ -8,8 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from pqcity_crypto import ALGORITHMS, CryptoError, advisories, kem, signature
+from pqcity_crypto import ALGORITHMS, CryptoError, advisories, kdf, kem, signature
 from pqcity_crypto.backends import COMPILED, DEFAULT_INSTALL
 from support.compiled import needs_core
 
@@ -37,6 +40,22 @@ def test_it_can_come_and_go_without_stranding_a_key(row):
     if not others:
         pytest.skip("no other back end gives it")
     assert choose(row).key_format == choose(row, others[0]).key_format
+
+
+@given(st.binary(max_size=300), st.binary(max_size=300), st.integers(1, 200))
+def test_its_hkdf_is_the_references(secret, info, length):
+    assert kdf.hkdf_sha512(secret, info, length) == kdf.reference(secret, info, length)
+
+
+def test_a_node_with_the_default_algorithms_loads_no_other_library():
+    code = """if True:
+        import sys, pqcity_node.run, pqcity_crypto as crypto
+        from pqcity_core.protocol import keys
+        crypto.kem(keys.DEFAULT_KEM).generate(), crypto.signature(keys.DEFAULT_SIGNATURE).generate()
+        crypto.cipher(keys.DEFAULT_CIPHER), keys.derive(b"secret", next(iter(keys.Purpose)), b"")
+        print({"cryptography", "Crypto", "pqcrypto"} & set(sys.modules), end="")
+    """
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"set()"
 
 
 def releases_the_gil(operation):

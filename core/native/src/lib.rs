@@ -26,6 +26,7 @@ mod pqcity_compiled {
     use pqcity_crypto::{
         aead::Aead,
         falcon::{FalconPublic, FalconSecret},
+        hkdf::hkdf_sha512,
         hqc::{HqcPublic, HqcSecret},
         mldsa::{MlDsaPublic, MlDsaSecret},
         mlkem::{MlKemPublic, MlKemSecret},

@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping
 from enum import Enum
 from typing import Annotated
 
-from cryptography.hazmat.primitives.hashes import SHA512
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from msgspec import Meta, Struct
 
 import pqcity_crypto as crypto
+from pqcity_crypto.kdf import hkdf_sha512
 
 from .frames import Reason, Refused
 from .limits import NODE_NAME
@@ -137,7 +136,7 @@ def decrypt(cipher: crypto.Cipher, key: bytes, nonce: bytes, data: bytes, contex
 def derive(secret: bytes, purpose: Purpose, transcript: bytes, count: int = 1) -> list[bytes]:
     """`count` independent 32-byte keys, bound to the purpose and to all of the transcript."""
     info = purpose.value + hashlib.sha512(transcript).digest()
-    keys = HKDF(SHA512(), 32 * count, salt=None, info=info).derive(secret)
+    keys = hkdf_sha512(secret, info, 32 * count)
     return [keys[start : start + 32] for start in range(0, len(keys), 32)]
 
 

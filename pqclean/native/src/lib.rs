@@ -1,12 +1,13 @@
-//! The compiled core's back ends: ML-KEM, ML-DSA, X25519 and the ciphers from AWS-LC, Falcon from
-//! `fn-dsa`, and HQC from `hqc-kem`. None needs more than its architecture's first instruction set:
-//! AVX2 and the extensions of later ARM processors are looked for at run time.
+//! The compiled core's back ends: ML-KEM, ML-DSA, X25519, HKDF and the ciphers from AWS-LC, Falcon
+//! from `fn-dsa`, and HQC from `hqc-kem`. None needs more than its architecture's first instruction
+//! set: AVX2 and the extensions of later ARM processors are looked for at run time.
 //!
-//! Threads may share keys, and every operation releases the GIL. Whatever a library refuses is a
-//! `ValueError`.
+//! Threads may share keys, and every operation with a public or secret key releases the GIL.
+//! Whatever a library refuses is a `ValueError`.
 
 pub mod aead;
 pub mod falcon;
+pub mod hkdf;
 pub mod hqc;
 pub mod mldsa;
 pub mod mlkem;
