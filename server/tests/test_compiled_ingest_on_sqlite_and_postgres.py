@@ -188,3 +188,13 @@ def test_small_frames_that_unpack_to_megabytes_are_opened_a_few_at_a_time(server
     assert max(map(len, frames)) < 200
     groups = server.ingest.open_groups([Arrival(frame, "http", print) for frame in frames])
     assert [len(group) for group in groups] == [2] * 4
+
+
+def test_a_series_with_a_nul_is_rejected_however_it_comes(server):
+    end = Channel(server, "pi")
+    batch = end.batch(usual(1), usual(2, "a\0b"))
+    sealed = message.seal(batch, end.suite)
+    receipts = [sealed.ticket.open(server.exchange(sealed.frame))]
+    for payload in (end.channel.pack(batch), end.channel.pack_against(batch, end.context)):
+        receipts.append(end.channel.open_receipt(server.exchange(end.seal(payload)))[0])
+    assert [each.outcome for each in receipts] == [Outcome.REJECTED] * 3

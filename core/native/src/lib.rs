@@ -5,6 +5,7 @@ mod batch;
 mod channel;
 mod instant;
 mod merkle;
+mod pages;
 mod rows;
 mod shapes;
 
@@ -18,6 +19,7 @@ mod pqcity_compiled {
         batch::{SplitBatch, split_batch},
         channel::open_channels,
         merkle::merkle_root,
+        pages::{body_digests, usual_observations},
         rows::Rows,
         shapes::split_usual,
     };

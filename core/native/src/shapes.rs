@@ -15,7 +15,7 @@ use crate::batch::for_records;
 use crate::instant;
 
 pub const MAX_LABEL: usize = 500;
-const MAX_NESTING: usize = 64;
+pub const MAX_NESTING: usize = 64;
 
 #[derive(Deserialize)]
 struct Usual<'a> {
@@ -183,7 +183,7 @@ fn may_nest_a_member(text: &str, usual: &Usual) -> bool {
         || count("\"resultTime\"") > own_result_time.into()
 }
 
-fn key_of(id: &str) -> Option<&str> {
+pub fn key_of(id: &str) -> Option<&str> {
     match unquoted(id) {
         Some(text) => label(text),
         None => (id.len() <= 18 && is_digits(id)).then_some(id),

@@ -13,7 +13,7 @@ from . import merkle
 from .frames import Reason, Refused, decode, encode
 from .keys import Digest, Id
 from .limits import MAX_BATCH_BYTES
-from .records import Count, Label, Records
+from .records import Count, Label, Records, checked
 
 CODECS = ("zstd", "none")
 SALT_BYTES = 16
@@ -87,7 +87,9 @@ _merkle_root: Callable[[Batch], bytes] = native.find("merkle_root") or reference
 
 
 def read_batch(plain: bytes) -> Batch:
-    return decode(plain, Batch, Reason.BAD_BATCH)
+    batch = decode(plain, Batch, Reason.BAD_BATCH)
+    checked(batch.records)
+    return batch
 
 
 class _Contexts(threading.local):

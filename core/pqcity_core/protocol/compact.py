@@ -24,7 +24,7 @@ from .keys import Purpose, decrypt
 from .limits import COMPACT_FRAMES, DICTIONARY_BYTES, MAX_COUNT, MAX_LABEL
 from .message import Keys
 from .receipt import MAC_BYTES, Receipt
-from .records import Record, Records
+from .records import Record, Records, checked
 
 CHANNEL_ID = slice(2, 8)  # of a frame
 TIME_BYTES = 3
@@ -186,7 +186,8 @@ class CompactChannel:
             against = decode(payload[1:], _AgainstContext, Reason.BAD_BATCH)
             context = context_at(self.id, against.context)
             later, seed = against.sequence, against.seed
-            records = decode(context.codec.decompress(against.records), Records, Reason.BAD_BATCH)
+            plain = context.codec.decompress(against.records)
+            records = checked(decode(plain, Records, Reason.BAD_BATCH))
         else:
             return read_batch(self.codec.decompress(payload[1:]))
         sequence = context.sequence + later

@@ -117,11 +117,17 @@ def signed_hash(header: bytes, inner: bytes) -> bytes:
 
 
 def seal(
-    batch: Batch, suite: Suite, flags: int = 0, seed_key: bytes = b"", kind: Type = Type.MESSAGE
+    batch: Batch,
+    suite: Suite,
+    flags: int = 0,
+    seed_key: bytes = b"",
+    kind: Type = Type.MESSAGE,
+    packed: bytes = b"",
 ) -> Sealed:
+    """`packed` is the batch as the suite's codec compresses it, if the caller has that already."""
     purpose = _PURPOSES[kind]
     root, node, epoch, signer, kem, cipher, codec = suite
-    packed, id = codec.compress(encode(batch)), batch.id()
+    packed, id = packed or codec.compress(encode(batch)), batch.id()
     header = encode(
         Header(
             root, node, signer.id, kem.id, epoch,

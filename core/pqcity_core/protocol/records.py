@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from .frames import Reason, Refused
 from .limits import MAX_COUNT, MAX_LABEL, MAX_RECORD_BYTES, MAX_RECORDS
 
 NODE_SOURCE = ""  # the source of the records that the node itself makes
@@ -25,11 +26,19 @@ class Record(Struct, array_like=True, frozen=True, gc=False):
     """`kind` is any small number, so that kinds from later releases pass through."""
 
     kind: Annotated[int, Meta(ge=0, le=255)]
-    series: Label
+    series: Annotated[str, Meta(max_length=MAX_LABEL)]  # and see `checked`
     body: Annotated[bytes, Meta(max_length=MAX_RECORD_BYTES)]
 
 
 Records = Annotated[list[Record], Meta(min_length=1, max_length=MAX_RECORDS)]
+
+
+def checked(records: list[Record]) -> list[Record]:
+    """For records that were decoded. No series may hold a NUL, and one search of them all is far
+    quicker than a pattern on each."""
+    if "\0" in "".join([record.series for record in records]):
+        raise Refused(Reason.BAD_BATCH)
+    return records
 
 
 class SeriesInfo(Struct, omit_defaults=True):

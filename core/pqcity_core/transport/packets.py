@@ -95,6 +95,8 @@ def read_publish(body: bytes) -> tuple[str, bytes]:
 
 def span(data: bytes, at: int) -> tuple[int, int] | None:
     """The start and end of what the length at `at` covers. None if the length is cut short."""
+    if at < len(data) and data[at] < 0x80:
+        return at + 1, at + 1 + data[at]
     length = 0
     for index, byte in enumerate(data[at : at + 4]):
         length |= (byte & 0x7F) << 7 * index

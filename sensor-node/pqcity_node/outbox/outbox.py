@@ -431,7 +431,7 @@ class Outbox:
         if written == len(batch.records):
             return
         packed, size = self._packer.pack(source, batch.records)
-        readings = sum(record.kind == Kind.READING for record in batch.records[written:])
+        readings = [record.kind for record in batch.records[written:]].count(Kind.READING)
         db = self._file.db
         if written:
             db.execute(

@@ -3,7 +3,7 @@
 import zstandard
 
 from pqcity_core.protocol.frames import Refused, decode, encode
-from pqcity_core.protocol.records import Record
+from pqcity_core.protocol.records import Record, checked
 
 ROW_BYTES = 100  # what a batch takes on disk beside its records and its source's name
 
@@ -23,6 +23,6 @@ class Packer:
     def unpack(self, packed: bytes) -> list[Record] | None:
         """None if the stored form is damaged."""
         try:
-            return decode(self._decompressor.decompress(packed), list[Record])
+            return checked(decode(self._decompressor.decompress(packed), list[Record]))
         except (zstandard.ZstdError, Refused):
             return None

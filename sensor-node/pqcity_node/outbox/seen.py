@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
+from pqcity_core import native
 from pqcity_core.protocol.frames import encode
 
 from ..readings.items import Item, Withheld
@@ -17,6 +18,7 @@ CHUNK = 500  # keys in one statement
 ROW_BYTES = 40  # what a row takes on disk beside its key; the second migration uses it too
 MAX_TRIMMED_BYTES = 1_000_000  # in one call, so that no capture holds the outbox for long
 
+_body_digests = native.find("body_digests")
 _Rows = dict[bytes, tuple[bytes, float | None]]  # the body's digest and the time, by key
 
 
@@ -27,23 +29,25 @@ class Fresh(NamedTuple):
 
 
 def fresh(db: sqlite3.Connection, source: int, items: Sequence[Item]) -> Fresh:
-    keys = list(map(_key, items))
+    keys = _keys(items)
     stored, new = _stored(db, source, keys), []
     rows: _Rows = {}
-    for key, item in zip(keys, items, strict=True):
+    for key, item, digest in zip(keys, items, _digests(items), strict=True):
         if key:
-            digest, last = _digest(item), rows.get(key) or stored.get(key)
+            last = rows.get(key) or stored.get(key)
             if last and last[0] == digest:
                 continue
             rows[key] = digest, item.time
         if not isinstance(item, Withheld):
             new.append(item)
-    return Fresh(new, rows, sum(len(key) + ROW_BYTES for key in rows if key not in stored))
+    added = rows.keys() - stored.keys()
+    return Fresh(new, rows, sum(map(len, added)) + ROW_BYTES * len(added))
 
 
 def earlier(db: sqlite3.Connection, source: int, items: Sequence[Item]) -> list[Earlier | None]:
-    keys = list(map(_key, items))
-    rows = map(_stored(db, source, keys).get, keys)
+    if not (stored := _stored(db, source, keys := _keys(items))):
+        return [None] * len(items)
+    rows = map(stored.get, keys)
     return [
         Earlier(row[0] == _digest(item), row[1]) if row else None
         for row, item in zip(rows, items, strict=True)
@@ -53,7 +57,10 @@ def earlier(db: sqlite3.Connection, source: int, items: Sequence[Item]) -> list[
 def remember(db: sqlite3.Connection, source: int, new: Fresh) -> None:
     if not new.rows:
         return
-    cells = [cell for key, row in new.rows.items() for cell in (source, key, *row)]
+    cells: list[object] = []
+    for key, (digest, time) in new.rows.items():
+        # sqlite3 binds a bytearray at once, and bytes only after a search for an adapter.
+        cells += source, bytearray(key), bytearray(digest), time
     for start in range(0, len(cells), 4 * CHUNK):  # a row at a time would trade the GIL for each
         some = cells[start : start + 4 * CHUNK]
         rows = ",".join(["(?, ?, ?, ?)"] * (len(some) // 4))
@@ -101,6 +108,10 @@ def _delete(db: sqlite3.Connection, source: int, condition: str, *values: object
 def _stored(db: sqlite3.Connection, source: int, keys: list[bytes]) -> _Rows:
     named = list(filter(None, keys))
     found: _Rows = {}
+    if len(named) > 1:  # where ids or times rise, one look shows that all are new
+        query = "SELECT 1 FROM seen WHERE source = ? AND key BETWEEN ? AND ? LIMIT 1"
+        if not db.execute(query, (source, min(named), max(named))).fetchall():
+            return found
     for start in range(0, len(named), CHUNK):
         chunk = named[start : start + CHUNK]
         marks = ",".join("?" * len(chunk))
@@ -109,8 +120,15 @@ def _stored(db: sqlite3.Connection, source: int, keys: list[bytes]) -> _Rows:
     return found
 
 
-def _key(item: Item) -> bytes:
-    return encode((item.key, item.record.series, item.record.kind)) if item.key else b""
+def _keys(items: Sequence[Item]) -> list[bytes]:
+    return [encode((i.key, i.record.series, i.record.kind)) if i.key else b"" for i in items]
+
+
+def _digests(items: Sequence[Item]) -> list[bytes]:
+    if not _body_digests:
+        return list(map(_digest, items))
+    digests: list[bytes] = _body_digests([item.record.body for item in items])
+    return digests
 
 
 def _digest(item: Item) -> bytes:

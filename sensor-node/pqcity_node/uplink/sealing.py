@@ -58,13 +58,14 @@ class Sealer:
         self, batch: Batch, suite: Suite, now: float, starting: Collection[object]
     ) -> Sealed | None:
         """None if the batch should wait for a channel that is among those `starting`."""
-        signed, channels = self._needs_message(batch, suite), self._session.channels
+        (signed, packed), channels = self._needs_message(batch, suite), self._session.channels
         if not signed and (channel := channels.for_batches(now)):
             return self._on_channel(batch, channel, starting)
         is_opening = CompactChannel in starting
         if not signed and is_opening:
             return None
-        return self._as_message(batch, suite, opens=channels.need_renewal(now) and not is_opening)
+        opens = channels.need_renewal(now) and not is_opening
+        return self._as_message(batch, suite, packed, opens=opens)
 
     def receipted(self, sealed: Sealed, suite: Suite) -> None:
         """`suite` is the one that it was sealed under, and is still in force."""
@@ -75,17 +76,19 @@ class Sealer:
             case Context() if (channel := self._session.channel) and channel.sealed(sealed.frame):
                 self._contexts[_context_key(sealed.starts)] = sealed.starts
 
-    def _needs_message(self, batch: Batch, suite: Suite) -> bool:
+    def _needs_message(self, batch: Batch, suite: Suite) -> tuple[bool, bytes]:
+        """With the compressed batch, if it took that to decide."""
         mode = self._session.mode
         is_checkpoint = batch.source == NODE_SOURCE and batch.records[0].kind != Kind.STATUS
         if mode != "auto" or is_checkpoint:
-            return mode == "message" or is_checkpoint
-        room = MESSAGE_SHARE * sum(len(r.body) for r in batch.records) - message_overhead(suite)
-        return room > 0 and len(suite.codec.compress(encode(batch))) < room
+            return mode == "message" or is_checkpoint, b""
+        room = MESSAGE_SHARE * sum([len(r.body) for r in batch.records]) - message_overhead(suite)
+        packed = suite.codec.compress(encode(batch)) if room > 0 else b""
+        return 0 < len(packed) < room, packed
 
-    def _as_message(self, batch: Batch, suite: Suite, *, opens: bool) -> Sealed:
+    def _as_message(self, batch: Batch, suite: Suite, packed: bytes, *, opens: bool) -> Sealed:
         flags, seed_key = (message.OPENS_COMPACT, self._seed_key) if opens else (0, b"")
-        made = message.seal(batch, suite, flags | self.flags, seed_key)
+        made = message.seal(batch, suite, flags | self.flags, seed_key, packed=packed)
         sealed = Sealed(made.frame, made.batch, made.ticket, made.steps)
         if not opens:
             return sealed

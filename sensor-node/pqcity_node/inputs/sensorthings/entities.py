@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Raw, Struct, field, json
 
+from pqcity_core import native
 from pqcity_core.observation import interpret, parse_time, too_deep
 from pqcity_core.protocol.limits import MAX_LABEL, MAX_NESTING, MAX_RECORD_BYTES
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo
@@ -43,6 +44,8 @@ _STRING_OR_SPACE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|\s+')
 _ROWS = "row of a data array"
 _NONE = Raw()
 _READING = int(Kind.READING)
+# From the compiled core: a text, whether it has white space, its id, time, Datastream and link.
+_Usual = tuple[bytes, bool, str, float, bytes | None, str]
 
 
 class _Probe(Struct, gc=False):
@@ -56,6 +59,7 @@ class _Probe(Struct, gc=False):
 
 
 _probe = json.Decoder(_Probe).decode
+_usual_observations = native.find("usual_observations")
 
 
 class Reader:
@@ -89,7 +93,7 @@ class Reader:
         for value in values:
             body = None
             if isinstance(value, Raw):
-                try:  # the usual case, which sets the pace of the whole node
+                try:
                     probe = _probe(value)
                     if probe.result and not probe.multi:
                         body = bytes(value)
@@ -100,9 +104,7 @@ class Reader:
             if body is None:
                 yield from self._search(value, series, key, place, depth + 1)
                 continue
-            own = self._series(probe.datastream) if probe.datastream else ""
-            if not own and probe.link.endswith(")"):
-                own = series_in_link(probe.link)
+            own = self._named_series(probe.datastream, probe.link)
             id = str(probe.id or "")
             if 0 < len(id) <= MAX_LABEL and "\0" not in id and not too_deep(body):
                 # What `interpret` would find, without decoding the text again.
@@ -119,7 +121,11 @@ class Reader:
             if self._strict:
                 raise Malformed(f"its entities are nested over {MAX_NESTING} deep")
         elif kind == b"[":
-            yield from self.read(elements(value), series, key, place, depth)
+            is_held = _usual_observations and isinstance(value, Raw)
+            if usual := is_held and _usual_observations(bytes(value)):
+                yield from self._usual_items(usual, series)
+            else:
+                yield from self.read(elements(value), series, key, place, depth)
         elif kind != b"{":
             if isinstance(value, Span) and kind != b'"':
                 self._compact(value)
@@ -140,6 +146,16 @@ class Reader:
                 if name not in _NOT_ENTITIES and opener(inner) in b"[{":
                     under = key if name == "value" else name
                     yield from self._search(inner, series, under, place, depth + 1)
+
+    def _usual_items(self, found: list[_Usual], series: str) -> Iterator[Item]:
+        for text, has_space, id, time, datastream, link in found:
+            own = self._named_series(Raw(datastream or b""), link) if datastream or link else ""
+            body = json.format(text, indent=-1) if has_space else text
+            yield Item(Record(_READING, own or series, body), id, time)
+
+    def _named_series(self, datastream: Raw, link: str) -> str:
+        own = self._series(datastream) if datastream else ""
+        return series_in_link(link) if not own and link.endswith(")") else own
 
     def _owner(self, fields: Fields) -> str:
         for key in ("Datastream", "MultiDatastream"):

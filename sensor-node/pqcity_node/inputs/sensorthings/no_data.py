@@ -59,7 +59,8 @@ class _FilteredSink:
         return self._sink.capture(source, items, cursor)
 
     def earlier(self, source: str, items: Sequence[Item]) -> list[Earlier | None]:
-        return self._sink.earlier(source, list(map(self._blanked, items)))
+        blanked = items if self._no_data is None else list(map(self._blanked, items))
+        return self._sink.earlier(source, blanked)
 
     def _blanked(self, item: Item) -> Item:
         """An Observation that says "no data" gets a null result."""

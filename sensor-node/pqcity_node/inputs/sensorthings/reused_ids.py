@@ -24,9 +24,13 @@ def set_apart(sink: Sink, mark: Bookmark, chunk: list[Item], is_edit: IsEdit | N
 
     From then on, each row whose id was used at another time gets that time in its id.
     """
+    earlier = sink.earlier(mark.name, chunk)
+    if chunk and not any(earlier) and len({item.key for item in chunk}) == len(chunk):
+        mark.last_time = chunk[-1].time
+        return chunk
     times: dict[tuple[str, str | None], float | None] = {}
     found, is_newest_first = list[Item](), False
-    for item, was in zip(chunk, sink.earlier(mark.name, chunk), strict=True):
+    for item, was in zip(chunk, earlier, strict=True):
         id, time = (item.record.series, item.key), item.time
         former = times.get(id, was.time if was else None)
         reused = False
