@@ -33,3 +33,10 @@ def test_every_dashboard_is_timed_during_ingest_and_the_store_is_deleted(tmp_pat
     )
     assert len(re.findall(r"\| [1-9]\d* \|.* 50 ms, ", report)) == len(store.ONE_SERIES)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("ending", ["WHERE time > 5", "ORDER BY time DESC LIMIT 9"])
+def test_the_latest_readings_of_all_series_are_looked_up_by_time(tmp_path, ending):
+    with Draft(tmp_path / "blank.db") as db:
+        steps = [row[-1] for row in db.rows(f"EXPLAIN QUERY PLAN SELECT * FROM readings {ending}")]
+    assert any("reading_by_time" in step for step in steps)

@@ -1,15 +1,10 @@
 """What the store leaves out of its rows and indexes, and must still give back."""
 
 import json
-import random
-from itertools import pairwise
-
-import pytest
 
 from pqcity_core.protocol import message
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server.evidence.audit import Audit
-from pqcity_server.query import conditions, paging, windows
 from pqcity_server.store import arrivals, members
 from support.simulator import reading
 
@@ -80,34 +75,3 @@ def test_batches_are_found_by_their_time_of_receipt_though_the_clock_goes_back(s
         for until in (time + 0.001 for time in times.values()):
             found = server.db.rows(f"SELECT id FROM batch WHERE {arrivals.between(since, until)}")
             assert {id for (id,) in found} == {i for i, t in times.items() if since <= t < until}
-
-
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("few", [0, 100])
-def test_windows_of_time_cover_each_reading_once_and_stay_small(server, monkeypatch, seed, few):
-    """Series that are dense, sparse, tied with each other, or decades apart."""
-    monkeypatch.setattr(windows, "WINDOW", 40)
-    monkeypatch.setattr(windows, "FEW_SERIES", few)
-    monkeypatch.setattr(windows, "SERIES_A_WINDOW", 7)
-    chance, db, rows = random.Random(seed), server.db, []
-    for series in range(1, 21):
-        start, step = chance.choice([0, 1.7e9, 1.7e9 + 50]), chance.choice([0.001, 1, 1, 900])
-        for n in range(chance.choice([0, 1, 20, 150])):
-            rows.append((len(rows) + 1, 1, series, 1, str(n), start + n * step, 1.0, 0, 0))
-    with db.transaction():
-        db.insert("series_info (id, source, series)", [(id, 1, str(id)) for id in range(1, 21)])
-        db.insert("reading", [(*row, None, "", "", "{}") for row in rows])
-    everything = conditions.of_series(None)
-    by_time = [row[0] for row in sorted(rows, key=lambda row: (row[5], row[0]))]
-    pieces = list(paging.stream(db, everything, by_time=True))
-    assert [each.id for piece in pieces for each in piece] == by_time
-    assert max(map(len, pieces)) <= 2 * 40 and len(pieces) < len(rows) / 2
-    assert paging.count(db, everything) == len(rows)
-    late = conditions.compare("time", ">=", 1.7e9 + 60)
-    assert paging.count(db, late) == sum(row[5] >= 1.7e9 + 60 for row in rows)
-    pages = [paging.page(db, everything, paging.NEWEST_FIRST, 97)]
-    while pages[-1]:
-        after = list(pages[-1].values())[-1]
-        pages.append(paging.page(db, everything, paging.NEWEST_FIRST, 97, after))
-    assert [id for page in pages for id in page] == by_time[::-1]
-    assert all(len(page) == 97 for page, later in pairwise(pages) if later)

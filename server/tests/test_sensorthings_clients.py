@@ -222,7 +222,7 @@ def test_a_datastream_is_searched_through_its_own_index(store, client, monkeypat
     get(client, f"Datastreams(2)/Observations?$count=true&$filter={since} and result gt 1")
     get(client, f"Observations?$orderby=phenomenonTime desc&$filter=Datastream/id ne 1 and {since}")
     assert any("reading_by_series (series_id=? AND time>? AND time<?)" in plan for plan in plans)
-    assert not [plan for plan in plans if plan.startswith("SCAN r")]
+    assert not [plan for plan in plans if "reading_by_time" in plan or plan.startswith("SCAN r")]
 
 
 def test_a_filter_that_lists_too_many_series_is_refused(client, monkeypatch):

@@ -71,7 +71,7 @@ def page(
     def search(walked: Column) -> Iterator[list[Row] | None]:
         in_order, found = leading == walked, list[Row]()
         size = limit if in_order else FAR
-        for rows in _search(db, columns, ending, where, walked, backwards, size, check, in_order):
+        for rows in _search(db, columns, ending, where, walked, backwards, size, check):
             found += rows
             for at in [] if in_order else reversed(range(len(order))):
                 found.sort(key=itemgetter(at), reverse=order[at][1])
@@ -90,8 +90,7 @@ def count(db: Database, where: Condition, check: Check = lambda: None) -> int:
 
     def total(walked: Column) -> Iterator[int | None]:
         so_far = 0
-        dated = all_of(where, _DATED)
-        for ((more,),) in _search(db, "count(*)", "", dated, walked, check=check, in_order=False):
+        for ((more,),) in _search(db, "count(*)", "", all_of(where, _DATED), walked, check=check):
             so_far += more
             yield None
         yield so_far
@@ -108,18 +107,12 @@ def _search(
     backwards: bool = False,
     first: int = FAR,
     check: Check = lambda: None,
-    in_order: bool = True,
 ) -> Iterator[list[Row]]:
     if where.bounds.series_ids is not None and not where.bounds.series_ids:
         return
     join = FOR_VALUE if VALUE in columns + where.sql else ""
-    if walked == "time" and not in_order:
-        walk = windows.by_series(db, where.bounds)
-    else:
-        walk = (windows.by_id if walked == "id" else windows.by_time)(
-            db, where.bounds, backwards, first
-        )
-    for window, ends in walk:
+    walk = windows.by_id if walked == "id" else windows.by_time
+    for window, ends in walk(db, where.bounds, backwards, first):
         check()
         query = f"SELECT {columns} FROM reading r {join} WHERE {window} AND {where.sql} {ending}"
         yield db.rows(query, *ends, *where.values)

@@ -3,9 +3,6 @@
 No reader holds a snapshot for longer than a window takes, so the WAL can always be cut back. A
 window is a condition on `reading r`, with its values, that leads to the right index. Write
 `r.time + 0` and `r.id + 0` in the rest of the statement, or the planner may prefer another.
-
-No index has all readings in order of time. A window of time names its series, and each of them is
-looked up in the index on series and time.
 """
 
 import math
@@ -16,8 +13,7 @@ from ..config.selection import Selection
 from ..store import Database
 
 WINDOW = 10_000  # readings, or more where their times are tied
-FEW_SERIES = 100  # up to this many each get an equal share of a window
-SERIES_A_WINDOW = 200  # at most, where the order does not matter
+FEW_SERIES = 1_000  # up to this many are each looked up in the index on series and time
 FAR = 2**62  # beyond every id and every time
 Window = tuple[str, tuple[float, ...]]
 
@@ -67,98 +63,32 @@ def by_time(
     db: Database, of: Bounds, backwards: bool = False, first: int = FAR
 ) -> Iterator[Window]:
     """Covers the readings that have a time, and leaves `of.ids` to the caller."""
-    series = _series(db, of)
-    if len(series) <= FEW_SERIES:
-        return _by_shares(db, series, of.times, backwards, first)
-    return _by_samples(db, series, of.times, backwards, first)
-
-
-def by_series(db: Database, of: Bounds) -> Iterator[Window]:
-    """Covers the same readings as `by_time`, in no order and with less work."""
-    series, at = _series(db, of), 0
-    while some := series[at : at + SERIES_A_WINDOW]:
-        query = f"SELECT r.series_id FROM reading r WHERE {_window(some)} {_in_index_order(False)}"
-        beyond = db.value(f"{query} LIMIT 1 OFFSET {WINDOW}", *map(float, of.times))
-        if whole := some if beyond is None else some[: some.index(beyond)]:
-            yield _window(whole), tuple(map(float, of.times))
-        else:
-            yield from _by_shares(db, some[:1], of.times, False, FAR)
-        at += len(whole) or 1
-
-
-def _by_shares(
-    db: Database, series: list[int], times: Span, backwards: bool, first: int
-) -> Iterator[Window]:
-    """A window ends where the densest series has used up its share."""
-    low, high = float(times.low), float(times.high)
+    low, high = float(of.times.low), float(of.times.high)
     query = (
-        f"SELECT {'max' if backwards else 'min'}((SELECT time FROM reading WHERE state = 1"
-        " AND series_id = s.id AND time BETWEEN ? AND ?"
-        f" ORDER BY time {'DESC' if backwards else ''} LIMIT 1 OFFSET {{}}))"
-        f" FROM series_info s WHERE s.id IN {id_list(series)}"
+        "SELECT time FROM reading WHERE state = 1 AND time BETWEEN ? AND ?{}"
+        f" ORDER BY time {'DESC' if backwards else ''} LIMIT 1 OFFSET {{size}}"
     )
-    for size in _growing(first // len(series), WINDOW // len(series)) if series else ():
+    if of.series_ids and len(of.series_ids) <= FEW_SERIES:
+        # The window ends where the densest series has used up its share.
+        query = (
+            f"SELECT {'max' if backwards else 'min'}(({query})) FROM series_info s"
+            f" WHERE s.id IN {id_list(of.series_ids)}"
+        )
+        column, shares = "r.series_id", len(of.series_ids)
+    else:
+        column, shares = "r.series_id + 0", 1
+    window = f"r.state = 1 AND r.time BETWEEN ? AND ?{_among(column, of.series_ids)}"
+    own = " AND series_id = s.id" if column == "r.series_id" else ""
+    for size in _growing(first // shares, WINDOW // min(shares, 100)):
         if low > high:
             return
-        edge = db.value(query.format(size), low, high)
+        edge = db.value(query.format(own, size=size), low, high)
         edge = (low if backwards else high) if edge is None else edge
-        yield _window(series), (edge, high) if backwards else (low, edge)
+        yield window, (edge, high) if backwards else (low, edge)
         if backwards:
             high = math.nextafter(edge, -math.inf)
         else:
             low = math.nextafter(edge, math.inf)
-
-
-def _by_samples(
-    db: Database, series: list[int], times: Span, backwards: bool, first: int
-) -> Iterator[Window]:
-    """A span of time is tried by fetching a bounded sample from the index. If the sample is all
-    that the span holds, that is the window. If not, it shows how far to narrow the span.
-
-    Each try looks up every series, so windows grow until they have as many readings as that.
-    """
-    sign = -1 if backwards else 1  # times are negated for a walk backwards
-    start, end = sorted(sign * float(time) for time in times)
-    query = f"SELECT {sign} * r.time, r.series_id FROM reading r WHERE {_window(series)}"
-    query += f" {_in_index_order(backwards)} LIMIT"
-    width = math.inf
-    for size in _growing(first + 1, max(WINDOW, len(series))):
-        if start > end or times.low > times.high:
-            return
-        edge = min(start + width, end)
-        while True:
-            span = min(sign * start, sign * edge), max(sign * start, sign * edge)
-            sample = db.rows(f"{query} {2 * size}", *span)
-            if len(sample) < 2 * size or edge == start:
-                break
-            narrower = sorted(time for time, _ in sample)[size // 2]
-            edge = narrower if narrower < edge else math.nextafter(edge, -math.inf)
-        if len(sample) == 2 * size:  # all are tied
-            yield _window(series), span
-        elif sample:
-            yield _window({id for _, id in sample}), span
-        if not sample:
-            width = math.inf
-        elif (earliest := min(sample)[0]) < edge:
-            width = (edge - earliest) * min(size / len(sample), 16)
-        else:
-            width = 1.0 if width == math.inf else width
-        start = math.nextafter(edge, math.inf)
-
-
-def _series(db: Database, of: Bounds) -> list[int]:
-    if of.series_ids is not None:
-        return sorted(of.series_ids)
-    return [id for (id,) in db.rows("SELECT id FROM series_info ORDER BY id")]
-
-
-def _window(series: Collection[int]) -> str:
-    return f"r.state = 1 AND r.time BETWEEN ? AND ? AND r.series_id IN {id_list(series)}"
-
-
-def _in_index_order(backwards: bool) -> str:
-    way = "DESC" if backwards else ""
-    return f"ORDER BY r.series_id {way}, r.time {way}"
 
 
 def id_list(ids: Collection[int]) -> str:

@@ -1,7 +1,3 @@
--- Readings are found by time through `reading_by_series`, as `query/windows.py` does it.
-DROP INDEX IF EXISTS reading_by_time;
-CREATE INDEX undated_reading ON reading (id) WHERE state = 1 AND time IS NULL;
-
 -- `time_text` may be one of the codes of `pqcity_core.shapes.shorten_time`.
 {view} reading_text AS
 SELECT r.*, CASE WHEN time_text IS NULL THEN own_shape ELSE
