@@ -264,6 +264,19 @@ def test_a_log_whose_header_is_not_written_again_keeps_its_titles(csv):
     assert values(csv) == [1, 2]
 
 
+def test_rows_that_are_only_rotated_meanwhile_are_not(csv):
+    csv.add(f"time;a\n{iso(0)};1\n")
+    csv.path.rename(csv.folder / "log.csv.2")
+    with pytest.raises(PqcityError, match="device"):
+        csv.add(f"site;time;a\nweir;{iso(1)};2\n")
+    csv.path.rename(csv.folder / "log.csv.1")
+    (csv.folder / "log.csv.2").unlink()
+    with (csv.folder / "log.csv.1").open("a") as file:
+        file.write(f"weir;{iso(2)};3\n")
+    assert csv.add(f"site;time;a\nweir;{iso(3)};4\n", device="{site}") == [1, 2, 3, 4]
+    assert csv.summary().lost == 0
+
+
 def test_a_window_that_has_moved_on_past_unread_rows_counts_a_loss(csv):
     for start, lost in [(0, 0), (3, 0), (20, 1), (21, 1)]:
         csv.replace(table(*((n, n) for n in range(start, start + 3))))

@@ -50,8 +50,11 @@ class Site:
         if "columns" in self.writer.keys:
             self.keys["columns"] = self.writer.keys["columns"]
         # With no `zone`, nothing shows that a log which begins in the second pass does so.
-        begins_in_it = datetime.fromtimestamp(self.samples[0].time, ZoneInfo(zone)).fold
-        if self.writer.clock == "local" and (draw.random() < 0.6 or begins_in_it):
+        first = datetime.fromtimestamp(self.samples[0].time, ZoneInfo(zone))
+        self._begins_in_the_hour = (
+            first.utcoffset() != first.replace(fold=not first.fold).utcoffset()
+        )
+        if self.writer.clock == "local" and (draw.random() < 0.6 or first.fold):
             self.keys["zone"] = zone
         self.offered = {}  # the samples that were in the files at some poll
         self.zoneless = set()  # those of them that were there while local times had no `zone`
@@ -128,6 +131,10 @@ class Site:
 
     def check(self):
         stored, on_show = held(self.bench), {sample[:2] for sample in self.files.shown}
+        if self._begins_in_the_hour and not self.files.rewrites:
+            # A whole file within that hour, with none before it, is counted as lost.
+            near = {at for at in self.offered if at[0] < self.samples[0].time + 7200}
+            self.excused |= near if self.bench.summary().lost else set()
         for place, sample in self.offered.items():
             times = [sample.time]
             if place in self.zoneless and not ("zone" in self.keys and place in on_show):

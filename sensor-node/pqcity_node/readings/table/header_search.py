@@ -116,7 +116,7 @@ def _widest(
         is_first = not (best or rule.time) and len(columns) != 1
         if is_first and _is_index(row, rows[number + 1 : number + 2]):
             columns = [0]
-        if not columns and former and _shares_a_title(row, former):
+        if not columns and former and shares_a_title(row, former):
             below = (time_columns.by_content(other.cells) for other in rows[number + 1 :])
             columns = next(filter(None, below), former.time_columns)
         if columns and len(row.cells) > len(columns) and max(columns) < len(row.cells):
@@ -139,7 +139,7 @@ def _is_index(row: Row, below: list[Row]) -> bool:
     return is_timed and not row.cells[0] and all(row.cells[1:]) and is_words(row)
 
 
-def _shares_a_title(row: Row, former: Header) -> bool:
+def shares_a_title(row: Row, former: Header) -> bool:
     is_shared = not set(filter(None, row.cells)).isdisjoint(former.titles)
     return is_shared and all(row.cells[:-1]) and is_words(row)
 

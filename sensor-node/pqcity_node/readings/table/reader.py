@@ -195,7 +195,7 @@ class TableReader:
         except Unusable as case:
             raise Ambiguous(str(case)) from None
         below = takewhile(
-            lambda row: row.cells != header.titles,
+            lambda row: not header_search.shares_a_title(row, header),
             split_rows(self._lines(start), header.delimiter),
         )
         rows = (row for row in below if row.cells and not row.is_comment)

@@ -175,8 +175,10 @@ class Order(Struct, array_like=True):
             if self.step >= HOURLY and latest.first - newest < SLACK:
                 return not is_rewrite or all(t.checksum != self.newest_checksum for t in run)
             again = [time.checksum for time in run if time.first == newest]
-            if again and self.newest_checksum not in (0, *again):  # an edit, or an hour later
-                raise self._stop(latest)
+            if again and self.newest_checksum not in (0, *again):
+                if is_rewrite:  # so it may be an edit
+                    raise self._stop(latest)
+                return True
             if oldest.first - newest <= 1.5 * (self.step or HOUR):
                 return False
         if just_written:

@@ -76,7 +76,9 @@ class Matching:
                 # Its time and its name both put it before what was read: it has been put back.
                 if places.get(earlier) == Place() and names.rank(earlier) < names.rank(name):
                     places[earlier] = self._skipped(earlier)
-        unseen = Place() in places.values()
+        unseen = [name for name, place in places.items() if place == Place()]
+        if former.waiting and any(self._has_line(name, former.waiting.last) for name in unseen):
+            self._found.add(names.live)  # it was stopped at its top, so it has no place to match
         if unseen and former.offset and not heirs and not former.waiting:
             self.losses.append(Unusable(f"{names.path} was rotated away before its end was read"))
         rotated = unseen or any(map(names.is_rotation, heirs)) or (heirs and not live)
@@ -142,6 +144,11 @@ class Matching:
             if self._names.is_pattern or self._names.is_rotation(name):
                 raise
         return None
+
+    def _has_line(self, name: bytes, checksum: int) -> bool:
+        with suppress(OSError), open_snapshot(self._names.path_of(name)) as file:
+            return checksum in _line_checksums(file, 0)
+        return False
 
     def _skipped(self, name: bytes) -> Place:
         place = Place(done=True, skipped=True)
