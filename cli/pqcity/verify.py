@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 _CSV = (
     *("node", "source", "series", "name", "unit", "observation_id", "time", "value"),
     *("received", "revoked", "json"),
+    *("published_value", "value_flag", "mark_reason", "gain", "offset", "valid_low", "valid_high"),
 )
 NOT_COUNTERSIGNED = 3  # the exit status; 1 is for a file that proves nothing
 
@@ -61,6 +62,12 @@ def _print(proved: "Proved", format: str) -> None:
     from pqcity_core.tabular import write_csv
 
     readings = sorted((_reading(proved.node, each) for each in proved.readings), key=_in_time)
+    if flagged := sum(each["value_flag"] not in (None, "no_data") for each in readings):
+        log.warning(
+            "the server has calibrated or invalidated %s of the readings: `value` is what the node "
+            "signed, and `published_value` what the server makes of it",
+            f"{flagged:,}",
+        )
     if format == "csv":
         rows = (tuple(each[column] for column in _CSV) for each in readings)
         write_csv(click.open_file("-", "w", encoding="utf-8"), _CSV, rows)
@@ -101,6 +108,8 @@ def _reading(node: str, proved: "ProvedReading") -> dict[str, object]:
     from pqcity_core.observation import interpret
 
     leaf, facts = proved.leaf, interpret(proved.leaf.body)
+    over = proved.overlay.at(facts.time)
+    value, flag = over.judge(facts.value, proved.no_data)
     return {
         "node": node,
         "source": leaf.source,
@@ -117,6 +126,13 @@ def _reading(node: str, proved: "ProvedReading") -> dict[str, object]:
         "epoch": leaf.epoch,
         "sequence": leaf.sequence,
         "position": leaf.position,
+        "published_value": value,
+        "value_flag": flag,
+        "mark_reason": over.reason,
+        "gain": over.gain,
+        "offset": None if over.gain is None else over.offset,
+        "valid_low": over.valid_low,
+        "valid_high": over.valid_high,
     }
 
 

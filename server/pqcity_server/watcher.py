@@ -20,7 +20,7 @@ from .control.clock import SystemClocks
 from .publish import background
 from .query import feed, server, troubles
 from .query.limits import settings_of
-from .query.watch import exceedances, fleet, limits, series
+from .query.watch import exceedances, fleet, limits, series, stuck
 from .query.watch.book import Book
 from .store import Database, hearing, mutes, reports
 from .store import troubles as table
@@ -28,6 +28,7 @@ from .store import troubles as table
 HEARING_SECONDS, RETRY_SECONDS = 5, 1
 DEAF_SECONDS = 10  # before the server is blamed, which leaves a broker time to start
 FEED_SECONDS, FLEET_SECONDS, SERIES_SECONDS = 0.5, 2, 5
+STUCK_SECONDS = 60
 SHARE = 0.05  # of a core at most for each survey, which spaces those of a large city further
 FEW_LIMITS = 2000  # with more, they are not reviewed at every step
 POSITION_SECONDS = 60  # between writes of the place in the feed, while no trouble changes
@@ -60,7 +61,7 @@ class Watcher:
         with (db := self._db("hearing")).transaction():
             note_start(db, self._wall())
         self.chores = [self.listen, self.look_at_fleet, self.look_at_series, self.follow_readings]
-        self.chores += [self.look_at_means]
+        self.chores += [self.look_at_means, self.look_for_stuck]
 
     def note_stop(self) -> None:
         with suppress(PqcityError):
@@ -102,6 +103,13 @@ class Watcher:
             series.look(db, book := Book(db, series.TROUBLES), now)
             _save(db, book)
         return max(SERIES_SECONDS, (time.monotonic() - began) / SHARE)
+
+    def look_for_stuck(self) -> float:
+        began, db, now = time.monotonic(), self._db("stuck"), self._wall()
+        if self._is_in_step(db, now):
+            stuck.look(db, book := Book(db, stuck.TROUBLES), now)
+            _save(db, book)
+        return max(STUCK_SECONDS, (time.monotonic() - began) / SHARE)
 
     def look_at_means(self) -> float:
         began, db, now = time.monotonic(), self._db("means"), self._wall()

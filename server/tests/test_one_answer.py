@@ -10,6 +10,7 @@ import time
 from contextlib import closing
 from datetime import datetime
 from statistics import fmean
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 import openpyxl
@@ -18,12 +19,17 @@ import pytest
 from click.testing import CliRunner
 
 from pqcity.server import server as commands
+from pqcity.verify import verify as verify_command
 from pqcity_core.protocol.proof import verify
 from pqcity_core.tabular import timestamp
 from pqcity_server.publish.web import figures
+from pqcity_server.query import overview
+from pqcity_server.query.history import LineHistory
 from pqcity_server.store import sqlite_path
 from support.grafana import HOUR, Grafana
+from support.overlays import average, mark, set_sections
 from support.simulator import Server, reading
+from support.targets import Hook, forward, pump
 from support.web import always_fresh, described, parts, text_of, web_app
 
 pytestmark = pytest.mark.usefixtures(always_fresh.__name__)
@@ -336,3 +342,159 @@ def test_the_latest_value_and_the_state_are_the_same(city):
         "Grafana": view["Series now"][0]["Active"],
     }
     assert active == dict.fromkeys(active, len(SERIES))
+
+
+# Series with an overlay or another kind of mean. Each has a reading every ten minutes for 30 hours.
+LAID = {  # its unit, its raw values in turn, and what they are once calibrated
+    "Gas": ("ppb", [10, 20.5, 30, 700, 50, 60], [14, 29.75, 44, None, 74, 89]),
+    "Noise": ("dB(A)", [40, 45, 90, 50, 55, 41], [40, 45, 90, 50, 55, 41]),
+    "Wind direction": ("°", [340, 350, 5, 300, 359, 20], [355, 5, 20, 315, 14, 35]),
+}
+LAID_SECTIONS = (
+    'district = "Harbour"',
+    'series = "Gas"\ncalibration = [{gain = 1.5, offset = -1}]\nvalid = [0, 500]',
+    'series = "Wind direction"\ncalibration = [{since = 2020-01-01, offset = 15}]',
+)
+STEP, STEPS = 600, 180
+
+
+def measure(name):
+    return f"{name} ({LAID[name][0]})"
+
+
+class Laid(NamedTuple):
+    server: Server
+    hook: Hook
+    end: int
+
+    def wanted(self, name):
+        """Each time's value, raw value, flag and reason. The last but one is marked."""
+        _, raws, values = LAID[name]
+        found = {}
+        for at, when in enumerate(range(self.end - STEPS * STEP, self.end, STEP)):
+            raw, value = raws[at % 6], values[at % 6]
+            flag = None if value == raw else "out_of_range" if value is None else "calibrated"
+            found[when] = value, raw, flag, None
+        found[self.end - 2 * STEP] = None, raws[4], "marked", "Wasp in the inlet"
+        return found
+
+
+@pytest.fixture(scope="module")
+def laid(tmp_path_factory, new_database):
+    """The overlay comes after the readings, and after they were forwarded."""
+    folder, end = tmp_path_factory.mktemp("laid"), int(time.time()) // HOUR * HOUR
+    with closing(Server(folder, database=new_database())) as server, closing(Hook()) as hook:
+        server.configure(forward(type="webhook", url=hook.url))
+        node, laid = server.enrol("pi"), Laid(server, hook, end)
+        for name, (unit, *_) in LAID.items():
+            node.capture(described(name, name=name, property=name, unit=unit))
+            node.capture(*(reading(at, row[1], at, name) for at, row in laid.wanted(name).items()))
+        node.drain()
+        pump(server)
+        mark(server, "pi", end - 2 * STEP, end - STEP, "Wasp in the inlet")
+        set_sections(server, *LAID_SECTIONS)
+        pump(server)
+        yield laid
+    logging.disable(logging.NOTSET)
+
+
+@pytest.mark.parametrize(("id", "name"), [*enumerate(LAID, 1)])
+def test_a_value_its_raw_value_and_the_reason_are_the_same(laid, id, name):
+    city, wanted = laid.server, laid.wanted(name)
+    client, keys = web_app(city).test_client(), ("value", "raw_value", "value_flag", "mark_reason")
+
+    def by_time(rows, keys=keys):
+        def cell(text):
+            return float(text) if re.fullmatch(r"[0-9.]+", str(text)) else text or None
+
+        return {seconds(row["time"]): tuple(cell(row[key]) for key in keys) for row in rows}
+
+    def from_api(query=""):
+        path = f"/v1.1/Datastreams({id})/Observations?$top=1000{query}"
+        return {
+            seconds(each["phenomenonTime"]): (
+                each["result"],
+                each.get("@pqcity.raw_result", each["result"]),
+                each.get("@pqcity.value_flag"),
+                each.get("@pqcity.mark_reason"),
+            )
+            for each in client.get(path).json["value"]
+        }
+
+    say(city, "prove", node="pi", series=name, since="9d", out=(path := city.root / "any.proof"))
+    root = city.authority.roots.fingerprints[-1].hex()
+    verified = CliRunner().invoke(verify_command, [str(path), "--csv", "--root", root]).stdout
+    with client.get(f"/series/{id}/readings.csv?last=7d") as answer:
+        downloaded = rows_of(answer.text)
+    view = city.db.rows(f"SELECT time, {', '.join(keys)} FROM readings WHERE series = ?", name)
+    lines = say(city, "export", format="jsonl", series=name).splitlines()
+    answers = {
+        "view": {when: tuple(rest) for when, *rest in view},
+        "csv": by_time(rows_of(say(city, "export", series=name))),
+        "jsonl": by_time(map(json.loads, lines)),
+        "download": by_time(downloaded),
+        "API": from_api(),
+        "webhook": by_time(line for line in laid.hook.lines() if line["series"] == name),
+        "proof": by_time(rows_of(verified), ("published_value", "value", *keys[2:])),
+    }
+    assert answers == dict.fromkeys(answers, wanted)
+    above = {when: row for when, row in wanted.items() if (row[0] or 0) > 44}
+    assert from_api("&$filter=result gt 44") == above
+    deepest = "result gt 1 and (result lt 0 or " * 14 + "result gt 44" + ")" * 14
+    assert from_api(f"&$filter={deepest}") == above
+    highest = max(row[0] or 0 for row in wanted.values())
+    assert next(iter(from_api("&$orderby=result desc").values()))[0] == highest
+
+    table = grafana(city, 40 * HOUR, laid.end, measure=[measure(name)])[
+        "Calibrated and invalid readings"
+    ]
+    assert {
+        row["Time"] / 1000: (row["Value"], row["Raw value"], row["Why"], row["Reason"] or None)
+        for row in table
+    } == {when: row for when, row in wanted.items() if row[2]}
+    raw, why = wanted[laid.end - 2 * STEP][1], "marked invalid: Wasp in the inlet"
+    assert f"{raw} {why}" in parts(client, f"/series/{id}", "section", "readings")[0]
+    assert why in parts(client, f"/series/{id}", "section", "overlay")[0]
+    for flags in ([], ["--wide"]):
+        row = rows_of(say(city, "export", *flags, series=name, format="excel-csv"))[-2]
+        assert [*row.values()][-2:] == [f"{raw}.0", why]
+    (listed,) = json.loads(say(city, "series", "--json", series=name))
+    assert listed["value"] == wanted[laid.end - STEP][0]
+
+
+@pytest.mark.parametrize(("id", "name"), [*enumerate(LAID, 1)])
+def test_each_kind_of_mean_is_the_same(laid, id, name):
+    city, end = laid.server, laid.end
+    client = web_app(city).test_client()
+
+    def mean(since, until):
+        own = [row[0] for when, row in laid.wanted(name).items() if since <= when < until]
+        return average(LAID[name][0], [value for value in own if value is not None])
+
+    wanted = [mean(hour, hour + HOUR) for hour in range(end - 30 * HOUR, end, HOUR)]
+    view = grafana(city, 30 * HOUR - 1, end - 1, measure=[measure(name)])
+    line = LineHistory(city.db, id, end - 30 * HOUR, end)
+    exported, wide = (
+        rows_of(say(city, "export", "--hourly", *more, series=name)) for more in ([], ["--wide"])
+    )
+    answers = {
+        "export": [float(row["Mean"]) for row in exported],
+        "wide export": [float(row[measure(name)]) for row in wide],
+        "chart, from readings": [point.mean for point in line.from_readings(HOUR)],
+        "chart, from hours": [point.mean for point in line.from_hours(HOUR)],
+        "Grafana, by series": [row["value"] for row in view["Measure by series"]],
+        "Grafana, by district": [row["value"] for row in view["Measure by district"]],
+    }
+    assert answers == dict.fromkeys(answers, pytest.approx(wanted, rel=1e-5))
+    assert float(exported[-1]["Raw mean"]) == pytest.approx(average(*LAID[name][:2]), rel=1e-5)
+    assert exported[-1]["Note"].endswith("left out; marked invalid: Wasp in the inlet")
+    recent = grafana(city, HOUR - 1, end - 1, measure=[measure(name)])["Measure by series"]
+    values = [row[0] for row in laid.wanted(name).values()][-6:]
+    assert [row["value"] for row in recent] == pytest.approx([*filter(None, values)])
+
+    since, until = end - 3 * HOUR - 1500, end - 500
+    path = f"/series/{id}?{urlencode({'since': timestamp(since), 'until': timestamp(until)})}"
+    shown = re.search(r"Mean ([0-9.]+)", parts(client, path, "section", "summary")[0])
+    assert float(shown[1]) == pytest.approx(mean(since, until), abs=0.5)
+    districts = overview.survey(city.db, city.folder, end - 1).districts.find(name)
+    assert [each.mean for each in districts] == [pytest.approx(mean(end - 2 * HOUR, end))]

@@ -15,6 +15,7 @@ from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
 from pqcity_server.store import nodes, tables
 from pqcity_server.store.scope import Scope
+from support.overlays import mark, unmark
 from support.simulator import enrol, reading
 
 START = 1_700_002_800
@@ -306,3 +307,17 @@ def test_a_full_copy_is_within_the_limit_and_says_what_it_lacks(server, monkeypa
     speak(holder)
     cause = server.troubles()["snapshot holder"]
     assert "Too large for the copy" in cause and "no room for earlier" in cause
+
+
+def test_marks_come_back_without_their_reasons(server):
+    send(holder := server.enrol("holder"), 1, 2, 3, 4)
+    mark(server, "holder", START + 1, START + 3, "before")
+    snapshot = Snapshot(server)
+    mark(server, "holder", START + 4, None, "after")
+    unmark(server, "holder", START + 2, START + 3)
+    speak(holder)
+    snapshot.put_back()
+    assert stored(server, "holder") == {1: None, 2: None, 3: 3, 4: 4}
+    speak(holder)
+    assert stored(server, "holder") == {1: None, 2: 2, 3: 3, 4: None}
+    assert "Marked again as before, but without the reasons: holder." in str(server.troubles())

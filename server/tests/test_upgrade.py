@@ -56,7 +56,8 @@ def views(folder):
     with closing(sqlite3.connect(store.sqlite_path(folder))) as db:
         names = ("readings", "versions", "series", "timings", "refusals")
         rows = {name: db.execute(f"SELECT * FROM {name} ORDER BY 1").fetchall() for name in names}
-    return rows | {"series": [row[:11] for row in rows["series"]]}  # the first release's columns
+    widths = {"series": 11, "readings": 11, "versions": 12}  # the first release's columns
+    return rows | {name: [row[:width] for row in rows[name]] for name, width in widths.items()}
 
 
 def test_a_crash_at_any_step_loses_nothing(old, tmp_path):

@@ -17,6 +17,7 @@ from . import (
     keys,
     limits,
     listings,
+    marks,
     mute,
     notify,
     recovery,
@@ -90,6 +91,7 @@ for module in (
     notify,
     recovery,
     evidence,
+    marks,
     erase,
 ):
     for command in module.COMMANDS:

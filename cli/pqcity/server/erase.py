@@ -12,7 +12,8 @@ from .options import selection_options, server_folder
 if TYPE_CHECKING:
     from pqcity_server.config.selection import Selection
     from pqcity_server.store import Database
-    from pqcity_server.store.scope import Scope, SeriesName
+    from pqcity_server.store.marking import SeriesName
+    from pqcity_server.store.scope import Scope
 
 LISTED = 20
 

@@ -39,6 +39,7 @@ class Purpose(Enum):
     ADMISSION = b"pqcity/2 certificate\0"  # admits a node, and counts in no proof
     SEED = b"pqcity/2 seed\0"
     ERASURE = b"pqcity/2 erasure\0"
+    MARK = b"pqcity/2 mark\0"
     CHECKPOINT = b"pqcity/2 checkpoint\0"
     PROOF = b"pqcity/2 proof\0"
     SETTINGS = b"pqcity/2 settings\0"

@@ -48,6 +48,7 @@ class SeriesInfo(Struct, omit_defaults=True):
     latitude: float | None = None
     longitude: float | None = None
     no_data: float | None = None  # a result that stands for a missing value, such as -9999
+    statistic: str | None = None  # of each window, if its readings have an interval and a count
 
 
 class Status(Struct, omit_defaults=True):

@@ -210,6 +210,14 @@ def mistake(folder: Path) -> str | None:
         return str(error)
 
 
+def last_good(folder: Path) -> ServerConfig | None:
+    """The settings that were last taken up or saved."""
+    with suppress(PqcityError):
+        if data := _last_good(folder):
+            return config.parse(data, ServerConfig, folder / LAST_GOOD)
+    return None
+
+
 def keep_as_last_good(folder: Path, data: bytes) -> None:
     if data != _last_good(folder):
         files.write(folder / LAST_GOOD, data)

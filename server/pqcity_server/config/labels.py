@@ -4,6 +4,9 @@ from collections.abc import Iterable, Sequence, Set
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from pqcity_core.means import KindOfMean
+from pqcity_core.zones import zone_named
+
 from . import ServerConfig
 from .selection import Candidate, NodeIndex, SeriesIndex
 from .series import SeriesRule
@@ -28,21 +31,32 @@ class SeriesLabels(NamedTuple):
     retired: bool = False
 
 
+class Laid(NamedTuple):
+    """What the sections lay over a series' readings."""
+
+    calibration: tuple[tuple[float, float, float], ...] = ()  # each since, gain and offset
+    valid: tuple[float | None, float | None] = None, None
+    mean: KindOfMean | None = None
+
+
 class Labels:
     """For a fleet with these `nodes`. Give its methods all of a node's series or none, under the
     names that the node sent."""
 
     def __init__(self, settings: ServerConfig, nodes: Iterable[str]) -> None:
         self._rules, self._sections = settings.series, settings.node
+        self._zone = settings.zone
         self._selections = [rule.selection() for rule in self._rules]
         self.are_empty = not (self._rules or self._sections)
         self.any_continues = any(rule.continues is not None for rule in self._rules)
         self.any_name_series = any(rule.series is not None for rule in self._rules)
+        self._any_lay = any(map(self._laid_by, self._rules))
         self.of_node = lru_cache(CACHED_NODES)(settings.node_sections.of)
         self.nodes = self._index(nodes)
 
     def are_from(self, settings: ServerConfig) -> bool:
-        return settings.series == self._rules and settings.node == self._sections
+        own = self._rules, self._sections, self._zone
+        return (settings.series, settings.node, settings.zone) == own
 
     def set_fleet(self, nodes: Iterable[str]) -> bool:
         """Whether a section has let go of a node: a new one has the name that was its label."""
@@ -63,6 +77,26 @@ class Labels:
             own = merged[each.id]
             own["retired"] = bool(self.of_node(each.node).retired or own.get("retired"))
         return {id: SeriesLabels(**own) for id, own in merged.items()}
+
+    def laid(self, series: Sequence[Candidate]) -> dict[int, Laid]:
+        """By id, for those that a section lays anything over."""
+        found: dict[int, Laid] = {}
+        for rule, ids in self.covered(series) if self._any_lay else ():
+            given = self._laid_by(rule) if ids else {}
+            for id in ids if given else ():
+                found[id] = found.get(id, Laid())._replace(**given)
+        return found
+
+    def _laid_by(self, rule: SeriesRule) -> dict[str, Any]:
+        given: dict[str, Any] = {"mean": rule.mean} if rule.mean else {}
+        if rule.valid is not None:
+            given["valid"] = rule.valid_range()
+        if rule.calibration is not None:
+            zone = zone_named(self._zone)
+            given["calibration"] = tuple(
+                (c.start(zone), c.gain, c.offset) for c in rule.calibration
+            )
+        return given
 
     def covered(self, series: Sequence[Candidate]) -> Covered:
         """A section that gives a name sees the node's name for a series, and any other section

@@ -1,11 +1,16 @@
 """`[[series]]` in `server.toml`."""
 
 import fnmatch
+import math
 import re
+from datetime import date, datetime, time, tzinfo
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
+
+from pqcity_core.means import KindOfMean
+from pqcity_core.overlay import FAR
 
 from .selection import Candidate, Selection, before_resets
 
@@ -19,6 +24,34 @@ class Earlier(Struct, frozen=True):
     node: str | None = None
     source: str | None = None
     series: str | int | None = None
+
+
+class Calibration(Struct, frozen=True):
+    """From `since` until the next one's, a value is the raw one times `gain`, plus `offset`."""
+
+    since: Any = None  # a date or a time, with or without quotes; None for all time
+    gain: Annotated[float, Meta(ge=-1e15, le=1e15)] = 1
+    offset: Annotated[float, Meta(ge=-1e15, le=1e15)] = 0
+
+    def __post_init__(self) -> None:
+        if abs(self.gain) < 1e-15:
+            raise ValueError("`gain` cannot be 0. To leave readings out, use `pqcity server mark`")
+        self.moment()
+
+    def moment(self) -> datetime | None:
+        if self.since is None or isinstance(self.since, datetime):
+            return self.since
+        if isinstance(self.since, date):
+            return datetime.combine(self.since, time())
+        try:
+            return datetime.fromisoformat(self.since)
+        except (TypeError, ValueError):
+            raise ValueError("`since` must be like 2026-03-01 or 2026-03-01T08:00:00") from None
+
+    def start(self, zone: tzinfo) -> float:
+        """In `zone`, unless it has an offset."""
+        moment = self.moment()
+        return moment.replace(tzinfo=moment.tzinfo or zone).timestamp() if moment else -FAR
 
 
 class SeriesRule(Struct, frozen=True):
@@ -36,6 +69,9 @@ class SeriesRule(Struct, frozen=True):
     no_data: Number | None = None
     high: Number | None = None
     low: Number | None = None
+    calibration: list[Calibration] | None = None
+    valid: list[float] | None = None  # the lowest and highest value; [] takes a range off
+    mean: KindOfMean | None = None
     retired: bool | None = None
     # A bare name stands for the last of `node`, `source` and `series` that the section gives.
     continues: str | int | Earlier | None = None
@@ -45,10 +81,21 @@ class SeriesRule(Struct, frozen=True):
             raise ValueError("give both `latitude` and `longitude`")
         if self.high is not None and self.low is not None and self.low >= self.high:
             raise ValueError("`low` must be below `high`")
+        if self.valid and not (len(self.valid) == 2 and self.valid[0] < self.valid[1]):
+            raise ValueError(
+                "`valid` takes the lowest and the highest value, as [0, 500] or [0, inf]"
+            )
+        if len({each.moment() for each in self.calibration or ()}) < len(self.calibration or ()):
+            raise ValueError("each `calibration` needs a `since` of its own")
         if self.continues is not None and not (any(patterns(self)) and any(self._earlier())):
             raise ValueError(
                 "`continues` needs the later `node`, `source` or `series`, and the earlier one"
             )
+
+    def valid_range(self) -> tuple[float | None, float | None]:
+        """None for an open end."""
+        low, high = (end if math.isfinite(end) else None for end in self.valid or [math.inf] * 2)
+        return low, high
 
     def selection(self) -> Selection:
         return _selection(*patterns(self))

@@ -50,6 +50,8 @@ web_port = {web_port}
 # name = "Market square, air temperature"
 # district = "Old town"
 # high = 35
+# valid = [-40, 60]
+# calibration = [{{ since = 2026-03-01, gain = 1.02, offset = -0.4 }}]
 
 # A limit on the mean of "1h", "8h", "day" or "year", and how often a year it may be passed.
 # [[limit]]

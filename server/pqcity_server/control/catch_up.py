@@ -1,14 +1,16 @@
-"""Revokes and erases again what a ledger copy holds and the ledger has lost, and says so."""
+"""Revokes, erases and marks again what a ledger copy holds and the ledger has lost, and says so."""
 
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from pqcity_core.overlay import FAR
 from pqcity_core.protocol.limits import MAX_COUNT
 
 from ..store import Database, erasure
-from ..store.scope import FAR, Scope
-from . import erasures
+from ..store.marking import Mark
+from ..store.scope import Scope
+from . import erasures, marks
 from .authority import Authority
 from .ledger import Card, CaughtUp, Event, Invited, InviteVoided, Ledger, Revoked
 from .ledger_copy import INVITE_BYTES, Content, Erasure, Revocation
@@ -24,6 +26,7 @@ class _Lost:
     invites: list[tuple[Revocation, str]] = field(default_factory=list)  # with the node's name
     cards: list[tuple[Revocation, Card]] = field(default_factory=list)
     erasures: list[Erasure] = field(default_factory=list)
+    marks: list[Mark] = field(default_factory=list)
 
 
 def catch_up(authority: Authority, db: Database, holder: str, copy: Content) -> None:
@@ -36,6 +39,7 @@ def catch_up(authority: Authority, db: Database, holder: str, copy: Content) -> 
         events: list[Event] = [InviteVoided(entry.time, node) for entry, node in lost.invites]
         events += [Revoked(entry.time, card.enrolled.node, card.id) for entry, card in lost.cards]
         events += [erasures.sign(authority, e.scope, e.time) for e in lost.erasures if e.scope]
+        events += [marks.sign(authority, each, b"") for each in lost.marks]
         findings = _findings(lost, copy)
         too_large = [(each.time, each.node) for each in lost.erasures if not each.scope]
         for entry, card in lost.cards:
@@ -45,8 +49,9 @@ def catch_up(authority: Authority, db: Database, holder: str, copy: Content) -> 
         if findings:
             summary = (
                 f"The server has gone back, as to a snapshot, and {holder} has handed back its "
-                f"copy of the latest revocations and erasures. {' '.join(findings)} Nodes that "
-                "enrolled after the snapshot must enrol again. Take a new snapshot or backup."
+                f"copy of the latest revocations, erasures and marks. {' '.join(findings)} "
+                "Nodes that enrolled after the snapshot must enrol again. "
+                "Take a new snapshot or backup."
             )
             log.warning("%s", summary)
             events.append(CaughtUp(now, holder, summary, tuple(too_large)))
@@ -68,6 +73,7 @@ def _lost(ledger: Ledger, copy: Content) -> _Lost:
         (event.time, event.scope.node) for event in ledger.erasures
     } | ledger.erasures_to_repeat
     lost.erasures = [each for each in copy.erasures if (each.time, each.node) not in known]
+    lost.marks = [each for each in copy.marks if each.id not in ledger.marks]
     return lost
 
 
@@ -76,13 +82,14 @@ def _findings(lost: _Lost, copy: Content) -> list[str]:
     nodes = {
         "Revoked again": revoked + [node for _, node in lost.invites],
         "Erased again from": [each.node for each in lost.erasures if each.scope],
+        "Marked again as before, but without the reasons": [each.node for each in lost.marks],
         "Too large for the copy, so repeat the erasure from": [
             each.node for each in lost.erasures if not each.scope
         ],
     }
     findings = [f"{what}: {_listed(names)}." for what, names in nodes.items() if names]
     times = {e.time for e, _ in (*lost.invites, *lost.cards)} | {e.time for e in lost.erasures}
-    if times & set(copy.cut_at):
+    if (times | {each.made for each in lost.marks}) & set(copy.cut_at):
         findings.append("The copy had no room for earlier ones, so repeat any that are undone.")
     return findings
 

@@ -6,13 +6,15 @@ from collections.abc import Iterable
 
 from msgspec import UNSET, json, structs
 
+from pqcity_core.overlay import FAR
 from pqcity_core.protocol.frames import encode
 from pqcity_core.protocol.keys import Purpose, Verifier
 from pqcity_core.protocol.roots import Root
 
 from ..store import Database, erasure
-from ..store.scope import FAR, Scope, SeriesName
-from . import ledger
+from ..store.marking import SeriesName
+from ..store.scope import Scope
+from . import ledger, marks
 from .authority import Authority
 from .clock import SAVE_SECONDS, TOLERANCE, Clock
 from .ledger import Erased, ErasureDone, ErasureNarrowed, Ledger
@@ -88,6 +90,7 @@ def carry_out(db: Database, fleet: Ledger) -> tuple[int, str | None]:
     if not (events := unfinished(db, fleet)):
         return 0, None
     count = sum(erasure.erase(db, fleet.scopes[event.id], fleet.acceptance) for event in events)
+    marks.wipe_erased_reasons(db, fleet)
     if not (obstacle := db.purge()):
         new = [event for event in events if event.id not in fleet.erasures_done]
         fleet.add(*(ErasureDone(time.time(), event.id) for event in new))

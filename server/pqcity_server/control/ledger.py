@@ -1,12 +1,15 @@
-"""The ledger: who may speak, which keys are in use and what has been erased, as lines of JSON.
+"""The ledger: who may speak, which keys are in use and what is erased or marked, as JSON lines.
 
 It is in `keys/`, so that whoever can write to the database, or put an older copy of it back, gains
 nobody's voice. Lines are only ever added. Commands and workers share the file, and each reads on
 from where it stopped. An event that is already in force changes nothing, so two ledgers merge.
+The one exception is a mark's note, which an erasure overwrites in its place.
 """
 
 import fcntl
 import os
+import re
+from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,9 +26,11 @@ from pqcity_core.protocol.keys import PublicKey, Purpose, Verifier
 from pqcity_core.protocol.limits import MAX_COUNT
 
 from ..store.acceptance import Acceptance
+from ..store.marking import Mark
 from ..store.scope import Scope
 
 FILE = "keys/ledger.jsonl"
+NOTE_SALT_BYTES = 16
 
 
 class _Event(Struct, frozen=True, tag=True, tag_field="event"):
@@ -131,6 +136,20 @@ class ErasureDone(_Event, frozen=True):
     erasure: bytes  # its id
 
 
+class Marked(_Event, frozen=True):
+    """Some readings are invalid, or valid again."""
+
+    mark: Mark
+    note: bytes  # a salt and the reason, whose hash the mark holds; zeros once it is wiped
+    root: bytes  # the fingerprint of the key that signed the mark
+    signature: bytes
+
+    @property
+    def reason(self) -> str:
+        is_whole = sha256(self.note).digest() == self.mark.digest
+        return self.note[NOTE_SALT_BYTES:].decode() if is_whole else ""
+
+
 class CaughtUp(_Event, frozen=True):
     """The lines just before this one had been lost, and came back in a node's ledger copy."""
 
@@ -142,7 +161,7 @@ class CaughtUp(_Event, frozen=True):
 Event = (
     Invited | InviteVoided | Enrolled | Revoked | Erased | ErasureNarrowed | ErasureDone
     | KemKeyMade | KemKeyRetired | KemKeyErased | NewStore | NewAcceptanceKey | CaughtUp
-    | IdentityChanged | Moved
+    | IdentityChanged | Moved | Marked
 )  # fmt: skip
 _decode = msgspec.json.Decoder(Event).decode_lines
 
@@ -215,7 +234,9 @@ class Ledger:
         self.erased: dict[str, list[Scope]] = {}  # the same by node
         self.erasures_done: set[bytes] = set()  # their ids
         self.erasures_to_repeat: set[tuple[float, str]] = set()  # see `CaughtUp`
-        self.withdrawals: list[Withdrawn | Erased] = []  # what a ledger copy is made from
+        self.withdrawals: list[Withdrawn | Erased | Marked] = []  # what makes up a ledger copy
+        self.marks: dict[str, Marked] = {}  # by id
+        self._wiped: set[str] = set()  # the ids of the marks whose notes an erasure has taken
         self._stores: dict[str | None, NewStore] = {}
         self._acceptance_keys: list[tuple[int, bytes]] = []
         self.acceptance = Acceptance(self._acceptance_keys, self._identities)
@@ -258,6 +279,29 @@ class Ledger:
             self._held.flush()
             os.fsync(self._held.fileno())
             self.refresh()
+
+    def wipe_notes(self) -> None:
+        """Overwrites those that erasures have taken. A line stays sound wherever a power cut falls,
+        and keeps its length, so that others read on from the right place."""
+        marked = (each for each in self.events if isinstance(each, Marked))
+        if notes := {e.note for e in marked if e.mark.id in self._wiped and any(e.note)}:
+            with self.locked():
+                file = self._held
+                assert file
+                file.seek(0)
+                data = file.read()
+                for note in notes:
+                    for found in re.finditer(re.escape(b64encode(note)), data):
+                        file.seek(found.start())
+                        file.write(b64encode(bytes(len(note))))
+                file.flush()
+                os.fsync(file.fileno())
+
+    def marks_by_node(self) -> dict[str, list[Mark]]:
+        found: dict[str, list[Mark]] = {}
+        for event in list(self.marks.values()):
+            found.setdefault(event.mark.node, []).append(event.mark)
+        return found
 
     def store_of(self, node: str | None) -> NewStore:
         return self._stores.get(node) or self._stores[None]
@@ -333,6 +377,12 @@ class Ledger:
                     scope = scope.up_to(event.time, (int(event.time * 1000), 0))
                 self.scopes[event.id] = scope
                 self.erased.setdefault(scope.node, []).append(scope)
+                self._forget_notes(scope)
+            case Marked() if event.mark.id not in self.marks:
+                self.marks[event.mark.id] = event
+                self.withdrawals.append(event)
+            case Marked() if event.reason and event.mark.id not in self._wiped:
+                self.marks[event.mark.id] = event  # a ledger copy had brought it without its note
             case ErasureNarrowed() if wide := self.scopes.get(event.erasure):
                 self.erased[wide.node][self.erased[wide.node].index(wide)] = event.scope
                 self.scopes[event.erasure] = event.scope
@@ -344,6 +394,12 @@ class Ledger:
                 self._stores = (self._stores if event.node else {}) | {event.node: event}
             case NewAcceptanceKey():
                 self._acceptance_keys.append((event.first_batch, event.secret))
+
+    def _forget_notes(self, scope: Scope) -> None:
+        for id, each in list(self.marks.items()):
+            if each.mark.node == scope.node and scope.takes_all_of(each.mark):
+                self.marks[id] = msgspec.structs.replace(each, note=bytes(len(each.note)))
+                self._wiped.add(id)
 
     def _revoke(self, card: Card, time: float) -> None:
         """The earliest time counts, since a ledger copy may bring one that had been lost."""

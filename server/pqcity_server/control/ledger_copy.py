@@ -1,11 +1,12 @@
-"""The ledger copy: the latest revocations and erasures, sealed, for a few nodes to hold.
+"""The ledger copy: the latest revocations, erasures and marks, sealed, for a few nodes to hold.
 
 A machine that goes back to a snapshot forgets its ledger's last lines, and only a node can remind
 it. The copy's key comes from the current root and acceptance key. So no node can read or forge a
 copy, and nor can a thief of the server, once either key has been replaced.
 
 A copy only ever takes away, and each entry names one invite, or one erasure with its own moment.
-So an old copy that comes again changes nothing.
+A mark has its own id, and so has one that takes it off. So an old copy that comes again changes
+nothing. No copy holds a mark's reason, since an erasure could not reach it there.
 """
 
 import hmac
@@ -21,13 +22,15 @@ from pqcity_core.protocol.keys import DEFAULT_CIPHER, ZERO_NONCE, Purpose, decry
 from pqcity_core.protocol.limits import LEDGER_COPY_ID_BYTES
 
 from ..store import Database, erasure
+from ..store.marking import Mark
 from ..store.scope import BatchRank, Scope
 from .authority import Authority
-from .ledger import Erased, Ledger, Withdrawn
+from .ledger import Erased, Ledger, Marked, Withdrawn
 
 # Together these keep a copy within the protocol's limit.
 MAX_CARDS, MAX_INVITES, MAX_ERASURES = 1000, 250, 200
 SCOPE_BYTES, PLAIN_SCOPE_BYTES = 50_000, 1_000_000  # of all scopes, compressed and not
+MARK_BYTES = 15_000  # of all marks, before compression
 INVITE_BYTES = 16  # of an invite's id
 SALT_BYTES = 16
 PADDED_TO = 512  # bytes, which hides how many entries there are
@@ -51,6 +54,7 @@ class Content(Struct, array_like=True):
     revocations: list[Revocation]
     erasures: list[Erasure]
     cut_at: list[float]  # the time of the oldest entry of each kind that has more than fit
+    marks: list[Mark] = []
 
 
 class LedgerCopy:
@@ -63,11 +67,10 @@ class LedgerCopy:
         self._secret = self._key_mark = self._sealed = b""
 
     def id(self) -> bytes:
-        """Empty while nothing has been revoked or erased."""
+        """Empty while nothing has been revoked, erased or marked."""
         ledger, stages = self._authority.ledger, self._stages
         for each in ledger.withdrawals[len(stages) - 1 :]:
-            name = (each.time, each.scope.node) if isinstance(each, Erased) else each.invite
-            stages.append(hmac.digest(stages[-1], encode(name), "sha256"))
+            stages.append(hmac.digest(stages[-1], encode(_name(each)), "sha256"))
             self._known.add(stages[-1][:_HALF])
         if self._secret != (secret := self._authority.roots.key.secret + ledger.acceptance_secret):
             self._secret, self._key_mark = secret, derive(secret, Purpose.LEDGER_COPY, b"")[0]
@@ -101,16 +104,35 @@ class LedgerCopy:
         return derive(self._secret, Purpose.LEDGER_COPY, b"box" + head)[0]
 
 
+def _name(entry: Withdrawn | Erased | Marked) -> object:
+    if isinstance(entry, Withdrawn):
+        return entry.invite
+    return entry.mark.id if isinstance(entry, Marked) else (entry.time, entry.scope.node)
+
+
 def _content(ledger: Ledger, db: Database) -> Content:
     withdrawn = [each for each in ledger.withdrawals if isinstance(each, Withdrawn)]
     cards = [each for each in withdrawn if each.card]
     invites = [each for each in withdrawn if not each.card]
     kinds = (cards, MAX_CARDS), (invites, MAX_INVITES), (ledger.erasures, MAX_ERASURES)
+    marks = _latest_marks(ledger)
     return Content(
         [_revocation(ledger, db, each) for each in cards[-MAX_CARDS:] + invites[-MAX_INVITES:]],
         list(_erasures(ledger))[::-1],
-        [entries[-most].time for entries, most in kinds if len(entries) > most],
+        [entries[-most].time for entries, most in kinds if len(entries) > most]
+        + [each.made for each in marks[:1] if len(marks) < len(ledger.marks)],
+        marks,
     )
+
+
+def _latest_marks(ledger: Ledger) -> list[Mark]:
+    """As many as fit, the oldest first. So none comes without those that took it off."""
+    room, found = MARK_BYTES, list[Mark]()
+    for event in reversed(list(ledger.marks.values())):
+        if (room := room - len(encode(event.mark))) < 0:
+            break
+        found.append(event.mark)
+    return found[::-1]
 
 
 def _revocation(ledger: Ledger, db: Database, withdrawn: Withdrawn) -> Revocation:

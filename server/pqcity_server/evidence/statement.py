@@ -2,6 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec import structs
+
+from pqcity_core.observation import interpret
+from pqcity_core.overlay import Overlay, Stretch
 from pqcity_core.protocol import merkle
 from pqcity_core.protocol.batch import SALT_BYTES
 from pqcity_core.protocol.checkpoint import member_hashes
@@ -11,14 +15,19 @@ from pqcity_core.protocol.proof.format2 import Excerpt, Group, Shown
 from pqcity_core.protocol.records import Kind
 
 from .. import config
-from ..config.labels import Labels
+from ..config.labels import Labels, Laid
 from ..config.selection import Candidate
 from ..control.ledger import Card
 from ..control.roots import Roots
+from ..store import marking
+from ..store.overlays import stretches_of
 from . import totals
 from .stored import Evidence, StoredBatch
 
 Wanted = Sequence[tuple[StoredBatch, list[int]]]  # batches, with the ids of their readings to show
+Bodies = dict[tuple[str, str], list[bytes]]  # of the readings that are shown, by source and series
+_SENT = """SELECT s.sent_no_data, s.mean_kind FROM series_info s JOIN source o ON o.id = s.source
+    JOIN node n ON n.id = o.node WHERE n.name = ? AND o.name = ? AND s.series = ?"""
 
 
 def countersigned(
@@ -30,7 +39,10 @@ def countersigned(
         own = batch.checkpoint is None or (batch.seal and len(wanted) == 1)
         groups.setdefault(None if own else batch.checkpoint, []).append((batch, ids))
     gathered = [gather.group(checkpoint, batches) for checkpoint, batches in groups.items()]
-    shown = {(b.source, r.series) for group in gathered for b in group.batches for r in b.records}
+    shown: Bodies = {}
+    for excerpt in (each for group in gathered for each in group.batches):
+        for record in excerpt.records:
+            shown.setdefault((excerpt.source, record.series), []).append(record.body)
     cards = [format2.Card(identity, card.revoked) for card, identity in gather.cards]
     names = list(_names(evidence, node, shown))
     roots = Roots(evidence.folder)
@@ -90,15 +102,35 @@ class _Gather:
         return len(self.cards) - 1
 
 
-def _names(
-    evidence: Evidence, node: str, shown: set[tuple[str, str]]
-) -> Iterable[format2.SeriesName]:
+def _names(evidence: Evidence, node: str, shown: Bodies) -> Iterable[format2.SeriesName]:
+    """What lies over a series comes from `server.toml` and the ledger, and not from the tables."""
     labels = Labels(config.load(evidence.folder), evidence.ledger.cards)
     rows = evidence.db.rows(f"{totals.SERIES} WHERE n.name = ?", node)
-    labelled = labels.of([Candidate(at, *row[:4]) for at, row in enumerate(rows)])
+    candidates = [Candidate(at, *row[:4]) for at, row in enumerate(rows)]
+    labelled, laid = labels.of(candidates), labels.laid(candidates)
+    marks = evidence.ledger.marks_by_node().get(node, [])
     for at, row in enumerate(rows):
         if (place := row[1:3]) in shown:
             if not totals.is_named_by_node(evidence, row):
                 raise Unproved(f"the name or unit of series {row[2]!r} has been edited")
             given = labelled[at]
-            yield format2.SeriesName(*place, given.name or row[3], given.unit or row[4])
+            no_data, kind = evidence.db.rows(_SENT, node, *place)[0]
+            pieces = marking.in_force(marks, *place)
+            stretches = stretches_of(laid.get(at, Laid()), pieces, wraps=kind == "vector")
+            yield format2.SeriesName(
+                *place,
+                given.name or row[3],
+                given.unit or row[4],
+                no_data if given.no_data is None else given.no_data,
+                _over(evidence, Overlay(stretches), shown[place]) if stretches else [],
+            )
+
+
+def _over(evidence: Evidence, overlay: Overlay, bodies: list[bytes]) -> list[Stretch]:
+    """Only those that lie over these readings, so that a proof tells of no other mark."""
+    used, marks = {overlay.at(interpret(body).time) for body in bodies}, evidence.ledger.marks
+    return [
+        structs.replace(each, reason=marks[each.mark].reason) if each.mark else each
+        for each in overlay.stretches
+        if each in used
+    ]

@@ -8,6 +8,7 @@ from ..control import erasures
 from ..store import IDS_A_BATCH, Database, Row, arrivals, erasure
 from ..store.progress import Progress
 from ..store.rollups import HOUR
+from . import overlays
 from .findings import Finding
 from .stored import Evidence
 
@@ -44,6 +45,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
                     yield Finding("edited", row[0], None, None, f"the name or unit of {row[2]!r}")
         yield from _undone_erasures(evidence)
     yield from _shortfalls(evidence)
+    yield from overlays.findings(evidence)
     if wrong := _unmirrored(evidence):
         time.sleep(MIRROR_SECONDS)
         for name in sorted(wrong & _unmirrored(evidence), key=str):

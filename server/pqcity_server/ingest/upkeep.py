@@ -9,16 +9,16 @@ from pqcity_core.protocol.compact import seal_receipt
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.receipt import Outcome, Receipt
 
-from ..control import erasures, moves
+from ..control import erasures, marks, moves
 from ..control.authority import Authority
 from ..control.clock import TOLERANCE
 from ..control.kem import DAY
 from ..control.known_keys import KnownKeys
-from ..control.ledger import CaughtUp, Enrolled, Erased, KemKeyErased, NewStore, Revoked
+from ..control.ledger import CaughtUp, Enrolled, Erased, KemKeyErased, Marked, NewStore, Revoked
 from ..control.settings_states import SettingsStates
 from ..control.syncs import SHOWN_SECONDS
 from ..listen.inbox import Inbox
-from ..store import Database, cursors, nodes, reports, retention, trials
+from ..store import Database, cursors, figures, nodes, reports, retention, trials
 from ..store.history import History
 from .writer import Writer
 
@@ -58,6 +58,7 @@ class Upkeep:
             *(self._follow_ledger, self._update_tables, self._settings.follow, self._push_news),
             self._writer.trials.end_overdue,
             self._follow_policy,
+            self._work_out_figures,
             self._expire,
         ):
             try:
@@ -121,6 +122,8 @@ class Upkeep:
         if self.on_fleet and (not self._followed or {Enrolled, Revoked} & set(map(type, new))):
             self.on_fleet(authority.passwords())
         authority.mirror(self._db)
+        if is_new_store or Marked in map(type, new):
+            marks.follow(self._db, ledger, authority.config)
         nodes.forget_channels(self._db, erased)
         self._followed += len(new)
 
@@ -163,6 +166,9 @@ class Upkeep:
                 news = Receipt(Outcome.NEWS, id in stale, id in wants_checkpoint)
                 unique = memoryview(os.urandom(8)).cast("H")  # a node acts on each only once
                 self.push(origin.node, seal_receipt(channel.receipt_key, news, unique))
+
+    def _work_out_figures(self) -> None:
+        figures.step(self._db)
 
     def _expire(self) -> None:
         authority = self._authority

@@ -5,14 +5,18 @@ from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 from ..store import Database
+from ..store.values import VALUE
 from .windows import FAR, Bounds, Span, id_list
 
 Column = Literal["id", "time", "value"]
-# A reading's value, with all that lies over what the source wrote. The views say the same.
-VALUE = "nullif(r.value, s.no_data)"
-FOR_VALUE = "LEFT JOIN series_info s ON s.id = r.series_id AND s.no_data IS NOT NULL"
-# Of `reading r`. See `windows` for the additions of 0.
-COLUMNS: dict[Column, str] = {"id": "r.id + 0", "time": "r.time + 0", "value": VALUE}
+# What `VALUE` needs beside `reading r`. A series with nothing over it is as good as none.
+FOR_VALUE = (
+    "LEFT JOIN series_info s ON s.id = r.series_id AND (s.no_data IS NOT NULL OR s.overlaid = 1)"
+)
+# Stands in for `reading`. Spelling `VALUE` out in a condition would nest too deeply for SQLite.
+VALUED = f"(SELECT r.id, r.series_id, r.state, r.time, {VALUE} AS value FROM reading r {FOR_VALUE})"
+# Of `VALUED r`. See `windows` for the additions of 0.
+COLUMNS: dict[Column, str] = {"id": "r.id + 0", "time": "r.time + 0", "value": "r.value"}
 
 
 class Condition(NamedTuple):

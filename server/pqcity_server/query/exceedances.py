@@ -90,12 +90,11 @@ class LineMeans:
         return reduce(Figures.plus, [self._figures[hour] for hour in hours] or [Figures()])
 
     def period(self, start: int, end: int) -> Period | None:
-        """None if it has no number."""
-        if not (figures := self.figures(start, end)).numbers:
+        """None if it has no mean."""
+        if (mean := (figures := self.figures(start, end)).mean()) is None:
             return None
-        wait = self._waits.during(start, end)
-        due = max(round((end - start) / wait), 1) if wait else math.inf
-        return Period(start, end, figures.mean(), min(figures.numbers / due, 1))
+        coverage = figures.coverage(end - start, self._waits.during(start, end))
+        return Period(start, end, mean, coverage or 0)
 
     def covered_seconds(self, since: float, until: float) -> float:
         """Day by day, so that it stays right when a sensor is set to report more often."""
@@ -131,11 +130,9 @@ class LineMeans:
 
     def _annual(self, start: int, end: int, until: float) -> Period | None:
         reach = end if until >= end else max(math.floor(until / HOUR) * HOUR, start)
-        if not (figures := self.figures(start, reach)).numbers:
+        if (mean := self.figures(start, reach).mean()) is None:
             return None
-        return Period(
-            start, end, figures.mean(), self.covered_seconds(start, reach) / (end - start)
-        )
+        return Period(start, end, mean, self.covered_seconds(start, reach) / (end - start))
 
     def _counted(
         self, limit: Limit, hours: Iterable[int], since: float, until: float

@@ -5,6 +5,7 @@ gaps. The feed holds each version that was current when it arrived: a repeat is 
 a version that came after its own correction.
 """
 
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -14,13 +15,13 @@ from ..store.database import POSTGRES
 from . import readings
 from .readings import Reading
 
-__all__ = ["IN_FEED", "Entry", "end_of_page", "entries", "newest", "page", "settled"]
+__all__ = ["IN_FEED", "Entry", "again", "end_of_page", "entries", "newest", "page", "settled"]
 _ENTRIES = f"""SELECT r.id, length(r.own_shape) + length(r.result_text)
         + coalesce((SELECT length(text) FROM shape WHERE shape.id = r.shape), 0),
     b.merkle_root, c.replaced IS NOT NULL, (SELECT time FROM reading WHERE id = c.replaced)
     FROM reading r JOIN batch_root b ON b.batch = r.id / {IDS_A_BATCH}
     LEFT JOIN correction c ON c.reading = r.id AND c.replaced < r.id
-    WHERE r.id > ? AND r.id <= ? AND {IN_FEED} ORDER BY r.id"""
+    WHERE {IN_FEED} AND"""
 
 
 class Entry(NamedTuple):
@@ -62,7 +63,8 @@ def before_last(db: Database, end: int, rows: int) -> int:
 
 
 def entries(db: Database, after: int, end: int) -> list[Entry]:
-    return [Entry(*row) for row in db.rows(_ENTRIES, after, end)]
+    rows = db.rows(f"{_ENTRIES} r.id > ? AND r.id <= ? ORDER BY r.id", after, end)
+    return [Entry(*row) for row in rows]
 
 
 def page(
@@ -71,7 +73,19 @@ def page(
     """The next readings, up to `rows` and about `size` characters but at least one, and the id up
     to which there are no others."""
     found = entries(db, after, end := end_of_page(db, after, end, rows))
+    pairs, fitting = _fitting(db, found, size)
+    return pairs, found[fitting].id - 1 if found[fitting:] else end
+
+
+def again(db: Database, ids: Sequence[int], size: int) -> list[tuple[Reading, Entry]]:
+    """The first of these readings, up to about `size` characters."""
+    found = {row[0]: Entry(*row) for row in db.among(f"{_ENTRIES} r.id IN {{}}", ids)[0]}
+    return _fitting(db, [found[id] for id in ids if id in found], size)[0]
+
+
+def _fitting(
+    db: Database, found: list[Entry], size: int
+) -> tuple[list[tuple[Reading, Entry]], int]:
     fitting = max(1, sum(total <= size for total in accumulate(each.size for each in found)))
     by_id = {entry.id: entry for entry in found[:fitting]}
-    pairs = [(each, by_id[each.id]) for each in readings.load(db, list(by_id))]
-    return pairs, found[fitting].id - 1 if found[fitting:] else end
+    return [(each, by_id[each.id]) for each in readings.load(db, list(by_id))], fitting

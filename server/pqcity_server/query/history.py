@@ -1,10 +1,15 @@
 """One line's values over time, in as few points as a chart needs."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from pqcity_core.overlay import LARGEST
+
 from ..store import Database
-from ..store.rollups import HOUR, LARGEST
+from ..store.rollups import HOUR
+from ..store.sums import Figures
+from . import hours
 
 _IN_RANGE = "FROM line_reading WHERE line = ? AND time >= ? AND time < ?"
 _IN_HOURS = "FROM line_hourly WHERE line = ? AND hour >= ? AND hour < ?"
@@ -42,6 +47,10 @@ class LineHistory(NamedTuple):
             self.line,
             *self._hours(),
         )
+        if lines := self._with_figures():
+            ends = math.ceil(self.since / HOUR) * HOUR, math.floor(self.until / HOUR) * HOUR
+            inside = hours.summed(self.db, lines, *ends, with_stale=False).get(self.line, Figures())
+            return touched or 0, inside.numbers
         return touched or 0, inside or 0
 
     def runs(self, most: int) -> list[list[Point]] | None:
@@ -58,6 +67,12 @@ class LineHistory(NamedTuple):
         return runs
 
     def from_readings(self, step: int) -> list[Point]:
+        if lines := self._with_figures():
+            groups = hours.of_readings(self.db, lines, self.since, self.until, lambda t: t // step)
+            return _points(
+                (at, min(each.time for each in some), max(each.time for each in some), figures)
+                for _, at, some, figures in groups
+            )
         origin = self.since // step * step  # so that a refresh leaves the steps where they were
         group = f"CAST({self.db.dialect.floor}((time - ({origin!r})) / {step}) AS BIGINT)"
         query = (
@@ -67,8 +82,13 @@ class LineHistory(NamedTuple):
         return [Point(*row) for row in self.db.rows(query, self.line, self.since, self.until)]
 
     def from_hours(self, step: int) -> list[Point]:
-        """Of every hour that the range touches."""
+        """Of every hour that the range touches, less those that are stale."""
         first, end = self._hours()
+        if lines := self._with_figures():
+            query = f"SELECT hour, max(last_time) {_IN_HOURS} GROUP BY hour"
+            last = dict[int, float](self.db.rows(query, self.line, first, end))
+            found = hours.each_hour(self.db, lines, first, end, with_stale=False)
+            return _points((at // step, at, last.get(at, at), each) for _, at, each in found)
         query = (
             "SELECT min(hour), max(last_time), CAST(sum(numbers) AS BIGINT),"
             f" sum(total) / sum(numbers), min(low), max(high) {_IN_HOURS} AND numbers > 0"
@@ -76,8 +96,27 @@ class LineHistory(NamedTuple):
         )
         return [Point(*row) for row in self.db.rows(query, self.line, first, end)]
 
+    def _with_figures(self) -> dict[int, int]:
+        query = "SELECT id FROM series_info WHERE coalesce(line, id) = ? AND has_figures + 0 = 1"
+        return {id: self.line for (id,) in self.db.rows(query, self.line)}
+
     def _hours(self) -> tuple[int, int]:
         return math.floor(self.since / HOUR) * HOUR, math.ceil(self.until)
+
+
+def _points(parts: Iterable[tuple[float, float, float, Figures]]) -> list[Point]:
+    """Each part is its step, its first and last time, and its figures."""
+    steps: dict[float, tuple[float, float, Figures]] = {}
+    for at, first, last, figures in parts:
+        if held := steps.get(at):
+            first, last, figures = min(first, held[0]), max(last, held[1]), figures.plus(held[2])
+        steps[at] = first, last, figures
+    points = []
+    for _, (first, last, figures) in sorted(steps.items()):
+        mean = figures.low if figures.numbers == 1 else figures.mean()
+        if mean is not None:
+            points.append(Point(first, last, figures.numbers, mean, figures.low, figures.high))
+    return points
 
 
 def first_time(db: Database, series_id: int) -> float:

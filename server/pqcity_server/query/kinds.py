@@ -35,6 +35,7 @@ KINDS = {
     ("node", "clone"): Kind("cloned card", "Only one machine has used its card for a day."),
     ("node", "lost"): Kind("readings lost", "It has lost no more readings."),
     ("series", "silent"): Kind("silent", "It has readings again."),
+    ("series", "stuck"): Kind("stuck", "It varies again."),
     ("node", "silent"): Kind("silent", "It is reporting again."),
     ("node", "pair"): Kind("refused", "It is accepted again."),
     ("node", "source"): Kind("source fails", "Its sources work again."),

@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
 from ..config.selection import Selection
-from ..store import Database, cursors
+from ..store import Database, Row, cursors
 from ..store.rollups import HOUR
-from . import costs, limits, nodes, refusals, series, server, status, watch
+from . import costs, limits, means, nodes, refusals, series, server, status, watch
 from .limits import Limit
+from .means import Figures
 from .nodes import Node
 from .refusals import Refusal
 from .search import Catalogue, alphabetical
@@ -68,7 +70,7 @@ def survey(db: Database, folder: Path, now: float) -> Overview:
             lambda each: _series_words(each, fleet[each.node]),
             lambda each: (*_tags(each), *(f"node:{part.node}" for part in each.parts())),
         ),
-        Catalogue(_districts(db, int(now // HOUR) * HOUR), lambda row: row[:3]),
+        Catalogue(_districts(db, int(now // HOUR) * HOUR, lines), lambda row: row[:3]),
         Catalogue(
             refusals.recent(db, now, hours=24),
             lambda row: (row.node, row.reason, _kind(row)),
@@ -106,16 +108,22 @@ def _kind(refusal: Refusal) -> str:
     return "suspicious" if refusal.suspicious else "benign"
 
 
-def _districts(db: Database, hour: int) -> list[District]:
-    rows = db.rows(
-        "SELECT s.district, s.property, s.unit, count(DISTINCT s.line),"
-        " sum(h.total) / sum(h.numbers), min(h.low), max(h.high)"
-        " FROM line_hourly h JOIN series s ON s.id = h.line"
-        " WHERE h.hour BETWEEN ? AND ? AND h.numbers > 0 AND s.district IS NOT NULL"
-        " AND s.property IS NOT NULL GROUP BY 1, 2, 3",
-        *(hour - HOUR, hour),
-    )
-    return sorted((District(*row) for row in rows), key=lambda row: (row.property, row.district))
+def _districts(db: Database, hour: int, lines: list[Series]) -> list[District]:
+    """Series with different kinds of mean stay apart."""
+    placed = {
+        each.id: (each.district, each.property, each.unit, each.mean_kind)
+        for each in lines
+        if each.district is not None and each.property is not None
+    }
+    measures = defaultdict[Row, list[Figures]](list)
+    for line, own in means.between(db, None, hour - HOUR, hour + HOUR).items() if placed else ():
+        if line in placed:
+            measures[placed[line]].append(own)
+    found = []
+    for (district, measure, unit, _), each in measures.items():
+        if (mean := (whole := reduce(Figures.plus, each)).mean()) is not None:
+            found.append(District(district, measure, unit, len(each), mean, whole.low, whole.high))
+    return sorted(found, key=lambda row: (row.property, row.district))
 
 
 def _tags(item: Node | Series) -> Iterator[str]:

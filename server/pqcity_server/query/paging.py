@@ -9,8 +9,7 @@ from ..store import Database, Row
 from . import windows
 from .conditions import (
     COLUMNS,
-    FOR_VALUE,
-    VALUE,
+    VALUED,
     Column,
     Condition,
     all_of,
@@ -24,8 +23,8 @@ Order = Sequence[tuple[Column, bool]]  # each with whether it falls; the last is
 Check = Callable[[], None]  # called before each window, to raise if the search has taken too long
 NEWEST_FIRST: Order = (("time", True), ("id", True))
 # A result that is no number is least.
-_SORTED = COLUMNS | {"value": f"coalesce({VALUE}, -1.7976931348623157e308)"}
-_SAMPLE = f"r.id, r.series_id, r.time, {VALUE}"
+_SORTED = COLUMNS | {"value": "coalesce(r.value, -1.7976931348623157e308)"}
+_SAMPLE = "r.id, r.series_id, r.time, r.value"
 _DATED = Condition(f"{COLUMNS['time']} IS NOT NULL")
 
 
@@ -44,7 +43,7 @@ def stream(db: Database, where: Condition, *, by_time: bool) -> Iterator[list[Sa
     for rows in _search(db, _SAMPLE, ending, where, "time" if by_time else "id"):
         yield list(map(Sample._make, rows))
     query = (
-        f"SELECT {_SAMPLE} FROM reading r {FOR_VALUE} WHERE r.state = 1 AND r.time IS NULL"
+        f"SELECT {_SAMPLE} FROM {VALUED} r WHERE r.state = 1 AND r.time IS NULL"
         f" AND r.id > ? AND {where.whole_sql()} ORDER BY r.id LIMIT {windows.WINDOW}"
     )
     last, may_be_undated = 0, by_time and where.bounds.times == Span()
@@ -110,11 +109,11 @@ def _search(
 ) -> Iterator[list[Row]]:
     if where.bounds.series_ids is not None and not where.bounds.series_ids:
         return
-    join = FOR_VALUE if VALUE in columns + where.sql else ""
+    table = VALUED if COLUMNS["value"] in columns + where.sql else "reading"
     walk = windows.by_id if walked == "id" else windows.by_time
     for window, ends in walk(db, where.bounds, backwards, first):
         check()
-        query = f"SELECT {columns} FROM reading r {join} WHERE {window} AND {where.sql} {ending}"
+        query = f"SELECT {columns} FROM {table} r WHERE {window} AND {where.sql} {ending}"
         yield db.rows(query, *ends, *where.values)
 
 

@@ -3,17 +3,20 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from pqcity_core.overlay import Flag
+
 from ..config.selection import Selection
 from ..store import IDS_A_BATCH, Database, marks
+from ..store.values import FLAG, MARK_REASON, VALUE
 from . import paging, series
-from .conditions import FOR_VALUE, VALUE, of_lines
+from .conditions import FOR_VALUE, of_lines
 from .series import Series
 from .windows import id_list
 
 ROWS_AT_ONCE = 50  # a reading can be a megabyte
 _READINGS = f"""SELECT r.id, r.series_id, r.key, r.time, {VALUE},
         (SELECT time FROM batch WHERE id = r.id / {IDS_A_BATCH}), r.json, r.state = 1,
-        r.value = s.no_data
+        r.value, {FLAG}, {MARK_REASON}
     FROM reading_text r {FOR_VALUE} WHERE r.id IN """
 
 
@@ -27,7 +30,14 @@ class Reading(NamedTuple):
     received: float
     text: str  # as the source wrote it
     is_current: bool
-    is_no_data: bool | None  # its result is the one that stands for no value
+    raw_value: float | None  # its result as a number
+    flag: Flag | None  # why its value is not that
+    mark_reason: str | None
+
+    @property
+    def is_overlaid(self) -> bool:
+        """Whether a calibration, a valid range or a mark has changed its value."""
+        return self.flag not in (None, "no_data")
 
 
 def load(

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from msgspec import Struct
 
 from pqcity_core.errors import PqcityError
+from pqcity_core.means import KindOfMean
 
 from ..config.selection import Candidate, NodeIndex, Selection, SeriesIndex
 from ..store import Database
@@ -16,7 +17,7 @@ from .troubles import Trouble
 
 AT_ONCE = 1_000  # series in one statement, so that no reader holds a snapshot for long
 _SERIES = """SELECT id, line, node, node_label, source, series, name, property, unit, district,
-    latitude, longitude, no_data, high, low, retired FROM series"""
+    latitude, longitude, no_data, high, low, retired, mean_kind, statistic, overlaid FROM series"""
 _CANDIDATES = """SELECT s.id, s.node, s.source, s.series, s.name, latest.district
     FROM series s JOIN series_info latest ON latest.id = s.line"""
 
@@ -44,6 +45,9 @@ class Series(Struct, gc=False):
     high: float | None
     low: float | None
     retired: int
+    mean_kind: KindOfMean = "arithmetic"
+    statistic: str | None = None  # of its windows
+    overlaid: int = 0  # 1 if it has a calibration, a valid range or a mark
     earlier: list["Series"] = []  # those that it continues, once `as_lines` has joined them
     first_hour: int | None = None  # from `first_hours`, for whoever needs it
     # How it is doing. These stay as they are here until `status.fill` sets them.

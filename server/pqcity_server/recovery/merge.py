@@ -12,8 +12,17 @@ import msgspec
 from pqcity_core.errors import PqcityError
 
 from .. import config, store
-from ..control import erasures, ledger
-from ..control.ledger import Enrolled, Erased, Event, InviteVoided, KemKeyErased, Ledger, Revoked
+from ..control import erasures, ledger, marks
+from ..control.ledger import (
+    Enrolled,
+    Erased,
+    Event,
+    InviteVoided,
+    KemKeyErased,
+    Ledger,
+    Marked,
+    Revoked,
+)
 from ..control.roots import load_chain
 from ..store import Database
 from . import schema1
@@ -38,7 +47,7 @@ def merge(
     folder: Path, backups: list[Event], own: list[Event], *, after_theft: bool
 ) -> list[Event]:
     """After a theft, the folder can still take a card's voice away, but give none. Nor can it
-    erase, since a thief could have signed that."""
+    erase or mark, since a thief could have signed that."""
     known = Ledger(folder, backups)
     later = [e for e in own if isinstance(e, Enrolled) and not known.card(e.node, e.identity.id)]
     if after_theft:
@@ -47,6 +56,8 @@ def merge(
         for event in own:
             if isinstance(event, Erased) and event not in known.erasures:
                 log.warning("If this erasure was yours, make it again: %s", event.scope)
+            if isinstance(event, Marked) and event.mark.id not in known.marks:
+                log.warning("If this mark was yours, make it again: %s", event.mark.in_words())
         replaced = [(e, known.active[e.node]) for e in later if e.node in known.active]
         revoked = [event for event in own if isinstance(event, Revoked)]
         return [*backups, *revoked, *(Revoked(e.time, e.node, id) for e, id in replaced)]
@@ -100,6 +111,16 @@ def signed_erasures(folder: Path, target: Database | None, scratch: Path) -> lis
     with suppress(*_UNREADABLE), store.open_store(folder, read_only=True) as old:
         events += erasures.recorded(old)
     return [event for event in events if erasures.is_signed(event, load_chain(scratch))]
+
+
+def signed_marks(folder: Path, target: Database | None, scratch: Path) -> list[Event]:
+    """Likewise."""
+    events: list[Marked] = []
+    with suppress(*_UNREADABLE):
+        events += marks.recorded(target) if target else []
+    with suppress(*_UNREADABLE), store.open_store(folder, read_only=True) as old:
+        events += marks.recorded(old)
+    return [event for event in events if marks.is_signed(event, load_chain(scratch))]
 
 
 def start_over(fleet: Ledger) -> Iterator[Event]:

@@ -17,7 +17,7 @@ from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 
 from .. import config, store
-from ..control import clock, erasures, ledger, roots
+from ..control import clock, erasures, ledger, marks, roots
 from ..control.authority import SYSTEM_CLOCKS, Authority
 from ..control.clock import Clock, SystemClocks
 from ..control.ledger import Ledger, NewAcceptanceKey, NewStore
@@ -100,9 +100,12 @@ def restore_from(
             if own is None:
                 authority.ledger.add(*merge.revocations(folder, target, authority.ledger))
             if own is None and not after_theft:
+                authority.ledger.add(*merge.signed_marks(folder, target, scratch))
                 authority.ledger.add(*merge.signed_erasures(folder, target, scratch))
             erasures.narrow(staged, authority.ledger)
             erasures.carry_out(staged, authority.ledger)
+            authority.ledger.wipe_notes()
+            marks.lay_over(staged, authority.ledger, authority.config)
             with staged.transaction():
                 authority.ledger.add(*merge.start_over(authority.ledger))
                 staged.change("DELETE FROM channel")

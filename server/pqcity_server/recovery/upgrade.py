@@ -20,7 +20,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.roots import Root
 
 from .. import config, store
-from ..control import clock, erasures, ledger, registry, roots
+from ..control import clock, erasures, ledger, marks, registry, roots
 from ..control.authority import SYSTEM_CLOCKS
 from ..control.clock import Clock
 from ..control.ledger import Event, Ledger, NewAcceptanceKey
@@ -68,6 +68,8 @@ def upgrade(folder: Path) -> None:
         if pending.exists() and not final.exists():
             pending.rename(final)
             files.sync(final.parent)
+        if version < SCHEMA and final.exists():  # so that stored levels get their kind of mean
+            marks.lay_over(db, Ledger(folder), config.load(folder))
         hand_back(folder)
 
 

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from pqcity_core.protocol.records import NODE_SOURCE
 
-from . import arrivals, checkpoints, readings, retention, rollups
+from . import arrivals, checkpoints, figures, readings, retention, rollups
 from .acceptance import Acceptance
 from .database import SKIP_CONFLICTS, Database, pieces
 from .delivery import BatchName, Delivery, Run, SplitBatch
@@ -117,6 +117,7 @@ class Batches:
             db.copy("batch_root", 2, rows.roots)
             self._shapes.note_use(rows.shapes, ids[-1])
             readings.store(db, rows, now, reached.expired_until)
+        figures.add(db, ids, reached.expired_until)
         timed = [each for rows in parts for each in rows.timed]
         db.insert("batch_steps", [(id, *steps) for id, _, steps in timed])
         arrivals.note(db, now, ids[0], ids[-1])

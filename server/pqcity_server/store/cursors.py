@@ -16,6 +16,7 @@ _WAITING = f"""SELECT (SELECT count(*) FROM reading WHERE id > ? AND id < ?) + c
         ORDER BY id LIMIT {COUNTED_BATCHES}) AS later), 0)"""
 _OLDEST = f"""SELECT time FROM batch
     WHERE id = (SELECT min(id) FROM reading WHERE id > ?) / {IDS_A_BATCH}"""
+TALLY = "sent = sent + ?, refused = refused + ?, error = '', refusal = coalesce(?, refusal)"
 # Of `reading r`: it was current when it arrived.
 IN_FEED = """(r.state = 1 OR r.state = 0 AND EXISTS (
     SELECT 1 FROM correction later WHERE later.replaced = r.id AND later.reading > r.id))"""
@@ -83,10 +84,15 @@ def position(db: Database, name: str) -> int | None:
 def advance(db: Database, name: str, start: int, end: int, sent: int, refusals: list[str]) -> None:
     """Does nothing if the database has gone back to before `start` meanwhile."""
     db.change(
-        "UPDATE forward SET position = ?, sent = sent + ?, refused = refused + ?, error = '',"
-        " refusal = coalesce(?, refusal) WHERE name = ? AND position >= ? AND position < ?",
-        *(end, sent, len(refusals), refusals[-1] if refusals else None, name, start, end),
+        f"UPDATE forward SET position = ?, {TALLY}"
+        " WHERE name = ? AND position >= ? AND position < ?",
+        *(end, *tallied(sent, refusals), name, start, end),
     )
+
+
+def tallied(sent: int, refusals: list[str]) -> tuple[int, int, str | None]:
+    """The values for `TALLY`."""
+    return sent, len(refusals), refusals[-1] if refusals else None
 
 
 def note_error(db: Database, name: str, error: str) -> None:

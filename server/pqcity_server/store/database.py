@@ -16,6 +16,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 from pqcity_core.disk.sqlite import statements
 from pqcity_core.errors import PqcityError
 
+from .values import IN_SCHEMA
+
 T = TypeVar("T")
 Row = tuple[Any, ...]
 SCHEMA = 3
@@ -51,7 +53,7 @@ class Dialect(NamedTuple):
             for statement in statements(_script(version, self.name)):
                 if self is SQLITE and (view := re.search(r"^\{view} (\w+)", statement, re.M)):
                     yield f"DROP VIEW IF EXISTS {view[1]}"  # SQLite cannot replace one
-                yield statement.format(**self._asdict())
+                yield statement.format(**self._asdict(), **IN_SCHEMA)
 
 
 def _script(version: int, dialect: str) -> str:

@@ -6,17 +6,18 @@ from typing import NamedTuple
 from msgspec import structs
 
 from pqcity_core.observation import interpret
+from pqcity_core.overlay import FAR
 from pqcity_core.protocol.limits import FIRST_HEARTBEAT, MAX_COUNT
 from pqcity_core.protocol.records import Kind
 
-from . import rollups, troubles
+from . import figures, overlays, troubles
 from .acceptance import Acceptance
 from .database import IDS_A_BATCH, Database
 from .erased import ERASED, PartlyErased, load
 from .readings import CURRENT, Rank
 from .retention import DAY
 from .rollups import HOUR
-from .scope import FAR, BatchRank, Scope
+from .scope import BatchRank, Scope
 
 READINGS_A_STEP = 2000
 _SERIES = """SELECT s.id, s.source, o.name, s.series FROM series_info s
@@ -184,7 +185,7 @@ def erase(db: Database, scope: Scope, acceptance: Acceptance) -> int:
             with db.transaction(alone=True):
                 _erase_records(db, scope, [each.id for each in some], acceptance)
                 changed = some + _promote(db, scope, series, {each.key for each in some})
-                rollups.rebuild(db, series.id, [v.time for v in changed if v.time is not None])
+                figures.rebuild(db, series.id, [v.time for v in changed if v.time is not None])
         count += sum(each.state == 1 for each in versions)
     for source in sorted({series.source_id for series in chosen}):
         with db.transaction(alone=True):
@@ -219,7 +220,7 @@ def _erase_the_rest(
     ids = [row[0] for row in others if row[2] in named and scope.holds(None, row[3:])]
     _erase_records(db, scope, ids, acceptance)
     for series in chosen:
-        rollups.rebuild(db, series.id, _hours(db, scope, series))
+        figures.rebuild(db, series.id, _hours(db, scope, series))
         if scope.is_whole:
             _forget_series(db, series)
     used = "SELECT shape FROM reading WHERE source = ? AND state {} 1"
@@ -243,6 +244,7 @@ def _forget_series(db: Database, series: StoredSeries) -> None:
     else:  # no reading has come since
         db.change("UPDATE series_info SET line = NULL, line_rank = 0 WHERE line = ?", series.id)
         db.change("DELETE FROM series_info WHERE id = ?", series.id)
+        overlays.forget(db, series.id)
 
 
 def _erase_records(db: Database, scope: Scope, ids: list[int], acceptance: Acceptance) -> None:

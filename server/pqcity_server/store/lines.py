@@ -42,6 +42,11 @@ def join(db: Database, labels: Labels) -> int:
     return len(known)
 
 
+def joined(db: Database) -> dict[int, int]:
+    """The line of each series that does not stand alone."""
+    return dict(db.rows("SELECT id, line FROM series_info WHERE line IS NOT NULL"))
+
+
 def read(db: Database, where: str = "") -> list[Member]:
     return [
         Member(Candidate(id, node, source, series, name), (property, unit), (line, rank))

@@ -6,7 +6,7 @@ from functools import lru_cache
 from ..config import ServerConfig
 from ..config.labels import Labels, SeriesLabels
 from ..config.selection import Candidate, before_resets
-from . import lines, nodes, rollups
+from . import lines, nodes, overlays, rollups
 from .database import Database
 
 CACHED = 100_000
@@ -30,7 +30,8 @@ class Names:
         self._labels: Labels | None = None
         self._labelled_nodes, self._lines_are_stale, self._join_due = 0, False, 0.0
         self._unlabelled: set[int] = set()  # sources with a series that is new, or newly named
-        self._labels_are_stale = False
+        self._described: set[int] = set()  # sources with a series whose unit may have changed
+        self._labels_are_stale = self._overlays_are_stale = False
         self.source = lru_cache(CACHED)(self._source)
         self.series = lru_cache(CACHED)(self._series)
         self.profile = lru_cache(CACHED // 10)(self._profile)
@@ -55,15 +56,21 @@ class Names:
                 with db.transaction(alone=True):
                     self._label_series(changes)
             self._labels_are_stale, self._lines_are_stale, self._join_due = False, True, 0.0
+            self._overlays_are_stale = True
         if self._lines_are_stale and time.monotonic() >= self._join_due:
-            series = lines.join(db, labels)
+            before, series = lines.joined(db), lines.join(db, labels)
+            self._overlays_are_stale |= lines.joined(db) != before
             self._lines_are_stale = False
             self._join_due = time.monotonic() + series // SERIES_A_SECOND
+        if self._overlays_are_stale:
+            overlays.follow(db, labels)
+            self._overlays_are_stale = False
 
     def described(self, source_id: int, source: str) -> None:
         """A section may choose a series by its name. After a reset of ids, its description
         decides which one it continues."""
         self._lines_are_stale |= before_resets(source)[1] > 1
+        self._described.add(source_id)
         if self._labels and self._labels.any_name_series:
             self._unlabelled.add(source_id)
 
@@ -77,6 +84,11 @@ class Names:
                 self._labels_are_stale |= labels.set_fleet(self._fleet())
             self._label_series(self._changes(labels, held))
             self._lines_are_stale |= labels.any_continues
+        sources, self._described = sources | self._described, set()
+        if sources and (labels := self._labels):
+            query = "SELECT n.name FROM source o JOIN node n ON n.id = o.node WHERE o.id IN {}"
+            names = {name for (name,) in self._db.among(query, list(sources))[0]}
+            overlays.apply(self._db, overlays.changes(self._db, labels, names))
 
     def _fleet(self) -> list[str]:
         return [name for (name,) in self._db.rows("SELECT name FROM node")]

@@ -42,7 +42,8 @@ _WRITER = """SET default_transaction_isolation = 'read committed';
     SET idle_in_transaction_session_timeout = '30s'"""
 COPY_ROWS = 64  # for fewer, the round trips of COPY cost more than it saves
 PURGE_SECONDS = 30  # the longest wait for transactions that could still see erased rows
-_HOLD_READINGS = "reading, record, shape, batch, channel, series_info, hourly, forward, trouble"
+_HOLD_READINGS = """reading, record, shape, batch, channel, series_info, hourly, forward, trouble,
+    hourly_figure, expired_sum, mark"""
 _PASSING = (
     psycopg.OperationalError,
     errors.IdleInTransactionSessionTimeout,

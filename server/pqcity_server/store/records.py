@@ -48,10 +48,10 @@ def _describe(
     tag = acceptance.mark("series", place.node.name, batch.source, record.series, name, unit)
     if changed := db.row(
         "UPDATE series_info SET name = ?, property = ?, unit = ?, latitude = ?, longitude = ?,"
-        " sent_no_data = ?, tag = ?, epoch = ?, sequence = ?"
+        " sent_no_data = ?, tag = ?, epoch = ?, sequence = ?, statistic = coalesce(?, statistic)"
         " WHERE id = ? AND (epoch, sequence) <= (?, ?) RETURNING set_no_data",
         *(name, storable(info.property), unit, info.latitude, info.longitude, info.no_data, tag),
-        *(batch.epoch, batch.sequence, id, batch.epoch, batch.sequence),
+        *(batch.epoch, batch.sequence, storable(info.statistic), id, batch.epoch, batch.sequence),
     ):
         rollups.set_no_data(db, id, info.no_data if changed[0] is None else changed[0])
         names.described(place.source, batch.source)

@@ -22,7 +22,7 @@ from pqcity_core.protocol.limits import FIRST_HEARTBEAT
 from pqcity_core.protocol.records import Kind
 
 from ..config.forward import Target
-from . import arrivals, cursors, members, rollups, troubles
+from . import arrivals, cursors, figures, members, rollups, troubles
 from .acceptance import Acceptance, Accepted
 from .database import IDS_A_BATCH, Database, Row
 from .delivery import BatchName
@@ -71,6 +71,7 @@ def expire(
         counted = [row for row in db.rows(query, end) if row[2] is not None]
         latest = max(row[3] for row in batches)
         progress.expiring(horizon, max([latest] + [row[2] for row in counted]))
+        figures.note_expiring(db, end)
         rollups.note_expired(db, counted)
         cursors.skip_expired(db, end)
         _note_expired(db, acceptance, batches, end)

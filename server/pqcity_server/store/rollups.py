@@ -4,15 +4,17 @@ They outlive retention, and remember which readings they count. One that comes a
 corrected or not, leaves its hour as it was.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from hashlib import blake2b
 
+from pqcity_core.overlay import FAR, LARGEST
+
 from .database import Database, Row
 
 HOUR = 3600
-LARGEST = 1e100  # a value beyond this is left out, so that no sum can overflow
 _HASH_BYTES = 4
 _ADD_HOURLY = """ON CONFLICT (hour, series_id) DO UPDATE SET
     readings = hourly.readings + excluded.readings,
@@ -32,7 +34,7 @@ _HISTOGRAMS = (("step_time", "hour", HOUR), ("step_day", "day", 24 * HOUR))
 def add_readings(db: Database, readings: Sequence[Row], expired_until: float) -> None:
     """Each row starts with a reading's id, source, series, key, time and value."""
     hours: dict[tuple[float, int], list[Row]] = {}
-    was_counted = _counted_before(db)
+    was_counted = counted_before(db)
     for row in readings:
         if (time := row[4]) is not None and (time > expired_until or not was_counted(row)):
             key = time // HOUR, row[2]
@@ -55,11 +57,11 @@ def replace_readings(db: Database, swaps: list[tuple[Row, Row]], expired_until: 
     Where retention has removed part of an hour, the old value may live on as its low or high.
     """
     add_readings(db, [new for _, new in swaps], expired_until)
-    was_counted, no_data = _counted_before(db), no_data_in(db, {old[1] for old, _ in swaps})
+    was_counted, no_data = counted_before(db), no_data_in(db, {old[1] for old, _ in swaps})
     touched = set()
     for old, _ in swaps:
         if old[4] is not None and not was_counted(old):
-            place, values = (_hour(old[4]), old[2]), _numbers([old[5]], no_data.get(old[2]))
+            place, values = (hour_of(old[4]), old[2]), _numbers([old[5]], no_data.get(old[2]))
             db.change(
                 "UPDATE hourly SET readings = readings - 1, numbers = numbers - ?,"
                 " total = total - ? WHERE hour = ? AND series_id = ?",
@@ -75,12 +77,28 @@ def set_no_data(db: Database, series: int, no_data: float | None) -> None:
         db.change("UPDATE series_info SET no_data = ? WHERE id = ?", no_data, series)
         query = "SELECT time FROM reading WHERE state = 1 AND series_id = ? AND value = ?"
         times = [row[0] for value in (old, no_data) for row in db.rows(query, series, value)]
-        _sum_again(db, {(_hour(time), series) for time in times if time is not None})
+        _sum_again(db, {(hour_of(time), series) for time in times if time is not None})
+        if times and db.value("SELECT has_figures FROM series_info WHERE id = ?", series):
+            make_stale(db, series)
+
+
+def make_stale(db: Database, series: int, since: float = -FAR, until: float = FAR) -> None:
+    """The series' figures in this range are to be worked out again, by `figures.step`."""
+    query = "SELECT {}(hour) FROM hourly WHERE series_id = ? AND hour >= ? AND hour < ?"
+    ends = hour_of(since), math.ceil(until)
+    if (first := db.value(query.format("min"), series, *ends)) is not None:
+        end = db.value(query.format("max"), series, *ends) + HOUR
+        db.change(
+            "UPDATE series_info SET stale_since = CASE WHEN stale_since < ? THEN stale_since"
+            " ELSE ? END, stale_until = CASE WHEN stale_until > ? THEN stale_until ELSE ? END"
+            " WHERE id = ?",
+            *(first, first, end, end, series),
+        )
 
 
 def rebuild(db: Database, series: int, times: Iterable[float]) -> None:
     """Each time's hour then counts only the readings that are stored, and none that has expired."""
-    for hour in {_hour(time) for time in times}:
+    for hour in {hour_of(time) for time in times}:
         for table in ("hourly", "expired_keys"):
             db.change(f"DELETE FROM {table} WHERE series_id = ? AND hour = ?", series, hour)
         add_readings(db, _readings_in(db, series, hour), float("-inf"))
@@ -90,7 +108,7 @@ def note_expired(db: Database, readings: Iterable[Row]) -> None:
     """Each is the series, key and time of a current reading that retention is about to remove."""
     hashes: dict[tuple[int, int], list[bytes]] = {}
     for series, key, time in readings:
-        hashes.setdefault((series, _hour(time)), []).append(_hash(key))
+        hashes.setdefault((series, hour_of(time)), []).append(_hash(key))
     rows = [(*at, b"".join({*more, *_expired_keys(db, *at)})) for at, more in hashes.items()]
     update = "ON CONFLICT (series_id, hour) DO UPDATE SET hashes = excluded.hashes"
     db.insert("expired_keys", rows, update)
@@ -99,7 +117,7 @@ def note_expired(db: Database, readings: Iterable[Row]) -> None:
 def add_traffic(db: Database, counts: Iterable[Row], now: float) -> None:
     """Each is a node and a profile, with its frames, readings, payload bytes and wire bytes.
     Workers share the roll-ups' rows, so those are written in one order, against deadlock."""
-    hour, traffic = _hour(now), defaultdict[Row, list[Row]](list)
+    hour, traffic = hour_of(now), defaultdict[Row, list[Row]](list)
     for each in counts:
         traffic[each[:2]].append(each[2:])
     rows = [(hour, *key, *map(sum, zip(*of, strict=True))) for key, of in traffic.items()]
@@ -108,7 +126,7 @@ def add_traffic(db: Database, counts: Iterable[Row], now: float) -> None:
 
 def add_steps(db: Database, timed: Iterable[tuple[int, Sequence[int | None]]], now: float) -> None:
     """Each is a profile and one frame's step times."""
-    hour = _hour(now)
+    hour = hour_of(now)
     steps = Counter(
         (profile, step, bucket(ns))
         for profile, times in timed
@@ -156,9 +174,10 @@ def no_data_in(db: Database, sources: set[int]) -> dict[int, float]:
     return {row[0]: row[1] for row in db.among(query, list(sources))[0]}
 
 
-def _counted_before(db: Database) -> Callable[[Row], bool]:
+def counted_before(db: Database) -> Callable[[Row], bool]:
+    """Whether a reading has expired before, so that its hour counts it already."""
     keys = cache(lambda series, hour: _expired_keys(db, series, hour))
-    return lambda row: bool(held := keys(row[2], _hour(row[4]))) and _hash(row[3]) in held
+    return lambda row: bool(held := keys(row[2], hour_of(row[4]))) and _hash(row[3]) in held
 
 
 def _expired_keys(db: Database, series: int, hour: int) -> set[bytes]:
@@ -171,5 +190,5 @@ def _hash(key: str) -> bytes:
     return blake2b(key.encode(), digest_size=_HASH_BYTES).digest()
 
 
-def _hour(time: float) -> int:
+def hour_of(time: float) -> int:
     return int(time // HOUR) * HOUR

@@ -5,17 +5,17 @@ from functools import cached_property
 
 from msgspec import UNSET, Struct, UnsetType, structs
 
+from pqcity_core.overlay import FAR
 from pqcity_core.protocol.records import Kind
 
 from .acceptance import Acceptance
 from .delivery import Delivery
 from .erased import PartlyErased
+from .marking import Mark, SeriesName
 from .readings import Rank
 from .retention import DAY
 
-FAR = 1e18  # beyond every time
 BatchRank = tuple[int, int]  # epoch and sequence
-SeriesName = tuple[str, str | None]  # a source, and one of its series or all of them
 
 
 class Scope(Struct, frozen=True, dict=True):
@@ -80,6 +80,15 @@ class Scope(Struct, frozen=True, dict=True):
         if any(since < (day + 1) * DAY and day * DAY < until for day in self.other_days):
             return True
         return (self.since is None or self.since < until) and since < self.until
+
+    def takes_all_of(self, mark: Mark) -> bool:
+        """Whether it takes one of the mark's series whole, or all that is marked of one."""
+        since = -FAR if self.since is None else self.since
+        if not (self.is_whole or (since <= mark.since and mark.until <= self.end)):
+            return False
+        named = mark.series or [(None, None)]
+        own = [(self.source, self.series)] if self.erased_from is UNSET else self.erased_from
+        return any(_may_be(a[0], b[0]) and _may_be(a[1], b[1]) for a in named for b in own)
 
     def up_to(self, moment: float, stored_through: BatchRank) -> "Scope":
         """The same, except that it spares what is both dated and captured after `moment`."""

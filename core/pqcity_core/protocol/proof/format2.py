@@ -13,6 +13,7 @@ from typing import TypeVar
 import zstandard
 from msgspec import Struct
 
+from ...overlay import Overlay, Stretch
 from .. import merkle
 from ..batch import BatchId, Leaf
 from ..checkpoint import Checkpoint, member_hashes
@@ -36,6 +37,7 @@ from .proved import Proved, ProvedReading, Selection
 
 PREFIX = MAGIC + b"2\n"
 T = TypeVar("T")
+_UNNAMED = None, None, None, Overlay()
 
 
 class Card(Struct, array_like=True):
@@ -92,11 +94,15 @@ class Group(Struct, array_like=True):
     path: list[Digest] = []  # from those batches to a chained checkpoint's Merkle root
 
 
-class SeriesName(Struct, array_like=True):
+class SeriesName(Struct, array_like=True, omit_defaults=True):
+    """The root's word on a series. A verifier may pass over the fields after `unit`."""
+
     source: Label
     series: Label
     name: str | None
     unit: str | None
+    no_data: float | None = None
+    overlay: list[Stretch] = []  # those stretches that lie over a reading which is shown
 
 
 class Statement(Struct, array_like=True):
@@ -148,7 +154,10 @@ def _readings(statement: Statement, roots: list[Root]) -> Iterator[ProvedReading
         identity = _at(statement.cards, each.card).identity
         key = check_endorsement(statement.node, identity, each.sync, each.endorsement)
         keys[key.id] = key
-    names = {(each.source, each.series): (each.name, each.unit) for each in statement.names}
+    names = {
+        (each.source, each.series): (each.name, each.unit, each.no_data, Overlay(each.overlay))
+        for each in statement.names
+    }
 
     def signed_with(excerpt: Excerpt) -> str:
         require(excerpt.seal)
@@ -163,12 +172,12 @@ def _readings(statement: Statement, roots: list[Root]) -> Iterator[ProvedReading
         if group.checkpoint:
             _check_members(group.checkpoint, [batch.id() for batch in group.batches], group.path)
         for batch in group.batches:
-            facts = algorithm or signed_with(batch), batch.received
             revoked = _at(statement.cards, batch.card).revoked
+            facts = algorithm or signed_with(batch), batch.received, revoked
             for leaf in batch.leaves():
                 require(leaf.kind == Kind.READING)
-                name, unit = names.get((leaf.source, leaf.series), (None, None))
-                yield ProvedReading(leaf, *facts, revoked, name, unit)
+                name, unit, no_data, overlay = names.get((leaf.source, leaf.series), _UNNAMED)
+                yield ProvedReading(leaf, *facts, name, unit, no_data, overlay)
 
 
 def _check_members(excerpt: Excerpt, batches: list[BatchId], path: list[bytes]) -> None:

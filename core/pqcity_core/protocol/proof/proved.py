@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from pqcity_crypto import PARTS
 
+from ...overlay import Overlay
 from ..batch import Leaf
 from ..records import Label
 
@@ -32,6 +33,8 @@ class ProvedReading(NamedTuple):
     revoked: float | None = None  # when the card that delivered it was revoked
     name: str | None = None
     unit: str | None = None
+    no_data: float | None = None
+    overlay: Overlay = Overlay()  # what lay over its series as the proof was made
 
 
 class Proved(NamedTuple):

@@ -10,7 +10,7 @@ from ...config.selection import Selection
 from ...query import readings, series, timings
 from ...store import Database
 from .features import feature_of
-from .rows import COLUMNS, csv_row, json_object, members, result, result_or_text
+from .rows import COLUMNS, csv_row, json_object, members, published_result, result, result_or_text
 
 __all__ = [
     "COLUMNS",
@@ -19,6 +19,7 @@ __all__ = [
     "feature_of",
     "json_object",
     "members",
+    "published_result",
     "result",
     "result_or_text",
     "write",

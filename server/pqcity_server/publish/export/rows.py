@@ -11,9 +11,11 @@ from pqcity_core.tabular import timestamp
 from ...query.readings import Reading
 from ...store import Row
 
+_OVERLAY = ("raw_value", "value_flag", "mark_reason")
 COLUMNS = (
     *("node", "source", "series", "name", "property", "unit", "district"),
     *("observation_id", "time", "value", "result", "received", "json"),
+    *_OVERLAY,
 )
 _CONSTANT = re.compile(r'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')
 _HALF_PAIR = re.compile(r"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
@@ -22,13 +24,15 @@ _decode_members = json.Decoder(dict[str, Raw]).decode
 
 def csv_row(reading: Reading) -> Row:
     """The values of `COLUMNS`."""
-    return *_shared(reading), result(reading.text), timestamp(reading.received), reading.text
+    written = result(reading.text), timestamp(reading.received), reading.text
+    return *_shared(reading), *written, *_overlay(reading)
 
 
 def json_object(reading: Reading) -> dict[str, object]:
     """For `msgspec.json.encode`, which writes `observation` digit for digit and on one line."""
     observation = _on_one_line(reading.text.encode())
     line = dict(zip(COLUMNS, _shared(reading), strict=False))
+    line |= zip(_OVERLAY, _overlay(reading), strict=True)
     line |= {"received": timestamp(reading.received), "observation": observation}
     return line if observation else line | {"text": reading.text}
 
@@ -40,6 +44,15 @@ def _shared(reading: Reading) -> Row:
     origin = own.node, own.source, own.series
     about = line.name, line.property, line.unit, line.district
     return *origin, *about, reading.observation_id, time, reading.value
+
+
+def _overlay(reading: Reading) -> Row:
+    return reading.raw_value, reading.flag, reading.mark_reason
+
+
+def published_result(reading: Reading, written: Raw | None) -> Raw | float | None:
+    """For SensorThings: the result as it is written, unless the overlay has changed the value."""
+    return reading.value if reading.is_overlaid else written
 
 
 def result(text: str) -> str | None:

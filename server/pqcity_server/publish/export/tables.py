@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date, timedelta, tzinfo
-from itertools import groupby
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import NamedTuple
 
 from pqcity_core.errors import PqcityError
+from pqcity_core.overlay import Overlay
 from pqcity_core.tabular import EPOCH, timestamp
 
 from ...config.selection import Selection
-from ...query import paging, readings, series
+from ...query import overlays, paging, readings, series
 from ...query.conditions import of_lines
 from ...query.means import Mean, Means, Period
 from ...query.series import Series
@@ -21,6 +22,8 @@ from . import rows
 MAX_COLUMNS = 16_384  # of a spreadsheet
 Cell = date | float | str | None  # a `datetime` is a `date`, and has no zone here
 _ABOUT = ("Property", "District", "Node", "Source", "Series", "Node label")
+# Only where something lies over a series, or its mean is not the plain one.
+_RAW, _RAW_MEAN = ("Raw value", "Note"), ("Raw mean", "Note")
 _about = attrgetter("property", "district", "node", "source", "series", "node_label")
 
 
@@ -47,26 +50,37 @@ class _Result(NamedTuple):
     line: Series
     value: float | None
     text: str | None  # the result, if it is no number
+    raw_value: float | None
+    note: str | None  # why the value is not the raw one
 
 
 def table(db: Database, selection: Selection, layout: Layout) -> Table:
     ids = series.chosen_lines(db, selection)
     lines = {part.id: line for line in series.lines(db, ids) for part in line.parts()}
+    laid = overlays.of(db, lines.values())
     if layout.means:
-        return _of_means(Means(db, ids, selection, layout.means, layout.zone), lines, layout)
-    results = _results(db, selection, ids, lines)
+        return _of_means(Means(db, ids, selection, layout.means, layout.zone), lines, laid, layout)
+    results = _results(db, selection, ids, lines, laid)
     when = [f"Time ({layout.zone})", "UTC offset"]
     if layout.wide:
         columns = _columns(lines, readings.series_with_any(db, ids, selection))
-        return Table("Readings", _pivoted(results, columns, layout), when, columns.values())
-    cells = (
-        (*_local(time, layout.zone), _name(line), value, line.unit, text, *_about(line))
-        for time, line, value, text in results
-    )
-    return Table("Readings", cells, [*when, "Name"], ["Value"], ["Unit", "Text", *_ABOUT])
+        noted = _noted(columns, lines, laid)
+        after = [f"{what} of {columns[id]}" for id in noted for what in _RAW]
+        cells = _pivoted(results, columns, noted, layout)
+        return Table("Readings", cells, when, columns.values(), after)
+
+    def long_row(result: _Result) -> Sequence[Cell]:
+        time, line, value, text, *raw = result
+        row = *_local(time, layout.zone), _name(line), value, line.unit, text, *_about(line)
+        return (*row, *raw) if laid else row
+
+    after = ["Unit", "Text", *_ABOUT, *(_RAW if laid else ())]
+    return Table("Readings", map(long_row, results), [*when, "Name"], ["Value"], after)
 
 
-def _of_means(means: Means, lines: dict[int, Series], layout: Layout) -> Table:
+def _of_means(
+    means: Means, lines: dict[int, Series], laid: dict[int, Overlay], layout: Layout
+) -> Table:
     daily = layout.means == "day"
     title = "Daily means" if daily else "Hourly means"
     when = [f"Day ({layout.zone})"] if daily else [f"Hour from ({layout.zone})", "UTC offset"]
@@ -76,31 +90,75 @@ def _of_means(means: Means, lines: dict[int, Series], layout: Layout) -> Table:
             return [(EPOCH + timedelta(seconds=time)).astimezone(layout.zone).date()]
         return _local(time, layout.zone)
 
-    def long_row(line: Series, mean: Mean) -> Sequence[Cell]:
-        figures = mean.figures.numbers, mean.figures.low, mean.figures.high, _rounded(mean)
-        return _name(line), *figures, line.unit, *_about(line), _percent(mean)
+    def raw(line: Series, mean: Mean, since: int, until: int) -> Sequence[Cell]:
+        own = (laid[part.id].between(since, until) for part in line.parts() if part.id in laid)
+        notes = overlays.notes(mean.figures, chain.from_iterable(own))
+        return _rounded(mean.figures.raw_mean()), "; ".join(notes) or None
 
-    def wide_row(of: dict[int, Mean]) -> Iterator[Cell]:
-        return (
-            cell(of[id]) if id in of else None for cell in (_rounded, _percent) for id in columns
-        )
+    def long_row(line: Series, mean: Mean, since: int, until: int) -> Sequence[Cell]:
+        own, more = mean.figures, raw(line, mean, since, until) if noted else ()
+        figures = (own.numbers, own.low, own.high, _mean(mean)) if own.numbers else (0, *[None] * 3)
+        return _name(line), *figures, line.unit, *_about(line), _percent(mean), *more
+
+    def wide_row(of: dict[int, Mean], since: int, until: int) -> Iterator[Cell]:
+        for cell in (_mean, _percent):
+            yield from (cell(of[id]) if id in of else None for id in columns)
+        for id in noted:
+            yield from raw(lines[id], of[id], since, until) if id in of else (None, None)
 
     if layout.wide:
-        columns = _columns(lines, means.lines(), each_takes=2)
+        columns = _columns(lines, means.lines())
         headings = [*columns.values(), *(f"Coverage (%) of {each}" for each in columns.values())]
-        return Table(title, ((*start(time), *wide_row(of)) for time, of in means), when, headings)
+        noted = _noted(columns, lines, laid, of_means=True)
+        after = [f"{what} of {columns[id]}" for id in noted for what in _RAW_MEAN]
+        wide = ((*start(time), *wide_row(of, time, end)) for time, end, of in means.periods())
+        return Table(title, wide, when, headings, after)
+    noted = _noted((), lines, laid, of_means=True)
     long = (
-        (*start(time), *long_row(line, of[line.id]))
-        for time, of in means
+        (*start(time), *long_row(line, of[line.id], time, end))
+        for time, end, of in means.periods()
         for line in sorted((lines[id] for id in of if id in lines), key=_by_name)
     )
     figures = ["Readings", "Minimum", "Maximum", "Mean"]
-    return Table(title, long, [*when, "Name"], figures, ["Unit", *_ABOUT, "Coverage (%)"])
+    after = ["Unit", *_ABOUT, "Coverage (%)", *(_RAW_MEAN if noted else ())]
+    return Table(title, long, [*when, "Name"], figures, after)
 
 
-def _rounded(mean: Mean) -> float:
+def _noted(
+    columns: Collection[int],
+    lines: dict[int, Series],
+    laid: dict[int, Overlay],
+    *,
+    of_means: bool = False,
+) -> list[int]:
+    """The lines that get raw values and notes, among the `columns` of a wide sheet or else all."""
+    noted = [
+        id
+        for id in columns or lines
+        if not laid.keys().isdisjoint(lines[id].part_ids())
+        or (of_means and (lines[id].mean_kind != "arithmetic" or lines[id].statistic))
+    ]
+    if columns:
+        _require_room(len(columns) * (1 + of_means) + 2 * len(noted))
+    return noted
+
+
+def _require_room(columns: int) -> None:
+    if columns > MAX_COLUMNS - 2:
+        raise PqcityError(
+            f"A sheet has no room for {columns:,} columns."
+            " Choose series with --district, --node or --series."
+        )
+
+
+def _mean(mean: Mean) -> float | None:
+    return _rounded(mean.figures.mean())
+
+
+def _rounded(value: float | None) -> float | None:
     """To six significant digits, or to three decimals if that is finer."""
-    value = mean.figures.mean()
+    if value is None:
+        return None
     return round(value, 3) if abs(value) >= 100 else float(f"{value:.6g}")
 
 
@@ -109,44 +167,50 @@ def _percent(mean: Mean) -> float | None:
 
 
 def _results(
-    db: Database, selection: Selection, ids: Collection[int] | None, lines: dict[int, Series]
+    db: Database,
+    selection: Selection,
+    ids: Collection[int] | None,
+    lines: dict[int, Series],
+    laid: dict[int, Overlay],
 ) -> Iterator[_Result]:
     """A series that began after the export did is left out."""
     where = of_lines(db, ids, selection.since, selection.until)
     for samples in paging.stream(db, where, by_time=True):
-        texts = readings.load(db, [each.id for each in samples if each.value is None])
+        texts = readings.load(
+            db, [each.id for each in samples if each.value is None or each.series_id in laid]
+        )
         waiting = next(texts, None)
         for id, series_id, time, value in samples:
-            text = None
+            text, raw, note = None, value, None
             if waiting and waiting.id == id:
-                text = None if waiting.is_no_data else rows.result_or_text(waiting.text)
+                value, raw = waiting.value, waiting.raw_value
+                text = rows.result_or_text(waiting.text) if raw is None else None
+                note = overlays.why(waiting.flag, waiting.mark_reason)
                 waiting = next(texts, None)
             if (line := lines.get(series_id)) is not None:
-                yield _Result(time, line, value, text)
+                yield _Result(time, line, value, text, raw, note)
 
 
 def _pivoted(
-    results: Iterable[_Result], columns: Collection[int], layout: Layout
+    results: Iterable[_Result], columns: Collection[int], noted: list[int], layout: Layout
 ) -> Iterator[Sequence[Cell]]:
     """A row for each time, and a further one where a series has two readings at that time."""
+    keys = [*columns, *((what, id) for id in noted for what in _RAW)]
     for time, tied in groupby(results, key=attrgetter("time")):
-        row: dict[int, Cell] = {}
-        for _, line, value, text in tied:
+        row: dict[object, Cell] = {}
+        for _, line, value, text, *raw in tied:
             if line.id in row:
-                yield *_local(time, layout.zone), *map(row.get, columns)
+                yield *_local(time, layout.zone), *map(row.get, keys)
                 row = {}
             row[line.id] = text if value is None else value
-        yield *_local(time, layout.zone), *map(row.get, columns)
+            if noted:
+                row |= {(what, line.id): cell for what, cell in zip(_RAW, raw, strict=True)}
+        yield *_local(time, layout.zone), *map(row.get, keys)
 
 
-def _columns(lines: dict[int, Series], ids: set[int], each_takes: int = 1) -> dict[int, str]:
+def _columns(lines: dict[int, Series], ids: set[int]) -> dict[int, str]:
     """The heading of each line that has one of `ids`. Namesakes also show where they come from."""
     shown = sorted({lines[id].id: lines[id] for id in ids if id in lines}.values(), key=_by_name)
-    if len(shown) * each_takes > MAX_COLUMNS - 2:
-        raise PqcityError(
-            f"A sheet has no room for {len(shown) * each_takes:,} columns."
-            " Choose series with --district, --node or --series."
-        )
     headings = {s.id: f"{_name(s)} ({s.unit})" if s.unit else _name(s) for s in shown}
     for origin in ("{0.node} {0.series}", "{0.source}"):
         uses = Counter(headings.values())

@@ -17,7 +17,7 @@ from pqcity_core.transport import pauses
 from ... import store
 from ...config.forward import Target
 from ...query import feed
-from ...store import Database, cursors
+from ...store import Database, cursors, resends
 from ..background import describe
 from . import refusals
 from .influx import Influx
@@ -67,11 +67,32 @@ class Forwarder:
                 stop.wait(next(waits))
 
     def step(self, db: Database) -> bool:
-        """Sends one page. False if there was nothing to send."""
+        """Sends one page of new readings, and one of those whose values have changed. False if
+        there was nothing to send."""
         if time.monotonic() - self._used > IDLE_SECONDS:
             self._sender.close()
         if (start := cursors.position(db, self._name)) is None:
             return False
+        has_more = self._send_new(db, start)
+        return self._send_again(db, start) or has_more
+
+    def _send_again(self, db: Database, position: int) -> bool:
+        if not (resend := resends.due(db, self._name, position, self._rows)):
+            return False
+        items = [
+            Item(*each, resend.turn) for each in feed.again(db, [*resend.readings], PAGE_BYTES)
+        ]
+        settled: list[Outcome] = []
+        try:
+            if items:
+                self._send(db, items, settled)
+        finally:
+            if done := [item.entry.id for each in settled for item in each.items]:
+                resends.advance(db, resend, done[-1], *self._tally(settled))
+        self._rows = min(PAGE_ROWS, max(DOUBT_ROWS, 2 * len(done)))
+        return True
+
+    def _send_new(self, db: Database, start: int) -> bool:
         if start >= self._settled:
             self._settled = feed.settled(db, start)
             if start >= self._settled:
@@ -133,11 +154,13 @@ class Forwarder:
 
     def _some_after(self, db: Database, item: Item) -> Iterator[Item]:
         """The newest reading, in case only old ones are refused, and then any of the next page.
-        A correction must not overtake the version that it corrects, so it is neither."""
+        A correction must not overtake the version that it corrects, so it is neither. Nor may a
+        version follow its correction, as it would behind a reading that goes again."""
 
         def originals(after: int) -> list[Item]:
             page, _ = self._page(db, after, PAGE_ROWS)
-            return [each for each in page if not each.entry.is_correction]
+            sound = (each for each in page if each.reading.is_current or not item.turn)
+            return [each for each in sound if not each.entry.is_correction]
 
         newest = feed.before_last(db, self._settled, DOUBT_ROWS)
         yield from originals(max(item.entry.id, newest))[-1:]
@@ -145,19 +168,23 @@ class Forwarder:
             yield random.choice(following)
 
     def _save(self, db: Database, start: int, end: int, outcomes: list[Outcome]) -> None:
+        cursors.advance(db, self._name, start, end, *self._tally(outcomes))
+
+    def _tally(self, outcomes: list[Outcome]) -> tuple[int, list[str]]:
+        """How many readings were taken, and why each other one was not, which it also logs."""
         sent = sum(len(each.items) for each in outcomes if not each.refusal)
         refused = [
             f"reading {r.observation_id!r} of {r.series.node}, series {r.series.series!r}:"
             f" {each.refusal}"
             for each in outcomes
-            for r, _ in (each.items if each.refusal else ())
+            for r, *_ in (each.items if each.refusal else ())
         ]
-        cursors.advance(db, self._name, start, end, sent, refused)
         if refused and self._warnings.take(time.monotonic()):
             log.warning("%s refused %s", self._name, refused[-1])
         if self._error and outcomes:
             self._error = ""
             log.info("forwarding to %s works again", self._name)
+        return sent, refused
 
 
 def _advice(target: Target) -> str:

@@ -44,6 +44,8 @@ def line(item: Item) -> str:
         "district": r.line.district,
     }
     texts |= {key: text for key, text in described.items() if text}
+    if r.flag or r.series.overlaid or item.turn:  # empty ones overwrite what an overlay once said
+        texts |= {"value_flag": r.flag or "", "mark_reason": r.mark_reason or ""}
     fields = [f'{key}="{text.translate(_IN_STRING)}"' for key, text in texts.items()]
     # A write cannot remove a field, so `has_value` tells when a correction has withdrawn the value.
     fields += ["has_value=false"] if r.value is None else ["has_value=true", f"value={r.value!r}"]

@@ -32,18 +32,20 @@ class AllRefused(Failed):
 class Item(NamedTuple):
     reading: Reading
     entry: feed.Entry
+    turn: int = 0  # of the series' overlay, if a change of that makes it go again
 
     @property
     def id(self) -> str:
         """The same whenever this version comes again, which the store's ids are not.
 
         A correction may bring back an earlier text, so its id also depends on its place in the
-        node's batch, which the node keeps.
+        node's batch, which the node keeps. Likewise, an overlay may bring back an earlier value.
         """
         r, entry = self.reading, self.entry
         place = (entry.merkle_root, r.id % IDS_A_BATCH) if entry.is_correction else None
         identity = r.series.node, r.series.source, r.series.series, r.observation_id, r.text, place
-        return sha256(msgpack.encode(identity)).hexdigest()[:32]
+        overlay = (r.value, r.flag, r.mark_reason, self.turn) if r.is_overlaid or self.turn else ()
+        return sha256(msgpack.encode((*identity, *overlay))).hexdigest()[:32]
 
     def json(self) -> bytes:
         return json.encode(export.json_object(self.reading) | {"id": self.id})

@@ -64,11 +64,14 @@ class SensorThings(Http):
         links = self._links.pop(r.series.id, None) or self._describe(r)
         end = _instant(written.get("phenomenonTime")) or r.time
         span = "/".join(map(timestamp, sorted({r.time, end})))
-        parameters = {"pqcity_id": item.id, "observation_id": r.observation_id}
+        parameters: dict[str, Any] = {"pqcity_id": item.id, "observation_id": r.observation_id}
+        if r.flag:
+            why = {"value_flag": r.flag, "mark_reason": r.mark_reason}
+            parameters |= {"raw_result": written.get("result")} | why
         body = {
             "phenomenonTime": span,
             "resultTime": timestamp(_instant(written.get("resultTime")) or end),
-            "result": written.get("result"),
+            "result": export.published_result(r, written.get("result")),
             "parameters": parameters,
         }
         place = {"FeatureOfInterest": own} if (own := export.feature_of(r)) else {}

@@ -4,11 +4,28 @@ A variable's value is a series' id, never its text: names come from nodes, and G
 macros even inside a quoted string.
 """
 
+from ...store.values import FLAG, MARK_REASON, PLAIN_VALUE, VALUE
+from . import means
 from .model import Dashboard, Panel, Variable
-from .sql import AGO, FROM, NODES, RAW_HOURS, TO, chosen, coarse, fine, hours, raw, real, times
+from .sql import (
+    AGO,
+    DATE,
+    FROM,
+    NODES,
+    RAW_HOURS,
+    TO,
+    chosen,
+    coarse,
+    fine,
+    hours,
+    raw,
+    real,
+    times,
+)
 
 LINES = 20
 LINE_RAW_HOURS = 24
+RAW_ROWS = 500
 _MEASURE = "coalesce(property, 'Unnamed') || coalesce(' (' || nullif(unit, '') || ')', '')"
 _DISTRICT = "coalesce(district, 'No district')"
 _NAME = "coalesce(name, source || ' ' || series)"
@@ -44,22 +61,49 @@ def _chart(title: str, which: str, raw_hours: int, *, few: bool) -> str:
 
     SQLite keeps the order of a CROSS JOIN: a few series are looked up, and many are scanned for.
     The views of lines are asked only about series that continue each other, which is faster.
+    Likewise, a title goes the long way, through `figured`, only if one of its series has figures.
+    If their kinds of mean differ, it takes the plainest.
     """
     tables = "shown s CROSS JOIN hourly hr" if few else "hourly hr CROSS JOIN shown s"
     mean = "sum(hr.total) / sum(hr.numbers)" if few else "avg(hr.total / hr.numbers)"
+    readings = f"""{raw(raw_hours)} AND r.series_id = s.id AND r.state = 1 AND {times("r.time")}
+        AND (s.alone OR EXISTS (SELECT 1 FROM line_reading l WHERE l.id = r.id))"""
+    own_mean = means.of_totals("f.mean_kind", "sum(f.total)", "sum(f.across)", "sum(f.weight)")
     return f"""
         WITH named AS MATERIALIZED (SELECT id, {title} AS title, high, low FROM series {which}),
-        shown AS MATERIALIZED (
+        parts AS MATERIALIZED (
             SELECT i.id, n.id AS latest, min(n.id) OVER (PARTITION BY n.title) AS titled,
-                i.no_data, i.line IS NULL AS alone
-            FROM named n CROSS JOIN series_info i WHERE coalesce(i.line, i.id) = n.id + 0)
+                i.no_data, i.overlaid, i.mean_kind, i.statistic, i.line IS NULL AS alone,
+                max(i.has_figures) OVER (PARTITION BY n.title) AS any_figures, i.has_figures,
+                min(i.mean_kind) OVER (PARTITION BY n.title) AS title_kind
+            FROM named n CROSS JOIN series_info i WHERE coalesce(i.line, i.id) = n.id + 0),
+        shown AS MATERIALIZED (SELECT * FROM parts WHERE any_figures = 0),
+        valued AS MATERIALIZED (
+            SELECT {fine("r.time")} AS time, s.latest, s.titled, s.title_kind, s.mean_kind,
+                {VALUE} AS value, {means.weight("s.statistic")} AS weight
+            FROM parts s CROSS JOIN reading_text r WHERE s.any_figures = 1 AND {readings}),
+        figured AS MATERIALIZED (
+            SELECT time, titled, title_kind,
+                {means.of_values("mean_kind", "value", "weight")} AS value
+            FROM valued WHERE {means.counts("mean_kind", "value")}
+            GROUP BY 1, 2, 3, latest, mean_kind
+            UNION ALL
+            SELECT {coarse("f.hour")}, s.titled, s.title_kind, {own_mean}
+            FROM parts s CROSS JOIN line_figure f
+            WHERE s.has_figures = 1 AND f.series_id = s.id
+                AND NOT {raw(raw_hours)} AND {hours("f.hour")}
+            GROUP BY 1, 2, 3, s.latest, f.mean_kind
+            UNION ALL
+            SELECT {coarse("l.hour")}, s.titled, s.title_kind, sum(l.total) / sum(l.numbers)
+            FROM parts s CROSS JOIN line_hourly l
+            WHERE s.any_figures > s.has_figures AND l.series_id = s.id
+                AND NOT {raw(raw_hours)} AND {hours("l.hour")} AND l.numbers > 0
+            GROUP BY 1, 2, 3, s.latest)
         SELECT p.time, n.title || '' AS line, {real("avg(p.value)")} AS value
         FROM (
             SELECT {fine("r.time")} AS time, s.latest, avg(r.value) AS value
             FROM shown s CROSS JOIN reading r
-            WHERE {raw(raw_hours)} AND r.series_id = s.id AND r.state = 1 AND {times("r.time")}
-                AND abs(nullif(r.value, s.no_data)) < 1e100
-                AND (s.alone OR EXISTS (SELECT 1 FROM line_reading l WHERE l.id = r.id))
+            WHERE {readings} AND abs({PLAIN_VALUE}) < 1e100
             GROUP BY 1, 2) p
         JOIN named n ON n.id = p.latest GROUP BY 1, 2
         UNION ALL
@@ -70,7 +114,10 @@ def _chart(title: str, which: str, raw_hours: int, *, few: bool) -> str:
                 AND NOT {raw(raw_hours)} AND {hours("hr.hour")} AND hr.numbers > 0
                 AND (s.alone OR EXISTS (
                     SELECT 1 FROM line_hourly l WHERE l.series_id = s.id AND l.hour = hr.hour))
-            GROUP BY 1, 2) h
+            GROUP BY 1, 2
+            UNION ALL
+            SELECT time, titled, {real(means.of_values("title_kind", "value"))}
+            FROM figured WHERE value IS NOT NULL GROUP BY 1, 2, title_kind) h
         JOIN named n ON n.id = h.titled {_LIMITS * few} ORDER BY 1, 2"""
 
 
@@ -176,6 +223,30 @@ CITY = Dashboard(
             width=24,
             height=12,
             units={"Last reading": AGO},
+        ),
+        Panel(
+            "table",
+            "Calibrated and invalid readings",
+            f"Of the first {LINES} series chosen that have a calibration, a valid range or a mark: "
+            f"those of their last {RAW_ROWS} readings in the range that these have changed.",
+            f"""WITH laid_series AS MATERIALIZED (
+                SELECT id, {_NAME} AS title, {_NODE} AS node, no_data, overlaid, coalesce((
+                    SELECT time FROM reading WHERE state = 1 AND series_id = series.id
+                        AND {times("time")} ORDER BY time DESC LIMIT 1 OFFSET {RAW_ROWS - 1}),
+                    {FROM}) AS since
+                FROM series WHERE overlaid = 1 AND {_MEASURED}
+                    AND {chosen("series", "CAST(id AS TEXT)")}
+                ORDER BY id LIMIT {LINES})
+            SELECT * FROM (
+                SELECT s.title AS "Series", {real("r.time * 1000")} AS "Time",
+                    {real(VALUE)} AS "Value", {real("r.value")} AS "Raw value", {FLAG} AS "Why",
+                    coalesce({MARK_REASON}, '') AS "Reason", s.node AS "Node"
+                FROM laid_series s CROSS JOIN reading r
+                WHERE r.state = 1 AND r.series_id = s.id AND r.time >= s.since AND r.time < {TO}
+            ) recent
+            WHERE "Why" IS NOT NULL ORDER BY 2 DESC, 1""",
+            width=24,
+            units={"Time": DATE},
         ),
     ],
 )

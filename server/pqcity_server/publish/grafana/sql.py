@@ -11,6 +11,15 @@ from ...store.database import Dialect
 HOUR = 3600
 FROM, TO = "($__from / 1000)", "($__to / 1000 + 1)"
 NOW, FLOOR = "@now", "@floor"
+COUNT = (
+    "@count"  # of the window of `reading_text r`; NULL if it has none. No text can make it fail.
+)
+_COUNTS = {
+    "sqlite": """CASE WHEN json_valid(r.json) THEN CASE
+        WHEN json_extract(r.json, '$.parameters.count') BETWEEN 0 AND 1e12
+        THEN json_extract(r.json, '$.parameters.count') END END""",
+    "postgres": """CAST(substring(r.json FROM '"count": *([0-9]{1,12})') AS FLOAT)""",
+}
 AGO, DATE = "dateTimeFromNow", "dateTimeAsIso"
 RAW_HOURS = 3  # ranges up to this long are drawn from raw rows
 
@@ -20,8 +29,12 @@ COARSE = f"(($__interval_ms + {HOUR * 1000 - 1}) / {HOUR * 1000} * {HOUR})"
 
 
 def in_dialect(sql: str, dialect: Dialect) -> str:
-    """Fills in the two words that differ between the databases."""
-    words = {NOW: dialect.whole_now, FLOOR: dialect.floor}
+    """Fills in the words that differ between the databases."""
+    words = {
+        NOW: dialect.whole_now,
+        FLOOR: dialect.floor,
+        COUNT: " ".join(_COUNTS[dialect.name].split()),
+    }
     for word, meaning in words.items():
         sql = sql.replace(word, meaning)
     return sql

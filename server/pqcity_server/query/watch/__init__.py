@@ -10,7 +10,7 @@ from ...store import Database, hearing
 from .. import feed, mutes, troubles
 from ..limits import settings_of
 from ..troubles import Trouble
-from . import exceedances, fleet, limits, series
+from . import exceedances, fleet, limits, series, stuck
 from .book import Book
 
 
@@ -32,6 +32,8 @@ def current(db: Database, folder: Path, now: float, *, of_series: bool = True) -
         if of_series:
             books += [book := Book(db, series.TROUBLES)]
             series.look(db, book, now)
+            books += [book := Book(db, stuck.TROUBLES)]
+            stuck.look(db, book, now)
             books += [book := Book(db, limits.TROUBLES)]
             watcher = hearing.read(db)
             limits.Limits(watcher.position if watcher else feed.newest(db)).catch_up(db, book, now)

@@ -6,6 +6,7 @@ missed. Of a backfill only the newest number is judged, once no more have come f
 
 from ...store import IDS_A_BATCH, Database
 from ...store.retention import DAY
+from ...store.values import VALUE
 from .. import feed
 from .. import series as catalogue
 from ..series import Series
@@ -19,20 +20,22 @@ TROUBLES = "kind = 'limit'"
 ROWS = 20_000  # a step
 SETTLE_SECONDS = 20  # without another reading, after which a backfill is taken to be over
 NEWS_SECONDS = DAY  # an older reading is shown beyond its limit, but is no alarm
-_LIMITED = """SELECT s.id, s.high, s.low, s.no_data, coalesce(s.set_unit, s.unit)
+_LIMITED = """SELECT s.id, s.high, s.low, s.no_data, coalesce(s.set_unit, s.unit), s.overlay_turn
     FROM series_info s JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node
     WHERE coalesce(s.high, s.low) IS NOT NULL AND s.retired = 0 AND s.line_rank = 0
         AND n.revoked IS NULL"""
-_ARRIVED = f"""SELECT r.series_id, r.id, r.value, coalesce(r.time, b.time), b.time,
+_ARRIVED = f"""SELECT r.series_id, r.id, {VALUE}, coalesce(r.time, b.time), b.time,
         EXISTS (SELECT 1 FROM correction c WHERE c.reading = r.id)
     FROM reading r CROSS JOIN series_info s CROSS JOIN batch b
     WHERE r.id > ? AND r.id <= ? AND s.id = r.series_id AND b.id = r.id / {IDS_A_BATCH}
-        AND r.state + 0 = 1 AND nullif(r.value, s.no_data) IS NOT NULL
+        AND r.state + 0 = 1 AND {VALUE} IS NOT NULL
         AND coalesce(s.high, s.low) IS NOT NULL AND s.retired = 0 AND s.line_rank = 0"""
-_NUMBERS = """FROM reading r WHERE r.state = 1 AND r.series_id = ?
-    AND nullif(r.value, CAST(? AS FLOAT)) IS NOT NULL"""
-_NEWEST = f"""SELECT r.id, r.value, r.time, (SELECT time FROM batch WHERE id = r.id / {IDS_A_BATCH})
+_NUMBERS = f"""FROM series_info s CROSS JOIN reading r
+    WHERE s.id = ? AND r.state = 1 AND r.series_id = ? AND {VALUE} IS NOT NULL"""
+_VALUE = f"SELECT {VALUE} FROM reading r JOIN series_info s ON s.id = r.series_id WHERE r.id = ?"
+_NEWEST = f"""SELECT r.id, {VALUE}, r.time, (SELECT time FROM batch WHERE id = r.id / {IDS_A_BATCH})
     {_NUMBERS} AND r.id + 0 <= ? AND r.time <= ? ORDER BY r.time DESC, r.id DESC LIMIT 1"""
+_WITHDRAWN = "The reading that was past its limit is invalid."
 _SIDES = {"high": ("above", "<="), "low": ("below", ">=")}  # a word, and the test for "within"
 
 
@@ -55,6 +58,13 @@ class Gauge:
         if high is not None and value > high:
             return "high"
         return "low" if low is not None and value < low else None
+
+    def revalue(self, db: Database, reading: Reading) -> None:
+        """The reading becomes the `last`, with the value that it has now, if it has one."""
+        if row := db.row(_VALUE, reading.id):
+            self.last = None if row[0] is None else reading._replace(value=row[0])
+        else:  # it has expired
+            self.last = None if reading.value == self.series.no_data else reading
 
     def amount(self, number: float) -> str:
         return one_line(f"{number:.15g} {self.series.unit or ''}".strip())
@@ -84,15 +94,14 @@ class Limits:
             if not gauge or held.subject not in gauge.limits():
                 in_service = _is_in_service(db, held.series_id)
                 book.end(key, now, held.usual_outcome if in_service else None)
-            elif held.value == gauge.series.no_data:
-                book.end(key, now, None)
-                gauge.last = None
             elif not gauge.last and held.reading and held.value is not None:
                 when = held.measured or held.since
                 received = db.value(
                     "SELECT time FROM batch WHERE id = ?", held.reading // IDS_A_BATCH
                 )
-                gauge.last = Reading(held.reading, held.value, when, received or when)
+                gauge.revalue(db, Reading(held.reading, held.value, when, received or when))
+                if not gauge.last:
+                    book.end(key, now, _WITHDRAWN if gauge.series.overlaid else None)
         self._settle(db, book, now, patient=patient)
 
     def follow(self, db: Database, book: Book, end: int, now: float) -> None:
@@ -118,14 +127,14 @@ class Limits:
         for series in catalogue.load(db, changed):
             gauge = self._gauges.setdefault(series.id, Gauge(series))
             gauge.series, gauge.is_unsettled = series, True
-            if gauge.last and gauge.last.value == series.no_data:
-                gauge.last = None
+            if gauge.last:
+                gauge.revalue(db, gauge.last)
         self._settings, self.count = settings, len(self._gauges)
 
     def _settle(self, db: Database, book: Book, now: float, *, patient: bool) -> None:
         for gauge in (each for each in self._gauges.values() if each.is_unsettled):
             series, last = gauge.series, gauge.last
-            row = db.row(_NEWEST, series.id, series.no_data, self.position, now + FUTURE_SECONDS)
+            row = db.row(_NEWEST, series.id, series.id, self.position, now + FUTURE_SECONDS)
             newest = Reading(*row) if row else None
             if newest and not (last and (newest.id <= last.id or newest.time < last.time)):
                 if patient and not newest.is_fresh and 0 <= now - newest.received < SETTLE_SECONDS:
@@ -176,9 +185,9 @@ def _start_of_crossing(db: Database, book: Book, gauge: Gauge, last: Reading) ->
     series, side = gauge.series, gauge.beyond(last.value)
     if not side or ("limit", side, series.node, series.id) in book.open:
         return None
-    numbers = series.id, series.no_data
+    numbers = series.id, series.id
     within = db.value(
-        f"SELECT r.time {_NUMBERS} AND r.value {_SIDES[side][1]} ? AND r.time < ?"
+        f"SELECT r.time {_NUMBERS} AND {VALUE} {_SIDES[side][1]} ? AND r.time < ?"
         " ORDER BY r.time DESC LIMIT 1",
         *numbers,
         gauge.limits()[side],

@@ -16,7 +16,7 @@ from ..words import span
 from . import nodes
 from .book import Book
 
-TROUBLES = f"series_id IS NOT NULL AND kind NOT IN {('limit', *OF_MEANS)}"
+TROUBLES = f"series_id IS NOT NULL AND kind NOT IN {('limit', 'stuck', *OF_MEANS)}"
 CATCH_UP_SECONDS = 900  # for a node's readings to arrive, once it and the server are back
 WRONG_TIME_SECONDS = 7 * DAY  # after the latest reading with a wrong time came
 _STATES = "SELECT series_id, series_state FROM series_status WHERE series_id IN {}"

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from flask import Blueprint, request
 from werkzeug.exceptions import BadRequest, NotFound
 
-from ....query import exceedances, means, mutes, nodes, readings, status
+from pqcity_core.overlay import Overlay
+
+from ....query import exceedances, hours, means, mutes, nodes, overlays, readings, status
 from ....query import series as stored
 from ....query.readings import Reading
 from ....query.series import Series
@@ -28,6 +30,14 @@ class Shown(NamedTuple):
     written_time: str | None
 
 
+class Laid(NamedTuple):
+    """What lies over the range that is shown."""
+
+    valid: tuple[float | None, float | None]
+    calibrations: list[overlays.Calibration]
+    marks: list[overlays.Marked]
+
+
 def add_routes(blueprint: Blueprint, site: Site) -> None:
     @blueprint.get(f"/series/{ID}")
     def one_series(id: int) -> str:
@@ -40,7 +50,9 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             (node,) = nodes.load(db, name=series.node)
             span = asked_range(db, site, series, now)
             past = history.read(db, series, span, POINTS)
-            summary = means.between(db, series.part_ids(), span.since, span.until)
+            is_stale = bool(hours.stale(db, ids := series.part_ids()))
+            summary = {} if is_stale else means.between(db, ids, span.since, span.until)
+            laid = _laid(db, series, span)
             newest = history.newest(db, series, span, ROWS + 1, _before())
             misdated = _misdated(db, series, now)
             standings = _standings(db, site, series, span, now)
@@ -56,6 +68,9 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             past=past,
             chart=past and charts.chart(past.lines, span, site.zone, limits=limits),
             summary=summary.get(series.id),
+            is_stale=is_stale,
+            laid=laid,
+            why=overlays.why,
             readings=[_shown(each) for each in newest[:ROWS]],
             older=last and f"{last.time!r}_{last.id}",
             misdated=misdated,
@@ -85,6 +100,16 @@ def _standings(
         return []
     year = times.local(max(min(span.until - 1, now), 0), site.zone).year
     return exceedances.of_year(db, series, limits, year, site.zone, now)
+
+
+def _laid(db: Database, series: Series, span: Range) -> Laid:
+    by_id, ends = overlays.of(db, [series]), (span.since, span.until)
+    latest = by_id.get(series.id, Overlay()).at(span.until)
+    return Laid(
+        (latest.valid_low, latest.valid_high),
+        [each for overlay in by_id.values() for each in overlays.calibrations(overlay, *ends)],
+        overlays.marked(db, series.parts(), *ends),
+    )
 
 
 def _before() -> Row | None:

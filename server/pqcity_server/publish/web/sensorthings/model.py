@@ -16,7 +16,7 @@ from pqcity_core.tabular import timestamp
 
 from ....query.readings import Reading
 from ....query.series import Series
-from ...export import feature_of, members
+from ...export import feature_of, members, published_result
 
 _INSTANT = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,12})?(Z|[-+]\d\d:\d\d)"
 _TIME = re.compile(f"{_INSTANT}(/{_INSTANT})?")
@@ -142,12 +142,16 @@ def own_feature(row: Entity | None) -> OwnFeature | None:
 def observation(reading: Reading) -> dict[str, Any]:
     """No token passes through a float."""
     written = members(reading.text)
-    fields = {
+    fields: dict[str, Any] = {
         "@pqcity.observation_id": reading.observation_id,
         "phenomenonTime": _time(written.get("phenomenonTime")) or timestamp(reading.time or 0),
         "resultTime": _time(written.get("resultTime")),
-        "result": written.get("result"),
+        "result": published_result(reading, written.get("result")),
     }
+    if reading.flag:
+        fields["@pqcity.raw_result"] = written.get("result")
+        fields["@pqcity.value_flag"] = reading.flag
+        fields["@pqcity.mark_reason"] = reading.mark_reason
     period, parameters = _time(written.get("validTime")), written.get("parameters")
     optional = {
         "validTime": period if period and "/" in period else None,

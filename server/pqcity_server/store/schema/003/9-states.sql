@@ -88,7 +88,7 @@ SELECT s.id AS series_id,
             ELSE 'new' END
         END AS series_state,
     p.measured,
-    (SELECT nullif(r.value, s.no_data) FROM reading r
+    (SELECT {value} FROM reading r
         WHERE r.state = 1 AND r.series_id = s.id AND r.time = p.measured
         ORDER BY r.id + 0 DESC LIMIT 1) AS latest,
     p.cadence

@@ -1,0 +1,139 @@
+"""Marks: signed by the root, recorded in the ledger, and laid over whatever database is there."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from hashlib import sha256
+
+from msgspec import json
+
+from pqcity_core.errors import PqcityError
+from pqcity_core.overlay import FAR
+from pqcity_core.protocol.frames import encode
+from pqcity_core.protocol.keys import Purpose, Verifier
+from pqcity_core.protocol.roots import Root
+
+from ..config import ServerConfig
+from ..config.labels import Labels
+from ..config.selection import Selection
+from ..query import overlays as laid_over
+from ..query import series
+from ..store import Database, marking, overlays
+from ..store.marking import Mark, MarkRow, SeriesName
+from . import ledger
+from .authority import Authority
+from .ledger import NOTE_SALT_BYTES, Ledger, Marked
+
+ID_BYTES = 6
+REASON_CHARACTERS = 500
+
+
+def put_on(authority: Authority, db: Database, selection: Selection, reason: str) -> None:
+    """One mark for each node. It holds for readings that have yet to come, too."""
+    if not (0 < len(reason := reason.strip()) <= REASON_CHARACTERS and _is_one_line(reason)):
+        raise PqcityError(f"Give the reason as one line of up to {REASON_CHARACTERS} characters.")
+    if not (chosen := _chosen(db, selection)):
+        raise PqcityError("That chooses no series. See `pqcity server series`.")
+    events = []
+    for node, names in chosen.items():
+        note = os.urandom(NOTE_SALT_BYTES) + reason.encode()
+        mark = _new(authority, node, names, selection, sha256(note).digest())
+        events.append(sign(authority, mark, note))
+    _record(authority, db, events)
+
+
+def take_off(authority: Authority, db: Database, selection: Selection) -> None:
+    """From just the chosen series and range. The rest of a mark stays."""
+    lifted = defaultdict[str, set[str]](set)
+    for each in laid_over.chosen_marks(db, selection):
+        lifted[each.series[0].node].add(each.id)
+    if not lifted:
+        raise PqcityError("No mark lies there. See `pqcity server marks`.")
+    chosen = _chosen(db, selection)
+    marks = (
+        _new(authority, node, chosen[node], selection, b"", ids) for node, ids in lifted.items()
+    )
+    _record(authority, db, [sign(authority, each, b"") for each in marks])
+
+
+def _is_one_line(text: str) -> bool:
+    return all(each.isprintable() or each in "\xa0\u202f\u200c\u200d" for each in text)
+
+
+def _chosen(db: Database, selection: Selection) -> dict[str, set[SeriesName]]:
+    """By node. A whole node or source is named as such, which covers its series to come."""
+    terms, found = selection.terms().keys(), defaultdict[str, set[SeriesName]](set)
+    for each in series.chosen(db, selection):
+        name = each.source, None if terms <= {"node", "source"} else each.series
+        found[each.node] |= set() if terms <= {"node"} else {name}
+    return found
+
+
+def _new(
+    authority: Authority,
+    node: str,
+    names: set[SeriesName],
+    selection: Selection,
+    digest: bytes,
+    lifts: Iterable[str] = (),
+) -> Mark:
+    since = -FAR if selection.since is None else selection.since
+    until = FAR if selection.until is None else selection.until
+    id, now = os.urandom(ID_BYTES).hex(), authority.clock.now()
+    return Mark(id, now, node, tuple(sorted(names)), since, until, digest, tuple(sorted(lifts)))
+
+
+def _record(authority: Authority, db: Database, events: list[Marked]) -> None:
+    authority.ledger.add(*events)
+    lay_over(db, authority.ledger, authority.config)
+
+
+def sign(authority: Authority, mark: Mark, note: bytes) -> Marked:
+    mark = json.decode(json.encode(mark), type=Mark)  # as the ledger will give it back
+    signature = authority.roots.signer.sign(Purpose.MARK, encode(mark))
+    return Marked(mark.made, mark, note, authority.roots.fingerprints[-1], signature)
+
+
+def is_signed(event: Marked, roots: list[Root]) -> bool:
+    """With its reason, unless that has been wiped."""
+    keys = (Verifier(root.key) for root in roots if root.key.fingerprint == event.root)
+    is_sound = bool(event.reason) or not any(event.note)
+    return is_sound and any(
+        key.holds(Purpose.MARK, encode(event.mark), event.signature) for key in keys
+    )
+
+
+def recorded(db: Database) -> list[Marked]:
+    """Those that `db` mirrors. Check `is_signed` before you believe one."""
+    events = ledger.decode(b"".join(row.event for row in marking.held(db)), "The table of marks")
+    return sorted((each for each in events if isinstance(each, Marked)), key=lambda e: e.time)
+
+
+def rows(fleet: Ledger) -> set[MarkRow]:
+    """What the table of marks should hold."""
+    return {
+        MarkRow(id, event.mark.node, event.reason, ledger.encode([event]))
+        for id, event in list(fleet.marks.items())
+    }
+
+
+def follow(db: Database, fleet: Ledger, settings: ServerConfig) -> None:
+    """It takes a transaction only if the database is behind the ledger."""
+    if marking.held(db) != rows(fleet):
+        lay_over(db, fleet, settings)
+
+
+def lay_over(db: Database, fleet: Ledger, settings: ServerConfig) -> None:
+    """Brings the marks, and with them all else that lies over the readings, up to date."""
+    with db.transaction(alone=True):
+        fleet.refresh()
+        marking.replace(db, rows(fleet))
+        overlays.apply(db, overlays.changes(db, Labels(settings, fleet.cards)))
+
+
+def wipe_erased_reasons(db: Database, fleet: Ledger) -> None:
+    """From the ledger's file and from the table. A reason may name whom an erasure was for."""
+    fleet.wipe_notes()
+    with db.transaction(alone=True):
+        held = {row.id for row in marking.held(db)}
+        marking.replace(db, {row for row in rows(fleet) if row.id in held})

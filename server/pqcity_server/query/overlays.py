@@ -1,0 +1,124 @@
+"""What lies over a series' readings, and the words for it."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from pqcity_core.overlay import FAR, Flag, Overlay, Stretch
+
+from ..config.selection import Selection
+from ..store import Database, marking, overlays
+from ..store.rollups import HOUR, hour_of
+from ..store.sums import Figures
+from . import series
+from .series import Series
+
+FLAG_WORDS: dict[Flag, str] = {
+    "marked": "marked invalid",
+    "no_data": "no value",
+    "out_of_range": "outside the valid range",
+    "calibrated": "calibrated",
+}
+
+
+class Marked(NamedTuple):
+    """A stretch of some series that one mark makes invalid. An open end is None."""
+
+    id: str
+    made: float
+    since: float | None
+    until: float | None
+    reason: str
+    series: list[Series]
+
+
+class Calibration(NamedTuple):
+    since: float | None
+    until: float | None
+    gain: float
+    offset: float
+
+
+def of(db: Database, some: Iterable[Series]) -> dict[int, Overlay]:
+    """By id, for those of these series and of the ones that they continue that have an overlay."""
+    return overlays.load(db, {part.id for each in some for part in each.parts() if part.overlaid})
+
+
+def marked(
+    db: Database, some: Collection[Series], since: float | None = None, until: float | None = None
+) -> list[Marked]:
+    """The marks in force on these very series that reach into the range, in order of time."""
+    overlaid, found = [each for each in some if each.overlaid], dict[marking.Piece, list[Series]]()
+    by_node = marking.by_node(db, {each.node for each in overlaid})
+    start, end = -FAR if since is None else since, FAR if until is None else until
+    for each in overlaid:
+        for piece in marking.in_force(by_node.get(each.node, ()), each.source, each.series):
+            if piece.since < end and start < piece.until:
+                found.setdefault(piece, []).append(each)
+    reasons = marking.reasons(db, {piece.mark.id for piece in found})
+    return [
+        Marked(mark.id, mark.made, _end(start), _end(end), reasons.get(mark.id, ""), own)
+        for (mark, start, end), own in sorted(found.items(), key=lambda item: item[0][1:])
+    ]
+
+
+def chosen_marks(db: Database, selection: Selection) -> list[Marked]:
+    return marked(db, series.chosen(db, selection), selection.since, selection.until)
+
+
+def cuts_expired(db: Database, selection: Selection) -> bool:
+    """Whether its range starts or ends within an hour from which retention has taken readings."""
+    ids = [each.id for each in series.chosen(db, selection)]
+    query = "SELECT 1 FROM expired_keys WHERE hour = ? AND series_id IN {} LIMIT 1"
+    edges = (edge for edge in (selection.since, selection.until) if edge and edge % HOUR)
+    return any(db.among(query, ids, hour_of(edge))[0] for edge in edges)
+
+
+def calibrations(overlay: Overlay, since: float = -FAR, until: float = FAR) -> list[Calibration]:
+    """Those that reach into the range, in order of time, each with its own ends."""
+    found: list[Stretch] = []
+    for each in overlay.stretches:
+        if found and (found[-1].gain, found[-1].offset) == (each.gain, each.offset):
+            each = Stretch(found.pop().since, each.until, each.gain, each.offset)
+        found.append(each)
+    return [
+        Calibration(_end(each.since), _end(each.until), each.gain, each.offset)
+        for each in found
+        if each.gain is not None and each.since < until and since < each.until
+    ]
+
+
+def _end(time: float) -> float | None:
+    return time if abs(time) < FAR else None
+
+
+def why(flag: Flag | None, mark_reason: str | None) -> str | None:
+    """For people: why a value is not the raw one."""
+    return flag and FLAG_WORDS[flag] + (f": {mark_reason}" if mark_reason else "")
+
+
+def notes(figures: Figures, stretches: Iterable[Stretch]) -> Iterator[str]:
+    """For people: what went into a mean, from the stretches that reach into its period."""
+    stretches = list(stretches)
+    if any(each.gain is not None for each in stretches):
+        yield FLAG_WORDS["calibrated"]
+    if figures.left_out:
+        yield f"{figures.left_out:,} left out"
+    for reason in dict.fromkeys(each.reason for each in stretches if each.mark):
+        yield why("marked", reason) or ""
+    if figures.uncertain:
+        yield f"approximate, since retention has removed {figures.uncertain:,} readings"
+
+
+def raw_limits(
+    db: Database, some: Collection[Series], now: float
+) -> dict[int, tuple[float | None, float | None]]:
+    """By id, the raw values above and below which a reading of this moment passes a limit."""
+    laid, found = overlays.load(db, [each.id for each in some if each.overlaid], now, now), {}
+    for each in some:
+        stretch = laid.get(each.id, Overlay()).at(now)
+        high, low = (
+            None if limit is None else (limit - stretch.offset) / (stretch.gain or 1)
+            for limit in (each.high, each.low)
+        )
+        found[each.id] = (low, high) if (stretch.gain or 1) < 0 else (high, low)
+    return found

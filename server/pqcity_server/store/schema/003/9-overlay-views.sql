@@ -1,0 +1,58 @@
+-- The views of readings. Their values, flags and reasons come from `store/values.py`.
+
+-- The source lets an observation's id be looked up. The `+ 0` keeps SQLite from going through all
+-- of a source's readings before it knows the series.
+{view} every_version AS
+SELECT r.id, n.name AS node, o.name AS source, s.series, r.key AS observation_id, r.time,
+    {value} AS value, r.json, b.time AS received, r.zoneless, r.state,
+    CASE WHEN b.checkpoint IS NOT NULL OR EXISTS (SELECT 1 FROM seal WHERE seal.batch = b.id)
+        THEN 1 ELSE 0 END AS proved,
+    r.value AS raw_value, {value_flag} AS value_flag, {mark_reason} AS mark_reason
+FROM reading_text r
+JOIN series_info s ON s.id = r.series_id AND r.source = s.source + 0
+JOIN source o ON o.id = s.source
+JOIN node n ON n.id = o.node
+JOIN batch b ON b.id = r.id / 65536;
+
+-- A reading is left out if a later series of its line has one at the same time.
+{view} line_reading AS
+SELECT coalesce(s.line, s.id) AS line, r.id, r.series_id, r.key, r.time,
+    {value} AS value, r.zoneless, r.json, r.value AS raw_value
+FROM series_info s JOIN reading_text r ON r.series_id = s.id
+WHERE r.state = 1 AND (s.line_rank = 0 OR NOT EXISTS (
+    SELECT 1 FROM series_info later CROSS JOIN reading twin
+    WHERE later.line = s.line AND later.line_rank < s.line_rank
+        AND twin.state = 1 AND twin.series_id = later.id AND twin.time = r.time));
+
+-- As `line_hourly`, for the series that have figures, and without their stale hours.
+{view} line_figure AS
+SELECT coalesce(s.line, s.id) AS line, s.mean_kind, f.*
+FROM series_info s CROSS JOIN hourly_figure f
+WHERE s.has_figures = 1 AND f.series_id = s.id
+    AND (s.stale_since IS NULL OR f.hour < s.stale_since OR f.hour >= s.stale_until)
+    AND (s.line IS NULL OR EXISTS (
+        SELECT 1 FROM line_hourly l WHERE l.series_id = s.id AND l.hour = f.hour));
+
+{view} versions AS
+SELECT id, node, source, series, observation_id, time, value, json, received, zoneless,
+    state AS standing, proved, raw_value, value_flag, mark_reason
+FROM every_version WHERE state != 2;
+
+{view} readings AS
+SELECT id, node, source, series, observation_id, time, value, json, received, zoneless, proved,
+    raw_value, value_flag, mark_reason
+FROM every_version WHERE state = 1;
+
+-- last_time ignores hours in the future, so a reading dated 2099 hides no silence.
+{view} series AS
+SELECT s.id, n.name AS node, o.name AS source, s.series, coalesce(s.label, s.name) AS name,
+    coalesce(s.set_property, s.property) AS property, coalesce(s.set_unit, s.unit) AS unit,
+    coalesce(s.set_latitude, s.latitude) AS latitude,
+    coalesce(s.set_longitude, s.longitude) AS longitude, s.district,
+    (SELECT h.last_time FROM hourly h WHERE h.series_id = s.id AND h.hour <= {now}
+        ORDER BY h.hour DESC LIMIT 1) AS last_time,
+    s.no_data, s.high, s.low, s.retired, coalesce(s.line, s.id) AS line, n.label AS node_label,
+    s.mean_kind, s.statistic, s.overlaid
+FROM series_info s
+JOIN source o ON o.id = s.source
+JOIN node n ON n.id = o.node;
