@@ -54,6 +54,23 @@ def test_hours_may_count_to_24(csv):
     assert csv.held() == [("a", f"{DAY} 23:00", 1), ("a", "2026-05-21 00:00", 2)]
 
 
+@pytest.mark.parametrize(
+    ("cell", "time_format"),
+    [
+        ("'2024-05-24 24:00'", None),
+        ("'2024-05-24 24:00", None),
+        ("'2024-05-24 24:00'", "'%Y-%m-%d %H:%M'"),
+        ("24:00 24.05.2024", "%H:%M %d.%m.%Y"),
+        ("24.05.24 24.00 Uhr", "%d.%m.%y %H.%M Uhr"),
+        ("2024-05-24T24:00:00.000+0000", "%Y-%m-%dT%H:%M:%S.%f%z"),
+        ("2024052424", "%Y%m%d%H"),
+    ],
+)
+def test_the_end_of_a_day_may_stand_anywhere_in_a_time(csv, cell, time_format):
+    csv.add(f"Time,a\n{cell},1\n", **({"time_format": time_format} if time_format else {}))
+    assert csv.held() == [("a", "2024-05-25 00:00", 1)]
+
+
 def test_a_file_with_no_header_may_write_midnight_as_2400(csv):
     keys = {
         "columns": ["", "y", "d", "hm", "a"],

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, time, timedelta, tzinfo
 from functools import lru_cache
 
 from pqcity_core.zones import zone_named
@@ -62,15 +62,22 @@ def _by_format(cell: str, time_format: str) -> datetime:
     try:
         return datetime.strptime(cell, time_format)  # noqa: DTZ007
     except ValueError:
-        midnight = re.sub(r"24(?=:?00(:?00)?\Z)", "00", cell)
-        if (day := datetime.strptime(midnight, time_format)).hour or day.minute:  # noqa: DTZ007
-            raise
-        return day + timedelta(days=1)
+        # Of all the parts of a time, only the hour can be 00 and cannot be 24.
+        for found in re.finditer("24", cell):
+            with suppress(ValueError):
+                midnight = f"{cell[: found.start()]}00{cell[found.end() :]}"
+                day = datetime.strptime(midnight, time_format)  # noqa: DTZ007
+                if day.time() == time.min:
+                    return day + timedelta(days=1)
+        raise
 
 
 def _usual_form(cell: str) -> str:
-    """In capitals, with the date first and the clock last."""
-    text = _WEEKDAY.sub("", " ".join(cell.upper().split()))
+    """In capitals, with the date first and the clock last.
+
+    Exports put apostrophes before or around a time, so that a spreadsheet leaves it as it is.
+    """
+    text = _WEEKDAY.sub("", " ".join(cell.strip("'").upper().split()))
     if parts := _C_TIME.fullmatch(text):
         return f"{parts[1]} {parts[3]} {parts[2]}"
     if parts := _DIGITS_ONLY.fullmatch(text):
