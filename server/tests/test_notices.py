@@ -137,6 +137,23 @@ def test_a_flood_fits_in_chat_messages(server, pi, hook, monkeypatch, service, u
     assert sorted(map(int, told)) == list(range(60))
 
 
+def test_a_name_with_an_at_sign_stays_as_it_is_for_programs(operator, pi):
+    pi.capture(described("1", name="level@weir"))
+    operator.measure(pi, 150)
+    assert "level@weir" in operator.wait()[0]
+
+
+def test_a_name_calls_nobody_in_a_chat(server, pi, hook, monkeypatch):
+    monkeypatch.setattr("apprise.plugins.discord.NotifyDiscord.notify_url", f"{hook.url}/")
+    name = "@everyone <@&12> <!channel> <users/all>"
+    pi.capture(described("1", name=name))
+    chat = Operator(server, hook, "discord://1234567890/abcdefghijklmnop")
+    chat.measure(pi, 150)
+    (post,) = chat.posts(16, 9)
+    assert not re.search(r"@[\w&]|<!|<users", post["content"])
+    assert name in post["content"].replace("\N{ZERO WIDTH SPACE}", "")
+
+
 def test_a_service_that_takes_less_than_it_is_known_to_gets_shorter_notices(operator, pi, hook):
     hook.answer = lambda body: 200 if len(body) < 700 else 413
     for n in range(12):

@@ -20,6 +20,20 @@ SEND_SECONDS = 60
 BODY_LENGTH = 30_000  # or less, where the service takes less
 SHORTEST_BODY = 120
 SPARE = 0.05  # of a service's length, for what Apprise adds, such as a list of people to ping
+_WITH_MENTIONS = {  # by the names of Apprise's plugins
+    "discord",
+    "fluxer",
+    "google_chat",
+    "guilded",
+    "mastodon",
+    "matrix",
+    "mattermost",
+    "revolt",
+    "rocketchat",
+    "slack",
+    "telegram",
+    "zulip",
+}
 _TOO_LONG = ("it answered HTTP 400.", "it answered HTTP 413.")
 RETRY_SECONDS = (1, 300)  # the first pause and the longest
 CROSSINGS = ("series limit", True)
@@ -46,7 +60,8 @@ class Recipient:
             title, lines = service.title_maxlen, service.body_max_line_count
             if title <= 0 or service.overflow_amalgamate_title:  # it becomes the first line
                 length, title, lines = length - len(f"{SHORT_TITLE}\r\n"), 0, lines - 1
-            self.room = Room(length, title, lines if lines > 0 else None)
+            has_mentions = not _WITH_MENTIONS.isdisjoint(type(service).__module__.split("."))
+            self.room = Room(length, title, lines if lines > 0 else None, has_mentions)
 
     def send(self, title: str, body: str, level: str = "info") -> str:
         """Returns why it failed, or nothing. Apprise's own words may quote the URL."""

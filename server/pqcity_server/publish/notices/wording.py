@@ -1,5 +1,6 @@
 """Puts what a recipient has yet to be told into one notice that its service takes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime, tzinfo
@@ -14,6 +15,7 @@ LISTED_CROSSINGS, LISTED_FAULTS = 100, 5  # more events of one kind become a sin
 NAMED = 30  # nodes or series in such a line
 TITLE_LENGTH = 150
 SHORT_TITLE = "pqcity"
+_MENTION = re.compile(r"@|<(?=!|users/)")  # as in @everyone, <@123>, <!channel> and <users/all>
 
 
 class Room(NamedTuple):
@@ -22,6 +24,7 @@ class Room(NamedTuple):
     length: int  # of the body
     title: int  # 0 if the title comes out of the body's length
     lines: int | None = None
+    has_mentions: bool = False  # text in a message can call people
 
 
 class Notice(NamedTuple):
@@ -40,6 +43,8 @@ class _Line(NamedTuple):
 def compose(news: Sequence[tuple[Event, Trouble]], zone: tzinfo, room: Room) -> Notice:
     """Crossings come first. What does not fit is left for the next notice."""
     lines = sorted(_lines(news), key=lambda line: (not line.is_crossing, line.events[-1].number))
+    if room.has_mentions:
+        lines = [line._replace(text=_without_mentions(line.text)) for line in lines]
     texts, told, left = list[str](), list[Event](), room.length
     for line in lines[: room.lines]:
         text = f"{datetime.fromtimestamp(max(line.time, 0), zone):%Y-%m-%d %H:%M %Z}  {line.text}"
@@ -53,6 +58,11 @@ def compose(news: Sequence[tuple[Event, Trouble]], zone: tzinfo, room: Room) -> 
     more = f" (and {len(texts) - 1:,} more)" * (len(texts) > 1)
     title = f"{SHORT_TITLE}: {lines[0].text[:TITLE_LENGTH]}{more}"[: room.title]
     return Notice(title or SHORT_TITLE, "\n".join(texts), told)
+
+
+def _without_mentions(text: str) -> str:
+    """Nodes and their sources choose names, and must not call a whole chat. It reads the same."""
+    return _MENTION.sub("\\g<0>\N{ZERO WIDTH SPACE}", text)
 
 
 def _length(text: str) -> int:
