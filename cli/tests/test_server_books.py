@@ -219,3 +219,15 @@ def test_doctor_passes_a_new_running_server_and_fails_a_stopped_one(city):
     city.stop()
     done = city.command("doctor", check=False)
     assert done.returncode == 1 and "not running" in done.stdout
+
+
+def test_a_restore_says_if_the_copy_will_reach_the_real_recipients(server, tmp_path_factory):
+    def restored():
+        spare = tmp_path_factory.mktemp("spare")
+        say(server, "backup", file := spare / "city.backup")
+        words = ["restore", str(file), "--dir", spare / "server", "--database", "sqlite"]
+        return CliRunner().invoke(commands, words, catch_exceptions=False).stdout
+
+    assert "sends notices" not in restored()
+    server.configure('notify = ["json://127.0.0.1:9/"]')
+    assert "sends notices" in restored()

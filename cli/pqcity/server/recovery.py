@@ -39,6 +39,7 @@ def restore(
     """Restore a backup.
 
     The folder must be empty, or be that of the same server, stopped."""
+    from pqcity_server import config
     from pqcity_server.recovery.restore import restore
 
     if rehearse:
@@ -51,6 +52,12 @@ def restore(
     click.echo(f"Restored the backup of {when}. Nodes that may send: {restored.active}.")
     if restored.aside:
         click.echo(f"The old database is in {restored.aside.parent}.")
+    settings = config.load(folder)
+    if settings.recipients or settings.forward:
+        click.echo(
+            "Once started, it sends notices and forwards readings as the real server does. "
+            "To only check a backup, use --rehearse and start nothing."
+        )
     click.echo(f"Start it with `{start_command(folder)}`. Nodes will send again what they kept.")
 
 
