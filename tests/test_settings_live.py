@@ -68,6 +68,15 @@ def test_once_gets_its_source_from_the_server_and_delivers(city, source, transpo
     assert "kem = ML-KEM-1024, from the server" in found and "ok    source" in found
 
 
+def test_once_tells_the_server_of_the_rows_that_it_lost(city, tmp_path):
+    folder, log = city.enrol("lossy"), tmp_path / "log.csv"
+    log.write_text("time,a\n2026-01-01T00:00Z,1\nnever,2\n2026-01-01T02:00Z,3\n")
+    with (folder / "node.toml").open("a") as settings:
+        settings.write(f'[[source]]\ntype = "csv"\npath = "{log}"\n')
+    pqcity("node", "run", "--dir", folder, "--once")
+    assert (stored(city, "lossy"), seen(city, "lossy", "lost, backlog")) == (2, (1, 0))
+
+
 def test_a_running_node_is_given_a_source_and_then_learns_that_it_is_revoked(city, source):
     folder = city.enrol("running")
     node = city.start_node(folder)

@@ -117,7 +117,7 @@ class Service:
             may_send = self.link.ready and not self.link.busy
             self._send(self._poll(now, finished) if may_send else [], now)
             with suppress(OutboxFull):
-                if finished and (self.sender.drained() or self._nothing_but_failure(now - began)):
+                if finished and (self._all_is_told(now) or self._nothing_but_failure(now - began)):
                     self._warn_of_no_source()
                     return
             self._receive()
@@ -155,6 +155,13 @@ class Service:
             self._wake()
         else:
             self._caught_up.set()
+
+    def _all_is_told(self, now: float) -> bool:
+        """Whether the server has the readings, and the count of those that this run lost."""
+        if not self.sender.drained():
+            return False
+        self._heartbeats.report_losses(now)
+        return not self.sender.heartbeat_waits
 
     def _nothing_but_failure(self, seconds: float) -> bool:
         """The server may have other sources. If it has set some, only its answer can tell."""

@@ -29,6 +29,7 @@ DEGREES, DISK_SHARE = 5, 0.1  # a smaller change is not news
 class Heartbeats:
     def __init__(self, folder: Path, outbox: Outbox, sender: Sender) -> None:
         self._folder, self._outbox, self._sender = folder, outbox, sender
+        self._at_start = outbox.summary()
         self._last: Status | None = None
         self._sent = self._considered = self._looked = self._signed = -math.inf
         self._early = Bucket(burst=3, per_second=1 / 600)
@@ -70,12 +71,22 @@ class Heartbeats:
             sender.show_life()
 
     def open_channel(self, now: float) -> None:
-        """For a run that sends no other heartbeat, and so could not take back a backlog or an
-        error that this one reported."""
+        """For `run --once`."""
         if self._should_open(now):
-            figures = self._outbox.summary()._replace(backlog=0, oldest=None, errors={})
-            interval = self._sender.config.heartbeat_interval
-            self._send(health.status(self._folder, figures, interval), now)
+            self._send_lasting_figures(now)
+
+    def report_losses(self, now: float) -> None:
+        """For `run --once`, whose losses the server would otherwise never hear of."""
+        figures = self._outbox.summary()
+        told = self._last or self._at_start
+        if (figures.lost, figures.quarantined) != (told.lost, told.quarantined):
+            self._send_lasting_figures(now)
+
+    def _send_lasting_figures(self, now: float) -> None:
+        """No later heartbeat would take back a backlog or an error that this one reported."""
+        figures = self._outbox.summary()._replace(backlog=0, oldest=None, errors={})
+        interval = self._sender.config.heartbeat_interval
+        self._send(health.status(self._folder, figures, interval), now)
 
     def _should_open(self, now: float) -> bool:
         sender = self._sender
