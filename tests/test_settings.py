@@ -212,9 +212,11 @@ def test_old_settings_cannot_be_replayed_or_read_on_another_channel(server):
     recorded = [frame for frame in pi.frames if frame.startswith(Type.TERMS.prefix)]
     all_terms = [decode(split(frame, Type.TERMS, 2)[0], Terms) for frame in recorded]
     (sealed,) = [terms for terms in all_terms if terms.sealed_settings]
-    assert json.loads(open_settings(sealed, pi.node.session.channel.keys)) == {"batch_size": 7}
+    assert json.loads(
+        open_settings(sealed.sealed_settings, sealed, pi.node.session.channel.keys)
+    ) == {"batch_size": 7}
     with pytest.raises(Refused):
-        open_settings(sealed, other.node.session.channel.keys)
+        open_settings(sealed.sealed_settings, sealed, other.node.session.channel.keys)
     sections(server, "batch_size = 8")
     pi.exchange().node.session.prompt()
     assert pi.node.poll()  # a sync is open

@@ -78,7 +78,9 @@ def _read_answer(server, frame, opened, answer):
         return plain(receipt) | {"counters": counters}
     sync, root = opened.sync, server.authority.roots.current
     terms, _ = open_terms(answer, sync.node, [sync.nonce], root, opened.identity)
-    settings = terms.sealed_settings and json.decode(open_settings(terms, opened.channel_keys))
+    settings = terms.sealed_settings and json.decode(
+        open_settings(terms.sealed_settings, terms, opened.channel_keys)
+    )
     return plain(terms) | {"sealed_settings": settings}
 
 

@@ -76,9 +76,9 @@ def seal_settings(text: bytes, terms: Terms, channel: Keys) -> bytes:
     return salt + crypto.cipher(DEFAULT_CIPHER).encrypt(key, ZERO_NONCE, padded, b"")
 
 
-def open_settings(terms: Terms, channel: Keys) -> bytes:
-    """`terms` have been verified. Raises `Refused`."""
-    salt, sealed = terms.sealed_settings[:SALT_BYTES], terms.sealed_settings[SALT_BYTES:]
+def open_settings(sealed: bytes, terms: Terms, channel: Keys) -> bytes:
+    """`sealed` is a field of `terms`, which have been verified. Raises `Refused`."""
+    salt, sealed = sealed[:SALT_BYTES], sealed[SALT_BYTES:]
     key = _key(terms, channel, salt)
     return decrypt(crypto.cipher(DEFAULT_CIPHER), key, ZERO_NONCE, sealed, b"").rstrip(b" ")
 

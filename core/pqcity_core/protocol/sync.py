@@ -61,6 +61,7 @@ class Sync(Struct, array_like=True):
     # neither cross a bridge nor change its identity.
     follows: Word | None = None
     handover: Handover | None = None  # if the server may not know the identity that endorses this
+    thresholds: SettingsVersion | None = None  # that the node holds; None if it takes none
 
 
 class Terms(Struct, array_like=True):
@@ -89,6 +90,8 @@ class Terms(Struct, array_like=True):
     trial: Order | None = None
     offered_root: Word = ""  # the current root's algorithm, if an earlier root signs these terms
     use_identity: Word = ""  # the algorithm of the identity that the node should take, if another
+    thresholds: SettingsVersion = b""  # that the node should hold
+    sealed_thresholds: bytes = b""  # as the settings are
 
 
 class SignedSync(NamedTuple):

@@ -24,6 +24,7 @@ from .pace import MAX_WINDOW, Allowance, Pace
 from .sealing import Sealer, message_overhead
 from .session import Session
 from .settings import UplinkSettings
+from .thresholds_exchange import ThresholdsExchange
 from .window import Flight, Window
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ class Sender:
         self._sync_reference = self._sign_reference = b""  # by which hints name the last of each
         self._sign_of_life_due = False
         self._news_seen: deque[bytes] = deque(maxlen=64)
-        session.receipted = outbox.receipted
+        session.receipted, session.thresholds = outbox.receipted, ThresholdsExchange(outbox)
 
     def beat(self, status: bytes) -> None:
         """Replaces any heartbeat that is still waiting."""

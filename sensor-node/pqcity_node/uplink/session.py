@@ -28,6 +28,7 @@ from .server_key import ServerKey
 from .settings import UplinkSettings
 from .settings_exchange import Held, SettingsExchange
 from .sync_schedule import OpenSync, SyncSchedule
+from .thresholds_exchange import ThresholdsExchange
 
 log = logging.getLogger(__name__)
 SIGNED_EVERY = 3  # unanswered syncs, in case the server has lost the channel and no hint gets here
@@ -50,6 +51,7 @@ class Session:
         self.clock: Callable[[], int | None] = timesync.trusted_time
         self.receipted: Callable[[], tuple[bytes, list[Range]]] = lambda: (b"", [])
         self.trial_bytes: Callable[[float], int] = lambda now: 0  # that trials may still cost
+        self.thresholds: ThresholdsExchange | None = None
         self.trial: Order | None = None  # from the last grant
         self._credentials, self._config = credentials, config
         self._run, self._epoch = os.urandom(16), 0
@@ -139,6 +141,8 @@ class Session:
         channel_keys = asked.channel.keys if asked.channel else None
         if self.settings.answered(terms, asked.settings, channel_keys):
             self.schedule.refund_prompt()
+        if self.thresholds and not terms.refusal:
+            self.thresholds.answered(terms, channel_keys)
         self._end_exchange()
         if not (asked.channel and terms.epoch == self._epoch and root == known.root):
             self.channels.replace(None)
@@ -164,8 +168,11 @@ class Session:
     def _syncs_early(self, now: float) -> bool:
         if not self.suite or self.waiting:
             return False
-        for_settings = bool(self.channel) and self.settings.take_turn(now)
-        return for_settings or self.schedule.take_prompt(now)
+        if self.channel and (
+            self.settings.take_turn(now) or (self.thresholds and self.thresholds.take_turn(now))
+        ):
+            return True
+        return self.schedule.take_prompt(now)
 
     def _new_sync(self, held: Held, now: float, *, on_channel: bool) -> Sync:
         known, signing_key = self._credentials.membership, self._signer.public
@@ -189,6 +196,7 @@ class Session:
             settings=held.version,
             settings_refusal=held.refusal,
             ledger_copy=self._ledger_copy.report(),
+            thresholds=self.thresholds.held if self.thresholds else None,
             trial_bytes=self.trial_bytes(now),
             follows=self._followed_root(),
             handover=self._credentials.handover(nonce) if hands_over else None,

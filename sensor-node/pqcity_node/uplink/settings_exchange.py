@@ -57,7 +57,7 @@ class SettingsExchange:
         if is_other and not terms.settings:
             text = b""
         elif is_other and channel and terms.sealed_settings:
-            text = open_settings(terms, channel)
+            text = open_settings(terms.sealed_settings, terms, channel)
         self.offer, self._told = Offer(terms.settings, text, terms.accepts), told
         self._wanted = None if terms.refusal else terms.settings
         return is_other

@@ -32,10 +32,13 @@ class FleetSettings:
         if node not in self._wanted:
             section = self._sections.of(node)
             text = write_settings(section)
-            version = hmac.digest(self._key, encode((node, text)), "sha256")[:16] if text else b""
+            version = self.version_of(node, text)
             sets_anything = section != NodeSection(node)
             self._wanted[node] = Wanted(version, len(text) > MAX_SETTINGS_BYTES, sets_anything)
         return self._wanted[node]
+
+    def version_of(self, node: str, text: bytes) -> bytes:
+        return hmac.digest(self._key, encode((node, text)), "sha256")[:16] if text else b""
 
     def add_to(self, terms: Terms, held: bytes, channel: Keys | None) -> None:
         """`held` is the node's version, which it keeps if the wanted one is too large to send."""

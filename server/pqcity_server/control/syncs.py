@@ -19,7 +19,7 @@ from pqcity_core.rate import Bucket
 from ..store import Database, keys, nodes, reports
 from ..store.nodes import NodeRow
 from ..store.refusals import Refusals
-from . import mirror, moves, settings_states, trial_orders, trials
+from . import mirror, moves, settings_states, thresholds, trial_orders, trials
 from .authority import Authority
 from .catch_up import catch_up
 from .holders import Holders
@@ -119,6 +119,7 @@ class Syncs:
         if refusal or signed or terms.sealed_settings or sync.settings_refusal is not None:
             terms.accepts = list(authority.accepts_from(sync.node))
         if key:
+            thresholds.add_to(terms, authority, db, node.id, sync, channel)
             terms.kem_key = key.id
             terms.offset = sync.kem_key_bytes if sync.kem_key == key.id else 0
             terms.piece = key.data[terms.offset : terms.offset + KEY_PIECE_BYTES]

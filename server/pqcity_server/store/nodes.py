@@ -209,3 +209,15 @@ def ask_to_sync(db: Database, ids: list[int]) -> None:
 def ask_all_to_sync(db: Database) -> None:
     """A sync is small, and says which batches it holds receipts for."""
     db.change("UPDATE node SET terms = NULL")
+
+
+def note_thresholds(db: Database, node: int, version: bytes | None) -> None:
+    db.change("UPDATE node SET thresholds = ? WHERE id = ?", version, node)
+
+
+def thresholds_told(db: Database) -> list[tuple[int, str, bytes]]:
+    """The id, name and version of each node that takes them and is not due to sync anyway."""
+    query = (
+        "SELECT id, name, thresholds FROM node WHERE thresholds IS NOT NULL AND terms IS NOT NULL"
+    )
+    return [(id, name, bytes(version)) for id, name, version in db.rows(query)]

@@ -57,16 +57,13 @@ class Processor:
             )
             info = json.decode(record.body, type=SeriesInfo)
             is_text = isinstance(item, Described) and item.is_text
-            outputs = [] if is_text else item.processing.plan(record.series, info).outputs
-            found += [
-                structs.replace(
-                    item,
-                    record=Record(
-                        Kind.SERIES, one.series, json.encode(one.describe(record.series, info))
-                    ),
-                )
-                for one in outputs
-            ] or [item]
+            plan = item.processing.plan(record.series, info)
+            if is_text or not plan.outputs:
+                found.append(item)
+                continue
+            for output in plan.outputs:
+                body = json.encode(output.describe(record.series, info, bool(plan.window)))
+                found.append(structs.replace(item, record=Record(Kind.SERIES, output.series, body)))
         return found
 
     def place(self, db: sqlite3.Connection, source: str, items: list[Item]) -> list[Item]:

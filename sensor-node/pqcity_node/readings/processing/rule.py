@@ -28,7 +28,9 @@ class Output(NamedTuple):
     name: Method  # as the user knows it
     method: Statistic  # as it is worked out
 
-    def describe(self, raw: str, info: SeriesInfo) -> SeriesInfo:
+    def describe(self, raw: str, info: SeriesInfo, is_windowed: bool) -> SeriesInfo:
+        statistic = "sum" if self.name == "increase" else self.name
+        info = structs.replace(info, statistic=statistic if is_windowed else None)
         if self.name == "mean":
             return info
         is_other = info.property and self.name not in _KEEP_PROPERTY
