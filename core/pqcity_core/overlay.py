@@ -76,6 +76,9 @@ class Overlay:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Overlay) and self.stretches == other.stretches
 
+    def __hash__(self) -> int:
+        return hash(tuple(self.stretches))
+
     def at(self, time: float | None) -> Stretch:
         time = -FAR if time is None else time
         found = self.stretches[bisect_right(self._starts, time) - 1]

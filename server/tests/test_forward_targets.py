@@ -16,6 +16,7 @@ from pqcity_core.tabular import timestamp
 from pqcity_server.store import cursors, open_store
 from support.city import alive, children, prepend, wait_for, write_page
 from support.mqtt_peer import Peer
+from support.overlays import mark, set_sections, unmark
 from support.simulator import reading
 from support.targets import Broker, Django, Endless, Hook, InfluxDb, forward, inline, pump
 from support.web import HOSTILE, described, written
@@ -201,3 +202,34 @@ def test_every_reading_arrives_through_kills_and_outages(city, tmp_path):
         assert "Traceback" not in city.log("server")
         city.toml.write_text(before)
         wait_for(lambda: not forwarders(city) and not reports())
+
+
+@pytest.mark.parametrize("kind", ["influx", "sensorthings"])
+def test_a_calibration_and_a_mark_change_what_a_target_holds(server, tmp_path, kind):
+    with closing((InfluxDb if kind == "influx" else Django)(tmp_path / kind)) as target:
+        target.start()
+        if kind == "influx":
+            target.query("CREATE DATABASE city")
+        url = f"{target.url}/write?db=city" if kind == "influx" else target.root
+        server.configure(forward(type=kind, url=url))
+        (node := server.enrol("pi")).capture(reading(1, 10), reading(2, 20))
+        node.drain()
+
+        def held():
+            assert not pump(server).error
+            if kind == "influx":
+                points = target.query("SELECT * FROM readings")
+                return [
+                    (p["value"] if p["has_value"] else None, p.get("mark_reason") or None)
+                    for p in points
+                ]
+            found = sorted(target.all("Observations"), key=lambda each: each["phenomenonTime"])
+            return [(each["result"], each["parameters"].get("mark_reason")) for each in found]
+
+        assert held() == [(10, None), (20, None)]
+        set_sections(server, "calibration = [{gain = 1.5}]")
+        mark(server, "pi", 1_700_000_002, None, "wasp")
+        assert held() == [(15, None), (None, "wasp")]
+        set_sections(server)
+        unmark(server, "pi")
+        assert held() == [(10, None), (20, None)]
