@@ -210,7 +210,7 @@ def test_a_calibration_and_a_mark_change_what_a_target_holds(server, tmp_path, k
         target.start()
         if kind == "influx":
             target.query("CREATE DATABASE city")
-        url = f"{target.url}/write?db=city" if kind == "influx" else target.root
+        url = f"{target.url}/write?db=city" if kind == "influx" else f"{target.url}/v1.1/"
         server.configure(forward(type=kind, url=url))
         (node := server.enrol("pi")).capture(reading(1, 10), reading(2, 20))
         node.drain()
@@ -229,7 +229,8 @@ def test_a_calibration_and_a_mark_change_what_a_target_holds(server, tmp_path, k
         assert held() == [(10, None), (20, None)]
         set_sections(server, "calibration = [{gain = 1.5}]")
         mark(server, "pi", 1_700_000_002, None, "wasp")
-        assert held() == [(15, None), (None, "wasp")]
+        # This service takes no null result.
+        assert held() == [(15, None), (None, "wasp")][: 1 if kind == "sensorthings" else 2]
         set_sections(server)
         unmark(server, "pi")
         assert held() == [(10, None), (20, None)]

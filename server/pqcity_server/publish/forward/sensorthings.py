@@ -81,16 +81,29 @@ class SensorThings(Http):
             for each in self._within(links["Datastream"], start, start + abs(end - r.time))
             if each.parameters and each.parameters.get("observation_id") == r.observation_id
         }
-        if item.id not in held.values() and not (held and self._change(min(held), body)):
-            try:
-                self._post("Observations", body | links | place)
-            except InternalError:
-                if end == r.time:
-                    raise
-                # django-ogc-sensorthings fails on an interval.
-                body["phenomenonTime"], parameters["interval"] = timestamp(r.time), span
-                self._post("Observations", body | links | place)
+        try:
+            if item.id not in held.values() and not (held and self._change(min(held), body)):
+                self._observe(body | links | place, r.time)
+        except _Refused:
+            # A service that takes no null result must not go on showing an invalid one.
+            if not (r.is_overlaid and r.value is None and all(map(self._delete, held))):
+                raise
         self._links[r.series.id] = links
+
+    def _observe(self, fields: dict[str, Any], start: float) -> None:
+        try:
+            self._post("Observations", fields)
+        except InternalError:
+            if (span := fields["phenomenonTime"]) == timestamp(start):
+                raise
+            # django-ogc-sensorthings fails on an interval.
+            fields["phenomenonTime"], fields["parameters"]["interval"] = timestamp(start), span
+            self._post("Observations", fields)
+
+    def _delete(self, id: int | str) -> bool:
+        """False if this account may not."""
+        answer = self.request("DELETE", path=_path("Observations", id))
+        return answer.status not in (403, 405) and bool(_accepted(answer))
 
     def _within(self, datastream: Link, start: float, end: float) -> list[_Entity]:
         """To the whole second, since a service may keep no finer times."""
