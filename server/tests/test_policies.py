@@ -25,7 +25,7 @@ from pqcity_core.protocol.sync import Terms, read_sync, seal_terms
 from pqcity_core.protocol.token import invite_id
 from pqcity_node.upkeep.enrol import enrol
 from pqcity_node.uplink import identities
-from pqcity_server import config
+from pqcity_server import config, install
 from pqcity_server.config.policies import POLICIES
 from pqcity_server.control import registry, roots
 from pqcity_server.evidence.audit import Audit
@@ -116,6 +116,20 @@ def test_a_new_city_uses_nothing_outside_its_policy(tmp_path, policy):
         parts = {*crypto.PARTS.get(kem, ()), *crypto.PARTS.get(signature, ())}
         assert inventory(server) == {kem, signature} | fixed | parts
         assert not server.refusals() and "policy" not in server.troubles()
+
+
+def test_install_writes_a_policy_and_changes_no_other_citys(tmp_path):
+    assert install.init(tmp_path / "server", "127.0.0.1", "level-5")
+    assert roots.load_chain(tmp_path / "server")[-1].key.algorithm == LEVEL_5
+    assert install.init(tmp_path / "server", "127.0.0.1", "level-5") is None
+    with pytest.raises(PqcityError, match="rotate --policy hybrid"):
+        install.init(tmp_path / "server", "127.0.0.1", "hybrid")
+
+
+def test_a_city_with_no_nodes_keeps_no_old_root(server):
+    server.stop()
+    run(server.folder, "rotate", "--policy", "hybrid")
+    assert root_secrets(server) == 1 and OLD not in inventory(server)
 
 
 def test_the_inventory_names_the_kem_of_enrolment(server):
@@ -215,7 +229,7 @@ def test_a_city_moves_and_strands_nobody(server, policy, mode):
     early = prove(server.folder, server.db.value("SELECT min(id) FROM readings"))
     passwords = server.authority.passwords()
 
-    assert "0 of 4 nodes" in run(server.folder, "rotate", "--policy", policy).stdout
+    assert "yet to follow: 4." in run(server.folder, "rotate", "--policy", policy).stdout
     server.upkeep()
     deliver(live, strict, old)
     waiting = progress(server)

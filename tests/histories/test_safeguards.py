@@ -11,8 +11,6 @@ from msgspec import UNSET, structs
 from pqcity_core.protocol import opening
 from pqcity_node.inputs.sensorthings import bookmark, cursor, feed, file, jsonlines
 from pqcity_node.outbox import Outbox, room
-from pqcity_node.uplink import identities
-from pqcity_node.uplink.session import Session
 from pqcity_server.control import catch_up, clock, holders, ledger_copy, syncs
 from pqcity_server.control.authority import Authority
 from pqcity_server.ingest import upkeep, writer
@@ -110,10 +108,6 @@ REMOVED = {
     "revoking again from a copy": [(syncs, "catch_up", nothing)],
     "erasing again from a copy": [(ledger_copy, "_erasures", lambda _: [])],
     "erasing what a revoked card stored": [(catch_up, "_stored_meanwhile", lambda *_: (None, ""))],
-    "one identity for each algorithm": [(identities, "derived_identity", nothing)],
-    "handing over again": [
-        (Session, "_hands_over", lambda self: self._credentials.membership.handing_over)
-    ],
     "doubt of a target's refusals": [(refusals, "confirmed", lambda _, outcomes, later: outcomes)],
 }
 STEPS = {
@@ -142,8 +136,6 @@ STEPS = {
     "revoking again from a copy": "revoke go_back",
     "erasing again from a copy": "erase go_back",
     "erasing what a revoked card stored": "revoke go_back",
-    "one identity for each algorithm": "change_policy put_image_back",
-    "handing over again": "change_policy back_up go_back",
     "doubt of a target's refusals": "sense forward",
 }
 

@@ -26,7 +26,7 @@ def rotate(
     """Retire the KEM keys. Nodes take up the new ones by themselves.
 
     --policy implies --root."""
-    from pqcity_server.control import moves, registry, roots
+    from pqcity_server.control import registry, roots
     from pqcity_server.control.authority import Authority
     from pqcity_server.control.next_root import file_name
     from pqcity_server.store import open_store
@@ -42,11 +42,11 @@ def rotate(
     if root:
         click.echo(f"Root fingerprint: {authority.roots.fingerprints[-1].hex()}")
         if (after := authority.roots.current.key.algorithm) != before:
-            cards = authority.ledger.active_cards()
-            done = sum(moves.has_followed(authority, card) for card in cards)
+            click.echo(f"The root is now {after}.")
+        if waiting := sum(map(authority.is_moving, authority.ledger.active)):
             click.echo(
-                f"The root is now {after}, and {done:,} of {len(cards):,} nodes have followed. A "
-                f"root of {before} serves the rest until they do: see `pqcity server policy`."
+                f"Nodes yet to follow: {waiting:,}. An old root serves them until they do; see "
+                "`pqcity server policy`."
             )
         click.echo("Take a new backup: earlier ones lack this root.")
         name = file_name(authority.roots.current.successor)

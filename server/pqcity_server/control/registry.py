@@ -20,7 +20,7 @@ from ..config.edit import set_policy
 from ..config.policies import POLICIES
 from ..store import Database, nodes
 from ..store.progress import Progress, Reached
-from . import clock, ledger, mirror, roots
+from . import clock, ledger, mirror, moves, roots
 from .authority import SYSTEM_CLOCKS, Authority
 from .clock import SystemClocks
 from .ledger import Invited, InviteVoided, Ledger, NewAcceptanceKey, NewStore, Revoked
@@ -146,6 +146,7 @@ def rotate(
         else:
             roots.roll_over(folder, next_root, algorithm)
         authority.refresh()
+        moves.close_branches(authority, db)  # a city with no nodes waits for none
         with db.transaction(alone=True):  # a thief of the old root has the acceptance key too
             authority.take_new_acceptance_key(db)
     retired = authority.kem_keys.retire()
