@@ -57,7 +57,6 @@ class Probe:
         self._session = Session(self._credentials, self._config)
         self._links: dict[str, Link] = {}
         self._frames: SimpleQueue[bytes] = SimpleQueue()
-        self._records = [Record(Kind.READING, "bikes", text) for text in workload.observations()]
         self._suites: dict[tuple[str, str], message.Suite] = {}
         self._sequence = 0
         self._waiting_since: float | None = None
@@ -93,8 +92,11 @@ class Probe:
     def send(self, kem: str, signature: str, transport: str, compression: bool) -> Trip:
         link, suite = self._link(transport), self._suites[kem, signature]
         suite = suite._replace(codec=Codec("zstd" if compression else "none"))
+        # New readings each time, or the server would weigh each against all its earlier copies.
+        texts = workload.observations(start=self._sequence * workload.PAYLOAD_OBSERVATIONS)
+        records = [Record(Kind.READING, "bikes", text) for text in texts]
         self._sequence += 1
-        batch = Batch(SOURCE, suite.epoch, self._sequence, os.urandom(16), self._records)
+        batch = Batch(SOURCE, suite.epoch, self._sequence, os.urandom(16), records)
         start = perf_counter_ns()
         sealed = message.seal(batch, suite, message.TIMED_RECEIPT)
         link.send(sealed.frame)
