@@ -231,3 +231,19 @@ def test_a_restore_says_if_the_copy_will_reach_the_real_recipients(server, tmp_p
     assert "sends notices" not in restored()
     server.configure('notify = ["json://127.0.0.1:9/"]')
     assert "sends notices" in restored()
+
+
+@pytest.mark.parametrize("is_cut_short", [False, True])
+def test_an_erasure_that_is_run_again_takes_no_series_by_its_name(
+    server, monkeypatch, is_cut_short
+):
+    server.configure('series = [{node = "pi", series = "2", name = "1"}]')
+    words = ("erase", "--node", "pi", "--series", "1", "--yes")
+    with monkeypatch.context() as patched:
+        if is_cut_short:
+            patched.setattr(type(server.db), "purge", lambda _: "The database is busy.")
+        assert "Erased 2 readings" in attempt(server, *words).stdout
+    again = attempt(server, *words)
+    assert again.exit_code == 0 if is_cut_short else "it was erased" in str(again.exception)
+    assert server.values() == {"3": 7}
+    assert "Erased 1 readings" in say(server, "erase", "--node", "pi", "--series", "2", "--yes")

@@ -80,6 +80,16 @@ def recorded(db: Database) -> list[Erased]:
     return [event for event in events if isinstance(event, Erased)]
 
 
+def series_of(fleet: Ledger) -> set[tuple[str, str, str]]:
+    """The node, source and id of each series that an erasure names."""
+    return {
+        (scope.node, source, series)
+        for scope in fleet.scopes.values()
+        for source, series in scope.erased_from or ()
+        if series is not None
+    }
+
+
 def unfinished(db: Database, fleet: Ledger) -> list[Erased]:
     done = set(erasure.recorded(db))
     return [event for event in fleet.erasures if ledger.encode([event]) not in done]

@@ -125,19 +125,34 @@ def lines(db: Database, ids: Collection[int] | None = None) -> list[Series]:
     return as_lines(load(db, None if ids is None else whole_lines(db, ids)))
 
 
-def chosen_ids(db: Database, selection: Selection, *, strict: bool = True) -> set[int] | None:
+def chosen_ids(
+    db: Database,
+    selection: Selection,
+    *,
+    strict: bool = True,
+    erased: Collection[tuple[str, str, str]] = (),
+) -> set[int] | None:
     """None for all. With `strict`, a term that matches nothing raises `NoMatch`. A series is in
-    the district of its line."""
+    the district of its line.
+
+    `erased` has nodes, sources and ids of series that may be gone. Such an id goes on hiding the
+    names on its node, so that an erasure which is run again takes no other series."""
     if not selection.limits_series():
         return None
     nodes = node_index(db)
     candidates = [Candidate(*row) for row in db.rows(_CANDIDATES)]
-    index = SeriesIndex(nodes, candidates)
+    gone = {-at: Candidate(-at, *origin, name=None) for at, origin in enumerate(erased, 1)}
+    index = SeriesIndex(nodes, [*candidates, *gone.values()])
     for field, terms in selection.terms().items() if strict else ():
         for term in terms:
-            if not (nodes.find(term) if field == "node" else index.find(field, term)):
+            if not (found := nodes.find(term) if field == "node" else index.find(field, term)):
                 raise _no_match(field, term, candidates)
-    return index.select(selection)
+            if field == "series" and found <= gone.keys():
+                raise NoMatch(
+                    f"There is no series {term!r} left: it was erased. If you mean another "
+                    "series of that name, give its id."
+                )
+    return index.select(selection) - gone.keys()
 
 
 def chosen(db: Database, selection: Selection, *, strict: bool = True) -> list[Series]:
