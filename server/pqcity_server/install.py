@@ -140,8 +140,12 @@ def init(folder: Path, host: str, policy: str | None = None) -> bytes | None:
 
 
 def warnings(folder: Path) -> list[str]:
-    """Raises if `server.toml` has a mistake."""
-    broker, found = config.read(folder).settings.broker, obstacles(folder)
+    """Raises if `server.toml` has a mistake that would stop the server."""
+    found = obstacles(folder)
+    try:
+        broker = config.read(folder).settings.broker
+    except config.RefusedSource as error:
+        broker, found = error.as_it_is.settings.broker, [*found, str(error)]
     if broker.enabled and not broker.host and not mosquitto.find():
         found.append(
             f"Without Mosquitto, nodes use HTTP. {mosquitto.HOW_TO_INSTALL} Then run this again."

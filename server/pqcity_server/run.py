@@ -38,7 +38,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
     """Until `stop` is set. Only the `first` worker on a host listens and starts the others."""
     watchdog = Watchdog()
     if first and not watchdog.is_service:
-        with suppress(config.FailedSave):
+        with suppress(config.FailedSave, config.RefusedSource):
             config.read(folder)  # whoever starts it by hand is there to mend a mistake
     settings = config.load(folder)
     if workers > 1 and not settings.database:

@@ -1,5 +1,7 @@
 """What holds while `server.toml` is damaged or has a mistake."""
 
+import tomllib
+
 import pytest
 
 from pqcity_core.disk import files
@@ -7,6 +9,8 @@ from pqcity_core.errors import PqcityError
 from pqcity_server import config
 from pqcity_server.config import failed_save
 from pqcity_server.control import registry
+from pqcity_server.recovery.backup import backup
+from pqcity_server.recovery.restore import restore
 from support.city import prepend, wait_for
 
 PAIR = 'kem = "ML-KEM-1024"\n'
@@ -142,6 +146,29 @@ def test_a_source_that_no_node_accepts_is_a_mistake(tmp_path, keys, why):
     text = f'[[node]]\nmatch = "*"\n{sound}[[node.source]]\n{keys}\n'
     (tmp_path / config.FILE).write_text(text)
     assert why in config.mistake(tmp_path) and "hunter2" not in config.mistake(tmp_path)
+
+
+def test_a_source_that_no_node_accepts_stops_no_upgrade_and_no_restore(server, tmp_path_factory):
+    path = configure(server)
+    good = path.read_text()
+    path.write_text(bad := good.replace('{type = "w1"}', '{type = "csv", path = "a.csv"}'))
+    server.restart()
+    assert server.authority.config.node[0].source == [{"type": "w1"}]
+
+    (server.folder / config.LAST_GOOD).unlink()  # release 1.0.0 kept none
+    for _ in range(2):
+        server.restart()
+        server.upkeep()
+        assert server.authority.config.kem == "ML-KEM-1024"
+        assert server.troubles()["settings"].endswith("only in node.toml: it reads a file.")
+    spare = tmp_path_factory.mktemp("spare")
+    backup(server.folder, spare / "city.backup")
+    restore(spare / "server", spare / "city.backup", "sqlite")
+    assert tomllib.loads(bad)["node"][0]["source"] == config.load(spare / "server").node[0].source
+
+    path.write_text(good)
+    server.upkeep()
+    assert "settings" not in server.troubles()
 
 
 @pytest.mark.system

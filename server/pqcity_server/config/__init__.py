@@ -149,6 +149,18 @@ class FailedSave(PqcityError):
     """`server.toml` is not as anybody meant to leave it."""
 
 
+class RefusedSource(PqcityError):
+    """A `[[node.source]]` that no node accepts, in settings that are otherwise sound.
+
+    Release 1.0.0 ran with such files and kept no last good copy, so this never stops a server.
+    Where there is no such copy the settings hold, and the nodes that they match refuse them.
+    """
+
+    def __init__(self, mistake: str, settings: ServerConfig, data: bytes) -> None:
+        super().__init__(mistake)
+        self.as_it_is = InForce(settings, data, mistake)
+
+
 def holds_server(folder: Path) -> bool:
     return (folder / FILE).exists() or (folder / LAST_GOOD).exists()
 
@@ -179,7 +191,13 @@ def check(data: bytes, path: Path, last_good: bytes = b"") -> ServerConfig:
         raise FailedSave(f"{path} {damage}")
     if failed_save.is_only_comments(data):
         raise FailedSave(f"{path} holds only comments, and not even `host`.")
-    return config.parse(data, ServerConfig, path)
+    settings = config.parse(data, ServerConfig, path)
+    for number, section in enumerate(settings.node, 1):
+        try:
+            section.check_sources()
+        except PqcityError as error:
+            raise RefusedSource(f"{path}, [[node]] {number}: {error}", settings, data) from None
+    return settings
 
 
 def in_force(folder: Path) -> InForce:
@@ -187,7 +205,10 @@ def in_force(folder: Path) -> InForce:
     try:
         return read(folder)
     except PqcityError as error:
-        if data := _last_good(folder):
+        data = _last_good(folder)
+        if isinstance(error, RefusedSource) and data in (b"", error.as_it_is.data):
+            return error.as_it_is
+        if data:
             with suppress(PqcityError):
                 settings = config.parse(data, ServerConfig, copy := folder / LAST_GOOD)
                 return InForce(settings, data, f"{error} The last good settings hold: see {copy}.")

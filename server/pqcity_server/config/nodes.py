@@ -23,17 +23,14 @@ class NodeSection(Settings):
     label: Text | None = None
     retired: bool | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        try:
-            check_sources(self.source or [])
-        except PqcityError as error:
-            raise ValueError(str(error).removesuffix(".")) from None
+    def check_sources(self) -> None:
+        """Raises `PqcityError` at one that no node accepts."""
+        check_sources(self.source or [])
         for table in self.source or []:
             if misplaced := [key for key in table if key in Settings.__struct_fields__]:
-                raise ValueError(
-                    f"one [[node.source]] cannot have its own `{misplaced[0]}`. Directly under "
-                    "[[node]], it holds for the whole node"
+                raise PqcityError(
+                    f"One [[node.source]] cannot have its own `{misplaced[0]}`. Directly under "
+                    "[[node]], it holds for the whole node."
                 )
 
     @property

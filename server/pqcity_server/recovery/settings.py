@@ -1,6 +1,7 @@
 """Which settings a restored server has: those in force in its folder, or else the backup's."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from pqcity_core.disk import files
@@ -21,7 +22,8 @@ def stage(folder: Path, scratch: Path, manifest: Manifest, database: str | None)
     else:
         toml, copy = manifest.files.get(config.FILE, b""), folder / f"{config.FILE}.from-backup"
         try:
-            config.check(toml, copy)
+            with suppress(config.RefusedSource):
+                config.check(toml, copy)
         except PqcityError as mistake:
             files.write(copy, toml)
             raise PqcityError(
@@ -35,7 +37,8 @@ def stage(folder: Path, scratch: Path, manifest: Manifest, database: str | None)
 
 def install(folder: Path, scratch: Path) -> None:
     """A file with a mistake may hold somebody's edits, so it is kept under another name."""
-    if (folder / config.FILE).exists() and config.mistake(folder):
-        files.write(copy := folder / f"{config.FILE}.broken", (folder / config.FILE).read_bytes())
+    own, staged = folder / config.FILE, (scratch / config.FILE).read_bytes()
+    if own.exists() and config.mistake(folder) and own.read_bytes() != staged:
+        files.write(copy := folder / f"{config.FILE}.broken", own.read_bytes())
         log.warning("The last good settings replace %s, which is kept as %s.", config.FILE, copy)
-    config.save(folder, (scratch / config.FILE).read_bytes())
+    config.save(folder, staged)
