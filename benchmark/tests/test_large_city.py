@@ -16,3 +16,10 @@ def test_every_page_is_timed_and_the_store_is_deleted(tmp_path):
     assert "| Front page |" in report and "| The busiest series, all |" in report
     assert "101 nodes, 301 series and 10,000 readings" in report
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.optional
+def test_a_months_report_is_timed_in_both_forms(tmp_path):
+    report = pqcity("bench", "month", "--series", 6, cwd=tmp_path).stdout
+    assert "| Workbook |" in report and "| Page |" in report and "7 series" in report
+    assert list(tmp_path.iterdir()) == []

@@ -22,6 +22,7 @@ from pqcity_server.query.watch import exceedances as rules
 from pqcity_server.store import hearing
 from support import air
 from support.notices import Operator
+from support.overlays import mark, work_out
 from support.simulator import reading
 from support.targets import Hook
 from support.web import always_fresh, described, parts, web_app  # noqa: F401
@@ -313,7 +314,31 @@ def test_a_mistake_is_named(section, message, tmp_path):
         config.check(f"limit = [{{{section}}}]".encode(), tmp_path)
 
 
-def test_the_doctor_names_a_limit_that_matches_nothing(server):
-    Station(server, {}, {"property": "N02"})
-    (line,) = idle_sections.find(server.db, server.authority.config)
+def test_the_doctor_names_a_limit_that_matches_nothing_or_has_no_unit(server):
+    Station(server, {}, {"property": "N02"}, {"unit": "µg/m³"})
+    unit, line = idle_sections.find(server.db, server.authority.config)
+    assert unit == '[[limit]] number 1 has no `unit`, and is taken to be in "µg/m³".'
     assert line.startswith("[[limit]] number 2 matches no series.")
+
+
+def test_reporting_more_often_gives_a_season_no_more_weight(server):
+    station = Station(server, {"mean": "year", "high": 40, "allowed": 0})
+    start = NOON + 12 * HOUR
+    slow = (reading(n, 10, start + n * HOUR, "2") for n in range(240))
+    fast = (reading(240 + n, 70, start + 10 * DAY + n * 600, "2") for n in range(1440))
+    station.node.capture(described("2", property="NO2", unit="µg/m³"), *slow, *fast)
+    station.node.drain()
+    annual = counted(server, 2025)[1]["annual"]
+    assert (annual["mean"], annual["coverage"]) == pytest.approx((40, 20 / 365))
+
+
+def test_calibrations_and_marks_reach_the_troubles(server):
+    station = Station(server)
+    assert station.send({-2: 20, -1: 150}) == {}
+    path = server.folder / config.FILE
+    calibration = "[[series]]\ncalibration = [{since = 2025-06-10, gain = 2}]\n"
+    path.write_text(path.read_text() + calibration)
+    work_out(server)
+    assert "was 300 µg/m³" in station.holding()["exceedance"]
+    mark(server, "pi", NOON - 1500, NOON)
+    assert station.holding() == {} and counted(server, 2025)[0]["exceedances"] == []

@@ -20,8 +20,8 @@ _HOUR = f"CAST(time / {HOUR} AS INTEGER) * {HOUR}"
 _SILENT = "(n.id % 100 = 1) * 6 * 3600"  # seconds
 
 
-def fill(path: Path, nodes: int, readings: int, now: float) -> None:
-    """The server must not be running."""
+def fill(path: Path, nodes: int, readings: int, now: float, wait: int = WAIT) -> None:
+    """`wait` is the seconds between a node's readings. The server must not be running."""
     fast = readings // 10 // FAST_BATCH
     rounds = -(-(readings - fast * FAST_BATCH) // ((nodes - 1) * len(MEASURES)))
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
@@ -29,7 +29,11 @@ def fill(path: Path, nodes: int, readings: int, now: float) -> None:
         for pragma in ("journal_mode = OFF", "synchronous = OFF", "cache_size = -500000"):
             db.execute(f"PRAGMA {pragma}")
         db.execute("BEGIN")
-        for statement in (*_fleet(nodes, now), *_telemetry(nodes, rounds, fast, now), *_rollups()):
+        for statement in (
+            *_fleet(nodes, now),
+            *_telemetry(nodes, rounds, fast, now, wait),
+            *_rollups(),
+        ):
             db.execute(statement)
         db.execute("COMMIT")
         db.execute("PRAGMA journal_mode = WAL")
@@ -69,7 +73,7 @@ def _fleet(nodes: int, now: float) -> list[str]:
     ]
 
 
-def _telemetry(nodes: int, rounds: int, fast: int, now: float) -> list[str]:
+def _telemetry(nodes: int, rounds: int, fast: int, now: float, wait: int) -> list[str]:
     """One batch of each node's day is a signed message."""
     into = """INSERT INTO batch (node, epoch, sequence, records, source, seed, time,
         elapsed, tag, profile, readings, payload_bytes, wire_bytes)"""
@@ -80,9 +84,9 @@ def _telemetry(nodes: int, rounds: int, fast: int, now: float) -> list[str]:
             n.id % 2 + 1 + 2 * {signed}, {readings}, 300, 100 + 5000 * {signed}"""
 
     steps = ", ".join(f"{20_000 * n} + abs(random() % 9000)" for n in range(1, len(STEPS) + 1))
-    slow_time = f"{now} - ({rounds - 1} - i) * {WAIT} - n.id % 60 - {_SILENT}"
+    slow_time = f"{now} - ({rounds - 1} - i) * {wait} - n.id % 60 - {_SILENT}"
     return [
-        f"""{_count("round", rounds)} {into} {row(slow_time, len(MEASURES), 86400 // WAIT)}
+        f"""{_count("round", rounds)} {into} {row(slow_time, len(MEASURES), 86400 // wait)}
         FROM round CROSS JOIN node n WHERE n.id < {nodes}""",
         f"""{_count("round", fast)} {into}
         {row(f"{now} - ({fast - 1} - i) * {FAST_BATCH}", FAST_BATCH, 86400 // FAST_BATCH)}

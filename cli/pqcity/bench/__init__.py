@@ -15,6 +15,7 @@ for command in (
     data.data,
     fleet.fleet,
     memory.memory,
+    pages.month,
     pages.pages,
     pipeline.pipeline,
     store.store,

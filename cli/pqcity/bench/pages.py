@@ -1,8 +1,15 @@
-"""`pqcity bench pages`."""
+"""`pqcity bench pages` and `month`."""
 
 from pathlib import Path
 
 import click
+
+within_option = click.option(
+    "--within",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default=".",
+    help="A folder on the disk to measure.",
+)
 
 
 @click.command()
@@ -14,14 +21,21 @@ import click
     help="Each takes about 210 bytes of disk.",
 )
 @click.option("--rounds", type=click.IntRange(1, 1000), default=20)
-@click.option(
-    "--within",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    default=".",
-    help="A folder on the disk to measure.",
-)
+@within_option
 def pages(nodes: int, readings: int, rounds: int, within: Path) -> None:
     """Time each of the operator's pages on a large city."""
     from pqcity_bench.pages.run import measure
 
     click.echo(measure(nodes, readings, rounds, within, lambda line: click.echo(line, err=True)))
+
+
+@click.command()
+@click.option(
+    "--series", type=click.IntRange(6, 3000), default=200, help="Each takes 9 MB of disk."
+)
+@within_option
+def month(series: int, within: Path) -> None:
+    """Time the report of a month, at a reading a minute."""
+    from pqcity_bench.pages.month import measure
+
+    click.echo(measure(series, within))

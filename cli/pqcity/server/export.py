@@ -62,7 +62,7 @@ def export(
         raise click.UsageError("A timing log has a row for each message. Choose by --node alone.")
     zone = zone_named(config.load(folder).zone)
     layout = tables.Layout(zone, wide, "hour" if hourly else "day" if daily else None)
-    with open_store(folder, read_only=True) as db, _draft(out) as (path, scratch):
+    with open_store(folder, read_only=True) as db, draft(out) as (path, scratch):
         if format == "xlsx":
             spreadsheets.write_workbook(path, tables.table(db, selection, layout), scratch)
             return
@@ -86,7 +86,7 @@ def _format(given: str | None, out: Path | None, for_people: bool) -> str:
 
 
 @contextmanager
-def _draft(out: Path | None) -> Iterator[tuple[Path, Path | None]]:
+def draft(out: Path | None) -> Iterator[tuple[Path, Path | None]]:
     """Gives where to write, and a folder for scratch files. A file takes the place of `out` only
     once it is whole. Standard output, a pipe or a device is written as it is."""
     from pqcity_core.disk import files
@@ -101,17 +101,17 @@ def _draft(out: Path | None) -> Iterator[tuple[Path, Path | None]]:
         real.open("ab").close()  # fails now if it is write-protected
     beside = os.access(real.parent, os.W_OK) and not os.path.ismount(real)
     with TemporaryDirectory(dir=real.parent if beside else None, prefix=".export-") as scratch:
-        draft = Path(scratch, "draft")
-        yield draft, Path(scratch)
+        whole = Path(scratch, "draft")
+        yield whole, Path(scratch)
         if not beside:
-            shutil.copyfile(draft, real)
+            shutil.copyfile(whole, real)
             return
         if real.exists():
-            shutil.copymode(real, draft)
+            shutil.copymode(real, whole)
             with suppress(PermissionError):
-                os.chown(draft, real.stat().st_uid, real.stat().st_gid)
-        files.sync(draft)
-        draft.replace(real)
+                os.chown(whole, real.stat().st_uid, real.stat().st_gid)
+        files.sync(whole)
+        whole.replace(real)
 
 
 COMMANDS: list[click.Command] = [export]

@@ -60,8 +60,7 @@ def mute(
         elif length and reason:
             if len(reason) > REASON_LENGTH:
                 raise click.UsageError(f"--reason takes up to {REASON_LENGTH:,} characters.")
-            what = "; ".join(f"{key} {', '.join(of)}" for key, of in selection.terms().items())
-            said = one_line(what), one_line(reason)
+            said = one_line(selection.words()), one_line(reason)
             id = table.add(db, *said, targets, _seconds(length), times.now)
             found = [each for each in mutes.current(db, times.now) if each.id == id]
     if as_json:

@@ -37,6 +37,10 @@ class Selection(Struct, frozen=True, kw_only=True):
         """Those of the `FIELDS` that are given."""
         return {field: given for field in FIELDS if (given := getattr(self, field))}
 
+    def words(self) -> str:
+        """Its terms, for people."""
+        return "; ".join(f"{field} {', '.join(given)}" for field, given in self.terms().items())
+
     def limits_series(self) -> bool:
         return bool(self.terms())
 

@@ -5,7 +5,7 @@ as many hours as that takes, its first ones stand in.
 """
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -64,11 +64,11 @@ class LineWaits:
 
     def during(self, start: int, end: int) -> float | None:
         known: list[float | None] = []
-        for hours in self._parts:
-            before, after = (bisect_left(hours, (moment,)) for moment in (start, end))
-            if bisect_left(hours, (start - HOUR + 1,)) < after:
-                places = {max(before, HOURS), max(after, HOURS)}
-                known += (_usual_wait(hours[at - HOURS : at]) for at in places)
+        for starts, hours, waits in self._parts:
+            if bisect_right(starts, start - HOUR) < (after := bisect_left(starts, end)):
+                for at in bisect_left(starts, start), after:
+                    first = max(at - HOURS, 0)
+                    known.append(_median(hours[first], waits[first : first + HOURS - 1]))
         return min(filter(None, known), default=None)
 
     def next_due(self, now: float) -> float:
@@ -80,20 +80,22 @@ class LineWaits:
         return due
 
     @cached_property
-    def _parts(self) -> list[list[Hour]]:
-        """Each series' hours in the range, with enough before and after it."""
+    def _parts(self) -> list[tuple[list[int], list[Hour], list[float]]]:
+        """Each series' hours in the range, with enough before and after it: their starts, the
+        hours, and the waits between them."""
         first, end = self._range
         queries = {
             f"AND hour < ? ORDER BY hour DESC LIMIT {HOURS}": (first,),
             "AND hour >= ? AND hour < ?": (first, max(first, end)),
             f"AND hour >= ? ORDER BY hour LIMIT {HOURS}": (max(first, end),),
         }.items()
-        return [
+        parts = [
             sorted(
                 row for sql, ends in queries for row in self._db.rows(f"{_HOURS} {sql}", id, *ends)
             )
             for id in self._ids
         ]
+        return [([start for start, _, _ in hours], hours, _waits(hours)) for hours in parts]
 
 
 def _hours_before(db: Database, series_id: int, moment: int) -> tuple[list[Hour], float | None]:
@@ -107,7 +109,18 @@ def _hours_before(db: Database, series_id: int, moment: int) -> tuple[list[Hour]
 
 
 def _usual_wait(hours: Sequence[Hour]) -> float | None:
-    waits = [(last - start) / (count - 1) for start, count, last in hours[:1] if count > 1]
-    for (hour_before, _, last_before), (start, count, last) in pairwise(hours):
-        waits.append((last - last_before) / (count if start == hour_before + HOUR else 1))
+    return _median(hours[0], _waits(hours)) if hours else None
+
+
+def _waits(hours: Sequence[Hour]) -> list[float]:
+    """One for each hour but the first."""
+    return [
+        (last - last_before) / (count if start == hour_before + HOUR else 1)
+        for (hour_before, _, last_before), (start, count, last) in pairwise(hours)
+    ]
+
+
+def _median(first: Hour, later_waits: list[float]) -> float | None:
+    start, count, last = first
+    waits = [*later_waits, (last - start) / (count - 1)] if count > 1 else later_waits
     return median_low(waits) if waits else None

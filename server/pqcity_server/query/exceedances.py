@@ -8,22 +8,25 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from datetime import tzinfo
-from functools import reduce
+from functools import lru_cache
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from ..config.limits import Averaging
 from ..store import Database
 from ..store.rollups import HOUR
+from ..store.sums import added, running_means
 from . import means
 from .coverage import LineWaits
 from .limits import Limit
-from .means import Figures
+from .means import Figures, Mean
 from .series import Series
 from .times import day_around, days_between, local_time, start_of_year
 
-RUNNING = 8 * HOUR
+_HOURS = {"1h": 1, "8h": 8}
 LEAD = 26 * HOUR  # no hour or day that ends in a range starts longer before it
 LATE_SECONDS = 900  # for which a period that is over waits for its last readings
+Ends = tuple[int, int]  # a period's start and end
 
 
 class Period(NamedTuple):
@@ -76,34 +79,40 @@ class LineMeans:
         first = math.floor((since - LEAD) / HOUR) * HOUR
         self._figures = means.by_hour(db, line.part_ids(), first, math.ceil(until))
         self._hours = sorted(self._figures)
+        self._known: dict[Ends, Mean] = {}
         self._waits = LineWaits(db, line.part_ids(), first, math.ceil(until))
 
     def closed_until(self, now: float) -> float:
         """Periods that end by then are over, and no more of their readings are due."""
         return min(self._until, now, max(now - LATE_SECONDS, self._waits.next_due(now)))
 
+    def hours(self, since: float, until: float) -> list[tuple[int, Figures]]:
+        """Those that start in the range and have a number."""
+        first, end = bisect_left(self._hours, since), bisect_left(self._hours, until)
+        return [(hour, self._figures[hour]) for hour in self._hours[first:end]]
+
     def figures(self, start: float, end: float) -> Figures:
         if start % HOUR or end % HOUR:
             cut = means.between(self._db, self._line.part_ids(), start, end)
             return cut.get(self._line.id, Figures())
-        hours = self._hours[bisect_left(self._hours, start) : bisect_left(self._hours, end)]
-        return reduce(Figures.plus, [self._figures[hour] for hour in hours] or [Figures()])
+        return added([each for _, each in self.hours(start, end)])
+
+    def mean(self, start: int, end: int) -> Mean:
+        if (start, end) not in self._known:
+            figures = self.figures(start, end)
+            wait = self._waits.during(start, end) if figures.numbers else None
+            self._known[start, end] = Mean(figures, figures.coverage(end - start, wait))
+        return self._known[start, end]
 
     def period(self, start: int, end: int) -> Period | None:
         """None if it has no mean."""
-        if (mean := (figures := self.figures(start, end)).mean()) is None:
-            return None
-        coverage = figures.coverage(end - start, self._waits.during(start, end))
-        return Period(start, end, mean, coverage or 0)
-
-    def covered_seconds(self, since: float, until: float) -> float:
-        """Day by day, so that it stays right when a sensor is set to report more often."""
-        days = (self.period(*day) for day in days_between(since, until, self._zone))
-        return sum(day.coverage * (day.end - day.start) for day in days if day)
+        figures, coverage = self.mean(start, end)
+        return None if (mean := figures.mean()) is None else Period(start, end, mean, coverage or 0)
 
     def counted(self, limit: Limit, since: float, until: float) -> Iterator[Period]:
         """Those that end in the range and have their coverage, in order. Not for a year."""
-        return self._counted(limit, self._hours, since, until)
+        periods = (self.period(*each) for each in _periods(limit.mean, since, until, self._zone))
+        return (each for each in periods if each and counts(each, limit))
 
     def standing(self, limit: Limit, year: int, until: float) -> Standing:
         """Up to that time. A year's mean counts as soon as it has its coverage."""
@@ -114,56 +123,60 @@ class LineMeans:
             annual = self._annual(start, end, until)
             passes = annual and counts(annual, limit) and limit.is_passed_by(annual.mean)
             return Standing(limit, year, [annual] if annual and passes else [], annual)
-        # A mean can pass only if one of its numbers does.
-        suspects = [
-            hour
-            for hour, figures in self._figures.items()
-            if limit.is_passed_by(figures.high if limit.side == "high" else figures.low)
-        ]
-        counted = self._counted(limit, suspects, start, min(end, until))
-        passed = [each for each in counted if limit.is_passed_by(each.mean)]
-        return Standing(limit, year, self._worst_of_days(passed, limit))
+        passed: list[Period] = []
+        for alike in self._beyond(limit, start, min(end, until)):
+            periods = (self.period(*each) for each in alike)
+            passed += islice((each for each in periods if each and counts(each, limit)), 1)
+        return Standing(limit, year, passed)
 
     def year_before(self, moment: float) -> int:
         """That of the periods that end at this moment."""
         return local_time(moment - 1, self._zone).year
 
     def _annual(self, start: int, end: int, until: float) -> Period | None:
-        reach = end if until >= end else max(math.floor(until / HOUR) * HOUR, start)
-        if (mean := self.figures(start, reach).mean()) is None:
-            return None
-        return Period(start, end, mean, self.covered_seconds(start, reach) / (end - start))
+        """Each day weighs as much as it is covered, so that setting a sensor to report more often
+        gives its season no more say."""
+        whole, seconds = Figures(), 0.0
+        for first, last in days_between(start, min(end, int(until // HOUR) * HOUR), self._zone):
+            figures, coverage = self.mean(first, last)
+            if coverage:
+                whole = whole.plus(figures.weighing(covered := coverage * (last - first)))
+                seconds += covered
+        mean = whole.mean()
+        return None if mean is None else Period(start, end, mean, seconds / (end - start))
 
-    def _counted(
-        self, limit: Limit, hours: Iterable[int], since: float, until: float
-    ) -> Iterator[Period]:
-        near = (hour for hour in hours if since - LEAD <= hour < until)
-        for start, end in sorted(set(self._holding(limit.mean, near))):
-            period = self.period(start, end) if since < end <= until else None
-            if period and counts(period, limit):
-                yield period
-
-    def _holding(self, mean: Averaging, hours: Iterable[int]) -> Iterator[tuple[int, int]]:
-        """The start and end of each period that has a part in one of these hours."""
-        day = 0, 0
-        for hour in hours:
-            if mean == "day":
-                for moment in hour, hour + HOUR - 1:
-                    if not day[0] <= moment < day[1]:
-                        yield (day := day_around(moment, self._zone))
-            else:
-                length = RUNNING if mean == "8h" else HOUR
-                yield from ((at - length, at) for at in range(hour + length, hour, -HOUR))
-
-    def _worst_of_days(self, passed: list[Period], limit: Limit) -> list[Period]:
+    def _beyond(self, limit: Limit, since: int, until: float) -> Iterator[list[Ends]]:
+        """The periods whose means pass, whatever their coverage. Those that count as one
+        exceedance come together, the worst first."""
+        periods, sign = (
+            _periods(limit.mean, since, until, self._zone),
+            1 if limit.side == "high" else -1,
+        )
+        if limit.mean == "day":
+            each_mean = [self.mean(*ends).figures.mean() for ends in periods]
+        else:
+            hours = range(periods[0][0], periods[-1][1], HOUR) if periods else ()
+            each_mean = running_means([*map(self._figures.get, hours)], _HOURS[limit.mean])
+        found = [
+            (-sign * mean, ends)
+            for mean, ends in zip(each_mean, periods, strict=True)
+            if mean is not None and sign * mean > sign * limit.value and limit.is_passed_by(mean)
+        ]
         if limit.mean != "8h":
-            return passed
-        worst: dict[tuple[int, int], Period] = {}
-        for each in passed:
-            held = worst.setdefault(day := day_around(each.end - 1, self._zone), each)
-            if abs(each.mean - limit.value) > abs(held.mean - limit.value):
-                worst[day] = each
-        return list(worst.values())
+            yield from ([ends] for _, ends in found)
+            return
+        midnights = [end for _, end in _periods("day", since, until + LEAD, self._zone)]
+        for _, alike in groupby(found, lambda each: bisect_left(midnights, each[1][1])):
+            yield [ends for _, ends in sorted(alike)]
+
+
+@lru_cache(8)
+def _periods(mean: Averaging, since: float, until: float, zone: tzinfo) -> list[Ends]:
+    """All that end after `since` and by `until`, in order. Most lines ask for the same."""
+    if mean == "day":
+        return list(days_between(day_around(since, zone)[0], day_around(until, zone)[0], zone))
+    length, first = _HOURS[mean] * HOUR, int(since // HOUR + 1) * HOUR
+    return [(end - length, end) for end in range(first, math.floor(until) + 1, HOUR)]
 
 
 def of_year(

@@ -33,9 +33,11 @@ def find(db: Database, settings: ServerConfig) -> Iterator[str]:
             yield f"{title} matches no series. `pqcity server series` lists them."
         elif rule.continues is not None and joined.isdisjoint(ids):
             yield f"{title}: `continues` matches no earlier series, or goes round in a ring."
-    for number, (_, covered) in enumerate(limits.covered(db, settings.limit), 1):
+    for number, (limit, covered) in enumerate(limits.covered(db, settings.limit), 1):
         if not covered:
             yield (
                 f"[[limit]] number {number} matches no series. `pqcity server series` lists them, "
                 "and [[series]] can give one a `property`."
             )
+        elif not limit.unit and (unit := limits.first_unit(covered)):
+            yield f"[[limit]] number {number} has no `unit`, and is taken to be in {quote(unit)}."

@@ -103,7 +103,7 @@ def of_lines(
     """
     fitting, others = defaultdict[int, dict[str, Limit]](dict), defaultdict[int, list[Limit]](list)
     for rule, covered_lines in covered(db, rules, lines):
-        unit = rule.unit or _first_unit(covered_lines)
+        unit = rule.unit or first_unit(covered_lines)
         for line in covered_lines:
             for limit in _limits(rule, unit, line):
                 if limit.misfit:
@@ -140,7 +140,7 @@ def covered(
         yield rule, [each for each in chosen.values() if not terms or each.property in wanted]
 
 
-def _first_unit(lines: Sequence[Series]) -> str | None:
+def first_unit(lines: Sequence[Series]) -> str | None:
     """That of the oldest series in service, so that no newcomer changes what a limit means."""
     ranked = [(line.retired, min(line.part_ids()), line.unit) for line in lines if line.unit]
     return min(ranked)[-1] if ranked else None

@@ -53,6 +53,17 @@ def read_time(text: str, zone: tzinfo, now: float) -> float:
     return moment
 
 
+def read_month(text: str | None, zone: tzinfo, now: float) -> tuple[float, float]:
+    """Its start and its end. None stands for the last whole one."""
+    if text is None:
+        text = f"{local_time(now, zone).replace(day=1) - timedelta(days=1):%Y-%m}"
+    if not (found := re.fullmatch(r"([12][0-9]{3})-(0?[1-9]|1[0-2])", text.strip())):
+        raise BadTime(f"{text!r} is not a month like 2026-11.")
+    first = int(found[1]) * 12 + int(found[2]) - 1
+    start, end = (datetime(n // 12, n % 12 + 1, 1, tzinfo=zone) for n in (first, first + 1))
+    return start.timestamp(), end.timestamp()
+
+
 def read_duration(text: str) -> float | None:
     """In seconds, or None if it is no length of time."""
     found = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)", text.lower())

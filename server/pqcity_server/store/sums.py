@@ -2,8 +2,9 @@
 
 import cmath
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import Annotated, NamedTuple
 
 from msgspec import DecodeError, Meta, Struct, field, json
@@ -76,8 +77,47 @@ class Figures(NamedTuple):
             other.kind if self.kind == "arithmetic" else self.kind,
         )
 
+    def weighing(self, weight: float) -> "Figures":
+        """With the same mean, and this weight in a sum."""
+        scale = weight / own if (own := self._weight()) else 0
+        return self._replace(
+            total=self.total * scale, across=self.across * scale, weight=own * scale
+        )
+
     def _weight(self) -> float:
         return self.weight or self.numbers - self.windows
+
+
+def added(some: Sequence[Figures]) -> Figures:
+    """As with `plus`, but many times faster. Each has a number."""
+    if len(some) <= 1:
+        return some[0] if some else Figures()
+    columns = dict(zip(Figures._fields, zip(*some, strict=True), strict=True))
+    own = {"low": min(columns["low"]), "high": max(columns["high"]), "kind": _kind(some)}
+    own["weight"] = sum(map(Figures._weight, some))
+    return Figures._make(own[name] if name in own else sum(of) for name, of in columns.items())
+
+
+def running_means(hours: Sequence[Figures | None], length: int) -> list[float | None]:
+    """The mean of each stretch of that many hours in a row."""
+    blank = Figures()
+    some = [each or blank for each in hours]
+
+    def sums(terms: list[float]) -> Iterable[float]:
+        return (
+            terms
+            if length == 1
+            else map(sum, zip(*(terms[n:] for n in range(length)), strict=False))
+        )
+
+    kind = _kind(some)
+    acrosses = sums([each.across for each in some]) if kind == "vector" else repeat(0)
+    totals, weights = sums([each.total for each in some]), sums([each._weight() for each in some])
+    return [*map(_mean, repeat(kind), totals, acrosses, weights)]
+
+
+def _kind(some: Iterable[Figures]) -> KindOfMean:
+    return next((each.kind for each in some if each.kind != "arithmetic"), "arithmetic")
 
 
 def _mean(kind: KindOfMean, total: float, across: float, weight: float) -> float | None:

@@ -1,5 +1,7 @@
 """A table as a workbook, or as a CSV that spreadsheets read well. Both take flat memory."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date, datetime
 from itertools import chain, count, islice
 from pathlib import Path
@@ -20,6 +22,9 @@ _WIDTHS = {
     "Text": 18,
     "Property": 18,
     "District": 16,
+    "Limit": 38,
+    "Note": 48,
+    "Reason": 48,
 }
 
 
@@ -30,13 +35,29 @@ def write_csv(out: IO[str], table: Table, decimal_comma: bool) -> None:
 
 
 def write_workbook(path: Path, table: Table, scratch: Path | None) -> None:
-    """What one sheet cannot hold goes on in the next. Rows wait in files under `scratch`."""
+    with workbook(path, scratch) as book:
+        add_table(book, table)
+
+
+@contextmanager
+def workbook(path: Path, scratch: Path | None, *, flat_memory: bool = True) -> Iterator[Any]:
+    """Rows wait in files under `scratch`. Only without `flat_memory` do charts keep a copy of
+    their figures, which previews need."""
     import xlsxwriter
     from xlsxwriter.exceptions import FileCreateError
 
     book = xlsxwriter.Workbook(
-        path, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
+        path, {"constant_memory": flat_memory, "tmpdir": scratch, "use_zip64": True}
     )
+    yield book
+    try:
+        book.close()
+    except FileCreateError as error:
+        raise PqcityError(f"Cannot write the workbook: {error}") from None
+
+
+def add_table(book: Any, table: Table) -> None:
+    """What one sheet cannot hold goes on in the next."""
     formats = {
         datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss", "align": "left"}),
         date: book.add_format({"num_format": "yyyy-mm-dd", "align": "left"}),
@@ -57,10 +78,6 @@ def write_workbook(path: Path, table: Table, scratch: Path | None) -> None:
         sheet.autofilter(0, 0, at, len(table.header()) - 1)
         if not (first := list(islice(rows, 1))):
             break
-    try:
-        book.close()
-    except FileCreateError as error:
-        raise PqcityError(f"Cannot write the workbook: {error}") from None
 
 
 def _sheet(book: Any, title: str, table: Table) -> Any:

@@ -71,7 +71,7 @@ def table(db: Database, selection: Selection, layout: Layout) -> Table:
 
     def long_row(result: _Result) -> Sequence[Cell]:
         time, line, value, text, *raw = result
-        row = *_local(time, layout.zone), _name(line), value, line.unit, text, *_about(line)
+        row = *local_cells(time, layout.zone), _name(line), value, line.unit, text, *_about(line)
         return (*row, *raw) if laid else row
 
     after = ["Unit", "Text", *_ABOUT, *(_RAW if laid else ())]
@@ -88,12 +88,12 @@ def _of_means(
     def start(time: int) -> Sequence[Cell]:
         if daily:
             return [(EPOCH + timedelta(seconds=time)).astimezone(layout.zone).date()]
-        return _local(time, layout.zone)
+        return local_cells(time, layout.zone)
 
     def raw(line: Series, mean: Mean, since: int, until: int) -> Sequence[Cell]:
         own = (laid[part.id].between(since, until) for part in line.parts() if part.id in laid)
         notes = overlays.notes(mean.figures, chain.from_iterable(own))
-        return _rounded(mean.figures.raw_mean()), "; ".join(notes) or None
+        return rounded(mean.figures.raw_mean()), "; ".join(notes) or None
 
     def long_row(line: Series, mean: Mean, since: int, until: int) -> Sequence[Cell]:
         own, more = mean.figures, raw(line, mean, since, until) if noted else ()
@@ -152,10 +152,10 @@ def _require_room(columns: int) -> None:
 
 
 def _mean(mean: Mean) -> float | None:
-    return _rounded(mean.figures.mean())
+    return rounded(mean.figures.mean())
 
 
-def _rounded(value: float | None) -> float | None:
+def rounded(value: float | None) -> float | None:
     """To six significant digits, or to three decimals if that is finer."""
     if value is None:
         return None
@@ -163,7 +163,11 @@ def _rounded(value: float | None) -> float | None:
 
 
 def _percent(mean: Mean) -> float | None:
-    return None if mean.coverage is None else float(f"{100 * mean.coverage:.3g}")
+    return percent(mean.coverage)
+
+
+def percent(share: float | None) -> float | None:
+    return None if share is None else float(f"{100 * share:.3g}")
 
 
 def _results(
@@ -200,12 +204,12 @@ def _pivoted(
         row: dict[object, Cell] = {}
         for _, line, value, text, *raw in tied:
             if line.id in row:
-                yield *_local(time, layout.zone), *map(row.get, keys)
+                yield *local_cells(time, layout.zone), *map(row.get, keys)
                 row = {}
             row[line.id] = text if value is None else value
             if noted:
                 row |= {(what, line.id): cell for what, cell in zip(_RAW, raw, strict=True)}
-        yield *_local(time, layout.zone), *map(row.get, keys)
+        yield *local_cells(time, layout.zone), *map(row.get, keys)
 
 
 def _columns(lines: dict[int, Series], ids: set[int]) -> dict[int, str]:
@@ -227,7 +231,7 @@ def _by_name(line: Series) -> tuple[str, int]:
     return _name(line).casefold(), line.id
 
 
-def _local(time: float | None, zone: tzinfo) -> tuple[Cell, Cell]:
+def local_cells(time: float | None, zone: tzinfo) -> tuple[Cell, Cell]:
     """The clock's time, and the offset that tells apart the two hours when clocks go back."""
     if time is None:
         return None, None

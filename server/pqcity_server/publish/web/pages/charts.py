@@ -64,6 +64,7 @@ def chart(
     limits: Mapping[float, str] = {},
     small: bool = False,
     counts: bool = False,
+    readouts: bool = True,
 ) -> Chart | None:
     """A limit is drawn if it is near the values. `counts` are whole numbers, shown from 0."""
     if not (points := [point for line in lines for point in line]):
@@ -97,7 +98,7 @@ def chart(
         "".join(f"M{' '.join([*path(b, 'high'), *path(b[::-1], 'low')])}Z" for b in bands),
         "".join(f"M{place}h0" for place in path(dots, "mean")),
         [(y(value), f"{name} {figures.number(value)}") for value, name in near.items()],
-        [] if small else [(x(_middle(p)), y(p.mean), *_readout(p, zone)) for p in points],
+        [(x(_middle(p)), y(p.mean), *_readout(p, zone)) for p in points if readouts and not small],
     )
 
 

@@ -1,0 +1,49 @@
+"""A report as one page that needs no other file, no script and no server."""
+
+from collections.abc import Iterator
+
+from jinja2 import Environment, PackageLoader
+
+from ....query import words
+from ....query.history import LineHistory
+from ....query.report import Report, Summary
+from ....store import Database
+from .. import figures
+from . import axes, charts, history, times, wording
+from .times import DAY, HOUR, Range
+
+POINTS, ALL_POINTS = 750, 400_000  # of one chart, which are a month's hours, and of them all
+LISTED = 20  # exceedances of one limit
+
+
+def page(db: Database, report: Report) -> Iterator[str]:
+    """In pieces, so that no more than one chart is in memory."""
+    web = __name__.rsplit(".", 2)[0]
+    environment = Environment(
+        loader=PackageLoader(web, ""), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    span = Range(report.since, report.until)
+    points = min(POINTS, ALL_POINTS // max(len(report.summaries), 1))
+
+    def chart(summary: Summary) -> tuple[charts.Chart | None, str]:
+        """With what one point stands for."""
+        if span.seconds > 2 * DAY:
+            step = max(axes.step_for(span.seconds, points), HOUR)
+            hours = LineHistory(db, summary.line.id, span.since, span.until).from_hours(step)
+            lines = charts.split_at_gaps(hours, None, step)
+        else:
+            lines, step, _ = history.read(db, summary.line, span, points) or ([], 0, False)
+        limits = charts.limits_of(
+            summary.line, dict.fromkeys(each.standing.limit for each in summary.counts)
+        )
+        drawn = charts.chart(lines, span, report.zone, limits=limits, readouts=False)
+        return drawn, wording.STEP_LENGTHS.get(step, words.span(step)) if step else ""
+
+    return environment.get_template("templates/report.html").generate(
+        report=report,
+        chart_of=chart,
+        date=lambda when, seconds=False: times.written(when, report.zone, seconds),
+        figures=figures,
+        words=words,
+        listed=LISTED,
+    )
