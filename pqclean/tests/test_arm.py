@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pqcity_crypto import ALGORITHMS, kem, signature
+from pqcity_crypto import ALGORITHMS, cipher, kdf, kem, signature
 from pqcity_crypto.backends import COMPILED
 
 pytestmark = pytest.mark.optional
@@ -35,7 +35,7 @@ for name, fields in json.load(sys.stdin).items():
 json.dump([platform.machine(), answers], sys.stdout)
 """
 
-ROWS = [row for row in ALGORITHMS if row.backends[0] in COMPILED]
+ROWS = [row for row in ALGORITHMS if row.backends[0] in COMPILED and row.kind != "cipher"]
 
 
 def here(row):
@@ -76,3 +76,16 @@ def test_a_pi_and_this_machine_agree(arch, machine, core):
             verdicts, public, made = map(bytes.fromhex, fields)
             assert list(verdicts) == [True, False]
             assert here(row).verifier(public)(b"up", made)
+
+
+@pytest.mark.parametrize("arch", ["arm64", "armhf"])
+@pytest.mark.parametrize("name", [row.name for row in ALGORITHMS if row.kind == "cipher"])
+def test_a_pi_derives_and_encrypts_as_this_machine_does(arch, name):
+    code = f"""if True:
+        from pqcity_crypto import cipher, kdf
+        key = kdf.hkdf_sha512(b"secret", b"info", 32)
+        print(cipher("{name}", "native").encrypt(key, bytes(12), bytes(999), b"context").hex())
+    """
+    sealed = bytes.fromhex(subprocess.check_output([BUILD / arch / "python", "-c", code]).decode())
+    key = kdf.reference(b"secret", b"info", 32)
+    assert cipher(name, "cryptography").decrypt(key, bytes(12), sealed, b"context") == bytes(999)
