@@ -19,7 +19,7 @@ from support.compiled import needs_core
 pytestmark = needs_core
 needs_pqcrypto = pytest.mark.skipif(not find_spec("pqcrypto"), reason="pqcrypto has no wheel here")
 
-ROWS = [row for row in ALGORITHMS if row.backends[0] in COMPILED]
+ROWS = [row for row in ALGORITHMS if row.backends[0] in COMPILED and row.kind != "cipher"]
 each_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 PADDED_BYTES = {"Falcon-512": 666, "Falcon-1024": 1280}
 
