@@ -15,6 +15,7 @@ from pqcity.server import server as commands
 from pqcity.verify import verify as verify_command
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.compact import Form
 from pqcity_core.protocol.enrolment import Hello
 from pqcity_core.protocol.frames import Reason, Type, decode, encode, join, split
 from pqcity_core.protocol.keys import SecretKey, Signer
@@ -25,6 +26,7 @@ from pqcity_core.protocol.sync import Terms, read_sync, seal_terms
 from pqcity_core.protocol.token import invite_id
 from pqcity_node.upkeep.enrol import enrol
 from pqcity_node.uplink import identities
+from pqcity_node.uplink.settings_exchange import Held
 from pqcity_server import config, install
 from pqcity_server.config.policies import POLICIES
 from pqcity_server.control import registry, roots
@@ -405,6 +407,25 @@ def test_an_earlier_identity_can_neither_send_nor_hand_over(server, tmp_path, mo
         thief.outbox.close()
         assert card.identities == known and server.count() == 2
     assert "cloned" in server.refusals()
+
+
+@pytest.mark.parametrize("mode", ["message", "channel"])
+def test_a_handover_ends_the_keys_and_channels_of_the_earlier_identity(server, tmp_path, mode):
+    node = server.enrol("pi", mode=mode)
+    shutil.copytree(node.folder, tmp_path / "copy")
+    deliver(node, earlier := Node(server, tmp_path / "copy", mode=mode), earlier)
+    earlier.capture(reading(1))
+    frames = earlier.poll(flush=True)
+    if mode == "channel":
+        sync = earlier.session._new_sync(Held(), earlier.now, on_channel=True)
+        frames.append(earlier.session.channel.seal(bytes([Form.SYNC]) + encode(sync))[0])
+    server.configure(f'identity_signature = "{LEVEL_5}"')
+    deliver(node)
+    assert held(node) == (OLD, LEVEL_5)
+    assert {hinted_reason(answer) for answer in server.handle(frames)} == {Reason.NOT_ALLOWED}
+    server.restart()  # so that nothing is in memory
+    assert all(map(hinted_reason, server.handle(frames))) and "1" not in server.values()
+    assert not list(Audit(server.folder).findings())
 
 
 def test_a_thief_of_the_server_leads_no_waiting_node_to_a_key_of_his_own(server, tmp_path):

@@ -4,17 +4,20 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Sequence
 from functools import lru_cache
 from threading import Lock
+from typing import NamedTuple
 
 from pqcity_core.protocol.compact import Context
 from pqcity_core.protocol.frames import Reason, Refused, Type, decode
 from pqcity_core.protocol.keys import Decapsulator, PublicKey, Purpose, Verifier
 from pqcity_core.protocol.limits import MAX_CONTEXTS
+from pqcity_core.protocol.message import Header
 from pqcity_core.protocol.opening import OPENER, Identity, OpenChannel, VerifiedBatch, open_frame
 from pqcity_core.protocol.sync import Sync
 from pqcity_core.protocol.trial import TrialSync
 
 from ..store import Database, keys, nodes, trials
 from .authority import Authority
+from .ledger import Card
 
 _MESSAGE, _COMPACT = Type.MESSAGE.prefix, Type.COMPACT.prefix
 CACHED = 12_000  # signing keys, and channels
@@ -22,25 +25,48 @@ CACHED_TRIAL_KEYS = 2_000
 RECENT_CARDS = 3  # a replaced card among them is told so; a forged sync costs this many checks
 
 
+class _Declared(NamedTuple):
+    """A signing key, with the identity that endorsed it."""
+
+    card: Card
+    endorser: PublicKey
+    verifier: Verifier
+
+    def check_endorser(self) -> None:
+        """At each use, since a handover ends the keys and channels of the earlier identity."""
+        if self.endorser != self.card.identity:
+            raise Refused(Reason.NOT_ALLOWED)
+
+
 class KnownKeys:
     """For any thread. `db` is a connection of its own."""
 
     def __init__(self, authority: Authority, db: Database) -> None:
         self._authority, self._db, self._reading = authority, db, Lock()
-        self.signing_key = lru_cache(CACHED)(self._signing_key)
+        self._declared = lru_cache(CACHED)(self._read_declaration)
         self.trial_key = lru_cache(CACHED_TRIAL_KEYS)(self._trial_key)
-        self.channel = lru_cache(CACHED)(self._channel)
+        self._opened = lru_cache(CACHED)(self._read_opener)
         self._contexts = OrderedDict[tuple[bytes, int], Context]()  # the oldest first
         self._contexts_of = defaultdict[str, deque[tuple[bytes, int]]](deque)  # by node
 
     def forget(self) -> None:
         """Drops all from memory, as when a KEM key is erased or the database has gone back."""
-        self.signing_key.cache_clear()
+        self._declared.cache_clear()
         self.trial_key.cache_clear()
-        self.channel.cache_clear()
+        self._opened.cache_clear()
         with self._reading:
             self._contexts.clear()
             self._contexts_of.clear()
+
+    def signing_key(self, node: str, id: bytes) -> tuple[bytes, Verifier]:
+        declared = self._declared(node, id)
+        declared.check_endorser()
+        return declared.card.id, declared.verifier
+
+    def channel(self, id: bytes) -> OpenChannel:
+        opened, declared = self._opened(id)
+        declared.check_endorser()
+        return opened
 
     def context(self, id: bytes, counter: int) -> Context:
         """One can take 100 kB, so no node may have many in memory."""
@@ -73,7 +99,7 @@ class KnownKeys:
         with self._reading:
             return nodes.granted_epoch(self._db, node)
 
-    def _signing_key(self, node: str, id: bytes) -> tuple[bytes, Verifier]:
+    def _read_declaration(self, node: str, id: bytes) -> _Declared:
         self.identities(node)
         with self._reading:
             row = keys.declaration(self._db, node, id)
@@ -84,10 +110,7 @@ class KnownKeys:
         sync = decode(row.sync, Sync)
         if (sync.node, sync.signing_key.id) != (node, id):
             raise Refused(Reason.UNKNOWN_SIGNER)
-        accepts = self._authority.accepts_from(node)
-        if endorser != card.identity and endorser.algorithm not in accepts:
-            raise Refused(Reason.NOT_ALLOWED)
-        return card.id, self._verifier(node, sync.signing_key)
+        return _Declared(card, endorser, self._verifier(node, sync.signing_key))
 
     def _trial_key(self, node: str, id: bytes) -> tuple[bytes, Verifier]:
         identities = self.identities(node)
@@ -110,10 +133,11 @@ class KnownKeys:
             raise Refused(Reason.NOT_ALLOWED)
         return Verifier(key, authority.config.backends.get(key.algorithm))
 
-    def _channel(self, id: bytes) -> OpenChannel:
-        opens = self._reopen(id, OPENER).opens
-        assert opens
-        return opens
+    def _read_opener(self, id: bytes) -> tuple[OpenChannel, _Declared]:
+        opener = self._reopen(id, OPENER)
+        assert opener.opens and opener.seal
+        header = decode(opener.seal.header, Header)
+        return opener.opens, self._declared(header.node, header.signing_key)
 
     def _context(self, id: bytes, counter: int) -> Context:
         channel = self.channel(id).channel
