@@ -5,11 +5,13 @@ is paid for before it leaves, and refunded if the server accepts it and it is no
 """
 
 from collections import OrderedDict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from threading import Lock
 
-from pqcity_core.protocol.frames import Type
+from pqcity_core.protocol.enrolment import read_hello
+from pqcity_core.protocol.frames import Refused, Type
 from pqcity_core.rate import Bucket
 
 DAY, MB = 86_400, 1_000_000
@@ -24,6 +26,14 @@ _GRANTS = (Type.ENROLLED.prefix, Type.TERMS.prefix)
 
 def _daily(size: float) -> Bucket:
     return Bucket(size, size / DAY)
+
+
+def _unalterable(frame: bytes) -> bytes:
+    """A hello is not signed, so whoever has seen one can make others for its invite."""
+    with suppress(Refused):
+        if frame.startswith(Type.HELLO.prefix):
+            return read_hello(frame).invite
+    return frame
 
 
 @dataclass
@@ -70,7 +80,7 @@ class Allowance:
                     sender.batches.give(2 * BATCH_BYTES)
 
     def _is_accepted(self, frame: bytes, answer: bytes) -> bool:
-        digest = sha256(frame).digest()[:8]
+        digest = sha256(_unalterable(frame)).digest()[:8]
         if answer.startswith(Type.HINT.prefix) or digest in self._accepted:
             return False
         self._accepted[digest] = None

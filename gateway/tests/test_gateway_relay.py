@@ -5,7 +5,8 @@ import os
 import pytest
 from werkzeug.exceptions import HTTPException
 
-from pqcity_core.protocol.frames import Reason, Type, join
+from pqcity_core.protocol.enrolment import Hello
+from pqcity_core.protocol.frames import Reason, Type, encode, join
 from pqcity_core.protocol.receipt import hint
 from pqcity_core.transport.http import Unreachable
 from pqcity_gateway import allowance, relay
@@ -63,6 +64,20 @@ def test_a_sender_of_refused_or_replayed_frames_spends_little_and_stops_no_other
     assert all(passes(gate, batch(ENROLLED), "10.0.0.3") for _ in range(200))
     assert passes(gate, join(Type.SYNC, ENROLLED, b"", b""))  # a node at the same address
     assert passes(gate, batch(ENROLLED))
+
+
+def test_a_recorded_hello_is_a_replay_whatever_its_nonce():
+    shared, welcome = allowance.Allowance(500), join(Type.WELCOME, bytes(9000), b"")
+
+    def greets(invite, address):
+        hello = join(Type.HELLO, encode(Hello(invite, bytes(32), os.urandom(16))))
+        if paid := shared.pay(address, hello, 0):
+            shared.settle(address, hello, welcome, paid)
+        return bool(paid)
+
+    replays = sum(greets(bytes(32), "10.0.0.2") for _ in range(500))
+    assert replays * len(welcome) < allowance.HANDSHAKE_BYTES + 2 * len(welcome)
+    assert all(greets(os.urandom(32), "10.0.0.3") for _ in range(500))
 
 
 def test_many_addresses_share_one_allowance_and_stop_no_known_node(uplink):
