@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import closing
 
 import pytest
 from msgspec import structs
@@ -9,14 +10,14 @@ from msgspec import structs
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.limits import MAX_LEDGER_COPY_BYTES
 from pqcity_node.uplink.ledger_copy import HeldCopy
-from pqcity_server.control import erasures, holders, ledger, ledger_copy, registry
+from pqcity_server.control import copy_key, erasures, holders, ledger, ledger_copy, registry
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
 from pqcity_server.store import nodes, tables
 from pqcity_server.store.scope import Scope
 from support.overlays import mark, unmark
-from support.simulator import enrol, reading
+from support.simulator import Server, enrol, reading
 
 START = 1_700_002_800
 
@@ -252,6 +253,28 @@ def test_a_thief_of_the_server_cannot_erase_through_a_copy(server, tmp_path, rem
     assert (
         stored(server, "holder") == {1: 1} and "cannot open" in server.troubles()["snapshot holder"]
     )
+
+
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_a_copy_that_was_sealed_from_a_backup_changes_nothing(server, tmp_path, is_restored):
+    send(holder := server.enrol("holder"), 1), server.enrol("other")
+    backup(server.folder, tmp_path / "file")
+    restore(tmp_path / "spare" / "server", tmp_path / "file", "sqlite")
+    with closing(Server(tmp_path / "spare")) as spare:
+        spare.revoke("other")
+        spare.erase("holder")
+        copy = ledger_copy.LedgerCopy(spare.authority, spare.db).sealed()
+    if is_restored:
+        server.stop()
+        shutil.rmtree(server.folder)
+        restore(server.folder, tmp_path / "file", "sqlite", system=server.clocks.system)
+        server.restart()
+        server.run_for(copy_key.TRUSTING_SECONDS + 60)
+        server.restart()
+    holder.credentials.update(ledger_copy=copy)
+    holder.restart(), speak(holder)
+    assert stored(server, "holder") == {1: 1} and "other" in server.authority.ledger.active
+    assert "cannot open" in server.troubles()["snapshot holder"]
 
 
 def test_only_a_few_long_enrolled_nodes_pay_for_it_and_a_silent_one_is_replaced(server):

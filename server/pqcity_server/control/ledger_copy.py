@@ -2,7 +2,8 @@
 
 A machine that goes back to a snapshot forgets its ledger's last lines, and only a node can remind
 it. The copy's key comes from the current root and acceptance key. So no node can read or forge a
-copy, and nor can a thief of the server, once either key has been replaced.
+copy, and nor can a thief of the server, once either key has been replaced. Its salt comes from the
+`CopyKey`, which a thief of a backup lacks.
 
 A copy only ever takes away, and each entry names one invite, or one erasure with its own moment.
 A mark has its own id, and so has one that takes it off. So an old copy that comes again changes
@@ -10,20 +11,20 @@ nothing. No copy holds a mark's reason, since an erasure could not reach it ther
 """
 
 import hmac
-import os
 from collections.abc import Iterator
 
 from msgspec import Struct
 
 import pqcity_crypto as crypto
 from pqcity_core.protocol.batch import Codec
-from pqcity_core.protocol.frames import decode, encode
+from pqcity_core.protocol.frames import Reason, Refused, decode, encode
 from pqcity_core.protocol.keys import DEFAULT_CIPHER, ZERO_NONCE, Purpose, decrypt, derive
 from pqcity_core.protocol.limits import LEDGER_COPY_ID_BYTES
 
 from ..store import Database, erasure
 from ..store.marking import Mark
 from ..store.scope import BatchRank, Scope
+from . import copy_key
 from .authority import Authority
 from .ledger import Erased, Ledger, Marked, Withdrawn
 
@@ -32,7 +33,6 @@ MAX_CARDS, MAX_INVITES, MAX_ERASURES = 1000, 250, 200
 SCOPE_BYTES, PLAIN_SCOPE_BYTES = 50_000, 1_000_000  # of all scopes, compressed and not
 MARK_BYTES = 15_000  # of all marks, before compression
 INVITE_BYTES = 16  # of an invite's id
-SALT_BYTES = 16
 PADDED_TO = 512  # bytes, which hides how many entries there are
 _HALF = LEDGER_COPY_ID_BYTES // 2
 _ID_KEY_NAME = "ids of ledger copies"  # no broker account can have this name
@@ -62,6 +62,9 @@ class LedgerCopy:
 
     def __init__(self, authority: Authority, db: Database) -> None:
         self._authority, self._db = authority, db
+        self._copy_key = copy_key.load_or_replace(
+            authority.folder, authority.ledger, authority.clock
+        )
         self._stages = [hmac.digest(authority.roots.password(_ID_KEY_NAME).encode(), b"", "sha256")]
         self._known: set[bytes] = set()  # the first half of each id that this ledger has had
         self._secret = self._key_mark = self._sealed = b""
@@ -87,7 +90,7 @@ class LedgerCopy:
         if not self._sealed.startswith(id):
             packed = Codec().compress(encode(_content(self._authority.ledger, self._db)))
             plain = packed + b"\1" + bytes(-(len(packed) + 1) % PADDED_TO)
-            head = id + os.urandom(SALT_BYTES)
+            head = id + self._copy_key.salt(id, plain)
             cipher = crypto.cipher(DEFAULT_CIPHER)
             self._sealed = head + cipher.encrypt(self._key(head), ZERO_NONCE, plain, b"")
         return self._sealed
@@ -95,9 +98,12 @@ class LedgerCopy:
     def open(self, copy: bytes) -> Content:
         """Raises `Refused` unless this server sealed it, under the keys that it has now."""
         self.id()
-        start = LEDGER_COPY_ID_BYTES + SALT_BYTES
+        start = LEDGER_COPY_ID_BYTES + copy_key.SALT_BYTES
         cipher, key = crypto.cipher(DEFAULT_CIPHER), self._key(copy[:start])
         plain = decrypt(cipher, key, ZERO_NONCE, copy[start:], b"")
+        id, salt = copy[:LEDGER_COPY_ID_BYTES], copy[LEDGER_COPY_ID_BYTES:start]
+        if not self._copy_key.accepts(id, plain, salt, self._authority.clock):
+            raise Refused(Reason.BAD_SIGNATURE)
         return decode(Codec().decompress(plain.rstrip(b"\0")[:-1]), Content)
 
     def _key(self, head: bytes) -> bytes:

@@ -20,7 +20,7 @@ from ..config.edit import set_policy
 from ..config.policies import POLICIES
 from ..store import Database, nodes
 from ..store.progress import Progress, Reached
-from . import clock, ledger, mirror, moves, roots
+from . import clock, copy_key, ledger, mirror, moves, roots
 from .authority import SYSTEM_CLOCKS, Authority
 from .clock import SystemClocks
 from .ledger import Invited, InviteVoided, Ledger, NewAcceptanceKey, NewStore, Revoked
@@ -44,6 +44,7 @@ def init(folder: Path, settings: ServerConfig, system: SystemClocks = SYSTEM_CLO
         first = NewStore(now, None, os.urandom(16), int(now * 1000))
         roots.create(folder, settings.root_signature)
         clock.create(folder, now)
+        copy_key.create(folder)
         Progress(folder).replace(Reached())
         events = first, NewAcceptanceKey(now, os.urandom(32), 0)
         files.write(folder / ledger.FILE, ledger.encode(events))

@@ -41,7 +41,7 @@ _OLD_RELEASE = (
 _UNREADABLE = (
     "{} holds a copy of revocations or erasures that this server does not know, and cannot open. "
     "If the server has gone back and has changed its keys since, repeat those that are undone. "
-    "Otherwise that node is faulty."
+    "Otherwise that node is faulty, or a backup has been stolen."
 )
 SHOWN_SECONDS = 7 * 86_400  # for which a snapshot is a trouble
 
