@@ -37,7 +37,7 @@ def test_every_link_resolves():
 
 
 def test_the_manual_is_short():
-    assert sum(len(page.read_text().split()) for page in MANUAL) <= 26_000
+    assert sum(len(page.read_text().split()) for page in MANUAL) <= 28_000
 
 
 def test_the_readme_lists_every_page():

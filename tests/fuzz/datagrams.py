@@ -1,4 +1,7 @@
-"""Datagrams into the server's side of CoAP, with no socket. A marker separates them."""
+"""Datagrams into the server's side of CoAP, with no socket. A marker separates them.
+
+A sender whose address is not confirmed must get no more bytes than it sent.
+"""
 
 from aiocoap import Code, Type
 

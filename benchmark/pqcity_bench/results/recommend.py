@@ -1,4 +1,8 @@
-"""The best KEM and signature for a node, going by times on the back ends that would be deployed."""
+"""The best KEM and signature for a node, going by times on the back ends that would be deployed.
+
+The lab's back ends are never quoted, nor a candidate that has an advisory. A pair's bytes are the
+KEM ciphertext and the signature, plus a share of both public keys, as if they were sent once a day.
+"""
 
 from itertools import product
 from math import inf

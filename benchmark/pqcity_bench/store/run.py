@@ -1,6 +1,8 @@
 """Times every panel's query on a large store, while a real node delivers to a real server.
 
 Run as a module, this is that node.
+
+The queries use Python's SQLite, while Grafana's plugin has a build of its own.
 """
 
 import json

@@ -2,6 +2,10 @@
 
 `make instructions` prepares the builds and runs this. A count is not a time: it knows nothing of
 caches, of branch prediction, or of how long each instruction takes.
+
+The 64-bit builds run on qemu's Cortex-A53, and the 32-bit ones on its Cortex-A7, since it has no
+32-bit A53. AES and SHA instructions are hidden, as no Pi before the 5 has them. The kernel is not
+counted. The plugin needs qemu 7.2.
 """
 
 import sys

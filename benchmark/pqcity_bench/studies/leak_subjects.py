@@ -1,4 +1,10 @@
-"""What `pqcity bench leakage` times: decapsulation, our comparisons of secrets, and controls."""
+"""What `pqcity bench leakage` times: decapsulation, our comparisons of secrets, and controls.
+
+Decapsulation is timed on a fixed valid ciphertext against random ones, on the same for invalid
+ones, and on valid against invalid. The secrets are a receipt's tag, the web password and a
+gateway's device key. The controls are `==`, `hmac.compare_digest`, and a loop that leaks on
+purpose. The run fails unless that loop is flagged.
+"""
 
 import hmac
 import operator

@@ -1,4 +1,9 @@
-"""The Stuttgart experiment: one payload from a node to a server, under many pairs."""
+"""The Stuttgart experiment: one payload from a node to a server, under many pairs.
+
+The round trip runs from the start of sealing until the receipt is checked. `steps.csv` has each
+algorithm's own times from those messages, by which `report` judges the study's rankings if
+`primitives` was not run.
+"""
 
 import logging
 import random

@@ -1,6 +1,9 @@
 """One encapsulation and a streamed cipher, for payloads of any size, in flat memory.
 
 With an elliptic curve as the KEM this is ECIES. It is a measurement, and no format for real data.
+
+One 64 KiB chunk is encrypted again and again, so no disk is timed. The report's "KEM for each
+block" is extrapolated from one encapsulation for every 32 bytes.
 """
 
 import os

@@ -1,4 +1,14 @@
-"""Key generation and both operations, for every algorithm and back end, in shuffled rounds."""
+"""Key generation and both operations, for every algorithm and back end, in shuffled rounds.
+
+Each round is a new process. A fixed reference operation is timed before and after each turn, and
+the turn's times are scaled to the speed at which the reference takes `reference_us`, its median.
+Time for which another process had the core is left out. Each turn uses a new key, where keys are
+cheap enough, and every signature covers a new message.
+
+Times include the call from Python, but neither loading the key nor a warm-up. HAWK and SNOVA keep
+one Java process throughout, and their times include a pipe. If a back end crashes or answers
+wrongly, the run goes on, and exits non-zero at the end.
+"""
 
 import random
 from collections.abc import Sequence

@@ -1,4 +1,14 @@
-"""The columns of each CSV file. Times are microseconds; what was not measured is None."""
+"""The columns of each CSV file. Times are microseconds; what was not measured is None.
+
+`mean_us` is ranked, and `unscaled_mean_us` is the mean as it was clocked. `ci_low_us` and
+`ci_high_us` are its 95% interval, from Student's t on the rounds' means. `rounds` is 0 for a row
+that was timed in one stretch, and such times tie unless one is twice the other. `outliers` counts
+runs with a modified z-score over 3.5, which stay in every figure.
+
+`peak_kb` is the peak resident memory in a process of its own, and `growth_kb` the part that came
+after the library was loaded. `energy_uj` is for one run, and includes idle power. RAPL usually
+needs root, and a Pi has no counter.
+"""
 
 from typing import ClassVar
 

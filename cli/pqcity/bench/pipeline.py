@@ -22,7 +22,7 @@ import click
     help="Take only these measures.",
 )
 def pipeline(scale: float, runs: int, telegraf: str | None, only: tuple[str, ...]) -> None:
-    """Measure speed and bytes beside the prototype, plaintext and Telegraf."""
+    """Measure speed and bytes beside Telegraf and other baselines."""
     from pqcity_bench import machine
     from pqcity_bench.pipeline import measures
 

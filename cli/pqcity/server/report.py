@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @click.option("--month", metavar="YYYY-MM", help="Instead of --since.  [default: the last one]")
 @selection_options
 def report(folder: Path, out: Path, month: str | None, selection: "Selection") -> None:
-    """Write each series' figures, exceedances and chart for a month."""
+    """Write a month's figures, exceedances and charts."""
     from msgspec import structs
 
     from pqcity_core.zones import zone_named

@@ -1,4 +1,8 @@
-"""Falcon from the crate `fn-dsa`, in the compiled core. Its keys and signatures are PQClean's."""
+"""Falcon from the crate `fn-dsa`, in the compiled core. Its keys and signatures are PQClean's.
+
+`fn-dsa` reads signatures of up to 666 and 1,280 bytes. The rare longer ones that PQClean makes are
+checked by `pqclean`, or refused where it is not installed.
+"""
 
 from functools import partial
 

@@ -3,6 +3,9 @@
 It runs with the monotonic clock, whatever the date says. Time for which the server was off counts
 at once if it is short, and otherwise only when the nodes' clocks confirm the date. So a wrong date
 can make the server erase late, but never early.
+
+Three nodes confirm a date, or most of a smaller fleet. After an hour, one will do if none
+disagrees.
 """
 
 import math

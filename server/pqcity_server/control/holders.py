@@ -1,4 +1,8 @@
-"""Chooses the few nodes that hold the ledger copy, so that all the others spend nothing on it."""
+"""Chooses the few nodes that hold the ledger copy, so that all the others spend nothing on it.
+
+Holders come from the longer-enrolled half of the fleet, and another replaces one that is silent
+for a day.
+"""
 
 import math
 

@@ -2,6 +2,8 @@
 
 They outlive retention, and remember which readings they count. One that comes again afterwards,
 corrected or not, leaves its hour as it was.
+
+If such a correction moves the reading to another hour, it counts there too.
 """
 
 import math

@@ -2,6 +2,12 @@
 
 They give exact figures under the overlay that they expired under, and under any other that treats
 all readings of a summary alike, except for a gain on levels or directions.
+
+Otherwise the figures are approximate. If a new mark starts or ends within the hour, or a new valid
+range cuts through its values, all that may be invalid is left out. If a new calibration starts
+within it, it takes the one at its middle. A level or direction that gets a new gain, or that
+expired while its mean was arithmetic, takes the arithmetic mean, and directions over 180° apart are
+left out.
 """
 
 import cmath

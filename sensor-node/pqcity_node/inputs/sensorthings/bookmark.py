@@ -4,6 +4,8 @@ The name is part of each reading's identity, so it outlasts growth, edits, rotat
 replacement card. It is `file-ROW-PATH`, from hashes of the first row and of the path. The first
 release used `file-ROWS`, a hash of the whole first chunk, and such names are still recognised.
 All that is remembered is kept as cursors, under names that no source has.
+
+A copy of under 1,000 rows that grows beside its original gets a name of its own.
 """
 
 import hashlib

@@ -1,4 +1,11 @@
-"""A saved response or a log of JSON Lines as a source."""
+"""A saved response or a log of JSON Lines as a source.
+
+Of JSON Lines in UTF-8, only what is appended is parsed. An unfinished last line counts as lost
+after six polls, or at once under `--once`.
+
+A replacement card learns a file's name from the server. It recognises a name of the first release
+only while the file still begins as it did.
+"""
 
 import logging
 import sqlite3

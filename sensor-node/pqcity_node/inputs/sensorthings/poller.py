@@ -1,4 +1,9 @@
-"""A SensorThings service as a source: when to poll, sweep and backfill, and when to give up."""
+"""A SensorThings service as a source: when to poll, sweep and backfill, and when to give up.
+
+A poll reads from the newest time seen, and every 10 minutes from 10 minutes earlier. A sweep reads
+from `look_back` before the last sweep. A row that is dated in the future is delivered, and does not
+move the cursor.
+"""
 
 import logging
 import math

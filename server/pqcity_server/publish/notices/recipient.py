@@ -1,4 +1,7 @@
-"""One URL of `notify`. Any part of it may be a secret, so only its place and scheme are shown."""
+"""One URL of `notify`. Any part of it may be a secret, so only its place and scheme are shown.
+
+Crossings are gathered into one notice for a second, and faults for ten.
+"""
 
 import logging
 import re

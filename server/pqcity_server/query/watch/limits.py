@@ -2,6 +2,10 @@
 
 Each reading that tells how things stand is judged as it arrives, so that no short crossing is
 missed. Of a backfill only the newest number is judged, once no more have come for a while.
+
+A reading tells how things stand if it is at most an hour old, follows such a reading, or keeps a
+steady delay, as under a wrong clock. A latecomer can begin a crossing but not end one, since a
+clock may have been put back.
 """
 
 from ...store import IDS_A_BATCH, Database

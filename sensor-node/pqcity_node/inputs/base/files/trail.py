@@ -1,4 +1,7 @@
-"""What is remembered of the files that a source follows. Its size is bounded."""
+"""What is remembered of the files that a source follows. Its size is bounded.
+
+The places of the newest 64 files are kept, and an older file is read again if it changes.
+"""
 
 import os
 import zlib
