@@ -40,7 +40,7 @@ test-install: $(READY) mosquitto
 STORE_TESTS := $(addprefix server/tests/test_,store.py refusals.py keys.py audit.py proofs.py restore.py ledger.py erasure.py)
 STORE_TESTS += $(addprefix server/tests/test_,export_tables.py sensorthings_clients.py forward.py notices.py)
 STORE_TESTS += $(addprefix server/tests/test_,series_rules.py one_answer.py) cli/tests/test_server_books.py
-STORE_TESTS += $(addprefix server/tests/test_,exceedances.py mutes.py monthly_report.py)
+STORE_TESTS += $(addprefix server/tests/test_,exceedances.py mutes.py monthly_report.py windows.py)
 test-postgres: $(READY) mosquitto
 	scripts/need postgresql
 	$(BIN)/pytest -q -n 2 --postgres $(STORE_TESTS)

@@ -19,7 +19,9 @@ from pqcity_node.readings import clock
 from pqcity_node.readings.mapping import map_message
 from pqcity_node.readings.processing.counters import Total, increase
 from pqcity_node.readings.reading import Reading, to_items
+from pqcity_node.readings.rows import Column
 from pqcity_node.readings.rule import MappingRule
+from pqcity_node.readings.table.titles import columns_of
 from support.captured import Captured
 
 NOON = 1_772_366_400  # 2026-03-01T12:00:00Z
@@ -302,3 +304,36 @@ def test_a_crossing_does_not_wait_for_its_window_and_flapping_costs_little(tmp_p
     assert waiting(pi) == [("a", 20), ("a", 2)]
     pi.closed()
     assert [one["parameters"]["count"] for one in pi.sent().values()] == [0, 0, 203]
+
+
+@pytest.mark.parametrize(
+    ("times", "coverages"),
+    [
+        ([*range(0, 120, 10), 130, *range(180, 240, 10)], [1, 1, 1 / 6, 1]),
+        (range(30, 120, 10), [0.5, 1]),  # the node starts within the first
+        (range(0, 360, 36), [1] * 6),  # a pace that does not divide the window
+    ],
+)
+def test_a_window_that_lacks_readings_says_so(tmp_path, times, coverages):
+    pi = Pi(tmp_path, window=60)
+    pi.read("a", *((time, 1) for time in times))
+    pi.closed()
+    found = [one["parameters"].get("coverage", 1) for _, one in sorted(pi.sent().items())]
+    assert found == pytest.approx(coverages, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Noise (dB(A))",
+        "Noise dB(A)",
+        "Noise_dB(A)",
+        "Noise [dB(A)]",
+        "Noise, dB(A)",
+        "Noise\n(dB(A))",
+    ],
+)
+def test_a_loggers_title_gives_a_weighted_level_its_whole_unit(header):
+    """Without it, the mean would be arithmetic."""
+    title, _, below = header.partition("\n")
+    assert columns_of([title], [below]) == {0: Column(title, "Noise", "dB(A)")}

@@ -8,6 +8,7 @@ from pqcity_core.means import KindOfMean
 from pqcity_core.zones import zone_named
 
 from . import ServerConfig
+from .derived import origin_of
 from .selection import Candidate, NodeIndex, SeriesIndex
 from .series import SeriesRule
 
@@ -81,11 +82,28 @@ class Labels:
     def laid(self, series: Sequence[Candidate]) -> dict[int, Laid]:
         """By id, for those that a section lays anything over."""
         found: dict[int, Laid] = {}
-        for rule, ids in self.covered(series) if self._any_lay else ():
-            given = self._laid_by(rule) if ids else {}
-            for id in ids if given else ():
-                found[id] = found.get(id, Laid())._replace(**given)
+        if not self._any_lay:
+            return found
+        for (rule, ids), derived in zip(self.covered(series), self.derived(series), strict=True):
+            given = self._laid_by(rule) if ids or derived else {}
+            for id in {*ids, *derived} if given else ():
+                own = given if id in ids else _passed_on(given, derived[id])
+                found[id] = found.get(id, Laid())._replace(**own)
         return found
+
+    def derived(self, series: Sequence[Candidate]) -> list[dict[int, str]]:
+        """For each section with a calibration or a valid range, the series that are derived from
+        what it chooses: each one's statistic, by its id."""
+        origins = [*map(origin_of, series)]
+        statistics = {measured.id: statistic for measured, statistic in origins if statistic}
+        if not statistics:
+            return [{} for _ in self._rules]
+        return [
+            {}
+            if rule.calibration is None and rule.valid is None
+            else {id: statistics[id] for id in ids if id in statistics}
+            for rule, ids in self.covered([each.measured for each in origins])
+        ]
 
     def _laid_by(self, rule: SeriesRule) -> dict[str, Any]:
         given: dict[str, Any] = {"mean": rule.mean} if rule.mean else {}
@@ -117,3 +135,18 @@ class Labels:
 
     def _index(self, nodes: Iterable[str]) -> NodeIndex:
         return NodeIndex({name: self.of_node(name).label for name in nodes})
+
+
+def _passed_on(given: dict[str, Any], statistic: str) -> dict[str, Any]:
+    """What a statistic takes of that which is laid over the raw values. Totals are not of their
+    size, so they take no range. An offset cancels out of an increase. A sum would need it once
+    for each raw value, so it stays raw, and is not flagged as calibrated, while there is one."""
+    own: dict[str, Any] = {key: given[key] for key in ("calibration", "valid") if key in given}
+    if statistic in ("sum", "increase"):
+        own.pop("valid", None)
+        if "calibration" in own:
+            own["calibration"] = tuple(
+                (since, 1 if offset and statistic == "sum" else gain, 0)
+                for since, gain, offset in own["calibration"]
+            )
+    return own

@@ -1,11 +1,12 @@
 """Marks: signed by the root, recorded in the ledger, and laid over whatever database is there."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable
 from hashlib import sha256
 
-from msgspec import json
+from msgspec import json, structs
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.overlay import FAR
@@ -14,12 +15,13 @@ from pqcity_core.protocol.keys import Purpose, Verifier
 from pqcity_core.protocol.roots import Root
 
 from ..config import ServerConfig
+from ..config.derived import origin_of
 from ..config.labels import Labels
 from ..config.selection import Selection
 from ..query import overlays as laid_over
-from ..query import series
+from ..query import series, window_lengths
 from ..store import Database, marking, overlays
-from ..store.marking import Mark, MarkRow, SeriesName
+from ..store.marking import Cut, Mark, MarkRow, SeriesName
 from . import ledger
 from .authority import Authority
 from .ledger import NOTE_SALT_BYTES, Ledger, Marked
@@ -34,11 +36,11 @@ def put_on(authority: Authority, db: Database, selection: Selection, reason: str
         raise PqcityError(f"Give the reason as one line of up to {REASON_CHARACTERS} characters.")
     if not (chosen := _chosen(db, selection)):
         raise PqcityError("That chooses no series. See `pqcity server series`.")
-    events = []
+    events, cuts = [], _cuts(db, selection, selection.since)
     for node, names in chosen.items():
         note = os.urandom(NOTE_SALT_BYTES) + reason.encode()
         mark = _new(authority, node, names, selection, sha256(note).digest())
-        events.append(sign(authority, mark, note))
+        events.append(sign(authority, structs.replace(mark, cuts=cuts.get(node, ())), note))
     _record(authority, db, events)
 
 
@@ -49,11 +51,12 @@ def take_off(authority: Authority, db: Database, selection: Selection) -> None:
         lifted[each.series[0].node].add(each.id)
     if not lifted:
         raise PqcityError("No mark lies there. See `pqcity server marks`.")
-    chosen = _chosen(db, selection)
+    chosen, cuts = _chosen(db, selection), _cuts(db, selection, selection.until)
     marks = (
         _new(authority, node, chosen[node], selection, b"", ids) for node, ids in lifted.items()
     )
-    _record(authority, db, [sign(authority, each, b"") for each in marks])
+    with_cuts = (structs.replace(each, cuts=cuts.get(each.node, ())) for each in marks)
+    _record(authority, db, [sign(authority, each, b"") for each in with_cuts])
 
 
 def _is_one_line(text: str) -> bool:
@@ -67,6 +70,26 @@ def _chosen(db: Database, selection: Selection) -> dict[str, set[SeriesName]]:
         name = each.source, None if terms <= {"node", "source"} else each.series
         found[each.node] |= set() if terms <= {"node"} else {name}
     return found
+
+
+def _cuts(db: Database, selection: Selection, edge: float | None) -> dict[str, tuple[Cut, ...]]:
+    """By node, the windows within which that time falls, though they may not have come yet. The
+    mark holds them, so that neither retention nor another `window` changes what it covers."""
+    if edge is None:
+        return {}
+    chosen = series.chosen(db, selection)
+    lengths, sent = window_lengths.at(db, chosen, edge), series.as_sent(db, chosen)
+    by_source = defaultdict[tuple[str, str], dict[str, float]](dict)
+    for each in chosen:
+        start = math.floor(edge / length) * length if (length := lengths.get(each.id)) else edge
+        own, id = by_source[each.node, each.source], origin_of(sent[each.id]).measured.series
+        own[id] = min(start, own.get(id, edge))
+    found = defaultdict[str, list[Cut]](list)
+    for (node, source), starts in by_source.items():
+        are_alike = len(set(starts.values())) == 1
+        cuts = {Cut(source, None if are_alike else id, start) for id, start in starts.items()}
+        found[node] += (each for each in cuts if each.window_start < edge)
+    return {node: tuple(cuts) for node, cuts in found.items()}
 
 
 def _new(

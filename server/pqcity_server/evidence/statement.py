@@ -115,7 +115,7 @@ def _names(evidence: Evidence, node: str, shown: Bodies) -> Iterable[format2.Ser
                 raise Unproved(f"the name or unit of series {row[2]!r} has been edited")
             given = labelled[at]
             no_data, kind = evidence.db.rows(_SENT, node, *place)[0]
-            pieces = marking.in_force(marks, *place)
+            pieces = marking.in_force(marks, candidates[at])
             stretches = stretches_of(laid.get(at, Laid()), pieces, wraps=kind == "vector")
             yield format2.SeriesName(
                 *place,

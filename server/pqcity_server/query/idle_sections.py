@@ -25,11 +25,12 @@ def find(db: Database, settings: ServerConfig) -> Iterator[str]:
     labels, known = Labels(settings, names), lines.read(db)
     continuing = (later for later, earlier in lines.by_rule(known, labels) if earlier)
     joined = {each.sent.id for each in continuing if each.place[0] is not None}
-    for at, (rule, ids) in enumerate(labels.covered([each.sent for each in known])):
+    derived = labels.derived(sent := [each.sent for each in known])
+    for at, (rule, ids) in enumerate(labels.covered(sent)):
         given = zip(("node", "source", "series"), patterns(rule), strict=True)
         keys = ", ".join(f"{key} = {quote(value)}" for key, value in given if value is not None)
         title = f"[[series]] number {at + 1}" + f" ({keys})" * bool(keys)
-        if not ids:
+        if not (ids or derived[at]):
             yield f"{title} matches no series. `pqcity server series` lists them."
         elif rule.continues is not None and joined.isdisjoint(ids):
             yield f"{title}: `continues` matches no earlier series, or goes round in a ring."

@@ -15,12 +15,14 @@ from .. import config
 from ..config.limits import Averaging, LimitRule
 from ..config.selection import Candidate, SeriesIndex, fold, matches
 from ..store import Database
-from . import series
+from ..store.rollups import HOUR
+from . import series, window_lengths
 from .series import Series
-from .words import count, one_line, shortened
+from .words import count, one_line, shortened, span
 
 ROUNDING = 1e-12  # of a mean, that sums of binary fractions may add
 _MEANS = {"1h": "hourly", "8h": "running 8-hour", "day": "daily", "year": "annual"}
+_SECONDS = {"1h": HOUR, "8h": 8 * HOUR}  # no window is longer than a day
 _COUNTED = {"1h": "hour", "8h": "day", "day": "day", "year": "year"}
 
 
@@ -104,8 +106,9 @@ def of_lines(
     fitting, others = defaultdict[int, dict[str, Limit]](dict), defaultdict[int, list[Limit]](list)
     for rule, covered_lines in covered(db, rules, lines):
         unit = rule.unit or first_unit(covered_lines)
+        windows = window_lengths.at(db, covered_lines) if rule.averaging() in _SECONDS else {}
         for line in covered_lines:
-            for limit in _limits(rule, unit, line):
+            for limit in _limits(rule, unit, line, windows.get(line.id)):
                 if limit.misfit:
                     others[line.id].append(limit)
                 else:
@@ -146,10 +149,17 @@ def first_unit(lines: Sequence[Series]) -> str | None:
     return min(ranked)[-1] if ranked else None
 
 
-def _limits(rule: LimitRule, unit: str | None, line: Series) -> Iterator[Limit]:
+def _limits(
+    rule: LimitRule, unit: str | None, line: Series, window: float | None
+) -> Iterator[Limit]:
     odd = [part for part in line.parts() if part is line or part.unit]
     odd = [part for part in odd if _plain(part.unit or "") != _plain(unit or "")]
     misfit = _misfit(rule, unit, odd[0], line) if odd else None
+    if not misfit and window and window > _SECONDS[rule.averaging()]:
+        misfit = (
+            f"It is not held to its limit: its windows of {span(window)} give no "
+            f"{_MEANS[rule.averaging()]} mean. Shorten its source's `window`."
+        )
     for side, value in ("high", rule.high), ("low", rule.low):
         if value is not None:
             shown = unit if misfit else line.unit

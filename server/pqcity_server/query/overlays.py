@@ -50,8 +50,9 @@ def marked(
     overlaid, found = [each for each in some if each.overlaid], dict[marking.Piece, list[Series]]()
     by_node = marking.by_node(db, {each.node for each in overlaid})
     start, end = -FAR if since is None else since, FAR if until is None else until
+    sent = series.as_sent(db, overlaid)
     for each in overlaid:
-        for piece in marking.in_force(by_node.get(each.node, ()), each.source, each.series):
+        for piece in marking.in_force(by_node.get(each.node, ()), sent[each.id]):
             if piece.since < end and start < piece.until:
                 found.setdefault(piece, []).append(each)
     reasons = marking.reasons(db, {piece.mark.id for piece in found})

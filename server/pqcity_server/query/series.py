@@ -189,3 +189,10 @@ def _no_match(field: str, term: str, candidates: Iterable[Candidate]) -> NoMatch
         known = sorted({repr(each.district) for each in candidates if each.district})
         advice = f"Those that have series are: {', '.join(known) or 'none'}."
     return NoMatch(f"There is no {'series' if field == 'name' else field} {term!r}. {advice}")
+
+
+def as_sent(db: Database, some: Collection[Series]) -> dict[int, Candidate]:
+    """By id, under the names that their nodes sent."""
+    query = "SELECT id, name FROM series_info WHERE id IN {}"
+    names = dict[int, str | None](db.among(query, [each.id for each in some])[0])
+    return {s.id: Candidate(s.id, s.node, s.source, s.series, names.get(s.id)) for s in some}

@@ -9,10 +9,20 @@ from msgspec import Struct, json
 from pqcity_core.overlay import FAR
 from pqcity_core.tabular import timestamp
 
+from ..config.derived import origin_of
+from ..config.selection import Candidate
 from .database import Database
 
 # A source, and one of its series or all of them. Both are ids, never names.
 SeriesName = tuple[str, str | None]
+
+
+class Cut(Struct, frozen=True, array_like=True):
+    """A marked stretch begins within a window of this series, or of all that are chosen here."""
+
+    source: str
+    series: str | None
+    window_start: float
 
 
 class Mark(Struct, frozen=True):
@@ -26,6 +36,12 @@ class Mark(Struct, frozen=True):
     until: float
     digest: bytes  # of the salted reason, which an erasure can take away
     lifts: tuple[str, ...] = ()  # with any, it only takes these marks off its own stretch
+    cuts: tuple[Cut, ...] = ()  # at its `edge`
+
+    @property
+    def edge(self) -> float:
+        """Where it makes a marked stretch begin."""
+        return self.until if self.lifts else self.since
 
     def names(self, source: str, series: str) -> bool:
         return not self.series or (source, series) in self.series or (source, None) in self.series
@@ -57,9 +73,17 @@ class _Event(Struct):
     mark: Mark
 
 
-def in_force(marks: Iterable[Mark], source: str, series: str) -> Iterator[Piece]:
-    """Those of a node's `marks` that lie over this series, the oldest first."""
-    own = sorted((each for each in marks if each.names(source, series)), key=_by_age)
+def in_force(marks: Iterable[Mark], sent: Candidate) -> Iterator[Piece]:
+    """Those of a node's `marks` that lie over this series or over the one that it is derived from,
+    the oldest first. A window is invalid if any part of it is."""
+    source, ids = sent.source, {sent.series, origin_of(sent).measured.series}
+    own = sorted((m for m in marks if any(m.names(source, id) for id in ids)), key=_by_age)
+    window_starts = {
+        each.edge: cut.window_start
+        for each in own
+        for cut in each.cuts
+        if cut.source == source and cut.series in (None, *ids)
+    }
     lifted = defaultdict[str, list[tuple[float, float]]](list)
     for each in own:
         for id in each.lifts:
@@ -68,7 +92,7 @@ def in_force(marks: Iterable[Mark], source: str, series: str) -> Iterator[Piece]
         start = mark.since
         for since, until in [*sorted(lifted[mark.id]), (mark.until, mark.until)]:
             if start < (end := min(since, mark.until)):
-                yield Piece(mark, start, end)
+                yield Piece(mark, window_starts.get(start, start), end)
             start = max(start, until)
 
 

@@ -78,9 +78,9 @@ def changes(
             kinds[id] = given or kind_of_mean(each.unit, each.measure)
     lines_with_figures = {line for line, kind in kinds.items() if kind != "arithmetic"}
     for each in series:
-        id, node, source, own = each.sent[:4]
+        id, node = each.sent.id, each.sent.node
         if id in laid or node in marks_by_node:
-            pieces = marking.in_force(marks_by_node.get(node, ()), source, own)
+            pieces = marking.in_force(marks_by_node.get(node, ()), each.sent)
             is_vector = kinds.get(each.line) == "vector"
             stretches[id] = stretches_of(laid.get(id, Laid()), pieces, wraps=is_vector)
         if stretches.get(id) or each.statistic:

@@ -2,6 +2,7 @@
 
 import cmath
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import repeat
@@ -34,7 +35,7 @@ class Figures(NamedTuple):
     raw_weight: float = 0
     raw_across: float = 0
     windows: int = 0  # those of the numbers that come from windows
-    seconds: float = 0  # that these span
+    seconds: float = 0  # that these cover
     left_out: int = 0  # numbers that the overlay leaves out
     uncertain: int = 0  # expired numbers whose sums do not settle what became of them
     kind: KindOfMean = "arithmetic"
@@ -51,7 +52,7 @@ class Figures(NamedTuple):
 
     def coverage(self, length: float, usual_wait: float | None) -> float | None:
         """The share of a period of this length that the numbers stand for; None if it is not known.
-        A window stands for its interval, and any other number for one of those that were due."""
+        A window stands for what it covers, and any other number for one of those that were due."""
         if (instants := self.numbers - self.windows) and not usual_wait:
             return None
         due = max(round(length / usual_wait), 1) if usual_wait else 1
@@ -133,6 +134,7 @@ def _mean(kind: KindOfMean, total: float, across: float, weight: float) -> float
 class _Parameters(Struct):
     count: Annotated[int, Meta(ge=0, le=10**12)]
     resultant: Annotated[float, Meta(ge=0, le=1)] = 1
+    coverage: Annotated[float, Meta(ge=0, le=1)] = 1
 
 
 class _Window(Struct):
@@ -146,6 +148,7 @@ class Sample(NamedTuple):
     weight: float = 1
     resultant: float = 1  # the length of the mean of a window's directions
     seconds: float | None = None  # of its window, if it has one
+    coverage: float = 1  # the share of its readings that the window had
 
     @classmethod
     def of_window(cls, time: float, raw: float | None, text: str, statistic: str) -> "Sample":
@@ -157,7 +160,8 @@ class Sample(NamedTuple):
                 count, end = window.parameters.count, parse_time(window.time.partition("/")[2])[0]
                 seconds = max(end - time, 0) if end is not None and count else 0
                 weight = count if statistic in WEIGHTED else min(count, 1)
-                return cls(time, raw, weight, window.parameters.resultant, seconds)
+                given = window.parameters
+                return cls(time, raw, weight, given.resultant, seconds, given.coverage)
         return cls(time, raw)
 
 
@@ -218,8 +222,13 @@ class Recipe(NamedTuple):
 
 
 def spanned(samples: Iterable[Sample]) -> float:
-    """The seconds of their windows. A late part of a window has the same, and adds none."""
-    return float(sum({each.time: each.seconds for each in samples if each.seconds}.values()))
+    """The seconds that their windows cover. A late part of a window can only fill it."""
+    covered = defaultdict[float, float](float)
+    for each in samples:
+        if each.seconds:
+            more = each.seconds * each.coverage
+            covered[each.time] = min(covered[each.time] + more, each.seconds)
+    return math.fsum(covered.values())
 
 
 def energy(level: float) -> float:

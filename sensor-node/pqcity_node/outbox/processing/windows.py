@@ -9,6 +9,7 @@ import math
 import sqlite3
 from collections.abc import Iterator
 from hashlib import blake2b
+from statistics import median_low
 from typing import NamedTuple
 
 from msgspec import json
@@ -23,6 +24,8 @@ from ...readings.processing.statistics import Totals
 GRACE_SECONDS, GRACE_SHARE = 2, 0.05  # that a window waits past its end; the longer of the two
 KEPT_SAMPLES = 100_000  # and fewer under a small cap; those of unsent windows always stay
 SAMPLE_BYTES = 100
+USUAL_OF = 12  # earlier windows, whose counts say how many values are due
+JITTER = 0.1  # of a wait, by which a pace may miss dividing the window
 UNCERTAIN = "time uncertain: so marked in some of its readings"
 
 
@@ -89,9 +92,12 @@ def take_due(
         if since <= delivered.get(source, -math.inf) and not _has_earlier(db, series, since):
             continue
         interval = f"{iso(since)}/{iso(until)}"
+        due = _values_due(db, id, series, since, until)
         for output in json.decode(outputs, type=list[Output]):
             fields: dict[str, object] = {"@iot.id": f"{interval}#{part}"} if part else {}
             parameters: dict[str, float] = {"count": totals.count}
+            if 0 < totals.count < due:
+                parameters["coverage"] = round(totals.count / due, 6)
             if output.method == "direction":
                 parameters["resultant"] = round(totals.resultant, 3)
             fields |= {
@@ -168,6 +174,22 @@ def _summarise(
             nearest = abs(time - middle)
             shared["FeatureOfInterest"] = feature_of_interest((place[0], place[1]))
     return totals, shared
+
+
+def _values_due(
+    db: sqlite3.Connection, window: int, series: int, since: float, until: float
+) -> int:
+    """How many a whole window has, going by a usual one of those before it, or else by its own
+    pace. Where the pace does not divide the window, the lower of the two counts is whole."""
+    query = (
+        "SELECT count, id FROM window WHERE series = ? AND since < ? AND until - since = ?"
+        " AND count > 0 ORDER BY since DESC LIMIT ?"
+    )
+    earlier = db.execute(query, (series, since, until - since, USUAL_OF)).fetchall()
+    usual, window = median_low(earlier) if earlier else (math.inf, window)
+    query = "SELECT count(*), max(time) - min(time) FROM sample WHERE window = ?"
+    count, seconds = db.execute(query, (window,)).fetchone()
+    return int(min(usual, (until - since) * (count - 1) / seconds + JITTER if seconds else count))
 
 
 def _has_earlier(db: sqlite3.Connection, series: int, since: float) -> bool:

@@ -12,13 +12,16 @@ from ..unusable import Ambiguous
 from .lines import cell_at
 
 MAX_TITLE = 200
+_WEIGHTED_LEVEL = re.compile(r"(.*?)[ ,_]*(?:\((dB ?\(\w+\))\)|(dB ?\(\w+\)))")  # as in dB(A)
 _BRACKETS = re.compile(r"(.+?) ?(?:\(([^()]+)\)|\[([^][]+)\])")
+_ENCLOSED = re.compile(r"\A[(\[]([^()\[\]]*|dB ?\(\w+\))[)\]]\Z")
 # Campbell's Name(1) and Name(2,3), an axis, or a statistic
 _NO_UNIT = re.compile(r"\d+(?:, ?\d+)*|[inxyz]|(?i:avg|average|mean|max|std|raw)")
 _SERIAL_NUMBERS = re.compile(r" ?\((?:LGR|SEN) S/N:.*")  # HOBO's; the unit follows a comma
 _UNIT = re.compile(
     r".*[/%°ºµμ^²³].*|[(\[].*|.{1,2}|deg.*|pp[mbt]|[hk]pa|mbar|bar|psi|mph|kwh|lux|ntu|in ?hg"
-    r"|(?:milli)?(?:volt|met(?:er|re)|watt|amp|knot|second)s?|celsius|percent|feet|inch(?:es)?",
+    r"|(?:milli)?(?:volt|met(?:er|re)|watt|amp|knot|second)s?|celsius|percent|feet|inch(?:es)?"
+    r"|db ?(?:[acz]|\(\w+\))",
     re.IGNORECASE,
 )
 _HOURS_EAST = {
@@ -39,7 +42,7 @@ def columns_of(titles: list[str], units: list[str]) -> dict[int, Column]:
         uses[title] += 1
         series = title if uses[title] == 1 else f"{title} #{uses[title]}"
         name, unit = _name_and_unit(title)
-        below = re.sub(r"\A[(\[]([^()\[\]]*)[)\]]\Z", r"\1", cell_at(units, index)[:MAX_TITLE])
+        below = re.sub(_ENCLOSED, r"\1", cell_at(units, index)[:MAX_TITLE])
         if below and unit != below:
             name, unit = name if unit and looks_like_unit(unit) else title, below
         found[index] = Column(series, name, unit)
@@ -109,6 +112,8 @@ def _offset(minutes: int) -> str:
 
 def _name_and_unit(title: str) -> tuple[str, str | None]:
     bare = _SERIAL_NUMBERS.sub("", title)
+    if level := _WEIGHTED_LEVEL.fullmatch(bare):
+        return level[1] or bare, level[2] or level[3]
     name, comma, unit = bare.rpartition(", ")
     if comma and (bare != title or (looks_like_unit(unit) and not re.search(r"[(\[]", bare))):
         return name, unit
