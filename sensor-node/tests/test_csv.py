@@ -57,6 +57,33 @@ def test_each_way_of_saving_gives_the_same_readings(csv, text, keys):
     assert csv.results() == RIGHT and csv.summary().lost == 0
 
 
+@pytest.mark.parametrize("mark", ["-999", "-999.0", "-9999.9", "-999999"])
+@pytest.mark.parametrize("is_true", [False, True])
+def test_a_row_of_nines_stops_until_no_data_says_what_it_is(csv, mark, is_true):
+    with pytest.raises(PqcityError, match=rf"line 3: .*no_data = \[-9999, {mark}\]"):
+        csv.add(f"time,p\n{NOON},1013\n{ONE},{mark}\n")
+    csv.add("", no_data=[-9999] if is_true else [-9999, float(mark)])
+    assert list(csv.results().values()) == [1013, float(mark)][: 1 + is_true]
+
+
+def test_a_column_that_goes_as_low_passes_through_the_nines(csv):
+    csv.add(f"time,power\n{NOON},-870\n")
+    csv.add(f"{ONE},-999\n")
+    assert list(csv.results().values()) == [-870, -999]
+
+
+def test_milliseconds_in_a_column_of_their_own(csv):
+    with pytest.raises(PqcityError, match=re.escape('time = ["Date", "Time", "ms"]')):
+        csv.add("Date,Time,ms,level\n2026/03/14,12:00:00,0,1\n2026/03/14,12:00:00,50,2\n")
+    csv.add("", time=["Date", "Time", "ms"])
+    assert csv.results() == {("level", NOON): 1, ("level", f"{NOON}.050000"): 2}
+
+
+def test_a_german_station_column_stops(csv):
+    with pytest.raises(PqcityError, match=re.escape('device = "{STATIONS_ID}"')):
+        csv.add(f"STATIONS_ID;time;TT\n44;{NOON};1.8\n73;{ONE};2.5\n")
+
+
 def test_units_and_names_come_from_the_header(csv):
     text = (
         'Time (UTC),Air (°C),"Rain\n[mm]",Wind,Wind,note\n,,,m/s,kn,\n1773489600,1,2,3,4,"a\nb"\n'

@@ -292,13 +292,38 @@ def test_a_new_card_reads_what_was_rotated_since_the_old_one_last_delivered(csv)
     assert kind.read() == [1, 2]
 
 
-def test_a_pattern_that_takes_in_two_stations_stops(csv):
-    (csv.folder / "north.csv").write_text(table((0, 1), (1, 2)))
+def read_pattern(csv, name, minutes, base=0, title="a"):
+    rows = "".join(f"{iso(minute)},{base + minute}\n" for minute in minutes)
+    (csv.folder / name).write_text(f"time,{title}\n{rows}")
     csv.read(type="csv", path="*.csv")
-    (csv.folder / "south.csv").write_text(table((0, 3), (1, 4)))
+
+
+@pytest.mark.parametrize("names", [("north.csv", "south.csv"), ("st1.csv", "st2.csv")])
+@pytest.mark.parametrize("late", [0, 0.5])
+def test_a_pattern_that_takes_in_two_stations_stops(csv, names, late):
+    read_pattern(csv, names[0], range(20))
     with pytest.raises(PqcityError, match="a `path` of its own"):
-        csv.read(type="csv", path="*.csv")
-    assert values(csv) == [1, 2]
+        read_pattern(csv, names[1], [minute + late for minute in range(20)], base=100)
+    assert values(csv) == list(range(20))
+
+
+@pytest.mark.parametrize("late", [0.5, 1])
+def test_two_stations_stop_as_their_files_grow(csv, late):
+    with pytest.raises(PqcityError, match="a `path` of its own"):
+        for count in range(1, 5):
+            read_pattern(csv, "st1.csv", range(count))
+            read_pattern(csv, "st2.csv", [minute + late for minute in range(count)], base=100)
+
+
+@pytest.mark.parametrize(
+    ("minutes", "title"),
+    [(range(5, 15), "a"), (range(3, 20), "a"), (range(25), "a"), ([0.5, 1.5, 2.5, 3.5], "b")],
+)
+def test_files_that_fill_a_gap_overlap_or_have_other_columns_are_one_station(csv, minutes, title):
+    first = [*range(5), *range(15, 20)]
+    read_pattern(csv, "1.csv", first)
+    read_pattern(csv, "2.csv", minutes, title=title)
+    assert sorted(csv.results().values()) == sorted({*first, *minutes})
 
 
 def test_a_new_days_file_keeps_the_order_of_day_and_month(csv):

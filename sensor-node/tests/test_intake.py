@@ -57,10 +57,47 @@ def test_the_same_id_and_time_is_a_correction_even_after_a_reset(sink):
     assert sink.results() == {("v", "1"): 3, ("v", f"1@{NOON + 60}"): 4}
 
 
-def test_with_no_time_a_repeat_is_a_retry_until_the_id_proves_to_be_a_name(sink):
-    for value in (1, 1, 2, 2, 1):
-        send(sink, {"id": "a", "v": value}, id="id")
-    assert sorted(sink.results().values()) == [1, 1, 2, 2]
+@pytest.mark.parametrize("name", ["well-3", 71])
+@pytest.mark.parametrize("together", [1, 4])
+def test_a_steady_value_under_a_devices_name_is_kept_each_time(sink, name, together):
+    for _ in range(0, 4, together):
+        send(sink, *[{"id": name, "v": 5}] * together, id="id")
+        sink = reopened(sink)
+    assert list(sink.results().values()) == [5] * 4
+
+
+def test_with_no_time_a_repeat_is_a_retry_until_its_id_comes_with_other_content(sink):
+    for id, value in [("a", 0), ("b", 1), ("b", 1), ("c", 2), ("b", 1), ("b", 3), ("b", 3)]:
+        send(sink, {"id": id, "v": value}, id="id")
+    assert sorted(sink.results().values()) == [0, 1, 2, 3, 3]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("together", [1, 2])
+@pytest.mark.parametrize(
+    "later",
+    [
+        {"t": NOON + 60, "v": 8, "history": [{"t": NOON * 1000, "v": 7.0}]},
+        {"t": NOON + 60, "v": 8, "log": [{"t": NOON, "v": 7}, {"t": NOON + 60, "v": 8}]},
+        [{"t": NOON, "v": 7}, {"t": NOON + 60, "v": 8}],
+    ],
+)
+def test_a_value_that_is_sent_live_and_in_a_history_is_one_reading(sink, later, together, order):
+    messages = [{"t": NOON, "v": 7, "state": "ok"}, later][::order] * 2
+    for start in range(0, 4, together):
+        send(sink, *messages[start : start + together], time="t")
+        sink = reopened(sink)
+    found = sorted((series, value) for (series, _), value in sink.results().items())
+    assert found == [("state", "ok"), ("v", 7), ("v", 8)]
+
+
+def test_only_the_same_value_of_the_same_series_is_a_repeat(sink):
+    for count in (1, 2):
+        send(sink, {"t": NOON, "v": 7, "count": count}, time="t", fields=("v",))
+    lists = {"history": [{"t": NOON, "v": 6}], "forecast": [{"t": NOON, "v": 7}]}
+    send(sink, lists, time="t")
+    found = sorted((series, value) for (series, _), value in sink.results().items())
+    assert found == [("forecast.v", 7), ("v", 6), ("v", 7), ("v", 7)]
 
 
 def test_a_new_card_replaces_no_reading_by_a_counter_that_the_old_one_may_have_seen(sink):

@@ -77,7 +77,7 @@ def test_the_field_cases_of_messages():
         (
             {"at": NOW, "mm": 1, "log": [{"ts": NOW - 60, "mm": 2}, {"ts": NOW - 120, "mm": 3}]},
             {"time": ["ts", "at"]},
-            [("mm", 1, 0), ("log.mm", 2, 60), ("log.mm", 3, 120)],
+            [("mm", 1, 0), ("mm", 2, 60), ("mm", 3, 120)],
         ),
         (
             {"ts": NOW, "north": {"ts": NOW - 5, "air": {"c": 1}}, "south": {"c": 2}},

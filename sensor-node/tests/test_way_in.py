@@ -211,7 +211,6 @@ DEVICES = [  # each with its keys, and the most samples that it puts in a messag
     (as_senml, {"format": "senml"}, 3),
     (as_line_protocol, {"format": "influx"}, 3),
 ]
-OVERLAPS = (as_senml, as_line_protocol)  # their messages repeat what earlier ones held
 
 
 def test_messages(tmp_path):
@@ -225,7 +224,7 @@ def test_messages(tmp_path):
         for end, sample in enumerate(samples, 1):
             if end - sent < most and end < len(samples) and draw.random() < 0.5:
                 continue
-            start = max(0, sent - draw.randrange(most) * (write in OVERLAPS))
+            start = max(0, sent - draw.randrange(most))
             id = 1 if draw.random() < 0.1 else id + 1
             local = iso(table.face(sample.time)).removesuffix("+00:00")
             text, sent = write(samples[start:end], id, local), end

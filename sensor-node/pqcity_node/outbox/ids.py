@@ -3,6 +3,9 @@
 A counter starts over, and some devices give their own name as every message's id. A device cannot
 be asked, as a service can, so an id stands for a correction only together with its time. Any other
 use of it gets the id `ID@TIME`, which a retry gets again.
+
+With no time, a retry looks like a steady value under a device's name. A name is the first id that
+its series has, so a repeat of that id is always kept.
 """
 
 import secrets
@@ -15,6 +18,7 @@ from pqcity_core.protocol.records import Kind, Record
 
 from ..readings.items import GivenId, Item, Stamped, Withheld
 from . import seen
+from .sink import Earlier
 
 RETRY_SECONDS = 600  # within this, a message with no time but the same id and content is a retry
 _REUSED = b"reused"
@@ -33,6 +37,8 @@ def keep_apart(
         return list(items)
     query = "SELECT coalesce(ids_unknown_until, ?) FROM source WHERE id = ?"
     (unknown_until,) = db.execute(query, (delivered, source)).fetchone()
+    untimed = (item for item in items if isinstance(item, Stamped))
+    notes += [_first_id(item, item.given_id) for item in untimed if item.given_id]
     uses = _Uses(db, source, notes)
     kept = [uses.settle(item, unknown_until) if item.given_id else item for item in items]
     return [*filter(None, kept), *uses.new.values()]
@@ -50,24 +56,33 @@ class _Uses:
         assert item.given_id
         id, time, _ = item.given_id
         note = _note(item, item.given_id)
-        place = note.record.series, note.key
-        if recent := self.new.get(place):
-            first: tuple[bool, float | None] | None = recent.record == note.record, recent.time
-        else:
-            first = self._stored[*place, note.record.body]
+        first = self._first(note)
         may_be_old = unknown_until is not None and id.isdecimal()
-        if not first:
-            self.new[place] = note
         if isinstance(item, Stamped):
-            if first and first[0] and abs(time - (first[1] or 0)) < RETRY_SECONDS:
+            first_id = self._first(_first_id(item, item.given_id))
+            is_repeat = first and first.same and abs(time - (first.time or 0)) < RETRY_SECONDS
+            if is_repeat and first_id and not first_id.same:
                 return None
             if first:  # so the id tells no retry from a steady value
                 reused = Record(Kind.READING, note.record.series, _REUSED)
-                self.new[place] = structs.replace(note, record=reused)
+                self.new[note.record.series, note.key] = structs.replace(note, record=reused)
             return _with_id(item, f"{id}@{secrets.token_hex(4)}") if first or may_be_old else item
-        if (first and first[1] != time) or (may_be_old and time > (unknown_until or 0)):
+        if (first and first.time != time) or (may_be_old and time > (unknown_until or 0)):
             return _with_id(item, f"{id}@{time:.6f}".rstrip("0").rstrip("."))
         return item
+
+    def _first(self, note: Withheld) -> Earlier | None:
+        """What was noted under its key before. If nothing was, this is."""
+        place = note.record.series, note.key
+        if recent := self.new.get(place):
+            return Earlier(recent.record == note.record, recent.time)
+        if not (stored := self._stored[*place, note.record.body]):
+            self.new[place] = note
+        return stored
+
+
+def _first_id(item: Item, given: GivenId) -> Withheld:
+    return Withheld(Record(Kind.READING, item.record.series, given.id.encode()), "first id")
 
 
 def _note(item: Item, given: GivenId) -> Withheld:

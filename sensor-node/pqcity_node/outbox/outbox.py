@@ -33,7 +33,7 @@ from ..readings import clock
 from ..readings.items import Item, Stamped, Withheld
 from ..readings.processing.crossings import Crossings
 from ..readings.redaction import redact
-from . import ids, processing, proving, room, seen, series, undated, units
+from . import histories, ids, processing, proving, room, seen, series, undated, units
 from .file import OutboxFile, State, Summary, summary, total
 from .packing import Packer
 from .processing import Processor, windows
@@ -330,6 +330,10 @@ class Outbox:
                 for one in items
                 if one.record.kind == Kind.READING or one.record.series not in refused
             ]
+        noted, notes = 0, None
+        if any(item.sent_as for item in items):
+            noted = self._file.source_id(histories.noted_as(source))
+            items, notes = histories.keep_once(db, noted, items)
         items = ids.keep_apart(db, source_id, items, self._delivered.get(source))
         if is_processed := any(item.processing for item in items):
             items = self._processor.describe(db, source, items)
@@ -345,6 +349,8 @@ class Outbox:
         if full:
             return 0, full
         seen.remember(db, source_id, new)
+        if notes:
+            seen.remember(db, noted, notes)
         self._queue(source, dated)
         if doubted:
             undated.hold(self._file, source, doubted)

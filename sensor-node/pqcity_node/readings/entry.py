@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 MAX_VALUES = 10_000  # in one message
+LIVE, PAST = "live", "past"
 
 
 class Value(NamedTuple):
@@ -22,3 +23,4 @@ class Entry(NamedTuple):
     id: str = ""
     scopes: tuple[Any, ...] = ()  # where `device` looks its placeholders up, innermost first
     all_text: bool = False  # its format has no other way to write a number
+    sent_as: str = ""  # LIVE or PAST, where a device may send a value both ways

@@ -29,6 +29,7 @@ class Item(Struct, frozen=True, gc=False):
     given_id: GivenId | None = None
     given_unit: str | None = None  # that a message named, where the next may name another
     processing: Processing | None = None
+    sent_as: str = ""  # as in `Entry`
 
 
 class Stamped(Item, frozen=True, kw_only=True, gc=False):

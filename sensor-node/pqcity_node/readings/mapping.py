@@ -125,6 +125,7 @@ def _add_readings(
                     quality=date.quality,
                     given_id=GivenId(own_id, time, content) if entry.id else None,
                     given_unit=value.unit,
+                    sent_as=entry.sent_as if isinstance(date.time, str) else "",
                 )
             )
 

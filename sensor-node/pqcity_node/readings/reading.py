@@ -24,6 +24,7 @@ class Reading(NamedTuple):
     quality: str = ""  # why its time is uncertain
     given_id: GivenId | None = None  # if `id` is from the device
     given_unit: str | None = None  # if `unit` is from a message
+    sent_as: str = ""  # as in `Entry`
 
 
 NoData = float | list[float] | None
@@ -104,7 +105,13 @@ def to_items(readings: Iterable[Reading], settings: SeriesSettings) -> list[Item
         record = Record(Kind.READING, reading.series, json.encode(fields))
         kind = Item if isinstance(time, str) else partial(Stamped, moment=time)
         items.append(
-            kind(record, given_id=reading.given_id, given_unit=unit, processing=processing)
+            kind(
+                record,
+                given_id=reading.given_id,
+                given_unit=unit,
+                processing=processing,
+                sent_as=reading.sent_as,
+            )
         )
         latest[reading.series, unit] = reading
         if not isinstance(reading.result, str) or as_number(reading.result) is not None:

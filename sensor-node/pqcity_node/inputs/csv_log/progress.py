@@ -54,7 +54,7 @@ class Progress(Struct, array_like=True):
     former_zones: list[FormerZone] = []
     offset: ClockOffset = field(default_factory=ClockOffset)
     # These are one file's.
-    letters: str = ""  # of its name
+    edges: list[float] = []  # its earliest and latest few times, if it is of a pattern
     span: Span | None = None
     size: int = 0  # once it has a whole row
     tie: Tie = field(default_factory=Tie)
@@ -66,7 +66,7 @@ class Progress(Struct, array_like=True):
     def decode(cls, state: bytes) -> "Progress":
         return msgpack.decode(state, type=cls) if state else cls()
 
-    def for_new_file(self, rule: TableRule, letters: str) -> "Progress":
+    def for_new_file(self, rule: TableRule) -> "Progress":
         """Also for the same file from its start, under settings that may have changed."""
         zones, table = self.former_zones, self.table.for_new_file()
         if rule.zone != self.zone_key and self.zone is not None and self.newest:
@@ -82,7 +82,6 @@ class Progress(Struct, array_like=True):
             self.newest,
             zones,
             offset,
-            letters,
             unfinished=None if self.size else self.unfinished,  # if that was the only row
         )
 

@@ -21,6 +21,7 @@ from ..base.tally import count_unusable
 from .identity import Edits, Identities, Numbered
 from .losses import Losses
 from .progress import BAD_ROWS_KEPT, RELEASED, Progress, Span, settings_of
+from .stations import StationCheck
 
 log = logging.getLogger(__name__)
 FAILURES_AT_START = 20  # rows that may fail before the first reading; more means a wrong setting
@@ -43,8 +44,7 @@ class FileReading:
         self._source, self._rule, self._visit = source, rule, visit
         self._before = before = Progress.decode(visit.state)
         goes_on = bool(visit.offset) and before.settings == settings_of(rule)
-        letters = re.sub(r"\d+|\.gz\b", "", ascii(str(visit.file.path)))[-100:]
-        self._progress = deepcopy(before) if goes_on else before.for_new_file(rule, letters)
+        self._progress = deepcopy(before) if goes_on else before.for_new_file(rule)
         self._start = visit.offset if goes_on else 0
         self._read_until = 0 if goes_on else visit.offset  # under other settings
         self._is_again = bool(self._read_until or visit.rewritten)
@@ -57,6 +57,7 @@ class FileReading:
         self._losses = Losses(self._progress, before if visit.rewritten else None)
         self._has_rows, self._met_known_row = goes_on, False
         self._edits: Edits | None = None
+        self._stations = StationCheck(rule, self._progress, visit.others)
 
     def run(self) -> bool:
         """Whether the file is read to its end. Raises `Ambiguous`."""
@@ -136,7 +137,9 @@ class FileReading:
         if edits and span and span.first == edits.span.first:  # every row of it may be edited
             edits.is_certain |= not is_end or span.latest >= edits.span.latest
         described, numbered = self._identities.assign(rows)
-        self._check_one_station(len(rows))
+        if self._visit.in_pattern:
+            starts_file = bool(self._before.span) and not (progress.span or self._is_again)
+            self._stations.check(rows, self._identities.clashes, starts_file)
         progress.span = span
         if span and rows:
             progress.newest = max(span.latest, progress.newest or span.latest)
@@ -222,16 +225,6 @@ class FileReading:
             "UTC|GMT", f"{header.time_text()} {header.zone_note}".upper()
         )
         return self._progress.zone == "" and not says_utc
-
-    def _check_one_station(self, rows: int) -> None:
-        """For a pattern, whose files might be those of several stations."""
-        is_other = self._before.letters not in ("", self._progress.letters)
-        clashes = self._identities.clashes
-        if self._visit.in_pattern and is_other and not self._progress.span and 2 * clashes > rows:
-            raise Misread(
-                "another file has other values at these times, as another station's would. Give "
-                "each station a source with a `path` of its own, or set `device`"
-            )
 
     def _forget_old_rows(self) -> None:
         span, former = self._progress.span, self._before.span

@@ -10,7 +10,7 @@ from msgspec import json
 from pqcity_core.observation import parse_time
 from pqcity_core.protocol.limits import MAX_LABEL
 
-from ..entry import MAX_VALUES, Entry, Value
+from ..entry import LIVE, MAX_VALUES, PAST, Entry, Value
 from ..paths import dotted, find, is_wanted, look_up, text_of
 from ..reading import as_number
 from ..redaction import without_secrets
@@ -20,6 +20,7 @@ from ..unusable import Unusable
 
 MAX_SPLIT_ARRAY = 100  # a longer array of plain values is a waveform, and stays one value
 _NAMES_A_THING = re.compile(r"(?i:(.*[_-])?(ids?|ch|channel|index|port|addr(ess)?|sensor))|.*I[dD]")
+_NAMES_THE_PAST = re.compile(r"(?i:hist(ory|orical)?([_-]?data)?|(back|data)?logs?|buffer(ed)?)")
 
 
 class _Place(NamedTuple):
@@ -27,9 +28,11 @@ class _Place(NamedTuple):
 
     path: str  # as `fields` may name it
     field: str  # the same, less the indices of a history
+    series: str  # that, less the name of a list of the live values' own past
     time: str
     timed: Any = None  # the object within the item that has that time, if one does
     wanted: bool = False
+    is_past: bool = False
     reserved: frozenset[str] = frozenset()  # paths to times, ids and units, which are no values
 
 
@@ -39,12 +42,14 @@ def entries(
     message = without_secrets(message, rule.named())
     whole = json.encode(message).decode()
     time_above = next(filter(None, (_time_in(rule, one) for one in _above(rule, message))), "")
+    may_come_twice = rule.time and not (rule.each or rule.key or rule.value or is_list_of_items)
     for item in message if is_list_of_items else _items(rule, message):
         scopes, own_time = (item, message), _time_in(rule, item)
         unit, groups = look_up(scopes, rule.unit) or None, dict[int, Entry]()
         for place, result in islice(_values(rule, item, own_time or time_above), MAX_VALUES + 1):
             if id(place.timed) not in groups:
                 source = place.timed or (item if own_time else None)
+                sent_as = PAST if place.is_past or item is not message else LIVE
                 groups[id(place.timed)] = Entry(
                     [],
                     whole if source is None else json.encode(source).decode(),
@@ -52,8 +57,9 @@ def entries(
                     id=look_up((place.timed,) if place.timed else scopes, rule.id),
                     scopes=scopes,
                     all_text=all_text,
+                    sent_as=sent_as if may_come_twice else "",
                 )
-            groups[id(place.timed)].values.append(Value(place.field, result, unit))
+            groups[id(place.timed)].values.append(Value(place.series, result, unit))
         yield from groups.values()
 
 
@@ -91,11 +97,11 @@ def _values(rule: MappingRule, item: Any, time: str) -> Iterator[tuple[_Place, A
         name, value = text_of(find(item, rule.key)), find(item, rule.value or "value")
         if value is not None and (name or not rule.key):
             name = name or rule.value or ""
-            yield from _walk(rule, _Place(name, name, time), value)
+            yield from _walk(rule, _Place(name, name, name, time), value)
         return
     paths = (*rule.time_paths, rule.id, rule.unit)
     reserved = frozenset(dotted(path) for path in paths if path)
-    yield from _walk(rule, _Place("", "", time, reserved=reserved), item)
+    yield from _walk(rule, _Place("", "", "", time, reserved=reserved), item)
 
 
 def _walk(rule: MappingRule, at: _Place, value: Any) -> Iterator[tuple[_Place, Any]]:
@@ -112,16 +118,25 @@ def _walk(rule: MappingRule, at: _Place, value: Any) -> Iterator[tuple[_Place, A
         yield from [(at, None)] * wanted  # the mapping refuses so long a name
         return
     for key, one in inner:
-        path, field = (f"{start}.{key}" if start else str(key) for start in (at.path, at.field))
-        below = _Place(path, field, at.time, at.timed, wanted, at.reserved)
+        path, field, series = (
+            f"{start}.{key}" if start else str(key) for start in (at.path, at.field, at.series)
+        )
+        below = _Place(path, field, series, at.time, at.timed, wanted, at.is_past, at.reserved)
         if isinstance(one, dict) and (time := _time_in(rule, one, nested=True)):
             if isinstance(value, list) and _is_history(rule, one):
-                below = _under_time(rule, below._replace(field=at.field), one, time)
+                below = _under_time(rule, _in_history(at, below), one, time)
             elif not _is_same_time(at.time, time) and (
                 isinstance(value, list) or not _is_a_measure(at.time, time)
             ):
                 below = _under_time(rule, below, one, time)
         yield from _walk(rule, below, one)
+
+
+def _in_history(at: _Place, item: _Place) -> _Place:
+    """A list under any other name, such as `hourly` or `forecast`, holds other quantities."""
+    above, _, name = at.series.rpartition(".")
+    series = above if _NAMES_THE_PAST.fullmatch(name) else at.series
+    return item._replace(field=at.field, series=series, is_past=True)
 
 
 def _under_time(rule: MappingRule, at: _Place, timed: dict[str, Any], time: str) -> _Place:

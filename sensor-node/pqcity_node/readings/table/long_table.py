@@ -14,11 +14,13 @@ from ..unusable import Ambiguous
 from .header import Header
 from .lines import cell_at, is_number
 from .rule import TableRule
-from .time_columns import is_date
+from .time_columns import is_date, is_milliseconds
 from .titles import plain
 
 _LABEL = r"(?: ?(?:id|name|code|no|nr|num|number|cd))"
-_STATION = re.compile(rf"(?:station|site|stn|estaci[oó]n|messstelle|standort){_LABEL}?")
+_STATION = re.compile(
+    rf"(?:station|site|stn|estaci[oó]n|messstelle|standort){_LABEL}?|stations{_LABEL}"
+)
 _DEVICE = re.compile(rf"(?:device|sensor|node|logger|location|meter|probe|entity|channel){_LABEL}?")
 _PARAMETER = re.compile(
     r"(?:param(?:eter)?|variable|quantity|pollutant|species|metric|measurement|analyte|value type"
@@ -107,6 +109,19 @@ class LongTableCheck:
             raise Ambiguous(
                 "several rows share a date, and no column was found for their clock. Set `time` "
                 "to the titles of both, or of the date alone if there is no clock"
+            )
+
+    def check_milliseconds(self, rows: list[list[str]]) -> None:
+        """Stops rows that share a second beside a column `ms`, which may also hold durations."""
+        titles, columns = self._header.titles, self._header.time_columns
+        title = cell_at(titles, max(columns) + 1)
+        if self._rule.time or not is_milliseconds(title):
+            return
+        if any(len(group) > 1 for group in self._by_time(rows).values()):
+            paths = ", ".join(f'"{titles[index]}"' for index in columns)
+            raise Ambiguous(
+                f'several rows share a second. Set time = [{paths}, "{title}"], or [{paths}] if '
+                f"{title!r} holds readings"
             )
 
     def _by_time(self, rows: list[list[str]]) -> dict[tuple[str, ...], set[tuple[str, ...]]]:

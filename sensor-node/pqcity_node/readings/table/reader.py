@@ -16,6 +16,7 @@ from . import header_search, new_header
 from .header import Header
 from .lines import MAX_LINE_CHARACTERS, Line, Position, Row, read_lines, split_rows
 from .long_table import FirstRow, LongTableCheck
+from .no_data import low_columns
 from .repeated_hour import Kinship, Order, Time, Undatable
 from .row_time import RowTimes
 from .rule import TableRule
@@ -34,10 +35,11 @@ class TableState(Struct, array_like=True):
     last_cell: tuple[bool, int] = (False, 0)  # whether it had decimals, and its last digits' count
     may_be_one_station: bool = False  # it was read before its station column could stop it
     suspect: str = ""  # see `LongTableCheck.check_sample`
+    low_columns: set[str] = set()
 
     def for_new_file(self) -> "TableState":
         state = TableState(self.header, self.style, self.order.for_new_file())
-        state.may_be_one_station = self.may_be_one_station
+        state.may_be_one_station, state.low_columns = self.may_be_one_station, self.low_columns
         return state
 
 
@@ -152,7 +154,8 @@ class TableReader:
         first = state.first_row or self._long.first_row(cells, state.may_be_one_station)
         self._long.check_row(first, subject, cells)
         readings = self._mapping.readings(cells, "", decimal=self._decimal)
-        seconds = state.order.place(time)
+        low = low_columns(self._rule, readings, state.low_columns)
+        seconds, state.low_columns = state.order.place(time), low
         digits = _digits(cells[-1])  # a spreadsheet drops zeros, so its shortest number counts
         state.last_cell = min(digits, state.last_cell) if self._rows_from_top else digits
         state.first_row, self._rows_from_top = first, self._is_from_top
@@ -220,6 +223,7 @@ class TableReader:
         suspect = long_table.check_sample(timed, None if is_new else state.suspect)
         if is_new and not state.may_be_one_station:
             long_table.check_clock(timed)
+            long_table.check_milliseconds(timed)
         order = deepcopy(state.order)
         order.study(times, self._text.kinship if at_start else None)
         if at_start:

@@ -5,13 +5,15 @@ import codecs
 from ..reading import NoData
 from ..rule import FieldRule
 
+USUAL_NO_DATA = -9999
+
 
 class TableRule(FieldRule, kw_only=True, frozen=True):
     """`time` is a column's title, or the titles of the columns that hold a time between them."""
 
     columns: tuple[str, ...] = ()  # the titles of a file that has none; "" skips a column
     encoding: str = "utf-8"
-    no_data: NoData = -9999
+    no_data: NoData = USUAL_NO_DATA
 
     def __post_init__(self) -> None:
         super().__post_init__()

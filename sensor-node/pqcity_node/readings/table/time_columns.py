@@ -1,7 +1,7 @@
 """Which columns hold a row's time, and how their cells make one."""
 
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from ..times import time_of
 from ..unusable import Ambiguous
@@ -51,6 +51,10 @@ def is_date(cell: str) -> bool:
     return bool(_DATE_CELL.fullmatch(cell))
 
 
+def is_milliseconds(title: str) -> bool:
+    return bool(re.fullmatch("ms|msecs?|millis(?:econds?)?", plain(title)))
+
+
 def complete(columns: list[int], titles: list[str], rows: list[list[str]]) -> list[int]:
     """Adds the clock to a date, or the date to a clock, going by the first `rows` of data."""
     if len(columns) > 1 or not rows:
@@ -86,6 +90,10 @@ def moment_of(
     parts: list[str], titles: list[str], time_format: str | None, order: str | None, now: float
 ) -> datetime | None:
     """`parts` are the time's cells, under these `titles`. Raises `Ambiguous`."""
+    if len(parts) > 1 and is_milliseconds(titles[-1]) and re.fullmatch("[0-9]{1,3}", parts[-1]):
+        second = moment_of(parts[:-1], titles[:-1], time_format, order, now)
+        if second:
+            return second + timedelta(milliseconds=int(parts[-1]))
     if len(parts) == 1 or _HAS_CLOCK.search(time_format or ""):
         return time_of(" ".join(parts).strip(), time_format, order, now)
     if not all(parts):

@@ -209,6 +209,7 @@ class Follower:
             place.done = offset == file.size  # which saves a second write, if it proves right
             self._save(items)
 
+        others = [one.state for one in trail.places.values() if one.state and one is not place]
         visit = Visit(
             self._sink,
             self._stop,
@@ -219,6 +220,7 @@ class Follower:
             rewritten=bool(place.state and not place.offset),
             final=final,
             in_pattern=self._names.is_pattern,
+            others=others if self._names.is_pattern else [],
             save=save,
         )
         try:

@@ -34,6 +34,7 @@ class Visit:
     rewritten: bool  # at 0, `state` is this very file's, and no rotated copy of that exists
     final: bool  # nothing more will be written to it
     in_pattern: bool
+    others: list[bytes]  # the states of the pattern's other files
     save: Callable[[list[Item], int, bytes], object]  # items, offset and state, in one transaction
 
     @property
