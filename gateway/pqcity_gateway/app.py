@@ -1,9 +1,14 @@
 """The gateway's HTTP interface. A 201 means that the readings are in the outbox, on disk."""
 
 import re
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial, wraps
 from urllib.parse import parse_qsl, quote, urlencode
 
 from flask import Flask, Response, jsonify, request
+from msgspec import json
 from werkzeug.exceptions import (
     BadRequest,
     Forbidden,
@@ -24,7 +29,7 @@ from pqcity_node.readings import clock
 from pqcity_node.readings.decode import MAX_MESSAGE_BYTES
 from pqcity_node.readings.items import Item
 from pqcity_node.readings.mapping import map_message
-from pqcity_node.readings.reading import to_items
+from pqcity_node.readings.reading import stream_items
 from pqcity_node.readings.redaction import may_name_a_password
 
 from . import posts
@@ -35,12 +40,20 @@ from .relay import Relay
 SOURCE, RELAY = "http", "relay"
 MAX_KEYS = 4  # that are tried, of those in a form
 _ROOT = "/<any('v1.0', 'v1.1'):version>"
+_View = Callable[..., tuple[Response, int]]
 
 
 def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = MAX_FRAME_BYTES
     app.url_map.strict_slashes = False
+    worker = ThreadPoolExecutor(1)
+
+    def on_one_thread(view: _View) -> _View:
+        """A body takes many times its size to read, and each thread's heap would stay that big."""
+        return wraps(view)(
+            lambda **parts: worker.submit(copy_context().run, partial(view, **parts)).result()
+        )
 
     def device(*forms: bytes) -> str:
         """A weather station can send no header, so its key may be the password in a form."""
@@ -53,7 +66,7 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
             raise Forbidden("A web page needs a device's key.")  # any site can reach loopback
         return name
 
-    def keep(items: list[Item]) -> None:
+    def keep(items: Iterable[Item]) -> None:
         if relay:  # which clears a trouble that has passed
             sink.report(RELAY, relay.trouble())
         try:
@@ -72,14 +85,17 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
         return Response(status=201, headers={"Location": _location(version, item)})
 
     @app.post(f"{_ROOT}/CreateObservations")
+    @on_one_thread
     def create_observations(version: str) -> tuple[Response, int]:
         name = device()
         rows = posts.data_arrays(request.get_data(), name, clock.now())
-        keep([row for row in rows if row])
-        return jsonify([_location(version, row) if row else "error" for row in rows]), 201
+        keep(filter(None, rows))
+        links = (json.encode(_location(version, row) if row else "error") for row in rows)
+        return Response(_json_array(links), content_type="application/json"), 201
 
     @app.route("/", methods=["GET", "POST"])
     @app.route("/<path:topic>", methods=["GET", "POST"])
+    @on_one_thread
     def plain_message(topic: str = "") -> tuple[Response, int]:
         is_read = request.method == "HEAD" or (request.method == "GET" and not request.args)
         if is_read or re.match(r"v1(\.[01])?(/|$)", topic):
@@ -90,7 +106,7 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
         name = device(request.query_string, body)
         rule = devices.config.post_rule_for(topic) or PostRule()
         readings, cases = map_message(rule, body, clock.now(), topic, prefix=name)
-        keep(to_items(readings, rule))
+        keep(stream_items(readings, rule))
         count_unusable(sink, SOURCE, [case.at(f"/{topic}") for case in cases])
         if cases and not readings:
             refusal = RequestEntityTooLarge if len(body) > MAX_MESSAGE_BYTES else BadRequest
@@ -123,6 +139,14 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
         return response
 
     return app
+
+
+def _json_array(elements: Iterable[bytes]) -> bytes:
+    """Holds no list of them, which would take several times the array's size."""
+    array = bytearray()
+    for element in elements:
+        array += b"," + element
+    return b"".join((b"[", memoryview(array)[1:], b"]"))
 
 
 def _body() -> bytes:

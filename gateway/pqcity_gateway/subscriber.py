@@ -7,6 +7,7 @@ broker holds what the gateway has not. All of this runs on the source's own thre
 import hashlib
 import logging
 from contextlib import closing, suppress
+from itertools import chain
 from threading import Event
 
 from msgspec import json
@@ -18,7 +19,7 @@ from pqcity_node.outbox.sink import OutboxFull, Sink
 from pqcity_node.readings import clock
 from pqcity_node.readings.items import Item, Withheld
 from pqcity_node.readings.mapping import map_message
-from pqcity_node.readings.reading import to_items
+from pqcity_node.readings.reading import stream_items, to_items
 from pqcity_node.readings.redaction import redact
 from pqcity_node.readings.unusable import Unusable
 
@@ -146,6 +147,11 @@ class Subscriber:
             if self._is_taken(message, latest):
                 readings = [one for one in readings if not isinstance(one.time, str)]
             self._items.append(latest)
+        if len(readings) > ITEMS_PER_WRITE:
+            with suppress(OutboxFull):  # or else it is held like any other
+                items = chain(self._items, stream_items(readings, rule))
+                self._sink.capture(self.name, items, self._recent_digests)
+                self._items, self._qos0_readings, readings = [], 0, []
         self._items += to_items(readings, rule)
         self._unusable += [case.at(message.topic) for case in cases]
         self._qos0_readings += 0 if message.id else len(readings)

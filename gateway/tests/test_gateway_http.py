@@ -1,6 +1,7 @@
 """The HTTP interface, over a real outbox."""
 
 import json
+import tracemalloc
 
 import pytest
 from msgspec import structs
@@ -160,6 +161,16 @@ def test_a_devices_id_that_starts_over_or_is_its_name_replaces_nothing(sink, key
         for _ in range(1 + timed):  # with a retry
             assert post(ONE, json={key: id, "result": number} | time).status_code == 201
     assert sorted(sink.results().values()) == list(range(20))
+
+
+def test_the_largest_message_takes_little_memory(sink):
+    post, body = client(sink).post, json.dumps({f"f{n}": n + 0.5 for n in range(10_000)})
+    tracemalloc.start()
+    answer = post("/meter", data=body)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert answer.json["readings"] == sink.backlog() == len(sink.series()) == 10_000
+    assert peak < 4_500_000
 
 
 def test_a_form_comes_by_get_or_post_with_the_key_as_its_password(sink):

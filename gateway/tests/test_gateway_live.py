@@ -166,6 +166,16 @@ def test_messages_that_waited_in_the_broker_are_marked_and_later_ones_are_not(lo
     assert marked - {-1} == set(range(1, 301))
 
 
+def test_a_message_of_many_values_is_kept_once_among_small_ones(local, tmp_path):
+    sink = Captured(tmp_path)
+    with sink.serving(subscriber(local)):
+        wait_for(lambda: logged(tmp_path, "Sending SUBACK"))
+    send(local, [-1, json.dumps({f"f{n}": n for n in range(2500)}), -2])
+    with sink.serving(subscriber(local)):
+        wait_for(lambda: logged(tmp_path, "PUBACK from pqcity-gate") == 3)
+    assert sorted(sink.results().values()) == list(range(-2, 2500)) and sink.backlog() == 2502
+
+
 def test_a_huge_message_is_counted_and_skipped_in_little_memory(local, tmp_path):
     sink = Captured(tmp_path)
     with sink.serving(subscriber(local)):

@@ -7,11 +7,12 @@ import pytest
 from msgspec import structs
 
 from pqcity_core.disk import sqlite
-from pqcity_node.outbox import Outbox
+from pqcity_node.outbox import Outbox, room
 from pqcity_node.outbox.file import FILE, MIGRATIONS
+from pqcity_node.outbox.sink import OutboxFull
 from pqcity_node.readings import clock
 from pqcity_node.readings.mapping import map_message
-from pqcity_node.readings.reading import to_items
+from pqcity_node.readings.reading import stream_items, to_items
 from pqcity_node.readings.rule import MappingRule
 from support.captured import Captured
 
@@ -130,6 +131,23 @@ def test_changing_names_meet_the_cap_across_restarts(sink, monkeypatch):
         monkeypatch.setattr(clock, "now", lambda days=days: present.shifted(days * DAY))
         send(sink, message)
     assert "rain" in sink.series() and (sink.summary().lost, sink.errors()) == (5, {})
+
+
+def test_a_large_message_is_kept_whole_or_not_at_all(sink, monkeypatch):
+    rule = MappingRule(position=("lat", "lon"))
+    message = {f"f{n}": n for n in range(1200)} | {"lat": 48.8, "lon": 9.2}
+    readings = map_message(rule, json.dumps(message).encode(), clock.now())[0]
+    answers = iter(["full", None])
+    monkeypatch.setattr(room, "make_room", lambda *_: next(answers, "full"))
+    with pytest.raises(OutboxFull):
+        sink.capture("device", stream_items(readings, MappingRule()), b"cursor")
+    assert (sink.backlog(), sink.cursor("device")) == (0, None)
+    sink.capture("device", stream_items(readings, MappingRule()), b"cursor")
+    assert (sink.backlog(), sink.cursor("device")) == (1202, b"cursor")
+
+    answers = iter([None])
+    sink.capture("bus", stream_items(readings, rule))
+    assert sum(b"[9.2,48.8]" in body for body in sink.bodies()) == 1202
 
 
 def test_a_higher_cap_ends_the_trouble(sink):

@@ -204,7 +204,7 @@ class _Steady:
             when = datetime.now(UTC).isoformat()
             body = json.dumps({"@iot.id": beat, "phenomenonTime": when, "result": beat % 30})
             records = (Record(Kind.READING, str(n), body.encode()) for n in range(BATCH))
-            sink.capture(self.name, map(Item, records))
+            sink.capture(self.name, list(map(Item, records)))
 
 
 if __name__ == "__main__":

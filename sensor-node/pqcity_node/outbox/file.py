@@ -264,6 +264,7 @@ class OutboxFile:
         with suppress(FileExistsError):
             _create(self.path)
         self.db = sqlite.connect(self.path)
+        self.db.execute("PRAGMA cache_size = -256")  # in kB; the kernel caches the rest
         sqlite.migrate(self.db, MIGRATIONS, self.path)
 
     def _set_aside(self) -> None:

@@ -30,7 +30,7 @@ from pqcity_core.protocol.records import NODE_SOURCE, Kind, Record
 from pqcity_core.protocol.thresholds import read_thresholds
 
 from ..readings import clock
-from ..readings.items import Item, Stamped, Withheld
+from ..readings.items import Item, Stamped, Withheld, in_parts
 from ..readings.processing.crossings import Crossings
 from ..readings.redaction import redact
 from . import histories, ids, processing, proving, room, seen, series, undated, units
@@ -98,7 +98,7 @@ class Outbox:
     def capture(self, source: str, items: Iterable[Item], cursor: bytes | None = None) -> int:
         try:
             with self._file.use(write=True):
-                count, full = self._capture(source, list(items), cursor)
+                count, full = self._capture(source, items, cursor)
             if full:  # after the commit, so that the room that was made stays
                 raise OutboxFull(full)
         except OutboxFull as error:
@@ -316,9 +316,24 @@ class Outbox:
             self._file.db.close()
 
     def _capture(
-        self, source: str, items: list[Item], cursor: bytes | None
+        self, source: str, items: Iterable[Item], cursor: bytes | None
     ) -> tuple[int, str | None]:
         """How many records were new, or else why nothing was kept."""
+        count = 0
+        for part in in_parts(items):
+            new, full = self._capture_part(source, part, is_begun=bool(count))
+            if full:
+                return 0, full
+            count += new
+        if cursor is not None:
+            update = "UPDATE source SET cursor = ?1 WHERE id = ?2 AND cursor IS NOT ?1"
+            self._file.db.execute(update, (cursor, self._file.source_id(source)))
+        return count, None
+
+    def _capture_part(
+        self, source: str, items: list[Item], is_begun: bool
+    ) -> tuple[int, str | None]:
+        """A capture that `is_begun` is finished, even if that takes the outbox past its size."""
         db, limits, source_id = self._file.db, self.config.outbox, self._file.source_id(source)
         most = max(limits.max_series, self._series_caps.get(source, 0))
         items = units.keep_apart(db, source_id, items)
@@ -346,7 +361,7 @@ class Outbox:
         self._refresh()
         if doubted and undated.is_full(self._file, limits.max_mb * room.MB):
             full = full or self._give_up_waiting()
-        if full:
+        if full and not is_begun:
             return 0, full
         seen.remember(db, source_id, new)
         if notes:
@@ -359,9 +374,6 @@ class Outbox:
         if offered:
             trouble = series.note(db, source_id, offered, admission, most)
             self._file.set_error(series.reported_as(source), trouble)
-        if cursor is not None:
-            update = "UPDATE source SET cursor = ?1 WHERE id = ?2 AND cursor IS NOT ?1"
-            db.execute(update, (cursor, source_id))
         return len(admitted), None
 
     def _place(self, source: str, items: list[Item]) -> list[Item]:

@@ -26,7 +26,8 @@ class Sink(Protocol):
         """Puts the items and the cursor on disk together, and counts the items that were new.
 
         Writes nothing if no item is new and the cursor is None or unchanged. A record past the
-        protocol's limits is quarantined and counted, and holds up no other.
+        protocol's limits is quarantined and counted, and holds up no other. An iterator is
+        taken a part at a time, to save memory, and is still kept whole or not at all.
         """
 
     def allow_series(self, source: str, most: int) -> None:

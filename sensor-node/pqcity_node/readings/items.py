@@ -1,6 +1,7 @@
 """A record on its way into the outbox."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct, json
@@ -9,6 +10,8 @@ from pqcity_core.protocol.records import Kind, Record, SeriesInfo
 
 from .clock import Moment
 from .processing.rule import Processing
+
+PART = 200  # readings or items in memory at once, of a large message
 
 
 class GivenId(NamedTuple):
@@ -46,6 +49,17 @@ class Described(Item, frozen=True, kw_only=True, gc=False):
     """A series' description, ahead of some of its readings."""
 
     is_text: bool  # none of them is a number, and the user has not said that this is meant
+
+
+def in_parts(items: Iterable[Item]) -> Iterator[list[Item]]:
+    """Only an iterator is divided, and not from the position that its readings are to get."""
+    if not isinstance(items, Iterator):
+        yield list(items)
+        return
+    while part := list(islice(items, PART)):
+        if any(item.processing and item.processing.position for item in part):
+            part += items
+        yield part
 
 
 def series_items(described: Mapping[str, SeriesInfo]) -> list[Item]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -73,7 +73,7 @@ def _read_entries(rule: MappingRule, payload: bytes, unusable: list[Unusable]) -
             unusable.append(entry)
             continue
         values: list[Value] = []
-        for written in entry.values:
+        for written in _taken(entry.values):
             try:
                 values += filter(None, [read_value(written, entry.all_text, decimal)])
             except Ambiguous as doubt:
@@ -97,7 +97,7 @@ def _add_readings(
     # The node's clock may repeat a time, so a reading that it dates needs a random id.
     random_id = secrets.token_hex(8)
     digest_once = lru_cache(maxsize=1)(digest)  # entries may share the whole message's text
-    uses: Counter[tuple[str, str]] = Counter()
+    uses = defaultdict[str, Counter[str]](Counter)  # by id and series
     for entry, device, date in zip(entries, devices, dates, strict=True):
         if isinstance(date, Unusable):
             mapped.unusable.append(date)
@@ -109,10 +109,10 @@ def _add_readings(
             id, time = entry.id or content + "b" * date.second_pass, parse_time(date.time)[0] or 0
         else:
             id, time = entry.id or random_id, date.time.clock
-        for value in entry.values:
+        for value in _taken(entry.values):
             series = series_of(prefix, device, value.field, otherwise=topic)
-            repeat = uses[series, id]
-            uses[series, id] += 1
+            repeat = uses[id][series]
+            uses[id][series] += 1
             own_id = f"{id}-{repeat}" if repeat else id
             mapped.readings.append(
                 Reading(
@@ -128,6 +128,13 @@ def _add_readings(
                     sent_as=entry.sent_as if isinstance(date.time, str) else "",
                 )
             )
+
+
+def _taken(values: list[Value]) -> Iterator[Value]:
+    """Empties the list as it goes, so that a large message is not in memory twice."""
+    values.reverse()
+    while values:
+        yield values.pop()
 
 
 def _excerpt(rule: MappingRule, payload: bytes) -> str:

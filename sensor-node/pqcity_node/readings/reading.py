@@ -1,6 +1,6 @@
 """A reading as a sensor or a message gives it, and the Observation that it becomes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import partial
 from typing import Annotated, NamedTuple
@@ -10,7 +10,7 @@ from msgspec import Meta, Raw, Struct, json
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo
 
 from .clock import Moment, iso
-from .items import Described, GivenId, Item, Stamped
+from .items import PART, Described, GivenId, Item, Stamped
 from .processing.rule import Counters, Position, Processing, Statistics, processing_of
 
 
@@ -126,6 +126,12 @@ def to_items(readings: Iterable[Reading], settings: SeriesSettings) -> list[Item
         )
         for (series, unit), reading in latest.items()
     ] + items
+
+
+def stream_items(readings: Sequence[Reading], settings: SeriesSettings) -> Iterator[Item]:
+    """As `to_items`, but made only as the outbox takes them."""
+    for start in range(0, len(readings), PART):
+        yield from to_items(readings[start : start + PART], settings)
 
 
 def number(value: Decimal) -> Raw:

@@ -12,7 +12,7 @@ from pqcity_core.errors import PqcityError
 
 from ...outbox.sink import OutboxFull, Sink
 from ...readings.durations import seconds
-from ...readings.reading import Reading, SeriesSettings, to_items
+from ...readings.reading import Reading, SeriesSettings, stream_items
 from ...readings.unusable import Unusable
 from .tally import count_unusable
 
@@ -125,6 +125,6 @@ def keep(sink: Sink, source: str, settings: SeriesSettings, readings: list[Readi
     """For readings that cannot be taken again, which a full outbox loses."""
     try:
         if readings:
-            sink.capture(source, to_items(readings, settings))
+            sink.capture(source, stream_items(readings, settings))
     except OutboxFull:
         sink.count_lost(len(readings))
