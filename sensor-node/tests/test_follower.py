@@ -13,6 +13,9 @@ import zstandard
 
 from pqcity_core.errors import PqcityError
 from pqcity_node.inputs.base.files import follower, snapshot, trail
+from pqcity_node.inputs.csv_log.settings import CsvSettings
+from pqcity_node.inputs.csv_log.source import CsvSource
+from pqcity_node.inputs.preview import Preview
 from pqcity_node.inputs.sensorthings import entities
 from support.captured import until
 
@@ -305,6 +308,14 @@ def test_a_pattern_that_takes_in_two_stations_stops(csv, names, late):
     with pytest.raises(PqcityError, match="a `path` of its own"):
         read_pattern(csv, names[1], [minute + late for minute in range(20)], base=100)
     assert values(csv) == list(range(20))
+
+
+def test_a_preview_stops_at_two_stations_too(tmp_path):
+    for number in (1, 2):
+        (tmp_path / f"st{number}.csv").write_text(table((0, number), (1, number)))
+    preview = Preview(limit=100)
+    preview.read(CsvSource("air", CsvSettings(path="st*.csv"), tmp_path))
+    assert "a `path` of its own" in preview.errors["air"]
 
 
 @pytest.mark.parametrize("late", [0.5, 1])

@@ -102,7 +102,11 @@ class Preview:
         return self._cursors.get(source)
 
     def earlier(self, source: str, items: Sequence[Item]) -> list[Earlier | None]:
-        return [None] * len(items)
+        held = (self._readings.get((source, item.record.series, item.key)) for item in items)
+        return [
+            Earlier(one[1].record == item.record, one[1].time) if one else None
+            for item, one in zip(items, held, strict=True)
+        ]
 
     def report(self, source: str, error: str | None) -> None:
         self.errors.pop(source, None)
