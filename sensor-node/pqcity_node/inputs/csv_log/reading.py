@@ -1,4 +1,8 @@
-"""Brings the outbox up to date with one CSV file, once."""
+"""Brings the outbox up to date with one CSV file, once.
+
+A last line with no line break is read at once if it looks whole, under `--once` or in a file that
+is read from its top.
+"""
 
 import logging
 import re
