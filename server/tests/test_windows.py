@@ -130,3 +130,10 @@ def test_windows_longer_than_a_limits_period_are_not_judged(server, node):
     server.configure(LIMIT)
     measure(node, dict.fromkeys(range(0, 360, 60), 300), window="6h")
     assert "its windows of 6 hours give no hourly mean" in counted(server)
+
+
+def test_an_erasure_takes_a_series_statistics_with_it(server, node):
+    measure(node, {0: 30}, window="1h", statistics=["mean", "max"])
+    measure(node, {0: 5}, series="o3", window="1h", statistics=["max"])
+    assert "Erased 2 readings" in say(server, "erase", "--node", "pi", "--series", "no2", "--yes")
+    assert values_at(server, 0) == {"o3/max": 5}

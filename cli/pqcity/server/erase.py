@@ -29,7 +29,7 @@ def erase(folder: Path, selection: "Selection", yes: bool) -> None:
     running."""
     from pqcity_server.control import erasures
     from pqcity_server.control.authority import Authority
-    from pqcity_server.query.series import chosen_ids, load
+    from pqcity_server.query.series import chosen_ids, load, with_derived
     from pqcity_server.store import open_store
 
     if not selection.node:
@@ -40,7 +40,7 @@ def erase(folder: Path, selection: "Selection", yes: bool) -> None:
         # An erasure that was cut short may have taken the very series that it was asked for.
         strict = not erasures.unfinished(db, authority.ledger)
         ids = chosen_ids(db, selection, strict=strict, erased=erasures.series_of(authority.ledger))
-        for each in load(db, ids):
+        for each in with_derived(db, load(db, ids)):
             by_node.setdefault(each.node, []).append((each.source, each.series))
         clock = authority.clock
         total = _list(db, [erasures.scope_of(clock, db, *each, *times) for each in by_node.items()])

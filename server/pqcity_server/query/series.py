@@ -11,6 +11,7 @@ from msgspec import Struct
 from pqcity_core.errors import PqcityError
 from pqcity_core.means import KindOfMean
 
+from ..config.derived import origin_of
 from ..config.selection import Candidate, NodeIndex, Selection, SeriesIndex
 from ..store import Database
 from .troubles import Trouble
@@ -196,3 +197,16 @@ def as_sent(db: Database, some: Collection[Series]) -> dict[int, Candidate]:
     query = "SELECT id, name FROM series_info WHERE id IN {}"
     names = dict[int, str | None](db.among(query, [each.id for each in some])[0])
     return {s.id: Candidate(s.id, s.node, s.source, s.series, names.get(s.id)) for s in some}
+
+
+def with_derived(db: Database, some: list[Series]) -> list[Series]:
+    """These, and the statistics and increases that their nodes send in their place."""
+    raw = {(each.node, each.source, each.series) for each in some}
+    query = (
+        "SELECT id FROM series_info WHERE source IN (SELECT source FROM series_info WHERE id IN {})"
+    )
+    beside = load(db, [id for (id,) in db.among(query, [each.id for each in some])[0]])
+    origins = {id: origin_of(sent).measured for id, sent in as_sent(db, beside).items()}
+    ids = {each.id for each in some}
+    ids |= {id for id, of in origins.items() if (of.node, of.source, of.series) in raw}
+    return [each for each in beside if each.id in ids]
