@@ -126,7 +126,7 @@ def test_a_forgotten_window_is_not_replaced_by_a_late_reading(tmp_path, monkeypa
 
 def test_a_new_card_does_not_replace_a_window_of_which_it_read_only_the_end(tmp_path):
     pi = Pi(tmp_path, window=60)
-    pi.outbox._processor._delivered["s"] = NOON + 60
+    pi.outbox._intake.processor._delivered["s"] = NOON + 60
     pi.read("a", (50, 1), (60, 2), (110, 4))
     assert pi.closed() == {("a", SECOND): 3}
 

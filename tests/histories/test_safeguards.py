@@ -56,8 +56,8 @@ def name_by_all_rows(self, saved, first):
     )
 
 
-def rank_as_captured(self, source, records):
-    _append(self, source, records)
+def rank_as_captured(self, source, records, is_urgent):
+    _append(self, source, records, is_urgent)
     self._before_sync = None
 
 

@@ -30,16 +30,16 @@ from pqcity_core.protocol.records import NODE_SOURCE, Kind, Record
 from pqcity_core.protocol.thresholds import read_thresholds
 
 from ..readings import clock
-from ..readings.items import Item, Stamped, Withheld, in_parts
+from ..readings.items import Item
 from ..readings.processing.crossings import Crossings
 from ..readings.redaction import redact
-from . import histories, ids, processing, proving, room, seen, series, undated, units
+from . import proving, room, seen, undated
 from .file import OutboxFile, State, Summary, summary, total
+from .intake import Intake
 from .packing import Packer
-from .processing import Processor, windows
+from .processing import windows
 from .settings import OutboxSettings
 from .sink import Earlier, OutboxFull
-from .timesync import ClockTrust
 
 log = logging.getLogger(__name__)
 BATCH_BYTES = MAX_BATCH_BYTES - 4096  # leaves room for the batch's own fields
@@ -75,7 +75,6 @@ class Outbox:
         self._file, self._on_capture = OutboxFile(folder), on_capture
         self._packer = Packer()
         self._growing: dict[str, _Growing] = {}
-        self._series_caps: dict[str, int] = {}
         self._totals: dict[tuple[str, State], int] = {}
         self._generation = self._file.generation
         self._epoch: int = max(self._file.note("epoch") or 0, epoch)
@@ -87,9 +86,10 @@ class Outbox:
         self._cited_through: int | None = None  # by the last sync that was sent
         # Seeds derive from this, so that a channel need not send them. It is never saved.
         self.seed_key = os.urandom(32)
-        self.clock = ClockTrust()
-        self._processor = Processor(delivered)
-        self._processor.crossings = Crossings(read_thresholds(self._file.note("thresholds")))
+        self._intake = Intake(
+            self._file, self._packer, lambda: self.config.outbox, delivered, self._append
+        )
+        self.clock = self._intake.clock
         with suppress(OutboxFull):  # the next start tries again
             undated.migrate(self._file)
 
@@ -98,7 +98,7 @@ class Outbox:
     def capture(self, source: str, items: Iterable[Item], cursor: bytes | None = None) -> int:
         try:
             with self._file.use(write=True):
-                count, full = self._capture(source, items, cursor)
+                count, full = self._intake.capture(source, items, cursor)
             if full:  # after the commit, so that the room that was made stays
                 raise OutboxFull(full)
         except OutboxFull as error:
@@ -112,7 +112,7 @@ class Outbox:
         return count
 
     def allow_series(self, source: str, most: int) -> None:
-        self._series_caps[source] = most
+        self._intake.series_caps[source] = most
 
     def cursor(self, source: str) -> bytes | None:
         with self._file.use() as db:
@@ -153,10 +153,9 @@ class Outbox:
                 present = clock.now()
                 right = self.clock.is_right(present)
                 with self._file.use(write=True):
-                    self._refresh()
                     dated = undated.take_datable(self._file, present, right)
                     for source, items in (dated or {}).items():
-                        self._queue(source, items)
+                        self._intake.queue(source, items)
                 if dated is None:
                     return undated.WAITING
                 self._on_capture(sum(map(len, dated.values())))
@@ -173,10 +172,9 @@ class Outbox:
                 if not windows.any_due(db, math.inf if all_open else now):
                     return
             with self._file.use(write=True) as db:
-                self._refresh()
                 if all_open:
                     windows.make_all_due(db)
-                self._queue_windows(now)
+                self._intake.queue_windows(now)
             self._on_capture(1)
 
     # The sender's side.
@@ -191,7 +189,7 @@ class Outbox:
         with self._file.use(write=True):
             self._file.set_note("thresholds", data)
             self._file.set_note("thresholds_version", version)
-            self._processor.crossings = crossings
+            self._intake.processor.crossings = crossings
 
     def synced(self, epoch: int, store: bytes) -> bool:
         """Takes up a new epoch. If the server's store is another, says so and queues all it kept.
@@ -315,113 +313,12 @@ class Outbox:
         with self._file.lock:
             self._file.db.close()
 
-    def _capture(
-        self, source: str, items: Iterable[Item], cursor: bytes | None
-    ) -> tuple[int, str | None]:
-        """How many records were new, or else why nothing was kept."""
-        count = 0
-        for part in in_parts(items):
-            new, full = self._capture_part(source, part, is_begun=bool(count))
-            if full:
-                return 0, full
-            count += new
-        if cursor is not None:
-            update = "UPDATE source SET cursor = ?1 WHERE id = ?2 AND cursor IS NOT ?1"
-            self._file.db.execute(update, (cursor, self._file.source_id(source)))
-        return count, None
-
-    def _capture_part(
-        self, source: str, items: list[Item], is_begun: bool
-    ) -> tuple[int, str | None]:
-        """A capture that `is_begun` is finished, even if that takes the outbox past its size."""
-        db, limits, source_id = self._file.db, self.config.outbox, self._file.source_id(source)
-        most = max(limits.max_series, self._series_caps.get(source, 0))
-        items = units.keep_apart(db, source_id, items)
-        offered = [item for item in items if not isinstance(item, Withheld)]
-        admission = series.admit(db, source_id, offered, most, int(clock.now().clock // 86_400))
-        if refused := admission.refused:  # a reading's key stays, so that it is counted once
-            items = [
-                one
-                for one in items
-                if one.record.kind == Kind.READING or one.record.series not in refused
-            ]
-        noted, notes = 0, None
-        if any(item.sent_as for item in items):
-            noted = self._file.source_id(histories.noted_as(source))
-            items, notes = histories.keep_once(db, noted, items)
-        items = ids.keep_apart(db, source_id, items, self._delivered.get(source))
-        if is_processed := any(item.processing for item in items):
-            items = self._processor.describe(db, source, items)
-        new = seen.fresh(db, source_id, items)
-        admitted = [one for one in new.items if one.record.series not in refused]
-        if is_processed:
-            admitted = self._place(source, admitted)
-        dated, doubted = self._split_by_certainty_of_time(admitted)
-        full = room.make_room(self._file, limits, self._packer) if new.items else None
-        self._refresh()
-        if doubted and undated.is_full(self._file, limits.max_mb * room.MB):
-            full = full or self._give_up_waiting()
-        if full and not is_begun:
-            return 0, full
-        seen.remember(db, source_id, new)
-        if notes:
-            seen.remember(db, noted, notes)
-        self._queue(source, dated)
-        if doubted:
-            undated.hold(self._file, source, doubted)
-        if lost := len(new.items) - len(admitted):
-            self._file.add_to_note("lost", lost)
-        if offered:
-            trouble = series.note(db, source_id, offered, admission, most)
-            self._file.set_error(series.reported_as(source), trouble)
-        return len(admitted), None
-
-    def _place(self, source: str, items: list[Item]) -> list[Item]:
-        items = self._processor.place(self._file.db, source, items)
-        if places := self._processor.places.get(source):
-            self._file.set_error(processing.reported_as(source), places.trouble)
-        return items
-
-    def _queue(self, source: str, items: list[Item]) -> None:
-        """Puts in batches what processing makes of the items."""
-        now = clock.now().clock
-        self._append(source, *self._processor.process(self._file.db, source, items, now))
-        if any(item.processing for item in items):
-            self._queue_windows(now)
-
-    def _queue_windows(self, now: float) -> None:
-        db, cap_bytes = self._file.db, self.config.outbox.max_mb * room.MB
-        while windows.any_due(db, now):
-            for source, due in self._processor.due_windows(db, now, cap_bytes).items():
-                self._append(source, *due)
-
-    def _split_by_certainty_of_time(self, items: list[Item]) -> tuple[list[Item], list[Stamped]]:
-        """Those whose time is certain, and those that must wait for the clock."""
-        if not any(isinstance(item, Stamped) for item in items):
-            return items, []
-        present, dated, doubted = clock.now(), [], []
-        is_wrong = not self.clock.is_right(present)
-        for item in items:
-            if isinstance(item, Stamped) and (
-                is_wrong or undated.clock_was_set(item.moment, present)
-            ):
-                doubted.append(item)
-            else:
-                dated.append(item)
-        return dated, doubted
-
-    def _give_up_waiting(self) -> str | None:
-        """Believing a clock that may be right is better than losing readings. Else says why not."""
-        if clock.now().clock < clock.CLOCK_IS_SET:
-            return "the clock is not set, and no more readings can wait for it"
-        self.clock.believed = True
-        return None
-
     def _waiting_for_clock(self) -> bool:
         with self._file.use():
             return bool(self._file.note("undated"))
 
-    def _append(self, source: str, records: list[Record], is_urgent: bool = False) -> None:
+    def _append(self, source: str, records: list[Record], is_urgent: bool) -> None:
+        self._refresh()
         batch, most = self._growing.pop(source, None), self.config.batch_size
         written = len(batch.records) if batch else 0
         for record in records:

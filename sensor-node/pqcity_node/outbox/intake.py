@@ -1,0 +1,138 @@
+"""What happens to readings between a source and a batch, inside the caller's transaction.
+
+In order: units and ids are kept apart, series past the cap and repeats are left out, readings of
+doubtful time wait, and the rest are processed and joined to a batch.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from pqcity_core.protocol.records import Kind, Record
+from pqcity_core.protocol.thresholds import read_thresholds
+
+from ..readings import clock
+from ..readings.items import Item, Stamped, Withheld, in_parts
+from ..readings.processing.crossings import Crossings
+from . import histories, ids, processing, room, seen, series, undated, units
+from .file import OutboxFile
+from .packing import Packer
+from .processing import Processor, windows
+from .settings import OutboxConfig
+from .timesync import ClockTrust
+
+
+class Intake:
+    def __init__(
+        self,
+        file: OutboxFile,
+        packer: Packer,
+        limits: Callable[[], OutboxConfig],
+        delivered: Mapping[str, float],
+        append: Callable[[str, list[Record], bool], None],
+    ) -> None:
+        """`append` joins a source's records to its batch, and is told whether they are urgent."""
+        self._file, self._packer, self._limits = file, packer, limits
+        self._delivered, self._append = delivered, append
+        self.series_caps: dict[str, int] = {}
+        self.clock, self.processor = ClockTrust(), Processor(delivered)
+        self.processor.crossings = Crossings(read_thresholds(file.note("thresholds")))
+
+    def capture(
+        self, source: str, items: Iterable[Item], cursor: bytes | None
+    ) -> tuple[int, str | None]:
+        """How many records were new, or else why nothing was kept."""
+        count = 0
+        for part in in_parts(items):
+            new, full = self._capture_part(source, part, is_begun=bool(count))
+            if full:
+                return 0, full
+            count += new
+        if cursor is not None:
+            update = "UPDATE source SET cursor = ?1 WHERE id = ?2 AND cursor IS NOT ?1"
+            self._file.db.execute(update, (cursor, self._file.source_id(source)))
+        return count, None
+
+    def _capture_part(
+        self, source: str, items: list[Item], is_begun: bool
+    ) -> tuple[int, str | None]:
+        """A capture that `is_begun` is finished, even if that takes the outbox past its size."""
+        db, limits, source_id = self._file.db, self._limits(), self._file.source_id(source)
+        most = max(limits.max_series, self.series_caps.get(source, 0))
+        items = units.keep_apart(db, source_id, items)
+        offered = [item for item in items if not isinstance(item, Withheld)]
+        admission = series.admit(db, source_id, offered, most, int(clock.now().clock // 86_400))
+        if refused := admission.refused:  # a reading's key stays, so that it is counted once
+            items = [
+                one
+                for one in items
+                if one.record.kind == Kind.READING or one.record.series not in refused
+            ]
+        noted, notes = 0, None
+        if any(item.sent_as for item in items):
+            noted = self._file.source_id(histories.noted_as(source))
+            items, notes = histories.keep_once(db, noted, items)
+        items = ids.keep_apart(db, source_id, items, self._delivered.get(source))
+        if is_processed := any(item.processing for item in items):
+            items = self.processor.describe(db, source, items)
+        new = seen.fresh(db, source_id, items)
+        admitted = [one for one in new.items if one.record.series not in refused]
+        if is_processed:
+            admitted = self._place(source, admitted)
+        dated, doubted = self._split_by_certainty_of_time(admitted)
+        full = room.make_room(self._file, limits, self._packer) if new.items else None
+        if doubted and undated.is_full(self._file, limits.max_mb * room.MB):
+            full = full or self._give_up_waiting()
+        if full and not is_begun:
+            return 0, full
+        seen.remember(db, source_id, new)
+        if notes:
+            seen.remember(db, noted, notes)
+        self.queue(source, dated)
+        if doubted:
+            undated.hold(self._file, source, doubted)
+        if lost := len(new.items) - len(admitted):
+            self._file.add_to_note("lost", lost)
+        if offered:
+            trouble = series.note(db, source_id, offered, admission, most)
+            self._file.set_error(series.reported_as(source), trouble)
+        return len(admitted), None
+
+    def _place(self, source: str, items: list[Item]) -> list[Item]:
+        items = self.processor.place(self._file.db, source, items)
+        if places := self.processor.places.get(source):
+            self._file.set_error(processing.reported_as(source), places.trouble)
+        return items
+
+    def queue(self, source: str, items: list[Item]) -> None:
+        """Puts in batches what processing makes of the items."""
+        now = clock.now().clock
+        self._append(source, *self.processor.process(self._file.db, source, items, now))
+        if any(item.processing for item in items):
+            self.queue_windows(now)
+
+    def queue_windows(self, now: float) -> None:
+        db, cap_bytes = self._file.db, self._limits().max_mb * room.MB
+        while windows.any_due(db, now):
+            for source, due in self.processor.due_windows(db, now, cap_bytes).items():
+                self._append(source, *due)
+
+    def _split_by_certainty_of_time(self, items: list[Item]) -> tuple[list[Item], list[Stamped]]:
+        """Those whose time is certain, and those that must wait for the clock."""
+        if not any(isinstance(item, Stamped) for item in items):
+            return items, []
+        present, dated, doubted = clock.now(), [], []
+        is_wrong = not self.clock.is_right(present)
+        for item in items:
+            if isinstance(item, Stamped) and (
+                is_wrong or undated.clock_was_set(item.moment, present)
+            ):
+                doubted.append(item)
+            else:
+                dated.append(item)
+        return dated, doubted
+
+    def _give_up_waiting(self) -> str | None:
+        """Believing a clock that may be right is better than losing readings. Else says why not."""
+        if clock.now().clock < clock.CLOCK_IS_SET:
+            return "the clock is not set, and no more readings can wait for it"
+        self.clock.believed = True
+        return None
