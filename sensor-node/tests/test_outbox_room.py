@@ -48,7 +48,7 @@ def test_the_keys_of_six_files_do_not_fill_the_outbox(server, policy):
 
 
 def test_an_outbox_with_no_backlog_takes_readings_whatever_else_fills_it(server):
-    node = server.enrol("pi", outbox=OutboxConfig(max_mb=0.05))
+    node = server.enrol("pi", outbox=OutboxConfig(max_mb=0.1))
     node.outbox.capture("file", [], cursor=bytes(100_000))
     for id in (1, 2):
         node.capture(reading(id))
@@ -60,7 +60,7 @@ def test_an_outbox_with_no_backlog_takes_readings_whatever_else_fills_it(server)
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_batches_that_wait_for_a_checkpoint_do_not_fill_the_outbox(server, policy):
-    limit = OutboxConfig(max_mb=0.1, when_full=policy)
+    limit = OutboxConfig(max_mb=0.15, when_full=policy)
     node = server.enrol("pi", mode="channel", batch_size=10, outbox=limit)
     for batch in range(0, 60, 2):
         node.capture(*bulky(batch))
@@ -103,7 +103,7 @@ def test_the_size_of_the_keys_is_kept_exactly(tmp_path):
 
 
 def test_drop_oldest_spares_series_names_and_checkpoints(server):
-    limit = OutboxConfig(max_mb=0.1, when_full="drop-oldest")
+    limit = OutboxConfig(max_mb=0.15, when_full="drop-oldest")
     node = server.enrol("pi", mode="channel", batch_size=10, outbox=limit)
     for id in (9001, 9002):
         node.capture(reading(id))
@@ -121,7 +121,7 @@ def test_drop_oldest_spares_series_names_and_checkpoints(server):
 
 
 def test_a_batch_dropped_after_its_receipt_was_lost_stays_stored_and_unproved(server):
-    limit = OutboxConfig(max_mb=0.1, when_full="drop-oldest")
+    limit = OutboxConfig(max_mb=0.15, when_full="drop-oldest")
     node = server.enrol("pi", mode="channel", batch_size=10, outbox=limit)
     node.capture(reading(9001))
     node.settle()

@@ -16,7 +16,7 @@ from pqcity_node.upkeep import health, status
 from support.simulator import reading
 
 PAGE = 4096
-CAP_MB = 0.2
+CAP_MB = 0.25
 
 
 def bulky(batch):

@@ -18,7 +18,7 @@ from .settings import OutboxConfig
 
 RESERVE_BYTES = 8_000_000  # of the disk, so that receipts can still be noted and room freed
 MB = 1_000_000
-EMPTY_BYTES = 40_000  # the tables alone; a smaller cap holds nothing
+EMPTY_BYTES = 90_000  # the tables alone; a smaller cap holds nothing
 KEYS_SHARE, QUARANTINE_SHARE, UNPROVED_SHARE = 1 / 3, 1 / 4, 1 / 4  # of the cap
 _OLDEST_WAITING = (
     "SELECT sequence, source, size, readings, records FROM batch"
