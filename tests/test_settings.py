@@ -75,7 +75,7 @@ class Pi:
         return self.node.sender.config
 
     def settle(self):
-        for _ in range(30):
+        for _ in range(70):  # the trial after a swap takes 42
             self.reloader.follow_file()
             self.reloader.follow_server()
             if self.node.session.suite:

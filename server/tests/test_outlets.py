@@ -36,7 +36,7 @@ HOUR, DAY = 3600, 86400
 STAGED_ELSEWHERE = {
     ("server", kind) for kind in ("stopped", "database", "notices", "ingest", "clock")
 }
-REPORTED = {"snapshot", "barred"}
+REPORTED = {"snapshot", "barred", "policy"}
 
 
 def stage(server):
@@ -54,6 +54,10 @@ def stage(server):
         *(reading(n, 150, now - 10 - 60 * n, "up") for n in range(180)),
         reading(2, -3, now - 20, "down"),
         *(reading(n, 5, now - 2 * HOUR - 60 * n, "stopped") for n in range(9)),
+        *(
+            reading(n, 50 if n < 16 else 10 + n * 7 % 23, now - 1800 * n, "stuck")
+            for n in range(140)
+        ),
         written("undated", 1, "yesterday", 4),
     )
     for node in nodes.values():
@@ -81,11 +85,11 @@ def stage(server):
     db.set("last_backup", str(now - 9 * DAY))
     for task in "audit", "backup":
         db.note_task(task, now, False, "Oops.")
-    for kind in REPORTED:
-        reports.report(db, kind, f"A part reports: {kind}.", now)
     server.configure("coap_port = 5683")
     prepend(server.folder / "server.toml", "retension_days = 3")
     server.upkeep()
+    for kind in REPORTED:
+        reports.report(db, kind, f"A part reports: {kind}.", now)
     odd = db.value("SELECT id FROM node WHERE name = 'odd'")
     db.insert("node_settings", [(odd, "refused", "too odd", now)])
     server.fault = HUNG_BROKER
@@ -172,7 +176,7 @@ def test_the_commands_text(city):
         "broker",
         "settings",
     }
-    assert "4 nodes in trouble" in doctor and "4 series in trouble" in doctor
+    assert "4 nodes in trouble" in doctor and "5 series in trouble" in doctor
 
 
 def test_the_pages(city):

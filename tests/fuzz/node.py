@@ -146,6 +146,7 @@ class Target:
         session.schedule = self.node.session.schedule
         config = NodeConfig(allow=tuple(self.order.pairs[0]))
         sender = SimpleNamespace(session=session, config=config, waiting=False, unnoted_bytes=0)
+        sender.answered = None
         (self.node.folder / "trials.json").unlink(missing_ok=True)
         self.trials = Trials(self.node.credentials, sender, is_pushed_to=True)
         return self.trials.poll(0.0)
