@@ -5,6 +5,7 @@ import os
 import pytest
 from msgspec import structs
 
+from pqcity_core.errors import PqcityError
 from pqcity_core.protocol import message, trial
 from pqcity_core.protocol.batch import Codec
 from pqcity_core.protocol.frames import Reason, Type, join, split
@@ -347,3 +348,14 @@ def test_a_swap_in_server_toml_is_tried_and_a_new_card_is_no_swap(server, sectio
     choose(LARGE)
     following(node)
     assert counts(server) == {SMALL: 20, LARGE: 20}
+
+
+@pytest.mark.parametrize(
+    ("is_installed", "said"),
+    [(True, r"accept X25519\. Name it under `allow`"), (False, "X25519 is not installed")],
+)
+def test_a_pair_that_the_server_refuses_has_its_own_cause(server, monkeypatch, is_installed, said):
+    monkeypatch.setattr("pqcity_crypto.row.installed", lambda _: is_installed)
+    plan = trial_orders.Plan([("X25519", "ML-DSA-65")], 1, 0)
+    with pytest.raises(PqcityError, match=said):
+        trial_orders.start(server.authority, server.db, [], plan)

@@ -134,6 +134,39 @@ def test_a_city_with_no_nodes_keeps_no_old_root(server):
     assert root_secrets(server) == 1 and OLD not in inventory(server)
 
 
+def test_a_policy_that_a_node_section_contradicts_changes_nothing(server):
+    deliver(node := server.enrol("pi"))
+    file = server.folder / "server.toml"
+    plain = file.read_text()
+    file.write_text(swapped := plain + '[[node]]\nmatch = "p*"\nkem = "ML-KEM-1024"\n')
+    with pytest.raises(PqcityError, match=r"for p\* in server.toml names ML-KEM-1024, which the"):
+        run(server.folder, "rotate", "--policy", "hybrid")
+    assert file.read_text() == swapped and len(roots.load_chain(server.folder)) == 1
+    run(server.folder, "rotate", "--policy", "level-5")
+    server.upkeep()
+    deliver(node)
+    assert progress(server) == {"pi": None}
+
+
+def test_a_move_by_hand_names_the_node_section_that_holds_it_up(server):
+    deliver(server.enrol("pi"))
+    server.configure(LEVEL_5_LINES + '\nnode = [{ match = "pi", signature = "ML-DSA-44" }]')
+    assert "[[node]] for pi in server.toml names ML-DSA-44" in server.troubles()["policy"]
+
+
+def test_nobody_is_told_to_rotate_while_a_rotation_runs(server):
+    with roots.lock(server.folder):
+        server.configure(LEVEL_5_LINES)
+        assert "policy" not in server.troubles()
+    server.upkeep()
+    assert "rotate --root" in server.troubles()["policy"]
+
+
+def test_a_default_outside_a_strict_allow_names_the_key_to_set(tmp_path):
+    with pytest.raises(PqcityError, match="set `signature` to one that is"):
+        config.check(b'allow = ["X-Wing", "ML-DSA-87"]', tmp_path)
+
+
 def test_the_inventory_names_the_kem_of_enrolment(server):
     deliver(server.enrol("pi", kem="ML-KEM-768"))
     assert {"X-Wing", "X25519", "SHA3-256"} < inventory(server)

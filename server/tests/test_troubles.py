@@ -60,6 +60,7 @@ def append(server, toml):
             "source",
             "er): no Datastream 7",
         ),
+        ({"source_errors": {"allow": "The fleet's default, X"}}, "settings", "The fleet's default"),
         ({"lost": 3}, "lost", "lost 3 readings"),
         ({"quarantined": 1}, "quarantined", "1 reading in quarantine"),
         ({"backlog": 900}, "backlog", "900 readings"),

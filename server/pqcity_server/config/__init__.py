@@ -115,9 +115,12 @@ class ServerConfig(Struct, dict=True):
         self.signature = standard_name(self.signature, "signature")
         self.allow = standard_entries(self.allow)
         self.backends = standard_backends(self.backends)
-        for name in (self.kem, self.signature):
+        for key, name in (("kem", self.kem), ("signature", self.signature)):
             if not allows(self.allow, crypto.algorithm(name)):
-                raise ValueError(f"the fleet's default, {name}, is not under `allow`. Add it.")
+                raise ValueError(
+                    f"the fleet's default, {name}, is not under `allow`. Add it, or set `{key}` to "
+                    "one that is."
+                )
         self.enrolment_kem = anchor("enrolment_kem", self.enrolment_kem, self.kem, self.allow)
         for key in ("root_signature", "identity_signature"):
             setattr(self, key, anchor(key, getattr(self, key), self.signature, self.allow))
@@ -130,6 +133,16 @@ class ServerConfig(Struct, dict=True):
         """The URLs of `notify`, and then the further ones that limits have."""
         own = dict.fromkeys(url for rule in self.limit for url in rule.notify)
         return [*self.notify, *(url for url in own if url not in self.notify)]
+
+    @property
+    def pair_outside_allow(self) -> str | None:
+        """Names the first `[[node]]` that asks for an algorithm which `allow` rules out."""
+        for section in self.node:
+            named = (crypto.algorithm(name) for name in (section.kem, section.signature) if name)
+            if outside := [row.name for row in named if not allows(self.allow, row)]:
+                nodes = ", ".join(section.patterns)
+                return f"The [[node]] for {nodes} in server.toml names {' and '.join(outside)}"
+        return None
 
     @cached_property
     def node_sections(self) -> NodeSections:

@@ -8,6 +8,7 @@ import tomlkit
 from tomlkit.items import AoT
 
 from pqcity_core.disk.config import convert, decode, quote
+from pqcity_core.errors import PqcityError
 
 from . import ServerConfig, read, save
 from .policies import POLICIES
@@ -47,7 +48,8 @@ def set_key(
 
 
 def set_policy(folder: Path, name: str) -> None:
-    """A key that is there changes in place, and the others go at the top."""
+    """A key that is there changes in place, and the others go at the top. Refuses a policy that
+    a `[[node]]` contradicts, since those nodes would never finish the move."""
     document, missing = tomlkit.parse(decode(read(folder).data)), {}
     for key, value in POLICIES[name].items():
         if key in document:
@@ -55,7 +57,10 @@ def set_policy(folder: Path, name: str) -> None:
         else:
             missing[key] = value
     text = tomlkit.dumps(missing) + "\n" * bool(missing) + tomlkit.dumps(document)
-    convert(tomllib.loads(text), ServerConfig)
+    if clash := convert(tomllib.loads(text), ServerConfig).pair_outside_allow:
+        raise PqcityError(
+            f"{clash}, which the policy {name} rules out. Take that out, and run this again."
+        )
     save(folder, text.encode())
 
 

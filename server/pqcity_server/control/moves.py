@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import pqcity_crypto as crypto
+from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.allow import allows
 from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE
 from pqcity_core.protocol.opening import VerifiedSync
@@ -99,6 +100,17 @@ def close_branches(authority: Authority, db: Database) -> None:
                 mirror.root(db, authority.roots, authority.clock.now())
 
 
+def root_is_being_replaced(authority: Authority) -> bool:
+    """`rotate --policy` writes `server.toml` first, so the root lags it until that command ends."""
+    if authority.roots.current.key.algorithm == authority.config.root_signature:
+        return False
+    try:
+        with roots.lock(authority.folder, shared=True):
+            return roots.load_chain(authority.folder)[-1] != authority.roots.current
+    except PqcityError:
+        return True
+
+
 def admits_old_releases(authority: Authority) -> bool:
     """Whether a node of release 1.0.0, which knows only the built-in algorithms, may enrol."""
     chain = authority.roots
@@ -130,3 +142,5 @@ def shortfalls(authority: Authority) -> Iterator[str]:
         )
     if not all(has_followed(authority, card) for card in authority.ledger.active_cards()):
         yield NODES_LAG
+        if clash := settings.pair_outside_allow:
+            yield f"{clash}, which `allow` rules out. Take that out."

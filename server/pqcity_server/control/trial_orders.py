@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
+import pqcity_crypto as crypto
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.limits import MAX_TRIAL_PAIRS
 from pqcity_core.protocol.sync import Sync
@@ -34,9 +35,10 @@ def start(authority: Authority, db: Database, names: Collection[str], plan: Plan
     if len(plan.pairs) > MAX_TRIAL_PAIRS:
         raise PqcityError(f"A trial takes at most {MAX_TRIAL_PAIRS} pairs. Make two of it.")
     for name in (name for pair in plan.pairs for name in pair if name not in authority.accepts):
+        if not (row := crypto.algorithm(name)).available:
+            raise PqcityError(f"{name} is not installed on the server: {row.remedy}")
         raise PqcityError(
-            f"The server does not accept {name}. Install it, and name it under `allow` in "
-            "server.toml."
+            f"The server does not accept {name}. Name it under `allow` in server.toml."
         )
     with db.transaction():
         nodes.lock(db, names)

@@ -150,6 +150,8 @@ class Upkeep:
     def _follow_policy(self) -> None:
         authority = self._authority
         if self._policy_seen != (seen := (authority.roots, authority.config, self._followed)):
+            if moves.root_is_being_replaced(authority):
+                return
             moves.close_branches(authority, self._db)
             cause = " ".join(moves.shortfalls(authority))
             reports.report(self._db, "policy", cause, authority.clock.now())

@@ -61,8 +61,7 @@ class Trouble(Struct, gc=False):
     @property
     def may_stop_a_swap(self) -> bool:
         """The server refuses the node's pair, or the node its settings or the fleet's default."""
-        is_below_floor = self.kind == "source" and self.cause.startswith("Source allow")
-        return self.about == "node" and (self.kind in _OF_SWAPS or is_below_floor)
+        return self.about == "node" and self.kind in _OF_SWAPS
 
     @property
     def rank(self) -> int:

@@ -14,6 +14,7 @@ from ..words import count, one_line, size, span
 from .book import Book
 
 SETTINGS_FILE = "node.toml"  # the source under which a node reports a mistake in that file
+FLOOR = "allow"  # and the one under which it reports the server's algorithms that it rules out
 LOST_SECONDS = 7 * DAY  # after the latest loss
 STALE_SECONDS = 600  # a backlog of any size is trouble at this age
 LARGE_BACKLOG, LARGE_SECONDS = 500, 60  # and a large one sooner
@@ -120,7 +121,9 @@ def _of_link(node: Node, has_never_run: bool, now: float) -> Iterator[Trouble]:
 def _of_heartbeat(node: Node, beat: float, book: Book, now: float) -> Iterator[Trouble]:
     if mistake := node.errors.get(SETTINGS_FILE):
         yield Trouble("node.toml", f"Its {SETTINGS_FILE} has a mistake: {one_line(mistake)}", beat)
-    if failing := [source for source in node.errors if source != SETTINGS_FILE]:
+    if ruled_out := node.errors.get(FLOOR):
+        yield Trouble("settings", one_line(ruled_out), beat, subject=FLOOR)
+    if failing := [source for source in node.errors if source not in (SETTINGS_FILE, FLOOR)]:
         others = f" (and {count(len(failing) - 1, 'other')})" * (len(failing) > 1)
         cause = one_line(f"Source {failing[0]}{others}: {node.errors[failing[0]]}")
         yield Trouble("source", cause, beat)
