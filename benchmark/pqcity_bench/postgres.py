@@ -24,6 +24,8 @@ def programs() -> Path | None:
 class Postgres:
     """Close it after use. The superuser is `pqcity`, and every role logs in with its password."""
 
+    SETTINGS: tuple[str, ...] = ()  # beyond PostgreSQL's defaults
+
     def __init__(self, port: int, password: str) -> None:
         if not (folder := programs()):
             raise PqcityError("This needs PostgreSQL: `sudo apt install postgresql`.")
@@ -54,7 +56,7 @@ class Postgres:
 
     def start(self) -> None:
         options = f"-D data -h 127.0.0.1 -p {self.port} -c unix_socket_directories="
-        self.process = self._spawn("postgres", *options.split())
+        self.process = self._spawn("postgres", *options.split(), *self.SETTINGS)
         deadline = time.monotonic() + START_SECONDS
         while self._client("pg_isready").returncode:
             if self.process.poll() is not None or time.monotonic() > deadline:

@@ -8,6 +8,8 @@ class Postgres(postgres.Postgres):
     """Use as `with closing(Postgres()) as postgres`, then `City(root, database=postgres.url())`."""
 
     PASSWORD = "throw-away"
+    # Tests make hundreds of databases, and kill processes but never the machine.
+    SETTINGS = ("-c", "fsync=off")
 
     def __init__(self):
         need(postgres.programs(), "PostgreSQL")
