@@ -157,14 +157,15 @@ def test_a_store_of_schema_2_keeps_its_grants_and_users_views(postgres, tmp_path
         db.execute("CREATE VIEW own AS SELECT r.json, n.state FROM readings r, nodes n, series s")
         db.execute(f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}")
         db.execute(f"SET ROLE {role}")
-        before = db.execute("SELECT * FROM readings ORDER BY id").fetchall()
+        rows = db.execute("SELECT * FROM readings ORDER BY id")
+        before, columns = rows.fetchall(), ", ".join(each.name for each in rows.description)
         if way == "restore":
             shutil.rmtree(folder)
             restore(folder, frozen / "city.backup", url)
         assert "Findings: 0" in pqcity("server", "audit", "--dir", folder).stdout
         assert db.execute("SELECT max(version) FROM migration").fetchone() == (store.SCHEMA,)
         if way == "upgrade":
-            assert db.execute("SELECT * FROM readings ORDER BY id").fetchall() == before
+            assert db.execute(f"SELECT {columns} FROM readings ORDER BY id").fetchall() == before
         assert db.execute("SELECT * FROM own").fetchall()
         for table in tables.schema():
             db.execute(f"SELECT * FROM {table}")

@@ -78,9 +78,11 @@ def running(folder: Path, count: int, broker: Account) -> Iterator[list[int]]:
 
 
 def family(pid: int) -> list[int]:
-    """The process and its children."""
+    """The server's process and its further workers, without the watcher."""
     lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [pid, *(int(child) for path in lists for child in machine.read(path).split())]
+    children = (child for path in lists for child in machine.read(path).split())
+    commands = {int(child): machine.read(Path(f"/proc/{child}/cmdline")) for child in children}
+    return [pid, *(child for child, command in commands.items() if "pqcity_server.run" in command)]
 
 
 def cpu_seconds(pids: list[int]) -> float:
