@@ -126,4 +126,4 @@ def test_each_command_resumes_and_prints_what_the_folder_holds(whole, openssl):
         (["tls", "--openssl", openssl], "X25519MLKEM768"),
     ):
         assert shown in bench(*arguments, cwd=whole).stdout
-    assert len(before) == 6 and before == {path: path.read_bytes() for path in before}
+    assert len(before) == 7 and before == {path: path.read_bytes() for path in before}
