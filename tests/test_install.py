@@ -59,7 +59,8 @@ def test_the_demo_runs_from_an_install(tmp_path, origin):
     assert sorted(stored, key=str) == sorted(json.loads(source.read_text())["value"], key=str)
     assert len(stored) == 100
     least = f"min({', '.join(f'{step}_ns' for step in STEPS.split())})"
-    assert rows("file", f"SELECT DISTINCT transport, {least} > 0 FROM timings") == [("mqtt", 1)]
+    assert rows("file", f"SELECT DISTINCT {least} > 0 FROM timings WHERE mode = 'trial'") == [(1,)]
+    assert rows("file", "SELECT DISTINCT transport FROM timings") == [("mqtt",)]
 
     for role, folder in ("server", "file/server"), ("node", "no-node"):
         command = ["venv/bin/pqcity", role, "doctor", "--dir", folder]
