@@ -1,5 +1,6 @@
 """`pqcity server report`."""
 
+import gc
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +12,8 @@ from .options import FILE, selection_options, server_folder
 
 if TYPE_CHECKING:
     from pqcity_server.config.selection import Selection
+
+GC_THRESHOLD = 100_000  # a report makes millions of small objects, and no cycles
 
 
 @click.command()
@@ -39,6 +42,8 @@ def report(folder: Path, out: Path, month: str | None, selection: "Selection") -
         since, until = read_month(month, zone_named(settings.zone), now)
         selection = structs.replace(selection, since=since, until=until)
     with open_store(folder, read_only=True) as db, draft(out) as (path, scratch):
+        db.cache_more()  # each series' hours lie on the same pages as its neighbours'
+        gc.set_threshold(GC_THRESHOLD)
         made = make(db, settings, selection, now)
         if suffix == ".xlsx":
             write_workbook(path, made, scratch)

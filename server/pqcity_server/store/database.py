@@ -170,6 +170,9 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def cache_more(self) -> None:  # noqa: B027
+        """For a job that goes over much of the store, and often comes back to the same pages."""
+
     def tidy(self) -> None:  # noqa: B027
         """Housekeeping between transactions."""
 

@@ -90,6 +90,9 @@ class Sqlite(Database):
             self.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
         )
 
+    def cache_more(self) -> None:
+        self.connection.execute("PRAGMA cache_size = -128000")
+
     def tidy(self) -> None:
         """Readers that overlap would keep the WAL growing, so past a limit they are waited for."""
         large = Path(f"{self.path}-wal").stat().st_size > WAL_LIMIT
@@ -159,5 +162,5 @@ class Draft(Sqlite):
         self.path, self._keeper = path, None
         self.connection = sqlite3.connect(path, isolation_level=None)
         self.connection.execute("PRAGMA journal_mode = OFF")
-        self.connection.execute("PRAGMA cache_size = -128000")
+        self.cache_more()
         self._create(version)
