@@ -164,7 +164,9 @@ def test_doctor_and_try_go_through_systemd_for_the_services_sources(image, tmp_p
     (tools := tmp_path / "bin").mkdir()
     for name, script in {
         "systemctl": f"cat {image / install.UNITS}/$2",
-        "systemd-run": 'while [ "${1#--}" != "$1" ]; do shift; done; SANDBOXED=7 exec "$@"',
+        "systemd-run": 'while [ "${1#--}" != "$1" ]; do\n'
+        'case $1 in *StandardInput=*) in=${1#*file:};; *StandardOutput=*) out=${1#*file:};; esac\n'
+        'shift; done; SANDBOXED=7 exec "$@" <"$in" >"$out"',
     }.items():
         (tools / name).write_text(f"#!/bin/sh\n{script}\n")
         (tools / name).chmod(0o755)

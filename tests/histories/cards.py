@@ -16,7 +16,7 @@ from .model import DAY, SERVICE, Card
 
 MODES = st.sampled_from([None, None, "channel", "message"])
 OUTBOXES = st.sampled_from(
-    [OutboxConfig()] * 3 + [OutboxConfig(0.07, 0.005, full) for full in ("pause", "drop-oldest")]
+    [OutboxConfig()] * 3 + [OutboxConfig(0.12, 0.005, full) for full in ("pause", "drop-oldest")]
 )
 
 

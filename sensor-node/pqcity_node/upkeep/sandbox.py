@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.systemd import install as systemd
@@ -21,15 +22,25 @@ def is_available(role: str, folder: Path) -> bool:
 
 
 def run(role: str, folder: Path, module: str, request: bytes) -> bytes:
-    """Gives it `request` on standard input, and returns its output. It gets no terminal."""
+    """Gives it `request` on standard input, and returns its output. It gets no terminal.
+
+    Both go through files that only root may open, since `systemd-run --pipe` needs a D-Bus daemon.
+    """
     systemd.restore_owner(folder)  # as the service does at its start
-    unit = _output(["systemctl", "cat", f"{name_of(role)}.service"], b"").decode()
-    return _output(command(unit, module), request)
+    unit = _output(["systemctl", "cat", f"{name_of(role)}.service"]).decode()
+    with TemporaryDirectory() as private:
+        streams = Path(private)
+        (streams / "Input").write_bytes(request)
+        (streams / "Output").touch()
+        (streams / "Error").touch()
+        _output(command(unit, module, streams), errors=streams / "Error")
+        return (streams / "Output").read_bytes()
 
 
-def command(unit: str, module: str) -> list[str]:
+def command(unit: str, module: str, streams: Path) -> list[str]:
     """`unit` is the text of the service's file, followed by those of `systemctl edit`."""
-    section, python, properties = "", "", [f"RuntimeMaxSec={LONGEST_SECONDS}"]
+    section, python, properties = "", "", [f"TimeoutStartSec={LONGEST_SECONDS}"]
+    properties += (f"Standard{one}=file:{streams / one}" for one in ("Input", "Output", "Error"))
     for line in map(str.strip, unit.replace("\\\n", " ").splitlines()):
         key, equals, value = map(str.strip, line.partition("="))
         if line.startswith("["):
@@ -41,14 +52,15 @@ def command(unit: str, module: str) -> list[str]:
         elif not _SUPERVISION.match(key):
             properties.append(f"{key}={value}")
     options = [f"--property={one}" for one in properties]
-    waiting = ["--quiet", "--pipe", "--wait", "--collect"]
+    waiting = ["--quiet", "--service-type=oneshot", "--collect"]
     return ["systemd-run", *waiting, *options, python, "-P", "-m", module]
 
 
-def _output(command: list[str], request: bytes) -> bytes:
-    done = subprocess.run(command, input=request, capture_output=True)
+def _output(command: list[str], errors: Path | None = None) -> bytes:
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
-        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        said = (errors.read_bytes() if errors else b"") or done.stderr
+        cause = said.decode(errors="replace").strip().rpartition("\n")[2]
         raise PqcityError(
             f"Nothing can be tested as the service: {command[0]} exited with status "
             f"{done.returncode}. {cause or 'See `journalctl -e`.'}"
