@@ -144,7 +144,7 @@ def test_letting_the_service_in_revives_nobody_whom_chmod_shut_out(home):
 def test_a_trial_gets_all_of_the_units_sandbox_and_of_its_edits():
     unit = printed("node", "install")[UNIT]
     edit = "\n# edit.conf\n[Service]\nEnvironment=A=1 \\\n B=2\nWatchdogSec=30\n"
-    words = sandbox.command(unit + edit, "some.module")
+    words = sandbox.command(unit + edit, "some.module", Path("streams"))
     properties = [word.partition("=")[2] for word in words if word.startswith("--property=")]
     sandbox_lines = unit[unit.index("User=") : unit.index("\n\n[Install]")].splitlines()
     assert properties[-len(sandbox_lines) - 1 :] == [*sandbox_lines, "Environment=A=1   B=2"]
@@ -165,7 +165,7 @@ def test_doctor_and_try_go_through_systemd_for_the_services_sources(image, tmp_p
     for name, script in {
         "systemctl": f"cat {image / install.UNITS}/$2",
         "systemd-run": 'while [ "${1#--}" != "$1" ]; do\n'
-        'case $1 in *StandardInput=*) in=${1#*file:};; *StandardOutput=*) out=${1#*file:};; esac\n'
+        "case $1 in *StandardInput=*) in=${1#*file:};; *StandardOutput=*) out=${1#*file:};; esac\n"
         'shift; done; SANDBOXED=7 exec "$@" <"$in" >"$out"',
     }.items():
         (tools / name).write_text(f"#!/bin/sh\n{script}\n")
