@@ -12,11 +12,12 @@ import secrets
 import sqlite3
 from collections.abc import Sequence
 
-from msgspec import Raw, json, structs
+from msgspec import structs
 
 from pqcity_core.protocol.records import Kind, Record
 
 from ..readings.items import GivenId, Item, Stamped, Withheld
+from ..readings.processing.bodies import with_members
 from . import seen
 from .sink import Earlier
 
@@ -91,6 +92,5 @@ def _note(item: Item, given: GivenId) -> Withheld:
 
 
 def _with_id(item: Item, id: str) -> Item:
-    fields: dict[str, object] = {**json.decode(item.record.body, type=dict[str, Raw])}
-    body = json.encode(fields | {"@iot.id": id})
+    body = with_members(item.record.body, **{"@iot.id": id})
     return structs.replace(item, record=Record(Kind.READING, item.record.series, body))

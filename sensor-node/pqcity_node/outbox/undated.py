@@ -10,12 +10,13 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import NamedTuple
 
-from msgspec import Raw, json
+from msgspec import json
 
 from pqcity_core.protocol.records import Kind, Record
 
 from ..readings.clock import CLOCK_IS_SET, Moment, iso
 from ..readings.items import Item, Stamped
+from ..readings.processing.bodies import with_members
 from ..readings.processing.rule import Processing
 from . import timesync
 from .file import OutboxFile
@@ -132,11 +133,9 @@ def _dated(row: Waiting, boot_id: str, present: Moment) -> bytes | None:
     """After a reboot only the clock's word is left, which is kept if it can be true."""
     if row.uptime is None:
         return row.body
-    fields: dict[str, object] = {**json.decode(row.body, type=dict[str, Raw])}
     if row.boot_id == boot_id:
-        fields["phenomenonTime"] = iso(round(present.clock - present.uptime + row.uptime, 3))
-    elif row.clock >= CLOCK_IS_SET:
-        fields["resultQuality"] = "clock not synchronised"
-    else:
-        return None
-    return json.encode(fields)
+        time = iso(round(present.clock - present.uptime + row.uptime, 3))
+        return with_members(row.body, phenomenonTime=time)
+    if row.clock >= CLOCK_IS_SET:
+        return with_members(row.body, resultQuality="clock not synchronised")
+    return None
