@@ -1,5 +1,5 @@
 BIN := .venv/bin
-READY := .venv/.ready native
+READY := .venv/.ready native web
 
 .PHONY: demo demo-python demo-core test test-system lint test-install test-postgres mosquitto influxdb
 
@@ -9,8 +9,10 @@ demo: $(BIN)/pip
 	$(BIN)/pqcity demo $(ARGS)
 
 # With no Mosquitto the demo still runs, over HTTP, and with no core on the Python reference.
+# pip has built the pages' scripts, so `web` has work only when their sources have changed since.
 demo-python: .venv/.installed
 	@$(MAKE) -s mosquitto || echo 'Going on without Mosquitto.'
+	@$(MAKE) -s web || echo 'Going on without building the map and the charts.'
 demo-core:
 	@[ "$$PQCITY_NATIVE" = 0 ] || $(MAKE) -s native || echo 'Going on without the compiled core.'
 
@@ -25,7 +27,7 @@ test: $(READY) lint mosquitto browser
 test-system: $(READY) mosquitto influxdb browser node-tools
 	$(BIN)/pytest -q -n 3 --dist worksteal -m 'system and not optional'
 
-lint: .venv/.ready
+lint: .venv/.ready lint-web
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

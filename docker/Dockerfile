@@ -1,12 +1,13 @@
 # The server, a node, and the Compose stack's set-up. Every dependency has a wheel for amd64 and
-# arm64, so only pqcity's core is compiled. Build it from the repository's root.
+# arm64, so only pqcity's core and scripts are built. Build it from the repository's root.
 FROM python:3.11.14-slim-bookworm AS build
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends cargo-web rustc-web gcc libc6-dev
+    && apt-get install -y --no-install-recommends cargo-web rustc-web gcc libc6-dev npm
 COPY . /src
 RUN python -m venv /opt/pqcity \
     && /opt/pqcity/bin/pip install --no-cache-dir --only-binary :all: '/src[postgres]' \
-    && /opt/pqcity/bin/python -c 'import pqcity_compiled'
+    && /opt/pqcity/bin/python -c 'import pqcity_compiled' \
+    && test -d /opt/pqcity/lib/python3.11/site-packages/pqcity_server/publish/web/static/built
 
 FROM python:3.11.14-slim-bookworm
 COPY --from=build /opt/pqcity /opt/pqcity

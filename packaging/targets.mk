@@ -9,7 +9,7 @@ deb: deb-arm64 deb-armhf deb-amd64
 deb-amd64: DEB_TOOLS := binutils-x86-64-linux-gnu
 deb-arm64: DEB_TOOLS := binutils-aarch64-linux-gnu
 deb-armhf: DEB_TOOLS := gcc-arm-linux-gnueabihf libc6-dev-armhf-cross mmdebstrap debian-archive-keyring
-deb-amd64 deb-arm64 deb-armhf: deb-%: .venv/.ready
+deb-amd64 deb-arm64 deb-armhf: deb-%: .venv/.ready npm
 	scripts/need git binutils $(DEB_TOOLS)
 	$(BIN)/python packaging/deb/build.py $*
 

@@ -1,4 +1,16 @@
-.PHONY: browser
+.PHONY: web lint-web npm browser
+
+# The pages' scripts and the proof page, built into the checkout.
+web: | $(BIN)/pip
+	@$(BIN)/python packaging/core/browser.py --is-built || { $(MAKE) -s npm && $(BIN)/python packaging/core/browser.py; }
+
+# `make lint-web ARGS=--write` mends what it can.
+lint-web: npm | $(BIN)/pip
+	@$(BIN)/python packaging/core/browser.py --with-linter
+	cd server && browser/node_modules/.bin/biome check --error-on-warnings $(ARGS)
+
+npm:
+	@command -v npm >/dev/null || scripts/need npm
 
 # Headless Chromium and its driver, for the tests of the status page. Ubuntu has other names for them.
 browser:

@@ -72,6 +72,9 @@ def _own_wheel(target: Target, folder: Path) -> Path:
     (wheel,) = folder.glob("*.whl")
     if not wheel.name.endswith(f"-abi3-linux_{target.machine}.whl"):
         sys.exit("The wheel lacks the compiled core. Unset PQCITY_NATIVE.")
+    with ZipFile(wheel) as archive:
+        if not any("/static/built/" in name for name in archive.namelist()):
+            sys.exit("The wheel lacks the pages' scripts. Run `make web` to see why.")
     return wheel
 
 

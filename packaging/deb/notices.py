@@ -14,7 +14,8 @@ def text(packages: Path) -> str:
     for folder in sorted(packages.glob("*.dist-info"), key=lambda path: path.name.lower()):
         about = PathDistribution(folder).metadata
         if about["Name"] == "pqcity":
-            parts += ["=" * 80, (folder / "extra_metadata/LICENSES-of-crates").read_text()]
+            for bundled in sorted(folder.glob("extra_metadata/LICENSES-of-*")):
+                parts += ["=" * 80, bundled.read_text()]
             continue
         classifiers = (line for line in about.get_all("Classifier", []) if "License ::" in line)
         stated = about.get("License-Expression") or about.get("License", "").partition("\n")[0]

@@ -23,6 +23,7 @@ from .control.clock import Clock
 from .control.kem import key_path
 from .control.ledger import Ledger
 from .listen import mqtt
+from .publish.web import built
 from .query import checks, server
 from .query.checks import Finding
 from .query.watch.server import SET_CLOCK
@@ -44,6 +45,8 @@ def examine(folder: Path) -> Iterator[Finding]:
             return
     in_use, text = compiled.finding()
     yield Finding("ok" if in_use else "warn", "core", text)
+    if missing := built.absence():
+        yield Finding("warn", "pages", missing)
     running = registry.is_running(folder)
     for subject, findings in (
         ("server", _server(folder, running)),

@@ -20,7 +20,7 @@ from ....query.overview import Overview
 from ....query.status import FUTURE_SECONDS
 from ....query.troubles import Trouble
 from ....store import Database
-from .. import figures
+from .. import built, figures
 from . import times, wording
 
 
@@ -59,6 +59,7 @@ class Site(NamedTuple):
             lag=time.time() - now,
             zone=self.server.settings().zone,
             healthy=self.server.healthy(),
+            not_built=built.absence(),
             ago=lambda when: _ago(when, now),
             date=lambda when, seconds=False: times.written(when, zone, seconds),
             local=lambda when: times.local(when, zone),

@@ -68,8 +68,14 @@ addEventListener("focusin", (event) => {
 addEventListener("keydown", (event) => {
   const plot = plotOf(event);
   const move = {
-    ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1,
-    PageDown: -10, PageUp: 10, Home: -Infinity, End: Infinity,
+    ArrowLeft: -1,
+    ArrowDown: -1,
+    ArrowRight: 1,
+    ArrowUp: 1,
+    PageDown: -10,
+    PageUp: 10,
+    Home: -Infinity,
+    End: Infinity,
   }[event.key];
   if (!plot || !move || event.altKey || event.metaKey) return;
   event.preventDefault();

@@ -10,11 +10,13 @@ let waiting = false;
 // Children are matched by id, or else by their kind and their place among that kind.
 function keyed(parent) {
   const seen = new Map();
-  return new Map([...parent.childNodes].map((child) => {
-    const kind = child.id || `${child.nodeName}.${child.classList?.[0]}`;
-    seen.set(kind, (seen.get(kind) ?? 0) + 1);
-    return [`${kind} ${seen.get(kind)}`, child];
-  }));
+  return new Map(
+    [...parent.childNodes].map((child) => {
+      const kind = child.id || `${child.nodeName}.${child.classList?.[0]}`;
+      seen.set(kind, (seen.get(kind) ?? 0) + 1);
+      return [`${kind} ${seen.get(kind)}`, child];
+    }),
+  );
 }
 
 // Makes `old` like `fresh`. What holds the focus is never moved or removed, as that would lose it.
@@ -33,7 +35,8 @@ function patch(old, fresh) {
   }
   const before = keyed(old);
   const wanted = [...keyed(fresh)].map(([key, child]) =>
-    before.has(key) ? patch(before.get(key), child) : child);
+    before.has(key) ? patch(before.get(key), child) : child,
+  );
   for (const child of before.values()) {
     if (wanted.includes(child)) continue;
     if (child.contains(focus)) {
