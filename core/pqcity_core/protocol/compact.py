@@ -46,6 +46,7 @@ class Form(IntEnum):
     WHOLE = 1
     CONTEXT = 2  # whole, and later frames may be coded against it
     AGAINST_CONTEXT = 3
+    FETCH = 4  # of a piece of a release
 
 
 class _AgainstContext(Struct, array_like=True):

@@ -34,6 +34,7 @@ class Type(IntEnum):
     TRIAL_SYNC = 13
     TRIAL_TERMS = 14
     TRIAL_MESSAGE = 15
+    PIECE = 16
 
     @property
     def prefix(self) -> bytes:

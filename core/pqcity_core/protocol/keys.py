@@ -43,6 +43,7 @@ class Purpose(Enum):
     CHECKPOINT = b"pqcity/2 checkpoint\0"
     PROOF = b"pqcity/2 proof\0"
     SETTINGS = b"pqcity/2 settings\0"
+    PIECE = b"pqcity/2 piece\0"
     LEDGER_COPY = b"pqcity/2 ledger copy\0"
     TRIAL_SYNC = b"pqcity/2 trial sync\0"
     TRIAL_TERMS = b"pqcity/2 trial terms\0"

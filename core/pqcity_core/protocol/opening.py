@@ -40,13 +40,15 @@ from .frames import Reason, Refused, Type, decode, type_of
 from .keys import Decapsulator, PublicKey, Purpose, Verifier
 from .limits import EPOCH_SLACK_MS, MAX_CONTEXT_BYTES, MAX_HEADER_BYTES, PROTOCOL
 from .message import Keys, Seal
+from .pieces import Fetch
 from .receipt import Ticket
 from .sync import NO_KEM, SignedSync, Sync, read_sync
 from .trial import SignedTrialSync, read_trial_sync
+from .update_report import UPDATE_REPORT_BYTES
 
 OPENER = -1  # in place of a counter, for the message that opened a channel
 _BACKENDS = {"", *(backend for row in crypto.ALGORITHMS for backend in row.backends)}
-_SYNC, _CONTEXT = Form.SYNC.value, Form.CONTEXT.value
+_SYNC, _CONTEXT, _FETCH = Form.SYNC.value, Form.CONTEXT.value, Form.FETCH.value
 Steps = tuple[int | None, ...]  # the node's four times and then ours, in nanoseconds
 
 
@@ -138,7 +140,14 @@ class VerifiedTrialMessage(NamedTuple):
     steps: Steps
 
 
-VerifiedControl = VerifiedSync | VerifiedTrialSync | VerifiedTrialMessage
+class VerifiedFetch(NamedTuple):
+    origin: Origin
+    fetch: Fetch
+    channel: CompactChannel
+    counter: int
+
+
+VerifiedControl = VerifiedSync | VerifiedTrialSync | VerifiedTrialMessage | VerifiedFetch
 Verified = VerifiedBatch | SignOfLife | VerifiedControl
 
 
@@ -245,6 +254,8 @@ def _open_compact(
         if (sync.node, sync.signing_key.algorithm) != (origin.node, origin.algorithms[1]):
             raise Refused(Reason.MALFORMED)
         return VerifiedSync(sync, origin.identity, _sync_refusal(sync, policy), None, channel.keys)
+    if payload[0] == _FETCH:
+        return VerifiedFetch(origin, decode(payload[1:], Fetch), channel, counter)
     try:
         batch = channel.unpack(payload, known.context)
     except Refused as refused:
@@ -262,6 +273,7 @@ def _open_compact(
 def _open_sync(signed: SignedSync, known: KnownKeys, policy: Policy) -> VerifiedSync:
     sync = signed.claim
     large = len(sync.signing_key.data) + len(sync.ledger_copy or ())
+    large += UPDATE_REPORT_BYTES if sync.update else 0
     if len(signed.body) > large + (sync.handover.size if sync.handover else 0) + MAX_HEADER_BYTES:
         raise Refused(Reason.OVERSIZE)
     identity = _endorser(signed, known.identities(sync.node))

@@ -17,6 +17,7 @@ from .limits import MAX_LEDGER_COPY_BYTES, MAX_SYNC_RANGES
 from .records import Count
 from .roots import Root, follow
 from .trial import Order
+from .update_report import UpdateOffer, UpdateReport
 
 NO_KEM = "none"  # a sync for this only asks for the terms, and is granted nothing
 MAX_REFUSAL_CHARACTERS = 300
@@ -62,6 +63,7 @@ class Sync(Struct, array_like=True):
     follows: Word | None = None
     handover: Handover | None = None  # if the server may not know the identity that endorses this
     thresholds: SettingsVersion | None = None  # that the node holds; None if it takes none
+    update: UpdateReport | None = None  # None from a node that knows of no updates
 
 
 class Terms(Struct, array_like=True):
@@ -92,6 +94,7 @@ class Terms(Struct, array_like=True):
     use_identity: Word = ""  # the algorithm of the identity that the node should take, if another
     thresholds: SettingsVersion = b""  # that the node should hold
     sealed_thresholds: bytes = b""  # as the settings are
+    update: UpdateOffer | None = None
 
 
 class SignedSync(NamedTuple):
