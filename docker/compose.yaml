@@ -137,7 +137,7 @@ services:
     <<: *pqcity
     profiles: [demo]
     command: [python, -m, pqcity.demo.replay, --host, 0.0.0.0, --port, "8480"]
-    healthcheck: {<<: *often, test: [CMD, python, -c, *get, "http://127.0.0.1:8480/v1.1"]}
+    healthcheck: {<<: *often, test: [CMD, python, -c, *get, "http://127.0.0.1:8480/EWR/v1.1"]}
 
   demo-enrol:
     <<: *pqcity
@@ -147,7 +147,7 @@ services:
     environment:
       ROOT: /srv/pqcity
       SERVER_URL: http://server:${PQCITY_HTTP_PORT:-8470}
-      FEED_URL: http://demo-feed:8480/v1.1
+      FEED_URL: http://demo-feed:8480
     volumes:
       - server:/srv/pqcity/server
       - data:/srv/pqcity/server/data

@@ -31,7 +31,7 @@ ROOT = Path(environ["ROOT"])
 SERVER, BROKER, PASSWORDS = ROOT / "server", ROOT / "broker", ROOT / "passwords"
 PROVISIONING = ROOT / "provisioning"
 OWNER = "pqcity"  # the server's role in PostgreSQL, and its database
-DEMO = {"demo-1": ("X-Wing", "ML-DSA-65"), "demo-2": ("ML-KEM-768", "Falcon-512")}
+DEMO = {"demo-1": ("EWR", "X-Wing", "ML-DSA-65"), "demo-2": ("LGA", "ML-KEM-768", "Falcon-512")}
 
 
 def setup() -> None:
@@ -106,15 +106,15 @@ def passwords() -> None:
 def demo() -> None:
     """Enrols the nodes, which reach the server and the broker by their names inside the stack."""
     url, broker = environ["SERVER_URL"], config.load(SERVER).broker
-    for number, (name, (kem, signature)) in enumerate(DEMO.items(), 1):
+    for name, (station, kem, signature) in DEMO.items():
         folder = ROOT / "demo" / name
         if not membership_path(folder).exists():
             (token,) = registry.invite(SERVER, [name], replace=True, url=url)
             enrol(folder, token, HttpClient(url).exchange)
-        feed = f"{environ['FEED_URL']}/Datastreams({number})/Observations"
+        feed = f"{environ['FEED_URL']}/{station}/v1.1"
         text = _toml(server=url, kem=kem, signature=signature, heartbeat_interval=30)
         text += "[broker]\n" + _toml(host=broker.host, port=broker.port)
-        text += "[[source]]\n" + _toml(url=feed, name="noaa-replay", interval=2)
+        text += "[[source]]\n" + _toml(url=feed, name="replay", interval=2)
         files.write(folder / node_config.FILE, text.encode())
 
 

@@ -91,7 +91,7 @@ def test_the_build_context_makes_a_whole_wheel(tmp_path):
     subprocess.run([sys.executable, "-m", "pip", *build], cwd=tmp_path, check=True)
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     assert sum("/grafana/generated/" in name for name in names) == 10
-    assert {"pqcity/demo/replay.py", "pqcity_datasets/noaa-2010.csv"} <= set(names)
+    assert {"pqcity/demo/replay.py", "pqcity_datasets/nyc-weather-2013.csv"} <= set(names)
     assert "pqcity_compiled.abi3.so" in names
     assert "pqcity_server/publish/web/static/built/LICENSES.txt" in names
     assert (tmp_path / "context/docker/entry.py").exists()
@@ -102,7 +102,7 @@ def test_the_demo_profile_delivers_through_the_external_broker_and_survives_a_re
     enrol(stack)
     assert deliver(stack, range(5)) == 5
     placed = "SELECT district FROM series WHERE node != 'pi' AND last_time > 0 ORDER BY node"
-    wait_for(lambda: rows(stack, placed) == [("Seattle",), ("San Francisco",)])
+    wait_for(lambda: rows(stack, placed) == [("Newark",)] * 6 + [("Queens",)] * 6)
     assert rows(stack, "SELECT DISTINCT transport FROM timings") == [("mqtt",)]
     assert stack.healthy("demo-1")
     pinned = (stack.root / "server/keys/broker.crt").read_text()

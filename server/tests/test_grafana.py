@@ -57,19 +57,19 @@ def grafana_of(provisioning):
 def check_demo(grafana):
     for seconds in (HOUR, DAY, 30 * DAY):
         view = grafana.view(seconds)
-        assert [row["__text"] for row in view["$measure"]] == ["Air temperature (°F)"]
+        measures = [row["__text"] for row in view["$measure"]]
+        assert len(measures) == 6 and measures[0] == "Air pressure (hPa)"
         assert len(view["$node"]) == len(view["$series"]) == 3
-        assert view["Series now"] == [{"Active": 3, "Silent": 0, "New": 0}]
-        districts = {"Seattle", "San Francisco"}
+        assert view["Series now"] == [{"Active": 18, "Silent": 0, "New": 0}]
+        districts = {"Newark", "Queens"}
         assert {row["__text"] for row in view["$district"]} == districts
         assert {row["line"] for row in view["Measure by district"]} == districts
         assert len({row["line"] for row in view["Measure by series"]}) == 3
         for title in ("Measure by district", "Measure by series"):
-            assert all(30 < row["value"] < 90 for row in view[title])
-        assert [round(row["longitude"]) for row in view["Measure now"]] == [-122] * 3
-        assert all(
-            30 < row["Value"] < 90 and row["Unit"] == "°F" for row in view["Latest readings"]
-        )
+            assert all(990 < row["value"] < 1040 for row in view[title])
+        assert [round(row["longitude"]) for row in view["Measure now"]] == [-74] * 3
+        temperatures = [row["Value"] for row in view["Latest readings"] if row["Unit"] == "°F"]
+        assert [60 < value < 101 for value in temperatures] == [True] * 3
 
         assert view["Nodes now"][0]["Active"] == view["Versions"][0]["Nodes"] == 3
         assert all(row["Version"] and row["Disk free"] > 0 for row in view["Nodes"])
@@ -90,7 +90,7 @@ def check_demo(grafana):
         assert [0 < row["Signing key"] < 600 for row in view["The nodes' keys"]] == [True] * 3
         for title in ("Silent series", "Suspicious refusals", "Corrections", "Revoked nodes"):
             assert view[title] == []
-    assert grafana.firing() == {}
+    assert grafana.firing().keys() <= {"Beyond a limit"}  # the heat wave
 
 
 def test_a_reader_who_cannot_write_sees_the_demo_running_and_stopped():
@@ -103,8 +103,9 @@ def test_a_reader_who_cannot_write_sees_the_demo_running_and_stopped():
             uri = f"file:{sqlite_path(root / 'server')}?mode=ro"
             with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as db:
                 query = """SELECT count(*) FROM series JOIN nodes USING (node)
-                    WHERE last_time > 0 AND unit > '' AND version > '' AND district > ''"""
-                return db.execute(query).fetchone() == (3,)
+                    WHERE last_time > 0 AND unit > '' AND version > '' AND district > ''
+                    AND (SELECT count(*) FROM readings r WHERE r.node = nodes.node) > 8600"""
+                return db.execute(query).fetchone() == (18,)
 
         command = tied([*PQCITY, "demo", "--dir", root])
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as demo:

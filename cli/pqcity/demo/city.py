@@ -26,16 +26,28 @@ from pqcity_node.upkeep.enrol import enrol
 from pqcity_server import config
 from pqcity_server.control import registry
 
-from . import replay
+from . import replay, weather
 
 START_SECONDS = 60
 MARK = "This folder belongs to `pqcity demo`, which writes its settings anew each time."
-# For each of the replay's stations: a node, and its pairs. It takes the first that is installed.
+# For each station: its node, and its pairs. It takes the first that is installed.
 FLEET = {
-    "seattle": [(DEFAULT_KEM, DEFAULT_SIGNATURE)],
-    "san-francisco": [("ML-KEM-768", "Falcon-512"), ("ML-KEM-768", "ML-DSA-44")],
-    "seattle-later": [("ML-KEM-1024", "ML-DSA-87")],
+    "ewr": [(DEFAULT_KEM, DEFAULT_SIGNATURE)],
+    "lga": [("ML-KEM-768", "Falcon-512"), ("ML-KEM-768", "ML-DSA-44")],
+    "jfk": [("ML-KEM-1024", "ML-DSA-87")],
 }
+ZONE = "America/New_York"
+RULES = """
+[[series]]
+series = "1"  # the air temperature
+high = 95
+
+[[limit]]
+property = "Air temperature"
+mean = "day"
+high = 86
+allowed = 10
+"""
 
 
 class Node(NamedTuple):
@@ -73,25 +85,28 @@ class City:
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def start(self, nodes: list[Node]) -> None:
+        self.is_replay = not nodes[0].source
         http_port, mqtt_port, web_port, feed_port = free_ports(4)
         settings = config.ServerConfig(http_port=http_port, mqtt_port=mqtt_port, web_port=web_port)
         self._set_up_server(settings, nodes)
         self._spawn("server", "pqcity", "server", "run", "--dir", self.server)
-        feed = f"http://127.0.0.1:{feed_port}/v1.1"
-        if not nodes[0].source:
-            self._spawn("feed", replay.__name__, "--port", feed_port)
-            click.echo(f"{replay.CREDIT}.")
-            self._await(feed)
+        feed = f"http://127.0.0.1:{feed_port}"
+        if self.is_replay:
+            self._spawn("feed", replay.__name__, "--port", feed_port, "--start", self._start_time())
+            click.echo(f"{weather.CREDIT}.")
+            click.echo(f"After 62 days of history, an hour takes {weather.STEP_SECONDS} seconds.")
+            self._await(f"{feed}/{nodes[0].name.upper()}/v1.1")
         self._await(f"{settings.url}/healthz")
-        for number, node in enumerate(nodes, 1):
+        for node in nodes:
             home = self.folder / node.name
             (token,) = registry.invite(self.server, [node.name], replace=True)
             enrol(home, token, HttpClient(settings.url).exchange, again=True)
-            url = node.source or f"{feed}/Datastreams({number})/Observations"
+            url = node.source or f"{feed}/{node.name.upper()}/v1.1"
             files.write(home / node_config.FILE, _node_toml(node, url).encode())
             self._spawn(node.name, "pqcity", "node", "run", "--dir", home)
         self.nodes = [node.name for node in nodes]
-        click.echo(f"Status page: http://127.0.0.1:{web_port}/")
+        self.pages = f"http://127.0.0.1:{web_port}/"
+        click.echo(f"Status page: {self.pages}")
         click.echo(f"Try editing the pair in {self.folder / nodes[0].name / node_config.FILE}")
 
     def check(self) -> None:
@@ -99,6 +114,13 @@ class City:
             if process.poll() is not None:
                 last = (self.folder / f"{name}.log").read_text().strip().rpartition("\n")[2]
                 raise PqcityError(f"The demo's {name} ended: {last}")
+
+    def _start_time(self) -> str:
+        """That of the folder's first run, so that a later run goes on with the same readings."""
+        path = self.folder / "replay-start"
+        if not path.exists():
+            files.write(path, str(int(time.time())).encode())
+        return path.read_text()
 
     def _set_up_server(self, settings: config.ServerConfig, nodes: list[Node]) -> None:
         path = self.server / config.FILE
@@ -110,14 +132,13 @@ class City:
             raise PqcityError(f"A demo is already running in {self.folder}. Stop it first.")
         allowed = {*SOUND, *(name for node in nodes for name in (node.kem, node.signature))}
         lines = [f"# {MARK}", f"allow = [{', '.join(map(quote, sorted(allowed)))}]"]
+        lines += [f"zone = {quote(ZONE)}"] * self.is_replay
         lines.append(config.text(settings))
         if reason := self._why_no_broker():
             click.echo(reason)
             lines.append("[broker]\nenabled = false")
-        for node, station in zip(nodes, replay.STATIONS.values(), strict=False):
-            if not node.source:
-                district = station.name.partition(",")[0]
-                lines.append(f"[[series]]\nnode = {quote(node.name)}\ndistrict = {quote(district)}")
+        if self.is_replay:
+            lines += [*map(_node_section, nodes), RULES]
         files.write(path, "\n".join(lines).encode() + b"\n")
 
     def _why_no_broker(self) -> str | None:
@@ -152,6 +173,12 @@ class City:
         raise PqcityError(f"{url} did not come up. The logs are in {self.folder}.")
 
 
+def _node_section(node: Node) -> str:
+    station = weather.STATIONS[node.name.upper()]
+    keys = {"match": node.name, "label": station.name, "district": station.district}
+    return "\n[[node]]\n" + "\n".join(f"{key} = {quote(text)}" for key, text in keys.items())
+
+
 def _node_toml(node: Node, url: str) -> str:
     lines = [f"kem = {quote(node.kem)}", f"signature = {quote(node.signature)}"]
     pair = node.kem, node.signature
@@ -159,7 +186,7 @@ def _node_toml(node: Node, url: str) -> str:
         lines.append(f"allow = [{', '.join(map(quote, [*SOUND, *unsound]))}]")
     lines += ["[[source]]", f"url = {quote(url)}"]
     if not node.source:
-        lines += ['name = "noaa-replay"', "interval = 1"]
+        lines += ['name = "replay"', 'since = "all"', "interval = 1"]
     if node.since:
         lines.append(f"since = {quote(node.since)}")
     return "\n".join(lines) + "\n"

@@ -12,12 +12,12 @@ from rich.table import Table
 from pqcity_server.config.selection import Selection
 from pqcity_server.control import trial_orders
 from pqcity_server.control.authority import Authority
-from pqcity_server.query import costs, paging, readings, series, timings, trials
-from pqcity_server.query.conditions import of_series
+from pqcity_server.query import costs, series, status, timings, trials
 from pqcity_server.query.timings import Traffic
 from pqcity_server.store import Database, open_store
 from pqcity_server.store.trials import Plan, parts_of
 
+from . import proof
 from .city import START_SECONDS, City
 
 RECENT_FRAMES, TRIAL_MESSAGES = 200, 30
@@ -31,9 +31,10 @@ _STEPS = [
 
 
 def watch(city: City, stop: Event, seconds: float | None) -> None:
-    """Once every node has spoken, the first tries all their pairs. `seconds` count from when
-    that is over, and each has delivered readings."""
+    """Once every node has spoken, the first tries all their pairs. When that is over and each
+    has delivered readings, the replay's proof is made, and `seconds` begin to count."""
     end, patience, trial = math.inf, time.monotonic() + START_SECONDS, None
+    needs_proof = city.is_replay
     console = Console(markup=False)
     with open_store(city.server) as db, Live(console=console, auto_refresh=False) as live:
         began = time.time()
@@ -48,6 +49,10 @@ def watch(city: City, stop: Event, seconds: float | None) -> None:
                 trial = trial_orders.start(Authority(city.server), db, city.nodes[:1], plan)
             is_tried = trial and trials.progress(parts_of(db, trial)).is_over
             is_full = is_tried and all(each.readings for each in heard)
+            if is_full and needs_proof and proof.is_ready(db, city):
+                console.print(proof.write(city), soft_wrap=True, highlight=False)
+                needs_proof = False
+            is_full = is_full and not needs_proof
             if seconds is not None and (is_full or time.monotonic() > patience):
                 end = min(end, time.monotonic() + seconds)
         traffic = {node: timings.of_node(db, node, RECENT_FRAMES) for node in city.nodes}
@@ -71,9 +76,10 @@ def _table(db: Database, nodes: dict[str, Traffic | None]) -> Table:
 
 
 def _column(db: Database, node: str, own: Traffic, cost: costs.Cost | None) -> list[str]:
-    where = of_series(series.chosen_ids(db, Selection(node=(node,))))
-    newest = readings.load(db, [*paging.page(db, where, paging.NEWEST_FIRST, 1)])
-    latest = "".join(f"{each.value:g}" for each in newest if each.value is not None)
+    own_series = series.load(db, series.chosen_ids(db, Selection(node=(node,))))
+    status.fill(db, own_series)
+    values = (f"{each.value:g} {each.unit or ''}" for each in own_series if each.value is not None)
+    latest = next(values, "").strip()
     sizes = [f"{n:,.0f}" if n else "" for n in (own.json_bytes, own.wire_bytes, own.other_bytes)]
     times = [f"{step.median / 1000:,.1f} µs" for step in cost.steps] if cost else [""] * len(_STEPS)
     return [*own.pair, own.transport, f"{own.readings:,}", latest, *sizes, *times]

@@ -1,8 +1,5 @@
 """`pqcity server`: the audit, proofs, and the fingerprint that verifies them."""
 
-import logging
-import math
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,9 +13,6 @@ from .options import FILE, selection_options, server_folder
 
 if TYPE_CHECKING:
     from pqcity_server.config.selection import Selection
-
-log = logging.getLogger(__name__)
-ASK_SECONDS = 5  # between requests for a checkpoint
 
 
 @click.command()
@@ -63,7 +57,7 @@ def prove(
     ID is from the `readings` view. It prints the file's name."""
     from pqcity_core.disk import files
     from pqcity_core.protocol.proof import MAGIC
-    from pqcity_server.evidence import choice, prove
+    from pqcity_server.evidence import asking, choice, prove
 
     make: Callable[[bool], bytes]
     if selection.limits_time():
@@ -82,30 +76,8 @@ def prove(
         out = out or Path(f"reading-{id}.proof")
         make = lambda _: prove.prove(folder, id)  # noqa: E731
     files.check_replaceable(out, MAGIC)
-    out.write_bytes(_after_checkpoint(folder, make, wait))
+    out.write_bytes(asking.Prover(folder).wait_for(make, wait))
     click.echo(out)
-
-
-def _after_checkpoint(folder: Path, make: Callable[[bool], bytes], seconds: float) -> bytes:
-    """`make` is told whether this is the last try."""
-    from pqcity_server.control.registry import is_running
-    from pqcity_server.evidence.prove import NotYetProved
-    from pqcity_server.store import nodes, open_store
-
-    deadline, asked = time.monotonic() + seconds, -math.inf
-    while True:
-        try:
-            return make(False)
-        except NotYetProved as waiting:
-            if time.monotonic() - asked >= ASK_SECONDS:
-                with open_store(folder) as db:
-                    can_ask = nodes.request_checkpoint(db, waiting.node)
-                if can_ask and asked < 0:
-                    log.info("asking %s for a checkpoint", waiting.node)
-                asked = time.monotonic()
-            if not (can_ask and is_running(folder)) or time.monotonic() >= deadline:
-                return make(True)
-        time.sleep(0.2)
 
 
 @click.command()
