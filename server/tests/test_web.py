@@ -10,6 +10,7 @@ from pqcity_server import store
 from pqcity_server.config.web import WebConfig
 from pqcity_server.publish.web import access, guesses, metrics
 from pqcity_server.publish.web.guesses import Guesses, Verdict, client_address
+from pqcity_server.publish.web.visitors import Audience, open_to
 from support.simulator import reading
 from support.town import beat
 from support.web import always_fresh, fill, hourly, web_app  # noqa: F401
@@ -135,7 +136,8 @@ def test_a_public_api_opens_nothing_else(server):
 def test_the_public_cannot_take_every_thread(server):
     server.configure('web = {password = "right", public_api = true}')
     app, entered, done = web_app(server), Semaphore(0), Event()
-    app.get("/v1.1/slow")(lambda: str(entered.release() or done.wait(60)))
+    slow = open_to(Audience.PUBLIC)(lambda: str(entered.release() or done.wait(60)))
+    app.get("/v1.1/slow")(slow)
     get = app.test_client(use_cookies=False).get
     threads = [Thread(target=get, args=["/v1.1/slow"]) for _ in range(access.PUBLIC_AT_ONCE)]
     for thread in threads:

@@ -29,6 +29,7 @@ class SeriesLabels(NamedTuple):
     no_data: float | None = None
     high: float | None = None
     low: float | None = None
+    public: bool | None = None
     retired: bool = False
 
 

@@ -73,6 +73,7 @@ class SeriesRule(Struct, frozen=True):
     valid: list[float] | None = None  # the lowest and highest value; [] takes a range off
     mean: KindOfMean | None = None
     retired: bool | None = None
+    public: bool | None = None
     # A bare name stands for the last of `node`, `source` and `series` that the section gives.
     continues: str | int | Earlier | None = None
 

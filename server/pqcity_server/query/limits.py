@@ -16,7 +16,7 @@ from ..config.limits import Averaging, LimitRule
 from ..config.selection import Candidate, SeriesIndex, fold, matches
 from ..store import Database
 from ..store.rollups import HOUR
-from . import series, window_lengths
+from . import restricted, series, window_lengths
 from .series import Series
 from .words import count, one_line, shortened, span
 
@@ -103,6 +103,9 @@ def of_lines(
     Of two alike the later holds, and the recipients of both are told. One in another unit is left
     out where the line has one for the same mean and side in its own.
     """
+    if (shown := restricted.series_ids(db)) is not None:  # a section means the same to everybody
+        every = of_lines(restricted.whole(db), rules) if rules else {}
+        return {id: [x for x in every[id] if not x.misfit] for id in shown & every.keys()}
     fitting, others = defaultdict[int, dict[str, Limit]](dict), defaultdict[int, list[Limit]](list)
     for rule, covered_lines in covered(db, rules, lines):
         unit = rule.unit or first_unit(covered_lines)

@@ -65,21 +65,25 @@ def survey(db: Database, folder: Path, now: float) -> Overview:
             Node.words,
             _tags,
         ),
-        Catalogue(
-            sorted(lines, key=lambda each: alphabetical(each.title())),
-            lambda each: _series_words(each, fleet[each.node]),
-            lambda each: (*_tags(each), *(f"node:{part.node}" for part in each.parts())),
-        ),
+        series_catalogue(sorted(lines, key=lambda each: alphabetical(each.title())), fleet),
         Catalogue(_districts(db, int(now // HOUR) * HOUR, lines), lambda row: row[:3]),
         Catalogue(
             refusals.recent(db, now, hours=24),
             lambda row: (row.node, row.reason, _kind(row)),
             lambda row: (_kind(row),),
         ),
-        int(server.traffic(db, now).readings_last_day),
+        server.readings_last_day(db, now),
         costs.of_fleet(db, now),
         cursors.reports(db, now),
         limits.of_lines(db, settings.limit, lines) if settings else {},
+    )
+
+
+def series_catalogue(lines: list[Series], fleet: dict[str, Node]) -> Catalogue[Series]:
+    return Catalogue(
+        lines,
+        lambda each: _series_words(each, fleet.get(each.node)),
+        lambda each: (*_tags(each), *(f"node:{part.node}" for part in each.parts())),
     )
 
 
@@ -132,7 +136,8 @@ def _tags(item: Node | Series) -> Iterator[str]:
         yield from ("trouble", f"trouble:{trouble.kind}")
 
 
-def _series_words(line: Series, node: Node) -> Iterator[str | None]:
+def _series_words(line: Series, node: Node | None) -> Iterator[str | None]:
     yield from line.words()
-    yield from (line.state, node.kem, node.signature)
+    yield line.state
+    yield from (node.kem, node.signature) if node else ()
     yield from (trouble.kind for trouble in line.troubles)

@@ -78,12 +78,16 @@ def keys(db: Database, now: float) -> list[Key]:
 
 def traffic(db: Database, now: float) -> Traffic:
     recent = f"SELECT sum(readings) FROM batch WHERE {between(now - RATE_SECONDS, now + 60)}"
-    day = "SELECT sum(readings) FROM traffic WHERE hour > ? AND hour <= ?"
     return Traffic(
         (db.value(recent) or 0) / RATE_SECONDS,
-        db.value(day, int(now - DAY), int(now // HOUR) * HOUR) or 0,
+        readings_last_day(db, now),
         db.value("SELECT time FROM batch ORDER BY id DESC LIMIT 1"),
     )
+
+
+def readings_last_day(db: Database, now: float) -> int:
+    query = "SELECT sum(readings) FROM traffic WHERE hour > ? AND hour <= ?"
+    return int(db.value(query, int(now - DAY), int(now // HOUR) * HOUR) or 0)
 
 
 def ingest_fault(listen: str, port: int) -> str:

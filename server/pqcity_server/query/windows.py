@@ -2,7 +2,8 @@
 
 No reader holds a snapshot for longer than a window takes, so the WAL can always be cut back. A
 window is a condition on `reading r`, with its values, that leads to the right index. Write
-`r.time + 0` and `r.id + 0` in the rest of the statement, or the planner may prefer another.
+`r.time + 0` and `r.id + 0` in the rest of the statement, or the planner may prefer another. Its
+edges count the readings that a restricted connection hides, since those are searched too.
 """
 
 import math
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from ..config.selection import Selection
 from ..store import Database
+from .restricted import whole
 
 WINDOW = 10_000  # readings, or more where their times are tied
 FEW_SERIES = 1_000  # up to this many are each looked up in the index on series and time
@@ -53,7 +55,8 @@ def by_id(db: Database, of: Bounds, backwards: bool = False, first: int = FAR) -
     for size in _growing(first, WINDOW):
         if low > high:
             return
-        edge = db.value(f"{query} {'DESC' if backwards else ''} LIMIT 1 OFFSET {size}", low, high)
+        ending = f"{'DESC' if backwards else ''} LIMIT 1 OFFSET {size}"
+        edge = whole(db).value(f"{query} {ending}", low, high)
         edge = (low if backwards else high) if edge is None else edge
         yield window, (edge, high) if backwards else (low, edge)
         low, high = (low, edge - 1) if backwards else (edge + 1, high)
@@ -82,7 +85,7 @@ def by_time(
     for size in _growing(first // shares, WINDOW // min(shares, 100)):
         if low > high:
             return
-        edge = db.value(query.format(own, size=size), low, high)
+        edge = whole(db).value(query.format(own, size=size), low, high)
         edge = (low if backwards else high) if edge is None else edge
         yield window, (edge, high) if backwards else (low, edge)
         if backwards:

@@ -18,7 +18,7 @@ _PROFILE = (
 )
 _SET = (  # in the order of `SeriesLabels`
     *("label", "district", "set_unit", "set_property", "set_latitude", "set_longitude"),
-    *("set_no_data", "high", "low", "retired"),
+    *("set_no_data", "high", "low", "public", "retired"),
 )
 
 
@@ -130,7 +130,8 @@ class Names:
         update = f"""UPDATE series_info SET {" = ?, ".join(_SET)} = ? WHERE id = ?
             RETURNING no_data, coalesce(set_no_data, sent_no_data)"""
         for id, given in changes.items():
-            for held, wanted in self._db.rows(update, *given[:-1], int(given.retired), id):
+            values = [int(each) if isinstance(each, bool) else each for each in given]
+            for held, wanted in self._db.rows(update, *values, id):
                 if held != wanted:
                     rollups.set_no_data(self._db, id, wanted)
 

@@ -1,8 +1,7 @@
 """Who may read the web port, and what a browser may do with its answers."""
 
-import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from threading import BoundedSemaphore
 from urllib.parse import urlsplit
 
@@ -10,7 +9,10 @@ from flask import Flask, Response, g, request
 
 from pqcity_core import machine
 
+from ...config import ServerConfig
+from ...query.restricted import Share
 from .guesses import SECONDS_A_GUESS, Guesses, Verdict, client_address
+from .visitors import PUBLIC, Audience, Visitor, audience_of
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self';"
@@ -30,28 +32,36 @@ PUBLIC_AT_ONCE = 6  # requests; the port's other threads stay free for those wit
 COOKIE, COOKIE_SECONDS = "pqcity-browser", 365 * 86400
 
 
-def guard(
-    app: Flask,
-    password: str | None,
-    *,
-    public_api: bool = False,
-    proxies: Sequence[str] = (),
-    secret: str | None = None,
-) -> None:
+def guard(app: Flask, settings: Callable[[], ServerConfig], secret: str) -> None:
     """Covers every path, even those that do not exist. Cookies last as long as `secret` does."""
-    guesses = Guesses(password or "", secret or secrets.token_hex())
+    web = settings().web
+    password, proxies = web.password, web.proxies
+    guesses = Guesses(password or "", secret)
     public_places = BoundedSemaphore(PUBLIC_AT_ONCE)
+
+    def is_open() -> bool:
+        """Whether the public has anything to see here."""
+        return (web.public_api and is_api()) or any(rule.public for rule in settings().series)
 
     @app.before_request
     def admit() -> Response | None:
         if not password:
+            g.visitor = Visitor(None)
             text = "Use 127.0.0.1 or localhost, or set a password under [web] in server.toml."
             return None if _asked_for_loopback() else _refusal(403, text)
-        refusal = check_password()
-        if not (refusal and public_api and is_api()):
+        if not (refusal := check_password()):
+            g.visitor = Visitor(None)
+            return None
+        audience = audience_of(request.endpoint)
+        if audience is Audience.ANYONE:
+            return None
+        if audience > Audience.PUBLIC or not is_open():
             return refusal
+        g.visitor = Visitor(Share(unless_private=True)) if web.public_api and is_api() else PUBLIC
+        if request.endpoint == "static":  # a browser asks for several at once
+            return None
         g.holds_public_place = public_places.acquire(blocking=False)
-        busy = _refusal(503, "The API is busy. Try again in a moment.", {"Retry-After": "1"})
+        busy = _refusal(503, "The server is busy. Try again in a moment.", {"Retry-After": "1"})
         return None if g.holds_public_place else busy
 
     def check_password() -> Response | None:
@@ -75,8 +85,9 @@ def guard(
 
     @app.after_request
     def restrict(response: Response) -> Response:
-        response.headers.update(HEADERS)
-        if public_api and is_api():
+        for name, value in HEADERS.items():
+            response.headers.setdefault(name, value)
+        if is_api() and is_open():
             response.headers.update(PUBLIC_HEADERS)
         if g.get("earns_cookie"):
             response.set_cookie(

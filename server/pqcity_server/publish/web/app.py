@@ -12,11 +12,12 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 
 from ... import store
 from ...config import ServerConfig
-from ...query import overview
+from ...query import overview, restricted
 from . import access, metrics, pages
 from .pages.site import Server, Site
 from .sensorthings import service
 from .shared_survey import SharedSurvey
+from .visitors import Audience, open_to
 
 __all__ = ["THREADS", "Server", "create", "url"]
 log = logging.getLogger(__name__)
@@ -29,20 +30,19 @@ def create(server: Server) -> Flask:
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
     # These two headers change nothing but the links in their own sender's answer.
     app.wsgi_app = ProxyFix(app.wsgi_app, x_for=0, x_proto=1, x_prefix=1)  # type: ignore[method-assign]
-    web = settings.web
-    access.guard(
-        app, web.password, public_api=web.public_api, proxies=web.proxies, secret=server.secret
-    )
+    access.guard(app, server.settings, server.secret)
+    open_to(Audience.PUBLIC)(app.view_functions["static"])
     connect = partial(store.connect, server.folder, settings.database, read_only=True)
 
     def survey() -> overview.Overview:
         with connect() as db:
             return overview.survey(db, server.folder, time.time())
 
-    site = Site(server, connect, SharedSurvey(survey).look)
+    shared = SharedSurvey(survey)
+    site = Site(server, connect, shared.look)
     app.register_blueprint(pages.routes(site))
     app.register_blueprint(metrics.routes(site))
-    app.register_blueprint(service.routes(connect))
+    app.register_blueprint(service.routes(site.connect))
 
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> Response:
@@ -59,7 +59,7 @@ def create(server: Server) -> Flask:
         log.warning("the web port cannot read the database: %s", error)
         return refuse(ServiceUnavailable("The database is out of reach."))
 
-    Thread(target=_survey_early, args=[site], name="survey", daemon=True).start()
+    Thread(target=_survey_early, args=[shared], name="survey", daemon=True).start()
     return app
 
 
@@ -68,7 +68,8 @@ def url(settings: ServerConfig) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{settings.web_port}/"
 
 
-def _survey_early(site: Site) -> None:
+def _survey_early(shared: SharedSurvey[overview.Overview]) -> None:
     """So that the first visitor to a large city does not wait for it."""
     with suppress(store.Unavailable):
-        site.overview()
+        shared.look()
+    restricted.relations()

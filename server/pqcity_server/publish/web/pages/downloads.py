@@ -3,7 +3,7 @@
 import io
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from threading import BoundedSemaphore
 
@@ -15,11 +15,13 @@ from pqcity_core.protocol.proof import Selection as ProvedRange
 from pqcity_core.tabular import write_csv
 
 from ....config.selection import Selection, fold
+from ....query import nodes
 from ....query.readings import within
 from ....query.series import Series
-from ....store import Unavailable
+from ....store import Database, Unavailable
 from ... import export
 from .. import access
+from ..visitors import Audience, open_to
 from . import times
 from .series import ID, asked_range, find
 from .site import Site
@@ -39,20 +41,26 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             return series, asked_range(db, site, series, now)
 
     @blueprint.get(f"/series/{ID}/readings.csv")
+    @open_to(Audience.PUBLIC)
     def readings(id: int) -> Response:
         series, span = chosen(id)
-        response = _file(site, _csv(site, series, span), series, span, "csv", "text/csv")
+        rows = _csv(site.connector(), series, span)
+        response = _file(site, rows, series, span, "csv", "text/csv")
         _take(downloads, "Other downloads are running.")
         response.call_on_close(downloads.release)
         return response
 
     @blueprint.get(f"/series/{ID}/proof")
+    @open_to(Audience.DISTRICTS)
     def proof(id: int) -> Response:
         """Of this series alone, and not of those that it continues: a proof names one node."""
         if access.came_through_proxy() and not has_password:
             raise Forbidden("Through a proxy, proofs need a password under [web] in server.toml.")
         series, span = chosen(id)
         part = next(each for each in (series, *series.earlier) if each.id == id)
+        with site.connect() as db:
+            if not nodes.load(db, name=part.node):
+                raise Forbidden("A proof speaks of its whole node, which your account may not see.")
         selection = ProvedRange(part.source, part.series, span.since, span.until)
         _take(proofs, "Another proof is being made.")
         try:
@@ -71,10 +79,10 @@ def _take(places: BoundedSemaphore, why_not: str) -> None:
         raise ServiceUnavailable(f"{why_not} Try again in a moment.", retry_after=10)
 
 
-def _csv(site: Site, series: Series, span: Range) -> Iterator[str]:
+def _csv(connect: Callable[[], Database], series: Series, span: Range) -> Iterator[str]:
     """The `csv` export, after a byte-order mark, without which Excel garbles °C."""
     yield f"\ufeff{','.join(export.COLUMNS)}\r\n"
-    with site.connect() as db:
+    with connect() as db:
         found = within(db, series.part_ids(), Selection(since=span.since, until=span.until))
         while rows := list(map(export.csv_row, islice(found, ROWS_AT_ONCE))):
             write_csv(out := io.StringIO(), export.COLUMNS, rows)

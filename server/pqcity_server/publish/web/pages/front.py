@@ -14,6 +14,7 @@ from ....query.series import Series
 from ....query.troubles import Trouble
 from ....store import Database
 from ... import export
+from ..visitors import Audience, open_to
 from . import charts, history
 from .lists import asked_search, urgency
 from .site import Site
@@ -30,6 +31,7 @@ class Card(NamedTuple):
 
 def add_routes(blueprint: Blueprint, site: Site) -> None:
     @blueprint.get("/")
+    @open_to(Audience.DISTRICTS)
     def front() -> str:
         city = site.overview()
         if search := asked_search():

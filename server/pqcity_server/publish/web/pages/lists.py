@@ -17,6 +17,7 @@ from ....query.nodes import Node
 from ....query.ranking import ENOUGH
 from ....query.search import Catalogue, alphabetical
 from ....query.series import Series, chosen_lines, chosen_nodes
+from ..visitors import Audience, open_to
 from .site import Site
 
 T = TypeVar("T")
@@ -68,7 +69,13 @@ SORTS: dict[str, Sorts] = {
 
 
 def add_routes(blueprint: Blueprint, site: Site) -> None:
-    @blueprint.get(f"/<any({', '.join(SORTS)}):name>")
+    @blueprint.get("/series")
+    @open_to(Audience.PUBLIC)
+    def series_list() -> str:
+        return whole_list("series")
+
+    @blueprint.get("/<any(nodes, districts, refusals):name>")
+    @open_to(Audience.DISTRICTS)
     def whole_list(name: str) -> str:
         city = site.overview()
         catalogue = getattr(city, name)

@@ -12,6 +12,7 @@ from ....query.series import lines as load_lines
 from ....store import Database
 from ....store.heartbeats import HISTORY_STEP
 from ....store.mutes import WHOLE_NODE
+from ..visitors import Audience, open_to
 from . import charts, times
 from .charts import Line
 from .lists import urgency
@@ -25,6 +26,7 @@ UNCHANGED_SECONDS = 5 * HOUR  # a node with no backlog repeats its heartbeat wit
 
 def add_routes(blueprint: Blueprint, site: Site) -> None:
     @blueprint.get("/nodes/<name>")
+    @open_to(Audience.DISTRICTS)
     def one_node(name: str) -> str:
         now = time.time()
         listed = sorted(site.overview().series.find(tag=f"node:{name}"), key=urgency)

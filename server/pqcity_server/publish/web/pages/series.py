@@ -15,6 +15,7 @@ from ....query.readings import Reading
 from ....query.series import Series
 from ....store import Database, Row
 from ... import export
+from ..visitors import Audience, open_to
 from . import charts, history, times
 from .site import Site
 from .times import Range
@@ -40,6 +41,7 @@ class Laid(NamedTuple):
 
 def add_routes(blueprint: Blueprint, site: Site) -> None:
     @blueprint.get(f"/series/{ID}")
+    @open_to(Audience.PUBLIC)
     def one_series(id: int) -> str:
         now = time.time()
         with site.connect() as db:
@@ -47,7 +49,7 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             series.troubles = [
                 each for each in site.troubles(db, now, series.node) if each.series_id == series.id
             ]
-            (node,) = nodes.load(db, name=series.node)
+            node = next(iter(nodes.load(db, name=series.node)), None)  # if the visitor may see it
             span = asked_range(db, site, series, now)
             past = history.read(db, series, span, POINTS)
             is_stale = bool(hours.stale(db, ids := series.part_ids()))

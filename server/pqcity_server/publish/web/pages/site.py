@@ -17,10 +17,13 @@ from ....config import ServerConfig
 from ....query import troubles, watch, words
 from ....query.kinds import LABELS
 from ....query.overview import Overview
+from ....query.restricted import Restricted
+from ....query.restricted_overview import Parts
 from ....query.status import FUTURE_SECONDS
 from ....query.troubles import Trouble
 from ....store import Database
 from .. import built, figures
+from ..visitors import visitor
 from . import times, wording
 
 
@@ -34,10 +37,27 @@ class Server(NamedTuple):
     secret: str  # for browsers' cookies; the same after a restart
 
 
-class Site(NamedTuple):
-    server: Server
-    connect: Callable[[], Database]
-    overview: Callable[[], Overview]
+class Site:
+    """All that it gives is held to what the request's visitor may see."""
+
+    def __init__(
+        self, server: Server, connect: Callable[[], Database], survey: Callable[[], Overview]
+    ) -> None:
+        self.server, self._connect, self._survey, self._parts = server, connect, survey, Parts()
+
+    def connect(self) -> Database:
+        return self.connector()()
+
+    def connector(self) -> Callable[[], Database]:
+        """For a response that is streamed once its request is over."""
+        share = visitor().share
+        return self._connect if share is None else lambda: Restricted(self._connect(), share)
+
+    def overview(self) -> Overview:
+        if (share := visitor().share) is None:
+            return self._survey()
+        with self._connect() as db:
+            return self._parts.of(self._survey(), Restricted(db, share))
 
     @property
     def zone(self) -> tzinfo:
@@ -55,6 +75,7 @@ class Site(NamedTuple):
         return render_template(
             template,
             root="../" * (request.path.count("/") - 1) or "./",
+            visitor=visitor(),
             now=now,
             lag=time.time() - now,
             zone=self.server.settings().zone,

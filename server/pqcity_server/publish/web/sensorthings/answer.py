@@ -25,9 +25,9 @@ _COMPONENTS = ["@iot.id", "phenomenonTime", "resultTime", "result"]  # of a data
 
 
 class Answer:
-    def __init__(self, db: Database, root: str, budget: Budget, public: bool) -> None:
+    def __init__(self, db: Database, root: str, budget: Budget) -> None:
         self._root, self._budget, self._bytes = root, budget, 0
-        self._series = SeriesFinder(db, budget, public)
+        self._series = SeriesFinder(db, budget)
         self._observations = ObservationFinder(db, budget, self._series)
 
     def resource(self, path: str, query: Iterable[tuple[str, str]]) -> object:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import DecodeError, json
 from werkzeug.exceptions import BadRequest
 
-from ....query import paging, readings
+from ....query import paging, readings, restricted
 from ....query.conditions import all_of, compare, of_series
 from ....query.readings import Reading
 from ....query.windows import FAR
@@ -34,7 +34,7 @@ class ObservationFinder:
         if chosen.skip > MAX_SKIP:
             raise BadRequest(f"$skip is at most {MAX_SKIP:,}. Follow @iot.nextLink.")
         db, check = self._db, self._budget.check
-        where = of_series(None if series_id is None else [series_id])
+        where = of_series(restricted.series_ids(db) if series_id is None else [series_id])
         if only is not None:
             where = all_of(where, compare("id", "=", only))
         if chosen.filter:

@@ -23,13 +23,12 @@ class Found(NamedTuple):
 
 
 class SeriesFinder:
-    """For one request. The public is not told a series' node or source, which is often an address
-    or a path, and cannot learn them by filtering or ordering either."""
+    """For one request."""
 
-    def __init__(self, db: Database, budget: Budget, public: bool) -> None:
-        self._db, self._budget, self._public = db, budget, public
+    def __init__(self, db: Database, budget: Budget) -> None:
+        self._db, self._budget = db, budget
         self._loaded: dict[int, Series] = {}
-        self.known: dict[int, Series] = {}  # for loading readings; not all are fit for the public
+        self.known: dict[int, Series] = {}  # for loading readings
 
     def load(self, ids: Collection[int]) -> list[Series]:
         """Those that exist, in the same order."""
@@ -73,8 +72,6 @@ class SeriesFinder:
         hours = stored.first_hours(self._db, [s.id for s in some if s.latitude is not None])
         for each in some:
             each.first_hour = hours.get(each.id)
-            if self._public:
-                each.node, each.source, each.node_label = "", "", None
         return some
 
     def _keep(self, some: list[Series]) -> None:

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from contextlib import closing
 from threading import Semaphore
 
-from flask import Blueprint, Response, g, request
+from flask import Blueprint, Response, request
 from msgspec import json
 from werkzeug.exceptions import BadRequest
 
 from ....store import Database
+from ..visitors import Audience, open_to, visitor
 from . import budget, qgis
 from .answer import Answer
 from .model import KINDS
@@ -25,17 +26,19 @@ def routes(connect: Callable[[], Database]) -> Blueprint:
     slow_places = Semaphore(budget.SLOW_AT_ONCE)
 
     @blueprint.get("/v1.1/", strict_slashes=False)
+    @open_to(Audience.PUBLIC)
     def index() -> Response:
         sets = [{"name": kind, "url": f"{request.url_root}v1.1/{kind}"} for kind in KINDS]
         return _response({"value": sets, "serverSettings": {"conformance": _CONFORMANCE}})
 
     @blueprint.get("/v1.1/<path:path>")
+    @open_to(Audience.PUBLIC)
     def resource(path: str) -> Response:
         if len(request.query_string) > MAX_QUERY_BYTES:
             raise BadRequest(f"The query is over {MAX_QUERY_BYTES:,} bytes. Split it.")
-        public = bool(g.get("holds_public_place"))  # `access` let it in without the password
+        public = visitor().is_public
         with connect() as db, closing(budget.Budget(slow_places if public else None)) as limit:
-            answer = Answer(db, f"{request.url_root}v1.1/", limit, public)
+            answer = Answer(db, f"{request.url_root}v1.1/", limit)
             return _response(answer.resource(path.rstrip("/"), request.args.items(multi=True)))
 
     return blueprint

@@ -1,0 +1,90 @@
+"""The part of the shared survey that a restricted connection shows.
+
+It is cut from the survey of the whole city, so that no visitor waits for one of their own. The
+connection decides what is in it, so a series that is closed is gone before the next survey.
+"""
+
+from collections import OrderedDict
+from threading import Lock
+from typing import NamedTuple
+
+from msgspec import structs
+
+from ..config.selection import fold, matches
+from . import overview, restricted, server
+from .overview import Overview
+from .restricted import SHOWN_TROUBLES, Restricted, Share
+from .series import Series
+from .troubles import Trouble
+
+KEPT = 16  # shares, whose parts serve again until the next survey
+
+
+class _Shown(NamedTuple):
+    series: set[int]
+    nodes: set[str]
+
+
+class Parts:
+    def __init__(self) -> None:
+        self._kept = OrderedDict[Share, tuple[Overview, _Shown, Overview]]()
+        self._lock = Lock()
+
+    def of(self, city: Overview, db: Restricted) -> Overview:
+        nodes = () if db.share.is_public else db.rows("SELECT name FROM shown_node")
+        shown = _Shown(restricted.series_ids(db) or set(), {name for (name,) in nodes})
+        with self._lock:
+            kept = self._kept.get(db.share)
+        if kept and kept[0] is city and kept[1] == shown:
+            return kept[2]
+        part = _part(city, db, shown)
+        with self._lock:
+            self._kept[db.share] = city, shown, part
+            if len(self._kept) > KEPT:
+                self._kept.popitem(last=False)
+        return part
+
+
+def _part(city: Overview, db: Restricted, shown: _Shown) -> Overview:
+    """Each field is named here, so that a new one cannot pass unasked."""
+    public, terms = db.share.is_public, [fold(term) for term in db.share.districts]
+    lines = [_line(each, shown, public) for each in city.series.items if each.id in shown.series]
+    nodes = city.nodes.only(lambda node: node.node in shown.nodes)
+    return Overview(
+        time=city.time,
+        troubles=_troubles(city.troubles, shown, public),
+        nodes=nodes,
+        series=overview.series_catalogue(lines, {node.node: node for node in nodes.items}),
+        districts=city.districts.only(
+            lambda row: any(matches(term, fold(row.district)) for term in terms)
+        ),
+        refusals=city.refusals.only(lambda row: row.node in shown.nodes),
+        readings=0 if public else server.readings_last_day(db, city.time),
+        costs=[],
+        forwarding=[],
+        limits={
+            id: [each for each in limits if not each.misfit]  # whose words name other series
+            for id, limits in city.limits.items()
+            if id in shown.series
+        },
+    )
+
+
+def _line(line: Series, shown: _Shown, public: bool) -> Series:
+    own = structs.replace(line, node="", source="", node_label=None) if public else line
+    if not (line.earlier or line.troubles):
+        return own
+    return structs.replace(
+        own,
+        earlier=[_line(part, shown, public) for part in line.earlier if part.id in shown.series],
+        troubles=_troubles(line.troubles, shown, public),
+    )
+
+
+def _troubles(troubles: list[Trouble], shown: _Shown, public: bool) -> list[Trouble]:
+    return [
+        structs.replace(each, node="", source="", node_label=None) if public else each
+        for each in troubles
+        if (each.series_id in shown.series and each.kind in SHOWN_TROUBLES)
+        or (not each.series_id and each.node in shown.nodes)
+    ]
