@@ -48,6 +48,7 @@ class Purpose(Enum):
     TRIAL_SYNC = b"pqcity/2 trial sync\0"
     TRIAL_TERMS = b"pqcity/2 trial terms\0"
     TRIAL_MESSAGE = b"pqcity/2 trial message\0"
+    EXAMINATION = b"pqcity/2 examination\0"
     BRIDGE = b"pqcity/2 bridge\0"
     HANDOVER = b"pqcity/2 handover\0"
     IDENTITY = b"pqcity/2 identity\0"

@@ -34,6 +34,7 @@ from msgspec import Struct
 import pqcity_crypto as crypto
 
 from . import message
+from .address import ADDRESS_REPORT_BYTES
 from .batch import Batch, Codec, read_batch
 from .compact import CHANNEL_ID, CompactChannel, CompactTicket, Context, Form
 from .frames import Reason, Refused, Type, decode, type_of
@@ -274,6 +275,7 @@ def _open_sync(signed: SignedSync, known: KnownKeys, policy: Policy) -> Verified
     sync = signed.claim
     large = len(sync.signing_key.data) + len(sync.ledger_copy or ())
     large += UPDATE_REPORT_BYTES if sync.update else 0
+    large += ADDRESS_REPORT_BYTES if sync.address else 0
     if len(signed.body) > large + (sync.handover.size if sync.handover else 0) + MAX_HEADER_BYTES:
         raise Refused(Reason.OVERSIZE)
     identity = _endorser(signed, known.identities(sync.node))

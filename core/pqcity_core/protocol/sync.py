@@ -9,7 +9,9 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
+from .address import AddressReport, Announcement
 from .checkpoint import Range
+from .examination import Answer, Request
 from .frames import Reason, Refused, Type, decode, encode, join, split
 from .handover import Handover
 from .keys import Digest, Id, Name, PublicKey, Purpose, Signer, Verifier, Word
@@ -64,6 +66,9 @@ class Sync(Struct, array_like=True):
     handover: Handover | None = None  # if the server may not know the identity that endorses this
     thresholds: SettingsVersion | None = None  # that the node holds; None if it takes none
     update: UpdateReport | None = None  # None from a node that knows of no updates
+    address: AddressReport | None = None  # None from a node that cannot follow a move
+    examinable: bool = False  # whether it answers a request at all, if only to refuse
+    answer: Answer | None = None  # only on a channel
 
 
 class Terms(Struct, array_like=True):
@@ -95,6 +100,8 @@ class Terms(Struct, array_like=True):
     thresholds: SettingsVersion = b""  # that the node should hold
     sealed_thresholds: bytes = b""  # as the settings are
     update: UpdateOffer | None = None
+    address: Announcement | None = None  # None leaves the node with the one that it holds
+    request: Request | None = None  # repeated until it is answered
 
 
 class SignedSync(NamedTuple):
