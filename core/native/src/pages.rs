@@ -1,6 +1,8 @@
 //! The node's steps for a page of observations. The references are `Reader.read` in
 //! `pqcity_node.inputs.sensorthings.entities`, and `_digest` in `pqcity_node.outbox.seen`.
 
+use blake2b_simd::Params;
+use blake2b_simd::many::{HashManyJob, hash_many};
 use memchr::memmem;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -13,6 +15,7 @@ use crate::instant;
 use crate::shapes::{MAX_NESTING, key_of};
 
 const DIGEST_BYTES: usize = 12;
+const JSON_SPACE: [char; 4] = [' ', '\t', '\n', '\r'];
 
 #[derive(Deserialize)]
 struct Probe<'a> {
@@ -45,23 +48,32 @@ pub fn usual_observations<'py>(
         if is_odd("\\") || is_odd("\"MultiDatastream\"") {
             return None;
         }
-        let elements: Vec<&RawValue> = serde_json::from_str(str_of(array)?).ok()?;
-        let found = elements.into_iter().map(|each| observation(each.get()));
-        found.collect::<Option<Vec<_>>>()
+        observations(std::str::from_utf8(array).ok()?)
     });
     found.map(|found| PyList::new(py, found)).transpose()
 }
 
-fn str_of(bytes: &[u8]) -> Option<&str> {
-    std::str::from_utf8(bytes).ok()
+/// Parses each element once, which also finds its end.
+fn observations(array: &str) -> Option<Vec<Observation<'_>>> {
+    let (mut rest, mut found) = (array.strip_prefix('[')?, Vec::new());
+    loop {
+        rest = rest.trim_start_matches(JSON_SPACE);
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter();
+        let probe = values.next()?.ok()?;
+        let (text, after) = rest.split_at(values.byte_offset());
+        found.push(observation(text, probe)?);
+        match after.trim_start_matches(JSON_SPACE) {
+            "]" => return Some(found),
+            more => rest = more.strip_prefix(',')?,
+        }
+    }
 }
 
-fn observation(text: &str) -> Option<Observation<'_>> {
+fn observation<'a>(text: &'a str, probe: Probe<'a>) -> Option<Observation<'a>> {
     let body = text.as_bytes();
     if !text.starts_with('{') || memchr::memchr2_iter(b'{', b'[', body).count() > MAX_NESTING {
         return None;
     }
-    let probe: Probe = serde_json::from_str(text).ok()?;
     let id = key_of(probe.id.get()).filter(|&id| id != "0" && probe.plain_id.is_none())?;
     let has_space = body.iter().fold(false, |any, &byte| any | (byte <= b' '));
     let datastream = probe.datastream.map(|each| each.get().as_bytes());
@@ -72,9 +84,13 @@ fn observation(text: &str) -> Option<Observation<'_>> {
 
 #[pyfunction]
 pub fn body_digests(py: Python, bodies: Vec<PyBackedBytes>) -> Vec<[u8; DIGEST_BYTES]> {
-    let digest = |body: &PyBackedBytes| {
-        let hash = blake2b_simd::blake2b(body);
-        std::array::from_fn(|at| hash.as_array()[at])
-    };
-    for_records(py, bodies.len(), || bodies.iter().map(digest).collect())
+    for_records(py, bodies.len(), || {
+        let params = Params::new();
+        let job = |body| HashManyJob::new(&params, body);
+        let mut jobs: Vec<_> = bodies.iter().map(|body| job(&body[..])).collect();
+        hash_many(jobs.iter_mut()); // several at once, in the processor's vector lanes
+        let hashes = jobs.iter().map(HashManyJob::to_hash);
+        let digests = hashes.map(|hash| std::array::from_fn(|at| hash.as_array()[at]));
+        digests.collect()
+    })
 }

@@ -14,13 +14,13 @@ class Stopped(Exception):
     """The node is stopping. Whatever was not captured is read again at the next start."""
 
 
-def chunks(items: Iterable[Item]) -> Iterator[list[Item]]:
+def chunks(items: Iterable[Item], most: int = CHUNK_READINGS) -> Iterator[list[Item]]:
     chunk: list[Item] = []
     size = 0
     for item in items:
         chunk.append(item)
         size += len(item.record.body)
-        if size >= CHUNK_BYTES or len(chunk) >= CHUNK_READINGS:
+        if size >= CHUNK_BYTES or len(chunk) >= most:
             yield chunk
             chunk, size = [], 0
     if chunk:

@@ -41,6 +41,7 @@ from .settings import SensorThingsSettings
 log = logging.getLogger(__name__)
 
 UNFINISHED_POLLS = 6  # with no change, before an unfinished last line counts as lost
+READINGS_A_COMMIT = 2_500  # the disk's flush costs as much as reading some hundreds
 
 
 class Progress(Struct, array_like=True):
@@ -192,7 +193,8 @@ class _Reading:
     ) -> None:
         """`items` are what is wanted of the rest of `rows`. The sink has the `sent` series."""
         new, sent, stop = 0, sent or {}, self._visit.stop
-        for chunk in chain(chunks(components.split(items, keep_whole=True)), [[]]):
+        items = components.split(items, keep_whole=True)
+        for chunk in chain(chunks(items, READINGS_A_COMMIT), [[]]):
             # Descriptions go first, since a series' no-data value applies to what follows.
             changed = {s: info for s, info in rows.reader.described.items() if sent.get(s) != info}
             if changed:
@@ -200,7 +202,7 @@ class _Reading:
                 sent |= changed
             distinct = reused_ids.set_apart(self._sink, mark, chunk, is_edit)
             new += hand_over(self._sink, stop, mark.name, distinct)
-            known = (mark.earliest, mark.latest, *(item.time for item in chunk))
+            known = [mark.earliest, mark.latest, *[item.time for item in chunk]]
             if times := [time for time in known if time is not None]:
                 mark.earliest, mark.latest = min(times), max(times)
         self._count_torn(rows, mark)

@@ -51,7 +51,7 @@ class Rows:
         self.lines = Lines(self.reader)
         self.count = self.checksum = 0  # of the rows so far
         self.is_lines = False
-        self._saved, self._text, self._hash = saved, saved.text, hashlib.sha256()
+        self._saved, self._text = saved, saved.text
         self._items = self._read()
 
     def __iter__(self) -> Iterator[Item]:
@@ -67,9 +67,12 @@ class Rows:
 
     def skip(self, count: int, checksum: int, digest: bytes) -> bool:
         """Reads `count` rows, and says whether they had the digest or, with none, the checksum."""
-        if sum(1 for _ in islice(self, count)) != count or not count:
+        hashed, last = hashlib.sha256(), self.count + count
+        for item in islice(self, count):
+            hashed.update(item.record.series.encode() + item.record.body)
+        if self.count != last or not count:
             return False
-        return self._hash.digest()[:16] == digest if digest else self.checksum == checksum
+        return hashed.digest()[:16] == digest if digest else self.checksum == checksum
 
     def _read(self) -> Iterator[Item]:
         saved = self._saved
@@ -85,7 +88,6 @@ class Rows:
                 if not saved.wanted or record.series.partition("#")[0] in saved.wanted:
                     row = record.series.encode() + record.body
                     self.count, self.checksum = self.count + 1, zlib.crc32(row, self.checksum)
-                    self._hash.update(row)
                     yield item
         except Malformed as error:
             raise saved.refusal(error) from None
