@@ -19,6 +19,7 @@ from pqcity_node.readings.mapping import map_message
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "gateway.md").read_text()
 EXAMPLES = "".join(re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL))
+EXAMPLES += (Path(__file__).parents[1] / "examples.toml").read_text()
 RULES = convert(tomllib.loads(EXAMPLES), config.GatewayConfig)
 NOON, THEN = 1_772_366_400, "2026-03-01T12:00:00Z"
 
