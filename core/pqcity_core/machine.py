@@ -4,10 +4,16 @@ import ipaddress
 import platform
 import re
 import socket
+import sys
 from contextlib import ExitStack
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+
+from .disk import files
+from .protocol.release import Build
+
+BUILD = "build.json"  # in the folder of a package's or a release's version
 
 
 def device() -> str:
@@ -22,8 +28,15 @@ def printable(name: str) -> str:
 
 
 @cache
+def build() -> Build | None:
+    """None unless this program is the Debian package, or a release that was made of one."""
+    path = Path(sys.prefix, BUILD)
+    return files.load(path, Build) if path.exists() else None
+
+
+@cache
 def version() -> str:
-    return metadata.version("pqcity")
+    return packaged.version if (packaged := build()) else metadata.version("pqcity")
 
 
 def is_loopback(host: str) -> bool:

@@ -20,6 +20,7 @@ from .settings.config import FILE, NodeConfig
 from .settings.reloading import ChooseSources, Reloader
 from .upkeep.account_watch import AccountWatch
 from .upkeep.heartbeats import Heartbeats
+from .upkeep.versions.updates import Updates, layout_of
 from .uplink.credentials import LOCK as LOCK
 from .uplink.credentials import Credentials
 from .uplink.link import MqttLink, open_link
@@ -54,6 +55,7 @@ class Service:
             opened.enter_context(lock)
             config, enrolled = load(), self._credentials.membership
             self._sources = SourceThreads(folder, sources, [])
+            self.updates = Updates(folder, layout_of(folder))
             self.outbox = Outbox(folder, config, self._captured, enrolled.epoch, enrolled.delivered)
             opened.callback(self.outbox.close)
             session = Session(self._credentials, config)

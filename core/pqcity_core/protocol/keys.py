@@ -49,6 +49,8 @@ class Purpose(Enum):
     TRIAL_TERMS = b"pqcity/2 trial terms\0"
     TRIAL_MESSAGE = b"pqcity/2 trial message\0"
     EXAMINATION = b"pqcity/2 examination\0"
+    RELEASE = b"pqcity/2 release\0"
+    RELEASE_KEY = b"pqcity/2 release key\0"
     BRIDGE = b"pqcity/2 bridge\0"
     HANDOVER = b"pqcity/2 handover\0"
     IDENTITY = b"pqcity/2 identity\0"
