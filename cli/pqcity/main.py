@@ -10,7 +10,7 @@ from pqcity_core import logs
 from pqcity_core.errors import PqcityError
 from pqcity_crypto import CryptoError
 
-COMMANDS = ("demo", "server", "node", "gateway", "algorithms", "bench", "verify")
+COMMANDS = ("demo", "server", "node", "gateway", "algorithms", "bench", "verify", "release")
 
 
 class _Commands(click.Group):
