@@ -10,7 +10,8 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from .disk import files
+import msgspec
+
 from .protocol.release import Build
 
 BUILD = "build.json"  # in the folder of a package's or a release's version
@@ -31,7 +32,7 @@ def printable(name: str) -> str:
 def build() -> Build | None:
     """None unless this program is the Debian package, or a release that was made of one."""
     path = Path(sys.prefix, BUILD)
-    return files.load(path, Build) if path.exists() else None
+    return msgspec.json.decode(path.read_bytes(), type=Build) if path.exists() else None
 
 
 @cache

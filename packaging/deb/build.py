@@ -3,10 +3,13 @@
 Writes dist/pqcity_ARCHITECTURE.deb. The package is a virtual environment of the system's Python, in
 /usr/lib/pqcity, since Debian lacks several dependencies in the versions that pqcity needs. Compiled
 modules carry their Python's version in their names, so one folder serves every version.
+
+With a fingerprint in $RELEASE_KEY, the package pins that key.
 """
 
 import gzip
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -42,7 +45,7 @@ PACKAGE_OF = {
 UNUSED = re.compile(r"/(SelfTest|tests?)/|\.(c|h|pyx|pyi)$|/RECORD$|/$|^zstandard/_cffi\.")
 
 
-def build(target: Target, resolver: wheels.Resolver) -> Path:
+def build(target: Target, resolver: wheels.Resolver, release_key: str) -> Path:
     maintainer, seconds = _last_commit()
     with tempfile.TemporaryDirectory() as scratch:
         own = _own_wheel(target, Path(scratch))
@@ -52,6 +55,8 @@ def build(target: Target, resolver: wheels.Resolver) -> Path:
             for wheel in (own, *wheels.fetch(resolver.needed(target, python), target, python)):
                 _unpack(wheel, tree / HOME / "packages", target, python)
         _link_environment(tree / HOME, target)
+        about = {"version": version, "architecture": target.name, "serial": seconds}
+        (tree / HOME / "build.json").write_text(json.dumps(about | {"release_key": release_key}))
         modules = sorted(tree.rglob("*.so"))
         subprocess.run([f"{target.triplet}-strip", "--strip-unneeded", *modules], check=True)
         _add_completions(tree)
@@ -101,7 +106,8 @@ def _unpack(wheel: Path, packages: Path, target: Target, python: str) -> None:
 
 
 def _link_environment(home: Path, target: Target) -> None:
-    (home / "bin").mkdir()
+    for role in ("node", "gateway"):
+        (home / f"bin/python-{role}").symlink_to("launcher")
     (home / "bin/python").symlink_to("../../../bin/python3")
     for python in target.pythons:
         (home / f"lib/python{python}").mkdir(parents=True)
@@ -169,6 +175,8 @@ def _finish(tree: Path, **fields: str) -> None:
 if __name__ == "__main__":
     if not sys.argv[1:] or set(sys.argv[1:]) - wheels.TARGETS.keys():
         sys.exit(f"Name one or more of {', '.join(wheels.TARGETS)}.")
+    if not re.fullmatch(r"([0-9a-f]{64})?", pin := os.environ.get("RELEASE_KEY", "")):
+        sys.exit("RELEASE_KEY takes the fingerprint that `pqcity release keygen` printed.")
     shared = wheels.Resolver()
     for name in sys.argv[1:]:
-        print(build(wheels.TARGETS[name], shared).relative_to(CHECKOUT))
+        print(build(wheels.TARGETS[name], shared, pin).relative_to(CHECKOUT))

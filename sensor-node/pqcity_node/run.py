@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from .settings.config import NodeConfig
 from .settings.reloading import ChooseSources
 from .upkeep import control, status
 from .upkeep.redacted_logs import redact_logs
+from .upkeep.versions import health_answer
 from .uplink.credentials import Credentials
 
 log = logging.getLogger(__name__)
@@ -55,8 +57,13 @@ class Process:
     def _tick(self) -> None:
         self._watchdog.feed()
         self._commands.answer_one()
+        if not self._service.updates.tick(time.monotonic()):
+            log.info("This version's probation is over. Stopping, for systemd to start afresh.")
+            self.stop()
 
     def _answer(self, request: bytes) -> bytes:
+        if request == control.HEALTH:
+            return health_answer.answer(self._service)
         if request != control.MAKE_WAY:
             return status.answer(self._folder, self._service, request)
         self._making_way = not self._once

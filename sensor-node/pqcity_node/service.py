@@ -56,7 +56,14 @@ class Service:
             config, enrolled = load(), self._credentials.membership
             self._sources = SourceThreads(folder, sources, [])
             self.updates = Updates(folder, layout_of(folder))
-            self.outbox = Outbox(folder, config, self._captured, enrolled.epoch, enrolled.delivered)
+            self.outbox = Outbox(
+                folder,
+                config,
+                self._captured,
+                enrolled.epoch,
+                enrolled.delivered,
+                self.updates.on_probation,
+            )
             opened.callback(self.outbox.close)
             session = Session(self._credentials, config)
             self.sender = Sender(session, self.outbox, config)
@@ -72,6 +79,10 @@ class Service:
         self._trials: Trials | None = None
         self._below_floor: str | None = None
         self._said_no_source = False
+
+    @property
+    def source_names(self) -> set[str]:
+        return self._sources.names
 
     def stop(self) -> None:
         """Safe in a signal handler."""

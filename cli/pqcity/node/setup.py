@@ -48,28 +48,36 @@ def first_boot(folder: Path, boot: Path) -> None:
     type=FOLDER,
     help="Where to look for pqcity-token.txt at each start.  [default: /boot/firmware]",
 )
+@click.option("--release-key", metavar="FINGERPRINT", help="Take updates that this key has signed.")
 def install(
-    folder: Path | None, root: Path | None, only_print: bool, units_only: bool, boot: Path | None
+    folder: Path | None,
+    root: Path | None,
+    only_print: bool,
+    units_only: bool,
+    boot: Path | None,
+    release_key: str | None,
 ) -> None:
     """Set up the systemd service, and start it.
 
     The service has a user of its own. Run again, this keeps the choices that you leave out."""
-    from pqcity_core.systemd.install import write_units
     from pqcity_core.systemd.units import this_program
     from pqcity_node.upkeep import install
+    from pqcity_node.upkeep.versions.pinning import read_fingerprint
     from pqcity_node.uplink.credentials import membership_path
 
-    role = current_role()
+    role, pin = current_role(), None if release_key is None else read_fingerprint(release_key)
     folder, boot = folder and absolute(folder), boot and absolute(boot)
     plan = install.plan(role, folder, boot, root, keep_grants=units_only)
     if only_print:
         print_units(plan.texts())
         return
     if units_only:
-        write_units(plan.texts(), root)
+        install.write_units(plan)
         return
-    install.install(plan, _gateway_templates() if role == "gateway" else {})
+    install.install(plan, _gateway_templates() if role == "gateway" else {}, pin)
     click.echo(f"Installed pqcity-{role}.service. Its settings are in {plan.state}.")
+    if pin:
+        click.echo(f"It takes updates that the release key {pin[:16]}, or a successor, has signed.")
     if granted := plan.grants.names():
         click.echo(f"For its sources it may use {', '.join(granted)}.")
     if root and root != Path("/"):

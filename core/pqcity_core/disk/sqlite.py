@@ -41,22 +41,22 @@ def statements(script: str) -> list[str]:
     return [statement for statement in script.split(";\n") if statement.strip()]
 
 
-def check_version(version: int, latest: int, what: object) -> None:
-    if version > latest:
+def check_version(found: int, latest: int, what: object) -> None:
+    if found > latest:
         raise PqcityError(f"{what} was written by a later pqcity. Upgrade pqcity to open it.")
 
 
 def migrate(db: sqlite3.Connection, migrations: Sequence[str], what: object) -> None:
     """Applies those that `db` lacks, all or none."""
-    if _version(db) == len(migrations):
+    if version(db) == len(migrations):
         return
     with transaction(db):
-        check_version(_version(db), len(migrations), what)
-        for script in migrations[_version(db) :]:
+        check_version(version(db), len(migrations), what)
+        for script in migrations[version(db) :]:
             for statement in statements(script):
                 db.execute(statement)
         db.execute(f"PRAGMA user_version = {len(migrations)}")
 
 
-def _version(db: sqlite3.Connection) -> int:
+def version(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])

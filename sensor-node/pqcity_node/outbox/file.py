@@ -16,11 +16,12 @@ from pqcity_core.disk import sqlite
 from pqcity_core.errors import PqcityError
 
 from . import salvage
+from .probation import SUFFIXES, choose_file
 from .sink import OutboxFull
 
 log = logging.getLogger(__name__)
 FILE = "outbox.db"
-SUFFIXES = ("", "-wal", "-shm")  # of the files that make up an SQLite database
+# From format 4 on, a migration only adds. `probation.py` says why.
 MIGRATIONS = [
     """
     CREATE TABLE batch (
@@ -196,9 +197,10 @@ class OutboxFile:
     """One connection behind one lock. `generation` rises whenever a transaction is undone, room is
     made or the file is replaced, which tells users to drop what they hold in memory."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, on_probation: bool = False) -> None:
         check_writable(folder)
-        self.path, self.lock, self.generation = folder / FILE, RLock(), 0
+        self.path = choose_file(folder / FILE, MIGRATIONS, on_probation)
+        self.lock, self.generation = RLock(), 0
         self.damage: str | None = None
         self.last_sequence = 0  # the highest that this run has handed out
         try:

@@ -34,6 +34,7 @@ from ..readings.items import Item
 from ..readings.processing.crossings import Crossings
 from ..readings.redaction import redact
 from . import proving, room, seen, undated
+from .activity import Activity
 from .file import OutboxFile, State, Summary, summary, total
 from .intake import Intake
 from .packing import Packer
@@ -69,11 +70,12 @@ class Outbox:
         on_capture: Callable[[int], None] = lambda count: None,
         epoch: int = 0,
         delivered: Mapping[str, float] = {},
+        on_probation: bool = False,
     ) -> None:
         """`epoch` and `delivered` are what enrolment gave."""
         self.config, self._delivered = config, delivered
-        self._file, self._on_capture = OutboxFile(folder), on_capture
-        self._packer = Packer()
+        self._file, self._on_capture = OutboxFile(folder, on_probation), on_capture
+        self._packer, self.activity = Packer(), Activity()
         self._growing: dict[str, _Growing] = {}
         self._totals: dict[tuple[str, State], int] = {}
         self._generation = self._file.generation
@@ -108,6 +110,7 @@ class Outbox:
             raise
         if count:
             self._full = None
+            self.activity.note(source, time.monotonic())
             self._on_capture(count)
         return count
 

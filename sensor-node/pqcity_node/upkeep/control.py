@@ -14,7 +14,7 @@ from pathlib import Path
 from pqcity_core.errors import PqcityError
 
 ANSWER_SECONDS = 30
-STATUS, RETRY = b"s", b"r"
+STATUS, RETRY, HEALTH = b"s", b"r", b"h"
 MAKE_WAY = b"e"  # for a new enrolment: the node stops, and starts again under it
 
 
@@ -35,15 +35,15 @@ class Control:
                 caller.sendall(self._answer(caller.recv(1)))
 
 
-def ask(folder: Path, request: bytes) -> bytes | None:
-    """None if no node runs in `folder`."""
+def ask(folder: Path, request: bytes, most: int = -1) -> bytes | None:
+    """None if no node runs in `folder`. The answer is cut off after `most` bytes."""
     with socket.socket(socket.AF_UNIX) as node:
         node.settimeout(ANSWER_SECONDS)
         if node.connect_ex(_address(folder)) or not _trusted(node, folder):
             return None
         with suppress(OSError), node.makefile("rb") as reply:
             node.sendall(request)
-            if answer := reply.read():
+            if answer := reply.read(most):
                 return answer
     raise PqcityError(f"A node runs in {folder} but does not answer. See its log, or restart it.")
 

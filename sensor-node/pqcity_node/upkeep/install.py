@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from pqcity_core import machine
 from pqcity_core.disk import files
 from pqcity_core.systemd import install as systemd
 from pqcity_core.systemd.units import name_of, this_program
@@ -15,6 +16,8 @@ from ..inputs.types import Input
 from ..settings import config
 from . import homes, units
 from .grants import Grants
+from .versions import pinning
+from .versions.layout import Layout
 
 BOOT = "/boot/firmware"
 
@@ -46,12 +49,13 @@ def plan(
     return Plan(role, folder, boot, root, grants)
 
 
-def install(plan: Plan, templates: Mapping[str, str]) -> None:
+def install(plan: Plan, templates: Mapping[str, str], release_key: str | None = None) -> None:
     """Makes the user, the folder, the settings and the units, but no keys. Safe to repeat.
 
     `templates` are the role's files of settings beside `node.toml`, by name.
     """
-    role, root, texts = plan.role, plan.root, plan.texts()
+    role, root = plan.role, plan.root
+    plan.texts()  # which raises, before any change, for a path that a unit cannot hold
     systemd.check(role, plan.folder, root)
     user, group = systemd.add_user(role, root)
     systemd.make_folder(plan.state, 0o700, (user, group))
@@ -64,8 +68,16 @@ def install(plan: Plan, templates: Mapping[str, str]) -> None:
             homes.shut_out(systemd.from_here(home, root), user)
     for home in filter(homes.is_home, plan.grants.folders):
         homes.let_in(systemd.from_here(home, root), user)
-    systemd.write_units(texts, root)
+    write_units(plan, release_key)
     systemd.enable(root, f"{name_of(role)}.service")
+
+
+def write_units(plan: Plan, release_key: str | None = None) -> None:
+    """With what they need for updates. It is all that an upgrade of the package does."""
+    if machine.build():
+        _, group = systemd.add_user(plan.role, plan.root)
+        pinning.prepare(Layout(plan.role, plan.root or systemd.ROOT), group, release_key)
+    systemd.write_units(plan.texts(), plan.root)
 
 
 def start_if_installed(role: str, folder: Path) -> bool | None:

@@ -5,7 +5,7 @@ receipt lets go of it.
 """
 
 import logging
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -39,6 +39,7 @@ class Sender:
         self.answered: float | None = None  # when something authentic last came
         self.hinted: Reason | None = None  # unauthenticated; for advice only
         self.unnoted_bytes = 0  # sent since the outbox last noted any
+        self.receipts = Counter[str]()  # in this run: "heartbeat", "batch" and "rejected"
         self.stopping = False  # if set, only checkpoints are sent
         # If set, it sees every receipt, and receipts for messages carry the server's step times.
         self.watch: Callable[[Flight, Receipt, float], None] | None = None
@@ -154,6 +155,8 @@ class Sender:
             return
         flight = self._window.receipted(key, now)
         self._note_answer(now)
+        kind = "heartbeat" if flight.sequence == HEARTBEAT else "batch"
+        self.receipts["rejected" if receipt.outcome is Outcome.REJECTED else kind] += 1
         if self.watch:
             self.watch(flight, receipt, now)
         if receipt.outcome is Outcome.REJECTED:

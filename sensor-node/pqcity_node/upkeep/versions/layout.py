@@ -11,12 +11,14 @@ and with the power, so nothing but the rename of `current` can make a release la
 One version writes these files and another reads them, so they may only gain optional fields.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from enum import StrEnum
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pqcity_core import machine
 from pqcity_core.disk import files
@@ -24,17 +26,19 @@ from pqcity_core.protocol import release
 from pqcity_core.protocol.release import Build, ReleaseRefused, Verified
 
 PACKAGE = Path("/usr/lib/pqcity")
+HELPER = "pqcity_node.upkeep.versions.helper"
 NO_KEY = (
     "No release key is pinned, so this node takes no update. "
     "Run `sudo pqcity {role} install --release-key FINGERPRINT` on it."
 )
+INTERRUPTED = "Its probation was cut short, by a power cut, a stop or a restart."
 
 
 class Stage(StrEnum):
     REFUSED = "refused"  # nothing was switched
     PROBATION = "probation"
     KEPT = "kept"
-    POSTPONED = "postponed"  # it went back, for a cause that may not be the release's
+    POSTPONED = "postponed"  # its probation was cut short
     RETURNED = "returned"
 
 
@@ -45,8 +49,12 @@ class Outcome(Struct, frozen=True):
     version: str  # empty if the helper found no authentic one
     reason: str = ""
     serial: int = 0
-    tries: int = 0  # of this release
+    tries: int = 0  # of this release, in a row
     request: str = ""  # the id of the request
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.stage in (Stage.PROBATION, Stage.POSTPONED)
 
 
 class Trust(Struct, frozen=True):
@@ -64,6 +72,11 @@ class Trust(Struct, frozen=True):
             key = self.successors.get(key, key)
         return key
 
+    def following(self, keys: Sequence[bytes]) -> "Trust":
+        """`keys` are those of a verified release, each replaced by the next."""
+        more = dict(pairwise(key.hex() for key in keys))
+        return structs.replace(self, successors=self.successors | more)
+
 
 class Layout:
     def __init__(self, role: str, root: Path = Path("/")) -> None:
@@ -71,6 +84,10 @@ class Layout:
         self.folder = root / "var/lib/pqcity-versions" / role
         self.current = self.folder / "current"
         self.probation = root / f"run/pqcity-{role}-update/probation"
+        self.bell = root / f"run/pqcity-{role}-update.socket"  # systemd's, which starts the helper
+
+    def is_helper_at_work(self) -> bool:
+        return self.probation.parent.exists()
 
     def kept(self) -> Path:
         """The folder of the version that runs when none is on probation."""

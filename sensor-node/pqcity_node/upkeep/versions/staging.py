@@ -8,10 +8,9 @@ from pathlib import Path
 from pqcity_core.disk import files, release_file
 from pqcity_core.protocol.release import File, Manifest, ReleaseRefused
 
-from ...outbox.file import FILE as OUTBOX
 from .layout import Layout
 
-FOLDER, SIGNED = "update", "signed"
+FOLDER, SIGNED, FILES = "update", "signed", "files"
 SPARE_BYTES = 50_000_000  # for folders and bytecode, and so that the outbox can still grow
 
 
@@ -35,15 +34,15 @@ class Staging:
         manifest, kept = self._layout.verify(signed).manifest, self._layout.kept()
         changed = [file for file in manifest.files if not holds(kept / file.path, file)]
         wanted = {path for file in changed for path in (self._whole(file), self._part(file))}
-        for path in {*self._folder.glob("files/*")} - wanted:
+        for path in {*self._folder.glob(f"{FILES}/*")} - wanted:
             path.unlink()
         missing = {file.hash: file for file in changed if not holds(self._whole(file), file)}
-        # The helper copies what is staged, and the probation copies the outbox.
+        # The helper copies what is staged, and a probation may copy the outbox.
         needed = sum(file.size for file in (*changed, *missing.values()))
-        check_room(self._state, needed + _size(self._state / OUTBOX))
+        check_room(self._state, needed + sum(map(_size, self._state.glob("*.db"))))
         if signed != self.signed():
             files.write(self._folder / SIGNED, signed)
-        (self._folder / "files").mkdir(exist_ok=True)
+        (self._folder / FILES).mkdir(exist_ok=True)
         return manifest, list(missing.values())
 
     def offset(self, file: File) -> int:
@@ -72,11 +71,11 @@ class Staging:
         return True
 
     def clear(self) -> None:
-        shutil.rmtree(self._folder / "files", ignore_errors=True)
+        shutil.rmtree(self._folder / FILES, ignore_errors=True)
         (self._folder / SIGNED).unlink(missing_ok=True)
 
     def _whole(self, file: File) -> Path:
-        return self._folder / "files" / file.hash.hex()
+        return self._folder / FILES / file.hash.hex()
 
     def _part(self, file: File) -> Path:
         return self._whole(file).with_suffix(f".{file.packed_size}.zst")

@@ -1,21 +1,27 @@
 """The service's side of an update: whether it can take one, the wish to switch, and the outcome."""
 
+import math
+import secrets
+import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import structs
 
 from pqcity_core import machine
-from pqcity_core.protocol.release import Manifest
+from pqcity_core.disk import files
+from pqcity_core.protocol.release import Build, Manifest
 from pqcity_core.systemd.install import installed_folder
 
 from ...readings.redaction import redact
-from .layout import NO_KEY, Layout, Outcome, Stage
+from .layout import INTERRUPTED, NO_KEY, Layout, Outcome, Stage
 from .staging import Staging
 
 NOT_PACKAGED = "This node is not a service of the Debian package, so it takes no update."
-INTERRUPTED = "Its probation was cut short, as by a power cut."
-TRIES = 2  # before a cause that may not be the release's is held against it
+NO_HELPER = "The helper gave no verdict. See `journalctl -u pqcity-{role}-update` on the node."
+TRIES = 2  # before a probation that was cut short is held against the release
+RINGS, LOOK_SECONDS = 3, 30
 
 
 def layout_of(folder: Path) -> Layout | None:
@@ -25,13 +31,18 @@ def layout_of(folder: Path) -> Layout | None:
 
 
 class Updates:
-    """Any thread may call it."""
+    """For the node's main thread."""
 
     def __init__(self, folder: Path, layout: Layout | None, home: Path = Path(sys.prefix)) -> None:
-        """`home` is the folder of the version that runs."""
-        self._folder, self._layout, self._home = folder, layout, home
+        """`home` is the folder of the version that runs. The helper restarts the service at the
+        end of a probation."""
+        self._folder, self._layout = folder, layout
+        self.build = files.load(home / machine.BUILD, Build) if layout else None
         self.on_probation = bool(layout and home.parent == layout.folder and home != layout.kept())
         self.wanted: Manifest | None = None
+        self.request = ""  # the id of the wish
+        self._rings, self._looked = 0, -math.inf
+        self._unanswered: Outcome | None = None
 
     def obstacle(self) -> str | None:
         """Why this node takes no update at all."""
@@ -46,14 +57,39 @@ class Updates:
 
     def switch(self, manifest: Manifest | None) -> None:
         """Once all its files are staged, and for as long as the server offers it. None takes the
-        wish back. The service is restarted when the time is right, which after a return is hours
-        later. The wish does not outlast the process."""
-        self.wanted = manifest
+        wish back. The wish ends with its verdict, and with the process."""
+        if manifest is not self.wanted:
+            self.wanted, self.request = manifest, secrets.token_hex(8) if manifest else ""
+            self._rings, self._looked = 0, -math.inf
+
+    def tick(self, now: float) -> bool:
+        """False if this process should end, since it is on probation and no helper watches it."""
+        if not self._layout or now - self._looked < LOOK_SECONDS:
+            return True
+        self._looked = now
+        if self.wanted and self.request:
+            self._ring(self._layout, self.wanted)
+        return not self.on_probation or self._layout.probation.exists()
+
+    def _ring(self, layout: Layout, wanted: Manifest) -> None:
+        """For the helper, until it has given a verdict."""
+        if (last := layout.outcome()) and last.request == self.request:
+            self.request, self._unanswered = "", None
+        elif layout.is_helper_at_work():
+            return
+        elif self._rings == RINGS:
+            reason = NO_HELPER.format(role=layout.role)
+            self._unanswered = Outcome(Stage.REFUSED, wanted.version, reason, request=self.request)
+            self.request = ""
+        else:
+            self._rings, self._unanswered = self._rings + 1, None
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as bell:
+                bell.sendto(b"\n", socket.MSG_DONTWAIT, str(layout.bell))
 
     def outcome(self) -> Outcome | None:
         """Of the last switch, unless another version has been installed since."""
-        if not (self._layout and (outcome := self._layout.outcome())):
-            return None
+        if self._unanswered or not (self._layout and (outcome := self._layout.outcome())):
+            return self._unanswered
         kept = self._layout.kept_build().serial
         if 0 < outcome.serial < kept:
             return None
@@ -61,7 +97,8 @@ class Updates:
             return structs.replace(outcome, stage=Stage.KEPT, reason="")
         if outcome.stage is Stage.KEPT:
             return None
-        if outcome.stage is Stage.PROBATION and not self._layout.probation.exists():
+        is_watched = outcome.stage is Stage.PROBATION and self._layout.is_helper_at_work()
+        if outcome.is_undecided and not is_watched:
             stage = Stage.POSTPONED if outcome.tries < TRIES else Stage.RETURNED
             return structs.replace(outcome, stage=stage, reason=INTERRUPTED)
         return structs.replace(outcome, reason=redact(outcome.reason))

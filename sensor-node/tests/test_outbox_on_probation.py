@@ -1,0 +1,136 @@
+"""A version on probation leaves the outbox to the one before, and loses it no reading."""
+
+import sqlite3
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from pqcity_core.disk import sqlite
+from pqcity_node.outbox import Outbox, file, probation
+from pqcity_node.outbox.activity import Activity
+from pqcity_node.readings.items import Item
+from pqcity_node.settings.config import NodeConfig
+from support.simulator import reading
+
+TODAY = list(file.MIGRATIONS)
+LATER = [*TODAY, "ALTER TABLE source ADD COLUMN more TEXT;\nCREATE TABLE added (x);\n"]
+
+
+@contextmanager
+def version(migrations, folder, on_probation=False):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(file, "MIGRATIONS", migrations)
+        with closing(Outbox(folder, NodeConfig(), on_probation=on_probation)) as outbox:
+            yield outbox
+
+
+def capture(outbox, ids):
+    return outbox.capture("s", [Item(reading(id), str(id), id) for id in ids], b"%d" % ids[-1])
+
+
+def format_of(folder):
+    with closing(sqlite3.connect(folder / file.FILE)) as db:
+        return sqlite.version(db)
+
+
+def go_on_probation(folder, migrations=LATER):
+    with version(TODAY, folder) as outbox:
+        capture(outbox, range(10))
+    with version(migrations, folder, on_probation=True) as outbox:
+        capture(outbox, range(25))
+    assert format_of(folder) == len(TODAY)
+
+
+def test_the_same_format_needs_no_copy(tmp_path):
+    go_on_probation(tmp_path, TODAY)
+    assert [path.name for path in tmp_path.iterdir()] == [file.FILE]
+
+
+class PowerCut(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("next_version", [TODAY, LATER], ids=["returned", "kept"])
+@pytest.mark.parametrize("steps", range(7))
+def test_the_next_version_has_every_reading_whenever_the_power_goes(tmp_path, next_version, steps):
+    go_on_probation(tmp_path)
+    left, unlink = iter(range(steps)), Path.unlink
+
+    def until_the_cut(path, **how):
+        if next(left, None) is None:
+            raise PowerCut
+        unlink(path, **how)
+
+    with pytest.MonkeyPatch.context() as patch, suppress(PowerCut):
+        patch.setattr(Path, "unlink", until_the_cut)
+        probation.choose_file(tmp_path / file.FILE, next_version, False)
+    with version(next_version, tmp_path) as outbox:
+        assert (outbox.backlog(), outbox.cursor("s"), outbox.summary().lost) == (25, b"24", 0)
+        assert capture(outbox, range(30)) == 5
+    assert format_of(tmp_path) == len(next_version)
+    assert not probation.copy_of(tmp_path / file.FILE).exists()
+
+
+def test_what_a_returned_version_delivered_is_stored_once(server, monkeypatch):
+    node = server.enrol("pi")
+    capture(node.outbox, range(10))
+    with monkeypatch.context() as patch:
+        patch.setattr(file, "MIGRATIONS", LATER)
+        patch.setattr(file, "choose_file", lambda *given: probation.choose_file(*given[:2], True))
+        node.restart()
+        capture(node.outbox, range(20))
+        node.drain()
+        capture(node.outbox, range(30))
+    assert server.count() == 20
+    node.restart()
+    capture(node.outbox, range(40))
+    node.drain()
+    assert server.count() == server.count("versions") == server.count("readings WHERE proved = 1")
+    assert server.count() == 40
+
+
+def test_a_migration_that_drops_batches_does_not_cost_the_backlog(tmp_path):
+    go_on_probation(tmp_path, [*TODAY, "DELETE FROM batch"])
+    with version(TODAY, tmp_path) as outbox:
+        assert outbox.backlog() == 25
+
+
+def test_a_migration_that_fails_changes_nothing(tmp_path):
+    with pytest.raises(sqlite3.OperationalError):
+        go_on_probation(tmp_path, [*TODAY, "DELETE FROM batch;\nNONSENSE"])
+    with version(TODAY, tmp_path) as outbox:
+        assert outbox.backlog() == 10
+    assert [path.name for path in tmp_path.iterdir()] == [file.FILE]
+
+
+def test_a_copy_that_cannot_be_taken_back_is_kept_and_counts_as_a_loss(tmp_path):
+    go_on_probation(tmp_path, [*TODAY, "DROP TABLE total"])
+    with version(TODAY, tmp_path) as outbox:
+        assert (outbox.backlog(), outbox.cursor("s"), outbox.summary().lost) == (10, b"9", 1)
+    assert (tmp_path / "damaged-1.db").exists()
+
+
+def test_the_format_before_can_take_back_todays(tmp_path):
+    with closing(sqlite.connect(tmp_path / file.FILE)) as db:
+        sqlite.migrate(db, TODAY[:-1], "")
+    with version(TODAY, tmp_path, on_probation=True) as outbox:
+        capture(outbox, range(5))
+    probation.choose_file(tmp_path / file.FILE, TODAY[:-1], False)
+    assert (file.summarise(tmp_path).backlog, format_of(tmp_path)) == (5, len(TODAY) - 1)
+
+
+def test_only_a_source_with_readings_in_every_period_is_steady():
+    activity = Activity()
+    for now in range(7200):
+        for name, gives in {
+            "each second": True,
+            "each minute": now % 60 == 0,
+            "hourly, in bulk": now % 3600 > 3400,
+            "stopped": now < 6800,
+            "new": now > 6600,
+        }.items():
+            if gives:
+                activity.note(name, now)
+    assert activity.steady(300, 7200) == ["each second", "each minute"]
+    assert activity.steady(43_200, 7200) == ["each second", "each minute"]
