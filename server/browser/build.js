@@ -45,4 +45,15 @@ const scripts = await build({
   splitting: true,
   outdir,
 });
-writeFileSync(join(outdir, "LICENSES.txt"), notices(scripts));
+
+// A report is one file, so it holds this script whole, with the licences of what is in it.
+const report = await build({
+  ...OPTIONS,
+  entryPoints: ["src/report/main.js"],
+  write: false,
+  outdir,
+});
+const { text } = report.outputFiles.find(({ path }) => path.endsWith(".js"));
+writeFileSync(join(outdir, "report.js"), `/*\n${notices(report)}*/\n${text}`.replaceAll("\r", ""));
+
+writeFileSync(join(outdir, "LICENSES.txt"), notices(scripts, report));

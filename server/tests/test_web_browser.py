@@ -21,7 +21,8 @@ PAGES = [
     *("/districts", "/refusals", "/algorithms"),
 ]
 # Text that lies past the screen's edge, is clipped, or is hidden, other than for screen readers.
-CUT_OFF = """[...document.querySelectorAll('main :not(svg, svg *, thead, thead *, :empty, .hint)')]
+CUT_OFF = """[...document.querySelectorAll(
+        'main :not(svg, svg *, thead, thead *, :empty, .hint, .plot *)')]
     .filter(e => e.getBoundingClientRect().right > arguments[0] || !e.checkVisibility()
         || e.matches('.panel, td, pre') && e.scrollWidth > e.clientWidth + 1)
     .map(e => e.outerHTML.slice(0, 100))"""
@@ -125,12 +126,12 @@ def test_a_mouse_reads_a_chart_and_zooms_in(browser, url):
     latest, plot = browser.texts(".readout"), browser.find_element("css selector", ".plot")
     ActionChains(browser).move_to_element(plot).perform()
     assert browser.texts(".readout") != latest
-    marker = "parseFloat(getComputedStyle(document.querySelector('.plot'), '::after').left)"
+    marker = "document.querySelector('.marker').offsetLeft"
     assert browser.js(marker) == pytest.approx(plot.size["width"] / 2, 0.2)
     ActionChains(browser).drag_and_drop_by_offset(plot, plot.size["width"] // 4, 0).perform()
     wait_for(lambda: "?from=" in browser.current_url and browser.texts(".plot"))
-    seconds = "(plot => plot.until - plot.since)(document.querySelector('.plot').dataset)"
-    assert browser.js(seconds) == pytest.approx(6 * 3600, 0.01)
+    chart = browser.js("JSON.parse(document.querySelector('.chart').dataset.chart)")
+    assert chart["until"] - chart["since"] == pytest.approx(6 * 3600, 0.07)
 
 
 def test_a_refresh_moves_neither_focus_nor_scroll_nor_typing(server, browser):
@@ -166,7 +167,7 @@ def test_a_refresh_moves_neither_focus_nor_scroll_nor_typing(server, browser):
         browser.find_element("css selector", ".plot").send_keys(Keys.HOME, Keys.ARROW_RIGHT)
         send({0: 888})
         refreshed(browser, "#summary", "888")
-        assert browser.js("JSON.parse(document.activeElement.dataset.points).length") == 4
+        assert browser.js("document.activeElement.ariaValueMax") == "3"
         assert browser.texts(".readout b") == ["200"]
 
         browser.find_element("id", "pause").send_keys(Keys.SPACE)

@@ -12,7 +12,7 @@ from pqcity_server.store import Unavailable, cursors
 from support import town
 from support.city import wait_for
 from support.simulator import Server, reading
-from support.web import always_fresh, described, hourly, parts, text_of, web_app  # noqa: F401
+from support.web import always_fresh, chart_of, described, hourly, parts, text_of, web_app  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("always_fresh")
 
@@ -89,7 +89,7 @@ def test_a_nodes_page(client):
     assert town.LONG_ERROR in section("pi-02", "errors")
     assert "Backlog 0 as of 6 hours ago" in section("pi-03", "summary")
     assert "0 6 hours ago" in parts(client, "/nodes?q=pi-03")[0]
-    assert "900 waiting" in section("pi-04", "backlog")
+    assert chart_of(client, "/nodes/pi-04")["scales"][0]["high"] == 900
     assert "Readings lost 37" in section("pi-04", "summary")
     assert "revoked Sent by a revoked card. suspicious 1" in section("pi-06", "refusals")
     assert parts(client, "/nodes/pi-06", "p", "state")[0].startswith("revoked since")
@@ -108,9 +108,10 @@ def test_series_with_wrong_times_are_listed_and_show_them(client):
     ("path", "status"),
     [
         *((path, 404) for path in ("/nodes/x", "/nodes/%00", "/series/99", f"/series/{10**30}")),
-        *((f"/series/1?{query}", 400) for query in ("from=today", "last=0h", "before=1")),
+        *((f"/series/1/readings.csv?{query}", 400) for query in ("from=today", "last=0h")),
+        ("/series/1?before=1", 400),
         *((path, 400) for path in ("/nodes?sort=x", f"/?q={'x' * 201}", "/nodes/pi-01?last=x")),
-        ("/series/1?from=2026-03-02&to=2026-03-01", 400),
+        ("/series/1/readings.csv?from=2026-03-02&to=2026-03-01", 400),
         ("/series/1?from=0001-01-01&to=9999-12-31T23:59", 200),
         ("/series/1?from=0001-01-01&to=0001-01-05", 200),
         ("/series/1?from=9999-12-01&to=9999-12-31", 200),
@@ -129,8 +130,9 @@ def test_a_delivered_backlog_shows_as_gone(server):
     assert "5,000 readings" in parts(client, "/", "li")[0]
     town.beat(node)
     assert "All is well" in client.get("/").text
-    backlog = parts(client, "/nodes/pi", "section", "backlog")[0]
-    assert " 0 waiting" in backlog and "5,000" in backlog
+    (trace,) = chart_of(web_app(server).test_client(), "/nodes/pi")["traces"]
+    values = [value for _, value in trace["lines"][-1]]
+    assert (values[0], values[-1]) == (5000, 0)
 
 
 def test_a_quiet_node_in_the_default_mode_has_step_times(server):

@@ -3,9 +3,7 @@
 import csv
 import html
 import io
-import json
 import re
-from datetime import UTC, datetime
 from statistics import fmean
 from zoneinfo import ZoneInfo
 
@@ -15,20 +13,21 @@ from hypothesis import strategies as st
 
 from pqcity_core.protocol.proof import verify
 from pqcity_server.publish.web import figures
-from pqcity_server.publish.web.pages import axes, charts, downloads, history, series, times
-from pqcity_server.publish.web.pages.times import DAY, HOUR, Range
+from pqcity_server.publish.web.pages import charts, downloads, history, series, times
+from pqcity_server.publish.web.pages.times import DAY, HOUR
 from pqcity_server.query.history import Point
 from support.simulator import reading
-from support.web import START, described, fill, parts, text_of, web_app, written
+from support.web import START, chart_of, described, fill, parts, text_of, web_app, written
 
 BERLIN = ZoneInfo("Europe/Berlin")
 
 
 def drawn(client, path):
     """How many pieces the line has, and the values that can be read off."""
-    page = client.get(path).text
-    points = json.loads(re.search("data-points='(.*?)'", page)[1])
-    return re.search('class="line" d="(.*?)"', page)[1].count("M"), [p[4] or p[3] for p in points]
+    (trace,) = chart_of(client, path)["traces"]
+    rows = [row for line in trace["lines"] for row in line]
+    ends = [sorted({*(row[3:] or row[1:])}) for row in rows]
+    return len(trace["lines"]), [" to ".join(f"{n:g}" for n in each) for each in ends]
 
 
 @pytest.mark.parametrize(("points", "raw"), [(600, 200), (30, 200), (30, 1)])
@@ -44,7 +43,9 @@ def test_gaps_and_extremes_survive_every_resolution(server, monkeypatch, points,
     assert pieces == 2 and 10 < len(values) <= points + 1
     assert [sum(value.endswith("99.5") for value in values), str(values).count("-40")] == [1, 1]
     summary = parts(client, "/series/1", "section", "summary")[0]
-    assert "Lowest -40 in this range Mean 10.2 of 260 values Highest 99.5" in summary
+    assert summary.endswith(
+        "Lowest -40 16 Nov 2023, 15:53 Mean 10.2 of 260 values Highest 99.5 15 Nov 2023, 04:53"
+    )
 
 
 def test_one_outlier_leaves_the_mean_its_digits(server):
@@ -52,7 +53,7 @@ def test_one_outlier_leaves_the_mean_its_digits(server):
     node.capture(*(reading(n, 65535 if n == 9 else 120, START + n * 13) for n in range(274)))
     node.drain()
     summary = parts(web_app(server).test_client(), "/series/1", "section", "summary")[0]
-    assert "Lowest 120 in this range Mean 359 of 274 values Highest 65,535" in summary
+    assert "Lowest 120 14 Nov 2023, 22:13 Mean 359 of 274 values Highest 65,535" in summary
 
 
 @settings(max_examples=200)
@@ -85,6 +86,7 @@ def test_hourly_figures_outlive_retention(server):
     assert server.count() == 0
     client = web_app(server).test_client()
     assert drawn(client, "/series/1") == (1, list("123456"))
+    assert "Highest 6 in the hour from 15 Nov 2023, 04:00" in text_of(client.get("/series/1").text)
     assert "Retention has removed them" in client.get("/series/1").text
 
 
@@ -97,26 +99,36 @@ def test_a_change_of_cadence_is_no_gap():
 
 
 def test_figures_keep_the_digits_that_differ():
-    assert [label for _, label in axes.levels(1013.2, 1013.7, 3)] == [
-        *("1,013.2", "1,013.4", "1,013.6", "1,013.8")
-    ]
     values = (1013.4, 12345678.125, 0.1 + 0.2, -0.0, 0.00004, 9876543210123)
     assert list(map(figures.number, values)) == [
         *("1,013.4", "12,345,678.125", "0.3", "0", "4e-05", "9,876,543,210,123")
     ]
 
 
-@settings(max_examples=60)
-@given(st.lists(st.tuples(st.floats(-6e10, 2e11), st.floats(-1e99, 1e99)), min_size=1, max_size=3))
-@example([(0, 5e-324), (1e-9, 0)])
-@example([(0, 1e15), (1, 1e15 + 2000)])
-@example([(0, 1e-9), (1, 1.1e-9)])
-def test_any_numbers_can_be_drawn_and_no_two_levels_read_the_same(pairs):
-    points = [Point.single(*pair) for pair in sorted(pairs)]
-    chart = charts.chart([points], Range(points[0].first, points[-1].last + 1), BERLIN)
-    assert len(set(chart.levels)) == len(chart.levels) > 1
-    assert all(0 <= x <= 100 and 0 <= y <= 100 for x, y, *_ in chart.readouts)
-    assert len(chart.moments) <= 9
+@pytest.mark.parametrize(
+    ("rule", "lines", "above", "below"),
+    [
+        ("high = 9000, low = 499", [[499, "low 499 m"]], ["high 9,000 m"], []),
+        ("high = 40, low = -3", [], [], ["low -3 m", "high 40 m"]),
+    ],
+)
+def test_a_limit_far_from_the_values_is_named_at_the_edge(server, rule, lines, above, below):
+    server.configure(f"series = [{{{rule}}}]")
+    node = server.enrol("pi")
+    node.capture(described("1", unit="m"), *(reading(n, 500 + n) for n in range(5)))
+    node.drain()
+    (scale,) = chart_of(web_app(server).test_client(), "/series/1")["scales"]
+    assert [*scale.values()] == ["m", 500, 504, lines, above, below]
+
+
+def test_a_range_with_a_mistake_is_told_beside_the_form(server):
+    fill(server)
+    client = web_app(server).test_client()
+    for query, words in (("from=2023-11-16&to=2023-11-15", "before"), ("last=soon", "“soon”")):
+        (message,) = parts(client, f"/series/1?{query}", "p", "range-mistake")
+        assert words in message and "The usual range is shown" in message
+        assert drawn(client, f"/series/1?{query}") == drawn(client, "/series/1")
+        assert client.get(f"/series/1/readings.csv?{query}").status_code == 400
 
 
 def test_times_follow_the_citys_clocks_when_they_change():
@@ -125,13 +137,8 @@ def test_times_follow_the_citys_clocks_when_they_change():
 
     night = span("2026-10-25", "2026-10-26")
     assert night.seconds == 25 * HOUR
-    marks = axes.moments(night, BERLIN, 5)
-    assert [label for _, label in marks] == ["25 Oct", "06:00", "12:00", "18:00", "26 Oct"]
-    assert marks[1][0] == datetime(2026, 10, 25, 5, tzinfo=UTC).timestamp()
     twice = [times.written(night.since + hours * HOUR, BERLIN) for hours in (2.5, 3.5)]
     assert twice == ["25 Oct 2026, 02:30 CEST", "25 Oct 2026, 02:30 CET"]
-    months = axes.moments(span("2025-11-20", "2026-03-02"), BERLIN, 4)
-    assert [label for _, label in months] == ["Dec", "2026", "Feb", "Mar"]
 
 
 def link(client, path, text):

@@ -112,6 +112,11 @@ def text_of(markup):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
 
 
+def chart_of(client, path):
+    """What the browser is given to draw."""
+    return json.loads(re.search("data-chart='(.*?)'", client.get(path).text)[1])
+
+
 def parts(client, path, tag="tr", id=""):
     """The text of each element of the page that has this tag, and an id that starts with `id`."""
     answer = client.get(path)

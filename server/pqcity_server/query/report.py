@@ -1,6 +1,5 @@
 """What a report says of each line over a range."""
 
-import math
 from collections.abc import Iterator
 from datetime import tzinfo
 from typing import NamedTuple
@@ -13,8 +12,9 @@ from ..config.selection import Selection
 from ..store import Database
 from ..store.retention import DAY
 from ..store.rollups import HOUR
-from . import limits, means, overlays, series
+from . import extremes, limits, means, overlays, series
 from .exceedances import LineMeans, Period, Standing
+from .extremes import Extreme
 from .limits import Limit
 from .means import Figures
 from .overlays import Calibration, Marked
@@ -24,14 +24,6 @@ from .times import BadTime, days_between, local_time, start_of_year
 
 MOST_LINES, MOST_LINE_DAYS = 5_000, 1_000_000  # the second fits in one sheet
 FIRST_TIME = -2_177_452_800  # 1901, before which a workbook has no dates
-_EXTREME = """SELECT value, time FROM line_reading WHERE line = ? AND time >= ? AND time < ?
-    AND value IS NOT NULL ORDER BY abs(value - ?), time LIMIT 1"""
-
-
-class Extreme(NamedTuple):
-    value: float
-    time: float  # of the first reading that has it
-    is_exact: bool  # if not, retention has left only the start of its hour
 
 
 class Day(NamedTuple):
@@ -121,31 +113,16 @@ def _summary(db: Database, report: Report, line: Series, own: list[Limit]) -> Su
     closed = stored.closed_until(report.made)
     standings = (stored.standing(limit, year, closed) for limit in own for year in years)
     laid = overlays.of(db, [line]).values()
+    hours = dict(stored.hours(since // HOUR * HOUR, until))
+    lowest, highest = extremes.of(db, line, figures, since, until, hours)
     return Summary(
         line,
         figures,
         min(covered / (until - since), 1) if covered or not figures.numbers else None,
-        _extreme(db, report, line, stored, figures.low) if figures.numbers else None,
-        _extreme(db, report, line, stored, figures.high) if figures.numbers else None,
+        lowest,
+        highest,
         days,
         [Count(each, [p for p in each.exceedances if p.end > since]) for each in standings],
         [each for overlay in laid for each in overlays.calibrations(overlay, since, until)],
         overlays.marked(db, line.parts(), since, until),
     )
-
-
-def _extreme(
-    db: Database, report: Report, line: Series, stored: LineMeans, value: float
-) -> Extreme:
-    """Only an hour at the range's edge can reach the value and not have it."""
-    near, inside = abs(value) * limits.ROUNDING, None
-    for hour, figures in stored.hours(report.since // HOUR * HOUR, report.until):
-        if figures.low - near <= value <= figures.high + near:
-            start, end = max(hour, report.since), min(hour + HOUR, report.until)
-            found = db.row(_EXTREME, line.id, start, end, value)
-            if found and math.isclose(found[0], value):
-                return Extreme(value, found[1], True)
-            inside = start
-            if end - start == HOUR:
-                break
-    return Extreme(value, report.since if inside is None else inside, False)

@@ -5,7 +5,8 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import Any
 
-from ...query.report import Extreme, Report, Summary
+from ...query.extremes import Extreme
+from ...query.report import Report, Summary
 from ...query.series import Series
 from ...query.times import local_time
 from ...query.words import one_line, shortened

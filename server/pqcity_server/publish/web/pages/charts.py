@@ -1,35 +1,74 @@
-"""Lays out a chart for `chart.html`. Places are percentages, so that it fits any width."""
+"""What a chart shows, for `chart.html`. The browser draws it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import tzinfo
 from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct, json
 
 from ....query.history import Point
 from ....query.limits import Limit
 from ....query.series import Series
 from .. import figures
-from . import axes
-from .times import Range, written
+from .times import Range
 
 GAP_WAITS = 2.5  # the line breaks where a wait is this many times the waits around it
 NEIGHBOURS = 4  # on each side
-FEW = 40  # up to this many points, each gets a dot
-
 
 Line = list[Point]  # oldest first, with no gap in it
+Row = tuple[float, ...]  # time and value, and for a mean also its last time, lowest and highest
 
 
-class Chart(NamedTuple):
-    span: Range
-    levels: list[str]  # evenly spaced, from the top
-    moments: list[tuple[float, str]]
-    line: str  # these three are SVG paths
-    band: str  # from the lows to the highs
-    dots: str
+class Values(NamedTuple):
+    """Of one series."""
+
+    lines: Sequence[Line]
+    limits: Mapping[float, str] = {}
+    name: str = ""
+    unit: str | None = None
+
+
+class Scale(Struct):
+    """The axis of one unit. A limit far from the values would flatten them, so it is named at the
+    edge beyond which it lies."""
+
+    unit: str
+    low: float
+    high: float
     limits: list[tuple[float, str]]
-    readouts: list[tuple[float, float, str, str, str]]  # x, y, time, value and its spread
+    above: list[str]
+    below: list[str]
+
+
+class Trace(Struct):
+    name: str
+    scale: int | None  # its place among the scales; None if it has no values
+    lines: list[list[Row]]
+
+
+class Chart(Struct):
+    since: float
+    until: float
+    zone: str | float  # a name, or else the seconds by which it is ahead of UTC
+    scales: list[Scale]
+    traces: list[Trace]
+    band: bool  # from the lows to the highs
+    small: bool
+    counts: bool  # whole numbers
+
+    def as_json(self) -> str:
+        return json.encode(self).decode()
+
+    def in_words(self) -> str:
+        """For those who cannot see it."""
+        return "; ".join(
+            f"from {figures.number(each.low)} to {figures.number(each.high)} {each.unit}".strip()
+            + "".join(f", with a line at {name}" for _, name in each.limits)
+            for each in self.scales
+        )
 
 
 def split_at_gaps(points: Sequence[Point], usual_wait: float | None, least: float) -> list[Line]:
@@ -37,16 +76,17 @@ def split_at_gaps(points: Sequence[Point], usual_wait: float | None, least: floa
     waits = [after.first - before.last for before, after in pairwise(points)]
     lines = [list(points[:1])] if points else []
     for at, wait in enumerate(waits):
-        around = [each for each in waits[max(at - NEIGHBOURS, 0) : at + NEIGHBOURS + 1] if each]
-        around += [usual_wait] if usual_wait and len(around) <= NEIGHBOURS else []
-        if wait > least and wait > GAP_WAITS * median_low(around):
-            lines.append([])
+        if wait > least:
+            around = [w for w in waits[max(at - NEIGHBOURS, 0) : at + NEIGHBOURS + 1] if w]
+            around += [usual_wait] if usual_wait and len(around) <= NEIGHBOURS else []
+            if wait > GAP_WAITS * median_low(around):
+                lines.append([])
         lines[-1].append(points[at + 1])
     return lines
 
 
 def limits_of(series: Series, of_means: Iterable[Limit] = ()) -> dict[float, str]:
-    """For `chart`. Limits with one value share a line."""
+    """Their names by value. Limits with one value share a line."""
     named = [(series.high, "high"), (series.low, "low")]
     named += [(each.value, f"{each.mean} limit") for each in of_means if not each.misfit]
     return {
@@ -60,58 +100,81 @@ def chart(
     lines: Sequence[Line],
     span: Range,
     zone: tzinfo,
-    *,
+    unit: str | None = None,
     limits: Mapping[float, str] = {},
+    *,
     small: bool = False,
     counts: bool = False,
-    readouts: bool = True,
 ) -> Chart | None:
-    """A limit is drawn if it is near the values. `counts` are whole numbers, shown from 0."""
-    if not (points := [point for line in lines for point in line]):
+    """Of one series. `counts` are whole numbers, shown from 0."""
+    return comparison([Values(lines, limits, unit=unit)], span, zone, small=small, counts=counts)
+
+
+def comparison(
+    series: Sequence[Values],
+    span: Range,
+    zone: tzinfo,
+    *,
+    small: bool = False,
+    counts: bool = False,
+) -> Chart | None:
+    """Series of one unit share a scale. Only a series by itself gets a band."""
+    units = list(dict.fromkeys(each.unit for each in series if any(each.lines)))
+    if not units:
         return None
-    low, high = min(p.low for p in points), max(p.high for p in points)
-    near = {
-        value: name
-        for value, name in limits.items()
-        if low - (high - low) <= value <= high + (high - low)
-    }
-    ends = [low, high, *near, *[0] * counts]
-    levels = axes.levels(min(ends), max(ends), 3 if small else 6, whole=counts)
-    bottom, top = levels[0][0], levels[-1][0]
-
-    def x(time: float) -> float:
-        return round(min(max((time - span.since) / span.seconds, 0), 1) * 100, 2)
-
-    def y(value: float) -> float:
-        return round((top - value) / (top - bottom) * 100, 2)
-
-    def path(some: Sequence[Point], *heights: str) -> Iterator[str]:
-        return (f"{x(_middle(p))},{y(getattr(p, height))}" for p in some for height in heights)
-
-    bands = [line for line in lines if any(p.high > p.low for p in line)]
-    dots = points if len(points) <= FEW else [line[0] for line in lines if len(line) == 1]
+    band = len(series) == 1 and any(p.high > p.low for line in series[0].lines for p in line)
+    traces = [
+        Trace(
+            each.name,
+            units.index(each.unit) if any(each.lines) else None,
+            [[_row(point) for point in line] for line in each.lines if line],
+        )
+        for each in series
+    ]
     return Chart(
-        span,
-        [label for _, label in reversed(levels)],
-        [(x(time), label) for time, label in axes.moments(span, zone, 4 if small else 8)],
-        "".join(f"M{' '.join(path(line, 'mean'))}" for line in lines if len(line) > 1),
-        "".join(f"M{' '.join([*path(b, 'high'), *path(b[::-1], 'low')])}Z" for b in bands),
-        "".join(f"M{place}h0" for place in path(dots, "mean")),
-        [(y(value), f"{name} {figures.number(value)}") for value, name in near.items()],
-        [(x(_middle(p)), y(p.mean), *_readout(p, zone)) for p in points if readouts and not small],
+        span.since,
+        span.until,
+        _zone(zone),
+        [_scale([each for each in series if each.unit == unit], band, counts) for unit in units],
+        traces,
+        band,
+        small,
+        counts,
     )
 
 
-def _middle(point: Point) -> float:
-    return (point.first + point.last) / 2
+def _scale(series: Sequence[Values], band: bool, from_zero: bool) -> Scale:
+    points = [point for each in series for line in each.lines for point in line]
+    if band:
+        low, high = min(p.low for p in points), max(p.high for p in points)
+    else:
+        low, high = (_row(pick(points, key=lambda p: p.mean))[1] for pick in (min, max))
+    unit = series[0].unit or ""
+    limits = {
+        value: f"{name} {figures.number(value)} {unit[:20]}".strip()
+        for each in series
+        for value, name in each.limits.items()
+    }
+    floor, ceiling = low - (high - low), high + (high - low)
+    ordered = sorted(limits.items())
+    return Scale(
+        unit,
+        min(low, 0) if from_zero else low,
+        high,
+        [(value, name) for value, name in ordered if floor <= value <= ceiling],
+        [name for value, name in ordered if value > ceiling],
+        [name for value, name in ordered if value < floor],
+    )
 
 
-def _readout(point: Point, zone: tzinfo) -> tuple[str, str, str]:
-    exact = point.last - point.first < 60
-    first, last = (written(time, zone, exact) for time in (point.first, point.last))
-    day = first[: first.index(",") + 2]
-    when = first if first == last else f"{first} to {last.removeprefix(day)}"
-    if point.high == point.low:
-        return when, figures.number(point.low), ""
-    mean = figures.number(figures.rounded(point.mean, point.low, point.high))
-    return when, mean, f"mean, from {figures.number(point.low)} to {figures.number(point.high)}"
+def _row(point: Point) -> Row:
+    if point.first == point.last and point.low == point.high:
+        return point.first, point.low
+    mean = figures.rounded(point.mean, point.low, point.high)
+    return point.first, mean, point.last, point.low, point.high
+
+
+def _zone(zone: tzinfo) -> str | float:
+    if isinstance(zone, ZoneInfo):
+        return zone.key
+    return offset.total_seconds() if (offset := zone.utcoffset(None)) else 0

@@ -83,8 +83,7 @@ def _card(db: Database, site: Site, series: Series, now: float) -> Card:
     span = history.usual_range(series, whole, now)
     if past := history.read(db, series, span, CARD_POINTS):
         limits = charts.limits_of(series)
-        return Card(
-            series, charts.chart(past.lines, span, site.zone, limits=limits, small=True), None
-        )
+        chart = charts.chart(past.lines, span, site.zone, series.unit, limits, small=True)
+        return Card(series, chart, None)
     results = (export.result(each.text) for each in history.newest(db, series, whole, 1))
     return Card(series, None, next(results, None))

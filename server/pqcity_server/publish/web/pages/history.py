@@ -9,7 +9,7 @@ from ....query.history import LineHistory, first_time
 from ....query.readings import Reading
 from ....query.series import Series
 from ....store import Database, Row
-from . import axes, times
+from . import times
 from .charts import Line, split_at_gaps
 from .times import HOUR, Range
 
@@ -46,20 +46,21 @@ def usual_range(series: Series, whole: Range, now: float) -> Range:
     return whole
 
 
-def read(db: Database, series: Series, span: Range, points: int) -> History | None:
-    """In about as many `points` at most, each of which keeps its lowest and highest value."""
+def read(db: Database, series: Series, span: Range, points: int, among: int = 1) -> History | None:
+    """In about as many `points` at most, each of which keeps its lowest and highest value. A chart
+    of several series shares the readings that it may read `among` them."""
     stored = LineHistory(db, series.id, span.since, span.until)
     touched, inside = stored.size()
     if not touched:
         return None
     step, runs = 0, None
-    if touched <= RAW_READINGS * points or span.seconds <= RAW_SECONDS:
+    if touched * among <= RAW_READINGS * points or span.seconds <= RAW_SECONDS:
         runs = stored.runs(points)
         if runs is None:
-            runs = [stored.from_readings(step := axes.step_for(span.seconds, points))]
+            runs = [stored.from_readings(step := times.step_for(span.seconds, points))]
     by_hour = runs is None or sum(p.values for run in runs for p in run) < inside  # some expired
     if runs is None or by_hour:
-        step = max(axes.step_for(span.seconds, points), HOUR)
+        step = max(times.step_for(span.seconds, points), HOUR)
         runs = [stored.from_hours(step)]
     lines = [line for run in runs for line in split_at_gaps(run, series.cadence, step)]
     return History(lines, step, by_hour) if lines else None

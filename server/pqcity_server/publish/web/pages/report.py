@@ -1,6 +1,8 @@
-"""A report as one page that needs no other file, no script and no server."""
+"""A report as one page that needs no other file and no server."""
 
+from base64 import b64encode
 from collections.abc import Iterator
+from hashlib import sha256
 
 from jinja2 import Environment, PackageLoader
 
@@ -8,8 +10,8 @@ from ....query import words
 from ....query.history import LineHistory
 from ....query.report import Report, Summary
 from ....store import Database
-from .. import figures
-from . import axes, charts, history, times, wording
+from .. import built, figures
+from . import charts, history, times, wording
 from .times import DAY, HOUR, Range
 
 POINTS, ALL_POINTS = 750, 400_000  # of one chart, which are a month's hours, and of them all
@@ -28,7 +30,7 @@ def page(db: Database, report: Report) -> Iterator[str]:
     def chart(summary: Summary) -> tuple[charts.Chart | None, str]:
         """With what one point stands for."""
         if span.seconds > 2 * DAY:
-            step = max(axes.step_for(span.seconds, points), HOUR)
+            step = max(times.step_for(span.seconds, points), HOUR)
             hours = LineHistory(db, summary.line.id, span.since, span.until).from_hours(step)
             lines = charts.split_at_gaps(hours, None, step)
         else:
@@ -36,12 +38,16 @@ def page(db: Database, report: Report) -> Iterator[str]:
         limits = charts.limits_of(
             summary.line, dict.fromkeys(each.standing.limit for each in summary.counts)
         )
-        drawn = charts.chart(lines, span, report.zone, limits=limits, readouts=False)
+        drawn = charts.chart(lines, span, report.zone, summary.line.unit, limits, small=True)
         return drawn, wording.STEP_LENGTHS.get(step, words.span(step)) if step else ""
 
+    script = "" if built.absence() else (built.FOLDER / "report.js").read_text(encoding="utf-8")
     return environment.get_template("templates/report.html").generate(
         report=report,
         chart_of=chart,
+        script=script,
+        script_hash=b64encode(sha256(script.encode()).digest()).decode(),
+        not_built=built.absence(),
         date=lambda when, seconds=False: times.written(when, report.zone, seconds),
         figures=figures,
         words=words,

@@ -9,7 +9,7 @@ from werkzeug.exceptions import BadRequest, NotFound
 
 from pqcity_core.overlay import Overlay
 
-from ....query import exceedances, hours, means, mutes, nodes, overlays, readings, status
+from ....query import exceedances, extremes, hours, means, mutes, nodes, overlays, readings, status
 from ....query import series as stored
 from ....query.readings import Reading
 from ....query.series import Series
@@ -50,10 +50,14 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
                 each for each in site.troubles(db, now, series.node) if each.series_id == series.id
             ]
             node = next(iter(nodes.load(db, name=series.node)), None)  # if the visitor may see it
-            span = asked_range(db, site, series, now)
+            whole = history.whole_range(db, series, now)
+            usual = history.usual_range(series, whole, now)
+            span, mistake = times.range_to_show(request.args, site.zone, whole, usual, now)
             past = history.read(db, series, span, POINTS)
             is_stale = bool(hours.stale(db, ids := series.part_ids()))
-            summary = {} if is_stale else means.between(db, ids, span.since, span.until)
+            found = {} if is_stale else means.between(db, ids, span.since, span.until)
+            summary = found.get(series.id)
+            lowest, highest = extremes.of(db, series, summary, span.since, span.until)
             laid = _laid(db, series, span)
             newest = history.newest(db, series, span, ROWS + 1, _before())
             misdated = _misdated(db, series, now)
@@ -68,8 +72,11 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             node=node,
             span=span,
             past=past,
-            chart=past and charts.chart(past.lines, span, site.zone, limits=limits),
-            summary=summary.get(series.id),
+            mistake=mistake,
+            chart=past and charts.chart(past.lines, span, site.zone, series.unit, limits),
+            summary=summary,
+            lowest=lowest,
+            highest=highest,
             is_stale=is_stale,
             laid=laid,
             why=overlays.why,

@@ -86,6 +86,8 @@ class Site:
             local=lambda when: times.local(when, zone),
             timestamp=timestamp,
             here=here,
+            with_range=with_range,
+            beside_range=beside_range,
             presets=times.PRESETS,
             words=words,
             labels=LABELS,
@@ -100,6 +102,16 @@ def here(**changes: object) -> str:
     given = request.args.to_dict(flat=False) | {name: [value] for name, value in changes.items()}
     query = [(name, value) for name, values in given.items() for value in values if value]
     return f"?{urlencode(query, safe=':')}"
+
+
+def with_range(**asked: str) -> str:
+    """This page's address with another range of time."""
+    return here(**dict.fromkeys(times.RANGE_KEYS) | asked)
+
+
+def beside_range() -> list[tuple[str, str]]:
+    """The rest of this page's query, for a form that sets the range."""
+    return [pair for pair in request.args.items(multi=True) if pair[0] not in times.RANGE_KEYS]
 
 
 def _ago(when: float, now: float) -> str:

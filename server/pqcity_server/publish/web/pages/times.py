@@ -15,6 +15,13 @@ from ....query.times import BadTime, read_duration, read_range
 HOUR, DAY = 3600, 86_400
 FIRST, LAST = -62_135_400_000, 253_402_100_000  # days inside the years 1 to 9999, in any zone
 PRESETS = {"1h": "Hour", "24h": "Day", "7d": "Week", "30d": "Month", "365d": "Year", "all": "All"}
+RANGE_KEYS = ("last", "from", "to", "since", "until", "before")  # the last pages through a range
+MONTH, YEAR = 2_629_800, 31_557_600  # their mean lengths
+STEPS = (  # round lengths of time, in seconds
+    *(1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR),
+    *(DAY // 2, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 14 * DAY, MONTH, 2 * MONTH, 3 * MONTH, 6 * MONTH),
+    *(YEAR * m * 10**power for power in range(4) for m in (1, 2, 5)),
+)
 
 
 class Range(NamedTuple):
@@ -53,6 +60,21 @@ def asked_range(query: Mapping[str, str], zone: tzinfo, whole: Range, now: float
             raise BadRequest("The range must start before it ends.")
         return Range(start, end)
     return whole if last == "all" else latest(last, now) if last else None
+
+
+def range_to_show(
+    query: Mapping[str, str], zone: tzinfo, whole: Range, usual: Range, now: float
+) -> tuple[Range, str | None]:
+    """For a page with a form: a range with a mistake gives the usual one, and the message."""
+    try:
+        return asked_range(query, zone, whole, now) or usual, None
+    except BadRequest as error:
+        return usual, error.description
+
+
+def step_for(seconds: float, most: int) -> int:
+    """The shortest round length that cuts `seconds` into no more than `most` parts."""
+    return next(step for step in STEPS if step * most >= seconds)
 
 
 def latest(last: str, now: float) -> Range:

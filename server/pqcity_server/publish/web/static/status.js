@@ -26,7 +26,8 @@ function patch(old, fresh) {
     return old;
   }
   const focus = document.activeElement;
-  if (old === pause || (old.matches("form") && old.contains(focus))) return old;
+  if (old === pause || old.matches("[data-scripted]")) return old;
+  if (old.matches("form") && old.contains(focus)) return old;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (value === old.getAttribute(name)) continue;
