@@ -15,7 +15,7 @@ test-rust: native
 	cargo clippy --release --locked --all-targets -- -D warnings
 	cargo test --release --locked
 
-FUZZ ?= server node datagrams tokens proofs observations messages csv_log
+FUZZ ?= server node updates datagrams tokens proofs observations messages csv_log
 FUZZ_SECONDS ?= 600
 
 # Stops at the first finding, which it leaves in tests/fuzz/findings/ for `make test` to replay.

@@ -9,6 +9,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Event
 
+from pqcity_core import machine
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
 
@@ -20,6 +21,7 @@ from .settings.config import FILE, NodeConfig
 from .settings.reloading import ChooseSources, Reloader
 from .upkeep.account_watch import AccountWatch
 from .upkeep.heartbeats import Heartbeats
+from .upkeep.updater import Updater
 from .upkeep.versions.updates import Updates, layout_of
 from .uplink.credentials import LOCK as LOCK
 from .uplink.credentials import Credentials
@@ -76,6 +78,7 @@ class Service:
         self._stop, self._connected, self._caught_up = Event(), Event(), Event()
         self._silence, self._silent_since = float(SILENCE_SECONDS), time.monotonic()
         self._heartbeats = Heartbeats(folder, self.outbox, self.sender)
+        self._updater = Updater(folder, self.updates, machine.build(), session, self._wake)
         self._trials: Trials | None = None
         self._below_floor: str | None = None
         self._said_no_source = False
@@ -112,6 +115,7 @@ class Service:
             self._stop.set()
             self.link.close()
             self._account.close()
+            self._updater.close()
             self._sources.close()
             self._opened.close()
 
@@ -128,7 +132,7 @@ class Service:
                 self._connected.clear()
                 self.sender.reconnected()
             may_send = self.link.ready and not self.link.busy
-            self._send(self._poll(now, finished) if may_send else [], now)
+            self._send(self._poll(now, finished, once) if may_send else [], now)
             with suppress(OutboxFull):
                 if finished and (self._all_is_told(now) or self._nothing_but_failure(now - began)):
                     self._warn_of_no_source()
@@ -140,9 +144,11 @@ class Service:
         if once:
             raise PqcityError("Stopped before all was receipted. The rest waits in the outbox.")
 
-    def _poll(self, now: float, flush: bool) -> list[bytes]:
+    def _poll(self, now: float, flush: bool, once: bool) -> list[bytes]:
         """Telemetry goes first."""
         frames = self.sender.poll(now, flush=flush)
+        if not once:
+            frames += self._updater.poll(now, self.link.largest_frame)
         return frames or (self._trials.poll(now) if self._trials else [])
 
     def _prove_before_stopping(self) -> None:
@@ -188,6 +194,7 @@ class Service:
             for _ in range(MAX_UNREAD):
                 if event:
                     self.sender.receive(event, time.monotonic())
+                    self._updater.receive(event, time.monotonic())
                     if self._trials:
                         self._trials.receive(event, time.monotonic())
                 event = self._events.get_nowait()

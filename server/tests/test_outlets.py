@@ -19,7 +19,7 @@ from pqcity_server.query import troubles
 from pqcity_server.query.kinds import KINDS
 from pqcity_server.query.server import HUNG_BROKER
 from pqcity_server.query.watch import server as rules
-from pqcity_server.store import cursors, hearing, reports
+from pqcity_server.store import cursors, hearing, reports, updates
 from support.city import prepend
 from support.grafana import Grafana
 from support.manual import ROOT
@@ -36,7 +36,7 @@ HOUR, DAY = 3600, 86400
 STAGED_ELSEWHERE = {
     ("server", kind) for kind in ("stopped", "database", "notices", "ingest", "clock")
 }
-REPORTED = {"snapshot", "barred", "policy"}
+REPORTED = {"snapshot", "barred", "policy", "rollout", "release"}
 
 
 def stage(server):
@@ -92,6 +92,7 @@ def stage(server):
         reports.report(db, kind, f"A part reports: {kind}.", now)
     odd = db.value("SELECT id FROM node WHERE name = 'odd'")
     db.insert("node_settings", [(odd, "refused", "too odd", now)])
+    updates.set_places(db, {odd: updates.Place("2.1.0", "refused", "It is not signed.")})
     server.fault = HUNG_BROKER
     server.clocks.passed += 12
     server.watch()

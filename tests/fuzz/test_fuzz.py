@@ -11,7 +11,17 @@ FINDINGS = Path(__file__).parent / "findings"
 
 @pytest.mark.parametrize(
     "name",
-    ["server", "node", "tokens", "proofs", "observations", "messages", "csv_log", "datagrams"],
+    [
+        "server",
+        "node",
+        "updates",
+        "tokens",
+        "proofs",
+        "observations",
+        "messages",
+        "csv_log",
+        "datagrams",
+    ],
 )
 def test_the_target_survives_its_seeds_and_findings(name, tmp_path):
     with closing(importlib.import_module(f"fuzz.{name}").Target(tmp_path)) as target:

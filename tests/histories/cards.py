@@ -11,8 +11,10 @@ from pqcity_node.inputs.threads import SourceThreads
 from pqcity_node.outbox.settings import OutboxConfig
 from pqcity_node.settings.reloading import Reloader
 from support.simulator import Node, reading
+from support.updating import UpdatingNode
 
 from .model import DAY, SERVICE, Card
+from .releases import KEY
 
 MODES = st.sampled_from([None, None, "channel", "message"])
 OUTBOXES = st.sampled_from(
@@ -30,7 +32,9 @@ class Cards:
         self.cards += 1
         folder = self.root / f"card-{self.cards}"
         settings |= {"batch_size": 3, "checkpoint_interval": 300, "trial_mb_a_month": 0.1}
-        self.node = self.server.enrol("pi", folder, replace=self.cards > 1, **settings)
+        self.node = self.server.enrol(
+            "pi", folder, self.cards > 1, UpdatingNode, key=KEY, **settings
+        )
         self.card, self.keys.active = Card(self.cards), self.cards
         self.unsynced, self.provable = set(), set()
         self.receipted = set()  # the sequences for which this card has noted a receipt

@@ -27,6 +27,7 @@ from .erasures import Erasures
 from .forwarding import Forwarding
 from .model import DAY, HOUR, LOG, Keys, Results
 from .network import Network
+from .releases import Releases
 from .servers import RETENTION, Servers
 from .sources import Sources
 
@@ -34,7 +35,9 @@ STEPS = 30
 IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
 
-class History(Sources, Network, Cards, Servers, Erasures, Forwarding, RuleBasedStateMachine):
+class History(
+    Sources, Network, Cards, Servers, Erasures, Forwarding, Releases, RuleBasedStateMachine
+):
     finished = 0
 
     def __init__(self):
@@ -55,6 +58,7 @@ class History(Sources, Network, Cards, Servers, Erasures, Forwarding, RuleBasedS
         self.start_forwarding()
         self.start_holder()
         self.start_network()
+        self.start_releases()
         self.start_sources()
         self.start_cards(mode=mode, outbox=outbox)
         self.sense([0, 1])
@@ -118,6 +122,7 @@ class History(Sources, Network, Cards, Servers, Erasures, Forwarding, RuleBasedS
         self.no_secret_is_stored()
         self.settings_are_applied()
         self.policy_is_followed()
+        self.release_is_taken()
         self.all_is_forwarded()
         self.all_ages()
 

@@ -8,9 +8,12 @@ from types import SimpleNamespace
 import pytest
 from msgspec import UNSET, structs
 
-from pqcity_core.protocol import opening
+from pqcity_core.disk import release_file
+from pqcity_core.protocol import opening, release
 from pqcity_node.inputs.sensorthings import bookmark, cursor, feed, file, jsonlines
 from pqcity_node.outbox import Outbox, room
+from pqcity_node.upkeep.updater import Updater
+from pqcity_node.upkeep.versions.layout import Layout
 from pqcity_server.control import catch_up, clock, holders, ledger_copy, syncs
 from pqcity_server.control.authority import Authority
 from pqcity_server.ingest import upkeep, writer
@@ -109,6 +112,11 @@ REMOVED = {
     "erasing again from a copy": [(ledger_copy, "_erasures", lambda _: [])],
     "erasing what a revoked card stored": [(catch_up, "_stored_meanwhile", lambda *_: (None, ""))],
     "doubt of a target's refusals": [(refusals, "confirmed", lambda _, outcomes, later: outcomes)],
+    "the pinned release key": [(Layout, "verify", lambda _, signed: release.describe(signed))],
+    "a file's hash": [
+        (release_file, "copy_checked", lambda source, _, out: out.write(source.read()))
+    ],
+    "remembering a return": [(Updater, "_verdict", nothing)],
 }
 STEPS = {
     "counted time": "set_servers_clock sense",
@@ -137,6 +145,9 @@ STEPS = {
     "erasing again from a copy": "erase go_back",
     "erasing what a revoked card stored": "revoke go_back",
     "doubt of a target's refusals": "sense forward",
+    "the pinned release key": "roll_out",
+    "a file's hash": "roll_out",
+    "remembering a return": "roll_out end_probation",
 }
 
 

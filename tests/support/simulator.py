@@ -120,13 +120,13 @@ class Server:
             (answer,) = self.handle([frame])
         return answer
 
-    def enrol(self, name, folder=None, replace=False, **settings):
+    def enrol(self, name, folder=None, replace=False, kind=None, **settings):
         folder = folder or self.root / name
         (token,) = registry.invite(
             self.folder, [name], replace=replace, url=self.url, system=self.clocks.system
         )
         enrol(folder, token, self.exchange, again=True)
-        return Node(self, folder, **settings)
+        return (kind or Node)(self, folder, **settings)
 
     def revoke(self, name):
         registry.revoke(self.folder, name, self.clocks.system)

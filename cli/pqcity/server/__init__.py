@@ -25,6 +25,7 @@ from . import (
     status,
     trial,
     troubles,
+    update,
 )
 from .options import policy_option
 
@@ -87,6 +88,7 @@ for module in (
     limits,
     mute,
     trial,
+    update,
     export,
     report,
     grafana,

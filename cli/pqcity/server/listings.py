@@ -85,7 +85,7 @@ def _list_nodes(found: list["Node"], times: Times, as_json: bool) -> None:
 
     if as_json:
         return print_json(list(map(_as_json, found)))
-    head = "node", "state", "last seen", "kem", "signature", "backlog", "lost", "quarantined"
+    head = ["node", "state", "last seen", "kem", "signature", "backlog", "lost", "quarantined"]
     rows = [
         (
             n.node,
@@ -97,14 +97,14 @@ def _list_nodes(found: list["Node"], times: Times, as_json: bool) -> None:
             n.lost,
             n.quarantined,
             n.settings,
+            n.update,
             n.label,
             n.cause and n.cause + f" (+{len(n.troubles) - 1} more)" * (len(n.troubles) > 1),
         )
         for n in found
     ]
-    return (
-        print_table(rows, (*head, "settings", "label", "trouble")) if rows else click.echo("None.")
-    )
+    head += "settings", "update", "label", "trouble"
+    return print_table(rows, head) if rows else click.echo("None.")
 
 
 def _show_node(n: "Node", times: Times) -> None:
@@ -124,6 +124,7 @@ def _show_node(n: "Node", times: Times) -> None:
         ("settings", n.settings and f"{n.settings} since {times.date(n.settings_since)}{refused}"),
         ("device", n.device),
         ("version", n.version),
+        ("update", n.update and f"{n.update}. {n.update_reason or ''}"),
         ("heartbeat", times.date_and_age(n.last_heartbeat)),
     ]
     if n.last_heartbeat:

@@ -1,4 +1,4 @@
-"""A node fetches a release's file in pieces, on its channel.
+"""A node fetches a release in pieces, on its channel.
 
 So only an enrolled node gets any, and nobody on the way can spoil a download with a false piece.
 """
@@ -16,23 +16,30 @@ from .message import Keys
 from .records import Count
 
 MAX_PIECE_BYTES = 131_072
+MAX_FILES = 24  # in one fetch, which then fits a datagram
+PIECE_OVERHEAD = 256  # the most that a frame adds to its parts
 SALT_BYTES = 16
-PIECE_OVERHEAD = 100  # the most that a frame adds to its piece
+MANIFEST = b""  # stands for the signed manifest, among the hashes of files
+
+FileHash = Annotated[bytes, Meta(max_length=32)]
 
 
 class Fetch(Struct, array_like=True, frozen=True):
+    """Asks for the first file from `offset` on, and then the others, up to `length` in all."""
+
     release: Id
+    files: Annotated[list[FileHash], Meta(min_length=1, max_length=MAX_FILES)]
     offset: Count
     length: Annotated[int, Meta(ge=1, le=MAX_PIECE_BYTES)]
 
 
 class Piece(Struct, array_like=True, frozen=True):
-    """With no data and no `wait`, the file ends before `offset`."""
-
     release: Id
+    file: FileHash  # the first of the fetch
     offset: Count
-    data: Annotated[bytes, Meta(max_length=MAX_PIECE_BYTES)] = b""
-    wait: Count = 0  # seconds before the node should ask again
+    # Of each file in turn, still compressed. A part is empty if the release holds no more of it.
+    parts: Annotated[list[bytes], Meta(max_length=MAX_FILES)] = []
+    wait: Count = 0  # with no parts, seconds before the node should ask again
     withdrawn: bool = False  # the release is not offered to this node, which should sync
 
 

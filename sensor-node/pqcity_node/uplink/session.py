@@ -29,6 +29,7 @@ from .settings import UplinkSettings
 from .settings_exchange import Held, SettingsExchange
 from .sync_schedule import OpenSync, SyncSchedule
 from .thresholds_exchange import ThresholdsExchange
+from .update_exchange import UpdateExchange
 
 log = logging.getLogger(__name__)
 SIGNED_EVERY = 3  # unanswered syncs, in case the server has lost the channel and no hint gets here
@@ -52,6 +53,7 @@ class Session:
         self.receipted: Callable[[], tuple[bytes, list[Range]]] = lambda: (b"", [])
         self.trial_bytes: Callable[[float], int] = lambda now: 0  # that trials may still cost
         self.thresholds: ThresholdsExchange | None = None
+        self.updates = UpdateExchange()
         self.trial: Order | None = None  # from the last grant
         self._credentials, self._config = credentials, config
         self._run, self._epoch = os.urandom(16), 0
@@ -122,7 +124,8 @@ class Session:
             frame = seal_sync(sync, self._credentials.identity, self._signer)
         piece = min(crypto.algorithm(sync.kem).public_bytes, KEY_PIECE_BYTES)
         transit = (len(frame) + piece) / SLOW_BYTES_A_SECOND
-        schedule.sent(sync.nonce, OpenSync(now, channel, held), perf_counter() - began, transit)
+        asked = OpenSync(now, channel, held, sync.update)
+        schedule.sent(sync.nonce, asked, perf_counter() - began, transit)
         return frame
 
     def receive(self, frame: bytes, now: float) -> Terms | None:
@@ -143,6 +146,7 @@ class Session:
             self.schedule.refund_prompt()
         if self.thresholds and not terms.refusal:
             self.thresholds.answered(terms, channel_keys)
+        self.updates.answered(terms, asked.update)
         self._end_exchange()
         if not (asked.channel and terms.epoch == self._epoch and root == known.root):
             self.channels.replace(None)
@@ -172,6 +176,8 @@ class Session:
             self.settings.take_turn(now) or (self.thresholds and self.thresholds.take_turn(now))
         ):
             return True
+        if self.channel and self.updates.take_turn(now):
+            return True
         return self.schedule.take_prompt(now)
 
     def _new_sync(self, held: Held, now: float, *, on_channel: bool) -> Sync:
@@ -197,6 +203,7 @@ class Session:
             settings_refusal=held.refusal,
             ledger_copy=self._ledger_copy.report(),
             thresholds=self.thresholds.held if self.thresholds else None,
+            update=self.updates.for_sync(on_channel=on_channel),
             trial_bytes=self.trial_bytes(now),
             follows=self._followed_root(),
             handover=self._credentials.handover(nonce) if hands_over else None,

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from pqcity_core.protocol.compact import CompactChannel
+from pqcity_core.protocol.update_report import UpdateReport
 from pqcity_core.rate import Bucket
 
 from .pace import Pace
@@ -17,6 +18,7 @@ class OpenSync(NamedTuple):
     sent: float
     channel: CompactChannel | None  # that carried it
     settings: Held = Held()  # as it reported them
+    update: UpdateReport | None = None
 
 
 class SyncSchedule:

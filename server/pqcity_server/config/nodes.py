@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, structs
 
 from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.keys import Word
 from pqcity_core.protocol.remote_sources import check_sources
 from pqcity_core.protocol.settings import Settings, SourceTable
 
@@ -22,6 +23,8 @@ class NodeSection(Settings):
     district: Text | None = None
     label: Text | None = None
     retired: bool | None = None
+    # Of the release to roll out. An empty one takes back what an earlier section gave.
+    version: Word | None = None
 
     def check_sources(self) -> None:
         """Raises `PqcityError` at one that no node accepts."""

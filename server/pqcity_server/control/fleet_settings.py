@@ -19,6 +19,7 @@ class Wanted(NamedTuple):
     version: bytes  # keyed, so that it cannot be used to guess a password; empty for no settings
     too_large: bool
     sets_anything: bool  # if only a key that stays on the server
+    release: str | None  # the version of pqcity that the node should run
 
 
 class FleetSettings:
@@ -33,8 +34,9 @@ class FleetSettings:
             section = self._sections.of(node)
             text = write_settings(section)
             version = self.version_of(node, text)
-            sets_anything = section != NodeSection(node)
-            self._wanted[node] = Wanted(version, len(text) > MAX_SETTINGS_BYTES, sets_anything)
+            sets_anything = section != NodeSection(node, version=section.version)
+            too_large, release = len(text) > MAX_SETTINGS_BYTES, section.version or None
+            self._wanted[node] = Wanted(version, too_large, sets_anything, release)
         return self._wanted[node]
 
     def version_of(self, node: str, text: bytes) -> bytes:

@@ -14,6 +14,7 @@ from pqcity_core.protocol.limits import KEY_PIECE_BYTES, LEDGER_COPY_ID_BYTES, P
 from pqcity_core.protocol.opening import VerifiedSync
 from pqcity_core.protocol.sync import NO_KEM, Sync, Terms, Trouble, seal_terms
 from pqcity_core.protocol.trial import Order
+from pqcity_core.protocol.update_report import UpdateOffer
 from pqcity_core.rate import Bucket
 
 from ..store import Database, keys, nodes, reports
@@ -24,6 +25,7 @@ from .authority import Authority
 from .catch_up import catch_up
 from .holders import Holders
 from .ledger import NewStore
+from .updates.rollouts import answer_report
 
 log = logging.getLogger(__name__)
 MAX_SIGNING_KEYS = 256  # for each identity
@@ -51,6 +53,7 @@ class _Grant(NamedTuple):
     ledger_copy: bytes | None = None
     wants_ledger_copy: bool = False
     trial: Order | None = None
+    update: UpdateOffer | None = None
 
 
 class Syncs:
@@ -199,7 +202,8 @@ class Syncs:
         settings_states.note_report(authority, db, node.id, identity, sync)
         trial_orders.follow_swap(authority, db, node.id, identity, sync)
         order = trials.order_for(authority, db, node.id, sync.trial_bytes)
-        return _Grant(epoch, copy, wants_copy, order)
+        offer = answer_report(authority, db, node, identity, sync.update)
+        return _Grant(epoch, copy, wants_copy, order, offer)
 
     def _exchange_copies(self, node: NodeRow, held: bytes | None) -> tuple[bytes | None, bool]:
         """The ledger copy to give the node, and whether it should first hand back its own."""

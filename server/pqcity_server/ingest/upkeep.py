@@ -18,6 +18,7 @@ from ..control.ledger import CaughtUp, Enrolled, Erased, KemKeyErased, Marked, N
 from ..control.settings_states import SettingsStates
 from ..control.syncs import SHOWN_SECONDS
 from ..control.thresholds import ThresholdChanges
+from ..control.updates.rollouts import Rollouts
 from ..listen.inbox import Inbox
 from ..store import Database, cursors, figures, nodes, reports, retention, trials
 from ..store.history import History
@@ -36,6 +37,7 @@ class Upkeep:
         self._inbox, self._writer, self._history = inbox, writer, History(db)
         self._settings = SettingsStates(authority, db)
         self._thresholds = ThresholdChanges(authority, db)
+        self._rollouts = Rollouts(authority, db)
         # With a broker: takes each active node's password; sends a frame to a node, unasked.
         self.on_fleet: Callable[[Mapping[str, str]], None] | None = None
         self.push: Callable[[str, bytes], None] | None = None
@@ -62,6 +64,7 @@ class Upkeep:
             self._follow_policy,
             self._work_out_figures,
             self._thresholds.follow,
+            self._rollouts.follow,
             self._expire,
         ):
             try:
@@ -165,7 +168,7 @@ class Upkeep:
             return
         wants_checkpoint = set(nodes.take_checkpoint_requests(self._db))
         stale = {*self._settings.channels_to_notify(), *self._writer.trials.channels_to_notify()}
-        stale |= set(self._thresholds.channels_to_notify())
+        stale |= {*self._thresholds.channels_to_notify(), *self._rollouts.channels_to_notify()}
         for id in wants_checkpoint | stale:
             with suppress(Refused):
                 channel, origin = self._known.channel(id)

@@ -19,6 +19,7 @@ from pqcity_core.protocol.opening import (
     SignOfLife,
     VerifiedBatch,
     VerifiedControl,
+    VerifiedFetch,
     VerifiedSync,
     VerifiedTrialMessage,
     VerifiedTrialSync,
@@ -32,6 +33,7 @@ from ..control.authority import Authority
 from ..control.holders import Holders
 from ..control.syncs import Syncs
 from ..control.trials import Trials
+from ..control.updates.serving import Pieces
 from ..listen.inbox import Arrival
 from ..store import Database, Unavailable, nodes, scope
 from ..store.batches import Batches, Commit, Result, Written
@@ -63,6 +65,7 @@ class Writer:
         self._holders = Holders(authority, db)
         self._syncs = Syncs(authority, db, self.refusals, self._holders)
         self.trials = Trials(authority, db, self.batches.names, self._syncs.admit)
+        self._pieces = Pieces(authority, db)
         self._quotas: dict[tuple[str, float], Bucket] = {}
         self._erasures: str | None = None
 
@@ -95,6 +98,9 @@ class Writer:
             if isinstance(verified, VerifiedSync):
                 node = verified.sync.node
                 answer = self._syncs.answer(verified)
+            elif isinstance(verified, VerifiedFetch):
+                node = verified.origin.node
+                answer = self._pieces.answer(verified)
             elif isinstance(verified, VerifiedTrialSync):
                 node = verified.signed.claim.node
                 answer = self.trials.answer_sync(verified)

@@ -46,6 +46,9 @@ class Node(Struct, gc=False):
     settings: str | None  # applied, pending or refused; None if the server gives it none
     settings_error: str | None
     settings_since: float | None
+    update_version: str | None  # that server.toml gives it
+    update_state: str | None  # a `store.updates.State`
+    update_reason: str | None
     errors: dict[str, str] = {}  # by source
     troubles: list[Trouble] = []  # the gravest first
 
@@ -53,10 +56,15 @@ class Node(Struct, gc=False):
     def cause(self) -> str | None:
         return self.troubles[0].cause if self.troubles else None
 
+    @property
+    def update(self) -> str | None:
+        """Such as `2.1.0 on probation`."""
+        return self.update_state and f"{self.update_version} {self.update_state}"
+
     def words(self) -> Iterator[str | None]:
         """All by which a search finds it."""
         yield from (self.node, self.label, self.district, self.state, self.kem, self.signature)
-        yield from (self.device, self.version, self.source_errors)
+        yield from (self.device, self.version, self.update, self.source_errors)
         yield from (trouble.kind for trouble in self.troubles)
 
 

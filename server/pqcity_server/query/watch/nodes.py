@@ -8,6 +8,7 @@ from pqcity_core.protocol.frames import Reason
 from ...store import Database, Row
 from ...store.retention import DAY
 from ...store.rollups import HOUR
+from ...store.updates import State
 from ..nodes import Node
 from ..troubles import Trouble
 from ..words import count, one_line, size, span
@@ -26,6 +27,7 @@ _REFUSED = {
     Reason.REVOKED.value: ("revoked", HOUR),
     Reason.OVER_QUOTA.value: ("quota", HOUR),
 }
+_FAILED_UPDATES = {State.RETURNED.value: "returned from", State.REFUSED.value: "refused"}
 _OTHERWISE = "suspicious", HOUR
 _NEVER_RUN = "SELECT id FROM node_silence WHERE has_run = 0 AND overdue = 1"
 
@@ -116,6 +118,10 @@ def _of_link(node: Node, has_never_run: bool, now: float) -> Iterator[Trouble]:
     if node.settings == "refused":
         cause = f"It refused its settings: {one_line(node.settings_error or 'no reason given')}"
         yield Trouble("settings", cause, node.settings_since or now)
+    if what := _FAILED_UPDATES.get(node.update_state or ""):
+        version = node.update_version or ""
+        cause = f"It {what} {version}: {node.update_reason or 'no reason given yet.'}"
+        yield Trouble("update", cause, now, version)
 
 
 def _of_heartbeat(node: Node, beat: float, book: Book, now: float) -> Iterator[Trouble]:

@@ -36,11 +36,13 @@ SELECT n.name AS node,
     h.lost, h.source_errors, h.version, n.device, h.bytes_sent, h.disk_free, h.temperature,
     h.throttled, h.clock_offset, h.clock_synced, n.enrolled, n.revoked,
     n.label, n.district AS node_district, n.retired AS retired_at, h.time AS last_heartbeat,
-    n.refusal, n.refused_at, t.state AS settings, t.error AS settings_error
+    n.refusal, n.refused_at, t.state AS settings, t.error AS settings_error,
+    u.version AS update_version, u.state AS update_state, u.reason AS update_reason
 FROM node n
 JOIN node_silence s ON s.id = n.id
 LEFT JOIN heartbeat h ON h.node = n.id
-LEFT JOIN node_settings t ON t.node = n.id;
+LEFT JOIN node_settings t ON t.node = n.id
+LEFT JOIN node_update u ON u.node = n.id;
 
 -- `measured` is the newest reading's time, leaving out those over five minutes in the future.
 --
