@@ -66,6 +66,24 @@ def test_a_row_of_nines_stops_until_no_data_says_what_it_is(csv, mark, is_true):
     assert list(csv.results().values()) == [1013, float(mark)][: 1 + is_true]
 
 
+def test_marks_above_zero_are_settled_column_by_column(csv):
+    """As NOAA's buoys write them. The wind does blow from 99 degrees, and at 999 hPa."""
+    advice = r'line 3: .*no_data = \{ "dir" = 999, "speed" = 99.0 \}'
+    with pytest.raises(PqcityError, match=advice):
+        csv.add(f"time,dir,speed,p,t\n{NOON},350,5.5,1002,7\n{ONE},999,99.0,999.0,8\n")
+    marks = {"dir": 999, "speed": 99.0}
+    csv.add("2026-03-14T14:00:00,99,99.0,998,-9999\n", no_data=marks)
+    assert sorted(csv.results().values()) == [5.5, 7, 8, 99, 350, 998, 999, 1002]
+    with pytest.raises(PqcityError, match=r'Add "t" = 99\.0 to no_data'):
+        csv.add("2026-03-14T15:00:00,10,6.5,997,99.0\n", no_data=marks)
+    csv.add("", no_data=marks | {"t": []})
+    assert list(csv.results().values())[-4:] == [10, 6.5, 997, 99]
+
+
+def test_99_alone_is_a_value(csv):
+    assert csv.add(f"time,battery,rh\n{NOON},99,99.9\n") == [99, 99.9]
+
+
 def test_a_column_that_goes_as_low_passes_through_the_nines(csv):
     csv.add(f"time,power\n{NOON},-870\n")
     csv.add(f"{ONE},-999\n")

@@ -52,6 +52,27 @@ def values(message, **keys):
     }
 
 
+def test_a_history_may_have_its_times_as_keys():
+    before, earlier = iso(NOW - 60), iso(NOW - 120)
+    history = {earlier: 7, before: 8}
+    assert dated({"level": history, "flow": history, "volts": 3}) == [
+        ("level", 7, 120),
+        ("level", 8, 60),
+        ("flow", 7, 120),
+        ("flow", 8, 60),
+        ("volts", 3, 0),
+    ]
+    assert dated({"history": {before: {"c": 5, "rh": 60}}}) == [("c", 5, 60), ("rh", 60, 60)]
+    again = mapped({"level": {before: 8, iso(NOW): 9}}).readings[0]
+    assert again.id == mapped({"level": history}).readings[1].id
+
+
+def test_no_data_may_be_set_for_one_field():
+    rule = config.convert({"no_data": {"wind": 99}}, MappingRule)
+    readings, _ = map_message(rule, b'{"wind": 99, "rh": 99}', Moment(NOW, 0))
+    assert {item.record.series for item in to_items(readings, rule)} == {"rh"}
+
+
 def test_the_field_cases_of_messages():
     cases = json.loads(sample("field-cases.json").read_text())
     for case in (case for case in cases if "message" in case):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 from msgspec import Meta, Raw, Struct, json
 
@@ -49,12 +49,14 @@ def as_number(result: object) -> float | None:
 class SeriesSettings(Struct, frozen=True, kw_only=True):
     """What the user says of a source's series. The tables are keyed by series or by property."""
 
+    usual_no_data: ClassVar[NoData] = None  # for the series that a table of `no_data` leaves out
+
     names: dict[str, str] = {}
     properties: dict[str, str] = {}
     units: dict[str, str] = {}
     latitude: Annotated[float, Meta(ge=-90, le=90)] | None = None
     longitude: Annotated[float, Meta(ge=-180, le=180)] | None = None
-    no_data: NoData = None
+    no_data: NoData | dict[str, NoData] = None
     expect_text: bool = False  # a source that gives no number is no trouble
     window: float | str | None = None
     statistics: Statistics = None
@@ -69,15 +71,18 @@ class SeriesSettings(Struct, frozen=True, kw_only=True):
     def processing(self) -> Processing | None:
         return processing_of(self.window, self.statistics, self.counters, self.position)
 
-    def is_no_data(self, result: object) -> bool:
-        return is_no_data(result, self.no_data)
+    def no_data_of(self, reading: Reading) -> NoData:
+        if not isinstance(self.no_data, dict):
+            return self.no_data
+        given = (self.no_data[key] for key in _keys(reading) if key in self.no_data)
+        return next(given, self.usual_no_data)
+
+    def is_no_data(self, reading: Reading) -> bool:
+        return is_no_data(reading.result, self.no_data_of(reading))
 
     def describe(self, reading: Reading) -> SeriesInfo:
-        path = reading.property or "value"
-        keys = reading.series, path, path.rpartition(".")[2]
-
         def given(table: dict[str, str]) -> str | None:
-            return next(filter(None, map(table.get, keys)), None)
+            return next(filter(None, map(table.get, _keys(reading))), None)
 
         return SeriesInfo(
             name=given(self.names) or reading.series,
@@ -88,13 +93,19 @@ class SeriesSettings(Struct, frozen=True, kw_only=True):
         )
 
 
+def _keys(reading: Reading) -> tuple[str, str, str]:
+    """By which a table of settings may name its series."""
+    path = reading.property or "value"
+    return reading.series, path, path.rpartition(".")[2]
+
+
 def to_items(readings: Iterable[Reading], settings: SeriesSettings) -> list[Item]:
     """Each series' description, and then the readings, but for those that say "no data"."""
     items: list[Item] = []
     latest: dict[tuple[str, str | None], Reading] = {}
     numeric, processing = set[str](), settings.processing()
     for reading in readings:
-        if settings.is_no_data(reading.result):
+        if settings.is_no_data(reading):
             continue
         time, unit = reading.time, reading.given_unit
         fields: dict[str, object] = {"@iot.id": reading.id} if reading.id else {}

@@ -147,7 +147,7 @@ class Identities:
         return [
             Reading(one.series, one.result, time, one.property, one.unit, id)
             for one in row.readings
-            if not self._rule.is_no_data(one.result)
+            if not self._rule.is_no_data(one)
         ]
 
     def _items(

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from pqcity_core.disk.config import Positive
 
-from ...readings.reading import SeriesSettings
+from ...readings.reading import Reading, SeriesSettings
 from ..base.hosts import Barred
 from ..base.keys import Name, Text, check_interval
 from ..base.serial_line import Baud, Parity
@@ -35,6 +35,6 @@ class ModbusSettings(SeriesSettings, kw_only=True, frozen=True):
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two registers are called {twice[0]!r}")
 
-    def is_no_data(self, result: object) -> bool:
+    def is_no_data(self, reading: Reading) -> bool:
         """Each register compares `no_data` with its raw value, before it is scaled."""
         return False

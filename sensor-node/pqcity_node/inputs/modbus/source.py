@@ -72,9 +72,8 @@ class ModbusSource(Sampler):
             return bool(answer.bits[0])
         if register.is_bit() or len(answer.registers) != len(register.span()):
             raise Unusable(f"Unit {unit_id} gave an answer of the wrong size for {register.name}")
-        value = register.decode(
-            list(answer.registers), self._settings.word_order, self._settings.no_data
-        )
+        no_data = self._settings.no_data_of(Reading(register.name, None, ""))
+        value = register.decode(list(answer.registers), self._settings.word_order, no_data)
         return None if value is None else number(value)
 
     def _note_no_value(self, register: Register) -> None:

@@ -46,8 +46,10 @@ def entries(
     for item in message if is_list_of_items else _items(rule, message):
         scopes, own_time = (item, message), _time_in(rule, item)
         unit, groups = look_up(scopes, rule.unit) or None, dict[int, Entry]()
+        timed = []  # an object's id is its own only while the object lives
         for place, result in islice(_values(rule, item, own_time or time_above), MAX_VALUES + 1):
             if id(place.timed) not in groups:
+                timed.append(place.timed)
                 source = place.timed or (item if own_time else None)
                 sent_as = PAST if place.is_past or item is not message else LIVE
                 groups[id(place.timed)] = Entry(
@@ -122,7 +124,9 @@ def _walk(rule: MappingRule, at: _Place, value: Any) -> Iterator[tuple[_Place, A
             f"{start}.{key}" if start else str(key) for start in (at.path, at.field, at.series)
         )
         below = _Place(path, field, series, at.time, at.timed, wanted, at.is_past, at.reserved)
-        if isinstance(one, dict) and (time := _time_in(rule, one, nested=True)):
+        if isinstance(value, dict) and parse_time(key[:100])[0] is not None:
+            below = _in_history(at, below)._replace(time=key, timed={key: one})
+        elif isinstance(one, dict) and (time := _time_in(rule, one, nested=True)):
             if isinstance(value, list) and _is_history(rule, one):
                 below = _under_time(rule, _in_history(at, below), one, time)
             elif not _is_same_time(at.time, time) and (

@@ -1,30 +1,60 @@
-"""Stops at a number such as -999, which loggers write for no value and which may also be true."""
+"""Stops at a number such as -999 or 999.9, which loggers write for no value and which may be true.
 
+It is believed in a column whose true values have come near it.
+"""
+
+import json
 import re
 
 from msgspec import Raw
 
-from ..reading import Reading
+from ..reading import Reading, as_number
 from ..unusable import Ambiguous
 from .rule import USUAL_NO_DATA, TableRule
 
 LOW = -300  # a column that has gone below this may well pass through -999
-_NINES = re.compile(rb"-9{3,9}(?:\.(?:9+|0+))?")
+NEAR = 0.8  # and one that has reached this share of 999 may well pass through that
+HIGH = NEAR * 99  # values between `LOW` and this are near no mark
+SHORT_NINES = 100  # 99 is suspect only in a table that has other marks
+_NINES = re.compile(rb"(?:-9{3,9}|9{2,9})(?:\.(?:9+|0+))?")
+
+Extremes = dict[str, tuple[float, float]]  # by property, of the values beyond `LOW` and `HIGH`
 
 
-def low_columns(rule: TableRule, readings: list[Reading], known: set[str]) -> set[str]:
-    """The properties that have had a true value below `LOW`. Raises `Ambiguous`."""
-    if rule.no_data != USUAL_NO_DATA:
+def check_marks(rule: TableRule, readings: list[Reading], known: Extremes) -> Extremes:
+    """The extremes with this row. Raises `Ambiguous`, and leaves `known` as it is."""
+    if rule.no_data != USUAL_NO_DATA and not isinstance(rule.no_data, dict):
         return known
+    suspects: dict[str, str] = {}
+    wider: Extremes = {}
     for one in readings:
-        digits = bytes(one.result) if isinstance(one.result, Raw) else b""
-        if digits[:1] != b"-" or one.property in known or rule.is_no_data(one.result):
+        value = as_number(one.result)
+        if value is None or LOW <= value < HIGH or not isinstance(one.result, Raw):
             continue
-        if _NINES.fullmatch(digits):
-            raise Ambiguous(
-                f"{digits.decode()} under {one.property!r} may stand for no value. Set no_data = "
-                f"[{USUAL_NO_DATA}, {digits.decode()}], or [{USUAL_NO_DATA}] if it is a true one"
-            )
-        if float(digits) < LOW:
-            known = known | {one.property}
-    return known
+        if rule.is_no_data(one):
+            continue
+        digits, (lowest, highest) = bytes(one.result), known.get(one.property, (0, 0))
+        is_near = lowest < LOW if value < 0 else highest >= NEAR * value
+        if not is_near and _NINES.fullmatch(digits) and rule.no_data_of(one) == USUAL_NO_DATA:
+            suspects[one.property] = digits.decode()
+        if not lowest <= value <= highest:
+            wider[one.property] = min(lowest, value), max(highest, value)
+    marks = map(float, suspects.values())
+    if any(isinstance(rule.no_data, dict) or not 0 < mark < SHORT_NINES for mark in marks):
+        raise _which_are_marks(rule, suspects)
+    return known | wider if wider else known
+
+
+def _which_are_marks(rule: TableRule, suspects: dict[str, str]) -> Ambiguous:
+    """A mark above zero is set for its column alone, since another's true values may reach it."""
+    (name, digits), *others = suspects.items()
+    doubt = f"{digits} under {name!r} may stand for no value."
+    if digits.startswith("-") and not others and not isinstance(rule.no_data, dict):
+        return Ambiguous(
+            f"{doubt} Set no_data = [{USUAL_NO_DATA}, {digits}], or [{USUAL_NO_DATA}] if it is a "
+            "true one"
+        )
+    pairs = ", ".join(f"{json.dumps(k, ensure_ascii=False)} = {v}" for k, v in suspects.items())
+    is_table = isinstance(rule.no_data, dict)
+    advice = f"Add {pairs} to no_data" if is_table else f"Set no_data = {{ {pairs} }}"
+    return Ambiguous(f"{doubt} {advice}, with [] where it is a true one")

@@ -16,7 +16,7 @@ from . import header_search, new_header
 from .header import Header
 from .lines import MAX_LINE_CHARACTERS, Line, Position, Row, read_lines, split_rows
 from .long_table import FirstRow, LongTableCheck
-from .no_data import low_columns
+from .no_data import Extremes, check_marks
 from .repeated_hour import Kinship, Order, Time, Undatable
 from .row_time import RowTimes
 from .rule import TableRule
@@ -35,11 +35,11 @@ class TableState(Struct, array_like=True):
     last_cell: tuple[bool, int] = (False, 0)  # whether it had decimals, and its last digits' count
     may_be_one_station: bool = False  # it was read before its station column could stop it
     suspect: str = ""  # see `LongTableCheck.check_sample`
-    low_columns: set[str] = set()
+    extremes: Extremes = {}
 
     def for_new_file(self) -> "TableState":
         state = TableState(self.header, self.style, self.order.for_new_file())
-        state.may_be_one_station, state.low_columns = self.may_be_one_station, self.low_columns
+        state.may_be_one_station, state.extremes = self.may_be_one_station, self.extremes
         return state
 
 
@@ -154,8 +154,8 @@ class TableReader:
         first = state.first_row or self._long.first_row(cells, state.may_be_one_station)
         self._long.check_row(first, subject, cells)
         readings = self._mapping.readings(cells, "", decimal=self._decimal)
-        low = low_columns(self._rule, readings, state.low_columns)
-        seconds, state.low_columns = state.order.place(time), low
+        extremes = check_marks(self._rule, readings, state.extremes)
+        seconds, state.extremes = state.order.place(time), extremes
         digits = _digits(cells[-1])  # a spreadsheet drops zeros, so its shortest number counts
         state.last_cell = min(digits, state.last_cell) if self._rows_from_top else digits
         state.first_row, self._rows_from_top = first, self._is_from_top
