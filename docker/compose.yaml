@@ -39,6 +39,7 @@ services:
       PQCITY_GRAFANA_PASSWORD: ${PQCITY_GRAFANA_PASSWORD:?choose one in docker/.env} # to check it
       PQCITY_HTTP_PORT: ${PQCITY_HTTP_PORT:-8470}
       PQCITY_MQTT_PORT: ${PQCITY_MQTT_PORT:-8471}
+      PQCITY_WEB_ADDRESS: ${PQCITY_WEB_ADDRESS:-127.0.0.1}
       PQCITY_WEB_PORT: ${PQCITY_WEB_PORT:-8472}
       ROOT: /srv/pqcity
       LISTEN: 0.0.0.0
@@ -98,7 +99,7 @@ services:
       GF_PATHS_PROVISIONING: /srv/pqcity/provisioning
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /srv/pqcity/provisioning/dashboards/pqcity/city.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
-    ports: ["${PQCITY_WEB_ADDRESS:-127.0.0.1}:${PQCITY_GRAFANA_PORT:-3000}:3000"]
+    ports: ["${PQCITY_GRAFANA_ADDRESS:-127.0.0.1}:${PQCITY_GRAFANA_PORT:-3000}:3000"]
     volumes:
       - data:/srv/pqcity/server/data:ro
       - provisioning:/srv/pqcity/provisioning:ro

@@ -9,9 +9,11 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 import psycopg
+import tomlkit
 from psycopg import sql
 
 from pqcity_broker import mosquitto, tls
+from pqcity_core import machine
 from pqcity_core.disk import files
 from pqcity_core.disk.config import decode, load, parse, quote
 from pqcity_core.errors import PqcityError
@@ -148,7 +150,11 @@ def _server_toml(database: str | None, broker_password: str) -> tuple[bytes, con
         certificate="keys/broker.crt",
         public_host=host,
     )
-    web = _toml(listen=listen, password=environ["PQCITY_WEB_PASSWORD"])
+    web = {
+        "listen": listen,
+        "password": environ["PQCITY_WEB_PASSWORD"],
+        "published_on_loopback": machine.is_loopback(environ["PQCITY_WEB_ADDRESS"].strip("[]")),
+    }
     own = theirs.read_bytes()
     earlier = config.in_force(SERVER).data if (SERVER / config.LAST_GOOD).exists() else b""
     if damage := failed_save.damage(own, earlier):
@@ -156,7 +162,11 @@ def _server_toml(database: str | None, broker_password: str) -> tuple[bytes, con
     parse(own, config.ServerConfig, theirs)  # alone first, so that a mistake's line is its own
     text = "# Written at each start from docker/.env and docker/server.toml. Edit those.\n"
     text += _toml(host=host, listen=listen, database=database, **ports)
-    text += f"{decode(own)}\n[broker]\n{broker}[web]\n{web}"
+    document = tomlkit.parse(decode(own))
+    further = document.pop("web").unwrap() if "web" in document else {}
+    if taken := sorted(web.keys() & further.keys()):
+        raise PqcityError(f"docker/.env sets `{taken[0]}` of [web]. Take it out of server.toml.")
+    text += f"{document.as_string()}\n[broker]\n{broker}{tomlkit.dumps({'web': web | further})}"
     try:
         return text.encode(), parse(text.encode(), config.ServerConfig, SERVER / config.FILE)
     except PqcityError as error:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from cryptography.hazmat.primitives.hashes import SHA256
+
 import pqcity_crypto as crypto
 from pqcity_broker import apparmor, mosquitto
 from pqcity_core.errors import PqcityError
@@ -16,14 +18,14 @@ from pqcity_core.machine import local_address
 from pqcity_crypto import compiled
 
 from . import config
-from .config import ServerConfig
+from .config import ServerConfig, accounts
 from .control import moves, registry, roots
 from .control.authority import SYSTEM_CLOCKS, Authority
 from .control.clock import Clock
 from .control.kem import key_path
 from .control.ledger import Ledger
-from .listen import mqtt
-from .publish.web import built
+from .listen import certificate, mqtt
+from .publish.web import access, built
 from .query import checks, server
 from .query.checks import Finding
 from .query.watch.server import SET_CLOCK
@@ -31,6 +33,7 @@ from .recovery.upgrade import PLAUSIBLE_TIME, upgrade
 from .store import open_store
 
 FAULTS = (PqcityError, crypto.CryptoError, OSError)
+RENEW_SECONDS = 14 * 86400
 
 
 def examine(folder: Path) -> Iterator[Finding]:
@@ -51,6 +54,7 @@ def examine(folder: Path) -> Iterator[Finding]:
     for subject, findings in (
         ("server", _server(folder, running)),
         ("ports", _ports(folder, running)),
+        ("web", _web(folder)),
         ("broker", _broker(folder, running)),
         ("database", _store(folder, settings)),
         ("keys", _keys(folder)),
@@ -87,6 +91,25 @@ def _ports(folder: Path, running: bool) -> Iterator[Finding]:
     settings = config.load(folder)
     yield _port("ports", "http_port", settings.listen, settings.http_port, running)
     yield _port("ports", "web_port", settings.web.listen, settings.web_port, running)
+
+
+def _web(folder: Path) -> Iterator[Finding]:
+    settings, users = config.load(folder), accounts.load(folder)
+    web = settings.web
+    if access.needs_login(settings, users) and not (web.password or users.by_name):
+        yield Finding("warn", "web", "Nobody can log in. Run `pqcity server user add NAME`.")
+    path, key = certificate.paths(folder, settings)
+    if not (web.speaks_tls and (web.certificate or path.exists())):
+        return
+    certificate.load(path, key)
+    found = certificate.read(path)
+    left = found.not_valid_after_utc.timestamp() - time.time()
+    if left < RENEW_SECONDS:
+        text = f"{path} is valid until {found.not_valid_after_utc:%Y-%m-%d}. Renew it."
+        yield Finding("warn" if left > 0 else "FAIL", "web", text)
+    else:
+        fingerprint = found.fingerprint(SHA256()).hex(":").upper()
+        yield Finding("ok", "web", f"TLS with {path}, whose SHA-256 is {fingerprint}")
 
 
 def _port(subject: str, key: str, host: str, port: int, running: bool) -> Finding:
@@ -143,6 +166,7 @@ def _keys(folder: Path) -> Iterator[Finding]:
     Clock(folder, SYSTEM_CLOCKS)
     kem_keys = [key_path(folder, id) for id in fleet.kem_keys]
     secrets = [*(folder / "keys").glob("*.key"), roots.lineage_path(folder), fleet.path, *kem_keys]
+    secrets.append(folder / accounts.FILE)
     owner = (folder / "keys").stat().st_uid
     problems = [
         f"{path} is missing. Nodes that used it take a new key; servers must share keys/."

@@ -22,6 +22,7 @@ from .evidence.background import BackgroundAudit
 from .evidence.prove import prove_range
 from .ingest.pipeline import Ingest
 from .listen import coap, http, mqtt
+from .listen.web_port import WebPort
 from .publish.background import Background
 from .publish.web import app as web
 from .query.server import HUNG_BROKER
@@ -61,7 +62,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
         ingest, listener = Ingest(authority, db, reader, broker.public if broker else None), None
         if first:
             frames_port = http.bind(settings.listen, settings.http_port, "http_port")
-            web_port = http.bind(settings.web.listen, settings.web_port, "web_port")
+            web_port = stack.enter_context(closing(WebPort(folder, settings)))
             if port := settings.coap_port:
                 stack.enter_context(closing(coap.Listener(settings.listen, port, ingest.inbox)))
             if broker and broker.own:
@@ -88,7 +89,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
             prove = partial(prove_range, folder, as_it_is=True)
             secret = authority.roots.password("web cookies")  # no account can have this name
             pages = web.create(web.Server(folder, lambda: authority.config, healthy, prove, secret))
-            http.serve(pages, web_port, web.THREADS, web=True)
+            web_port.serve(pages, web.THREADS)
             frames_app = http.frames_app(ingest.inbox, fault, settings.coap_port)
             http.serve(frames_app, frames_port, FRAME_THREADS)
             for number in range(2, workers + 1):

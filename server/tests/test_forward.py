@@ -19,6 +19,7 @@ from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
 from pqcity_server.store import cursors
 from support.city import wait_for
+from support.overlays import mark
 from support.simulator import reading
 from support.targets import Endless, Hook, forward, pump
 
@@ -54,6 +55,33 @@ def test_versions_go_in_order_without_repeats_or_latecomers(server, hook):
     last = hook.lines()[-1]
     assert last == json.loads(exported.getvalue()) | {"id": last["id"]}
     assert pump(server) == report
+
+
+def test_a_target_gets_only_the_series_that_it_chooses(server, hook):
+    server.configure('series = [{series = "air*", district = "Old town"}]')
+    server.configure(forward(type="webhook", url=hook.url, node="pi", district=["old*", "North"]))
+    node, other = server.enrol("pi"), server.enrol("other")
+    send(other, reading(1, 1, series="air"))
+    send(node, *(reading(n, 2, series="meter") for n in range(1100)), reading(1, 3, series="air"))
+    assert (pump(server).waiting, values(hook)) == (0, [3])
+    send(node, reading(1, 4, series="air 2"), reading(2000, 5, series="meter"))
+    assert (pump(server).sent, values(hook)) == (2, [3, 4])
+    mark(server, "pi", 0, None)  # which sends readings again
+    assert pump(server).sent == len(hook.lines()) == 4
+    assert {(line["node"], line["series"]) for line in hook.lines()} == {
+        ("pi", "air"),
+        ("pi", "air 2"),
+    }
+
+
+def test_another_choice_is_another_target_and_an_empty_one_is_a_mistake():
+    given = {"type": "webhook", "url": "http://127.0.0.1/"}
+    assert (
+        len({convert(given | more, Target).name for more in ({}, {"node": "a"}, {"series": 4})})
+        == 3
+    )
+    with pytest.raises(PqcityError, match="empty list"):
+        convert(given | {"district": []}, Target)
 
 
 def test_after_a_restore_readings_come_again_with_the_same_ids(server, hook, tmp_path):

@@ -7,9 +7,11 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pqcity_server import store
+from pqcity_server.config.accounts import Accounts
 from pqcity_server.config.web import WebConfig
 from pqcity_server.publish.web import access, guesses, metrics
 from pqcity_server.publish.web.guesses import Guesses, Verdict, client_address
+from pqcity_server.publish.web.logins import Logins
 from pqcity_server.publish.web.visitors import Audience, open_to
 from support.simulator import reading
 from support.town import beat
@@ -109,16 +111,27 @@ def test_the_client_is_the_nearest_address_that_is_no_proxy(peer, forwarded_for,
 
 
 def test_guesses_come_back_with_time_and_an_outdated_script_spends_one():
-    limit = Guesses("right", "secret")
-    assert {limit.check("a", "outdated", 0) for _ in range(50)} == {Verdict.WRONG}
-    assert {limit.check("a", "right", 0) for _ in range(50)} == {Verdict.RIGHT}
-    verdicts = [limit.check("a", str(n), 0) for n in range(10)]
-    assert verdicts == [Verdict.WRONG] * 9 + [Verdict.TOO_MANY]
-    assert [limit.check("a", "right", now) for now in (59, 61)] == [Verdict.TOO_MANY, Verdict.RIGHT]
-    cookie = limit.new_cookie()
-    assert Guesses("right", "secret").is_ours(cookie)
-    assert not Guesses("changed", "secret").is_ours(cookie)
-    assert not Guesses("right", "another server's").is_ours(cookie)
+    limit = Guesses()
+
+    def check(guess, now=0):
+        return limit.check("a", guess.encode(), lambda: guess == "right", now)
+
+    assert {check("outdated") for _ in range(50)} == {Verdict.WRONG}
+    assert {check("right") for _ in range(50)} == {Verdict.RIGHT}
+    assert [check(str(n)) for n in range(10)] == [Verdict.WRONG] * 9 + [Verdict.TOO_MANY]
+    assert [check("right", now) for now in (59, 61)] == [Verdict.TOO_MANY, Verdict.RIGHT]
+
+
+def test_a_cookie_outlasts_a_restart_but_not_its_password():
+    cookie = Logins("right", "secret").check(Accounts(), "", "right", "a", "").cookie
+    for password, secret, is_known in (
+        ("right", "secret", True),
+        ("changed", "secret", False),
+        ("right", "another server's", False),
+    ):
+        assert (
+            Logins(password, secret).check(Accounts(), "", password, "a", cookie).cookie is None
+        ) == is_known
 
 
 def test_a_public_api_opens_nothing_else(server):
@@ -152,11 +165,22 @@ def test_the_public_cannot_take_every_thread(server):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"public_api": True}, {"proxies": ["::1"]}, {"password": "x", "proxies": ["nginx"]}],
+    [
+        {"proxies": ["nginx"]},
+        {"user_header": "X-User"},
+        {"user_header": "X-User", "proxies": ["0.0.0.0/0"]},
+    ],
 )
-def test_settings_that_would_open_the_pages_are_refused(settings):
+def test_settings_that_would_believe_anyone_are_refused(settings):
     with pytest.raises(ValueError, match="proxies"):
         WebConfig(**settings)
+
+
+@pytest.mark.parametrize("key", ["public_api = true", 'proxies = ["::1"]', 'listen = "0.0.0.0"'])
+def test_a_port_for_others_asks_for_a_login_even_before_there_is_one(server, key):
+    server.configure(f"web.{key}")
+    client = web_app(server).test_client()
+    assert {client.get("/", auth=login).status_code for login in (None, ("", ""))} == {401}
 
 
 def test_a_store_out_of_reach_is_a_503(server):

@@ -91,10 +91,10 @@ def hourly(node, series, hours_ago, name):
     node.drain()
 
 
-def web_app(server, healthy=True, prove=None):
+def web_app(server, healthy=True, prove=None, settings=None):
     prove = prove or partial(prove_range, server.folder, as_it_is=True)
-    settings = lambda: server.authority.config  # noqa: E731
-    made = app.create(app.Server(server.folder, settings, lambda: healthy, prove, "secret"))
+    in_force = lambda: settings or server.authority.config  # noqa: E731
+    made = app.create(app.Server(server.folder, in_force, lambda: healthy, prove, "secret"))
     made.jinja_env.bytecode_cache = _COMPILED
     return made
 

@@ -2,7 +2,8 @@
 
 Each node sends three series every 15 minutes. The last node sends one series every second instead,
 which holds a tenth of all readings. Of each hundred nodes, one is silent, one has a failing source,
-and one a backlog and lost readings. Batches have no seals, so nothing here can be proved.
+and one a backlog and lost readings. Two series in three are public. Batches have no seals, so
+nothing here can be proved.
 """
 
 import sqlite3
@@ -15,6 +16,7 @@ from pqcity_server.store.rollups import HOUR, bucket
 
 WAIT, FAST_BATCH = 900, 10
 MEASURES = (("NO₂", "µg/m³"), ("Air temperature", "°C"), ("Noise", "dB"))
+SOME_DISTRICTS = "District *[02468]", "District *[13]"  # 28 of the 40
 _PAIRS = (("X-Wing", "ML-DSA-65"), ("ML-KEM-768", "Falcon-512"))
 _HOUR = f"CAST(time / {HOUR} AS INTEGER) * {HOUR}"
 _SILENT = "(n.id % 100 = 1) * 6 * 3600"  # seconds
@@ -59,8 +61,10 @@ def _fleet(nodes: int, now: float) -> list[str]:
         FROM (SELECT i + 1 AS id FROM each) n JOIN profile p ON p.id = n.id % 2 + 1""",
         "INSERT INTO source (id, node, name) SELECT id, id, 'invented' FROM node",
         *(
-            f"""INSERT INTO series_info (source, series, name, property, unit, district, high)
-            SELECT id, {n}, 'Street ' || id || ', {measure}', '{measure}', '{unit}', district, 29.5
+            f"""INSERT INTO series_info
+                (source, series, name, property, unit, district, high, public)
+            SELECT id, {n}, 'Street ' || id || ', {measure}', '{measure}', '{unit}', district, 29.5,
+                {n} < 2
             FROM node WHERE id < {nodes} OR {n} = 0"""
             for n, (measure, unit) in enumerate(MEASURES)
         ),

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -12,10 +12,13 @@ from tempfile import TemporaryDirectory
 
 import requests
 from flask import Flask, Response, g
+from msgspec import structs
 
 from pqcity_core.machine import free_ports
 from pqcity_server import config
-from pqcity_server.control import registry
+from pqcity_server.config.series import SeriesRule
+from pqcity_server.config.web import WebConfig
+from pqcity_server.control import registry, users
 from pqcity_server.evidence.prove import prove_range
 from pqcity_server.listen import http
 from pqcity_server.publish.web import app as web
@@ -27,6 +30,7 @@ from . import large_city
 
 TARGET_SECONDS = 0.5
 PAUSE_SECONDS = 1  # between rounds, so that surveys fall into some of them
+SHARED, OWN = ("", "the shared password"), ("colleague", "a password of their own")
 
 
 def measure(
@@ -46,6 +50,10 @@ def report(folder: Path, rounds: int) -> str:
     with open_store(folder, read_only=True) as db:
         counts = [db.value(f"SELECT count(*) FROM {t}") for t in ("node", "series_info", "reading")]
         fast = db.rows("SELECT node, id FROM series ORDER BY node DESC LIMIT 1")[0]
+    # The store says which series are public, and the settings only that some are.
+    public = [SeriesRule(public=True)]
+    settings = structs.replace(settings, web=WebConfig(password=SHARED[1]), series=public)
+    users.add(folder, *OWN, large_city.SOME_DISTRICTS, replace=True)
     prove = partial(prove_range, folder, as_it_is=True)
     watching = _watch(folder)
     began = time.perf_counter()
@@ -53,15 +61,15 @@ def report(folder: Path, rounds: int) -> str:
     _report_processor_time(app)
     http.serve(app, http.bind("127.0.0.1", port, "web_port"), web.THREADS, web=True)
     get = partial(requests.get, timeout=600)
-    get(f"http://127.0.0.1:{port}/algorithms").raise_for_status()
+    get(f"http://127.0.0.1:{port}/algorithms", auth=SHARED).raise_for_status()
     first_survey = time.perf_counter() - began
     times = defaultdict[str, list[tuple[float, float]]](list)
     for _ in range(rounds):
-        for name, path in _pages(*fast).items():
+        for name, path, login in _visits(*fast):
             with open_store(folder) as db:  # or the pages would do the watcher's work themselves
                 hearing.note_running(db, time.time())
             began = time.perf_counter()
-            (answer := get(f"http://127.0.0.1:{port}{path}")).raise_for_status()
+            (answer := get(f"http://127.0.0.1:{port}{path}", auth=login)).raise_for_status()
             times[name].append((time.perf_counter() - began, float(answer.headers["Processor"])))
         time.sleep(PAUSE_SECONDS)
     return "\n".join(
@@ -100,6 +108,18 @@ def row(name: str, times: list[tuple[float, float]]) -> str:
     return f"| {name} | {' | '.join(figures)} | {'yes' if max(passed) < TARGET_SECONDS else 'NO'} |"
 
 
+def _visits(fast_node: str, fast_series: int) -> Iterator[tuple[str, str, tuple[str, str] | None]]:
+    """Each page as whoever sees everything, and then as each other visitor who may open it."""
+    pages = _pages(fast_node, fast_series).items()
+    yield from ((name, path, SHARED) for name, path in pages)
+    for name, path in pages:
+        if not path.startswith(("/algorithms", "/metrics")):
+            yield f"Some districts: {name}", path, OWN
+    for name, path in pages:
+        if path.startswith(("/series", "/map", "/compare", "/v1.1")):
+            yield f"The public: {name}", path, None
+
+
 def _pages(fast_node: str, fast_series: int) -> dict[str, str]:
     return {
         "Front page": "/",
@@ -116,6 +136,7 @@ def _pages(fast_node: str, fast_series: int) -> dict[str, str]:
         "A series": "/series/2?last=all",
         "The busiest series, a day": f"/series/{fast_series}?last=24h",
         "The busiest series, all": f"/series/{fast_series}?last=all",
+        "The API, the newest readings": "/v1.1/Observations?$orderby=phenomenonTime desc",
         "Metrics, which is no page": "/metrics",
     }
 

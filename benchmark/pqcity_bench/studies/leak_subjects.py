@@ -12,7 +12,6 @@ import os
 import random
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -85,16 +84,11 @@ def _receipt_tag() -> Iterator[Experiment]:
 
 
 def _web_password() -> Iterator[Experiment]:
-    from pqcity_server.publish.web.guesses import Guesses, Verdict
+    from pqcity_server.publish.web.logins import Logins
 
-    secret, clients = os.urandom(16), count()
-    guesses = Guesses(secret.hex(), "key")
-
-    def admits(guess: bytes) -> bool:
-        """Each guess comes from a new address, or only the refusal of too many would be timed."""
-        return guesses.check(str(next(clients)), guess.decode(), 0) is Verdict.RIGHT
-
-    yield _guessing(admits, secret, hexed=True)
+    secret = os.urandom(16)
+    logins = Logins(secret.hex(), "key")
+    yield _guessing(lambda guess: logins.is_shared(guess.decode()), secret, hexed=True)
 
 
 def _device_key() -> Iterator[Experiment]:

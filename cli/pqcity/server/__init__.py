@@ -26,6 +26,7 @@ from . import (
     trial,
     troubles,
     update,
+    users,
 )
 from .options import policy_option
 
@@ -97,6 +98,7 @@ for module in (
     evidence,
     marks,
     erase,
+    users,
 ):
     for command in module.COMMANDS:
         server.add_command(command)

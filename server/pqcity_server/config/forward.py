@@ -12,6 +12,8 @@ from msgspec import Struct
 
 from pqcity_core.disk.config import NotNegative
 
+from .selection import Selection, Term, selection_of
+
 _INFLUX_PLACE = ("db", "rp", "org", "orgID", "bucket")  # the parameters that say where points go
 _ESCAPING = "In a password, write % as %25, @ as %40, / as %2F, ? as %3F and # as %23."
 
@@ -24,6 +26,11 @@ class Target(Struct):
     certificate: str | None = None  # a PEM file, to trust in place of the public authorities
     history: bool = True  # whether it starts with the readings that are stored already
     spare_days: NotNegative = 30  # for which retention waits for it
+    # It gets the series that match all of these that are given.
+    node: Term | None = None
+    source: Term | None = None
+    series: Term | None = None
+    district: Term | None = None
 
     def __post_init__(self) -> None:
         schemes = ("mqtt", "mqtts") if self.type == "mqtt" else ("http", "https")
@@ -48,10 +55,16 @@ class Target(Struct):
             raise ValueError("`token` is the token alone, with no space or line break")
         if not self.name.isprintable():
             raise ValueError("`name` must be one line of text")
+        if () in (self.node, self.source, self.series, self.district):
+            raise ValueError("an empty list would choose every series; leave the key out for that")
         place = port, url.path.rstrip("/"), [query.get(key) for key in _INFLUX_PLACE]
         # Credentials are left out, so that a new password keeps the cursor.
-        digest = sha256(repr(place).encode()).hexdigest()
+        digest = sha256((repr(place) + self.selection().words()).encode()).hexdigest()
         self.name = self.name or f"{self.type}-{host}-{digest[:4]}"
+
+    def selection(self) -> Selection:
+        given = self.node, self.source, self.series, self.district
+        return selection_of(*(() if each is None else each for each in given))
 
     def __repr__(self) -> str:
         return f"Target(name={self.name!r}, ...)"

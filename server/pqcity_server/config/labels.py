@@ -70,7 +70,9 @@ class Labels:
         merged: dict[int, dict[str, Any]] = {
             each.id: {"district": self.of_node(each.node).district} for each in series
         }
-        for rule, ids in self.covered(series):
+        for (rule, ids), derived in zip(self.covered(series), self.derived(series), strict=True):
+            for id in derived if rule.public is not None else ():
+                merged[id]["public"] = rule.public
             for key in SeriesLabels._fields if ids else ():
                 if (value := getattr(rule, key)) not in (None, ""):
                     for id in ids:
@@ -93,15 +95,15 @@ class Labels:
         return found
 
     def derived(self, series: Sequence[Candidate]) -> list[dict[int, str]]:
-        """For each section with a calibration or a valid range, the series that are derived from
-        what it chooses: each one's statistic, by its id."""
+        """For each section with `calibration`, `valid` or `public`, the series that are derived
+        from what it chooses: each one's statistic, by its id."""
         origins = [*map(origin_of, series)]
         statistics = {measured.id: statistic for measured, statistic in origins if statistic}
         if not statistics:
             return [{} for _ in self._rules]
         return [
             {}
-            if rule.calibration is None and rule.valid is None
+            if rule.calibration is None and rule.valid is None and rule.public is None
             else {id: statistics[id] for id in ids if id in statistics}
             for rule, ids in self.covered([each.measured for each in origins])
         ]

@@ -5,11 +5,10 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from .forward import check_destinations
-from .selection import Selection, Terms
+from .selection import Selection, Term, Terms, selection_of, terms_of
 from .series import Number, Text
 
 Averaging = Literal["1h", "8h", "day", "year"]
-Term = str | int | tuple[str | int, ...]
 _SPELLINGS: dict[str, Averaging] = {
     **dict.fromkeys(["1h", "hour", "an hour"], "1h"),
     **dict.fromkeys(["8h", "8h running"], "8h"),
@@ -54,16 +53,7 @@ class LimitRule(Struct, frozen=True):
         return _SPELLINGS[self.mean]
 
     def properties(self) -> Terms:
-        return _terms(self.property)
+        return terms_of(self.property)
 
     def selection(self) -> Selection:
-        return Selection(
-            node=_terms(self.node),
-            source=_terms(self.source),
-            series=_terms(self.series),
-            district=_terms(self.district),
-        )
-
-
-def _terms(given: Term) -> Terms:
-    return tuple(map(str, given if isinstance(given, tuple) else [given]))
+        return selection_of(self.node, self.source, self.series, self.district)

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 Terms = tuple[str, ...]  # any one of them may match; with none, everything does
+Term = str | int | tuple[str | int, ...]  # the same, as a section writes it
 FIELDS = ("node", "source", "series", "name", "district")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _RESET = re.compile(r"(.+)#([2-9]|[1-9]\d{1,8})", re.ASCII | re.DOTALL)
@@ -57,6 +58,20 @@ class Candidate(NamedTuple):
     series: str
     name: str | None
     district: str | None = None
+
+
+def terms_of(given: Term) -> Terms:
+    return tuple(map(str, given if isinstance(given, tuple) else [given]))
+
+
+def selection_of(node: Term, source: Term, series: Term, district: Term) -> Selection:
+    """From the keys of a section."""
+    return Selection(
+        node=terms_of(node),
+        source=terms_of(source),
+        series=terms_of(series),
+        district=terms_of(district),
+    )
 
 
 def fold(text: str) -> str:

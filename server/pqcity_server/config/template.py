@@ -38,10 +38,11 @@ web_port = {web_port}
 # Where notices of crossed thresholds and faults go, as Apprise URLs. Try `pqcity server notify`.
 # notify = ["mailtos://user:password@example.org", "json://alarms.example.org/pqcity"]
 
-# Sends every reading on. The types are webhook, influx, mqtt and sensorthings. Repeat the section.
+# Sends readings on. The types are webhook, influx, mqtt and sensorthings. Repeat the section.
 # [[forward]]
 # type = "influx"
 # url = "http://localhost:8086/write?db=city"
+# district = "Old town"
 
 # Names, units and limits of series. Repeat the section; leave `series` out to cover a whole node.
 # [[series]]
@@ -50,6 +51,7 @@ web_port = {web_port}
 # name = "Market square, air temperature"
 # district = "Old town"
 # high = 35
+# public = true
 # valid = [-40, 60]
 # calibration = [{{ since = 2026-03-01, gain = 1.02, offset = -0.4 }}]
 

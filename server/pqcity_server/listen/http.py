@@ -59,11 +59,16 @@ def frames_app(inbox: Inbox, fault: Callable[[], str], coap_port: int | None = N
     return app
 
 
-def bind(host: str, port: int, setting: str, kind: int = socket.SOCK_STREAM) -> socket.socket:
+def bind(
+    host: str, port: int, setting: str, kind: int = socket.SOCK_STREAM, *, shared: bool = False
+) -> socket.socket:
+    """Of `shared` listeners, one for a single address wins over one for every interface."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         if kind == socket.SOCK_STREAM:
-            return socket.create_server((host, port), family=family, backlog=1024)
+            return socket.create_server(
+                (host, port), family=family, backlog=1024, reuse_port=shared
+            )
         with socket.socket(family, kind) as datagrams:
             datagrams.bind((host, port))
             return datagrams.dup()

@@ -5,7 +5,7 @@ gaps. The feed holds each version that was current when it arrived: a repeat is 
 a version that came after its own correction.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -16,16 +16,18 @@ from . import readings
 from .readings import Reading
 
 __all__ = ["IN_FEED", "Entry", "again", "end_of_page", "entries", "newest", "page", "settled"]
-_ENTRIES = f"""SELECT r.id, length(r.own_shape) + length(r.result_text)
+_ENTRIES = f"""SELECT r.id, r.series_id, length(r.own_shape) + length(r.result_text)
         + coalesce((SELECT length(text) FROM shape WHERE shape.id = r.shape), 0),
     b.merkle_root, c.replaced IS NOT NULL, (SELECT time FROM reading WHERE id = c.replaced)
     FROM reading r JOIN batch_root b ON b.batch = r.id / {IDS_A_BATCH}
     LEFT JOIN correction c ON c.reading = r.id AND c.replaced < r.id
     WHERE {IN_FEED} AND"""
+Choose = Callable[[Database, Collection[int]], Collection[int]]  # among the ids of series
 
 
 class Entry(NamedTuple):
     id: int
+    series_id: int
     size: int  # about the length of its text
     merkle_root: bytes  # of its batch
     is_correction: bool
@@ -68,11 +70,13 @@ def entries(db: Database, after: int, end: int) -> list[Entry]:
 
 
 def page(
-    db: Database, after: int, end: int, rows: int, size: int
+    db: Database, after: int, end: int, rows: int, size: int, choose: Choose
 ) -> tuple[list[tuple[Reading, Entry]], int]:
     """The next readings, up to `rows` and about `size` characters but at least one, and the id up
-    to which there are no others."""
+    to which there are no others. Readings that are not chosen count among the `rows`."""
     found = entries(db, after, end := end_of_page(db, after, end, rows))
+    chosen = choose(db, {each.series_id for each in found})
+    found = [each for each in found if each.series_id in chosen]
     pairs, fitting = _fitting(db, found, size)
     return pairs, found[fitting].id - 1 if found[fitting:] else end
 

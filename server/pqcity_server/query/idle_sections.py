@@ -9,7 +9,7 @@ from ..config.labels import Labels
 from ..config.selection import is_pattern, matches
 from ..config.series import patterns
 from ..store import Database, lines
-from . import limits
+from . import limits, series
 
 
 def find(db: Database, settings: ServerConfig) -> Iterator[str]:
@@ -34,6 +34,9 @@ def find(db: Database, settings: ServerConfig) -> Iterator[str]:
             yield f"{title} matches no series. `pqcity server series` lists them."
         elif rule.continues is not None and joined.isdisjoint(ids):
             yield f"{title}: `continues` matches no earlier series, or goes round in a ring."
+    for target in settings.forward:
+        if series.chosen_ids(db, target.selection(), strict=False) == set():
+            yield f"[[forward]] {target.name} matches no series. `pqcity server series` lists them."
     for number, (limit, covered) in enumerate(limits.covered(db, settings.limit), 1):
         if not covered:
             yield (

@@ -6,6 +6,7 @@ A table or view with no entry in `_ROWS` is empty.
 
 A series is shown only together with the latest of its line, whose name and id the line has. A
 node's state, errors and troubles speak of all its series, so they are shown only if all those are.
+Likewise the troubles of a line's means, which count over all of the line.
 The public learns no node and no source, since a source is often an address or a path.
 """
 
@@ -19,7 +20,7 @@ from typing import Any, NamedTuple, NoReturn
 from ..config.selection import fold, matches
 from ..store import Database, Row
 from ..store.sqlite import Draft
-from .kinds import CROSSINGS
+from .kinds import CROSSINGS, OF_MEANS
 
 
 class Share(NamedTuple):
@@ -39,7 +40,8 @@ _OF_SERIES = "(SELECT 1 FROM shown_series WHERE shown_series.id = t.{}) = 1"
 _OF_NODE = "(SELECT 1 FROM shown_node WHERE shown_node.{} = t.{}) = 1"
 _TROUBLE = (
     f"CASE WHEN t.series_id IS NULL THEN {_OF_NODE.format('name', 'node')} ELSE t.kind IN "
-    f"{SHOWN_TROUBLES} AND {_OF_SERIES.format('series_id')} END"
+    f"{SHOWN_TROUBLES} AND {_OF_SERIES.format('series_id')} AND (t.kind NOT IN {OF_MEANS}"
+    " OR t.series_id NOT IN (SELECT line FROM partly_shown)) END"
 )
 _WITH_SERIES_ID = (
     "reading reading_text line_reading hourly line_hourly hourly_figure line_figure expired_sum"
@@ -77,7 +79,8 @@ class Restricted(Database):
 
     def __init__(self, whole: Database, share: Share) -> None:
         self.whole, self.share, self.dialect = whole, share, whole.dialect
-        self._districts = _districts_in(whole, share)
+        self._districts: Sequence[str | None]
+        self._districts = districts_in(whole, share) or [None]  # SQL has no empty list
 
     def run(self, sql: str, values: Sequence[object]) -> tuple[list[Row], int]:
         named = frozenset(relations().keys() & re.findall(r"[a-z_]+", sql.lower()))
@@ -122,12 +125,12 @@ def relations() -> dict[str, list[str]]:
         return {name: columns.split(",") for name, columns in blank.rows(query)}
 
 
-def _districts_in(db: Database, share: Share) -> list[str | None]:
-    """As the tables spell them. None stands for none at all, since SQL has no empty list."""
+def districts_in(db: Database, share: Share) -> list[str]:
+    """As the tables spell them."""
     query = "SELECT district FROM series_info UNION SELECT district FROM node"
     names = [name for (name,) in db.rows(query) if name] if share.districts else []
     terms = [fold(term) for term in share.districts]
-    return [name for name in names if any(matches(term, fold(name)) for term in terms)] or [None]
+    return [name for name in names if any(matches(term, fold(name)) for term in terms)]
 
 
 @lru_cache(1024)
@@ -151,6 +154,9 @@ def _helpers(share: Share, districts: int) -> str:
     shown_series AS NOT MATERIALIZED (SELECT s.id, s.source FROM {{real}}series_info s
         WHERE CASE WHEN s.line_rank = 0 THEN {latest.format("s")} ELSE {own.format("s")}
         AND (SELECT {latest.format("l")} FROM {{real}}series_info l WHERE l.id = s.line) END),
+    partly_shown AS NOT MATERIALIZED (SELECT p.line FROM {{real}}series_info p
+        WHERE p.line_rank > 0 AND p.line IS NOT NULL
+        AND NOT EXISTS (SELECT 1 FROM shown_series s WHERE s.id = p.id)),
     shown_node AS NOT MATERIALIZED (SELECT n.id, n.name FROM {{real}}node n
         WHERE CASE WHEN n.district IS NULL
             THEN {"1 = 0" if share.is_public else _HAS_SHOWN_SERIES.format("n.id")}

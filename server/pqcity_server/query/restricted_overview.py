@@ -12,6 +12,7 @@ from msgspec import structs
 
 from ..config.selection import fold, matches
 from . import overview, restricted, server
+from .kinds import OF_MEANS
 from .overview import Overview
 from .restricted import SHOWN_TROUBLES, Restricted, Share
 from .series import Series
@@ -23,6 +24,7 @@ KEPT = 16  # shares, whose parts serve again until the next survey
 class _Shown(NamedTuple):
     series: set[int]
     nodes: set[str]
+    partial_lines: set[int]  # those that continue a hidden series
 
 
 class Parts:
@@ -32,7 +34,8 @@ class Parts:
 
     def of(self, city: Overview, db: Restricted) -> Overview:
         nodes = () if db.share.is_public else db.rows("SELECT name FROM shown_node")
-        shown = _Shown(restricted.series_ids(db) or set(), {name for (name,) in nodes})
+        partial = {line for (line,) in db.rows("SELECT line FROM partly_shown")}
+        shown = _Shown(restricted.series_ids(db) or set(), {name for (name,) in nodes}, partial)
         with self._lock:
             kept = self._kept.get(db.share)
         if kept and kept[0] is city and kept[1] == shown:
@@ -85,6 +88,12 @@ def _troubles(troubles: list[Trouble], shown: _Shown, public: bool) -> list[Trou
     return [
         structs.replace(each, node="", source="", node_label=None) if public else each
         for each in troubles
-        if (each.series_id in shown.series and each.kind in SHOWN_TROUBLES)
-        or (not each.series_id and each.node in shown.nodes)
+        if _is_shown(each, shown)
     ]
+
+
+def _is_shown(trouble: Trouble, shown: _Shown) -> bool:
+    if not trouble.series_id:
+        return trouble.node in shown.nodes
+    is_of_more = trouble.kind in OF_MEANS and trouble.series_id in shown.partial_lines
+    return trouble.series_id in shown.series and trouble.kind in SHOWN_TROUBLES and not is_of_more

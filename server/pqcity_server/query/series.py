@@ -94,6 +94,10 @@ def walk(db: Database, after: int = 0) -> Iterator[list[Series]]:
         after = some[-1].id
 
 
+def all_ids(db: Database) -> set[int]:
+    return {id for (id,) in db.rows("SELECT id FROM series_info")}
+
+
 def first_hours(db: Database, ids: Collection[int]) -> dict[int, int | None]:
     """The start of the first hour in which each has a reading."""
     first = "(SELECT min(hour) FROM hourly WHERE series_id = s.id)"

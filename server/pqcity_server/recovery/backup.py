@@ -11,6 +11,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.keys import SecretKey
 
 from .. import config, store
+from ..config import accounts
 from ..control import clock, ledger, roots
 from ..store import progress, tables
 from . import archive
@@ -63,7 +64,9 @@ def _manifest(folder: Path, schema: int) -> archive.Manifest:
     secrets += roots.open_branch_keys(folder, lineage).values()
     settings, toml, _ = config.in_force(folder)
     named = [settings.broker.certificate, *(target.certificate for target in settings.forward)]
-    names = ["keys/broker.crt", "keys/broker.key", *filter(archive.is_inside, filter(None, named))]
+    named += [settings.web.certificate, settings.web.key]
+    names = [f"keys/{owner}.{ending}" for owner in ("broker", "web") for ending in ("crt", "key")]
+    names += [accounts.FILE, *filter(archive.is_inside, filter(None, named))]
     held = {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
     held |= {name: (folder / name).read_bytes() for name in KEY_FILES} | {config.FILE: toml}
     return archive.Manifest(time.time(), schema, lineage, secrets, held)

@@ -24,7 +24,7 @@ from ..control.ledger import Ledger, NewAcceptanceKey, NewStore
 from ..store import FIRST_IN_PLACE, Database, progress, tables
 from ..store.progress import Progress, Reached
 from ..store.sqlite import Draft, Sqlite
-from . import archive, lineage, merge, schema1, settings
+from . import accounts, archive, lineage, merge, schema1, settings
 from .archive import Manifest
 from .folder import (
     hand_back,
@@ -45,6 +45,7 @@ class Restored(NamedTuple):
     aside: Path | None
     active: int  # nodes that may send
     knows_revocations: bool  # those made after the backup
+    users_from_backup: list[str]  # accounts that may have been removed since
 
 
 def restore(
@@ -66,6 +67,12 @@ def restore(
             "Revocations made after the backup could not all be read. Check `pqcity server nodes` "
             "and revoke again before you start the server. Nodes enrolled or replaced since then "
             "may need `invite` and `node enroll --again`."
+        )
+    if restored.users_from_backup:
+        log.warning(
+            "These users are back as the backup had them, even if they were removed since: %s. "
+            "Before you start the server, take out any such with `pqcity server user remove`.",
+            ", ".join(restored.users_from_backup),
         )
     if manifest.holds_next_root():
         log.warning("%s", archive.HOLDS_NEXT_ROOT)
@@ -93,6 +100,7 @@ def restore_from(
         if target:
             _require_ours(target, keys, named=bool(database) or config.holds_server(folder))
         own = merge.own_events(folder)
+        users = accounts.stage(folder, scratch, manifest, after_theft=after_theft)
         with _load(scratch, manifest, content, path) as loaded:
             _stage_keys(folder, scratch, manifest, loaded, own or [], after_theft=after_theft)
         with Sqlite(store.sqlite_path(scratch), read_only=False) as staged:
@@ -113,6 +121,7 @@ def restore_from(
                 if after_theft:  # or nodes would hand the thief's erasures back
                     authority.take_new_acceptance_key(staged)
             lineage.install(folder, scratch, manifest)
+            accounts.install(folder, scratch)
             used = authority.ledger.store_of(None).last_batch
             aside = _swap_postgres(folder, staged, target, used) if target else None
             staged.checkpoint("TRUNCATE")
@@ -122,7 +131,7 @@ def restore_from(
         if target:
             aside = set_aside(folder) or aside
         hand_back(folder)
-    return Restored(manifest.time, aside, len(authority.ledger.active), own is not None)
+    return Restored(manifest.time, aside, len(authority.ledger.active), own is not None, users)
 
 
 def _require_ours(target: Database, keys: roots.Roots, *, named: bool) -> None:

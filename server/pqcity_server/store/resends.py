@@ -14,6 +14,7 @@ class Resend(NamedTuple):
 
     id: int
     target: str
+    series_id: int
     turn: int  # of the series' overlay
     readings: dict[int, float]  # the time of each, by its id
 
@@ -42,9 +43,13 @@ def due(db: Database, target: str, position: int, rows: int) -> Resend | None:
             f" ORDER BY time, id LIMIT {rows}",
             *(series, since, until, since, after, last),
         ):
-            return Resend(id, target, turn, dict(found))
-        db.change("DELETE FROM resend WHERE id = ?", id)
+            return Resend(id, target, series, turn, dict(found))
+        drop(db, id)
     return None
+
+
+def drop(db: Database, id: int) -> None:
+    db.change("DELETE FROM resend WHERE id = ?", id)
 
 
 def advance(db: Database, resend: Resend, through: int, sent: int, refusals: list[str]) -> None:

@@ -20,6 +20,7 @@ from ...query import feed
 from ...store import Database, cursors, resends
 from ..background import describe
 from . import refusals
+from .choice import Choice
 from .influx import Influx
 from .mqtt import Mqtt
 from .sender import AllRefused, Failed, InternalError, Item, Outcome, Sender
@@ -49,7 +50,7 @@ class Forwarder:
             target = structs.replace(target, certificate=str(self._certificate))
         self._advice = _advice(target)
         self._name, self._sender = target.name, SENDERS[target.type](target)
-        self._settled = 0
+        self._settled, self._choose = 0, Choice(target.selection()).among
         self._rows = PAGE_ROWS  # falls to 1 at a failure, and doubles with each success
         self._used, self._error = time.monotonic(), ""
         self._warnings = Bucket(burst=3, per_second=1 / 600)
@@ -79,6 +80,9 @@ class Forwarder:
     def _send_again(self, db: Database, position: int) -> bool:
         if not (resend := resends.due(db, self._name, position, self._rows)):
             return False
+        if resend.series_id not in self._choose(db, [resend.series_id]):
+            resends.drop(db, resend.id)
+            return True
         items = [
             Item(*each, resend.turn) for each in feed.again(db, [*resend.readings], PAGE_BYTES)
         ]
@@ -100,6 +104,7 @@ class Forwarder:
         items, end = self._page(db, start, self._rows)
         if not items:
             self._save(db, start, end, [])
+            self._rows = min(PAGE_ROWS, 2 * self._rows)
             return end < self._settled
         settled: list[Outcome] = []
         try:
@@ -124,7 +129,7 @@ class Forwarder:
 
     def _page(self, db: Database, after: int, rows: int) -> tuple[list[Item], int]:
         """The next items, and the id up to which there are no others."""
-        pairs, end = feed.page(db, after, self._settled, rows, PAGE_BYTES)
+        pairs, end = feed.page(db, after, self._settled, rows, PAGE_BYTES, self._choose)
         return [Item(*each) for each in pairs], end
 
     def _send(self, db: Database, items: Sequence[Item], settled: list[Outcome]) -> None:
@@ -158,7 +163,9 @@ class Forwarder:
         version follow its correction, as it would behind a reading that goes again."""
 
         def originals(after: int) -> list[Item]:
-            page, _ = self._page(db, after, PAGE_ROWS)
+            page: list[Item] = []
+            while not page and after < self._settled:  # past the series that are not chosen
+                page, after = self._page(db, after, PAGE_ROWS)
             sound = (each for each in page if each.reading.is_current or not item.turn)
             return [each for each in sound if not each.entry.is_correction]
 

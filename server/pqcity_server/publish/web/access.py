@@ -1,19 +1,24 @@
 """Who may read the web port, and what a browser may do with its answers."""
 
-import time
+import logging
 from collections.abc import Callable
+from pathlib import Path
 from threading import BoundedSemaphore
 from urllib.parse import urlsplit
 
 from flask import Flask, Response, g, request
 
 from pqcity_core import machine
+from pqcity_core.errors import PqcityError
 
-from ...config import ServerConfig
+from ...config import ServerConfig, accounts
+from ...config.accounts import Accounts
 from ...query.restricted import Share
-from .guesses import SECONDS_A_GUESS, Guesses, Verdict, client_address
-from .visitors import PUBLIC, Audience, Visitor, audience_of
+from .guesses import SECONDS_A_GUESS, Verdict, client_address, is_among
+from .logins import Logins, visitor_with
+from .visitors import PUBLIC, Audience, Visitor, audience_of, open_to, visitor
 
+log = logging.getLogger(__name__)
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self';"
     " img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none';"
@@ -29,79 +34,152 @@ PUBLIC_HEADERS = {  # so that maps on other sites can read the API
     "Cross-Origin-Resource-Policy": "cross-origin",
 }
 PUBLIC_AT_ONCE = 6  # requests; the port's other threads stay free for those with the password
+PUBLIC_FRONT = "series"
 COOKIE, COOKIE_SECONDS = "pqcity-browser", 365 * 86400
+_LOOPBACK = "127.0.0.0/8", "::1"
 
 
-def guard(app: Flask, settings: Callable[[], ServerConfig], secret: str) -> None:
+def guard(app: Flask, folder: Path, settings: Callable[[], ServerConfig], secret: str) -> None:
     """Covers every path, even those that do not exist. Cookies last as long as `secret` does."""
-    web = settings().web
-    password, proxies = web.password, web.proxies
-    guesses = Guesses(password or "", secret)
-    public_places = BoundedSemaphore(PUBLIC_AT_ONCE)
+    door = _Door(folder, settings, secret)
+    app.before_request(door.admit)
+    app.after_request(door.restrict)
+    app.teardown_request(door.leave)
 
-    def is_open() -> bool:
-        """Whether the public has anything to see here."""
-        return (web.public_api and is_api()) or any(rule.public for rule in settings().series)
+    @app.get("/login")
+    @open_to(Audience.DISTRICTS)
+    def login() -> Response:
+        """A browser that logs in at the top of the port sends its password to all of it."""
+        return _redirect("./")
 
-    @app.before_request
-    def admit() -> Response | None:
-        if not password:
-            g.visitor = Visitor(None)
-            text = "Use 127.0.0.1 or localhost, or set a password under [web] in server.toml."
-            return None if _asked_for_loopback() else _refusal(403, text)
-        if not (refusal := check_password()):
-            g.visitor = Visitor(None)
-            return None
+
+class _Door:
+    def __init__(self, folder: Path, settings: Callable[[], ServerConfig], secret: str) -> None:
+        self._folder, self._settings, self._web = folder, settings, settings().web
+        self._logins = Logins(self._web.password, secret)
+        self._public_places = BoundedSemaphore(PUBLIC_AT_ONCE)
+
+    def admit(self) -> Response | None:
+        """Sets the request's visitor, or refuses it."""
         audience = audience_of(request.endpoint)
+        try:
+            known = accounts.load(self._folder)
+        except (PqcityError, OSError) as error:
+            log.warning("%s", error)
+            return _refusal(503, "The accounts cannot be read. The server's log says why.")
+        if not (self._web.expects_others or needs_login(self._settings(), known)):
+            g.visitor = Visitor(None)
+            text = "Use 127.0.0.1 or localhost, or add an account with `pqcity server user add`."
+            return None if _asked_for_loopback() else _refusal(403, text)
         if audience is Audience.ANYONE:
             return None
-        if audience > Audience.PUBLIC or not is_open():
-            return refusal
-        g.visitor = Visitor(Share(unless_private=True)) if web.public_api and is_api() else PUBLIC
-        if request.endpoint == "static":  # a browser asks for several at once
-            return None
-        g.holds_public_place = public_places.acquire(blocking=False)
-        busy = _refusal(503, "The server is busy. Try again in a moment.", {"Retry-After": "1"})
-        return None if g.holds_public_place else busy
+        found = self._identify(known)
+        if isinstance(found, Response):
+            return found
+        if found is None:
+            return self._admit_public(audience)
+        g.visitor = found
+        if found.audience < audience:
+            return _refusal(403, "This is about the whole city, and your account sees only a part.")
+        return None
 
-    def check_password() -> Response | None:
-        verdict, login = Verdict.WRONG, request.authorization
-        if login and login.type == "basic":
-            cookie = request.cookies.get(COOKIE, "")
-            known = guesses.is_ours(cookie)
-            hops = request.remote_addr or "::", request.headers.get("X-Forwarded-For", "")
-            client = cookie if known else client_address(*hops, proxies)
-            verdict = guesses.check(client, login.password or "", time.monotonic())
-            g.earns_cookie = verdict is Verdict.RIGHT and not known
+    def _identify(self, known: Accounts) -> Visitor | Response | None:
+        """None if the request claims to be nobody. A wrong password is refused even where none is
+        needed, or a script would take the public series for all."""
+        if name := self._named_by_proxy():
+            return visitor_with(account) if (account := known.get(name)) else None
+        if not (login := request.authorization) or login.type != "basic":
+            return None
+        if not self._is_private_line():
+            return self._ask_to_log_in()
+        verdict, found, g.new_cookie = self._logins.check(
+            known,
+            login.username or "",
+            login.password or "",
+            client_address(_peer(), request.headers.get("X-Forwarded-For", ""), self._web.proxies),
+            request.cookies.get(COOKIE, ""),
+        )
         if verdict is Verdict.TOO_MANY:
             text = "Too many wrong passwords came from this address. Try again in a minute."
             return _refusal(429, text, {"Retry-After": str(SECONDS_A_GUESS)})
-        if verdict is Verdict.WRONG:
-            text = "Give any user name, and the password under [web] in server.toml."
-            return _refusal(
-                401, text, {"WWW-Authenticate": 'Basic realm="pqcity", charset="UTF-8"'}
-            )
-        return None
+        return found or self._ask_to_log_in()
 
-    @app.after_request
-    def restrict(response: Response) -> Response:
+    def _admit_public(self, audience: Audience) -> Response | None:
+        if request.path == "/" and self._is_open():
+            return _redirect(PUBLIC_FRONT)
+        if audience > Audience.PUBLIC or not self._is_open():
+            return self._ask_to_log_in()
+        has_all = self._web.public_api and is_api()
+        g.visitor = Visitor(Share(unless_private=True)) if has_all else PUBLIC
+        if request.endpoint == "static":  # a browser asks for several at once
+            return None
+        g.holds_public_place = self._public_places.acquire(blocking=False)
+        busy = _refusal(503, "The server is busy. Try again in a moment.", {"Retry-After": "1"})
+        return None if g.holds_public_place else busy
+
+    def restrict(self, response: Response) -> Response:
+        if response.status_code == 404 and visitor().is_public and not is_api():
+            # It may be a colleague who follows a link, and has not logged in yet.
+            response = self._ask_to_log_in("There is no such public page. ")
         for name, value in HEADERS.items():
             response.headers.setdefault(name, value)
-        if is_api() and is_open():
+        if is_api() and self._is_open() and visitor().is_public:
             response.headers.update(PUBLIC_HEADERS)
-        if g.get("earns_cookie"):
+        if cookie := g.get("new_cookie"):
             response.set_cookie(
-                *(COOKIE, guesses.new_cookie(), COOKIE_SECONDS),
+                COOKIE,
+                cookie,
+                COOKIE_SECONDS,
                 secure=request.is_secure,
                 httponly=True,
                 samesite="Lax",
             )
         return response
 
-    @app.teardown_request
-    def leave(_: BaseException | None) -> None:
+    def leave(self, _: BaseException | None) -> None:
         if g.pop("holds_public_place", False):
-            public_places.release()
+            self._public_places.release()
+
+    def _ask_to_log_in(self, why: str = "") -> Response:
+        """A browser sends a password only once it gets a 401."""
+        if name := self._named_by_proxy():
+            return _refusal(403, f"{why}{name!r} has no account. Ask the operator for one.")
+        if not self._is_private_line():
+            text = "Log in through the proxy: here your password would travel in the clear."
+            return _refusal(403, why + text)
+        text = (
+            "Give the name and password from `pqcity server user add`, or any name and the "
+            "password under [web] in server.toml."
+        )
+        challenge = {"WWW-Authenticate": 'Basic realm="pqcity", charset="UTF-8"'}
+        return _refusal(401, why + text, challenge)
+
+    def _named_by_proxy(self) -> str:
+        if not (self._web.user_header and is_among(_peer(), self._web.proxies)):
+            return ""
+        name = request.headers.get(self._web.user_header, "")
+        return name.encode("latin-1", "replace").decode(errors="replace")
+
+    def _is_private_line(self) -> bool:
+        """By the settings and the peer. Any client can send X-Forwarded-Proto."""
+        web = self._web
+        if web.speaks_tls or web.published_on_loopback or machine.is_loopback(web.listen):
+            return True
+        return is_among(_peer(), (*_LOOPBACK, *web.proxies))
+
+    def _is_open(self) -> bool:
+        """Whether the public has anything to see here."""
+        return (self._web.public_api and is_api()) or _has_public_series(self._settings())
+
+
+def needs_login(settings: ServerConfig, known: Accounts) -> bool:
+    """Otherwise whoever is on this machine sees everything. Removing the last account must not
+    bring that back, and public series are meant for others to reach."""
+    return settings.web.expects_others or known.were_ever_used() or _has_public_series(settings)
+
+
+def _has_public_series(settings: ServerConfig) -> bool:
+    return any(rule.public for rule in settings.series)
 
 
 def is_api() -> bool:
@@ -112,6 +190,15 @@ def came_through_proxy() -> bool:
     return any(
         name.lower().startswith(("x-forwarded-", "forwarded")) for name, _ in request.headers
     )
+
+
+def _peer() -> str:
+    return request.remote_addr or "::"
+
+
+def _redirect(path: str) -> Response:
+    """Relative, for any proxy's sake."""
+    return Response(status=302, headers={"Location": path})
 
 
 def _refusal(status: int, text: str, headers: dict[str, str] | None = None) -> Response:

@@ -30,7 +30,7 @@ def create(server: Server) -> Flask:
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True}
     # These two headers change nothing but the links in their own sender's answer.
     app.wsgi_app = ProxyFix(app.wsgi_app, x_for=0, x_proto=1, x_prefix=1)  # type: ignore[method-assign]
-    access.guard(app, server.settings, server.secret)
+    access.guard(app, server.folder, server.settings, server.secret)
     open_to(Audience.PUBLIC)(app.view_functions["static"])
     connect = partial(store.connect, server.folder, settings.database, read_only=True)
 
@@ -65,7 +65,8 @@ def create(server: Server) -> Flask:
 
 def url(settings: ServerConfig) -> str:
     host = settings.host if settings.web.listen in ("0.0.0.0", "::") else settings.web.listen
-    return f"http://{f'[{host}]' if ':' in host else host}:{settings.web_port}/"
+    scheme = "https" if settings.web.speaks_tls else "http"
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{settings.web_port}/"
 
 
 def _survey_early(shared: SharedSurvey[overview.Overview]) -> None:

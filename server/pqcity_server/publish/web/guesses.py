@@ -1,13 +1,7 @@
-"""Limits guesses at the password, for each client apart, so that a guesser blocks only itself.
+"""Limits guesses at passwords, for each client apart, so that a guesser blocks only itself."""
 
-A client is an address. A browser that has once given the password gets a cookie, and is from then
-on a client of its own, even behind a guesser's address. The cookie never replaces the password.
-"""
-
-import hmac
-import secrets
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -30,52 +24,43 @@ class Verdict(Enum):
 class _Client:
     guesses: Bucket = field(default_factory=lambda: Bucket(FREE_GUESSES, 1 / SECONDS_A_GUESS))
     last_wrong: bytes = b""
+    lock: Lock = field(default_factory=Lock)
 
 
 class Guesses:
-    def __init__(self, password: str, secret: str) -> None:
-        """Without `secret`, cookies cannot be made, and so cannot be used to test passwords."""
-        self._key = hmac.digest(secret.encode(), password.encode(), "sha256")
-        self._right = self._digest("password", password)
+    def __init__(self) -> None:
         self._clients, self._lock = OrderedDict[str, _Client](), Lock()
 
-    def check(self, client: str, password: str, now: float) -> Verdict:
-        """One wrong password, sent again and again by an outdated script, is one guess."""
-        given = self._digest("password", password)
+    def check(self, client: str, guess: bytes, is_right: Callable[[], bool], now: float) -> Verdict:
+        """`guess` is a digest of all that decides `is_right`. One wrong password, sent again and
+        again by an outdated script, is one guess, and is hashed once."""
         with self._lock:
             known = self._clients[client] = self._clients.pop(client, _Client())
             if len(self._clients) > MAX_CLIENTS:
                 self._clients.popitem(last=False)
+        with known.lock:
             if not known.guesses.take(now):
                 return Verdict.TOO_MANY
-            right = hmac.compare_digest(given, self._right)
-            if right or given == known.last_wrong:
+            is_repeat = guess == known.last_wrong
+            right = not is_repeat and is_right()
+            if right or is_repeat:
                 known.guesses.give(1)
             if not right:
-                known.last_wrong = given
+                known.last_wrong = guess
             return Verdict.RIGHT if right else Verdict.WRONG
-
-    def new_cookie(self) -> str:
-        return self._cookie(secrets.token_hex(8))
-
-    def is_ours(self, cookie: str) -> bool:
-        return hmac.compare_digest(cookie.encode(), self._cookie(cookie.partition(".")[0]).encode())
-
-    def _cookie(self, browser: str) -> str:
-        return f"{browser}.{self._digest('browser', browser).hex()}"
-
-    def _digest(self, purpose: str, text: str) -> bytes:
-        return hmac.digest(self._key, f"{purpose} {text}".encode(), "sha256")
 
 
 def client_address(peer: str, forwarded_for: str, proxies: Iterable[str]) -> str:
     """The nearest address that is not one of `proxies`. Of IPv6, the /64, which one host owns."""
-    networks = [ip_network(proxy, strict=False) for proxy in proxies]
     address, hops = _address(peer), forwarded_for.split(",")
     with suppress(ValueError):  # a hop that is no address counts as the proxy that reported it
-        while hops and any(address in network for network in networks):
+        while hops and is_among(str(address), proxies):
             address = _address(hops.pop().strip())
     return str(ip_network((address, 64), strict=False) if address.version == 6 else address)
+
+
+def is_among(peer: str, networks: Iterable[str]) -> bool:
+    return any(_address(peer) in ip_network(each, strict=False) for each in networks)
 
 
 def _address(text: str) -> IPv4Address | IPv6Address:
