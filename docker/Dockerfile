@@ -7,7 +7,7 @@ COPY . /src
 RUN python -m venv /opt/pqcity \
     && /opt/pqcity/bin/pip install --no-cache-dir --only-binary :all: '/src[postgres]' \
     && /opt/pqcity/bin/python -c 'import pqcity_compiled' \
-    && test -d /opt/pqcity/lib/python3.11/site-packages/pqcity_server/publish/web/static/built
+    && test -f /opt/pqcity/lib/python3.11/site-packages/pqcity_server/publish/web/static/built/verify.html
 
 FROM python:3.11.14-slim-bookworm
 COPY --from=build /opt/pqcity /opt/pqcity

@@ -1,4 +1,4 @@
-.PHONY: web lint-web npm browser
+.PHONY: web lint-web npm browser test-verifiers
 
 # The pages' scripts and the proof page, built into the checkout.
 web: | $(BIN)/pip
@@ -8,6 +8,10 @@ web: | $(BIN)/pip
 lint-web: npm | $(BIN)/pip
 	@$(BIN)/python packaging/core/browser.py --with-linter
 	cd server && browser/node_modules/.bin/biome check --error-on-warnings $(ARGS)
+
+# The proof page against `pqcity verify`, on every alteration and with the slow algorithms.
+test-verifiers: $(READY) npm
+	$(BIN)/pytest -q -n 2 -m optional server/tests/test_second_verifier.py
 
 npm:
 	@command -v npm >/dev/null || scripts/need npm

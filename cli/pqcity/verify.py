@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 import click
@@ -26,6 +27,21 @@ class _NotCountersigned(click.ClickException):
     exit_code = NOT_COUNTERSIGNED
 
 
+def _save_page(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path is None or context.resilient_parsing:
+        return
+    from pqcity_core.disk import files
+    from pqcity_server.publish.web import built
+
+    if missing := built.absence():
+        raise PqcityError(missing)
+    page = built.PROOF_PAGE.read_bytes()
+    files.check_replaceable(path, page.partition(b" -->")[0])  # the comment that names it
+    path.write_bytes(page)
+    click.echo(path)
+    context.exit()
+
+
 @click.command()
 @click.argument("proof", type=click.File("rb"))
 @click.option(
@@ -33,6 +49,14 @@ class _NotCountersigned(click.ClickException):
 )
 @click.option("--format", type=click.Choice(["json", "csv"]), default="json", show_default=True)
 @click.option("--csv", "format", flag_value="csv", help="The same as --format csv.")
+@click.option(
+    "--save-page",
+    type=click.Path(dir_okay=False, path_type=Path),
+    is_eager=True,
+    expose_value=False,
+    callback=_save_page,
+    help="Only write the HTML file that checks proofs in a browser, offline.",
+)
 def verify(proof: BinaryIO, root: str, format: str) -> None:
     """Check a proof, and print what it proves.
 

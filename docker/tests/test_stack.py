@@ -93,7 +93,7 @@ def test_the_build_context_makes_a_whole_wheel(tmp_path):
     assert sum("/grafana/generated/" in name for name in names) == 10
     assert {"pqcity/demo/replay.py", "pqcity_datasets/nyc-weather-2013.csv"} <= set(names)
     assert "pqcity_compiled.abi3.so" in names
-    assert "pqcity_server/publish/web/static/built/LICENSES.txt" in names
+    assert "pqcity_server/publish/web/static/built/verify.html" in names
     assert (tmp_path / "context/docker/entry.py").exists()
 
 

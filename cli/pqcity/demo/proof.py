@@ -37,5 +37,6 @@ def write(city: City) -> str:
     fingerprint = load_chain(city.server)[-1].key.fingerprint.hex()
     return (
         "A proof of a day's temperatures is ready. Check it with\n"
-        f"  pqcity verify {shlex.quote(str(path))} --csv --root {fingerprint}"
+        f"  pqcity verify {shlex.quote(str(path))} --csv --root {fingerprint}\n"
+        f"or drop the file on {city.pages}verify.html and paste that fingerprint."
     )

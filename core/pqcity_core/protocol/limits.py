@@ -11,6 +11,7 @@ MAX_LABEL = 500  # characters in the name of a source or a series, or in an obse
 MAX_HEADER_BYTES = 1_024
 MAX_TOKEN_CHARACTERS = 2_048
 MAX_PROOF_BYTES = 16_000_000
+MAX_PROOF_READINGS = 200_000
 MAX_STATEMENT_BYTES = 256_000_000  # what a proof holds, decompressed
 MAX_CHECKPOINT_BATCHES = 10_000
 MAX_SYNC_RANGES = 32  # which keeps a sync within MAX_HEADER_BYTES

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.checkpoint import Range, chained_in
-from pqcity_core.protocol.limits import MAX_PROOF_BYTES
+from pqcity_core.protocol.limits import MAX_PROOF_BYTES, MAX_PROOF_READINGS
 from pqcity_core.protocol.proof import Selection, Unproved, verify
 from pqcity_core.protocol.records import NODE_SOURCE
 
@@ -25,7 +25,6 @@ from . import statement, totals
 from .audit import BATCHES_A_STEP, Audit
 from .stored import Evidence, StoredBatch
 
-MAX_READINGS = 200_000
 # From what the audit reads, and not from the `readings` view, which could be made to omit some.
 _CURRENT = """SELECT r.id, n.name AS node, o.name AS source, s.series, r.time FROM reading_text r
     JOIN series_info s ON s.id = r.series_id JOIN source o ON o.id = s.source
@@ -65,11 +64,15 @@ def prove_range(folder: Path, node: str, selection: Selection, *, as_it_is: bool
     where, values = _where(node=node, source=selection.source, series=selection.series)
     with _checking(folder, "The range") as evidence:
         query = f"SELECT id FROM ({_CURRENT}) c WHERE {where} AND time >= ? AND time < ? LIMIT ?"
-        rows = evidence.db.rows(query, *values, selection.since, selection.until, MAX_READINGS + 1)
+        rows = evidence.db.rows(
+            query, *values, selection.since, selection.until, MAX_PROOF_READINGS + 1
+        )
         if not rows:
             raise PqcityError(f"{node!r} has no such readings. Look in the `readings` view.")
-        if len(rows) > MAX_READINGS:
-            raise PqcityError(f"A proof holds up to {MAX_READINGS:,} readings. Narrow the range.")
+        if len(rows) > MAX_PROOF_READINGS:
+            raise PqcityError(
+                f"A proof holds up to {MAX_PROOF_READINGS:,} readings. Narrow the range."
+            )
         ids: dict[int, list[int]] = {}
         for (id,) in sorted(rows):
             ids.setdefault(id // IDS_A_BATCH, []).append(id)

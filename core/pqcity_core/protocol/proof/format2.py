@@ -19,7 +19,7 @@ from ..batch import BatchId, Leaf
 from ..checkpoint import Checkpoint, member_hashes
 from ..frames import decode, encode
 from ..keys import Digest, Id, Name, PublicKey, Purpose, Signer, Verifier
-from ..limits import MAX_STATEMENT_BYTES
+from ..limits import MAX_PROOF_READINGS, MAX_STATEMENT_BYTES
 from ..message import Header, Seal
 from ..records import Count, Kind, Label
 from ..roots import Root
@@ -140,6 +140,9 @@ def verify(data: bytes, fingerprint: bytes) -> Proved:
         Verifier(root.key).check(Purpose.PROOF, file.signed(), file.signature)
     with link(DAMAGED):
         statement = decode(_decompress(file.statement), Statement)
+    with link("it holds too many readings"):
+        batches = (batch for group in statement.groups for batch in group.batches)
+        require(sum(len(batch.records) for batch in batches) <= MAX_PROOF_READINGS)
     with link("a reading is not in a batch that the node signed"):
         readings = list(_readings(statement, file.roots))
         require(statement.selection or len(readings) == 1)
@@ -202,6 +205,6 @@ def _at(items: Sequence[T], index: int) -> T:
 def _decompress(data: bytes) -> bytes:
     try:
         require(0 < zstandard.frame_content_size(data) <= MAX_STATEMENT_BYTES)
-        return zstandard.decompress(data)
+        return zstandard.ZstdDecompressor().decompress(data, allow_extra_data=False)
     except zstandard.ZstdError:
         return b""

@@ -4,15 +4,17 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from msgspec import Struct
+
 import pqcity_crypto as crypto
 
 from ...errors import PqcityError
 from ..allow import is_sound
 from ..frames import Reason, Refused, decode
-from ..keys import PublicKey, Purpose, Verifier
+from ..keys import Digest, Id, Name, PublicKey, Purpose, Verifier
 from ..message import Header, Seal, signed_hash
+from ..records import Count
 from ..roots import Root, follow
-from ..sync import Sync
 
 MAGIC = b"pqcity proof "
 DAMAGED = "it is damaged or cut short; copy it again, as a binary file"
@@ -20,6 +22,17 @@ DAMAGED = "it is damaged or cut short; copy it again, as a binary file"
 
 class Unproved(PqcityError):
     """Says which link does not hold."""
+
+
+class SyncHead(Struct, array_like=True):
+    """All that a verifier reads of a sync, so that no later field can spoil a proof."""
+
+    node: Name
+    root: Digest
+    nonce: Id
+    run: Id
+    epoch: Count
+    signing_key: PublicKey
 
 
 class SigningKey(NamedTuple):
@@ -55,7 +68,7 @@ def check_endorsement(node: str, identity: PublicKey, body: bytes, signature: by
         if is_sound(identity.algorithm, "signature"):
             crypto.signature(identity.algorithm)  # not being installed is no forgery: say so
         Verifier(identity).check(Purpose.ENDORSE, body, signature)
-        sync = decode(body, Sync)
+        sync = decode(body, SyncHead)
         require(sync.node == node)
         crypto.signature(sync.signing_key.algorithm)
         return SigningKey(node, sync.signing_key.id, Verifier(sync.signing_key))

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 FOLDER = Path(__file__).with_name("static") / "built"
+PROOF_PAGE = FOLDER / "verify.html"
 MISSING = (
     "This install has no map, charts or proof page, since they could not be built. Install Node.js "
     "18 or later with npm, then install pqcity again with pip's --force-reinstall and "
@@ -12,4 +13,4 @@ MISSING = (
 
 def absence() -> str:
     """What is missing, with the remedy, or ""."""
-    return "" if (FOLDER / "LICENSES.txt").exists() else MISSING
+    return "" if PROOF_PAGE.exists() else MISSING

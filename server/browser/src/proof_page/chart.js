@@ -1,0 +1,90 @@
+// One series' chart. Every point on it is a reading, and none is a mean.
+import { drawLane, parse } from "../chart/draw.js";
+import { element } from "../shared/elements.js";
+import { extremes, visible } from "./words.js";
+
+const COLUMNS = 500; // each keeps its first, lowest, highest and last reading
+const GAP_WAITS = 2.5; // the line breaks where a wait is this many times the usual one
+const LARGEST = 1e100; // an axis cannot reach the ends of a float's range
+const LEAST_SPAN = 60; // seconds
+
+/** The signed value, unless it is the sensor's code for no data. */
+export const measured = ({ value, noData }) => (value === noData ? null : value);
+
+/** Null if there are fewer than two points. `readings` are in order of time. */
+export function chartOf(readings, name) {
+  const pointsOf = (pick) =>
+    readings
+      .map((each) => [each.time, pick(each)])
+      .filter(([time, value]) => time !== null && value !== null && Math.abs(value) < LARGEST);
+  const signed = pointsOf(measured);
+  if (signed.length < 2) return null;
+  const published =
+    readings.some((each) => each.published !== measured(each)) &&
+    pointsOf((each) => each.published);
+  const traces = published?.length ? [signed, published] : [signed];
+  const since = signed[0][0];
+  const until = Math.max(signed.at(-1)[0], since + LEAST_SPAN);
+  const [low, high] = extremes(traces.flat().map(([, value]) => value));
+  const unit = visible(readings[0].unit ?? "", 40);
+  const chart = {
+    since,
+    until,
+    zone: "UTC",
+    scales: [{ unit, low, high, limits: [], above: [], below: [] }],
+    traces: traces.map((points) => ({
+      scale: 0,
+      lines: linesOf(points, (until - since) / COLUMNS),
+    })),
+  };
+  const keys = ["as signed", "as the city publishes it"].map((text) =>
+    element("span", { className: "key" }, text),
+  );
+  return element(
+    "figure",
+    {},
+    plotOf(parse(JSON.stringify(chart)), `Chart of ${name}, from ${low} to ${high} ${unit}`),
+    element(
+      "figcaption",
+      {},
+      unit && element("bdi", {}, `In ${unit}. `),
+      "Times are in UTC.",
+      ...(traces[1] ? keys : []),
+    ),
+  );
+}
+
+function plotOf(chart, ariaLabel) {
+  const plot = element("div", { className: "plot", role: "img", ariaLabel });
+  let lane = null;
+  new ResizeObserver(() => {
+    if (lane?.width === plot.clientWidth || matchMedia("print").matches) return;
+    lane?.destroy();
+    lane = plot.isConnected ? drawLane(plot, chart, 0) : null;
+  }).observe(plot);
+  return plot;
+}
+
+function linesOf(points, columnWidth) {
+  const waits = points.slice(1).map(([time], at) => time - points[at][0]);
+  const usual = Float64Array.from(waits.filter(Boolean)).sort();
+  const gap = Math.max(GAP_WAITS * (usual[(usual.length - 1) >> 1] ?? 0), columnWidth);
+  const lines = [];
+  for (const [at, point] of points.entries()) {
+    if (!at || waits[at - 1] > gap) lines.push([]);
+    const columns = lines.at(-1);
+    if (!columns.length || point[0] - columns.at(-1)[0][0] >= columnWidth) columns.push([]);
+    columns.at(-1).push(point);
+  }
+  return lines.map((columns) => columns.flatMap(outline));
+}
+
+function outline(points) {
+  const ends = extremes(points.map(([, value]) => value));
+  const kept = [
+    points[0],
+    points.at(-1),
+    ...ends.map((end) => points.find(([, value]) => value === end)),
+  ];
+  return points.filter((point) => kept.includes(point));
+}
