@@ -69,10 +69,11 @@ class Accounts:
         self._work.set()
         self._client.close()
 
-    def _answered(self, _: str, answer: bytes) -> None:
+    def _answered(self, _: str, answers: list[bytes]) -> None:
         """Answers to other administrators come on the same topic, so ours carry a mark."""
-        if self._mark.encode() in answer and self._answers.qsize() < MAX_UNREAD:
-            self._answers.put(answer)
+        for answer in answers:
+            if self._mark.encode() in answer and self._answers.qsize() < MAX_UNREAD:
+                self._answers.put(answer)
 
     def _ready(self) -> None:
         self._connected.set()

@@ -25,8 +25,8 @@ class Script:
         self.client = mqtt.MqttClient(account, "id", ["t"], self._keep, eager=True)
         self.client.start()
 
-    def _keep(self, _, payload):
-        self.got.append(payload)
+    def _keep(self, _, payloads):
+        self.got += payloads
 
     def accept(self, answer=suback):
         connection, _ = self.listener.accept()

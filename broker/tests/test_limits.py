@@ -41,8 +41,13 @@ def start_broker(stack, folder, settings=""):
 def start_client(stack, port, topic, **how):
     """Returns the client, and a queue of what it gets. An empty pair marks each connection."""
     got = SimpleQueue()
+
+    def keep(topic, payloads):
+        for payload in payloads:
+            got.put((topic, payload))
+
     client = mqtt.MqttClient(
-        Account("127.0.0.1", port), "id", [topic], lambda *m: got.put(m), lambda: got.put(()), **how
+        Account("127.0.0.1", port), "id", [topic], keep, lambda: got.put(()), **how
     )
     stack.enter_context(closing(client)).start()
     return client, lambda: got.get(timeout=60)

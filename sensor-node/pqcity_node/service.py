@@ -167,9 +167,8 @@ class Service:
             self._receive()
 
     def _send(self, frames: list[bytes], began: float) -> None:
-        for frame in frames:
-            self.link.send(frame)
         if frames:
+            self.link.send(*frames)
             self._silent_since += time.monotonic() - began  # a slow signer is not a silent server
             self._wake()
         else:

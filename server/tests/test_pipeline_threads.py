@@ -10,7 +10,8 @@ from pqcity_server.listen.inbox import Arrival
 def test_a_backlog_takes_few_commits_and_its_last_frame_waits_for_no_other(server, monkeypatch):
     monkeypatch.setattr(pipeline, "OPENERS", 1)
     monkeypatch.setattr(pipeline, "TICK_SECONDS", 600)
-    monkeypatch.setattr(inbox, "GROUP_BYTES", 1)  # so that each frame is a group
+    for limit in ("TURN_BYTES", "GROUP_BYTES"):  # so that each frame is a group
+        monkeypatch.setattr(inbox, limit, 1)
     ingest, stop, commits = server.ingest, Event(), []
     together = 1 + pipeline.WAITING_GROUPS
 

@@ -257,4 +257,12 @@ def test_a_flooding_sender_waits_its_turn_and_is_bounded():
     assert box.put("quiet", Arrival(b"", "mqtt", print, "quiet"))
     assert taken * 9000 <= inbox.SENDER_BYTES
     assert box.dropped() == {"loud": 1000 - taken}
-    assert [each.topic_node for each in box.take(600)][:2] == ["loud", "quiet"]
+    assert [each.topic_node for each in box.take(600)].index("quiet") == inbox.TURN_BYTES // 10_000
+
+
+def test_frames_that_come_together_are_bounded_alike_and_keep_their_order():
+    box, arrivals = Inbox(), [Arrival(b"%09000d" % n, "mqtt", print, "loud") for n in range(1000)]
+    assert not box.put("loud", *arrivals)
+    taken = [each for group in iter(lambda: box.take(0), []) for each in group]
+    assert taken == arrivals[: 1 + inbox.SENDER_BYTES // 10_000]
+    assert box.dropped() == {"loud": 1000 - len(taken)}

@@ -17,8 +17,8 @@ CONNECT_SECONDS = 120
 
 
 class Links:
-    """Close them after use. Each client takes three file descriptors, and paho needs them below
-    1,024, so a process has one `Links` with own connections at a time, and 300 of those at most."""
+    """Close them after use. Each client takes three of the usual 1,024 file descriptors, so a
+    process has one `Links` with own connections at a time, and 300 of those at most."""
 
     def __init__(self, privileged: Account, shared: Sequence[str], own: Sequence[str]) -> None:
         self._answers: SimpleQueue[tuple[str, bytes, float]] = SimpleQueue()
@@ -51,8 +51,9 @@ class Links:
     def _open(self, account: Account, client_id: str, nodes: Sequence[str]) -> None:
         topics = {down_topic(node): node for node in nodes}
 
-        def received(topic: str, answer: bytes) -> None:
-            self._answers.put((topics[topic], answer, time.monotonic()))
+        def received(topic: str, answers: list[bytes]) -> None:
+            for answer in answers:
+                self._answers.put((topics[topic], answer, time.monotonic()))
 
         if nodes:
             client = MqttClient(account, client_id, list(topics), received, eager=True)

@@ -105,11 +105,11 @@ def over_mqtt() -> Iterator[Link]:
         name, topic, answers = (
             transport.client_name(NODE),
             transport.up_topic(NODE),
-            SimpleQueue[bytes](),
+            SimpleQueue[list[bytes]](),
         )
         client = transport.MqttClient(
             Account("127.0.0.1", meter.port, name, _PASSWORD, meter.certificate),
-            name, [transport.down_topic(NODE)], lambda _, frame: answers.put(frame),
+            name, [transport.down_topic(NODE)], lambda _, frames: answers.put(frames),
             aliased_topic=topic,
         )  # fmt: skip
         stack.enter_context(closing(client)).start()

@@ -55,8 +55,7 @@ def pqcity(messages: int, batch_size: int, *, channel: bool, compiled: bool = Tr
             )
         with paused(bed.pid):
             for link, load in zip(links, loads, strict=True):
-                for frame in load.frames:
-                    link.send(frame)
+                link.send(*load.frames)
         stopwatch, receipted = Stopwatch(bed.pid), 0
         while receipted < messages:
             number, answer = answers.get(timeout=PATIENCE_SECONDS)

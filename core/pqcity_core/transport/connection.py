@@ -8,7 +8,7 @@ import select
 import socket
 import ssl
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from threading import Lock
 from time import monotonic
@@ -38,12 +38,12 @@ class Connection:
     def __init__(
         self,
         peer: socket.socket,
-        deliver: Callable[[str, bytes], None],
+        deliver: Callable[[str, list[bytes]], None],
         acknowledged: Callable[[int, bytes], None],
         keep_alive: KeepAlive,
     ) -> None:
-        """`deliver` gets each message, with an empty topic where the broker sent an alias.
-        `acknowledged` gets the type and the body of each CONNACK and SUBACK."""
+        """`deliver` gets each topic's messages from one read. The topic is empty where the broker
+        sent an alias. `acknowledged` gets the type and the body of each CONNACK and SUBACK."""
         self.max_packet_bytes = MAX_PACKET_BYTES  # the broker may lower it
         self.aliased_topic = ""  # set it only if the broker allows an alias
         self._peer, self._keep_alive = peer, keep_alive
@@ -56,18 +56,24 @@ class Connection:
         self._waker.setblocking(False)
         peer.setblocking(False)
 
-    def publish(self, topic: str, payload: bytes) -> bool:
-        """False if it is too large. Also drops the payload while the broker is not reading."""
-        aliased = topic == self.aliased_topic
-        header = _ALIAS_HEADER if aliased and self._alias_known else self._full_header(topic)
-        packet = packets.packet(packets.PUBLISH, header, payload)
-        if len(packet) > self.max_packet_bytes:
-            return False
-        if self._owed < MAX_UNSENT_BYTES:
-            self.queue(packet)
+    def publish(self, topic: str, payloads: Iterable[bytes]) -> int:
+        """With one wake-up for all. It drops those that are too large, and returns the length of
+        the last such, or 0. It also drops payloads while the broker is not reading."""
+        aliased, header = topic == self.aliased_topic, self._full_header(topic)
+        ready, room, too_large = [], MAX_UNSENT_BYTES - self._owed, 0
+        for payload in payloads:
+            by_alias = aliased and (self._alias_known or ready)
+            packet = packets.packet(packets.PUBLISH, _ALIAS_HEADER if by_alias else header, payload)
+            if len(packet) > self.max_packet_bytes:
+                too_large = len(payload)
+            elif room > 0:
+                ready.append(packet)
+                room -= len(packet)
+        if ready:
+            self.queue(b"".join(ready))
             if aliased:
                 self._alias_known = True
-        return True
+        return too_large
 
     def queue(self, packet: bytes) -> None:
         with self._counting:
@@ -124,20 +130,15 @@ class Connection:
         if not more:
             return False
         self._keep_alive.received(now)
-        data, at = self._unread + more, 0
-        while (span := packets.span(data, at + 1)) and span[1] <= len(data):
-            kind, body = data[at], data[span[0] : span[1]]
-            if kind & ~packets.RETAINED == packets.PUBLISH:
-                self._deliver(*packets.read_publish(body))
-            elif kind in (packets.CONNACK, packets.SUBACK):
+        messages, others, self._unread = packets.read_all(self._unread + more)
+        for kind, body in others:
+            if kind in (packets.CONNACK, packets.SUBACK):
                 self._acknowledged(kind, body)
-            elif kind == packets.DISCONNECT:
-                return False
-            elif kind != packets.PINGRESP:
+            elif kind not in (packets.PINGRESP, packets.DISCONNECT):
                 raise ValueError
-            at = span[1]
-        self._unread = data[at:]
-        return True
+        for topic, payloads in messages.items():
+            self._deliver(topic, payloads)
+        return all(kind != packets.DISCONNECT for kind, _ in others)
 
     def _write(self) -> bool:
         while self._unsent and len(self._writing) < BUFFER_BYTES:

@@ -59,13 +59,15 @@ class MqttClient:
         account: Account,
         client_id: str,
         topics: Sequence[str],
-        on_message: Callable[[str, bytes], None],
+        on_messages: Callable[[str, list[bytes]], None],
         on_ready: Callable[[], None] = lambda: None,
         *,
         eager: bool = False,
         aliased_topic: str = "",
     ) -> None:
-        """An `eager` client is a server's: it is back before the nodes are.
+        """`on_messages` gets a topic, and those of its payloads that came together.
+
+        An `eager` client is a server's: it is back before the nodes are.
 
         A client with an `aliased_topic` to publish on must subscribe to one topic, with no
         wildcard. Where the broker agrees, it sends and receives a number in place of each.
@@ -73,7 +75,7 @@ class MqttClient:
         self.ready = False  # connected and subscribed
         self.problem = "no answer from the broker yet"
         self._account, self._client_id, self._topics = account, client_id, topics
-        self._on_message, self._on_ready = on_message, on_ready
+        self._on_messages, self._on_ready = on_messages, on_ready
         self._eager, self._aliased_topic = eager, aliased_topic
         self._keep_alive = (
             KeepAlive(EAGER_KEEPALIVE_SECONDS, EAGER_KEEPALIVE_SECONDS, EAGER_PING_SECONDS)
@@ -97,15 +99,15 @@ class MqttClient:
     def start(self) -> None:
         self._thread.start()
 
-    def publish(self, topic: str, payload: bytes) -> None:
-        """Drops the payload while offline, while the broker is not reading, and if too large."""
+    def publish(self, topic: str, *payloads: bytes) -> None:
+        """Drops a payload while offline, while the broker is not reading, and if too large."""
         client = self._client
-        too_large = self.ready and client and not client.publish(topic, payload)
+        too_large = self.ready and client and client.publish(topic, payloads)
         if too_large and self._size_warnings.take(time.monotonic()):
             log.warning(
                 "%d bytes for %s were not sent, as the broker takes at most %d. Raise its "
                 "`max_packet_size` to %d.",
-                len(payload),
+                too_large,
                 topic,
                 self.largest_payload(topic),
                 MAX_PACKET_BYTES,
@@ -171,7 +173,7 @@ class MqttClient:
             alias=aliased,
         )
         peer = dial(account.host, account.port, self._tls, HANDSHAKE_SECONDS)
-        deliver = self._on_aliased_message if aliased else self._on_message
+        deliver = self._on_aliased_messages if aliased else self._on_messages
         client = Connection(peer, deliver, self._acknowledged, self._keep_alive)
         self._client, self._ending, self._reached, self._subscribing = client, "", True, False
         try:
@@ -186,8 +188,8 @@ class MqttClient:
             self._client = None
             client.close()
 
-    def _on_aliased_message(self, topic: str, payload: bytes) -> None:
-        self._on_message(topic or self._topics[0], payload)
+    def _on_aliased_messages(self, topic: str, payloads: list[bytes]) -> None:
+        self._on_messages(topic or self._topics[0], payloads)
 
     def _acknowledged(self, kind: int, body: bytes) -> None:
         if kind == packets.CONNACK:

@@ -5,6 +5,7 @@ A reader raises `ValueError`, or whatever paho raises, on a packet that is ill-f
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,12 @@ class Connack(NamedTuple):
     max_packet_bytes: int = MAX_PACKET_BYTES
     keep_alive: float = math.inf  # the longest that the broker allows, in seconds
     allows_alias: bool = False
+
+
+class Incoming(NamedTuple):
+    messages: dict[str, list[bytes]]  # by topic, which is empty where an alias stands for it
+    others: list[tuple[int, bytes]]  # each packet's first byte and body
+    rest: bytes  # the start of a packet
 
 
 def packet(first_byte: int, *parts: bytes) -> bytes:
@@ -87,10 +94,20 @@ def all_granted(suback: bytes) -> bool:
     return max(codes) < _FAILURE
 
 
-def read_publish(body: bytes) -> tuple[str, bytes]:
-    """Its topic, which is empty where an alias stands for it, and its payload (3.3)."""
-    name_end = 2 + int.from_bytes(body[:2])
-    return body[2:name_end].decode(), _after_properties(body, name_end)
+def read_all(data: bytes) -> Incoming:
+    """The whole packets at the start of `data`. A PUBLISH is read as section 3.3 has it."""
+    messages, others, at, size = defaultdict[bytes, list[bytes]](list), [], 0, len(data)
+    while (body := span(data, at + 1)) and body[1] <= size:
+        kind, (start, at) = data[at], body
+        if kind & ~RETAINED != PUBLISH:
+            others.append((kind, data[start:at]))
+        elif at - start < 3 or (name_end := start + 2 + 256 * data[start] + data[start + 1]) >= at:
+            raise ValueError
+        elif data[name_end]:
+            messages[data[start + 2 : name_end]].append(_after_properties(data[name_end:at], 0))
+        else:
+            messages[data[start + 2 : name_end]].append(data[name_end + 1 : at])
+    return Incoming({topic.decode(): each for topic, each in messages.items()}, others, data[at:])
 
 
 def span(data: bytes, at: int) -> tuple[int, int] | None:

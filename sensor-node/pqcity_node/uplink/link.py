@@ -37,7 +37,7 @@ class Link(Protocol):
     def largest_frame(self) -> int:
         """Bytes that the transport carries. A larger frame goes over HTTP, if that is open."""
 
-    def send(self, frame: bytes) -> None: ...
+    def send(self, *frames: bytes) -> None: ...
     def reconnect(self) -> None: ...
     def close(self) -> None: ...
 
@@ -98,7 +98,7 @@ class MqttLink:
             structs.replace(known.broker, **given),
             mqtt.client_name(known.node),
             [mqtt.down_topic(known.node)],
-            lambda _, frame: self._received(frame),
+            self._on_messages,
             on_ready,
             aliased_topic=self._up,
         )
@@ -123,26 +123,38 @@ class MqttLink:
     def largest_frame(self) -> int:
         return min(self._client.largest_payload(self._up), MAX_FRAME_BYTES)
 
-    def send(self, frame: bytes) -> None:
-        largest = self.largest_frame
-        over_http = len(frame) > largest
+    def send(self, *frames: bytes) -> None:
+        largest, published = self.largest_frame, []
+        for frame in frames:
+            if self._goes_over_http(frame, largest):
+                self._post(frame, largest)
+            else:
+                published.append(frame)
+        self._client.publish(self._up, *published)
+
+    def close(self) -> None:
+        self._client.close()
+        if self._http:
+            self._http.close()
+
+    def _goes_over_http(self, frame: bytes, largest: int) -> bool:
         if largest < MAX_FRAME_BYTES and frame.startswith(Type.SYNC.prefix):
             if self._sync_unanswered:
                 self._syncs_over_http = not self._syncs_over_http
-            self._sync_unanswered, over_http = True, over_http or self._syncs_over_http
-        if not over_http:
-            self._client.publish(self._up, frame)
-            return
+            self._sync_unanswered = True
+            return len(frame) > largest or self._syncs_over_http
+        return len(frame) > largest
+
+    def _post(self, frame: bytes, largest: int) -> None:
         if not self._http:
             log.info("the broker takes at most %d bytes; larger frames go over HTTP", largest)
             self._http = RequestLink(http_client(self._url), self._received, None)
         self._http_frame_bytes = len(frame)
         self._http.send(frame)
 
-    def close(self) -> None:
-        self._client.close()
-        if self._http:
-            self._http.close()
+    def _on_messages(self, _: str, frames: list[bytes]) -> None:
+        for frame in frames:
+            self._received(frame)
 
     def _received(self, frame: bytes) -> None:
         if self._sync_unanswered and frame.startswith(Type.TERMS.prefix):
@@ -177,9 +189,10 @@ class RequestLink:
     def busy(self) -> bool:
         return False
 
-    def send(self, frame: bytes | None) -> None:
+    def send(self, *frames: bytes | None) -> None:
         with suppress(Full):
-            self._queue.put_nowait(frame)
+            for frame in frames:
+                self._queue.put_nowait(frame)
 
     def reconnect(self) -> None:
         """Each request times out by itself."""

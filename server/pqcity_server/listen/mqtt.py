@@ -106,17 +106,21 @@ class Listener:
         if self.accounts:
             self.accounts.close()
 
-    def _received(self, topic: str, frame: bytes) -> None:
-        if sender := self._sender_on(topic):
-            node, reply = sender
-            if (now := time.monotonic()) > self._counted_until:
-                self._unanswered, self._counted_until = Counter(), now + FLOOD_SECONDS
-            if extra := len(frame) // FRAME_BYTES:
-                reply = partial(self._reply, node, extra)
-            count = self._unanswered[node] = self._unanswered[node] + 1 + extra
-            if count > FLOOD_FRAMES and self.accounts:
-                self.accounts.suspend(node)
-            self._inbox.put(node, Arrival(frame, "mqtt", reply, node))
+    def _received(self, topic: str, frames: list[bytes]) -> None:
+        if not (sender := self._sender_on(topic)):
+            return
+        node, reply = sender
+        if (now := time.monotonic()) > self._counted_until:
+            self._unanswered, self._counted_until = Counter(), now + FLOOD_SECONDS
+        arrivals, count = [Arrival(frame, "mqtt", reply, node) for frame in frames], len(frames)
+        if max(map(len, frames)) >= FRAME_BYTES:
+            for at, frame in enumerate(frames):
+                count += (extra := len(frame) // FRAME_BYTES)
+                arrivals[at] = Arrival(frame, "mqtt", partial(self._reply, node, extra), node)
+        self._unanswered[node] += count
+        if self._unanswered[node] > FLOOD_FRAMES and self.accounts:
+            self.accounts.suspend(node)
+        self._inbox.put(node, *arrivals)
 
     def _find_sender(self, topic: str) -> tuple[str, Callable[[bytes, int], None]] | None:
         return (node, partial(self._reply, node, 0)) if (node := node_in(topic)) else None
