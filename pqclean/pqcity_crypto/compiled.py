@@ -40,6 +40,15 @@ def finding() -> tuple[bool, str]:
     return True, "the compiled core is in use"
 
 
+def key_behind(operation: object) -> object:
+    """The object whose method does an operation's work. Where that is a key of the core, the
+    core can use it by itself. So only a wrapper that refuses nothing which that key accepts may be
+    marked with `functools.wraps`."""
+    while hasattr(operation, "__wrapped__"):
+        operation = operation.__wrapped__
+    return getattr(operation, "__self__", None)
+
+
 def sources_digest() -> str:
     """A service's sandbox hides the top of the checkout, and there this gives the first half."""
     return _digest(_CRATES) + _digest(_WORKSPACE)

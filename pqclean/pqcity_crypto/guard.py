@@ -4,6 +4,7 @@ Whichever back end is behind it, a bad key or ciphertext is a `CryptoError` and 
 False. Nothing here keeps state, so threads may share every object and callable.
 """
 
+from functools import wraps
 from typing import Generic
 
 from .backends import Primitive, Public, Secret
@@ -58,6 +59,7 @@ class GuardedKem(_Guarded[Encapsulate, Decapsulate]):
     def decapsulator(self, secret: bytes) -> Decapsulate:
         operation, size = self._with_secret(secret), self._row.output_bytes
 
+        @wraps(operation)
         def decapsulate(ciphertext: bytes) -> bytes:
             if len(ciphertext) != size:
                 raise self._wrong_length("ciphertext", size, ciphertext)
@@ -85,6 +87,7 @@ class GuardedSignature(_Guarded[Verify, Sign]):
         operation, longest = self._with_public(public), self._row.output_bytes
         shortest = 1 if self._row.output_varies else longest
 
+        @wraps(operation)
         def verify(message: bytes, signature: bytes) -> bool:
             try:
                 return shortest <= len(signature) <= longest and operation(

@@ -10,12 +10,12 @@ from pqcity_bench import workload
 from pqcity_core.protocol import message
 from pqcity_core.protocol.batch import Batch
 from pqcity_core.protocol.compact import CompactChannel, Context, Form, derive_seed
-from pqcity_core.protocol.frames import Reason, encode
+from pqcity_core.protocol.frames import Reason, Type, encode, join, split
 from pqcity_core.protocol.limits import MAX_COUNT
 from pqcity_core.protocol.receipt import Outcome, hinted_reason
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server.evidence.audit import Audit
-from pqcity_server.ingest import pipeline
+from pqcity_server.ingest.runs import open_runs
 from pqcity_server.listen.inbox import Arrival
 from pqcity_server.store import readings
 from support.both_ways import assert_alike
@@ -74,11 +74,21 @@ def any_reading(chance):
     return Record(Kind.READING, chance.choice("778"), body)
 
 
+def flipped(data, at, bit=0):
+    return data[:at] + bytes([data[at] ^ 1 << bit]) + data[at:][1:]
+
+
 def any_frame(chance, end):
-    kind = chance.randrange(8)
-    if kind == 0:
+    kind = chance.randrange(10)
+    if kind in (0, 3, 4):
         batch = end.batch(*(any_reading(chance) for _ in range(chance.choice([1, 3, 20]))))
-        return message.seal(batch, end.suite).frame
+        if kind == 0:
+            return message.seal(batch, end.suite).frame
+        batch = structs.replace(batch, seed=chance.choice([batch.seed, bytes(16)]))
+        packed = chance.choice(
+            [end.channel.pack(batch), end.channel.pack_against(batch, end.context)]
+        )
+        return end.seal(packed if kind == 3 else flipped(packed, chance.randrange(1, len(packed))))
     if kind == 1:  # numbers that no honest node would send
         numbers = [0, 1, -1, 5, 255, -(10**7), 2**53, 2**63 - 1, 2**63, -(2**63), None, 1.0]
         end.sequence += 1
@@ -90,8 +100,8 @@ def any_frame(chance, end):
     frame = end.single(any_reading(chance))
     if kind == 2:
         at = chance.randrange(len(frame))
-        flipped = frame[:at] + bytes([frame[at] ^ 1 << chance.randrange(8)]) + frame[at + 1 :]
-        return chance.choice([flipped, frame[:at], frame + b"\0", end.seal(b"")])
+        changed = flipped(frame, at, chance.randrange(8))
+        return chance.choice([changed, frame[:at], frame + b"\0", end.seal(b"")])
     return frame
 
 
@@ -123,16 +133,69 @@ def test_a_backlog_of_single_readings_is_summed_and_timed_by_the_core(server):
     assert server.db.rows(timed) == [("native",)] * 4
 
 
-def test_the_core_does_not_decrypt_for_another_back_end(server):
-    server.configure('backends = { "AES-256-GCM" = "cryptography" }\n')
-    end = Channel(server, "pi")
-    frame = end.single(usual(1))
-    runs, _ = pipeline.open_runs(
-        [Arrival(frame, "http", print)], server.ingest.known, server.authority.policy(), ()
-    )
-    assert (
-        not runs and end.channel.open_receipt(server.exchange(frame))[0].outcome is Outcome.STORED
-    )
+def opened_by_the_core(server, frames):
+    arrivals = [Arrival(frame, "http", print) for frame in frames]
+    taken = open_runs(arrivals, server.ingest.known, server.authority.policy(), (), 10**9)
+    return sum(len(run.arrivals) for run in taken.runs)
+
+
+@pytest.mark.parametrize(
+    ("kem", "signature", "backends", "by_the_core"),
+    [
+        ("X-Wing", "ML-DSA-65", "", 4),
+        ("ML-KEM-1024", "Falcon-512", "", 4),
+        ("X-Wing", "ML-DSA-65", '"AES-256-GCM" = "cryptography"', 0),
+        ("ML-KEM-768", "ML-DSA-65", '"ML-DSA-65" = "cryptography"', 3),
+        ("ML-KEM-768", "ML-DSA-65", '"ML-KEM-768" = "cryptography"', 3),
+    ],
+)
+def test_the_core_opens_every_form_but_with_no_other_back_ends_keys(
+    server, kem, signature, backends, by_the_core
+):
+    server.configure(f'allow = ["standard", "{signature}"]\nbackends = {{ {backends} }}\n')
+    server.restart()
+    end = Channel(server, "pi", kem=kem, signature=signature)
+    frames = [
+        message.seal(end.batch(usual(1), usual(2)), end.suite).frame,
+        end.single(usual(3)),
+        end.seal(end.channel.pack(end.batch(usual(4)))),
+        end.seal(end.channel.pack_against(end.batch(usual(5), usual(6)), end.context)),
+    ]
+    assert opened_by_the_core(server, frames) == by_the_core
+    assert assert_alike(server, frames) == 4  # it splits those that the reference has opened
+
+
+def test_the_core_takes_no_message_that_fails_a_check(server):
+    end, other = Channel(server, "pi"), Channel(server, "other")
+    batch, suite = end.batch(usual(1), usual(2)), end.suite
+    frame, packed = message.seal(batch, suite).frame, suite.codec.compress(encode(batch))
+    parts = split(frame, Type.MESSAGE, 5)
+
+    def holding(*fields):
+        return message.seal(batch, suite, packed=suite.codec.compress(encode(fields))).frame
+
+    fields = structs.astuple(batch)
+    unsound = [
+        *(join(Type.MESSAGE, *parts[:n], flipped(parts[n], -3), *parts[n + 1 :]) for n in range(5)),
+        frame + b"\0",
+        message.seal(batch, suite._replace(signer=other.suite.signer)).frame,
+        message.seal(batch, suite._replace(root=bytes(16))).frame,
+        message.seal(batch, suite, packed=packed[:-1]).frame,
+        message.seal(structs.replace(batch, epoch=2 * batch.epoch), suite).frame,
+        message.seal(structs.replace(batch, source="a\0"), suite).frame,
+        message.seal(structs.replace(batch, sequence=MAX_COUNT + 1), suite).frame,
+        message.seal(structs.replace(batch, seed=bytes(15)), suite).frame,
+        message.seal(end.batch(usual(1, "x" * 501)), suite).frame,
+        message.seal(end.batch(Record(Kind.READING, "", b" " * 1_000_001)), suite).frame,
+        message.seal(end.batch(*[Record(Kind.READING, "", b" " * 800_000)] * 2), suite).frame,
+        message.seal(end.batch(*[Record(Kind.READING, "", b"1")] * 10_001), suite).frame,
+        holding(*fields[:4], batch.records[:1]),
+        holding(*fields[:4], batch.records[::-1]),
+    ]
+    assert opened_by_the_core(server, [holding(*fields), *unsound]) == 1
+    assert assert_alike(server, unsound) == assert_alike(server, [frame], "other") == 0
+    server.handle(unsound)
+    assert server.count() == 1 + 1
 
 
 @pytest.mark.parametrize(
@@ -149,11 +212,12 @@ def test_the_core_opens_nothing_that_the_policy_bars(server, monkeypatch, change
     ahead = structs.replace(end.batch(usual(1)), epoch=end.suite.epoch + 86_000_000 + 800_000)
     server.clocks.error = 3600
     context = end.define(server, ahead)
-    assert assert_alike(server, [end.single(usual(2), context)]) == 1
+    signed = message.seal(structs.replace(end.batch(usual(4)), epoch=ahead.epoch), end.suite).frame
+    assert assert_alike(server, [end.single(usual(2), context), signed]) == 2
     policy = server.authority.policy()
     policy = policy._replace(**{key: v for key, v in changed.items() if key in policy._fields})
     monkeypatch.setattr(server.authority, "policy", lambda: policy)
-    assert assert_alike(server, [frame := end.single(usual(3), context)]) == 0
+    assert assert_alike(server, [frame := end.single(usual(3), context), signed]) == 0
     assert hinted_reason(server.exchange(frame)) is reason
     assert server.count() == 2
 
@@ -172,7 +236,7 @@ def test_one_batch_that_cannot_be_stored_holds_up_no_other_of_its_channel(server
     end, store = Channel(server, "pi"), readings.store
 
     def failing(db, rows, *rest):
-        if str(json.loads(workload.observation(2))["@iot.id"]) in rows.readings:
+        if str(json.loads(workload.observation(2))["@iot.id"]) in rows.readings[0]:
             raise RuntimeError
         store(db, rows, *rest)
 
@@ -187,7 +251,7 @@ def test_small_frames_that_unpack_to_megabytes_are_opened_a_few_at_a_time(server
     frames = [end.single(Record(Kind.READING, "7", b" " * 600_000)) for _ in range(8)]
     assert max(map(len, frames)) < 200
     groups = server.ingest.open_groups([Arrival(frame, "http", print) for frame in frames])
-    assert [len(group) for group in groups] == [2] * 4
+    assert [sum(len(run.arrivals) for run in group) for group in groups] == [2] * 4
 
 
 def test_a_series_with_a_nul_is_rejected_however_it_comes(server):

@@ -8,7 +8,8 @@ import pytest
 from pqcity_core import shapes
 from pqcity_core.protocol import batch
 from pqcity_core.protocol.receipt import Outcome, Receipt
-from pqcity_server.ingest import channels, opener
+from pqcity_server.ingest import opener
+from pqcity_server.ingest import runs as compiled_runs
 from pqcity_server.ingest.opener import OpenedRun
 from pqcity_server.listen.inbox import Arrival
 from pqcity_server.store import nodes
@@ -19,7 +20,9 @@ from pqcity_server.store.batches import Batches, Commit
 _TABLES = {
     "batches": """SELECT n.name, o.name, b.epoch, b.sequence, r.merkle_root, b.records, b.seed,
             b.time, b.elapsed, p.transport, p.mode, p.server_cipher_backend, b.readings,
-            b.payload_bytes, b.wire_bytes, t.encrypt_ns, t.sign_ns, t.decrypt_ns > 0, s.signature
+            b.payload_bytes, b.wire_bytes, t.encrypt_ns, t.sign_ns, t.decrypt_ns > 0,
+            t.verify_ns > 0, p.kem, p.signature, p.node_kem_backend, p.server_kem_backend,
+            s.header, s.inner_hash, s.signature
         FROM batch b JOIN batch_root r ON r.batch = b.id JOIN node n ON n.id = b.node
         JOIN source o ON o.id = b.source JOIN profile p ON p.id = b.profile
         LEFT JOIN batch_steps t ON t.batch = b.id LEFT JOIN seal s ON s.batch = b.id
@@ -50,7 +53,7 @@ def assert_alike(server, frames, topic=None):
     compiled, taken = _outcome(server, frames, topic, moment)
     with ExitStack() as stack:
         for module, name, plain in (
-            (channels, "_open_channels", None),
+            (compiled_runs, "_open_group", None),
             (opener, "_split_batch", None),
             (shapes, "_split_usual", None),
             (batch, "_merkle_root", batch.reference_merkle_root),
@@ -71,8 +74,8 @@ def _outcome(server, frames, topic, moment):
     for each in server.ingest.open(arrivals):
         if isinstance(each, OpenedRun):
             runs.append(each.run)
-            for arrival, ticket in zip(each.arrivals, each.tickets, strict=True):
-                verdicts[id(arrival)] = ticket.seal(stored)
+            receipts = each.run.batches.receipts(stored.status[0], 1)
+            verdicts |= zip(map(id, each.arrivals), receipts, strict=True)
         elif each.delivery:
             deliveries.append(each.delivery)
             verdicts[id(each.arrival)] = each.result.ticket.seal(stored)

@@ -1,19 +1,20 @@
-//! Batches of nothing but readings, split and waiting for the ids of their rows.
-//! A `Delivery`, as `pqcity_server.ingest.opener` makes it, is the reference.
+//! A batch as a node sent it. `pqcity_core.protocol.batch` is the reference.
+//!
+//! Each reader gives None for whatever is in the least unusual, which leaves it to the reference.
 
 use pyo3::marker::Ungil;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
-use pyo3::types::PyBytes;
+use zstd_safe::DCtx;
 
-use crate::shapes::{Split, Splitter};
+use crate::unread::Unread;
 
-pub const READING: u64 = 1;
+const MAX_BATCH_BYTES: usize = 1_500_000;
+const MAX_RECORD_BYTES: usize = 1_000_000;
+const MAX_RECORDS: u32 = 10_000;
+pub const SEED_BYTES: usize = 16;
 /// A smaller batch is done sooner than another thread could take the GIL and give it back.
 const RECORDS_WITHOUT_GIL: usize = 16;
-
-/// The node's four times and then the server's, in nanoseconds.
-pub type Steps = [Option<u64>; 8];
 
 pub struct Record<'a> {
     pub kind: u64,
@@ -27,6 +28,70 @@ pub struct Batch<'a> {
     pub sequence: u64,
     pub seed: &'a [u8],
     pub records: Vec<Record<'a>>,
+}
+
+impl<'a> Batch<'a> {
+    pub fn read(plain: &'a [u8]) -> Option<Self> {
+        let mut unread = Unread(plain);
+        unread.array_of(5)?;
+        Some(Self {
+            source: unread.label()?,
+            epoch: unread.count()?,
+            sequence: unread.count()?,
+            seed: unread.bytes().filter(|seed| seed.len() == SEED_BYTES)?,
+            records: read_records(unread.0)?,
+        })
+    }
+}
+
+/// They must take up all of `plain`.
+pub fn read_records(plain: &[u8]) -> Option<Vec<Record<'_>>> {
+    let mut unread = Unread(plain);
+    let count = unread.array().filter(|n| (1..=MAX_RECORDS).contains(n))?;
+    let mut records = Vec::with_capacity(count as usize);
+    for _ in 0..count {
+        unread.array_of(3)?;
+        records.push(Record {
+            kind: unread.number::<u8>()?.into(),
+            series: unread.label()?,
+            body: unread.bytes().filter(|b| b.len() <= MAX_RECORD_BYTES)?,
+        });
+    }
+    unread.end().and(Some(records))
+}
+
+/// As `Codec.decompress`: a bomb is refused before any of it is expanded.
+#[derive(Default)]
+pub struct Decompressor {
+    plain: Vec<u8>,
+    /// What it has been asked to unpack, whether or not that was of use.
+    pub unpacked_bytes: usize,
+}
+
+impl Decompressor {
+    pub fn unpack(&mut self, codec: &str, dictionary: &[u8], data: &[u8]) -> Option<&[u8]> {
+        let size = match codec {
+            "none" => data.len(),
+            "zstd" => zstd_safe::get_frame_content_size(data)
+                .ok()??
+                .try_into()
+                .ok()?,
+            _ => return None,
+        };
+        (1..=MAX_BATCH_BYTES).contains(&size).then_some(())?;
+        self.unpacked_bytes += size;
+        self.plain.clear();
+        if codec == "none" {
+            self.plain.extend_from_slice(data);
+        } else {
+            (zstd_safe::find_frame_compressed_size(data) == Ok(data.len())).then_some(())?;
+            self.plain.resize(size, 0);
+            let mut context = DCtx::try_create()?;
+            context.ref_prefix(dictionary).ok()?;
+            (context.decompress(&mut self.plain[..], data) == Ok(size)).then_some(())?;
+        }
+        Some(&self.plain)
+    }
 }
 
 #[derive(FromPyObject)]
@@ -68,118 +133,4 @@ pub fn for_records<T: Ungil>(py: Python, records: usize, work: impl Ungil + FnOn
         ..RECORDS_WITHOUT_GIL => work(),
         _ => py.detach(work),
     }
-}
-
-pub struct Reading {
-    pub series: Box<str>,
-    pub split: Split,
-}
-
-/// What the frame says of a batch.
-pub struct Framing {
-    pub merkle_root: [u8; 32],
-    pub wire_bytes: usize,
-    pub steps: Option<Steps>,
-    pub counter: Option<u16>,
-}
-
-#[pyclass(frozen)]
-pub struct SplitBatch {
-    pub source: Box<str>,
-    pub epoch: u64,
-    pub sequence: u64,
-    pub seed: Box<[u8]>,
-    pub framing: Framing,
-    pub readings: Vec<Reading>,
-    #[pyo3(get)]
-    pub payload_bytes: usize,
-}
-
-#[pymethods]
-impl SplitBatch {
-    #[getter]
-    fn count(&self) -> usize {
-        self.readings.len()
-    }
-
-    #[getter]
-    fn counter(&self) -> Option<u16> {
-        self.framing.counter
-    }
-
-    fn name<'py>(&self, py: Python<'py>, node: i64) -> (i64, u64, u64, Bound<'py, PyBytes>) {
-        let root = PyBytes::new(py, &self.framing.merkle_root);
-        (node, self.epoch, self.sequence, root)
-    }
-}
-
-type SplitOrBody = Result<Split, Vec<u8>>;
-
-/// A batch whose unusual readings still wait for the reference.
-pub struct Draft {
-    batch: SplitBatch,
-    readings: Vec<(Box<str>, SplitOrBody)>,
-}
-
-impl Draft {
-    /// None unless all records are readings, from a source other than the node itself.
-    pub fn of(batch: &Batch, framing: Framing, splitter: &mut Splitter) -> Option<Self> {
-        let records = &batch.records;
-        if batch.source.is_empty() || records.iter().any(|each| each.kind != READING) {
-            return None;
-        }
-        let readings = records.iter().map(|each| {
-            let split = splitter.split(each.body).ok_or_else(|| each.body.to_vec());
-            (each.series.into(), split)
-        });
-        Some(Self {
-            readings: readings.collect(),
-            batch: SplitBatch {
-                source: batch.source.into(),
-                epoch: batch.epoch,
-                sequence: batch.sequence,
-                seed: batch.seed.into(),
-                framing,
-                readings: Vec::with_capacity(records.len()),
-                payload_bytes: records.iter().map(|each| each.body.len()).sum(),
-            },
-        })
-    }
-
-    /// `reference` is `pqcity_core.shapes.split`. None if it finds a reading that is not text.
-    pub fn finish(mut self, reference: &Bound<PyAny>) -> PyResult<Option<SplitBatch>> {
-        for (series, split) in self.readings {
-            let split = match split {
-                Ok(split) => split,
-                Err(body) => match Split::by_reference(reference, &body)? {
-                    Some(split) => split,
-                    None => return Ok(None),
-                },
-            };
-            self.batch.readings.push(Reading { series, split });
-        }
-        Ok(Some(self.batch))
-    }
-}
-
-/// For a batch that `open_frame` has verified. None leaves it to the reference.
-#[pyfunction]
-pub fn split_batch(
-    py: Python,
-    batch: PyBatch,
-    merkle_root: &[u8],
-    wire_bytes: usize,
-    steps: Option<Steps>,
-    reference: &Bound<PyAny>,
-) -> PyResult<Option<SplitBatch>> {
-    let framing = Framing {
-        merkle_root: merkle_root.try_into()?,
-        wire_bytes,
-        steps,
-        counter: None,
-    };
-    let draft = for_records(py, batch.records.len(), || {
-        Draft::of(&batch.borrowed(), framing, &mut Splitter::default())
-    });
-    draft.map_or(Ok(None), |draft| draft.finish(reference))
 }

@@ -1,39 +1,39 @@
-//! Opens a group of channel frames that each code one reading by its digits.
-//! `pqcity_core.protocol.opening.open_frame` is the reference.
-//!
-//! It refuses nothing. A frame that fails a check here, or that holds anything else, gives None and
-//! goes to the reference. The caller has made the checks that hold for a whole channel, and nothing
-//! of a frame but its counter is read before its tag holds.
+//! Opens a channel's frames that hold a batch: checks 7 and 9 of `pqcity_core.protocol.opening`.
+//! Nothing of a frame but its counter is read before its tag holds.
 
-use std::collections::hash_map::{Entry, HashMap};
 use std::io::Write;
-use std::time::Instant;
 
-use pqcity_crypto::aead::{Aead, TAG_BYTES};
+use pqcity_crypto::aead::{Aead, Key, TAG_BYTES};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
-use rmp::decode::{read_array_len, read_int};
-use shake::{ExtendableOutput, Shake256};
+use shake::{ExtendableOutput, Shake256, Update};
 
-use crate::batch::{Batch, Draft, Framing, Record, SplitBatch, Steps};
+use crate::batch::{Batch, Decompressor, Record, SEED_BYTES, read_records};
 use crate::merkle;
+use crate::message::timed;
+use crate::receipt::Ticket;
 use crate::shapes::{MAX_LABEL, Splitter};
+use crate::split::{Draft, Framing, Steps};
+use crate::unread::{MAX_COUNT, Unread};
 
+pub const PREFIX: [u8; 2] = [1, 11];
+pub const ID_BYTES: usize = 6;
 const HEAD_BYTES: usize = 10;
 const TIME_BYTES: usize = 3;
 const TIMED_EVERY: u16 = 32;
-const MAX_COUNT: u64 = 1 << 53;
 const SEED_PURPOSE: &[u8] = b"pqcity/2 seed\0";
-/// A longer reading goes to the reference, which bounds what a whole group unpacks to.
-const MAX_TEXT_BYTES: usize = 8192;
+const WHOLE: u8 = 1;
+const AGAINST_CONTEXT: u8 = 3;
+const MAX_NUMBERS: u32 = 62;
 
+/// A channel that has passed checks 2 to 5 and 8.
 #[derive(FromPyObject)]
 pub struct Channel {
-    id: PyBackedBytes,
-    cipher: PyBackedStr,
+    cipher: Aead,
+    codec: PyBackedStr,
     key: PyBackedBytes,
     seed_key: PyBackedBytes,
-    frames: Vec<PyBackedBytes>,
+    receipt_key: [u8; 32],
 }
 
 #[derive(FromPyObject)]
@@ -44,148 +44,153 @@ struct Template {
 }
 
 #[derive(FromPyObject)]
-struct Context {
+pub struct Context {
     source: PyBackedStr,
     epoch: u64,
     sequence: u64,
     kind: u64,
     template: Template,
+    dictionary: PyBackedBytes,
 }
 
-/// An authentic frame's numbers.
-struct Coded {
+/// An authentic frame.
+pub struct Decrypted {
     counter: u16,
     wire_bytes: usize,
-    steps: Option<Steps>,
-    context: u16,
-    later: i64,
-    mask: i64,
-    differences: Vec<i64>,
+    steps: Option<Box<Steps>>,
+    payload: Vec<u8>,
 }
 
-/// A batch or None for each frame of each channel. `find_context` takes a channel's id and a
-/// counter, and gives a context or None. `reference` is `pqcity_core.shapes.split`.
-#[pyfunction]
-pub fn open_channels(
-    py: Python,
-    channels: Vec<Channel>,
-    latest_epoch: u64,
-    find_context: &Bound<PyAny>,
-    reference: &Bound<PyAny>,
-) -> PyResult<Vec<Vec<Option<SplitBatch>>>> {
-    let coded: Vec<Vec<_>> = py.detach(|| channels.iter().map(Channel::decrypt_all).collect());
-    let mut contexts = HashMap::<(usize, u16), Option<Context>>::new();
-    for (at, frames) in coded.iter().enumerate() {
-        for each in frames.iter().flatten() {
-            if let Entry::Vacant(free) = contexts.entry((at, each.context)) {
-                let found = find_context.call1((&*channels[at].id, each.context))?;
-                free.insert(found.extract()?);
-            }
-        }
-    }
-    let drafts: Vec<Vec<_>> = py.detach(|| {
-        let mut splitter = Splitter::default();
-        let mut unpack = |at: usize, each: &Coded| {
-            let context = contexts[&(at, each.context)].as_ref();
-            let context = context.filter(|context| context.epoch <= latest_epoch)?;
-            channels[at].unpack(each, context, &mut splitter)
-        };
-        let unpack_all = |(at, frames): (usize, &Vec<Option<Coded>>)| {
-            let drafts = frames.iter().map(|each| unpack(at, each.as_ref()?));
-            drafts.collect()
-        };
-        coded.iter().enumerate().map(unpack_all).collect()
-    });
-    let finish = |draft: Option<Draft>| draft.map_or(Ok(None), |draft| draft.finish(reference));
-    let finish_all = |drafts: Vec<_>| drafts.into_iter().map(finish).collect();
-    drafts.into_iter().map(finish_all).collect()
-}
-
-impl Channel {
-    fn decrypt_all(&self) -> Vec<Option<Coded>> {
-        let cipher = Aead::named(&self.cipher);
-        let decrypt = |frame: &PyBackedBytes| self.decrypt(cipher.as_ref()?, frame);
-        self.frames.iter().map(decrypt).collect()
-    }
-
-    fn decrypt(&self, cipher: &Aead, frame: &[u8]) -> Option<Coded> {
+impl Decrypted {
+    pub fn of(key: &Key, frame: &[u8]) -> Option<Self> {
         let (head, rest) = frame.split_first_chunk::<HEAD_BYTES>()?;
         let [.., high, low] = *head;
         let counter = u16::from_be_bytes([high, low]);
-        let open = |is_trailer: bool, sealed: &[u8]| {
+        let open = |is_trailer: bool, sealed| {
             let nonce = [0, 0, 0, 0, 0, 0, 0, 0, 0, is_trailer.into(), high, low];
-            let mut plain = vec![0; sealed.len().checked_sub(TAG_BYTES)?];
-            let opened = cipher.open(&self.key, &nonce, sealed, head, &mut plain);
-            opened.ok().map(|()| plain)
+            key.open(nonce, sealed, head)
         };
         let (payload, steps) = if counter % TIMED_EVERY == 0 {
             let (sealed, trailer) = rest.split_last_chunk::<{ TIME_BYTES + TAG_BYTES }>()?;
-            let start = Instant::now();
-            let payload = open(false, sealed)?;
-            let ours = start.elapsed().as_nanos().try_into().ok();
+            let (payload, ours) = timed(|| open(false, sealed))?;
             let theirs = open(true, trailer)?;
             let theirs = Some(theirs.iter().fold(0, |n, &byte| n << 8 | u64::from(byte)));
-            let steps = [None, theirs, None, None, None, None, None, ours];
-            (payload, Some(steps))
+            let steps = [None, theirs, None, None, None, None, None, Some(ours)];
+            (payload, Some(steps.into()))
         } else {
             (open(false, rest)?, None)
         };
-        let mut unread = payload.as_slice();
-        let differences = read_array_len(&mut unread).ok()?.checked_sub(3)?;
-        let coded = Coded {
+        Some(Self {
             counter,
             wire_bytes: frame.len(),
             steps,
-            context: read_int(&mut unread).ok()?,
-            later: read_int(&mut unread).ok()?,
-            mask: read_int(&mut unread).ok()?,
-            differences: (0..differences)
-                .map(|_| read_int(&mut unread).ok())
-                .collect::<Option<_>>()?,
-        };
-        unread.is_empty().then_some(coded)
+            payload,
+        })
     }
 
-    fn unpack(&self, coded: &Coded, context: &Context, splitter: &mut Splitter) -> Option<Draft> {
-        let text = context.template.apply(coded.mask, &coded.differences)?;
-        let end = memchr::memchr(0, &text).filter(|&end| end <= MAX_LABEL)?;
-        let sequence = context.sequence.checked_add_signed(coded.later);
-        let sequence = sequence.filter(|&sequence| sequence <= MAX_COUNT)?;
-        let mut seed = [0; 16];
-        let parts = [SEED_PURPOSE, &self.seed_key, &sequence.to_be_bytes()];
-        Shake256::digest_xof(zeroize::Zeroizing::new(parts.concat()), &mut seed);
-        let batch = Batch {
-            source: &context.source,
-            epoch: context.epoch,
-            sequence,
-            seed: &seed,
-            records: vec![Record {
-                kind: context.kind,
-                series: std::str::from_utf8(&text[..end]).ok()?,
-                body: &text[end + 1..],
-            }],
+    /// The counter of the context that it is coded against.
+    pub fn context(&self) -> Option<u16> {
+        let payload = self.payload.as_slice();
+        let mut unread = Unread(payload.strip_prefix(&[AGAINST_CONTEXT]).unwrap_or(payload));
+        unread.array().filter(|&length| length >= 3)?;
+        unread.number()
+    }
+}
+
+impl Channel {
+    pub fn key(&self) -> Option<Key> {
+        self.cipher.with(&self.key)
+    }
+
+    /// `context` is the one that the frame names.
+    pub fn unpack(
+        &self,
+        frame: Decrypted,
+        context: Option<&Context>,
+        decompressor: &mut Decompressor,
+        splitter: &mut Splitter,
+    ) -> Option<Draft> {
+        let (text, seed);
+        let batch = match frame.payload.split_first()? {
+            (&WHOLE, packed) => Batch::read(decompressor.unpack(&self.codec, b"", packed)?)?,
+            (&AGAINST_CONTEXT, rest) => {
+                let (context, mut unread) = (context?, Unread(rest));
+                unread.array_of(4)?;
+                let sequence = context.sequence_in(&mut unread)?;
+                seed = match unread.bytes()? {
+                    [] => self.seed(sequence),
+                    sent => sent.try_into().ok()?,
+                };
+                let packed = unread.bytes()?;
+                unread.end()?;
+                let plain = decompressor.unpack(&self.codec, &context.dictionary, packed)?;
+                context.batch(sequence, &seed, read_records(plain)?)
+            }
+            _ => {
+                let (context, mut unread) = (context?, Unread(&frame.payload));
+                let differences = unread.array()?.checked_sub(3)?;
+                let sequence = context.sequence_in(&mut unread)?;
+                text = context.template.apply(unread, differences)?;
+                seed = self.seed(sequence);
+                let end = memchr::memchr(0, &text).filter(|&end| end <= MAX_LABEL)?;
+                let record = Record {
+                    kind: context.kind,
+                    series: std::str::from_utf8(&text[..end]).ok()?,
+                    body: &text[end + 1..],
+                };
+                context.batch(sequence, &seed, vec![record])
+            }
         };
         let framing = Framing {
             merkle_root: merkle::root(&batch)?,
-            wire_bytes: coded.wire_bytes,
-            steps: coded.steps,
-            counter: Some(coded.counter),
+            wire_bytes: frame.wire_bytes,
+            ticket: Ticket::Compact(self.receipt_key, frame.counter),
+            steps: frame.steps,
+            seal: None,
         };
         Draft::of(&batch, framing, splitter)
+    }
+
+    fn seed(&self, sequence: u64) -> [u8; SEED_BYTES] {
+        let (mut seed, hash) = ([0; SEED_BYTES], Shake256::default().chain(SEED_PURPOSE));
+        let hash = hash.chain(&*self.seed_key).chain(sequence.to_be_bytes());
+        hash.finalize_xof_into(&mut seed);
+        seed
+    }
+}
+
+impl Context {
+    /// Reads this context's counter, and then by how much a batch is later.
+    fn sequence_in(&self, unread: &mut Unread) -> Option<u64> {
+        unread.number::<u16>()?;
+        let sequence = self.sequence.checked_add_signed(unread.number()?);
+        sequence.filter(|&sequence| sequence <= MAX_COUNT)
+    }
+
+    fn batch<'a>(&'a self, sequence: u64, seed: &'a [u8], records: Vec<Record<'a>>) -> Batch<'a> {
+        Batch {
+            source: &self.source,
+            epoch: self.epoch,
+            sequence,
+            seed,
+            records,
+        }
     }
 }
 
 impl Template {
-    /// None unless there is one difference for each number of the mask.
-    fn apply(&self, mask: i64, differences: &[i64]) -> Option<Vec<u8>> {
+    /// Reads a mask and that many differences. None unless there is one for each of its numbers.
+    fn apply(&self, mut unread: Unread, mut differences: u32) -> Option<Vec<u8>> {
+        let mask: i64 = unread.number().filter(|_| differences <= MAX_NUMBERS)?;
         let mut changed = vec![None; self.parts.len()];
-        let mut differences = differences.iter();
         for (_, number, places) in self.numbers.iter().filter(|each| each.0 & mask != 0) {
-            let sum = number.checked_add(*differences.next()?)?;
+            differences = differences.checked_sub(1)?;
+            let sum = number.checked_add(unread.number()?)?;
             for &place in places {
                 *changed.get_mut(place)? = Some(sum);
             }
         }
+        unread.end().filter(|()| differences == 0)?;
         let mut text = Vec::with_capacity(512);
         for (part, number) in self.parts.iter().zip(changed) {
             if let Some(number) = number {
@@ -196,6 +201,6 @@ impl Template {
                 text.extend_from_slice(part);
             }
         }
-        (differences.next().is_none() && text.len() <= MAX_TEXT_BYTES).then_some(text)
+        Some(text)
     }
 }

@@ -3,11 +3,18 @@
 
 mod batch;
 mod channel;
+mod group;
 mod instant;
 mod merkle;
+mod message;
 mod pages;
+mod receipt;
 mod rows;
+mod run;
 mod shapes;
+mod split;
+mod sums;
+mod unread;
 
 use pqcity_crypto::refused;
 use pyo3::prelude::*;
@@ -16,11 +23,11 @@ use pyo3::prelude::*;
 mod pqcity_compiled {
     #[pymodule_export]
     use crate::{
-        batch::{SplitBatch, split_batch},
-        channel::open_channels,
+        group::open_group,
         merkle::merkle_root,
         pages::{body_digests, usual_observations},
         rows::Rows,
+        run::{SplitBatches, split_batch},
         shapes::split_usual,
     };
 
@@ -33,5 +40,6 @@ mod pqcity_compiled {
         mldsa::{MlDsaPublic, MlDsaSecret},
         mlkem::{MlKemPublic, MlKemSecret},
         x25519::{X25519Public, X25519Secret},
+        xwing::XWingSecret,
     };
 }

@@ -1,5 +1,5 @@
 //! The rows and hourly sums of split batches. `pqcity_server.store.rows` is the reference, with
-//! `rollups.add_readings` for the sums. Each table's rows are one flat list, ready to bind.
+//! `rollups.add_readings` for the sums. The GIL is held only to ask for ids and to make the values.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -7,16 +7,17 @@ use std::sync::Arc;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
-use pyo3::types::{PyByteArray, PyList};
+use pyo3::types::{PyByteArray, PyList, PyTuple};
 use rmp::encode::{self, ByteBuf};
 
-use crate::batch::{SplitBatch, Steps};
+use crate::batch::for_records;
 use crate::refused;
+use crate::run::SplitBatches;
+use crate::split::{SplitBatch, Steps};
+use crate::sums::{self, Dated, Sum};
 
 const IDS_A_BATCH: i64 = 65536;
 const TAG_BYTES: usize = 16;
-const HOUR: i64 = 3600;
-const LARGEST: f64 = 1e100;
 
 macro_rules! push {
     ($py:expr, $values:expr, $($value:expr),+ $(,)?) => {
@@ -31,8 +32,7 @@ pub struct Run {
     node_id: i64,
     identity: PyBackedBytes,
     profile: i64,
-    as_message: bool,
-    batches: Vec<Py<SplitBatch>>,
+    batches: Py<SplitBatches>,
 }
 
 /// What is the same for every batch. The last three give the id of a row, and make it if need be.
@@ -46,14 +46,17 @@ pub struct Shared<'py> {
     shape_id: Bound<'py, PyAny>,
 }
 
+/// The values of all rows, end to end, and those of the last columns if all rows share them.
+type Table = (Py<PyList>, Py<PyTuple>);
+
 #[pyclass(frozen)]
 pub struct Rows {
     #[pyo3(get)]
-    batches: Py<PyList>,
+    batches: Table,
     #[pyo3(get)]
-    roots: Py<PyList>,
+    roots: Table,
     #[pyo3(get)]
-    readings: Py<PyList>,
+    readings: Table,
     /// Of each timed batch: its id, its profile and its steps.
     #[pyo3(get)]
     timed: Vec<(i64, i64, Steps)>,
@@ -64,99 +67,160 @@ pub struct Rows {
     sources: BTreeSet<i64>,
     #[pyo3(get)]
     shapes: BTreeSet<i64>,
-    /// The series, time and value of each reading that has a time.
-    dated: Vec<(i64, f64, Option<f64>)>,
+    dated: Vec<Dated>,
 }
-
-/// An hour and a series, its readings, its numbers, their total, low and high, and its last time.
-type Sum = (i64, i64, usize, usize, f64, Option<f64>, Option<f64>, f64);
 
 #[pymethods]
 impl Rows {
     /// `ids` has one for each batch.
     #[new]
     fn new(py: Python, runs: Vec<Run>, ids: Vec<i64>, shared: Shared) -> PyResult<Self> {
-        let (mut batches, mut roots, mut readings) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut timed, mut traffic, mut dated) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut known, mut ids) = (Known::default(), ids.into_iter());
-        let now = shared.time.into_bound_py_any(py)?;
-        let elapsed = shared.elapsed.into_bound_py_any(py)?;
-        for run in &runs {
-            let (mut count, mut payload_bytes, mut wire_bytes) = (0, 0, 0);
-            for batch in run.batches.iter().map(Py::get) {
-                let id = ids.next().ok_or_else(|| refused("a batch has no id"))?;
-                let source = known.source(&shared, run.node_id, &batch.source)?;
-                let (framing, records) = (&batch.framing, batch.readings.len());
-                // sqlite3 binds a bytearray at once, and bytes only after a search for an adapter.
-                let seed = PyByteArray::new(py, &batch.seed);
-                let tag = PyByteArray::new(py, tag(&shared, run, id, batch).as_bytes());
-                push!(py, batches, id, run.node_id, batch.epoch, batch.sequence);
-                push!(py, batches, records, source, seed, &now, &elapsed, tag);
-                push!(py, batches, run.profile, records);
-                push!(py, batches, batch.payload_bytes, framing.wire_bytes);
-                push!(py, roots, id, PyByteArray::new(py, &framing.merkle_root));
-                timed.extend(framing.steps.map(|steps| (id, run.profile, steps)));
-                count += records;
-                payload_bytes += batch.payload_bytes;
-                wire_bytes += framing.wire_bytes;
-                for (id, reading) in (id * IDS_A_BATCH..).zip(&batch.readings) {
-                    let split = &reading.split;
-                    let series = known.series(&shared, source, &reading.series)?;
-                    let shape = match split.written {
-                        Some(_) => known.shape(&shared, source, &split.shape)?,
-                        None => 0,
-                    };
-                    let own_shape = if shape == 0 { &*split.shape } else { "" };
-                    push!(py, readings, id, source, series, &split.key);
-                    push!(py, readings, split.time, split.value, split.zoneless, shape);
-                    push!(py, readings, &split.written, &split.result);
-                    push!(py, readings, &split.result_time, own_shape);
-                    dated.extend(split.time.map(|time| (series, time, split.value)));
-                }
-            }
-            let (node, profile, frames) = (run.node_id, run.profile, run.batches.len());
-            traffic.push((node, profile, frames, count, payload_bytes, wire_bytes));
+        let each = runs
+            .iter()
+            .flat_map(|run| run.batches().map(move |b| (run, b)));
+        if each.clone().count() != ids.len() {
+            return Err(refused("each batch needs an id"));
         }
+        let placed: Vec<_> = ids.into_iter().zip(each).collect();
+        let (key, moment) = (&*shared.tag_key, (shared.time, shared.elapsed));
+        let tags: Vec<_> = for_records(py, placed.len(), || {
+            let tags = placed
+                .iter()
+                .map(|&(id, (run, b))| tag(key, moment, run, id, b));
+            tags.collect()
+        });
+
+        let sizes = placed
+            .iter()
+            .map(|(_, (run, b))| (run.profile, b.readings.len()));
+        let alike = only(sizes);
+        let count = placed
+            .iter()
+            .map(|(_, (_, b))| b.readings.len())
+            .sum::<usize>();
+        let mut batches = Vec::with_capacity(12 * placed.len());
+        let mut roots = Vec::with_capacity(2 * placed.len());
+        let (mut known, mut timed) = (Known::default(), Vec::new());
+        let mut named = Vec::with_capacity(count);
+        for (&(id, (run, batch)), tag) in placed.iter().zip(tags) {
+            let (framing, texts, records) = (&batch.framing, &batch.texts, batch.readings.len());
+            let source = known.source(&shared, run.node_id, texts.get(&batch.source))?;
+            // sqlite3 binds a bytearray at once, and bytes only after a search for an adapter.
+            let seed = PyByteArray::new(py, &batch.seed);
+            let tag = PyByteArray::new(py, tag.as_bytes());
+            push!(
+                py,
+                batches,
+                id,
+                run.node_id,
+                batch.epoch,
+                batch.sequence,
+                source
+            );
+            push!(
+                py,
+                batches,
+                seed,
+                tag,
+                batch.payload_bytes,
+                framing.wire_bytes
+            );
+            if alike.is_none() {
+                push!(py, batches, run.profile, records, records);
+            }
+            push!(py, roots, id, PyByteArray::new(py, &framing.merkle_root));
+            timed.extend(framing.steps.iter().map(|steps| (id, run.profile, **steps)));
+            for (id, reading) in (id * IDS_A_BATCH..).zip(&batch.readings) {
+                let split = &reading.split;
+                let series = known.series(&shared, source, texts.get(&reading.series))?;
+                let shape = match split.written {
+                    Some(_) => known.shape(&shared, source, &split.shape)?,
+                    None => 0,
+                };
+                let written = split.written.as_ref().map(|text| texts.get(text));
+                let own_shape = if shape == 0 { &*split.shape } else { "" };
+                let last = (
+                    written,
+                    texts.get(&split.result_time),
+                    split.zoneless,
+                    own_shape,
+                );
+                named.push((id, source, series, shape, texts, split, last));
+            }
+        }
+        let mut batch_ends = Vec::new();
+        if let Some((profile, records)) = alike {
+            push!(py, batch_ends, profile, records, records);
+        }
+        push!(py, batch_ends, shared.time, shared.elapsed);
+
+        let alike = only(named.iter().map(|&(.., last)| last));
+        let (mut readings, mut dated) = (Vec::with_capacity(12 * count), Vec::with_capacity(count));
+        for (id, source, series, shape, texts, split, last) in named {
+            push!(py, readings, id, source, series, texts.get(&split.key));
+            push!(
+                py,
+                readings,
+                split.time,
+                split.value,
+                shape,
+                texts.get(&split.result)
+            );
+            if alike.is_none() {
+                push!(py, readings, last.0, last.1, last.2, last.3);
+            }
+            dated.extend(split.time.map(|time| (series, time, split.value)));
+        }
+        let reading_ends = alike.map_or(Ok(PyTuple::empty(py)), |last| last.into_pyobject(py))?;
+        let table = |values, ends: Bound<PyTuple>| {
+            PyResult::Ok((PyList::new(py, values)?.unbind(), ends.unbind()))
+        };
         Ok(Self {
-            batches: PyList::new(py, batches)?.unbind(),
-            roots: PyList::new(py, roots)?.unbind(),
-            readings: PyList::new(py, readings)?.unbind(),
+            batches: table(batches, PyTuple::new(py, batch_ends)?)?,
+            roots: table(roots, PyTuple::empty(py))?,
+            readings: table(readings, reading_ends)?,
             timed,
-            traffic,
+            traffic: runs.iter().map(Run::traffic).collect(),
             sources: known.sources.into_values().collect(),
             shapes: known.shapes.into_values().collect(),
             dated,
         })
     }
 
-    /// The rows to add to `hourly`. None if a reading is no later than `expired_until`, since its
-    /// hour may count it already.
-    fn sums(&self, no_data: HashMap<i64, f64>, expired_until: f64) -> Option<Vec<Sum>> {
-        let mut sums = BTreeMap::<_, Sum>::new();
-        for &(series, time, value) in &self.dated {
-            if time <= expired_until {
-                return None;
-            }
-            let hour = (time.floor() as i64).div_euclid(HOUR) * HOUR;
-            let empty = (hour, series, 0, 0, 0.0, None, None, time);
-            let (_, _, readings, numbers, total, low, high, last_time) =
-                sums.entry((hour, series)).or_insert(empty);
-            *readings += 1;
-            *last_time = last_time.max(time);
-            let counts = |value: &f64| value.abs() < LARGEST && no_data.get(&series) != Some(value);
-            if let Some(value) = value.filter(counts) {
-                *numbers += 1;
-                *total += value;
-                *low = Some(low.map_or(value, |low| low.min(value)));
-                *high = Some(high.map_or(value, |high| high.max(value)));
-            }
-        }
-        Some(sums.into_values().collect())
+    fn sums(&self, py: Python, no_data: HashMap<i64, f64>, expired_until: f64) -> Option<Vec<Sum>> {
+        for_records(py, self.dated.len(), || {
+            sums::hourly(&self.dated, &no_data, expired_until)
+        })
     }
 }
 
+impl Run {
+    fn batches(&self) -> impl Iterator<Item = &SplitBatch> + Clone {
+        self.batches.get().0.iter().map(|each| &**each)
+    }
+
+    fn traffic(&self) -> (i64, i64, usize, usize, usize, usize) {
+        let total = |of: fn(&SplitBatch) -> usize| self.batches().map(of).sum();
+        let (frames, readings) = (total(|_| 1), total(|each| each.readings.len()));
+        let (payload, wire) = (total(|b| b.payload_bytes), total(|b| b.framing.wire_bytes));
+        (self.node_id, self.profile, frames, readings, payload, wire)
+    }
+}
+
+/// The value, if all are the same.
+fn only<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
+    let first = values.next()?;
+    values.all(|each| each == first).then_some(first)
+}
+
 /// As `Acceptance.tag` makes it.
-fn tag(shared: &Shared, run: &Run, id: i64, batch: &SplitBatch) -> blake2b_simd::Hash {
+fn tag(
+    key: &[u8],
+    (time, elapsed): (f64, i64),
+    run: &Run,
+    id: i64,
+    batch: &SplitBatch,
+) -> blake2b_simd::Hash {
     let mut facts = ByteBuf::with_capacity(160);
     // Writing to memory cannot fail.
     let _ = encode::write_array_len(&mut facts, 2);
@@ -164,13 +228,13 @@ fn tag(shared: &Shared, run: &Run, id: i64, batch: &SplitBatch) -> blake2b_simd:
     let _ = encode::write_sint(&mut facts, id);
     let _ = encode::write_str(&mut facts, &run.node);
     let _ = encode::write_bin(&mut facts, &batch.framing.merkle_root);
-    let _ = encode::write_f64(&mut facts, shared.time);
-    let _ = encode::write_sint(&mut facts, shared.elapsed);
-    let _ = encode::write_bool(&mut facts, run.as_message);
+    let _ = encode::write_f64(&mut facts, time);
+    let _ = encode::write_sint(&mut facts, elapsed);
+    let _ = encode::write_bool(&mut facts, batch.framing.seal.is_some());
     let _ = encode::write_bin(&mut facts, &run.identity);
     blake2b_simd::Params::new()
         .hash_length(TAG_BYTES)
-        .key(&shared.tag_key)
+        .key(key)
         .hash(facts.as_slice())
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use memchr::memmem;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{PyBytes, PyList};
+use pyo3::types::PyList;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -31,18 +31,20 @@ struct Usual<'a> {
     result_time: Option<&'a str>,
 }
 
-pub struct Split {
-    pub key: String,
+#[derive(Default)]
+pub struct Split<Text> {
+    pub key: Text,
     pub time: Option<f64>,
     pub value: Option<f64>,
     pub zoneless: u8,
     pub shape: Arc<str>,
-    pub written: Option<String>,
-    pub result: String,
-    pub result_time: String,
+    pub written: Option<Text>,
+    pub result: Text,
+    pub result_time: Text,
 }
 
-type Columns<Text> = (
+/// A split as Python has it.
+pub type Columns<Text> = (
     Text,
     Option<f64>,
     Option<f64>,
@@ -53,34 +55,48 @@ type Columns<Text> = (
     Text,
 );
 
-impl Split {
-    pub fn by_reference(reference: &Bound<PyAny>, body: &[u8]) -> PyResult<Option<Self>> {
-        let found = reference.call1((PyBytes::new(reference.py(), body),))?;
-        let found: Option<Columns<String>> = found.extract()?;
-        Ok(found.map(
-            |(key, time, value, zoneless, shape, written, result, result_time)| Self {
-                key,
-                time,
-                value,
-                zoneless,
-                shape: shape.into(),
-                written,
-                result,
-                result_time,
-            },
-        ))
+impl<Text> Split<Text> {
+    pub fn map<Other>(self, mut change: impl FnMut(Text) -> Other) -> Split<Other> {
+        Split {
+            key: change(self.key),
+            time: self.time,
+            value: self.value,
+            zoneless: self.zoneless,
+            shape: self.shape,
+            written: self.written.map(&mut change),
+            result: change(self.result),
+            result_time: change(self.result_time),
+        }
     }
+}
 
+impl From<Columns<String>> for Split<String> {
+    fn from(columns: Columns<String>) -> Self {
+        let (key, time, value, zoneless, shape, written, result, result_time) = columns;
+        Self {
+            key,
+            time,
+            value,
+            zoneless,
+            shape: shape.into(),
+            written,
+            result,
+            result_time,
+        }
+    }
+}
+
+impl Split<&str> {
     fn columns(&self) -> Columns<&str> {
         (
-            &self.key,
+            self.key,
             self.time,
             self.value,
             self.zoneless,
             &self.shape,
-            self.written.as_deref(),
-            &self.result,
-            &self.result_time,
+            self.written,
+            self.result,
+            self.result_time,
         )
     }
 }
@@ -106,7 +122,7 @@ pub struct Splitter {
 }
 
 impl Splitter {
-    pub fn split(&mut self, body: &[u8]) -> Option<Split> {
+    pub fn split<'a>(&mut self, body: &'a [u8]) -> Option<Split<&'a str>> {
         let text = std::str::from_utf8(body).ok()?;
         if !text.starts_with('{') || memchr::memchr(b'\\', body).is_some() {
             return None;
@@ -128,14 +144,14 @@ impl Splitter {
             usual.result_time.map(|written| (written, '\x04')),
         ];
         Some(Split {
-            key: key.into(),
+            key,
             time: Some(time),
             value,
             zoneless: 0,
             shape: self.shape_of(text, marks, key),
-            written: Some(shortened(usual.time, key, time).into()),
-            result: result.into(),
-            result_time: usual.result_time.unwrap_or_default().into(),
+            written: Some(shortened(usual.time, key, time)),
+            result,
+            result_time: usual.result_time.unwrap_or_default(),
         })
     }
 

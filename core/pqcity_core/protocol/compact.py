@@ -63,7 +63,8 @@ class Context:
     def __init__(self, counter: int, batch: Batch, codec: str) -> None:
         self.counter, self.source = counter, batch.source
         self.epoch, self.sequence = batch.epoch, batch.sequence
-        self.codec = Codec(codec, encode(batch.records)[:DICTIONARY_BYTES])
+        self.dictionary = encode(batch.records)[:DICTIONARY_BYTES]
+        self.codec = Codec(codec, self.dictionary)
         first = batch.records[0]
         self.kind, self.series = first.kind, first.series
         self.template = Template(_text(first)[:DICTIONARY_BYTES])

@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 import pqcity_crypto as crypto
+from pqcity_crypto.compiled import key_behind
 from pqcity_crypto.kdf import hkdf_sha512
 
 from .frames import Reason, Refused
@@ -102,6 +103,7 @@ class Verifier:
         except crypto.CryptoError:
             raise Refused(Reason.BAD_SIGNATURE) from None
         self.algorithm, self.backend = scheme.name, scheme.backend
+        self.compiled = key_behind(self._verify)
 
     def holds(self, purpose: Purpose, data: bytes, signature: bytes) -> bool:
         return self._verify(purpose.value + data, signature)
@@ -123,6 +125,7 @@ class Decapsulator:
         scheme = crypto.kem(key.public.algorithm, backend, key.format)
         self.id, self.algorithm, self.backend = key.public.id, scheme.name, scheme.backend
         self._decapsulate = scheme.decapsulator(key.secret)
+        self.compiled = key_behind(self._decapsulate)
 
     def decapsulate(self, ciphertext: bytes) -> bytes:
         try:

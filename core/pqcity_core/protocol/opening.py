@@ -26,7 +26,7 @@ What depends on earlier frames is left to the transaction that stores this one: 
 the sync is a repeat, whether a sync's identity is the card's latest, and the node's rate and quota.
 """
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -62,6 +62,23 @@ class Origin(Struct, frozen=True, eq=False, gc=False):
     kem_key: bytes
     algorithms: tuple[str, str, str]  # KEM, signature, cipher
     backends: tuple[str, ...]  # of those three: the node's, then ours
+
+
+class Sender(NamedTuple):
+    """The keys that a message's header names."""
+
+    claim: message.Header
+    identity: bytes
+    verifier: Verifier
+    kem: Decapsulator
+    cipher: crypto.Cipher
+
+    def origin(self, node_backends: Iterable[str]) -> Origin:
+        claim, identity, verifier, kem, cipher = self
+        backends = [name if name in _BACKENDS else "other" for name in node_backends]
+        backends += kem.backend, verifier.backend, cipher.backend
+        algorithms = kem.algorithm, verifier.algorithm, claim.cipher
+        return Origin(claim.node, identity, claim.epoch, claim.kem_key, algorithms, tuple(backends))
 
 
 class OpenChannel(NamedTuple):
@@ -181,27 +198,40 @@ def open_frame(frame: bytes, topic: str | None, known: KnownKeys, policy: Policy
         raise
 
 
-def _unseal(
-    parts: message.Message, key: tuple[bytes, Verifier], known: KnownKeys, policy: Policy
-) -> tuple[Origin, message.Unsealed, crypto.Cipher]:
-    """Checks 4 to 8."""
-    claim, (identity, verifier) = parts.claim, key
+def _sender(
+    claim: message.Header, key: tuple[bytes, Verifier], known: KnownKeys, policy: Policy
+) -> Sender:
+    """Checks 4 and 5."""
+    identity, verifier = key
     if claim.root not in policy.roots:
         raise Refused(Reason.UNKNOWN_ROOT)
     kem = known.kem_key(claim.kem_key)
     algorithms = kem.algorithm, verifier.algorithm, claim.cipher
     _check_algorithms(claim.node, claim.kem_key, algorithms, policy)
     cipher = crypto.cipher(claim.cipher, policy.backends.get(claim.cipher))
-    unsealed = message.unseal(parts, verifier, kem, cipher)
+    return Sender(claim, identity, verifier, kem, cipher)
+
+
+def admitted_sender(
+    claim: message.Header, topic: str | None, known: KnownKeys, policy: Policy
+) -> Sender:
+    """Checks 2 to 5 and 8, which are the same for all messages with these keys on one topic."""
+    node = _on_its_topic(claim.node, topic)
+    sender = _sender(claim, known.signing_key(node, claim.signing_key), known, policy)
+    _check_active(sender.origin(()), policy)
+    return sender
+
+
+def _unseal(
+    parts: message.Message, key: tuple[bytes, Verifier], known: KnownKeys, policy: Policy
+) -> tuple[Origin, message.Unsealed, crypto.Cipher]:
+    """Checks 4 to 8."""
+    sender = _sender(parts.claim, key, known, policy)
+    unsealed = message.unseal(parts, sender.verifier, sender.kem, sender.cipher)
     trailer = unsealed.trailer
-    theirs = trailer.kem_backend, trailer.signature_backend, trailer.cipher_backend
-    backends = (
-        *(name if name in _BACKENDS else "other" for name in theirs),
-        *(kem.backend, verifier.backend, cipher.backend),
-    )
-    origin = Origin(claim.node, identity, claim.epoch, claim.kem_key, algorithms, backends)
+    origin = sender.origin((trailer.kem_backend, trailer.signature_backend, trailer.cipher_backend))
     _check_active(origin, policy)
-    return origin, unsealed, cipher
+    return origin, unsealed, sender.cipher
 
 
 def _open_message(parts: message.Message, known: KnownKeys, policy: Policy) -> VerifiedBatch:

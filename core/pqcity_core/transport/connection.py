@@ -60,7 +60,7 @@ class Connection:
         """With one wake-up for all. It drops those that are too large, and returns the length of
         the last such, or 0. It also drops payloads while the broker is not reading."""
         aliased, header = topic == self.aliased_topic, self._full_header(topic)
-        ready, room, too_large = [], MAX_UNSENT_BYTES - self._owed, 0
+        ready, room, too_large = list[bytes](), MAX_UNSENT_BYTES - self._owed, 0
         for payload in payloads:
             by_alias = aliased and (self._alias_known or ready)
             packet = packets.packet(packets.PUBLISH, _ALIAS_HEADER if by_alias else header, payload)

@@ -12,30 +12,25 @@ pub const TAG_BYTES: usize = 16;
 /// Less is done sooner than another thread could take the GIL and give it back.
 const BYTES_WITHOUT_GIL: usize = 16_384;
 
-#[pyclass(frozen)]
+#[pyclass(frozen, from_py_object)]
+#[derive(Clone)]
 pub struct Aead(&'static aead::Algorithm);
 
-impl Aead {
-    pub fn named(name: &str) -> Option<Self> {
-        match name {
-            "AES-256-GCM" => Some(Self(&aead::AES_256_GCM)),
-            "ChaCha20-Poly1305" => Some(Self(&aead::CHACHA20_POLY1305)),
-            _ => None,
-        }
-    }
+pub struct Key(LessSafeKey);
 
-    /// Fills `plain`, which is `TAG_BYTES` shorter than `sealed`. On an error it must not be used.
-    pub fn open(
-        &self,
-        key: &[u8],
-        nonce: &[u8],
-        sealed: &[u8],
-        context: &[u8],
-        plain: &mut [u8],
-    ) -> Result<(), Unspecified> {
-        let (ciphertext, tag) = sealed.split_last_chunk::<TAG_BYTES>().ok_or(Unspecified)?;
-        let (key, nonce) = self.prepare(key, nonce)?;
-        key.open_separate_gather(nonce, Aad::from(context), ciphertext, tag, plain)
+impl Key {
+    pub fn open(&self, nonce: [u8; 12], sealed: &[u8], context: &[u8]) -> Option<Vec<u8>> {
+        let (nonce, mut plain) = (Nonce::assume_unique_for_key(nonce), sealed.to_vec());
+        let opened = self.0.open_in_place(nonce, Aad::from(context), &mut plain);
+        let length = opened.ok()?.len();
+        plain.truncate(length);
+        Some(plain)
+    }
+}
+
+impl Aead {
+    pub fn with(&self, key: &[u8]) -> Option<Key> {
+        Some(Key(LessSafeKey::new(UnboundKey::new(self.0, key).ok()?)))
     }
 
     fn prepare(&self, key: &[u8], nonce: &[u8]) -> Result<(LessSafeKey, Nonce), Unspecified> {
@@ -48,7 +43,11 @@ impl Aead {
 impl Aead {
     #[new]
     fn new(name: &str) -> PyResult<Self> {
-        Self::named(name).ok_or_else(|| refused("unknown cipher"))
+        match name {
+            "AES-256-GCM" => Ok(Self(&aead::AES_256_GCM)),
+            "ChaCha20-Poly1305" => Ok(Self(&aead::CHACHA20_POLY1305)),
+            _ => Err(refused("unknown cipher")),
+        }
     }
 
     fn encrypt<'py>(
@@ -81,7 +80,9 @@ impl Aead {
     ) -> PyResult<Bound<'py, PyBytes>> {
         PyBytes::new_with(py, data.len().saturating_sub(TAG_BYTES), |plain| {
             run(py, data.len(), || {
-                self.open(key, nonce, data, context, plain)
+                let (text, tag) = data.split_last_chunk::<TAG_BYTES>().ok_or(Unspecified)?;
+                let (key, nonce) = self.prepare(key, nonce)?;
+                key.open_separate_gather(nonce, Aad::from(context), text, tag, plain)
             })
         })
     }

@@ -43,6 +43,15 @@ pub struct FalconPublic {
     padded_bytes: usize,
 }
 
+impl FalconPublic {
+    pub fn holds(&self, message: &[u8], signature: &[u8]) -> bool {
+        padded(signature, self.padded_bytes).is_some_and(|signature| {
+            self.key
+                .verify(&signature, &DOMAIN_NONE, &HASH_ID_ORIGINAL_FALCON, message)
+        })
+    }
+}
+
 #[pymethods]
 impl FalconPublic {
     #[new]
@@ -57,12 +66,7 @@ impl FalconPublic {
     }
 
     fn verify(&self, py: Python, message: &[u8], signature: &[u8]) -> bool {
-        py.detach(|| {
-            padded(signature, self.padded_bytes).is_some_and(|signature| {
-                self.key
-                    .verify(&signature, &DOMAIN_NONE, &HASH_ID_ORIGINAL_FALCON, message)
-            })
-        })
+        py.detach(|| self.holds(message, signature))
     }
 }
 

@@ -1,6 +1,7 @@
-//! HKDF (RFC 5869) with SHA-512 and no salt.
+//! HKDF (RFC 5869) with SHA-512 and no salt, and HMAC with SHA-256.
 
 use aws_lc_rs::hkdf::{HKDF_SHA512, KeyType, Salt};
+use aws_lc_rs::{error::Unspecified, hmac};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -22,7 +23,16 @@ pub fn hkdf_sha512<'py>(
     info: &[u8],
     length: usize,
 ) -> PyResult<Bound<'py, PyBytes>> {
-    let (key, info) = (Salt::new(HKDF_SHA512, &[]).extract(secret), [info]);
-    let output = key.expand(&info, Length(length)).map_err(refused)?;
-    PyBytes::new_with(py, length, |bytes| output.fill(bytes).map_err(refused))
+    PyBytes::new_with(py, length, |bytes| {
+        expand(secret, info, bytes).map_err(refused)
+    })
+}
+
+pub fn expand(secret: &[u8], info: &[u8], keys: &mut [u8]) -> Result<(), Unspecified> {
+    let key = Salt::new(HKDF_SHA512, &[]).extract(secret);
+    key.expand(&[info], Length(keys.len()))?.fill(keys)
+}
+
+pub fn hmac_sha256(key: &[u8], data: &[u8]) -> hmac::Tag {
+    hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), data)
 }

@@ -9,10 +9,12 @@ pub mod aead;
 pub mod falcon;
 pub mod hkdf;
 pub mod hqc;
+pub mod keys;
 pub mod mldsa;
 pub mod mlkem;
 mod seed;
 pub mod x25519;
+pub mod xwing;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;

@@ -17,6 +17,12 @@ fn parameters(name: &str) -> PyResult<&'static PqdsaSigningAlgorithm> {
 #[pyclass(frozen)]
 pub struct MlDsaPublic(ParsedPublicKey);
 
+impl MlDsaPublic {
+    pub fn holds(&self, message: &[u8], signature: &[u8]) -> bool {
+        self.0.verify_sig(message, signature).is_ok()
+    }
+}
+
 #[pymethods]
 impl MlDsaPublic {
     #[new]
@@ -26,7 +32,7 @@ impl MlDsaPublic {
     }
 
     fn verify(&self, py: Python, message: &[u8], signature: &[u8]) -> bool {
-        py.detach(|| self.0.verify_sig(message, signature).is_ok())
+        py.detach(|| self.holds(message, signature))
     }
 }
 

@@ -4,6 +4,7 @@ use aws_lc_rs::kem::{self, Algorithm, DecapsulationKey, EncapsulationKey};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
+use crate::keys::SharedSecret;
 use crate::{refused, seed};
 
 /// The algorithm, and the last arc of its object identifier (RFC 9935).
@@ -36,6 +37,14 @@ impl MlKemPublic {
 
 #[pyclass(frozen)]
 pub struct MlKemSecret(DecapsulationKey);
+
+impl MlKemSecret {
+    /// AWS-LC refuses a ciphertext of any other length than its own.
+    pub fn shared_secret(&self, ciphertext: &[u8]) -> Option<SharedSecret> {
+        let shared = self.0.decapsulate(ciphertext.into()).ok()?;
+        Some(shared.as_ref().to_vec().into())
+    }
+}
 
 #[pymethods]
 impl MlKemSecret {

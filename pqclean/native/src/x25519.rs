@@ -4,6 +4,7 @@ use aws_lc_rs::agreement::{PrivateKey, UnparsedPublicKey, X25519, agree};
 use aws_lc_rs::error::Unspecified;
 use pyo3::prelude::*;
 
+use crate::keys::SharedSecret;
 use crate::refused;
 
 fn exchange(secret: &PrivateKey, public: &[u8]) -> Result<Vec<u8>, Unspecified> {
@@ -38,6 +39,12 @@ impl X25519Public {
 #[pyclass(frozen)]
 pub struct X25519Secret(PrivateKey);
 
+impl X25519Secret {
+    pub fn shared_secret(&self, ciphertext: &[u8]) -> Option<SharedSecret> {
+        exchange(&self.0, ciphertext).ok().map(Into::into)
+    }
+}
+
 #[pymethods]
 impl X25519Secret {
     #[new]
@@ -47,7 +54,7 @@ impl X25519Secret {
     }
 
     #[getter]
-    fn public(&self) -> PyResult<Vec<u8>> {
+    pub fn public(&self) -> PyResult<Vec<u8>> {
         public_of(&self.0).map_err(refused)
     }
 

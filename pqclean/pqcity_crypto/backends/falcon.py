@@ -4,7 +4,7 @@
 checked by `pqclean`, or refused where it is not installed.
 """
 
-from functools import partial
+from functools import partial, wraps
 
 from pqcity_compiled import FalconPublic, FalconSecret
 
@@ -27,6 +27,7 @@ def _verifier(row: Algorithm, public: bytes) -> Verify:
     that one itself. Where PQClean is not installed, such a signature is refused."""
     key = FalconPublic(row.name, public)
 
+    @wraps(key.verify)
     def verify(message: bytes, signature: bytes) -> bool:
         if len(signature) > key.padded_bytes and installed("pqclean"):
             return pqclean.signature(row).with_public(public)(message, signature)

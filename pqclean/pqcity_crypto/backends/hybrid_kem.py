@@ -21,16 +21,21 @@ class Hybrid(NamedTuple):
     scalar_bytes: int
     point_bytes: int
 
+    def seeds(self, seed: bytes) -> tuple[bytes, bytes]:
+        """ML-KEM's and the curve's."""
+        if len(seed) != 32:
+            raise ValueError("the seed must be 32 bytes")
+        expanded = shake_256(seed).digest(64 + self.scalar_bytes)
+        return expanded[:64], expanded[64:]
+
     def compose(
         self, mlkem_from: FromSeed, mlkem_to: ToKey, curve_from: FromSeed, curve_to: ToKey
     ) -> RawKem:
         label, cut = self.label, -self.point_bytes
 
         def expand(seed: bytes) -> tuple[bytes, Decapsulate, bytes, Decapsulate]:
-            if len(seed) != 32:
-                raise ValueError("the seed must be 32 bytes")
-            expanded = shake_256(seed).digest(64 + self.scalar_bytes)
-            return *mlkem_from(expanded[:64]), *curve_from(expanded[64:])
+            first, second = self.seeds(seed)
+            return *mlkem_from(first), *curve_from(second)
 
         def generate() -> tuple[bytes, bytes]:
             seed = os.urandom(32)

@@ -15,6 +15,7 @@ from pqcity_compiled import (
     MlKemSecret,
     X25519Public,
     X25519Secret,
+    XWingSecret,
 )
 
 from ..interface import Cipher, Decapsulate, Encapsulate
@@ -28,11 +29,25 @@ def load(row: Algorithm, backend: str) -> RawKem | RawSignature | Cipher:
     if row.kind == "cipher":
         return _Aead(row.name)
     if row.family == "X-Wing":
-        mlkem_from, mlkem_to = partial(_mlkem_from, "ML-KEM-768"), _mlkem("ML-KEM-768").with_public
-        return X_WING.compose(
-            mlkem_from, mlkem_to, _x25519_from, lambda public: X25519Public(public).encapsulate
-        )
+        return _x_wing()
     return _mlkem(row.name) if row.family == "ML-KEM" else _mldsa(row.name)
+
+
+def _x_wing() -> RawKem:
+    def with_secret(seed: bytes) -> Decapsulate:
+        first, second = X_WING.seeds(seed)
+        mlkem = MlKemSecret(name, MlKemSecret.expand(name, first)[1])
+        decapsulate: Decapsulate = XWingSecret(mlkem, X25519Secret(second)).decapsulate
+        return decapsulate
+
+    name = "ML-KEM-768"
+    composed = X_WING.compose(
+        partial(_mlkem_from, name),
+        _mlkem(name).with_public,
+        _x25519_from,
+        lambda public: X25519Public(public).encapsulate,
+    )
+    return composed._replace(with_secret=with_secret)
 
 
 def _mlkem(name: str) -> RawKem:
@@ -78,17 +93,17 @@ class _Aead:
     backend = "native"
 
     def __init__(self, name: str) -> None:
-        self.name, self._engine = name, Aead(name)
+        self.name, self.engine = name, Aead(name)
 
     def encrypt(self, key: bytes, nonce: bytes, data: bytes, context: bytes) -> bytes:
         check_sizes(key, nonce)
-        sealed: bytes = self._engine.encrypt(key, nonce, bytes(data), context)
+        sealed: bytes = self.engine.encrypt(key, nonce, bytes(data), context)
         return sealed
 
     def decrypt(self, key: bytes, nonce: bytes, data: bytes, context: bytes) -> bytes:
         check_sizes(key, nonce)
         try:
-            plain: bytes = self._engine.decrypt(key, nonce, bytes(data), context)
+            plain: bytes = self.engine.decrypt(key, nonce, bytes(data), context)
         except ValueError:
             raise BadTag from None
         return plain

@@ -1,15 +1,13 @@
 """The first stage, on several threads: verifies frames, and splits their readings for the store."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from pqcity_core import native, shapes
 from pqcity_core.protocol.batch import Batch
 from pqcity_core.protocol.checkpoint import chained_in
-from pqcity_core.protocol.compact import CompactTicket
 from pqcity_core.protocol.frames import Type
-from pqcity_core.protocol.message import Seal
 from pqcity_core.protocol.opening import (
     KnownKeys,
     Origin,
@@ -18,11 +16,10 @@ from pqcity_core.protocol.opening import (
     VerifiedBatch,
     open_frame,
 )
-from pqcity_core.protocol.receipt import Ticket
 from pqcity_core.protocol.records import Kind
 
 from ..listen.inbox import Arrival
-from ..store.delivery import Delivery, Run, SplitBatch
+from ..store.delivery import Delivery, Run, SplitBatches
 
 RECORD_OVERHEAD = 200  # about what storing a record takes beside its body
 MEMBER_BYTES = 50  # and what a chained checkpoint takes for each batch that it covers
@@ -39,43 +36,27 @@ class Opened(Struct, frozen=True):
 
 
 class OpenedRun(Struct, frozen=True):
-    """Frames whose batches the compiled core holds. Each has an arrival, a ticket and a batch."""
+    """Frames whose batches the compiled core holds, one for each arrival."""
 
     origin: Origin
     arrivals: list[Arrival]
-    tickets: Sequence[Ticket | CompactTicket]
     run: Run
     size: int
 
     @classmethod
     def of(
-        cls,
-        origin: Origin,
-        arrivals: list[Arrival],
-        tickets: Sequence[Ticket | CompactTicket],
-        batches: list[SplitBatch],
-        seal: Seal | None,
+        cls, origin: Origin, arrivals: list[Arrival], batches: SplitBatches, *, as_messages: bool
     ) -> "OpenedRun":
-        run = Run(origin.node, origin.identity, _profile(origin, arrivals[0], seal), seal, batches)
-        return cls(origin, arrivals, tickets, run, size_of(batches))
+        profile = _profile(origin, arrivals[0], as_messages)
+        run = Run(origin.node, origin.identity, profile, as_messages, batches)
+        return cls(origin, arrivals, run, batches.size)
 
     def apart(self) -> list["OpenedRun"]:
+        alone = [self.run.only([at]) for at in range(len(self.arrivals))]
         return [
-            OpenedRun(
-                self.origin,
-                [arrival],
-                [ticket],
-                structs.replace(self.run, batches=[batch]),
-                size_of([batch]),
-            )
-            for arrival, ticket, batch in zip(
-                self.arrivals, self.tickets, self.run.batches, strict=True
-            )
+            OpenedRun(self.origin, [arrival], run, run.batches.size)
+            for arrival, run in zip(self.arrivals, alone, strict=True)
         ]
-
-
-def size_of(batches: list[SplitBatch]) -> int:
-    return sum([each.payload_bytes + RECORD_OVERHEAD * each.count for each in batches])
 
 
 def open_arrival(
@@ -88,12 +69,12 @@ def open_arrival(
         result = open_frame(arrival.frame, arrival.topic_node, known, policy)
         if type(result) is not VerifiedBatch or not (batch := result.batch):
             return Opened(arrival, result)
-        if _split_batch and not (
-            result.keep or result.timed_receipt or result.origin.node in erased
-        ):
-            framing = result.merkle_root, len(arrival.frame), result.steps
-            if split := _split_batch(batch, *framing, shapes.split):
-                return OpenedRun.of(result.origin, [arrival], [result.ticket], [split], result.seal)
+        origin = result.origin
+        is_usual = _split_batch and not (
+            result.keep or result.timed_receipt or origin.node in erased
+        )
+        if is_usual and (split := _split_batch(result, len(arrival.frame), shapes.split)):
+            return OpenedRun.of(origin, [arrival], split, as_messages=bool(result.seal))
         return _with_delivery(arrival, result, batch)
     except Exception as error:
         return Opened(arrival, error)
@@ -110,7 +91,7 @@ def _with_delivery(arrival: Arrival, result: VerifiedBatch, batch: Batch) -> Ope
         merkle_root=result.merkle_root,
         seal=result.seal,
         readings=[next(splits) if record.kind == _READING else None for record in records],
-        profile=_profile(origin, arrival, result.seal),
+        profile=_profile(origin, arrival, bool(result.seal)),
         reading_count=len(bodies),
         payload_bytes=sum(len(record.body) for record in records),
         wire_bytes=len(arrival.frame),
@@ -122,6 +103,6 @@ def _with_delivery(arrival: Arrival, result: VerifiedBatch, batch: Batch) -> Ope
     return Opened(arrival, result, delivery, delivery.payload_bytes + overhead)
 
 
-def _profile(origin: Origin, arrival: Arrival, seal: Seal | None) -> tuple[str, ...]:
-    mode = "message" if seal else "channel"
+def _profile(origin: Origin, arrival: Arrival, as_message: bool) -> tuple[str, ...]:
+    mode = "message" if as_message else "channel"
     return arrival.transport, mode, *origin.algorithms, *origin.backends

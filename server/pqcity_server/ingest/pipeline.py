@@ -13,8 +13,8 @@ from ..control.authority import Authority
 from ..control.known_keys import KnownKeys
 from ..listen.inbox import Arrival, Inbox
 from ..store import Database, keys, nodes
-from .channels import open_runs
 from .opener import Opened, OpenedRun, open_arrival
+from .runs import Taken, open_runs
 from .upkeep import Upkeep
 from .writer import Writer
 
@@ -48,23 +48,25 @@ class Ingest:
 
     def open_groups(self, arrivals: Sequence[Arrival]) -> Iterator[Group]:
         """A few bytes can unpack to a megabyte, so each group is opened when it is asked for."""
-        while arrivals:
+        left = Taken([], (), arrivals)
+        while left.others or left.later:
             try:
-                group, arrivals = self._open_group(arrivals)
+                group, left = self._open_group(left)
             except Exception as error:
-                group, arrivals = [Opened(each, error) for each in arrivals], ()
+                group = [Opened(each, error) for each in (*left.others, *left.later)]
+                left = Taken([], (), ())
             yield group
 
-    def _open_group(self, arrivals: Sequence[Arrival]) -> tuple[Group, Sequence[Arrival]]:
-        """Also returns the arrivals for which it had no room."""
+    def _open_group(self, left: Taken) -> tuple[Group, Taken]:
+        """Also returns the arrivals for which it had no room. The core sees each only once."""
         keys = self.known, self._authority.policy(), self._authority.ledger.erased
-        runs, others = open_runs(arrivals, *keys)
+        runs, others, later = left if left.others else open_runs(left.later, *keys, GROUP_BYTES)
         group, size = Group(), sum(run.size for run in runs)
         for arrival in others:
             group.append(opened := open_arrival(arrival, *keys))
             if (size := size + opened.size) > GROUP_BYTES:
                 break
-        return [*group, *runs], others[len(group) :]
+        return [*group, *runs], Taken([], others[len(group) :], later)
 
     def run(self, stop: Event) -> None:
         """The calling thread is the writer."""

@@ -12,6 +12,7 @@ from pqcity_core.rate import Bucket
 from ..listen.inbox import Arrival
 from ..store import Unavailable
 from ..store.refusals import Refusals
+from .opener import OpenedRun
 
 log = logging.getLogger(__name__)
 HINT_BURST, HINTS_A_SECOND = 10, 1  # on each node's topic
@@ -38,6 +39,14 @@ class Replies:
             for start in range(0, len(frames), MAX_LISTED):
                 some = frames[start : start + MAX_LISTED]
                 some[0][0].reply(seal_receipt(key, receipt, [n for _, n in some]), len(some))
+
+    def receipt_run(self, opened: OpenedRun, receipt: Receipt) -> None:
+        """The same for frames that the compiled core holds, whose receipts it seals."""
+        arrivals, (status,) = opened.arrivals, receipt.status
+        listed = MAX_LISTED if arrivals[0].topic_node and not opened.run.as_messages else 1
+        sealed = opened.run.batches.receipts(status, listed)
+        for start, answer in zip(range(0, len(arrivals), listed), sealed, strict=True):
+            arrivals[start].reply(answer, min(listed, len(arrivals) - start))
 
     def refuse(self, arrival: Arrival, error: Exception, node: str | None = None) -> None:
         """A fault of our own is answered as busy, so the node keeps the batch and tries again."""

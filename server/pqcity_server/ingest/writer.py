@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
-from itertools import compress, repeat
+from itertools import compress
 from typing import NamedTuple
 
 import msgspec
@@ -41,7 +41,7 @@ from ..store.delivery import Delivery
 from ..store.nodes import NodeRow
 from ..store.refusals import Refusals, count_barred
 from ..store.shapes import Outdated
-from .opener import Opened, OpenedRun, size_of
+from .opener import Opened, OpenedRun
 from .replies import Answer, Replies
 
 _OUTCOMES = {
@@ -132,7 +132,7 @@ class Writer:
                 for run in runs if group or len(runs) > 1 else runs[0].apart():
                     self._commit([], [run])
         else:
-            self.replies.receipt(self._answers(group, runs, committed))
+            self._answer(group, runs, committed)
 
     def _refuse(self, group: list[Opened], runs: list[OpenedRun], error: Exception) -> None:
         for each in group:
@@ -204,9 +204,7 @@ class Writer:
             for d in deliveries
         ]
 
-    def _answers(
-        self, group: list[Opened], runs: list[OpenedRun], committed: _Committed
-    ) -> list[Answer]:
+    def _answer(self, group: list[Opened], runs: list[OpenedRun], committed: _Committed) -> None:
         results, answers, stored = iter(committed.written.results), list[Answer](), Counter[str]()
         receipt_for = cache(lambda origin, outcome: self._receipt(origin, outcome, committed))
         for each in group:
@@ -231,15 +229,14 @@ class Writer:
                 if verified.timed_receipt and verified.steps:
                     receipt = receipt._replace(extra=encode(verified.steps[4:]))
             answers.append((each.arrival, verified.ticket, receipt))
+        self.replies.receipt(answers)
         for run, new in zip(runs, committed.written.stored, strict=True):
             if duplicates := len(run.arrivals) - len(new):
                 self.refusals.count(run.origin.node, Reason.DUPLICATE, duplicates)
-            stored[run.origin.node] += size_of(new) if duplicates else run.size
-            receipt = receipt_for(run.origin, Outcome.STORED)
-            answers += zip(run.arrivals, run.tickets, repeat(receipt), strict=False)
+            stored[run.origin.node] += new.size
+            self.replies.receipt_run(run, receipt_for(run.origin, Outcome.STORED))
         for node, size in stored.items():
             self._charge(node, size)
-        return answers
 
     def _receipt(self, origin: Origin, outcome: Outcome, committed: _Committed) -> Receipt:
         node = committed.nodes[origin.node]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
-from itertools import compress, islice
+from itertools import chain, compress, pairwise
 from typing import NamedTuple
 
 from msgspec import structs
@@ -11,8 +11,8 @@ from pqcity_core.protocol.records import NODE_SOURCE
 
 from . import arrivals, checkpoints, figures, readings, retention, rollups
 from .acceptance import Acceptance
-from .database import SKIP_CONFLICTS, Database, pieces
-from .delivery import BatchName, Delivery, Run, SplitBatch
+from .database import SKIP_CONFLICTS, Database, pieces, rows_of_marks
+from .delivery import BatchName, Delivery, Run, Span, SplitBatches
 from .names import Names
 from .nodes import NodeRow
 from .progress import Reached
@@ -23,6 +23,9 @@ _STORED = """WITH wanted (node, epoch, sequence) AS (VALUES {})
     SELECT b.node, b.epoch, b.sequence, r.merkle_root, b.id
     FROM wanted w CROSS JOIN batch b CROSS JOIN batch_root r
     WHERE b.node = w.node AND b.epoch = w.epoch AND b.sequence = w.sequence AND r.batch = b.id"""
+_ANY_WITHIN = """WITH span (node, epoch, low, high) AS (VALUES {})
+    SELECT 1 FROM span s WHERE (SELECT 1 FROM batch b WHERE b.node = s.node AND b.epoch = s.epoch
+        AND b.sequence BETWEEN s.low AND s.high LIMIT 1) = 1 LIMIT 1"""
 
 
 class Result(Enum):
@@ -44,7 +47,7 @@ class Commit(NamedTuple):
 
 class Written(NamedTuple):
     results: list[Result]  # of each delivery
-    stored: list[list[SplitBatch]]  # of each run, the batches that were no duplicates
+    stored: list[SplitBatches]  # of each run, the batches that were no duplicates
     last_batch: int  # the highest id among the new ones, or 0
 
 
@@ -59,43 +62,67 @@ class Batches:
 
     def write(self, group: Sequence[Delivery], runs: Sequence[Run], commit: Commit) -> Written:
         db, nodes = self._db, commit.nodes
-        names = [(nodes[d.node].id, d.batch.epoch, d.batch.sequence, d.merkle_root) for d in group]
-        seals = list(zip(names, (each.seal for each in group), strict=True))
+        is_new, ids = self._place(group, runs, commit)
+        new_ids = [id for id in compress(ids, is_new) if id]
+        results = [Result.STORED if new else Result.DUPLICATE for new in is_new[: len(group)]]
+        # A duplicate's seal is kept too, as the first copy may have had none.
+        seals = [
+            (id, *structs.astuple(d.seal)) for id, d in zip(ids, group, strict=False) if d.seal
+        ]
+        stored, start = [], len(group)
         for run in runs:
-            node = nodes[run.node].id
-            names += [batch.name(node) for batch in run.batches]
-            seals.append((names[-1], run.seal))
+            own = slice(start, start := start + len(run.batches))
+            new = is_new[own]
+            stored.append(run if all(new) else run.only([*compress(range(len(new)), new)]))
+            if run.as_messages:
+                seals += [(id, *s) for id, s in zip(ids[own], run.batches.seals(), strict=True)]
+        if new_ids:
+            new_runs = [run for run in stored if run.batches]
+            self._store_new(list(compress(group, is_new)), new_runs, new_ids, commit)
+        db.insert("seal", [row for row in seals if row[0]], SKIP_CONFLICTS)
+        for at, (each, id) in enumerate(zip(group, ids, strict=False)):
+            is_own = id and each.seal and each.batch.source == NODE_SOURCE
+            node = nodes[each.node]
+            if is_own and not checkpoints.apply(db, commit.acceptance, node, id, each.batch):
+                results[at] = Result.UNMATCHED
+        return Written(results, [run.batches for run in stored], max(new_ids, default=0))
+
+    def _place(
+        self, group: Sequence[Delivery], runs: Sequence[Run], commit: Commit
+    ) -> tuple[list[bool], Sequence[int]]:
+        """Whether each batch is new, and the id of its row, which is 0 if retention removed it."""
+        db, nodes = self._db, commit.nodes
+        names = [(nodes[d.node].id, d.batch.epoch, d.batch.sequence, d.merkle_root) for d in group]
+        spans = [(node, epoch, sequence, sequence) for node, epoch, sequence, _ in names]
+        spans += [span for run in runs for span in run.batches.spans(nodes[run.node].id)]
+        may_repeat = self._may_repeat(spans)
+        if spans and not (may_repeat or commit.reached.horizon):
+            count = len(group) + sum(len(run.batches) for run in runs)
+            return [True] * count, db.reserve_ids("batch", count)
+        names += [name for run in runs for name in run.batches.names(nodes[run.node].id)]
         gone = set[BatchName]()
         if commit.reached.horizon:
             gone = retention.expired_among(db, names, nodes.values(), commit.acceptance)
-        ids = self._stored(names)
+        ids = self._stored(names) if may_repeat else {}
         is_new = _first_of_each(names, gone | ids.keys())
         new_ids = db.reserve_ids("batch", sum(is_new)) if any(is_new) else ()
         ids.update(zip(compress(names, is_new), new_ids, strict=True))
+        return is_new, [0 if name in gone else ids[name] for name in names]
 
-        flags = iter(is_new)
-        results = [Result.STORED if new else Result.DUPLICATE for new in islice(flags, len(group))]
-        stored = [list(compress(run.batches, islice(flags, len(run.batches)))) for run in runs]
-        if new_ids:
-            new_runs = [
-                structs.replace(r, batches=b) for r, b in zip(runs, stored, strict=True) if b
-            ]
-            self._store_new(list(compress(group, is_new)), new_runs, new_ids, commit)
-        # A duplicate's seal is kept too, as the first copy may have had none.
-        sealed = [(ids[name], seal) for name, seal in seals if seal and name not in gone]
-        db.insert("seal", [(id, *structs.astuple(seal)) for id, seal in sealed], SKIP_CONFLICTS)
-        for at, (each, name) in enumerate(zip(group, names, strict=False)):
-            if each.seal and each.batch.source == NODE_SOURCE and name not in gone:
-                node_row = nodes[each.node]
-                if not checkpoints.apply(db, commit.acceptance, node_row, ids[name], each.batch):
-                    results[at] = Result.UNMATCHED
-        return Written(results, stored, max(new_ids, default=0))
+    def _may_repeat(self, spans: list[Span]) -> bool:
+        """False if no two of them overlap, and none holds a stored batch."""
+        if any(a[:2] == b[:2] and a[3] >= b[2] for a, b in pairwise(sorted(spans))):
+            return True
+        return any(
+            self._db.row(_ANY_WITHIN.format(rows_of_marks(4, len(some))), *chain(*some))
+            for some in pieces(spans)
+        )
 
     def _stored(self, names: list[BatchName]) -> dict[BatchName, int]:
         """The id of each stored batch that has the node, epoch and sequence of one of these."""
         found = {}
         for some in pieces(names):
-            query = _STORED.format(",".join(["(?,?,?)"] * len(some)))
+            query = _STORED.format(rows_of_marks(3, len(some)))
             for row in self._db.run(query, [part for name in some for part in name[:3]])[0]:
                 found[row[:4]] = row[4]
         return found
@@ -113,8 +140,8 @@ class Batches:
         parts += [maker.of_runs(runs, ids[len(group) :])] if runs else []
         self.names.label_new()
         for rows in parts:
-            db.copy(f"batch ({', '.join(BATCH_COLUMNS)})", len(BATCH_COLUMNS), rows.batches)
-            db.copy("batch_root", 2, rows.roots)
+            db.copy(f"batch ({', '.join(BATCH_COLUMNS)})", len(BATCH_COLUMNS), *rows.batches)
+            db.copy("batch_root", 2, *rows.roots)
             self._shapes.note_use(rows.shapes, ids[-1])
             readings.store(db, rows, now, reached.expired_until)
         figures.add(db, ids, reached.expired_until)

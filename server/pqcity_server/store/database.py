@@ -102,28 +102,32 @@ def marks(values: Sequence[object]) -> str:
     return f"({','.join('?' * len(values))})"
 
 
-def pieces(values: Sequence[T]) -> Iterator[Sequence[T]]:
+def pieces(values: Sequence[T], most: int = ROWS_A_STATEMENT) -> Iterator[Sequence[T]]:
     """Each piece's length is a power of two, so that few distinct statements are ever prepared."""
     start = 0
     while left := len(values) - start:
-        size = min(ROWS_A_STATEMENT, 1 << left.bit_length() - 1)
+        size = min(most, 1 << left.bit_length() - 1)
         yield values[start : start + size]
         start += size
 
 
-def rows_of(values: Sequence[object], width: int) -> Iterator[Row]:
-    return zip(*[iter(values)] * width, strict=True)
+def rows_of(values: Sequence[object], width: int, shared: Row = ()) -> list[Row]:
+    """As `Database.copy` takes them."""
+    return [own + shared for own in zip(*[iter(values)] * (width - len(shared)), strict=True)]
+
+
+def rows_of_marks(width: int, count: int) -> str:
+    return ",".join([marks(range(width))] * count)
 
 
 @lru_cache(512)
-def _insert(verb: str, into: str, columns: int, rows: int, then: str) -> str:
-    return f"{verb} INTO {into} VALUES {','.join([marks(range(columns))] * rows)} {then}"
+def _insert(into: str, width: int, count: int, then: str) -> str:
+    return f"INSERT INTO {into} VALUES {rows_of_marks(width, count)} {then}"
 
 
 class Database(ABC):
     dialect: Dialect
     for_update = ""  # after a SELECT, locks its rows until the transaction ends
-    bulk_insert = "INSERT"
 
     @abstractmethod
     def run(self, sql: str, values: Sequence[object]) -> tuple[list[Row], int]:
@@ -215,20 +219,24 @@ class Database(ABC):
         """Many rows to a statement, which saves round trips and hand-overs of the GIL."""
         changed = 0
         for some in pieces(rows):
-            sql = _insert("INSERT", into, len(some[0]), len(some), then)
+            sql = _insert(into, len(some[0]), len(some), then)
             changed += self.run(sql, list(chain.from_iterable(some)))[1]
         return changed
 
     def copy(
-        self, into: str, width: int, values: Sequence[object], *, skip_conflicts: bool = False
+        self,
+        into: str,
+        width: int,
+        values: Sequence[object],
+        shared: Row = (),
+        *,
+        skip_conflicts: bool = False,
     ) -> int:
-        """Inserts rows by the quickest way, inside a transaction that a failure ends. `values` are
-        those of all the rows, `width` to each, and have their columns' own types."""
-        changed, then = 0, SKIP_CONFLICTS if skip_conflicts else ""
-        for some in pieces(range(0, len(values), width)):
-            sql = _insert(self.bulk_insert, into, width, len(some), then)
-            changed += self.run(sql, values[some[0] : some[-1] + width])[1]
-        return changed
+        """Inserts rows by the quickest way, inside a transaction that a failure ends. Each has
+        `width` columns, of which the last are `shared`. `values` has the others, row after row.
+        All have their columns' own types."""
+        rows = rows_of(values, width, shared)
+        return self.insert(into, rows, SKIP_CONFLICTS if skip_conflicts else "")
 
     def setting(self, name: str) -> str | None:
         value: str | None = self.value("SELECT value FROM setting WHERE name = ?", name)

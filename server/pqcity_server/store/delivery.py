@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from pqcity_core.protocol.batch import Batch
 from pqcity_core.protocol.message import Seal
@@ -11,6 +11,7 @@ from pqcity_core.shapes import Split
 
 Steps = Sequence[int | None]  # the columns of `batch_steps`
 BatchName = tuple[int, int, int, bytes]  # its node's id, and its epoch, sequence and Merkle root
+Span = tuple[int, int, int, int]  # a node's id, an epoch, and a first and a last sequence
 
 
 class Delivery(Struct, frozen=True, gc=False):
@@ -28,20 +29,32 @@ class Delivery(Struct, frozen=True, gc=False):
     barred: int = 0  # readings that an erasure has taken out of it
 
 
-class SplitBatch(Protocol):
-    """A batch of nothing but readings, which the compiled core has split and holds."""
+class SplitBatches(Protocol):
+    """Batches of nothing but readings, which the compiled core has split and holds."""
 
-    count: int
-    payload_bytes: int
+    size: int  # about what storing them takes
 
-    def name(self, node: int) -> BatchName: ...
+    def __len__(self) -> int: ...
+    def names(self, node: int) -> list[BatchName]: ...
+    def only(self, positions: Sequence[int]) -> "SplitBatches": ...
+    def spans(self, node: int) -> list[Span]:
+        """One for each stretch of batches whose sequences rise."""
+
+    def seals(self) -> list[list[bytes]]:
+        """The fields of each one's `Seal`, if they came as messages."""
+
+    def receipts(self, status: int, listed: int) -> list[bytes]:
+        """Each answers that many frames, which must be 1 for messages."""
 
 
 class Run(Struct, frozen=True, gc=False):
-    """The compiled core's form of deliveries: one message's batch, or some of a channel's."""
+    """The compiled core's form of deliveries that came from one node in one way."""
 
     node: str
     identity: bytes
     profile: tuple[str, ...]
-    seal: Seal | None
-    batches: list[SplitBatch]
+    as_messages: bool
+    batches: SplitBatches
+
+    def only(self, positions: Sequence[int]) -> "Run":
+        return structs.replace(self, batches=self.batches.only(positions))

@@ -71,12 +71,18 @@ class Postgres(Database):
             return cursor.fetchall() if cursor.rownumber is not None else [], cursor.rowcount
 
     def copy(
-        self, into: str, width: int, values: Sequence[object], *, skip_conflicts: bool = False
+        self,
+        into: str,
+        width: int,
+        values: Sequence[object],
+        shared: Row = (),
+        *,
+        skip_conflicts: bool = False,
     ) -> int:
         """COPY cannot skip a row, so where that is asked for it fills a temporary table."""
-        if len(values) < COPY_ROWS * width or not self._in_transaction:
-            return super().copy(into, width, values, skip_conflicts=skip_conflicts)
-        rows = list(rows_of(values, width))
+        if len(values) < COPY_ROWS * (width - len(shared)) or not self._in_transaction:
+            return super().copy(into, width, values, shared, skip_conflicts=skip_conflicts)
+        rows = rows_of(values, width, shared)
         if not skip_conflicts:
             return self._copy(into, rows)
         table, _, columns = into.partition(" ")

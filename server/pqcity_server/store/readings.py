@@ -16,8 +16,8 @@ from .database import IDS_A_BATCH, Database, Row, rows_of
 from .rows import Rows
 
 SUPERSEDED, CURRENT, REPEAT = 0, 1, 2
-COLUMNS = """id, source, series_id, key, time, value, zoneless,
-    shape, time_text, result_text, result_time_text, own_shape"""
+COLUMNS = """id, source, series_id, key, time, value,
+    shape, result_text, time_text, result_time_text, zoneless, own_shape"""
 _WIDTH = len(COLUMNS.split(","))
 Rank = tuple[int, int, int]  # epoch, sequence and position
 
@@ -29,13 +29,13 @@ class _Version(NamedTuple):
 
 
 def store(db: Database, new: Rows, now: float, expired_until: float) -> None:
-    values = new.readings
-    inserted = db.copy(f"reading ({COLUMNS})", _WIDTH, values, skip_conflicts=True)
-    all_are_first = inserted * _WIDTH == len(values)
+    values, shared = new.readings
+    inserted = db.copy(f"reading ({COLUMNS})", _WIDTH, values, shared, skip_conflicts=True)
+    all_are_first = inserted * (_WIDTH - len(shared)) == len(values)
     if all_are_first and (sums := new.sums(rollups.no_data_in(db, new.sources), expired_until)):
         rollups.add_sums(db, sums)
         return
-    rows, later = list(rows_of(values, _WIDTH)), []
+    rows, later = rows_of(values, _WIDTH, shared), []
     if not all_are_first:
         first = _present(db, {row[0] // IDS_A_BATCH for row in rows})
         later = [row for row in rows if row[0] not in first]
@@ -58,7 +58,9 @@ def _store_versions(db: Database, rows: list[Row], now: float, expired_until: fl
     before = {place: _current(db, place, rank) for place in {row[1:4] for row in rows}}
     after, repeats, corrections = dict(before), set(), []
     for row in rows:
-        text = rebuild(shape_text(row[7]) if row[7] else row[11], *row[3:5], *row[8:11])
+        *_, key, time, _, shape, result, written, result_time, _, own_shape = row
+        shape = shape_text(shape) if shape else own_shape
+        text = rebuild(shape, key, time, written, result, result_time)
         held, new = after[row[1:4]], _Version(row[:6], _hash(text), rank(row[0]))
         if new.content == held.content:
             repeats.add(row[0])

@@ -13,23 +13,25 @@ from pqcity_core import native
 from . import records
 from .acceptance import Acceptance
 from .database import IDS_A_BATCH, Database, Row
-from .delivery import Delivery, Run, SplitBatch, Steps
+from .delivery import Delivery, Run, SplitBatches, Steps
 from .names import Names
 from .nodes import NodeRow
 from .shapes import Shapes
 
 BATCH_COLUMNS = (
-    *("id", "node", "epoch", "sequence", "records", "source", "seed", "time", "elapsed", "tag"),
-    *("profile", "readings", "payload_bytes", "wire_bytes"),
+    *("id", "node", "epoch", "sequence", "source", "seed", "tag", "payload_bytes", "wire_bytes"),
+    *("profile", "records", "readings", "time", "elapsed"),
 )
+# The values of all rows, end to end, and apart from them those of last columns that all share.
+Table = tuple[list[Any], Row]
 _CompiledRows = native.find("Rows")
 
 
 @dataclass
 class Rows:
-    batches: list[Any] = field(default_factory=list)
-    roots: list[Any] = field(default_factory=list)
-    readings: list[Any] = field(default_factory=list)  # with `readings.COLUMNS`
+    batches: Table = field(default_factory=lambda: ([], ()))
+    roots: Table = field(default_factory=lambda: ([], ()))
+    readings: Table = field(default_factory=lambda: ([], ()))  # with `readings.COLUMNS`
     timed: list[tuple[int, int, Steps]] = field(default_factory=list)  # a batch and its profile
     traffic: list[Row] = field(default_factory=list)  # the columns of `traffic` after the hour
     sources: set[int] = field(default_factory=set)
@@ -55,6 +57,7 @@ class Maker(NamedTuple):
     def of_deliveries(self, deliveries: Sequence[Delivery], ids: Sequence[int]) -> Rows:
         """It also stores the records that are not readings."""
         rows = Rows()
+        (batches, _), (roots, _) = rows.batches, rows.roots
         for id, each in zip(ids, deliveries, strict=True):
             batch, node = each.batch, self.nodes[each.node]
             source = self.names.source(node.id, batch.source)
@@ -63,9 +66,9 @@ class Maker(NamedTuple):
             accepted = id, each.node, each.merkle_root, self.time, self.elapsed, as_message
             tag = self.acceptance.tag(accepted, each.identity)
             sizes = each.reading_count, each.payload_bytes, each.wire_bytes
-            rows.batches += id, node.id, batch.epoch, batch.sequence, len(batch.records), source
-            rows.batches += batch.seed, self.time, self.elapsed, tag, profile, *sizes
-            rows.roots += id, each.merkle_root
+            batches += id, node.id, batch.epoch, batch.sequence, source, batch.seed, tag, *sizes[1:]
+            batches += profile, len(batch.records), each.reading_count, self.time, self.elapsed
+            roots += id, each.merkle_root
             rows.traffic.append((node.id, profile, 1, *sizes))
             if each.steps:
                 rows.timed.append((id, profile, each.steps))
@@ -79,7 +82,6 @@ class Maker(NamedTuple):
                 node_id=self.nodes[run.node].id,
                 identity=run.identity,
                 profile=self.profiles[self.nodes[run.node].device, run.profile],
-                as_message=run.seal is not None,
                 batches=run.batches,
             )
             for run in runs
@@ -97,6 +99,7 @@ class Maker(NamedTuple):
 
     def _sort_records(self, each: Delivery, first: int, source: int, rows: Rows) -> None:
         rows.sources.add(source)
+        readings, _ = rows.readings
         for at, (record, split) in enumerate(zip(each.batch.records, each.readings, strict=True)):
             if not split:
                 place = records.Place(first + at, self.nodes[each.node], source, each.batch)
@@ -106,8 +109,8 @@ class Maker(NamedTuple):
             series = self.names.series(source, record.series)
             shape = 0 if written is None else self.shapes.id_of(source, text)
             rows.shapes.add(shape)
-            rows.readings += first + at, source, series, key, time, value, zoneless
-            rows.readings += shape, written, result, result_time, "" if shape else text
+            readings += first + at, source, series, key, time, value, shape, result
+            readings += written, result_time, zoneless, "" if shape else text
 
 
 class _PlacedRun(NamedTuple):
@@ -115,8 +118,7 @@ class _PlacedRun(NamedTuple):
     node_id: int
     identity: bytes
     profile: int
-    as_message: bool
-    batches: list[SplitBatch]
+    batches: SplitBatches
 
 
 @dataclass(repr=False)

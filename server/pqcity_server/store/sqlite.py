@@ -6,20 +6,31 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 from pqcity_core.disk import sqlite
 
-from .database import ROWS_A_FETCH, SCHEMA, SQLITE, Database, Row, Unavailable
+from .database import (
+    ROWS_A_FETCH,
+    SCHEMA,
+    SKIP_CONFLICTS,
+    SQLITE,
+    Database,
+    Row,
+    Unavailable,
+    pieces,
+    rows_of_marks,
+)
 
 WAL_LIMIT = 4 * sqlite.WAL_BYTES
+ROWS_A_COPY = 128  # a longer statement no longer fits the processor's cache
 PAUSE_SECONDS = 30  # after a reader has outlasted a checkpoint
 PURGE_TRIES = 6  # each waits for readers as long as any statement waits for a lock
 
 
 class Sqlite(Database):
     dialect = SQLITE
-    bulk_insert = "INSERT OR FAIL"  # which keeps no journal for undoing the one statement
 
     def __init__(self, path: Path, read_only: bool) -> None:
         self.path, self._next_checkpoint = path, 0.0
@@ -49,6 +60,22 @@ class Sqlite(Database):
         except sqlite3.DatabaseError:
             with self._errors():
                 raise
+
+    def copy(
+        self,
+        into: str,
+        width: int,
+        values: Sequence[object],
+        shared: Row = (),
+        *,
+        skip_conflicts: bool = False,
+    ) -> int:
+        """Binding a value costs about as much as storing it, so shared ones are bound once."""
+        changed, own = 0, width - len(shared)
+        for some in pieces(range(0, len(values), own), ROWS_A_COPY):
+            sql = _copying(into, own, len(shared), len(some), skip_conflicts)
+            changed += self.run(sql, (*shared, *values[some[0] : some[-1] + own]))[1]
+        return changed
 
     @contextmanager
     def transaction(self, *, alone: bool = False) -> Iterator[None]:
@@ -153,6 +180,13 @@ class Sqlite(Database):
             if type(error) not in (sqlite3.OperationalError, sqlite3.DatabaseError):
                 raise
             raise Unavailable(f"{self.path}: {error}") from error
+
+
+@lru_cache(512)
+def _copying(into: str, own: int, shared: int, count: int, skip_conflicts: bool) -> str:
+    """With OR FAIL, SQLite keeps no journal for undoing the one statement."""
+    rows = f"SELECT *{', ?' * shared} FROM (VALUES {rows_of_marks(own, count)}) WHERE true"
+    return f"INSERT OR FAIL INTO {into} {rows} {SKIP_CONFLICTS if skip_conflicts else ''}"
 
 
 class Draft(Sqlite):
