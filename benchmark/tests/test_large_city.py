@@ -4,9 +4,9 @@ from pqcity_bench.pages import run
 from support.city import pqcity
 
 
-def test_one_slow_answer_misses_the_target():
+def test_one_slow_answer_shows():
     times = [(0.1, 0.05), (0.6, 0.05), (0.1, 0.05)]
-    assert run.row("Nodes", times) == "| Nodes | 100 ms | 600 ms | 50 ms | NO |"
+    assert run.row("Nodes", times) == "| Nodes | 100 ms | 600 ms | 50 ms |"
 
 
 @pytest.mark.optional
@@ -14,6 +14,7 @@ def test_every_page_is_timed_and_the_store_is_deleted(tmp_path):
     size = "--nodes", 101, "--readings", 10_000, "--rounds", 1
     report = pqcity("bench", "pages", *size, cwd=tmp_path).stdout
     assert "| Front page |" in report and "| The busiest series, all |" in report
+    assert "| The API, series |" in report and "| A district's hourly means |" in report
     assert "101 nodes, 301 series and 10,000 readings" in report
     assert list(tmp_path.iterdir()) == []
 

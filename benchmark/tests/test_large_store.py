@@ -7,12 +7,11 @@ from pqcity_server.store.sqlite import Draft
 from support.city import pqcity
 
 
-def test_one_slow_run_misses_the_target():
+def test_the_query_with_the_slowest_run_is_shown():
     quick = dict.fromkeys(store.RANGES, (0.1, 0.1, 0.1))
     slow = dict.fromkeys(store.RANGES, (0.05, 1.5, 0.05))
-    *_, day, month = store._table({("City", "Quick"): quick, ("City", "Slow"): slow})
-    assert day == "| City | 2 | Last day | Slow | 50 ms | 1.5 s | 1 s, MISSED |"
-    assert month.endswith("| 2 s, met |")
+    *_, day, _ = store._table({("City", "Quick"): quick, ("City", "Slow"): slow})
+    assert day == "| City | 2 | Last day | Slow | 50 ms | 1.5 s |"
 
 
 @pytest.mark.parametrize("query", store.ONE_SERIES.values(), ids=store.ONE_SERIES)
@@ -31,7 +30,9 @@ def test_every_dashboard_is_timed_during_ingest_and_the_store_is_deleted(tmp_pat
     assert re.search(
         r"20,000 readings and 2,000 frames.* stored [1-9].* WAL peaked at [1-9]", report
     )
-    assert len(re.findall(r"\| [1-9]\d* \|.* 50 ms, ", report)) == len(store.ONE_SERIES)
+    assert len(re.findall(r"^[^|]*\|[^|]*\| [1-9]\d* \|[^|]*\|[^|]*\|$", report, re.M)) == len(
+        store.ONE_SERIES
+    )
     assert list(tmp_path.iterdir()) == []
 
 

@@ -63,8 +63,11 @@ def test_one_reading_an_hour_costs_less_than_its_plaintext(hourly_day):
     assert links.pings(day) == 0
 
 
-@pytest.mark.parametrize(("case", "target"), data_cost.TARGETS.items())
-def test_the_targets_hold_for_a_few_batches_with_their_share_of_a_day(hourly_day, case, target):
+@pytest.mark.parametrize(
+    ("case", "most"),
+    [(data_cost.EACH_MINUTE, 80), (data_cost.EACH_QUARTER, 150), (data_cost.CHANNEL_PAGES, 2000)],
+)
+def test_a_batch_with_its_share_of_a_day_takes_few_bytes(hourly_day, case, most):
     """`pqcity bench data` counts a whole fortnight. Here the day's other frames are those of the
     hourly node, less its signs of life if the batches come too often to need any."""
     (day, rotation), seconds = hourly_day, case.habit.seconds
@@ -75,7 +78,7 @@ def test_the_targets_hold_for_a_few_batches_with_their_share_of_a_day(hourly_day
     batches = [e for e in exchanges if e.time % 1][1:]
     assert len(batches) == 7
     share = (data_cost.frame_bytes(other) + rotation) * seconds / DAY
-    assert data_cost.frame_bytes(batches) / 7 + share < target
+    assert data_cost.frame_bytes(batches) / 7 + share < most
 
 
 def test_an_idle_connection_is_pinged_every_twenty_minutes():

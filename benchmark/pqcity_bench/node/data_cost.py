@@ -50,7 +50,6 @@ EACH_HOUR = Case("one an hour", Habit(HOUR, 1))
 PAGES = Case("100 each hour", Habit(HOUR, 100))
 CHANNEL_PAGES = Case('100 each hour, `mode = "channel"`', Habit(HOUR, 100), "channel")
 SIGNED_QUARTERS = Case('one in 15 minutes, `mode = "message"`', Habit(900, 1), "message")
-TARGETS = {EACH_MINUTE: 80, EACH_QUARTER: 150, CHANNEL_PAGES: 2000}  # bytes a batch
 RATES = 1, 2, 4, 60  # readings an hour
 BATCH_SIZES = 1, 2, 16, 24, 48, 56, 64, 100  # "auto" turns to messages among these
 MANY_DATASTREAMS = 100
@@ -73,23 +72,19 @@ def frame_bytes(exchanges: Sequence[Exchange]) -> int:
     return sum(len(each.up) + len(each.down) for each in exchanges)
 
 
-def targets() -> Iterator[str]:
-    yield "| Frames both ways | Bytes a batch | On the first day | Target | Met |"
-    yield "|---|--:|--:|--:|---|"
-    for case, target in TARGETS.items():
+def batches() -> Iterator[str]:
+    yield "| Frames both ways | Bytes a batch | On the first day |"
+    yield "|---|--:|--:|"
+    for case in EACH_MINUTE, EACH_QUARTER, CHANNEL_PAGES:
         steady, first = (
             frame_bytes(sent(case.habit, case.mode, days)) / len(in_the_clear(case.habit, days))
             for days in (FORTNIGHT, FIRST_DAY)
         )
-        yield _row(
-            case.name, f"{steady:,.0f}", f"{first:,.0f}", f"{target:,}", _met(steady <= target)
-        )
+        yield _row(case.name, f"{steady:,.0f}", f"{first:,.0f}")
     worst = max((habit for row in _sweep().values() for habit in row), key=_share)
     name = f"worst of the sweep: {worst.readings} every {worst.seconds / 60:,.0f} minutes"
     hourly = f"{_share(EACH_HOUR.habit, FIRST_DAY):.0%} at one an hour"
-    yield _row(
-        name, f"{_share(worst):.0%} of plaintext", hourly, "under 100%", _met(_share(worst) < 1)
-    )
+    yield _row(name, f"{_share(worst):.0%} of plaintext", hourly)
 
 
 def sweep() -> Iterator[str]:
@@ -125,7 +120,7 @@ def polling() -> Iterator[str]:
 
 
 TABLES: dict[str, Callable[[], Iterator[str]]] = {
-    "targets": targets,
+    "batches": batches,
     "sweep": sweep,
     "transports": transports,
     "polls": polling,
@@ -154,10 +149,6 @@ def _share(habit: Habit, days: Days = FORTNIGHT) -> float:
 
 def _monthly(link: Link, exchanges: Sequence[Exchange]) -> str:
     return f"{link.bytes(exchanges, FORTNIGHT.length) * MONTH_DAYS / FORTNIGHT.length / 1e6:.2f}"
-
-
-def _met(met: bool) -> str:
-    return "yes" if met else "NO"
 
 
 def _row(*cells: str) -> str:

@@ -4,10 +4,6 @@ The other months have only their hourly roll-ups, as after retention, since the 
 exceedances reach back to January.
 """
 
-import os
-import subprocess
-import sys
-import time
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,10 +12,9 @@ from pqcity_server import config
 from pqcity_server.control import registry
 from pqcity_server.store import open_store, sqlite_path
 
-from .. import machine, units
-from . import large_city
+from .. import machine
+from . import exports, large_city
 
-TARGET_SECONDS = 30
 MONTH, END = 31 * 86400, datetime(2025, 1, 1, tzinfo=UTC).timestamp()
 # The invented values rise from 0 to 30 every five hours, so that a fifth of the hours pass.
 _HIGH = {"1h": 24, "8h": 17, "day": 15, "year": 15}
@@ -49,28 +44,15 @@ def measure(series: int, within: Path) -> str:
                 db.change(_EARLIER, months * MONTH, END - MONTH)
             counts = [db.value(f"SELECT count(*) FROM {of}") for of in ("series_info", "reading")]
         rows = [
-            _row(name, folder, Path(root, f"report.{suffix}"))
+            exports.timed(name, folder, Path(root, f"report.{suffix}"), "report", "--month=2024-12")
             for name, suffix in (("Workbook", "xlsx"), ("Page", "html"))
         ]
     return "\n".join(
         [
-            f"| Report | Time | Processor | Size | Within {TARGET_SECONDS} s |",
-            "|---|--:|--:|--:|---|",
+            exports.HEADING.format("Report"),
             *rows,
             "",
             "{:,} series with two limits each, and {:,} readings. ".format(*counts)
             + f"{hardware.cpu}, {hardware.cores} cores, load {hardware.load} at the start.",
         ]
     )
-
-
-def _row(name: str, folder: Path, out: Path) -> str:
-    command = [sys.executable, "-m", "pqcity", "server", "report", "--month", "2024-12"]
-    began, before = time.perf_counter(), os.times()
-    subprocess.run([*command, "--dir", folder, "--out", out], check=True)
-    passed, after = time.perf_counter() - began, os.times()
-    computed = after.children_user + after.children_system
-    computed -= before.children_user + before.children_system
-    times = " | ".join(units.duration(seconds * 1e6) for seconds in (passed, computed))
-    verdict = "yes" if passed < TARGET_SECONDS else "NO"
-    return f"| {name} | {times} | {out.stat().st_size / 1e6:,.1f} MB | {verdict} |"

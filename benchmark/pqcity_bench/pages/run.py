@@ -1,4 +1,4 @@
-"""Times every page over HTTP on a large city, while the server's own survey repeats beside them."""
+"""Times a large city's pages and API while the server's own survey repeats, and then exports."""
 
 import sqlite3
 import time
@@ -26,9 +26,8 @@ from pqcity_server.store import hearing, open_store, sqlite_path
 from pqcity_server.watcher import Watcher
 
 from .. import machine, units
-from . import large_city
+from . import exports, large_city
 
-TARGET_SECONDS = 0.5
 PAUSE_SECONDS = 1  # between rounds, so that surveys fall into some of them
 SHARED, OWN = ("", "the shared password"), ("colleague", "a password of their own")
 
@@ -74,9 +73,11 @@ def report(folder: Path, rounds: int) -> str:
         time.sleep(PAUSE_SECONDS)
     return "\n".join(
         [
-            "| Page | Median | Worst | Processor, median | Within 500 ms |",
-            "|---|--:|--:|--:|---|",
+            "| Page | Median | Worst | Processor, median |",
+            "|---|--:|--:|--:|",
             *(row(name, each) for name, each in times.items()),
+            "",
+            *exports.table(folder, fast[0]),
             "",
             "{:,} nodes, {:,} series and {:,} readings. ".format(*counts)
             + f"Rounds: {rounds}, with no ingest. After a start, the first survey of the city took "
@@ -105,7 +106,7 @@ def row(name: str, times: list[tuple[float, float]]) -> str:
     """Each is the seconds that passed, and those that the request's thread computed."""
     passed, computed = zip(*times, strict=True)
     figures = (units.duration(s * 1e6) for s in (median(passed), max(passed), median(computed)))
-    return f"| {name} | {' | '.join(figures)} | {'yes' if max(passed) < TARGET_SECONDS else 'NO'} |"
+    return f"| {name} | {' | '.join(figures)} |"
 
 
 def _visits(fast_node: str, fast_series: int) -> Iterator[tuple[str, str, tuple[str, str] | None]]:
@@ -137,6 +138,9 @@ def _pages(fast_node: str, fast_series: int) -> dict[str, str]:
         "The busiest series, a day": f"/series/{fast_series}?last=24h",
         "The busiest series, all": f"/series/{fast_series}?last=all",
         "The API, the newest readings": "/v1.1/Observations?$orderby=phenomenonTime desc",
+        "The API, readings by id": "/v1.1/Observations",
+        "The API, the busiest series": f"/v1.1/Datastreams({fast_series})/Observations?$top=1000",
+        "The API, series": "/v1.1/Datastreams?$expand=Observations($top=1)",
         "Metrics, which is no page": "/metrics",
     }
 

@@ -40,8 +40,8 @@ from pqcity_server.store import sqlite_path
 from .. import machine, units
 from . import large_store, panels
 
-RANGES = {"Last day": (86400, 1.0), "Last 30 days": (30 * 86400, 2.0)}  # seconds, and the target
-WEEK, WEEK_TARGET = 7 * 86400, 0.05
+RANGES = {"Last day": 86400, "Last 30 days": 30 * 86400}
+WEEK = 7 * 86400
 # One series over a week, in the ways that a user writes it. The start and the end fill the braces.
 _ONE = "FROM readings WHERE node = 'pi-007' AND series = '3'"
 ONE_SERIES = {
@@ -151,7 +151,7 @@ def _peak(path: Path) -> Iterator[list[int]]:
 def _time(run: panels.Run, rounds: int) -> Times:
     times: Times = defaultdict(lambda: defaultdict(list))
     for _ in range(rounds):
-        for name, (seconds, _) in RANGES.items():
+        for name, seconds in RANGES.items():
             now = time.time()
             for query in panels.queries("sqlite", run, now - seconds, now):
                 began = time.perf_counter()
@@ -161,8 +161,8 @@ def _time(run: panels.Run, rounds: int) -> Times:
 
 
 def _one_series(run: panels.Run, rounds: int) -> Iterator[str]:
-    yield "| One series over a week, from `readings` | Rows | Median | Worst | Target |"
-    yield "|---|--:|--:|--:|---|"
+    yield "| One series over a week, from `readings` | Rows | Median | Worst |"
+    yield "|---|--:|--:|--:|"
     for name, query in ONE_SERIES.items():
         runs = []
         for _ in range(rounds):
@@ -170,24 +170,21 @@ def _one_series(run: panels.Run, rounds: int) -> Iterator[str]:
             rows = run(query.format(now - WEEK, now))
             runs.append(time.perf_counter() - began)
         usual, worst = (units.duration(each * 1e6) for each in (median(runs), max(runs)))
-        verdict = "met" if max(runs) <= WEEK_TARGET else "MISSED"
-        target = f"{WEEK_TARGET * 1e3:.0f} ms, {verdict}"
-        yield f"| {name} | {len(rows):,} | {usual} | {worst} | {target} |"
+        yield f"| {name} | {len(rows):,} | {usual} | {worst} |"
 
 
 def _table(times: Times) -> Iterator[str]:
     """For each dashboard, the query with the slowest single run in each range."""
-    yield "| Dashboard | Queries | Range | Slowest query | Median | Worst | Target |"
-    yield "|---|--:|---|---|--:|--:|---|"
+    yield "| Dashboard | Queries | Range | Slowest query | Median | Worst |"
+    yield "|---|--:|---|---|--:|--:|"
     for board in dict.fromkeys(board for board, _ in times):
-        for name, (_, target) in RANGES.items():
+        for name in RANGES:
             runs = {title: of[name] for (its, title), of in times.items() if its == board}
             title = max(runs, key=lambda title: max(runs[title]))
             usual, worst = median(runs[title]), max(runs[title])
             yield (
                 f"| {board} | {len(runs)} | {name} | {title} | {units.duration(usual * 1e6)} "
-                f"| {units.duration(worst * 1e6)} "
-                f"| {target:.0f} s, {'met' if worst < target else 'MISSED'} |"
+                f"| {units.duration(worst * 1e6)} |"
             )
 
 

@@ -4,7 +4,7 @@ import logging
 
 import click
 
-TABLES = "targets", "sweep", "transports", "polls"
+TABLES = "batches", "sweep", "transports", "polls"
 
 
 @click.command()
@@ -12,7 +12,7 @@ TABLES = "targets", "sweep", "transports", "polls"
 def data(tables: tuple[str, ...]) -> None:
     """Measure a node's data on a metered link, over simulated days.
 
-    TABLE is targets, sweep, transports or polls. All four take about fifteen minutes.
+    TABLE is batches, sweep, transports or polls. All four take about fifteen minutes.
     """
     from pqcity_bench.node import data_cost
 

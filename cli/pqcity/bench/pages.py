@@ -23,7 +23,7 @@ within_option = click.option(
 @click.option("--rounds", type=click.IntRange(1, 1000), default=20)
 @within_option
 def pages(nodes: int, readings: int, rounds: int, within: Path) -> None:
-    """Time each of the operator's pages on a large city."""
+    """Time the pages, the API and exports on a large city."""
     from pqcity_bench.pages.run import measure
 
     click.echo(measure(nodes, readings, rounds, within, lambda line: click.echo(line, err=True)))
