@@ -124,7 +124,7 @@ def test_a_month_is_told_charted_listed_and_printed(page, browser):
     calibration = [START, inf, 2.0, -0.5, False, None, None, None, None]
     assert page.check(proof := proof_of(values, stretches=[calibration])) == (
         "The proof is genuine The device pi signed 43,200 readings of Square, "
-        "measured from 2023-11-14 22:13:20 to 2023-12-14 22:12:20 UTC."
+        "measured from 14 Nov 2023, 22:13:20 to 14 Dec 2023, 22:12:20 UTC."
     )
     (said,) = page.texts("#result")
     assert "these are all the device's readings of the series no2" in said
@@ -149,7 +149,7 @@ def test_each_verdict(page, browser):
     assert "Anything about the device's other readings." in page.texts("li")
     assert "not confirmed by the city" in page.check(*frozen(1, "channel"))
     reserved = page.check(Maker(signer="RSA-3072").format_2())
-    for words in "reservations", "missing: a gap", "withdrew", "1 reading to be invalid", "quantum":
+    for words in "reservations", "missing: a gap", "withdrew", "(marked: wasps)", "quantum":
         assert words in reserved
     assert browser.violations() == []
     lacking = page.check(Maker(signer="SPHINCS+-SHA2-128f").format_2())
@@ -199,7 +199,7 @@ def test_a_proofs_text_stays_text_and_each_series_can_be_chosen(page, browser):
     Select(page.field("series")).select_by_value("19")
     page.field("exact").click()
     (said,) = page.texts("main")
-    assert f"marked invalid: {MARKUP[:-1]}\\u202e" in said and "\u202e" not in said
+    assert f"marked: {MARKUP[:-1]}\\u202e" in said and "\u202e" not in said
     assert len(page.texts("tbody tr")) == 6 and len(said) < 20_000
     assert browser.js("document.querySelector('#injected')") is None
 

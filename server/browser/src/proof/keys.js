@@ -5,6 +5,8 @@ import { algorithm } from "./algorithms.js";
 import { bytes, decode, encode, MALFORMED, sized, struct, word } from "./msgpack.js";
 import { demand, OTHER_ROOT } from "./refusals.js";
 
+const MOST_FILE_ELEMENTS = 100_000; // more than the longest chain of roots that fits a file has
+
 export const Hash = sized(32);
 export const KeyId = sized(16);
 export const Key = struct({ algorithm: word, bytes });
@@ -15,7 +17,7 @@ export const keyId = (key) => bytesToHex(fingerprint(key).subarray(0, 16));
 
 /** A file has one encoding, so that no byte of it can change unnoticed. */
 export function decodeFile(content, type) {
-  const file = decode(content, type);
+  const file = decode(content, type, MOST_FILE_ELEMENTS);
   demand(same(encode(file), content), MALFORMED);
   return file;
 }

@@ -13,10 +13,10 @@ const IGNORED = {};
  * any depth. These methods are private to it, and the tests of agreement cover each one.
  */
 class StrictDecoder extends Decoder {
-  constructor(size) {
+  constructor(mostElements) {
     const extensionCodec = { decode: () => IGNORED };
     super({ useBigInt64: true, extensionCodec, mapKeyConverter: () => 0 });
-    this.unclaimed = size; // each element takes a byte at least
+    this.unclaimed = mostElements;
   }
 
   readF32 = () => ({ float: super.readF32() });
@@ -47,8 +47,9 @@ function orMalformed(read) {
   }
 }
 
-export const decode = (data, type) =>
-  type(orMalformed(() => new StrictDecoder(data.length).decode(data)));
+/** Each element takes a byte at least. */
+export const decode = (data, type, mostElements = data.length) =>
+  type(orMalformed(() => new StrictDecoder(mostElements).decode(data)));
 
 export const limited = (type, isAllowed) => (found) => {
   const value = type(found);

@@ -11,6 +11,8 @@ const LEAST_SPAN = 60; // seconds
 /** The signed value, unless it is the sensor's code for no data. */
 export const measured = ({ value, noData }) => (value === noData ? null : value);
 
+export const isInvalid = ({ flag }) => flag === "marked" || flag === "out_of_range";
+
 /** Null if there are fewer than two points. `readings` are in order of time. */
 export function chartOf(readings, name) {
   const pointsOf = (pick) =>
@@ -19,38 +21,36 @@ export function chartOf(readings, name) {
       .filter(([time, value]) => time !== null && value !== null && Math.abs(value) < LARGEST);
   const signed = pointsOf(measured);
   if (signed.length < 2) return null;
-  const published =
-    readings.some((each) => each.published !== measured(each)) &&
-    pointsOf((each) => each.published);
-  const traces = published?.length ? [signed, published] : [signed];
+  const traces = [
+    ["as signed", signed],
+    [
+      "as the city calibrated it",
+      pointsOf((each) => (each.flag === "calibrated" ? each.published : null)),
+    ],
+    ["held to be invalid", pointsOf((each) => (isInvalid(each) ? measured(each) : null))],
+  ];
   const since = signed[0][0];
   const until = Math.max(signed.at(-1)[0], since + LEAST_SPAN);
-  const [low, high] = extremes(traces.flat().map(([, value]) => value));
+  const [low, high] = extremes(traces.flatMap(([, points]) => points.map(([, value]) => value)));
+  const columnWidth = (until - since) / COLUMNS;
+  const gap = Math.max(GAP_WAITS * usualWait(signed), columnWidth);
   const unit = visible(readings[0].unit ?? "", 40);
   const chart = {
     since,
     until,
     zone: "UTC",
     scales: [{ unit, low, high, limits: [], above: [], below: [] }],
-    traces: traces.map((points) => ({
-      scale: 0,
-      lines: linesOf(points, (until - since) / COLUMNS),
-    })),
+    traces: traces.map(([, points]) => ({ scale: 0, lines: linesOf(points, gap, columnWidth) })),
   };
-  const keys = ["as signed", "as the city publishes it"].map((text) =>
-    element("span", { className: "key" }, text),
+  const keys = traces.map(
+    ([text, points], index) =>
+      points.length && element("span", { className: `key line-${index}` }, text),
   );
   return element(
     "figure",
     {},
     plotOf(parse(JSON.stringify(chart)), `Chart of ${name}, from ${low} to ${high} ${unit}`),
-    element(
-      "figcaption",
-      {},
-      unit && element("bdi", {}, `In ${unit}. `),
-      "Times are in UTC.",
-      ...(traces[1] ? keys : []),
-    ),
+    element("figcaption", {}, "Times are in UTC.", ...keys),
   );
 }
 
@@ -65,13 +65,16 @@ function plotOf(chart, ariaLabel) {
   return plot;
 }
 
-function linesOf(points, columnWidth) {
+function usualWait(points) {
   const waits = points.slice(1).map(([time], at) => time - points[at][0]);
-  const usual = Float64Array.from(waits.filter(Boolean)).sort();
-  const gap = Math.max(GAP_WAITS * (usual[(usual.length - 1) >> 1] ?? 0), columnWidth);
+  const sorted = Float64Array.from(waits.filter(Boolean)).sort();
+  return sorted[(sorted.length - 1) >> 1] ?? 0;
+}
+
+function linesOf(points, gap, columnWidth) {
   const lines = [];
   for (const [at, point] of points.entries()) {
-    if (!at || waits[at - 1] > gap) lines.push([]);
+    if (!at || point[0] - points[at - 1][0] > gap) lines.push([]);
     const columns = lines.at(-1);
     if (!columns.length || point[0] - columns.at(-1)[0][0] >= columnWidth) columns.push([]);
     columns.at(-1).push(point);

@@ -22,7 +22,7 @@ const LONGEST_JSON = 5000; // characters
 const DAY = 86400;
 const lenient = new TextDecoder("utf-8", { ignoreBOM: true });
 
-function grouped(readings, keyOf) {
+export function grouped(readings, keyOf) {
   const groups = new Map();
   for (const reading of readings) {
     const key = keyOf(reading);
@@ -129,9 +129,9 @@ function columnsFor(readings, withSeries, withText) {
   ].filter(Boolean);
 }
 
-function why({ flag, stretch: { gain, offset, validLow, validHigh, reason } }) {
+export function why({ flag, stretch: { gain, offset, validLow, validHigh, reason } }) {
   const reasons = {
-    marked: `marked invalid${reason ? `: ${reason}` : ""}`,
+    marked: `marked${reason ? `: ${reason}` : ""}`,
     no_data: "the sensor's code for no data",
     out_of_range: `outside the valid range, ${validLow ?? "−∞"} to ${validHigh ?? "∞"}`,
     calibrated: `calibrated: × ${gain} ${offset < 0 ? "−" : "+"} ${Math.abs(offset)}`,

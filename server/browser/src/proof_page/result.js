@@ -2,21 +2,22 @@
 import { algorithm } from "../proof/algorithms.js";
 import { LacksAlgorithm, OTHER_ROOT, Unproved } from "../proof/refusals.js";
 import { element } from "../shared/elements.js";
-import { bySeries, readingsPart } from "./readings.js";
+import { isInvalid } from "./chart.js";
+import { bySeries, grouped, readingsPart, why } from "./readings.js";
 import {
   bullets,
   counted,
   exact,
   extremes,
   isTime,
+  moment,
   paragraph,
   period,
   quoted,
-  second,
   theirs,
 } from "./words.js";
 
-const MOST_GAPS = 20;
+const MOST_REASONS = 20;
 const code = (text) => element("code", {}, text);
 const section = (title, ...parts) => element("section", {}, element("h2", {}, title), ...parts);
 const banner = (tone, title, ...parts) =>
@@ -81,7 +82,7 @@ function summary({ node, readings }, series) {
     `, measured ${period(readings.map((each) => each.time))}.`,
     ...(hasOneValue
       ? [
-          ` Its value is ${exact(first.value)}`,
+          ` Its signed value is ${exact(first.value)}`,
           first.unit && " ",
           first.unit && theirs(first.unit),
           ".",
@@ -93,20 +94,25 @@ function summary({ node, readings }, series) {
 function warningsOf({ countersigned, range, readings, algorithms }) {
   const [revoked] = extremes(readings.map((each) => each.revoked)) ?? [null];
   const gaps = range?.gaps ?? [];
-  const invalid = readings.filter(
-    ({ flag }) => flag === "marked" || flag === "out_of_range",
-  ).length;
+  const invalid = grouped(readings.filter(isInvalid), why);
   const breakable = [...new Set([...algorithms.identity, ...algorithms.signature])].filter(
     (name) => algorithm(name).isClassical,
   );
   return [
     countersigned === null &&
       "This proof is of an early format, which whoever has stolen a device's card can make alone. Ask for a new proof.",
-    ...gaps.slice(0, MOST_GAPS).map((gap) => ["Readings may be missing: ", theirs(gap), "."]),
-    gaps.length > MOST_GAPS && `It gives ${counted(gaps.length - MOST_GAPS, "more reason")}.`,
+    ...gaps.slice(0, MOST_REASONS).map((gap) => ["Readings may be missing: ", theirs(gap), "."]),
+    gaps.length > MOST_REASONS && `It gives ${counted(gaps.length - MOST_REASONS, "more reason")}.`,
     revoked !== null &&
-      `The city withdrew its trust in a card of this device, or replaced it, at ${second(revoked)} UTC.`,
-    invalid && `The city holds ${counted(invalid, "reading")} to be invalid. The table says why.`,
+      `The city withdrew its trust in a card of this device, or replaced it, at ${moment(revoked)} UTC.`,
+    ...invalid
+      .slice(0, MOST_REASONS)
+      .map((some) => [
+        `The city holds ${counted(some.length, "reading")} to be invalid, ${period(some.map((each) => each.time))} (`,
+        theirs(why(some[0])),
+        ").",
+      ]),
+    invalid.length > MOST_REASONS && "The table has more that it holds to be invalid.",
     ...breakable.map(
       (name) => `The device signed with ${name}, which a quantum computer could forge.`,
     ),
@@ -126,12 +132,12 @@ function shown({ countersigned, range, readings }) {
     range && !range.gaps.length && completeness(range),
     calibrated &&
       `The city has calibrated ${counted(calibrated, "reading")}. Both values are given below.`,
-    `The server made this proof at ${second(countersigned)} UTC, and nothing in it has changed since.`,
+    `The server made this proof at ${moment(countersigned)} UTC, and nothing in it has changed since.`,
   ].filter(Boolean);
 }
 
 function completeness(range) {
-  const asOf = isTime(range.asOf) ? `, as of ${second(range.asOf)} UTC` : "";
+  const asOf = isTime(range.asOf) ? `, as of ${moment(range.asOf)} UTC` : "";
   return [
     "The server states that these are all the device's readings ",
     ...scope(range),
@@ -143,8 +149,8 @@ function scope({ source, series, since, until }) {
   return [
     ...(series === null ? ["of every series"] : ["of the series ", quoted(series)]),
     ...(source === null ? [] : [" from the source ", quoted(source)]),
-    isTime(since) ? `, from ${second(since)} UTC` : ", from the start",
-    isTime(until) ? ` until ${second(until)} UTC` : " on",
+    isTime(since) ? `, from ${moment(since)} UTC` : ", from the start",
+    isTime(until) ? ` until ${moment(until)} UTC` : " on",
   ];
 }
 
@@ -170,7 +176,7 @@ function particulars({ algorithms }, { file, hash, trusted }) {
       "The device's keys",
       theirs([...new Set([...algorithms.identity, ...algorithms.signature])].join(", ")),
     ],
-    ["Checked at", `${second(Date.now() / 1000)} UTC, by this computer's clock`],
+    ["Checked at", `${moment(Date.now() / 1000)} UTC, by this computer's clock`],
   ];
   return element(
     "dl",

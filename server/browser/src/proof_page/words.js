@@ -32,6 +32,13 @@ export function time(seconds) {
 
 export const second = (seconds) => time(isTime(seconds) ? Math.floor(seconds) : null);
 
+/** For a sentence, such as "14 Nov 2023, 22:13:20". */
+export function moment(seconds) {
+  if (!isTime(seconds)) return "no known time";
+  const [, day, month, year, clock] = new Date(Math.floor(seconds) * 1000).toUTCString().split(" ");
+  return `${Number(day)} ${month} ${year}, ${clock}`;
+}
+
 /** The lowest and the highest of those that are not null, or null if there is none. */
 export function extremes(values) {
   const known = values.filter((value) => value !== null);
@@ -40,7 +47,7 @@ export function extremes(values) {
 }
 
 export function period(times) {
-  const [first, last] = extremes(times.filter(isTime))?.map(second) ?? [];
+  const [first, last] = extremes(times.filter(isTime))?.map(moment) ?? [];
   if (!first) return "at no known time";
   return first === last ? `at ${first} UTC` : `from ${first} to ${last} UTC`;
 }
