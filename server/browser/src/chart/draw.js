@@ -7,6 +7,7 @@ import { Clock, number } from "../shared/writing.js";
 export const COLOURS = 10; // then they come again, dashed
 const FEW = 40; // up to this many points, each gets a dot
 const TIE = 1e-4; // seconds that set tied times apart, since uPlot has one value for each
+const NULL_EXPAND = 2; // uPlot's mode in which a gap lasts across the other traces' times
 const DAY = 86400;
 const SHARED_AXIS = 52; // pixels; lanes must have the same width for their times to line up
 const WHOLE_STEPS = [...Array(16).keys()].flatMap((n) => [1, 2, 5].map((m) => m * 10 ** n));
@@ -48,7 +49,9 @@ export function drawLane(holder, chart, lane, options = {}) {
     };
     series.push(edge, { ...edge });
   }
-  const data = uPlot.join(traces.map((trace) => columns(trace, fields)));
+  const tables = traces.map((trace) => columns(trace, fields));
+  const gapModes = tables.map((table) => table.map(() => NULL_EXPAND));
+  const data = uPlot.join(tables, gapModes);
   const all = {
     width: holder.clientWidth,
     height: holder.clientHeight,
