@@ -13,6 +13,7 @@ from pathlib import Path
 import psycopg
 import pytest
 import requests
+from msgspec import structs
 
 from pqcity_server import config
 from pqcity_server.store import open_store, sqlite_path
@@ -168,6 +169,17 @@ def test_settings_are_applied_unless_they_are_wrong(stack):
         done = stack.run("setup")
         assert complaint in done.stderr and bool(complaint) == bool(done.returncode)
         assert config.load(stack.root / "server").retention_days == 90
+
+
+def test_the_pages_speak_tls_once_they_are_published_off_loopback(stack):
+    (stack.root / "server.toml").write_text("[web]\npublic_api = true\n\n[[series]]\nhigh = 1\n")
+    for address, is_local in ("127.0.0.1", True), ("192.0.2.1", False):
+        stack.up(only=["setup"], PQCITY_WEB_ADDRESS=address)
+        web = structs.replace(config.load(stack.root / "server").web, listen="0.0.0.0")
+        assert (web.speaks_tls, web.public_api) == (not is_local, True)
+        assert [port["host_ip"] for port in stack.services["grafana"]["ports"]] == ["127.0.0.1"]
+    (stack.root / "server.toml").write_text("web.published_on_loopback = true\n")
+    assert "docker/.env sets" in stack.run("setup").stderr
 
 
 @pytest.mark.parametrize(("password", "refused"), [("pa$word$$1", False), ("a${HOME}b", True)])

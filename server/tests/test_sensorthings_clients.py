@@ -226,7 +226,7 @@ def test_a_datastream_is_searched_through_its_own_index(store, client, monkeypat
 
 
 def test_a_filter_that_lists_too_many_series_is_refused(client, monkeypatch):
-    monkeypatch.setattr(conditions, "MAX_LISTED_SERIES", 2)
+    monkeypatch.setattr(conditions, "MAX_LISTED", 2)
     assert "too many" in client.get("/v1.1/Observations?$filter=Datastream/id gt 0").json["message"]
 
 

@@ -19,6 +19,7 @@ from pqcity_server.config.web import WebConfig
 from pqcity_server.control import users
 from pqcity_server.publish.web.pages.site import Site
 from pqcity_server.query import restricted
+from pqcity_server.query.watch import limits
 from support.grafana import DIALECTS, postgres_for_a_module, store_on
 from support.overlays import mark, say, work_out
 from support.town import beat
@@ -139,10 +140,10 @@ class City:
 
     def settle(self):
         work_out(self.server)
-        self.server.watch()
-        self.server.watcher.close()
-        self.server.watcher = None  # a new one looks at everything at once
-        self.server.watch()
+        for _ in range(2):  # a new watcher looks at everything at once
+            self.server.watch()
+            self.server.watcher.close()
+            self.server.watcher = None
         assert not self.server.authority.config_error
 
     def ask(self, visitor, only=""):
@@ -183,7 +184,8 @@ def leaks(visitor, before, after):
 
 
 @pytest.fixture(params=DIALECTS)
-def city(request, tmp_path):
+def city(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "SETTLE_SECONDS", 0)  # or an alarm would begin between two walks
     return City(store_on(request.param, tmp_path, request))
 
 

@@ -50,6 +50,7 @@ def _api(ids, words, batches):
     yield "Observations?$resultFormat=dataArray"
     yield "Observations?$count=true&$orderby=result desc&$top=2&$filter=result gt 0"
     yield "Observations?$count=true&$filter=not (Datastream/id eq 1)&$skip=1"
+    yield "Observations?$count=true&$filter=startswith(FeatureOfInterest/name, 'z')"
     for id in ids:
         yield f"Datastreams({id})/Observations?$count=true"
         yield f"Observations?$count=true&$filter=Datastream/id eq {id}"

@@ -38,6 +38,20 @@ def of_series(ids: Collection[int] | None) -> Condition:
     return Condition(bounds=Bounds(series_ids=ids))
 
 
+def among(ids: Collection[int]) -> Condition:
+    """The readings with these ids."""
+    return Condition(f"{COLUMNS['id']} IN {id_list(ids)}" if ids else "1 = 0")
+
+
+def within(bounds: Bounds) -> Condition:
+    parts = [of_series(bounds.series_ids)]
+    spans: dict[Column, Span] = {"time": bounds.times, "id": bounds.ids}
+    for column, span in spans.items():
+        if span != Span():
+            parts += compare(column, ">=", span.low), compare(column, "<=", span.high)
+    return all_of(*parts)
+
+
 def of_lines(
     db: Database, ids: Collection[int] | None, since: float | None, until: float | None
 ) -> Condition:

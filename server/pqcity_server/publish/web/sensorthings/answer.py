@@ -9,9 +9,11 @@ from urllib.parse import quote, urlencode
 from msgspec import DecodeError, Raw, json
 from werkzeug.exceptions import BadRequest, NotFound
 
+from ....query.moving import Moving
 from ....store import Database
 from . import model, options
 from .budget import Budget
+from .features import FeatureFinder
 from .model import KINDS, OWN_FEATURES, SINGLE, Entity, OwnFeature
 from .observations import ObservationFinder
 from .options import Options
@@ -25,10 +27,11 @@ _COMPONENTS = ["@iot.id", "phenomenonTime", "resultTime", "result"]  # of a data
 
 
 class Answer:
-    def __init__(self, db: Database, root: str, budget: Budget) -> None:
+    def __init__(self, db: Database, root: str, budget: Budget, moving: Moving) -> None:
         self._root, self._budget, self._bytes = root, budget, 0
-        self._series = SeriesFinder(db, budget)
-        self._observations = ObservationFinder(db, budget, self._series)
+        self._features = FeatureFinder(db, budget, moving)
+        self._series = SeriesFinder(db, budget, self._features)
+        self._observations = ObservationFinder(db, budget, self._series, self._features)
 
     def resource(self, path: str, query: Iterable[tuple[str, str]]) -> object:
         """What to send as JSON, or a string to send as it is."""
@@ -67,7 +70,7 @@ class Answer:
         if kind == "Observations":
             row = next(self._observations.load(ids), None)
         elif kind == "FeaturesOfInterest" and ids and ids[0] >= OWN_FEATURES:
-            row = model.own_feature(next(self._observations.load([ids[0] - OWN_FEATURES]), None))
+            row = next(self._features.load(ids), None)
         else:
             row = next(filter(KINDS[kind].exists, self._series.load(ids)), None)
         if not row or series_id not in (None, model.series_id(row)):

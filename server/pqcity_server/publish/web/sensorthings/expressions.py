@@ -8,12 +8,12 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from msgspec import DecodeError, Raw, json
 from werkzeug.exceptions import BadRequest
 from werkzeug.exceptions import NotImplemented as Lacking
 
-from ....query.series import Series
 from . import geometry
-from .model import KINDS, SINGLE
+from .model import FEATURES, KINDS, SINGLE, Described, OwnFeature
 
 
 class Literal(NamedTuple):
@@ -95,6 +95,12 @@ def is_about_readings(expression: Expression) -> bool:
     return isinstance(expression, Property) and expression.kind == "Observations"
 
 
+def is_about_features(expression: Expression) -> bool:
+    if isinstance(expression, Call):
+        return any(map(is_about_features, expression.arguments))
+    return isinstance(expression, Property) and expression.kind == FEATURES
+
+
 def possible_ids(test: Expression) -> frozenset[int] | None:
     """The only series that can pass, where the test names them."""
     match test:
@@ -108,7 +114,7 @@ def possible_ids(test: Expression) -> frozenset[int] | None:
     return None
 
 
-def evaluator(expression: Expression) -> Callable[[Series], Any]:
+def evaluator(expression: Expression) -> Callable[[Described], Any]:
     """A function of what is missing gives None, and a comparison with it is false."""
     if isinstance(expression, Literal):
         return lambda _: expression.value
@@ -129,19 +135,22 @@ def evaluator(expression: Expression) -> Callable[[Series], Any]:
         case name:
             _, function = FUNCTIONS[name, *(argument.type for argument in expression.arguments)]
 
-    def call(series: Series) -> Any:
+    def call(series: Described) -> Any:
         values = [part(series) for part in parts]
         return None if None in values else function(*values)
 
     return call
 
 
-def _reader(property: Property) -> Callable[[Series], Any]:
+def _reader(property: Property) -> Callable[[Described], Any]:
     kind, (name, *keys) = KINDS[property.kind], property.path
     columns = {"id": operator.attrgetter("id"), "time": operator.attrgetter("first_hour")}
     whole = columns.get(name) or kind.properties[name]
 
-    def read(series: Series) -> Any:
+    def read(row: Described) -> Any:
+        if isinstance(row, OwnFeature) and property.kind == FEATURES:
+            return _of_own_feature(row, property)
+        series = row.series if isinstance(row, OwnFeature) else row
         value = whole(series) if kind.exists(series) else None
         for key in keys:
             value = value.get(key) if isinstance(value, dict) else None
@@ -150,3 +159,18 @@ def _reader(property: Property) -> Callable[[Series], Any]:
         return None if isinstance(value, dict | list) else value
 
     return read
+
+
+def _of_own_feature(feature: OwnFeature, property: Property) -> Any:
+    """A source may have written anything. What is not of the property's type is missing."""
+    name, *keys = property.path
+    value = feature.id if name == "id" else feature.properties.get(name)
+    try:
+        value = json.decode(value) if isinstance(value, Raw) else value
+    except DecodeError:  # a number that no float holds
+        return None
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    if property.type == "position":
+        return geometry.position(value)
+    return value if name == "id" or isinstance(value, str) else None

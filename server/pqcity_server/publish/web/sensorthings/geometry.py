@@ -51,10 +51,14 @@ def parse(text: str) -> Shape:
     return Shape([rings for rings in polygons if rings], kind == "POINT")
 
 
-def position(geojson: dict[str, Any]) -> Position | None:
-    """Of a Point, or of a Feature."""
-    point = geojson.get("geometry", geojson)
-    return point and tuple(point["coordinates"])
+def position(geojson: Any) -> Position | None:
+    """Of a Point, or of a Feature that holds one."""
+    match geojson:
+        case {"geometry": dict(point)}:
+            return position(point)
+        case {"coordinates": [int() | float() as x, int() | float() as y, *_]}:
+            return (x, y) if abs(x) <= 180 and abs(y) <= 90 else None
+    return None
 
 
 def _ring(text: str) -> Ring:

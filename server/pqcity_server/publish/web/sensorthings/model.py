@@ -32,6 +32,8 @@ class OwnFeature(NamedTuple):
     properties: dict[str, Any]
 
 
+FEATURES = "FeaturesOfInterest"
+Described = Series | OwnFeature  # what a filter tests outside SQL
 Entity = Series | Reading | OwnFeature  # for the public, a series has no node and no source
 
 

@@ -12,6 +12,7 @@ from ....query.windows import FAR
 from ....store import Database
 from .budget import Budget
 from .conditions import COLUMNS, from_filter
+from .features import FeatureFinder
 from .options import Options
 from .series import Found, SeriesFinder
 
@@ -21,8 +22,10 @@ MAX_SKIP = 100_000
 class ObservationFinder:
     """For one request."""
 
-    def __init__(self, db: Database, budget: Budget, series: SeriesFinder) -> None:
-        self._db, self._budget, self._series = db, budget, series
+    def __init__(
+        self, db: Database, budget: Budget, series: SeriesFinder, features: FeatureFinder
+    ) -> None:
+        self._db, self._budget, self._series, self._features = db, budget, series, features
 
     def load(self, ids: list[int]) -> Iterator[Reading]:
         """Each that is still current and has a time, in the same order."""
@@ -39,7 +42,9 @@ class ObservationFinder:
             where = all_of(where, compare("id", "=", only))
         if chosen.filter:
             passing = lambda test: (s.id for s in self._series.matching(test, series_id))  # noqa: E731
-            where = all_of(where, from_filter(chosen.filter, passing))
+            scope = where
+            features = lambda more: self._features.where(all_of(scope, more))  # noqa: E731
+            where = all_of(where, from_filter(chosen.filter, passing, features))
         count = paging.count(db, where, check) if chosen.counted else None
         order = [(COLUMNS[by.path[0]], falls) for by, falls in chosen.order]
         after, limit = _place(chosen), chosen.skip + chosen.top + 1

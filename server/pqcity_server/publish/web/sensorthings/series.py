@@ -12,7 +12,8 @@ from ....query.series import Series
 from ....store import Database
 from .budget import Budget
 from .expressions import Expression, evaluator, possible_ids
-from .model import KINDS, Entity
+from .features import FeatureFinder
+from .model import FEATURES, KINDS, OWN_FEATURES, Described, Entity, OwnFeature
 from .options import Options
 
 
@@ -25,8 +26,8 @@ class Found(NamedTuple):
 class SeriesFinder:
     """For one request."""
 
-    def __init__(self, db: Database, budget: Budget) -> None:
-        self._db, self._budget = db, budget
+    def __init__(self, db: Database, budget: Budget, features: FeatureFinder) -> None:
+        self._db, self._budget, self._features = db, budget, features
         self._loaded: dict[int, Series] = {}
         self.known: dict[int, Series] = {}  # for loading readings
 
@@ -48,8 +49,10 @@ class SeriesFinder:
                 yield series
 
     def page(self, kind: str, only: int | None, chosen: Options) -> Found:
-        def entities(after: int = 0) -> Iterator[Series]:
-            return filter(KINDS[kind].exists, self.matching(chosen.filter, only, after))
+        def entities(after: int = 0) -> Iterator[Described]:
+            yield from filter(KINDS[kind].exists, self.matching(chosen.filter, only, after))
+            if kind == FEATURES:
+                yield from self._own_features(chosen.filter, after)
 
         count = sum(1 for _ in entities()) if chosen.counted else None
         by_id = chosen.order[0][0].path == ("id",) and chosen.order[0][0].kind == kind
@@ -57,13 +60,24 @@ class SeriesFinder:
         end = chosen.skip + chosen.top + 1 if chosen.top else 0
         if by_id and not chosen.order[0][1] and re.fullmatch(r"[0-9]{1,18}", token or "0"):
             rows = list(islice(entities(int(token or 0)), min(chosen.skip, end), end))
-            self._keep(rows)
+            self._keep([row for row in rows if isinstance(row, Series)])
             return Found(count, rows, {row.id: {"$skiptoken": str(row.id)} for row in rows})
         if token is not None:
             raise BadRequest("This $skiptoken is not from an @iot.nextLink of this query.")
-        rows = self.load(_sorted_ids(entities(), chosen)[chosen.skip : end])
+        ids = _sorted_ids(entities(), chosen)[chosen.skip : end]
+        rows = [*self.load([id for id in ids if id < OWN_FEATURES])]
+        rows += self._features.load([id for id in ids if id >= OWN_FEATURES])
+        rows.sort(key=lambda row: ids.index(row.id))
         onwards = {row.id: {"$skip": str(n)} for n, row in enumerate(rows, chosen.skip + 1)}
         return Found(count, rows, onwards)
+
+    def _own_features(self, test: Expression | None, after: int) -> Iterator[OwnFeature]:
+        if (ids := test and possible_ids(test)) is None:
+            found = self._features.after(after)
+        else:
+            first = max(after + 1, OWN_FEATURES)
+            found = self._features.load(sorted(id for id in ids if first <= id < 2**63))
+        return filter(evaluator(test), found) if test else found
 
     def _all(self, after: int) -> Iterator[Series]:
         return (each for some in stored.walk(self._db, after) for each in self._prepared(some))
@@ -79,7 +93,7 @@ class SeriesFinder:
         self.known |= by_id
 
 
-def _sorted_ids(entities: Iterable[Series], chosen: Options) -> list[int]:
+def _sorted_ids(entities: Iterable[Described], chosen: Options) -> list[int]:
     """What is missing is least."""
     readers = [evaluator(by) for by, _ in chosen.order]
     rows = [(*(read(series) for read in readers), series.id) for series in entities]

@@ -8,6 +8,7 @@ from flask import Blueprint, Response, request
 from msgspec import json
 from werkzeug.exceptions import BadRequest
 
+from ....query.moving import Moving
 from ....store import Database
 from ..visitors import Audience, open_to, visitor
 from . import budget, qgis
@@ -23,7 +24,7 @@ _CONFORMANCE = [
 
 def routes(connect: Callable[[], Database]) -> Blueprint:
     blueprint = Blueprint("sensorthings", __name__)
-    slow_places = Semaphore(budget.SLOW_AT_ONCE)
+    slow_places, moving = Semaphore(budget.SLOW_AT_ONCE), Moving()
 
     @blueprint.get("/v1.1/", strict_slashes=False)
     @open_to(Audience.PUBLIC)
@@ -38,7 +39,7 @@ def routes(connect: Callable[[], Database]) -> Blueprint:
             raise BadRequest(f"The query is over {MAX_QUERY_BYTES:,} bytes. Split it.")
         public = visitor().is_public
         with connect() as db, closing(budget.Budget(slow_places if public else None)) as limit:
-            answer = Answer(db, f"{request.url_root}v1.1/", limit)
+            answer = Answer(db, f"{request.url_root}v1.1/", limit, moving)
             return _response(answer.resource(path.rstrip("/"), request.args.items(multi=True)))
 
     return blueprint
