@@ -25,6 +25,7 @@ from pqcity_node.settings.reloading import Reloader
 from pqcity_node.upkeep import doctor, status
 from pqcity_node.upkeep.heartbeats import Heartbeats
 from pqcity_node.uplink.probe import Question
+from support.web import always_fresh, parts, web_app  # noqa: F401
 
 SECRET = "correct-horse-battery"
 SOURCE = f"""[[node.source]]
@@ -146,6 +147,28 @@ def test_over_a_broker_an_idle_node_is_told_at_once(server):
         assert (pi.settle().config.batch_size, state(server)) == (size, APPLIED)
 
 
+@pytest.mark.usefixtures("always_fresh")
+def test_the_list_and_its_search_show_what_became_of_the_settings(server):
+    def found(query):
+        return [row.split()[0] for row in parts(client, f"/nodes?sort=name&{query}", id="node-")]
+
+    client = web_app(server).test_client()
+    own = "batch_size = 100\nheartbeat_interval = 60"  # the second is what the server wants too
+    plain, wilful = Pi(server).settle(), Pi(server, "north-2", toml=own).settle()
+    Pi(server, "north-3").settle(), Pi(server, "south-1").settle()
+    sections(server, "batch_size = 7\nheartbeat_interval = 60")
+    assert found("q=pending") == ["north-1", "north-2", "north-3"]
+    plain.exchange(), wilful.exchange()
+    assert found("q=settings applied") == ["north-1", "north-2"]
+    assert found("q=settings pending") == found("show=settings:pending") == ["north-3"]
+    assert found("q=overrides batch_size") == found("show=settings:overridden") == ["north-2"]
+    assert parts(client, "/nodes/north-2", "p", "state")[0].endswith("overrides batch_size")
+
+    rewrite(wilful.folder / "node.toml", "")
+    wilful.settle()
+    assert found("q=overrides") == []
+
+
 def test_node_toml_wins_and_both_kinds_of_source_run(server):
     own = 'batch_size = 100\n[[source]]\ntype = "w1"\n[[source]]\nname = "air"\nurl = "a.json"'
     theirs = "[[node.source]]\nname = 'air'\nurl = 'https://b.example'"
@@ -248,6 +271,7 @@ def test_the_largest_signed_sync_is_within_the_limit(server):
         structs.replace(sync.signing_key, algorithm="s" * 32),
         *("k" * 32, bytes(16), 2**21, sync.device, 2, 2**40, bytes(16), ranges, bytes(16), ""),
     )
+    largest.overridden = list(Settings.__struct_fields__)
     largest.ledger_copy = copy = bytes(MAX_LEDGER_COPY_BYTES)
     assert len(encode(largest)) <= len(sync.signing_key.data) + len(copy) + MAX_HEADER_BYTES
 

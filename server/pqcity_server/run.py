@@ -16,10 +16,10 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.systemd.watchdog import Watchdog
 
 from . import config, store
-from .control import registry
+from .control import moves, registry
 from .control.authority import Authority
+from .evidence.asking import Prover
 from .evidence.background import BackgroundAudit
-from .evidence.prove import prove_range
 from .ingest.pipeline import Ingest
 from .listen import coap, http, mqtt
 from .listen.web_port import WebPort
@@ -86,9 +86,9 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
             ingest.start()
             with suppress(store.Unavailable), db.transaction():  # else the watcher does
                 note_start(db, authority.clock.now())
-            prove = partial(prove_range, folder, as_it_is=True)
+            prove, progress = Prover(folder).of_range, partial(moves.progress, authority)
             secret = authority.roots.password("web cookies")  # no account can have this name
-            pages = web.create(web.Server(folder, lambda: authority.config, healthy, prove, secret))
+            pages = web.create(web.Server(folder, lambda: authority.config, healthy, prove, progress, secret))
             web_port.serve(pages, web.THREADS)
             frames_app = http.frames_app(ingest.inbox, fault, settings.coap_port)
             http.serve(frames_app, frames_port, FRAME_THREADS)

@@ -35,6 +35,7 @@ from pqcity_server.evidence.prove import prove
 from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
 from support.simulator import Node, OldReleaseNode, Server, reading
+from support.web import parts, web_app
 
 IDS = count(1000)
 OLD, LEVEL_5, HYBRID = (POLICIES[name]["signature"] for name in ("default", "level-5", "hybrid"))
@@ -270,6 +271,9 @@ def test_a_city_moves_and_strands_nobody(server, policy, mode):
     waiting = progress(server)
     assert waiting["live"] is None and "not synced" in waiting["away"]
     assert "upgrade it" in waiting["old"] and "node.toml" in waiting["strict"]
+    (shown,) = parts(web_app(server).test_client(), "/algorithms", "section", "policy")
+    assert "1 of 4 nodes has followed." in shown and "1 waiting away It has not synced" in shown
+    assert "1 waiting old Its release cannot follow: upgrade it." in shown
     assert (held(live), held(old), held(strict)) == ((signature,) * 2, (OLD,) * 2, (OLD,) * 2)
     assert OLD in inventory(server) and "Some nodes" in server.troubles()["policy"]
     for _ in range(3):  # the old root rotates too, beyond the keys that the chain holds

@@ -10,7 +10,7 @@ from selenium.webdriver import ActionChains, Keys
 from pqcity_core.protocol.proof import verify
 from pqcity_server.control.roots import load_chain
 from support import town
-from support.browser import Browser
+from support.browser import Browser, refreshed
 from support.city import prepend, wait_for, write_page
 from support.simulator import Server, reading
 from support.web import HOSTILE, always_fresh, described, hourly, served  # noqa: F401
@@ -47,15 +47,6 @@ def url(tmp_path_factory):
         town.build(server, nodes=6)
         with served(server) as url:
             yield url
-
-
-def refresh(browser):
-    """Hurries the next refresh, as coming back to the tab does."""
-    browser.js("document.dispatchEvent(new Event('visibilitychange'))")
-
-
-def refreshed(browser, selector, words):
-    wait_for(lambda: refresh(browser) or words in " ".join(browser.texts(selector)))
 
 
 def tab_to(browser, selector):

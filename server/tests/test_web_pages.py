@@ -1,8 +1,11 @@
 """What the pages say, on a town in trouble."""
 
+import html
+import re
 import time
 from contextlib import closing
 from threading import Event
+from urllib.parse import urljoin
 
 import pytest
 
@@ -67,6 +70,42 @@ def test_search_takes_words_in_any_order_and_states_and_pairs(client, search, no
     assert first_words(client, f"/series?q={search}", "series-") == series
 
 
+@pytest.mark.parametrize("kind", ["nodes", "series"])
+def test_search_finds_each_row_by_each_of_its_badges(client, kind):
+    def rows(query):
+        page = client.get(f"/{kind}", query_string={"q": query}).text
+        return dict(re.findall('<tr id="(.*?)"(.*?)</tr>', page, re.S))
+
+    wearers = {}
+    for id, row in rows("").items():
+        for words in re.findall('class="badge.*?>(.*?)<', row):
+            wearers.setdefault(html.unescape(words), set()).add(id)
+    assert {"nodes": "still trying", "series": "past a limit"}[kind] in wearers
+    for words, ids in wearers.items():
+        assert ids <= rows(words).keys(), words
+
+
+def test_a_long_cause_is_whole_and_a_labelled_node_has_both_names(server):
+    server.configure('node = [{match = "pi-7", label = "Town hall"}]\nseries = [{high = -1}]')
+    node, client = server.enrol("pi-7"), web_app(server).test_client()
+    hourly(node, "river", range(3), "River")
+    town.beat(node, source_errors={"air": town.LONG_ERROR})
+    server.upkeep()
+    for path, tag in [("/", "li"), ("/nodes", "tr"), ("/?q=pi-7", "tr")]:
+        assert sum(town.LONG_ERROR in line for line in parts(client, path, tag)) == 1, path
+    for path, tag in [("/", "li"), ("/", "article"), ("/nodes", "tr"), ("/series", "tr")]:
+        lines = parts(client, path, tag)
+        assert lines and all("Town hall" in line and "pi-7" in line for line in lines), path
+
+
+def test_an_address_may_end_in_a_slash(client):
+    for path in ("/nodes", "/series", "/nodes/pi-01", "/series/1", "/algorithms"):
+        answer = client.get(f"{path}/?q=NO₂&last=7d")
+        assert answer.status_code == 308
+        assert urljoin(f"/city{path}/", answer.location) == f"/city{path}?q=NO%E2%82%82&last=7d"
+    assert client.get("/missing/").status_code == 404
+
+
 def test_lists_sort_filter_and_page(client, monkeypatch):
     assert first_words(client, "/nodes") == [f"pi-0{n}" for n in (1, 4, 3, 2, 6, 5)]
     assert first_words(client, "/nodes?sort=-lost")[0] == "pi-04"
@@ -126,6 +165,7 @@ def test_odd_addresses(client, path, status):
 
 def test_a_delivered_backlog_shows_as_gone(server):
     node, client = server.enrol("pi"), web_app(server).test_client()
+    hourly(node, "river", range(3), "River")
     town.beat(node, backlog=5000, backlog_age=7200)
     assert "5,000 readings" in parts(client, "/", "li")[0]
     town.beat(node)
@@ -157,6 +197,7 @@ def test_the_servers_own_troubles_and_a_new_zone(server):
     server.db.note_task("backup", time.time(), False, "the disk is full")
     server.configure("retention_dys = 3")
     lines = parts(client, "/", "li", "server-")
+    assert parts(client, "/?q=backup", "li") == [line for line in lines if "disk is full" in line]
     for words in ("retention_dys", "the disk is full", "Forwarding to hook fails: HTTP 503"):
         assert sum(words in line for line in lines) == 1
 

@@ -17,7 +17,7 @@ from pqcity_server.publish.web.pages import charts, downloads, history, series, 
 from pqcity_server.publish.web.pages.times import DAY, HOUR
 from pqcity_server.query.history import Point
 from support.simulator import reading
-from support.web import START, chart_of, described, fill, parts, text_of, web_app, written
+from support.web import START, chart_of, described, fill, link, parts, text_of, web_app, written
 
 BERLIN = ZoneInfo("Europe/Berlin")
 
@@ -141,16 +141,11 @@ def test_times_follow_the_citys_clocks_when_they_change():
     assert twice == ["25 Oct 2026, 02:30 CEST", "25 Oct 2026, 02:30 CET"]
 
 
-def link(client, path, text):
-    href = re.search(f'href="([^"#]*)[^"]*">{text}', client.get(path).text)
-    return href and html.unescape(href[1])
-
-
 def test_the_csv_and_the_proof_hold_the_same_readings(server, monkeypatch):
     monkeypatch.setattr(downloads, "ROWS_AT_ONCE", 7)
     fill(server)
     client, page = web_app(server).test_client(), "/series/1?from=2023-11-15&to=2023-11-15T12:13:20"
-    with client.get(f"/series/{link(client, page, 'Readings as CSV')}") as answer:
+    with client.get(f"/series/{link(client, page, 'CSV in UTC')}") as answer:
         assert answer.headers["Content-Disposition"].endswith("pi-01-market-square-2023-11-15.csv")
         assert answer.data.startswith(b"\xef\xbb\xbfnode,source,")
         rows = list(csv.DictReader(io.StringIO(answer.data.decode("utf-8-sig"))))
@@ -182,7 +177,7 @@ def test_only_so_many_downloads_run_at_once(server):
     fill(server)
     statuses = []
 
-    def prove(node, selection):
+    def prove(node, selection, seconds):
         statuses.append(client.get("/series/1/proof").status_code)
         return b"proof"
 

@@ -6,7 +6,7 @@ import shutil
 from selenium import webdriver
 from selenium_axe_python import Axe
 
-from .city import need
+from .city import need, wait_for
 
 _FLAGS = "headless disable-gpu disable-background-networking disable-component-update"
 
@@ -44,3 +44,9 @@ class Browser(webdriver.Chrome):
         options = '{resultTypes: ["violations"], rules: {"target-size": {enabled: true}}}'
         found = axe.run("document", options)["violations"]
         return [(each["id"], node["html"]) for each in found for node in each["nodes"]]
+
+
+def refreshed(browser, selector, words):
+    """Hurries refreshes, as coming back to the tab does, until these words show."""
+    hurry = "void document.dispatchEvent(new Event('visibilitychange'))"
+    wait_for(lambda: browser.js(hurry) or words in " ".join(browser.texts(selector)))

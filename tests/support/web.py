@@ -14,7 +14,8 @@ from jinja2 import MemcachedBytecodeCache
 from werkzeug.serving import make_server
 
 from pqcity_core.protocol.records import Kind, Record
-from pqcity_server.evidence.prove import prove_range
+from pqcity_server.control import moves
+from pqcity_server.evidence.asking import Prover
 from pqcity_server.publish.web import app, shared_survey
 
 from .simulator import reading
@@ -92,9 +93,15 @@ def hourly(node, series, hours_ago, name):
 
 
 def web_app(server, healthy=True, prove=None, settings=None):
-    prove = prove or partial(prove_range, server.folder, as_it_is=True)
-    in_force = lambda: settings or server.authority.config  # noqa: E731
-    made = app.create(app.Server(server.folder, in_force, lambda: healthy, prove, "secret"))
+    parts = app.Server(
+        server.folder,
+        settings=lambda: settings or server.authority.config,
+        healthy=lambda: healthy,
+        prove=prove or Prover(server.folder).of_range,
+        progress=lambda db: moves.progress(server.authority, db),
+        secret="secret",
+    )
+    made = app.create(parts)
     made.jinja_env.bytecode_cache = _COMPILED
     return made
 
@@ -123,6 +130,11 @@ def parts(client, path, tag="tr", id=""):
     assert answer.status_code == 200, answer.text
     found = re.findall(rf'<{tag}\b[^>]* id="{id}.*?</{tag}>', answer.text, re.S)
     return [text_of(each) for each in found]
+
+
+def link(client, path, text):
+    href = re.search(f'href="([^"#]*)[^"]*">{text}', client.get(path).text)
+    return href and html.unescape(href[1])
 
 
 @contextmanager

@@ -18,8 +18,9 @@ from pqcity_core.machine import free_ports
 from pqcity_server import config
 from pqcity_server.config.series import SeriesRule
 from pqcity_server.config.web import WebConfig
-from pqcity_server.control import registry, users
-from pqcity_server.evidence.prove import prove_range
+from pqcity_server.control import moves, registry, users
+from pqcity_server.control.authority import Authority
+from pqcity_server.evidence.asking import Prover
 from pqcity_server.listen import http
 from pqcity_server.publish.web import app as web
 from pqcity_server.store import hearing, open_store, sqlite_path
@@ -53,10 +54,10 @@ def report(folder: Path, rounds: int) -> str:
     public = [SeriesRule(public=True)]
     settings = structs.replace(settings, web=WebConfig(password=SHARED[1]), series=public)
     users.add(folder, *OWN, large_city.SOME_DISTRICTS, replace=True)
-    prove = partial(prove_range, folder, as_it_is=True)
+    prove, progress = Prover(folder).of_range, partial(moves.progress, Authority(folder))
     watching = _watch(folder)
     began = time.perf_counter()
-    app = web.create(web.Server(folder, lambda: settings, lambda: True, prove, ""))
+    app = web.create(web.Server(folder, lambda: settings, lambda: True, prove, progress, ""))
     _report_processor_time(app)
     http.serve(app, http.bind("127.0.0.1", port, "web_port"), web.THREADS, web=True)
     get = partial(requests.get, timeout=600)
@@ -125,6 +126,7 @@ def _pages(fast_node: str, fast_series: int) -> dict[str, str]:
     return {
         "Front page": "/",
         "Search": "/?q=falcon+district+1",
+        "Search for a badge": "/?q=past+a+limit",
         "Nodes": "/nodes",
         "Nodes, sorted, a late page": "/nodes?sort=-last_seen&page=150",
         "Series": "/series",

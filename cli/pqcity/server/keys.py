@@ -81,15 +81,12 @@ def policy(folder: Path, as_json: bool) -> None:
     from pqcity_server.config.policies import POLICIES
     from pqcity_server.control import moves
     from pqcity_server.control.authority import Authority
-    from pqcity_server.query.policy import Progress, progress
+    from pqcity_server.query.policy import Progress
     from pqcity_server.store import open_store
 
     authority = Authority(folder)
-    cards = {card.enrolled.node: card for card in authority.ledger.active_cards()}
-    identities = {name: card.identity.algorithm for name, card in cards.items()}
-    followed = {name for name, card in cards.items() if moves.has_followed(authority, card)}
     with open_store(folder, read_only=True) as db:
-        nodes = progress(db, identities, followed, authority.accepts)
+        nodes = moves.progress(authority, db)
     settings = {key: getattr(authority.config, key) for key in POLICIES["default"]}
     roots = [
         key.public.algorithm for key in (authority.roots.key, *authority.roots.branch_keys.values())

@@ -37,6 +37,7 @@ class InForce(NamedTuple):
     origins: dict[str, str]  # of each key that is set
     server_sources: Sequence[Input] = ()
     refusal: str | None = None  # why the server's latest settings are not in force
+    overridden: tuple[str, ...] = ()  # the server's keys to which the node gives another value
 
     def describe(self, folder: Path) -> list[Setting]:
         """Those that a server may set and that are not at their default. Holds no secret."""
@@ -92,7 +93,8 @@ def combine(
     folder: Path, server_url: str, own: NodeConfig, settings: Settings, not_accepted: Sequence[str]
 ) -> InForce:
     """Raises `PqcityError` if the node does not accept `settings`."""
-    values = {key: value for key, value in settings.for_node().items() if key not in own.origins}
+    given = settings.for_node()
+    values = {key: value for key, value in given.items() if key not in own.origins}
     for key in PAIR:
         if key in values:
             checks.check_algorithm(values[key], own, not_accepted)
@@ -102,4 +104,7 @@ def combine(
     taken = {source.open(folder).name for source in own.source if added}
     added = [source for source, name in zip(added, names, strict=True) if name not in taken]
     config = structs.replace(own, **values | {"source": own.source + added})
-    return InForce(config, dict.fromkeys(values, SERVER) | own.origins, added)
+    overridden = [key for key in given if key != "source" and getattr(config, key) != given[key]]
+    overridden += ["source"] * bool(taken.intersection(names))
+    origins = dict.fromkeys(values, SERVER) | own.origins
+    return InForce(config, origins, added, overridden=tuple(overridden))

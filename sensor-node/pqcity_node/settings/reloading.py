@@ -78,11 +78,12 @@ class Reloader:
             kept = structs.replace(kept, last_good=kept.latest)
         if kept != self._saved:
             saved.save(self._path, kept)
-        held, earlier = Held(kept.version, refusal), self._exchange.held
+        held, earlier = Held(kept.version, refusal, self.in_force.overridden), self._exchange.held
         self._saved, self._exchange.held = kept, held
-        if refusal and held != earlier:
+        is_news = not earlier or (earlier.version, earlier.refusal) != (kept.version, refusal)
+        if refusal and is_news:
             log.warning("The server's settings are refused. %s", refusal)
-        elif earlier and held != earlier:
+        elif earlier and is_news:
             log.info("the server's settings are %s", "applied" if held.version else "taken back")
 
     def _apply(self, config: NodeConfig) -> None:

@@ -201,6 +201,7 @@ class Session:
             receipted=receipted,
             settings=held.version,
             settings_refusal=held.refusal,
+            overridden=list(held.overridden),
             ledger_copy=self._ledger_copy.report(),
             thresholds=self.thresholds.held if self.thresholds else None,
             update=self.updates.for_sync(on_channel=on_channel),

@@ -13,6 +13,7 @@ class Held(NamedTuple):
 
     version: bytes = b""
     refusal: str | None = None
+    overridden: tuple[str, ...] = ()  # the keys for which its own settings win
 
 
 class Offer(NamedTuple):

@@ -12,6 +12,7 @@ from pqcity_core.protocol.opening import VerifiedSync
 from pqcity_core.protocol.roots import Root, crosses_bridge
 from pqcity_core.protocol.sync import NO_KEM
 
+from ..query import policy
 from ..store import Database, keys
 from . import mirror, roots
 from .authority import Authority
@@ -83,6 +84,13 @@ def note_progress(
 def has_followed(authority: Authority, card: Card) -> bool:
     is_wanted = card.identity.algorithm == authority.config.identity_signature
     return is_wanted and not authority.is_moving(card.enrolled.node)
+
+
+def progress(authority: Authority, db: Database) -> list[policy.Progress]:
+    cards = {card.enrolled.node: card for card in authority.ledger.active_cards()}
+    identities = {name: card.identity.algorithm for name, card in cards.items()}
+    followed = {name for name, card in cards.items() if has_followed(authority, card)}
+    return policy.progress(db, identities, followed, authority.accepts)
 
 
 def close_branches(authority: Authority, db: Database) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pqcity_core.protocol.settings import MAX_SETTINGS_BYTES
+from pqcity_core.protocol.settings import MAX_SETTINGS_BYTES, Settings
 from pqcity_core.protocol.sync import Sync
 
 from ..store import Database, node_settings, nodes
@@ -20,8 +20,18 @@ def note_report(authority: Authority, db: Database, node: int, identity: bytes, 
     """Inside the transaction that grants `sync`."""
     if refusal := sync.settings_refusal:
         refusal = "".join(each if each.isprintable() else " " for each in refusal)
-    node_settings.note_report(db, node, identity, sync.settings, refusal)
+    overridden = _overridden(authority, sync)
+    node_settings.note_report(db, node, identity, sync.settings, refusal, overridden)
     _update(authority, db, [sync.node])
+
+
+def _overridden(authority: Authority, sync: Sync) -> list[str]:
+    """Of a node that does not tell, only the pair shows."""
+    if sync.overridden is not None:
+        return [key for key in Settings.__struct_fields__ if key in sync.overridden]
+    wanted = authority.config.node_sections.of(sync.node)
+    used = {"kem": sync.kem, "signature": sync.signing_key.algorithm}
+    return [key for key, name in used.items() if getattr(wanted, key) not in (None, name)]
 
 
 class SettingsStates:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.proof import Selection
 
 from ..control.registry import is_running
@@ -33,15 +34,26 @@ class Prover:
                     return make(True)
             time.sleep(0.2)
 
-    def try_range(self, node: str, selection: Selection, as_it_is: bool) -> bytes | None:
-        """None if the node has been asked, and it is worth trying again. With `as_it_is`, or if
-        the node cannot answer, the proof leaves out what it has not signed for."""
+    def of_range(self, node: str, selection: Selection, seconds: float | None) -> bytes | None:
+        """After `seconds`, the proof leaves out what the node has not signed for. With None it
+        does not wait, and gives None while the node's answer may still come."""
+
+        def make(as_it_is: bool) -> bytes:
+            return prove_range(self._folder, node, selection, as_it_is=as_it_is)
+
+        if seconds is not None:
+            return self.wait_for(make, seconds)
         try:
-            return prove_range(self._folder, node, selection, as_it_is=False)
+            return make(False)
         except NotYetProved:
-            if self._ask(node) and not as_it_is:
+            if self._ask(node):
                 return None
-        return prove_range(self._folder, node, selection, as_it_is=True)
+        try:
+            return make(True)
+        except NotYetProved:
+            raise PqcityError(
+                f"{node} has not signed for these readings, and is revoked or refused."
+            ) from None
 
     def _ask(self, node: str) -> bool:
         """False if the node cannot send a checkpoint."""

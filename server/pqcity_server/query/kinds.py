@@ -42,7 +42,7 @@ KINDS = {
     ("node", "pair"): Kind("refused", "It is accepted again."),
     ("node", "source"): Kind("source fails", "Its sources work again."),
     ("node", "node.toml"): Kind("node.toml", "Its node.toml is in force again."),
-    ("node", "settings"): Kind("settings", "It no longer refuses its settings.", True),
+    ("node", "settings"): Kind("settings refused", "It no longer refuses its settings.", True),
     ("node", "update"): Kind("update failed", "Its update to {} has stopped failing.", True),
     ("node", "quota"): Kind("over quota", "It has kept within its quota for an hour."),
     ("node", "quarantined"): Kind("quarantine", "It has no readings in quarantine."),

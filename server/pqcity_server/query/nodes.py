@@ -45,6 +45,7 @@ class Node(Struct, gc=False):
     refused_at: float | None
     settings: str | None  # applied, pending or refused; None if the server gives it none
     settings_error: str | None
+    settings_overridden: str | None  # the applied keys for which node.toml or a flag wins
     settings_since: float | None
     update_version: str | None  # that server.toml gives it
     update_state: str | None  # a `store.updates.State`
@@ -62,10 +63,9 @@ class Node(Struct, gc=False):
         return self.update_state and f"{self.update_version} {self.update_state}"
 
     def words(self) -> Iterator[str | None]:
-        """All by which a search finds it."""
-        yield from (self.node, self.label, self.district, self.state, self.kem, self.signature)
-        yield from (self.device, self.version, self.update, self.source_errors)
-        yield from (trouble.kind for trouble in self.troubles)
+        """All by which a search finds it, besides its badges."""
+        yield from (self.node, self.label, self.district, self.kem, self.signature)
+        yield from (self.device, self.version, self.source_errors)
 
 
 class Source(NamedTuple):
@@ -89,6 +89,8 @@ _NOT_IN_THE_VIEW = {
     "retired": "n.retired",
     "lost_at": "h.lost_at",
     "settings_since": "t.since",
+    "settings_overridden": """(SELECT r.overridden FROM settings_report r
+        WHERE r.node = n.id AND t.state = 'applied')""",
     "since": """coalesce(n.revoked, n.retired, CASE v.state WHEN 'active' THEN n.active_since
         WHEN 'enrolled' THEN n.enrolled END, n.last_seen)""",
     "errors": "h.errors_by_source",

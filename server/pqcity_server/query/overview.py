@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..config.selection import Selection
 from ..store import Database, Row, cursors
 from ..store.rollups import HOUR
-from . import costs, limits, means, nodes, refusals, series, server, status, watch
+from . import badges, costs, limits, means, nodes, refusals, series, server, status, watch
 from .limits import Limit
 from .means import Figures
 from .nodes import Node
@@ -62,8 +62,8 @@ def survey(db: Database, folder: Path, now: float) -> Overview:
         troubles,
         Catalogue(
             sorted(fleet.values(), key=lambda node: alphabetical(node.label or node.node)),
-            Node.words,
-            _tags,
+            lambda node: (*node.words(), *badges.words(node)),
+            _node_tags,
         ),
         series_catalogue(sorted(lines, key=lambda each: alphabetical(each.title())), fleet),
         Catalogue(_districts(db, int(now // HOUR) * HOUR, lines), lambda row: row[:3]),
@@ -136,8 +136,15 @@ def _tags(item: Node | Series) -> Iterator[str]:
         yield from ("trouble", f"trouble:{trouble.kind}")
 
 
+def _node_tags(node: Node) -> Iterator[str]:
+    yield from _tags(node)
+    if node.settings:
+        yield f"settings:{node.settings}"
+    if node.settings_overridden:
+        yield "settings:overridden"
+
+
 def _series_words(line: Series, node: Node | None) -> Iterator[str | None]:
     yield from line.words()
-    yield line.state
+    yield from badges.words(line)
     yield from (node.kem, node.signature) if node else ()
-    yield from (trouble.kind for trouble in line.troubles)

@@ -27,14 +27,19 @@ def load(db: Database, names: Sequence[str]) -> list[NodeSettings]:
 
 
 def note_report(
-    db: Database, node: int, identity: bytes, version: bytes, refusal: str | None
+    db: Database,
+    node: int,
+    identity: bytes,
+    version: bytes,
+    refusal: str | None,
+    overridden: Sequence[str],
 ) -> None:
     """An empty `refusal`, as in a signed sync, keeps the reason that was given for that version."""
-    query = "SELECT identity, version, refusal FROM settings_report WHERE node = ?"
-    earlier = db.row(query, node) or (identity, b"", None)
+    query = "SELECT identity, version, refusal, overridden FROM settings_report WHERE node = ?"
+    earlier = db.row(query, node) or (identity, b"", None, None)
     if refusal == "" and earlier[:2] == (identity, version):
         refusal = earlier[2] or ""
-    if (report := (identity, version, refusal)) != earlier:
+    if (report := (identity, version, refusal, ", ".join(overridden) or None)) != earlier:
         db.change("DELETE FROM settings_report WHERE node = ?", node)
         db.insert("settings_report", [(node, *report)])
 

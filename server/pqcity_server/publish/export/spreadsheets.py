@@ -1,6 +1,6 @@
 """A table as a workbook, or as a CSV that spreadsheets read well. Both take flat memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import date, datetime
 from itertools import chain, count, islice
@@ -30,8 +30,12 @@ _WIDTHS = {
 
 def write_csv(out: IO[str], table: Table, decimal_comma: bool) -> None:
     out.write("\ufeff")  # without it, Excel reads the file in the local code page
-    rows = (map(_with_date_as_text, row) for row in table.rows)
-    write_rows(out, chain([table.header()], rows), decimal_comma)
+    write_rows(out, csv_rows(table), decimal_comma)
+
+
+def csv_rows(table: Table) -> Iterator[Iterable[Cell]]:
+    yield table.header()
+    yield from (map(_with_date_as_text, row) for row in table.rows)
 
 
 def write_workbook(path: Path, table: Table, scratch: Path | None) -> None:

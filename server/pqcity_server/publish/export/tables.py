@@ -55,7 +55,13 @@ class _Result(NamedTuple):
 
 
 def table(db: Database, selection: Selection, layout: Layout) -> Table:
-    ids = series.chosen_lines(db, selection)
+    return table_of_lines(db, series.chosen_lines(db, selection), selection, layout)
+
+
+def table_of_lines(
+    db: Database, ids: Collection[int] | None, selection: Selection, layout: Layout
+) -> Table:
+    """Only the range of `selection` counts."""
     lines = {part.id: line for line in series.lines(db, ids) for part in line.parts()}
     laid = overlays.of(db, lines.values())
     if layout.means:

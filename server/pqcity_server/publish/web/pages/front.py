@@ -10,12 +10,13 @@ from flask import Blueprint
 from ....query import mutes, troubles
 from ....query.kinds import CROSSINGS
 from ....query.overview import Overview
+from ....query.search import Catalogue
 from ....query.series import Series
 from ....query.troubles import Trouble
 from ....store import Database
 from ... import export
-from ..visitors import Audience, open_to
-from . import charts, history
+from ..visitors import Audience, open_to, visitor
+from . import charts, first_steps, history
 from .lists import asked_search, urgency
 from .site import Site
 
@@ -38,14 +39,22 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             nodes = sorted(city.nodes.find(search), key=urgency)
             series = sorted(city.series.find(search), key=urgency)
             found = {"search": search, "nodes": nodes, "series": series, "rows": FOUND_ROWS}
-            return site.render("search.html", city.time, **found)
+            of_server = (each for each in city.troubles if each.about == "server")
+            own = Catalogue(of_server, lambda each: (each.label, each.kind)).find(search)
+            return site.render("search.html", city.time, server_troubles=own, **found)
         with site.connect() as db:
             wrong, past = site.troubles(db, time.time()), troubles.past(db, PAST_ROWS)
             muting = mutes.current(db, time.time())
             cards = [_card(db, site, each, city.time) for each in _featured(city)]
+        is_waiting = city.series.counts["empty"] == len(city.series.items)
+        server, steps = site.server, None
+        if is_waiting and visitor().sees_everything:
+            steps = first_steps.remaining(city, server.folder, server.settings())
         return site.render(
             "front.html",
             city.time,
+            is_waiting=is_waiting,
+            steps=steps,
             city=city,
             groups=_grouped(each for each in wrong if not each.muted),
             muted=_grouped(each for each in wrong if each.muted),

@@ -2,7 +2,6 @@
 nodes and series the terms of a selection."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from operator import attrgetter
@@ -14,14 +13,13 @@ from werkzeug.exceptions import BadRequest
 from ....config.selection import FIELDS, Selection
 from ....query.kinds import RANKS
 from ....query.nodes import Node
-from ....query.ranking import ENOUGH
 from ....query.search import Catalogue, alphabetical
 from ....query.series import Series, chosen_lines, chosen_nodes
 from ..visitors import Audience, open_to
 from .site import Site
 
 T = TypeVar("T")
-ROWS, REFUSED_ROWS = 50, 10
+ROWS = 50
 MAX_SEARCH = 200  # characters
 MAX_TERMS, MAX_TERM = 100, 500
 _STATES = ("silent", "misdated", "active", "new", "enrolled", "empty", "retired", "revoked")
@@ -88,26 +86,6 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             catalogue = catalogue.only(lambda item: key(item) in chosen)
         listing = _listing(catalogue, SORTS[name])
         return site.render(f"{name}.html", city.time, listing=listing, terms=selection.terms())
-
-    @blueprint.get("/algorithms")
-    def algorithms() -> str:
-        city = site.overview()
-        pairs = Counter(
-            (node.kem, node.signature)
-            for node in city.nodes.items
-            if node.kem and node.state not in ("retired", "revoked")
-        )
-        with site.connect() as db:
-            refused = [each for each in site.troubles(db, time.time()) if each.may_stop_a_swap]
-        return site.render(
-            "algorithms.html",
-            city.time,
-            costs=city.costs,
-            pairs=pairs,
-            refused=refused,
-            rows=REFUSED_ROWS,
-            enough=ENOUGH,
-        )
 
 
 def asked_search() -> str:

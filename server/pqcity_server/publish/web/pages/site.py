@@ -14,9 +14,10 @@ from pqcity_core.tabular import timestamp
 from pqcity_core.zones import zone_named
 
 from ....config import ServerConfig
-from ....query import troubles, watch, words
+from ....query import badges, troubles, watch, words
 from ....query.kinds import LABELS
 from ....query.overview import Overview
+from ....query.policy import Progress
 from ....query.restricted import Restricted
 from ....query.restricted_overview import Parts
 from ....query.status import FUTURE_SECONDS
@@ -33,7 +34,8 @@ class Server(NamedTuple):
     folder: Path
     settings: Callable[[], ServerConfig]  # those in force
     healthy: Callable[[], bool]  # whether it is storing readings
-    prove: Callable[[str, Selection], bytes]  # a range of the named node's readings
+    prove: Callable[[str, Selection, float | None], bytes | None]  # as `Prover.of_range`
+    progress: Callable[[Database], list[Progress]]  # of each node towards the policy
     secret: str  # for browsers' cookies; the same after a restart
 
 
@@ -90,6 +92,7 @@ class Site:
             beside_range=beside_range,
             presets=times.PRESETS,
             words=words,
+            badges=badges,
             labels=LABELS,
             wording=wording,
             figures=figures,

@@ -53,6 +53,34 @@ function patch(old, fresh) {
   return old;
 }
 
+// The elements on the screen that match, each with its distance from the screen's top.
+function inView(selector) {
+  return [...main.querySelectorAll(selector)]
+    .map((element) => ({ element, box: element.getBoundingClientRect() }))
+    .filter(({ box }) => box.height && box.bottom > 0 && box.top < innerHeight);
+}
+
+function shiftsOf(seen) {
+  return seen
+    .filter(({ element }) => element.isConnected)
+    .map(({ element, box }) => element.getBoundingClientRect().top - box.top);
+}
+
+// Scrolls so that what was being read stays where it was, whatever `change` does above it. That is
+// the first line, from the focus on, that has kept its distance to the next. Where rows only change
+// places none has, and their panel stays.
+function keepingView(change) {
+  const lines = inView("h2, p, li, tbody tr, dt, figure, form, .choices, .tile");
+  const focused = lines.findIndex(({ element }) => element.contains(document.activeElement));
+  const panels = inView(":scope > *");
+  const isAtTop = scrollY === 0;
+  change();
+  if (isAtTop) return;
+  const shifts = shiftsOf(lines.slice(Math.max(Math.min(focused, lines.length - 2), 0)));
+  const kept = shifts.find((shift, at) => Math.abs(shift - shifts[at + 1]) < 1);
+  scrollBy(0, kept ?? shiftsOf(panels)[0] ?? 0);
+}
+
 function warn(reason) {
   const banner = document.getElementById("stale");
   const text = reason && `${reason} This page shows ${clock.title}.`;
@@ -76,11 +104,13 @@ async function refresh() {
     if (!selection.isCollapsed && selection.containsNode(main, true)) {
       return warn("Paused while text is selected.");
     }
-    for (const part of ["main", "footer"]) {
-      patch(document.querySelector(part), page.querySelector(part));
-    }
+    keepingView(() => {
+      for (const part of ["main", "footer"]) {
+        patch(document.querySelector(part), page.querySelector(part));
+      }
+      dispatchEvent(new Event("refreshed"));
+    });
     document.title = page.title;
-    dispatchEvent(new Event("refreshed"));
     warn("");
   } catch {
     warn("Out of date: the server does not answer.");

@@ -1,0 +1,2 @@
+-- The keys of the server's settings for which the node's own win, with commas between.
+ALTER TABLE settings_report ADD COLUMN overridden TEXT;
