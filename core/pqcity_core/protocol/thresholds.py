@@ -22,10 +22,12 @@ class Threshold(Struct, array_like=True, frozen=True):
     high: float | None
     low: float | None
 
-    def side_passed(self, value: float) -> str | None:
-        if self.high is not None and value > self.high:
-            return "high"
-        return "low" if self.low is not None and value < self.low else None
+
+def side_passed(value: float, high: float | None, low: float | None) -> str | None:
+    """For the node and the server alike. A value at the limit is within it."""
+    if high is not None and value > high:
+        return "high"
+    return "low" if low is not None and value < low else None
 
 
 class _Thresholds(Struct, array_like=True):

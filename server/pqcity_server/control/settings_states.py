@@ -10,8 +10,8 @@ from ..store.node_settings import NodeSettings, State
 from .authority import Authority
 from .fleet_settings import FleetSettings, Wanted
 from .ledger import Enrolled, NewStore, Revoked
+from .sync_prompts import SyncPrompts
 
-NOTIFIED_A_TURN = 25  # of upkeep, so that a large fleet does not sync all at once
 _TOO_LARGE = f"Its sections come to more than {MAX_SETTINGS_BYTES:,} bytes."
 _NO_ROW = None, None
 
@@ -37,11 +37,10 @@ def _overridden(authority: Authority, sync: Sync) -> list[str]:
 class SettingsStates:
     """Follows server.toml and the ledger, for nodes that say nothing."""
 
-    def __init__(self, authority: Authority, db: Database) -> None:
-        self._authority, self._db = authority, db
+    def __init__(self, authority: Authority, db: Database, prompts: SyncPrompts) -> None:
+        self._authority, self._db, self._prompts = authority, db, prompts
         self._settings: FleetSettings | None = None
         self._followed = 0  # events of the ledger
-        self._to_notify: list[int] = []  # nodes that hold another version
 
     def follow(self) -> None:
         authority, db, ledger = self._authority, self._db, self._authority.ledger
@@ -60,15 +59,10 @@ class SettingsStates:
                 _update(authority, db, changed)
         if self._settings is not authority.fleet_settings:
             wanted = authority.fleet_settings.wanted
-            self._to_notify = [
+            self._prompts.add(
                 node.id for node, _ in found if (node.version or b"") != wanted(node.name).version
-            ]
+            )
         self._settings, self._followed = authority.fleet_settings, self._followed + len(new)
-
-    def channels_to_notify(self) -> list[bytes]:
-        """The ids of a few more channels whose nodes should sync."""
-        some, self._to_notify = self._to_notify[:NOTIFIED_A_TURN], self._to_notify[NOTIFIED_A_TURN:]
-        return nodes.channels_of(self._db, some)
 
 
 def _update(authority: Authority, db: Database, names: Sequence[str]) -> None:

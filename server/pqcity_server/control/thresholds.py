@@ -10,7 +10,7 @@ from pqcity_core.protocol.thresholds import write_thresholds
 from ..query import thresholds
 from ..store import Database, nodes
 from .authority import Authority
-from .settings_states import NOTIFIED_A_TURN
+from .sync_prompts import SyncPrompts
 
 LOOK_SECONDS, LOOK_SHARE = 2, 0.01  # between looks; they take at most this share of the writer
 
@@ -32,10 +32,9 @@ def add_to(
 class ThresholdChanges:
     """Asks a node to sync when its series' limits have changed, or it has a new series with one."""
 
-    def __init__(self, authority: Authority, db: Database) -> None:
-        self._authority, self._db = authority, db
-        self._due, self._to_notify = 0.0, list[int]()
-        self._any_told = True
+    def __init__(self, authority: Authority, db: Database, prompts: SyncPrompts) -> None:
+        self._authority, self._db, self._prompts = authority, db, prompts
+        self._due, self._any_told = 0.0, True
 
     def follow(self) -> None:
         authority, db = self._authority, self._db
@@ -52,12 +51,7 @@ class ThresholdChanges:
             if version != version_of(name, write_thresholds(wanted.get(name, [])))
         ]
         nodes.ask_to_sync(db, stale)
-        self._to_notify += stale
+        self._prompts.add(stale)
         self._any_told = any_limit or any(version for _, _, version in told)
         pause = max(LOOK_SECONDS, (time.thread_time() - began) / LOOK_SHARE)
         self._due = authority.clock.monotonic() + pause
-
-    def channels_to_notify(self) -> list[bytes]:
-        """The ids of a few more channels whose nodes should sync."""
-        some, self._to_notify = self._to_notify[:NOTIFIED_A_TURN], self._to_notify[NOTIFIED_A_TURN:]
-        return nodes.channels_of(self._db, some)

@@ -17,6 +17,7 @@ from ..control.known_keys import KnownKeys
 from ..control.ledger import CaughtUp, Enrolled, Erased, KemKeyErased, Marked, NewStore, Revoked
 from ..control.settings_states import SettingsStates
 from ..control.syncs import SHOWN_SECONDS
+from ..control.sync_prompts import SyncPrompts
 from ..control.thresholds import ThresholdChanges
 from ..control.updates.rollouts import Rollouts
 from ..listen.inbox import Inbox
@@ -35,9 +36,10 @@ class Upkeep:
     ) -> None:
         self._authority, self._db, self._known = authority, db, known
         self._inbox, self._writer, self._history = inbox, writer, History(db)
-        self._settings = SettingsStates(authority, db)
-        self._thresholds = ThresholdChanges(authority, db)
-        self._rollouts = Rollouts(authority, db)
+        self._prompts = SyncPrompts(db)
+        self._settings = SettingsStates(authority, db, self._prompts)
+        self._thresholds = ThresholdChanges(authority, db, self._prompts)
+        self._rollouts = Rollouts(authority, db, self._prompts)
         # With a broker: takes each active node's password; sends a frame to a node, unasked.
         self.on_fleet: Callable[[Mapping[str, str]], None] | None = None
         self.push: Callable[[str, bytes], None] | None = None
@@ -167,8 +169,7 @@ class Upkeep:
         if not self.push:
             return
         wants_checkpoint = set(nodes.take_checkpoint_requests(self._db))
-        stale = {*self._settings.channels_to_notify(), *self._writer.trials.channels_to_notify()}
-        stale |= {*self._thresholds.channels_to_notify(), *self._rollouts.channels_to_notify()}
+        stale = {*self._prompts.channels_to_notify(), *self._writer.trials.channels_to_notify()}
         for id in wants_checkpoint | stale:
             with suppress(Refused):
                 channel, origin = self._known.channel(id)

@@ -6,7 +6,7 @@ value that flaps costs two readings a minute at most.
 
 from collections.abc import Iterable
 
-from pqcity_core.protocol.thresholds import Threshold
+from pqcity_core.protocol.thresholds import Threshold, side_passed
 
 CALM_SECONDS = 60
 
@@ -25,7 +25,7 @@ class Crossings:
         if not (threshold := self._thresholds.get((source, series))):
             return False
         sides = self._beyond.setdefault((source, series), {})
-        if side := threshold.side_passed(value):
+        if side := side_passed(value, threshold.high, threshold.low):
             is_new = side not in sides
             sides[side] = time
             return is_new

@@ -15,7 +15,7 @@ from ...store import Database, nodes, reports, updates
 from ...store.nodes import NodeRow
 from ...store.updates import Checkup, NodeUpdate, Place, State, Stop
 from ..authority import Authority
-from ..settings_states import NOTIFIED_A_TURN
+from ..sync_prompts import SyncPrompts
 from ..thresholds import LOOK_SECONDS, LOOK_SHARE
 from .plan import Plan, make_plan
 from .shelf import read_shelf
@@ -60,9 +60,9 @@ def _note_report(
 
 
 class Rollouts:
-    def __init__(self, authority: Authority, db: Database) -> None:
-        self._authority, self._db = authority, db
-        self._due, self._to_notify = 0.0, list[int]()
+    def __init__(self, authority: Authority, db: Database, prompts: SyncPrompts) -> None:
+        self._authority, self._db, self._prompts = authority, db, prompts
+        self._due = 0.0
         self._first_seen: dict[tuple[object, ...], float] = {}
 
     def follow(self) -> None:
@@ -77,11 +77,6 @@ class Rollouts:
                     self._store(*self._plan())
         pause = max(LOOK_SECONDS, (time.thread_time() - began) / LOOK_SHARE)
         self._due = authority.clock.monotonic() + min(pause, 10 * LOOK_SECONDS)
-
-    def channels_to_notify(self) -> list[bytes]:
-        """The ids of a few more channels whose nodes should sync."""
-        some, self._to_notify = self._to_notify[:NOTIFIED_A_TURN], self._to_notify[NOTIFIED_A_TURN:]
-        return nodes.channels_of(self._db, some)
 
     def _plan(self) -> tuple[list[NodeUpdate], Plan]:
         authority, now = self._authority, self._authority.clock.monotonic()
@@ -104,7 +99,7 @@ class Rollouts:
         updates.set_places(db, changes)
         stale = [n.id for n in fleet if n.id in changes and _should_sync(n.place, changes[n.id])]
         nodes.ask_to_sync(db, stale)
-        self._to_notify += stale
+        self._prompts.add(stale)
         for kind, version in self._reported().keys() | plan.troubles.keys():
             reports.report(db, kind, plan.troubles.get((kind, version)), now, subject=version)
 

@@ -8,6 +8,8 @@ steady delay, as under a wrong clock. A latecomer can begin a crossing but not e
 clock may have been put back.
 """
 
+from pqcity_core.protocol.thresholds import side_passed
+
 from ...store import IDS_A_BATCH, Database
 from ...store.retention import DAY
 from ...store.values import VALUE
@@ -58,10 +60,7 @@ class Gauge:
 
     def beyond(self, value: float) -> str | None:
         """The side, if it is."""
-        high, low = self.series.high, self.series.low
-        if high is not None and value > high:
-            return "high"
-        return "low" if low is not None and value < low else None
+        return side_passed(value, self.series.high, self.series.low)
 
     def revalue(self, db: Database, reading: Reading) -> None:
         """The reading becomes the `last`, with the value that it has now, if it has one."""
