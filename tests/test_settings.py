@@ -16,7 +16,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.checkpoint import Range
 from pqcity_core.protocol.frames import Reason, Refused, Type, decode, encode, split
 from pqcity_core.protocol.limits import MAX_HEADER_BYTES, MAX_LEDGER_COPY_BYTES, MAX_SYNC_RANGES
-from pqcity_core.protocol.settings import Settings, open_settings
+from pqcity_core.protocol.settings import Settings, as_bits, open_settings
 from pqcity_core.protocol.sync import Sync, Terms, Trouble, read_sync
 from pqcity_node.inputs.threads import SourceThreads
 from pqcity_node.settings import config
@@ -271,7 +271,7 @@ def test_the_largest_signed_sync_is_within_the_limit(server):
         structs.replace(sync.signing_key, algorithm="s" * 32),
         *("k" * 32, bytes(16), 2**21, sync.device, 2, 2**40, bytes(16), ranges, bytes(16), ""),
     )
-    largest.overridden = list(Settings.__struct_fields__)
+    largest.overridden = as_bits(Settings.__struct_fields__)
     largest.ledger_copy = copy = bytes(MAX_LEDGER_COPY_BYTES)
     assert len(encode(largest)) <= len(sync.signing_key.data) + len(copy) + MAX_HEADER_BYTES
 

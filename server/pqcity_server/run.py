@@ -88,7 +88,9 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
                 note_start(db, authority.clock.now())
             prove, progress = Prover(folder).of_range, partial(moves.progress, authority)
             secret = authority.roots.password("web cookies")  # no account can have this name
-            pages = web.create(web.Server(folder, lambda: authority.config, healthy, prove, progress, secret))
+            pages = web.create(
+                web.Server(folder, lambda: authority.config, healthy, prove, progress, secret)
+            )
             web_port.serve(pages, web.THREADS)
             frames_app = http.frames_app(ingest.inbox, fault, settings.coap_port)
             http.serve(frames_app, frames_port, FRAME_THREADS)

@@ -1,9 +1,7 @@
 """A series' chart, and its downloads."""
 
 import csv
-import html
 import io
-import re
 from statistics import fmean
 from zoneinfo import ZoneInfo
 

@@ -24,13 +24,25 @@ def browser():
         yield browser
 
 
-def test_from_a_new_server_to_the_proof_of_a_live_gauge(city, browser, tmp_path, monkeypatch):
+@pytest.fixture
+def saved(browser, tmp_path):
+    """The folder of downloads."""
+    where = {"behavior": "allow", "downloadPath": str(tmp_path / "downloads")}
+    browser.execute_cdp_cmd("Browser.setDownloadBehavior", where)
+    return tmp_path / "downloads"
+
+
+def test_from_a_new_server_to_the_proof_of_a_live_gauge(
+    city, browser, saved, tmp_path, monkeypatch
+):
     """Each command is taken from the page, and run as it stands."""
 
     def next_step(title):
         refreshed(browser, "#start [aria-current] b", title)
         assert "All is well" not in browser.texts("h1")
-        return browser.js("[...document.querySelectorAll('[aria-current] pre')].map(e => e.innerText)")
+        return browser.js(
+            "[...document.querySelectorAll('[aria-current] pre')].map(e => e.innerText)"
+        )
 
     def run(command):
         return subprocess.run(shlex.split(command), check=True, capture_output=True, text=True)
@@ -50,9 +62,7 @@ def test_from_a_new_server_to_the_proof_of_a_live_gauge(city, browser, tmp_path,
     refreshed(browser, "h1", "All is well")
     assert browser.texts("#start") == []
 
-    saved, root = tmp_path / "downloads", load_chain(city.folder)[0].key.fingerprint
-    where = {"behavior": "allow", "downloadPath": str(saved)}
-    browser.execute_cdp_cmd("Browser.setDownloadBehavior", where)
+    root = load_chain(city.folder)[0].key.fingerprint
     browser.get(f"{browser.current_url}series/1?last=1h")
     for _ in range(2):
         wait_for(lambda: city.count("readings WHERE proved = 0"))
@@ -65,10 +75,12 @@ def test_from_a_new_server_to_the_proof_of_a_live_gauge(city, browser, tmp_path,
         file.unlink()
 
 
-def test_the_wait_for_a_proof_shows_and_outlasts_a_refresh(server, browser):
+def test_the_wait_for_a_proof_shows_and_outlasts_a_refresh(server, browser, saved):
     node = server.enrol("pi", mode=None)
     node.settle()
     node.capture(reading(1, time=time.time()))
+    node.step(flush=True)  # the first reading is signed, and the later ones are not
+    node.capture(reading(3, time=time.time()))
     node.step(flush=True)
     with served(server) as url:
         browser.get(f"{url}/series/1?last=1h")
@@ -79,7 +91,8 @@ def test_the_wait_for_a_proof_shows_and_outlasts_a_refresh(server, browser):
         refreshed(browser, "#summary", "777")
         assert browser.violations() == []
         browser.find_element("css selector", "#proof-progress a").click()
-        refreshed(browser, "#proof-progress", "None of these readings is proved yet")
+        refreshed(browser, "#proof-progress", "Saved as")
+        wait_for(lambda: list(saved.glob("*.proof")))
         browser.get(f"{url}/series/1/proof?last=1h")  # as without scripts
         assert browser.texts("h1") == ["The proof is on its way"]
         browser.get("about:blank")

@@ -6,7 +6,6 @@ import math
 import re
 import time
 from contextlib import contextmanager
-from functools import partial
 from threading import Thread
 
 import pytest

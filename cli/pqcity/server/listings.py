@@ -96,7 +96,9 @@ def _list_nodes(found: list["Node"], times: Times, as_json: bool) -> None:
             n.backlog and f"{n.backlog} ({span(times.now - (n.last_heartbeat or 0))} ago)",
             n.lost,
             n.quarantined,
-            f"{n.settings}, but for {n.settings_overridden}" if n.settings_overridden else n.settings,
+            f"{n.settings}, but for {n.settings_overridden}"
+            if n.settings_overridden
+            else n.settings,
             n.update,
             n.label,
             n.cause and n.cause + f" (+{len(n.troubles) - 1} more)" * (len(n.troubles) > 1),

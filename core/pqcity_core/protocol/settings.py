@@ -6,6 +6,7 @@ nonce of one node, so old settings cannot be replayed.
 """
 
 import os
+from collections.abc import Container
 from typing import Annotated, Any, Literal
 
 from msgspec import DecodeError, Meta, Struct, json
@@ -52,6 +53,15 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
         """The keys that are set."""
         values = {key: getattr(self, key) for key in Settings.__struct_fields__}
         return {key: value for key, value in values.items() if value not in (None, [])}
+
+
+def as_bits(keys: Container[str]) -> int:
+    """A bit for each key of `Settings`, in their order, so a new key goes last."""
+    return sum(1 << at for at, key in enumerate(Settings.__struct_fields__) if key in keys)
+
+
+def keys_in(bits: int) -> list[str]:
+    return [key for at, key in enumerate(Settings.__struct_fields__) if bits >> at & 1]
 
 
 def write_settings(settings: Settings) -> bytes:

@@ -70,8 +70,8 @@ class Sync(Struct, array_like=True):
     examinable: bool = False  # whether it answers a request at all, if only to refuse
     answer: Answer | None = None  # only on a channel
 
-    # The keys of the server's settings for which the node's own win. None if it does not tell.
-    overridden: Annotated[list[Word], Meta(max_length=32)] | None = None
+    # The keys of the server's settings for which the node's own win, `as_bits`; None if untold.
+    overridden: Count | None = None
 
 
 class Terms(Struct, array_like=True):

@@ -15,6 +15,7 @@ from pqcity_core.protocol.keys import PublicKey, Signer
 from pqcity_core.protocol.limits import KEY_PIECE_BYTES, PROTOCOL
 from pqcity_core.protocol.message import Suite
 from pqcity_core.protocol.roots import crosses_bridge
+from pqcity_core.protocol.settings import as_bits
 from pqcity_core.protocol.sync import Sync, Terms, open_terms, seal_sync
 from pqcity_core.protocol.trial import Order
 from pqcity_core.transport import SLOW_BYTES_A_SECOND
@@ -201,7 +202,7 @@ class Session:
             receipted=receipted,
             settings=held.version,
             settings_refusal=held.refusal,
-            overridden=list(held.overridden),
+            overridden=as_bits(held.overridden),
             ledger_copy=self._ledger_copy.report(),
             thresholds=self.thresholds.held if self.thresholds else None,
             update=self.updates.for_sync(on_channel=on_channel),

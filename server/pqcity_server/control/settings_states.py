@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pqcity_core.protocol.settings import MAX_SETTINGS_BYTES, Settings
+from pqcity_core.protocol.settings import MAX_SETTINGS_BYTES, keys_in
 from pqcity_core.protocol.sync import Sync
 
 from ..store import Database, node_settings, nodes
@@ -28,7 +28,7 @@ def note_report(authority: Authority, db: Database, node: int, identity: bytes, 
 def _overridden(authority: Authority, sync: Sync) -> list[str]:
     """Of a node that does not tell, only the pair shows."""
     if sync.overridden is not None:
-        return [key for key in Settings.__struct_fields__ if key in sync.overridden]
+        return keys_in(sync.overridden)
     wanted = authority.config.node_sections.of(sync.node)
     used = {"kem": sync.kem, "signature": sync.signing_key.algorithm}
     return [key for key, name in used.items() if getattr(wanted, key) not in (None, name)]

@@ -16,8 +16,8 @@ from ..control.kem import DAY
 from ..control.known_keys import KnownKeys
 from ..control.ledger import CaughtUp, Enrolled, Erased, KemKeyErased, Marked, NewStore, Revoked
 from ..control.settings_states import SettingsStates
-from ..control.syncs import SHOWN_SECONDS
 from ..control.sync_prompts import SyncPrompts
+from ..control.syncs import SHOWN_SECONDS
 from ..control.thresholds import ThresholdChanges
 from ..control.updates.rollouts import Rollouts
 from ..listen.inbox import Inbox

@@ -16,7 +16,7 @@ class Badge(NamedTuple):
 def of(item: Node | Series) -> Iterator[Badge]:
     yield Badge(item.state, item.state)
     if item.troubles:
-        by_kind = {each.kind: each for each in item.troubles if each.kind != item.state}
+        by_kind = {each.kind: each for each in item.troubles if each.label != item.state}
         yield from map(of_trouble, by_kind.values())
         if any(each.muted for each in item.troubles):
             yield Badge("muted")

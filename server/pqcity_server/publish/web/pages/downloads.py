@@ -13,7 +13,7 @@ from werkzeug.exceptions import BadRequest, Conflict, Forbidden, ServiceUnavaila
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.proof import Selection as ProvedRange
-from pqcity_core.tabular import write_rows
+from pqcity_core.tabular import timestamp, write_rows
 
 from ....config.selection import Selection, fold
 from ....query import nodes
@@ -117,10 +117,9 @@ def _progress(site: Site, series: Series, span: Range, asked: Node | None) -> Re
     """`asked` is None while another proof is being made. The next try ends at the present, or a
     live series would always have further readings to sign."""
     now = time.time()
-    if span.since < now < span.until:
-        span = Range(span.since, now)
+    until = now if span.since < now < span.until else span.until
     kept = {"unsigned": "leave-out"} if request.args.get("unsigned") else {}
-    query = urlencode(span.query() | kept, safe=":")
+    query = urlencode(span.query() | {"to": timestamp(until)} | kept, safe=":")
     page = site.render("proof.html", now, series=series, asked=asked, query=query)
     return Response(page, 202, {"Refresh": f"{RETRY_SECONDS}; url=proof?{query}"})
 
