@@ -4,6 +4,7 @@ import gc
 import logging
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
@@ -86,11 +87,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
             ingest.start()
             with suppress(store.Unavailable), db.transaction():  # else the watcher does
                 note_start(db, authority.clock.now())
-            prove, progress = Prover(folder).of_range, partial(moves.progress, authority)
-            secret = authority.roots.password("web cookies")  # no account can have this name
-            pages = web.create(
-                web.Server(folder, lambda: authority.config, healthy, prove, progress, secret)
-            )
+            pages = web.create(_for_pages(authority, healthy))
             web_port.serve(pages, web.THREADS)
             frames_app = http.frames_app(ingest.inbox, fault, settings.coap_port)
             http.serve(frames_app, frames_port, FRAME_THREADS)
@@ -127,3 +124,15 @@ if __name__ == "__main__":
         run(Path(sys.argv[1]), stopping, first=False)
     except PqcityError as error:
         sys.exit(str(error))
+
+
+def _for_pages(authority: Authority, healthy: Callable[[], bool]) -> web.Server:
+    return web.Server(
+        authority.folder,
+        settings=lambda: authority.config,
+        healthy=healthy,
+        prove=Prover(authority.folder).of_range,
+        progress=partial(moves.progress, authority),
+        invited=authority.invited,
+        secret=authority.roots.password("web cookies"),  # no account can have this name
+    )

@@ -98,6 +98,7 @@ def web_app(server, healthy=True, prove=None, settings=None):
         healthy=lambda: healthy,
         prove=prove or Prover(server.folder).of_range,
         progress=lambda db: moves.progress(server.authority, db),
+        invited=lambda: server.authority.invited(),
         secret="secret",
     )
     made = app.create(parts)

@@ -57,7 +57,7 @@ def report(folder: Path, rounds: int) -> str:
     prove, progress = Prover(folder).of_range, partial(moves.progress, Authority(folder))
     watching = _watch(folder)
     began = time.perf_counter()
-    app = web.create(web.Server(folder, lambda: settings, lambda: True, prove, progress, ""))
+    app = web.create(web.Server(folder, lambda: settings, lambda: True, prove, progress, list, ""))
     _report_processor_time(app)
     http.serve(app, http.bind("127.0.0.1", port, "web_port"), web.THREADS, web=True)
     get = partial(requests.get, timeout=600)

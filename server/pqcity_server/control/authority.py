@@ -50,6 +50,11 @@ class Authority:
         known = self.roots.ids, ledger.kem_keys, self.accepts, self.config.backends, ledger.active
         return Policy(*known, self.clock.now(), self.accepts_from)
 
+    def invited(self) -> list[str]:
+        """The nodes whose invites can still be used."""
+        invites, now = list(self.ledger.open_invites.values()), self.clock.now()
+        return [each.node for each in invites if each.expires > now]
+
     def is_moving(self, node: str) -> bool:
         """Whether an old root still serves, and the node's card has yet to follow in everything."""
         roots = self.roots

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from pqcity_core import machine
 from pqcity_core.systemd.install import installed_folder
 
-from ....config import ServerConfig
-from ....control.ledger import Ledger
 from ....query.overview import Overview
+from .site import Server
 
 FIRST_NAME = "pi-01"
 PACKAGED_NODE = Path("/var/lib/pqcity-node")
@@ -30,7 +29,7 @@ class FirstSteps(NamedTuple):
     settings: str  # the node's file
 
 
-def remaining(city: Overview, folder: Path, settings: ServerConfig) -> FirstSteps:
+def remaining(city: Overview, server: Server) -> FirstSteps:
     """For the node that has got furthest."""
     nodes = [each for each in city.nodes.items if each.state not in ("retired", "revoked")]
     if running := [each for each in nodes if each.state == "active"]:
@@ -38,10 +37,9 @@ def remaining(city: Overview, folder: Path, settings: ServerConfig) -> FirstStep
     elif nodes:
         step, name = START, nodes[0].node
     else:
-        invites = Ledger(folder).open_invites
-        name = min((name for name in invites if invites[name].expires > city.time), default="")
+        name = min(server.invited(), default="")
         step, name = ENROL if name else INVITE, name or FIRST_NAME
-    is_local = machine.is_loopback(settings.host)
+    is_local = machine.is_loopback(server.settings().host)
     node_folder = installed_folder("node") if is_local else PACKAGED_NODE
     is_service = bool(node_folder)
     node = _program(as_service=is_service) if is_local else "sudo pqcity"
@@ -49,7 +47,7 @@ def remaining(city: Overview, folder: Path, settings: ServerConfig) -> FirstStep
         next=step,
         node=name,
         is_local=is_local,
-        invite=_server_command(folder.resolve(), f"invite {name}"),
+        invite=_server_command(server.folder.resolve(), f"invite {name}"),
         enrol=f"{node} node enroll TOKEN",
         start="sudo systemctl restart pqcity-node" if is_service else f"{node} node run",
         sensors=f"{node} node sensors",

@@ -47,9 +47,9 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             muting = mutes.current(db, time.time())
             cards = [_card(db, site, each, city.time) for each in _featured(city)]
         is_waiting = city.series.counts["empty"] == len(city.series.items)
-        server, steps = site.server, None
+        steps = None
         if is_waiting and visitor().sees_everything:
-            steps = first_steps.remaining(city, server.folder, server.settings())
+            steps = first_steps.remaining(city, site.server)
         return site.render(
             "front.html",
             city.time,

@@ -36,6 +36,7 @@ class Server(NamedTuple):
     healthy: Callable[[], bool]  # whether it is storing readings
     prove: Callable[[str, Selection, float | None], bytes | None]  # as `Prover.of_range`
     progress: Callable[[Database], list[Progress]]  # of each node towards the policy
+    invited: Callable[[], list[str]]  # the nodes that have a token and have yet to enrol
     secret: str  # for browsers' cookies; the same after a restart
 
 
