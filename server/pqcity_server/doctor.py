@@ -25,6 +25,7 @@ from .control.clock import Clock
 from .control.kem import key_path
 from .control.ledger import Ledger
 from .listen import certificate, mqtt
+from .publish import base_map
 from .publish.web import access, built
 from .query import checks, server
 from .query.checks import Finding
@@ -50,6 +51,11 @@ def examine(folder: Path) -> Iterator[Finding]:
     yield Finding("ok" if in_use else "warn", "core", text)
     if missing := built.absence():
         yield Finding("warn", "pages", missing)
+    if settings and (path := settings.map.path(folder)):
+        try:
+            yield Finding("ok", "map", f"{path} is {base_map.load(path).summary}")
+        except base_map.BadMap as error:
+            yield Finding("warn", "map", str(error))
     running = registry.is_running(folder)
     for subject, findings in (
         ("server", _server(folder, running)),

@@ -49,14 +49,6 @@ def url(tmp_path_factory):
             yield url
 
 
-def tab_to(browser, selector):
-    for _ in range(60):
-        browser.press(Keys.TAB)
-        if browser.js("document.activeElement.matches(arguments[0])", selector):
-            return
-    raise AssertionError(f"the keyboard does not reach {selector}")
-
-
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (390, "dark")])
 def test_every_page_passes_axe_fits_and_loads_only_from_the_server(browser, url, width, scheme):
     browser.screen(width, scheme)
@@ -96,20 +88,20 @@ def test_hostile_and_long_text_stays_text_and_fits_a_phone(server, browser):
 
 def test_from_search_to_a_value_by_keyboard_alone(browser, url):
     browser.get(url)
-    tab_to(browser, "input")
+    browser.tab_to("input")
     browser.press("level market", Keys.ENTER)
     wait_for(lambda: browser.texts("tbody th") == ["Market square, Water level"])
     browser.press(Keys.TAB, Keys.ENTER)  # the link that skips the header
     assert browser.js("document.activeElement.id") == "main"
-    tab_to(browser, "tbody a")
+    browser.tab_to("tbody a")
     browser.press(Keys.ENTER)
     wait_for(lambda: browser.texts("h1") == ["Market square, Water level"])
-    tab_to(browser, ".plot")
+    browser.tab_to(".plot")
     browser.press(Keys.HOME, Keys.END, Keys.ARROW_LEFT, Keys.ARROW_LEFT)
     when, result = browser.texts("#readings tbody th")[2], browser.texts("#readings .result")[2]
     assert browser.texts(".readout") == [f"{float(result):g} m {when}"]
     assert browser.js("document.activeElement.ariaValueText") == f"{float(result):g} m, {when}"
-    tab_to(browser, "#download a")
+    browser.tab_to("#download a")
 
 
 def test_a_mouse_reads_a_chart_and_zooms_in(browser, url):

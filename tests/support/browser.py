@@ -37,6 +37,13 @@ class Browser(webdriver.Chrome):
     def press(self, *keys):
         webdriver.ActionChains(self).send_keys(*keys).perform()
 
+    def tab_to(self, selector):
+        for _ in range(60):
+            self.press(webdriver.Keys.TAB)
+            if self.js("document.activeElement.matches(arguments[0])", selector):
+                return
+        raise AssertionError(f"the keyboard does not reach {selector}")
+
     def violations(self):
         """Of all the rules that axe applies by default, and of WCAG 2.2's on targets' sizes."""
         axe = Axe(self)

@@ -1,9 +1,9 @@
 """Fills a new SQLite store with an invented city, by bulk SQL and not through ingest.
 
 Each node sends three series every 15 minutes. The last node sends one series every second instead,
-which holds a tenth of all readings. Of each hundred nodes, one is silent, one has a failing source,
-and one a backlog and lost readings. Two series in three are public. Batches have no seals, so
-nothing here can be proved.
+which holds a tenth of all readings, and moves. Of each hundred nodes, one is silent, one has a
+failing source, and one a backlog and lost readings. Two series in three are public. Batches have no
+seals, so nothing here can be proved.
 """
 
 import sqlite3
@@ -20,6 +20,14 @@ SOME_DISTRICTS = "District *[02468]", "District *[13]"  # 28 of the 40
 _PAIRS = (("X-Wing", "ML-DSA-65"), ("ML-KEM-768", "Falcon-512"))
 _HOUR = f"CAST(time / {HOUR} AS INTEGER) * {HOUR}"
 _SILENT = "(n.id % 100 = 1) * 6 * 3600"  # seconds
+_PLACE = (  # each of the 40 districts is a cell of a grid, over which its nodes are scattered
+    "48.7 + (id % 40 / 8 + id * 7919 % 997 / 997.0) * 0.03,"
+    " 9.0 + (id % 8 + id * id % 991 / 991.0) * 0.045"
+)
+_ON_A_BUS = (
+    """printf(',"FeatureOfInterest":{"feature":{"type":"Point","coordinates":[%f,%f]}}',"""
+    " 9.1 + abs(time % 7200 - 3600) / 2e4, 48.72 + abs(time % 5000 - 2500) / 3e4)"
+)
 
 
 def fill(path: Path, nodes: int, readings: int, now: float, wait: int = WAIT) -> None:
@@ -61,10 +69,10 @@ def _fleet(nodes: int, now: float) -> list[str]:
         FROM (SELECT i + 1 AS id FROM each) n JOIN profile p ON p.id = n.id % 2 + 1""",
         "INSERT INTO source (id, node, name) SELECT id, id, 'invented' FROM node",
         *(
-            f"""INSERT INTO series_info
-                (source, series, name, property, unit, district, high, public)
+            f"""INSERT INTO series_info (source, series, name, property, unit, district, high,
+                public, latitude, longitude)
             SELECT id, {n}, 'Street ' || id || ', {measure}', '{measure}', '{unit}', district, 29.5,
-                {n} < 2
+                {n} < 2, {_PLACE}
             FROM node WHERE id < {nodes} OR {n} = 0"""
             for n, (measure, unit) in enumerate(MEASURES)
         ),
@@ -101,7 +109,7 @@ def _telemetry(nodes: int, rounds: int, fast: int, now: float, wait: int) -> lis
         INSERT INTO reading (id, source, series_id, key, time, value, zoneless, shape, result_text,
             result_time_text, own_shape)
         SELECT id, source, series, printf('%012d', id), time, value, 0, 0, '', '',
-            '{{"result":' || value || '}}'
+            '{{"result":' || value || iif(source = {nodes}, {_ON_A_BUS}, '') || '}}'
         FROM (SELECT b.id * {IDS_A_BATCH} + i AS id, b.source, s.id AS series,
                 b.time - i * (b.node = {nodes}) AS time,
                 (b.sequence + s.id + i) % 300 / 10.0 AS value

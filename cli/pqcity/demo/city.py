@@ -47,6 +47,10 @@ property = "Air temperature"
 mean = "day"
 high = 86
 allowed = 10
+
+[map]
+file = "counties.geojson"
+attribution = "Counties: US Census Bureau"
 """
 
 
@@ -139,6 +143,7 @@ class City:
             lines.append("[broker]\nenabled = false")
         if self.is_replay:
             lines += [*map(_node_section, nodes), RULES]
+            files.write(self.server / "counties.geojson", weather.counties())
         files.write(path, "\n".join(lines).encode() + b"\n")
 
     def _why_no_broker(self) -> str | None:

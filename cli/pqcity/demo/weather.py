@@ -73,6 +73,11 @@ def recorded_at(step: int) -> str:
     return timestamp(time)
 
 
+def counties() -> bytes:
+    """The land around the stations, as GeoJSON."""
+    return (resources.files("pqcity_datasets") / "nyc-counties.geojson").read_bytes()
+
+
 def load() -> dict[tuple[str, str], dict[str, str]]:
     """The rows, by station and recorded time. A few hours have none."""
     text = (resources.files("pqcity_datasets") / "nyc-weather-2013.csv").read_text()

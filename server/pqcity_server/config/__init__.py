@@ -27,6 +27,7 @@ from pqcity_core.zones import zone_named
 from . import failed_save
 from .forward import Target, check_destinations
 from .limits import LimitRule
+from .map import MapConfig
 from .nodes import NodeSection, NodeSections
 from .policies import POLICIES, anchor
 from .series import SeriesRule
@@ -92,6 +93,7 @@ class ServerConfig(Struct, dict=True):
     backends: dict[str, str] = {}
     broker: BrokerConfig = BrokerConfig()
     web: WebConfig = WebConfig()
+    map: MapConfig = MapConfig()
     notify: tuple[str, ...] = ()
     forward: list[Target] = []
     series: list[SeriesRule] = []

@@ -38,6 +38,10 @@ web_port = {web_port}
 # Where notices of crossed thresholds and faults go, as Apprise URLs. Try `pqcity server notify`.
 # notify = ["mailtos://user:password@example.org", "json://alarms.example.org/pqcity"]
 
+# What the map is drawn on: a GeoJSON or PMTiles file in this folder.
+# [map]
+# file = "city.pmtiles"
+
 # Sends readings on. The types are webhook, influx, mqtt and sensorthings. Repeat the section.
 # [[forward]]
 # type = "influx"

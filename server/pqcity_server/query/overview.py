@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..config.selection import Selection
 from ..store import Database, Row, cursors
 from ..store.rollups import HOUR
-from . import badges, costs, limits, means, nodes, refusals, series, server, status, watch
+from . import badges, costs, limits, means, nodes, places, refusals, series, server, status, watch
 from .limits import Limit
 from .means import Figures
 from .nodes import Node
@@ -51,6 +51,7 @@ def survey(db: Database, folder: Path, now: float) -> Overview:
     fleet = {node.node: node for node in nodes.load(db, troubles)}
     lines = [each for each in series.lines(db) if each.node in fleet]
     status.fill(db, lines, troubles)
+    places.fill(db, lines, now)
     settings = limits.settings_of(folder)
     by_node = defaultdict[str, list[Series]](list)
     for each in lines:

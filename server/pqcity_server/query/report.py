@@ -75,16 +75,23 @@ class Report(NamedTuple):
         return f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}"
 
 
-def make(db: Database, settings: ServerConfig, selection: Selection, now: float) -> Report:
+def make(
+    db: Database,
+    settings: ServerConfig,
+    selection: Selection,
+    now: float,
+    most_lines: int | None = None,
+) -> Report:
     """The selection needs a `since`. A line with no number in the range is left out if it is
     retired, or began later."""
     since, until = selection.since, now if selection.until is None else min(selection.until, now)
     if since is None or not FIRST_TIME < since < until:
         raise BadTime("A report needs a range that starts in the past, and after 1900.")
     zone, lines = zone_named(settings.zone), series.lines(db, series.chosen_ids(db, selection))
-    if len(lines) > MOST_LINES or max(len(lines), 10) * (until - since) / DAY > MOST_LINE_DAYS:
+    most_lines = most_lines or MOST_LINES
+    if len(lines) > most_lines or max(len(lines), 10) * (until - since) / DAY > MOST_LINE_DAYS:
         raise PqcityError(
-            f"A report holds up to {MOST_LINES:,} series, and {MOST_LINE_DAYS:,} of their days. "
+            f"A report holds up to {most_lines:,} series, and {MOST_LINE_DAYS:,} of their days. "
             "Choose a district, some nodes or a shorter range."
         )
     by_line, report = (

@@ -57,10 +57,17 @@ class Series(Struct, gc=False):
     state: str = "empty"
     cadence: float | None = None  # the usual wait between readings
     troubles: list[Trouble] = []
+    own_place: tuple[float, float] | None = None  # from `places.fill`
 
     def title(self) -> str:
         """What people are shown, even if it has no name."""
         return self.name or self.property or f"Series {self.series}"
+
+    def place(self) -> tuple[float, float] | None:
+        """Its latitude and longitude: those that its readings last brought, or else its own."""
+        if self.own_place or self.latitude is None or self.longitude is None:
+            return self.own_place
+        return self.latitude, self.longitude
 
     def origin(self) -> dict[str, str]:
         """Together these name it, whatever id a restore gives it."""

@@ -107,6 +107,7 @@ function line(chart, trace, paint) {
 function range(chart, scale) {
   const ends = [scale.low, scale.high, ...scale.limits.map(([value]) => value)];
   if (chart.counts) return [0, Math.max(scale.high * 1.1, 1)];
+  if (!ends.some(Boolean)) ends.push(0.9); // uPlot would give a dry day a scale up to 100
   const [low, high] = uPlot.rangeNum(Math.min(...ends), Math.max(...ends), 0.1, true);
   const room = (high - low) * (chart.small ? 0.25 : 0.08); // for the name of a limit
   const isTopmost = scale.limits.some(([value]) => value >= scale.high);

@@ -34,7 +34,7 @@ PUBLIC_HEADERS = {  # so that maps on other sites can read the API
     "Cross-Origin-Resource-Policy": "cross-origin",
 }
 PUBLIC_AT_ONCE = 6  # requests; the port's other threads stay free for those with the password
-PUBLIC_FRONT = "series"
+PUBLIC_FRONT = "map"
 COOKIE, COOKIE_SECONDS = "pqcity-browser", 365 * 86400
 _LOOPBACK = "127.0.0.0/8", "::1"
 
@@ -111,7 +111,7 @@ class _Door:
             return self._ask_to_log_in()
         has_all = self._web.public_api and is_api()
         g.visitor = Visitor(Share(unless_private=True)) if has_all else PUBLIC
-        if request.endpoint == "static":  # a browser asks for several at once
+        if request.endpoint in ("static", "pages.map_base"):  # a browser asks for several at once
             return None
         g.holds_public_place = self._public_places.acquire(blocking=False)
         busy = _refusal(503, "The server is busy. Try again in a moment.", {"Retry-After": "1"})

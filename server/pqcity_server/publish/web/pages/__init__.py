@@ -5,13 +5,35 @@ from urllib.parse import quote
 from flask import Blueprint, current_app, redirect, request
 from werkzeug.wrappers import Response
 
-from . import algorithms, downloads, front, lists, node, proof_page, series
+from . import (
+    algorithms,
+    city_map,
+    compare,
+    downloads,
+    front,
+    lists,
+    node,
+    proof_page,
+    report_downloads,
+    series,
+)
 from .site import Site
 
 
 def routes(site: Site) -> Blueprint:
     blueprint = Blueprint("pages", __name__)
-    for module in (front, lists, algorithms, node, series, downloads, proof_page):
+    for module in (
+        front,
+        lists,
+        algorithms,
+        node,
+        series,
+        city_map,
+        compare,
+        downloads,
+        report_downloads,
+        proof_page,
+    ):
         module.add_routes(blueprint, site)
     blueprint.before_app_request(_drop_trailing_slash)
     return blueprint

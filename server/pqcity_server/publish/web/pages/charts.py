@@ -134,7 +134,7 @@ def comparison(
     return Chart(
         span.since,
         span.until,
-        _zone(zone),
+        zone_for_scripts(zone),
         [_scale([each for each in series if each.unit == unit], band, counts) for unit in units],
         traces,
         band,
@@ -151,7 +151,7 @@ def _scale(series: Sequence[Values], band: bool, from_zero: bool) -> Scale:
         low, high = (_row(pick(points, key=lambda p: p.mean))[1] for pick in (min, max))
     unit = series[0].unit or ""
     limits = {
-        value: f"{name} {figures.number(value)} {unit[:20]}".strip()
+        value: f"{name} {figures.number(value)} {unit[:20]}".strip() + _whose(value, series)
         for each in series
         for value, name in each.limits.items()
     }
@@ -167,6 +167,14 @@ def _scale(series: Sequence[Values], band: bool, from_zero: bool) -> Scale:
     )
 
 
+def _whose(limit: float, series: Sequence[Values]) -> str:
+    """Unless it holds for all on its scale."""
+    names = [each.name for each in series if limit in each.limits]
+    if len(names) == len(series):
+        return ""
+    return f", for {names[0][:40] if len(names) == 1 else f'{len(names)} series'}"
+
+
 def _row(point: Point) -> Row:
     if point.first == point.last and point.low == point.high:
         return point.first, point.low
@@ -174,7 +182,7 @@ def _row(point: Point) -> Row:
     return point.first, mean, point.last, point.low, point.high
 
 
-def _zone(zone: tzinfo) -> str | float:
+def zone_for_scripts(zone: tzinfo) -> str | float:
     if isinstance(zone, ZoneInfo):
         return zone.key
     return offset.total_seconds() if (offset := zone.utcoffset(None)) else 0

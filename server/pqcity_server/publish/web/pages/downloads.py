@@ -68,7 +68,7 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
 
         response = _file(site, content(), series, span, "csv", "text/csv")
         if not downloads.acquire(blocking=False):
-            raise _busy("Other downloads are running.")
+            raise busy("Other downloads are running.")
         response.call_on_close(downloads.release)
         return response
 
@@ -93,7 +93,7 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
         if not proofs.acquire(blocking=False):
             if is_browser:
                 return _progress(site, series, span, None)
-            raise _busy("Another proof is being made.")
+            raise busy("Another proof is being made.")
         try:
             content = site.server.prove(part.node, selection, seconds)
         except Unavailable:
@@ -124,7 +124,7 @@ def _progress(site: Site, series: Series, span: Range, asked: Node | None) -> Re
     return Response(page, 202, {"Refresh": f"{RETRY_SECONDS}; url=proof?{query}"})
 
 
-def _busy(why: str) -> ServiceUnavailable:
+def busy(why: str) -> ServiceUnavailable:
     return ServiceUnavailable(f"{why} Try again in a moment.", retry_after=10)
 
 

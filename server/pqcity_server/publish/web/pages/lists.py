@@ -77,7 +77,7 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
     def whole_list(name: str) -> str:
         city = site.overview()
         catalogue = getattr(city, name)
-        selection = _asked_selection() if name in ("nodes", "series") else Selection()
+        selection = asked_selection() if name in ("nodes", "series") else Selection()
         if selection.limits_series():
             choose = chosen_nodes if name == "nodes" else chosen_lines
             with site.connect() as db:
@@ -88,13 +88,13 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
         return site.render(f"{name}.html", city.time, listing=listing, terms=selection.terms())
 
 
-def asked_search() -> str:
-    if len(search := request.args.get("q", "").strip()) > MAX_SEARCH:
+def asked_search(key: str = "q") -> str:
+    if len(search := request.args.get(key, "").strip()) > MAX_SEARCH:
         raise BadRequest(f"A search may have up to {MAX_SEARCH} characters.")
     return search
 
 
-def _asked_selection() -> Selection:
+def asked_selection() -> Selection:
     terms = {field: tuple(filter(None, request.args.getlist(field))) for field in FIELDS}
     every = [term for given in terms.values() for term in given]
     if len(every) > MAX_TERMS or any(len(term) > MAX_TERM for term in every):

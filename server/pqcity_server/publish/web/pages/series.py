@@ -9,7 +9,18 @@ from werkzeug.exceptions import BadRequest, NotFound
 
 from pqcity_core.overlay import Overlay
 
-from ....query import exceedances, extremes, hours, means, mutes, nodes, overlays, readings, status
+from ....query import (
+    exceedances,
+    extremes,
+    hours,
+    means,
+    mutes,
+    nodes,
+    overlays,
+    places,
+    readings,
+    status,
+)
 from ....query import series as stored
 from ....query.readings import Reading
 from ....query.series import Series
@@ -49,6 +60,7 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             series.troubles = [
                 each for each in site.troubles(db, now, series.node) if each.series_id == series.id
             ]
+            places.fill(db, [series], now)
             node = next(iter(nodes.load(db, name=series.node)), None)  # if the visitor may see it
             whole = history.whole_range(db, series, now)
             usual = history.usual_range(series, whole, now)

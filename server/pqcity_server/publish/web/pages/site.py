@@ -105,7 +105,7 @@ def here(**changes: object) -> str:
     """This page's address with its query changed. What is None or empty is left out."""
     given = request.args.to_dict(flat=False) | {name: [value] for name, value in changes.items()}
     query = [(name, value) for name, values in given.items() for value in values if value]
-    return f"?{urlencode(query, safe=':')}"
+    return f"?{urlencode(query, safe=':,')}"
 
 
 def with_range(**asked: str) -> str:

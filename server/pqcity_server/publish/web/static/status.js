@@ -7,6 +7,10 @@ const clock = document.getElementById("clock");
 let timer;
 let waiting = false;
 
+// Not location.href: fetch refuses an address that holds a password.
+const addressNow = () => location.origin + location.pathname + location.search;
+let shownAddress = addressNow();
+
 // Children are matched by id, or else by their kind and their place among that kind.
 function keyed(parent) {
   const seen = new Map();
@@ -92,16 +96,19 @@ async function refresh() {
   if (waiting) return;
   clearTimeout(timer);
   waiting = true;
+  const address = addressNow();
   try {
     if (document.hidden) return;
-    // Not location.href: fetch refuses an address that holds a password.
-    const address = location.origin + location.pathname + location.search;
     const answer = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
     if (!answer.ok) return warn(`Out of date: the server answers with error ${answer.status}.`);
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
-    if (pause.ariaPressed === "true") return warn("Paused.");
+    if (address !== addressNow()) return;
+    const isPaused = pause.ariaPressed === "true";
+    const isAskedFor = address !== shownAddress; // as the map does, with no reload
+    shownAddress = address;
+    if (isPaused && !isAskedFor) return warn("Paused.");
     const selection = getSelection();
-    if (!selection.isCollapsed && selection.containsNode(main, true)) {
+    if (!isAskedFor && !selection.isCollapsed && selection.containsNode(main, true)) {
       return warn("Paused while text is selected.");
     }
     keepingView(() => {
@@ -111,12 +118,12 @@ async function refresh() {
       dispatchEvent(new Event("refreshed"));
     });
     document.title = page.title;
-    warn("");
+    warn(isPaused ? "Paused." : "");
   } catch {
     warn("Out of date: the server does not answer.");
   } finally {
     waiting = false;
-    timer = setTimeout(refresh, PAUSE_MS);
+    timer = setTimeout(refresh, address === addressNow() ? PAUSE_MS : 0);
   }
 }
 
@@ -127,5 +134,6 @@ if (pause) {
     refresh();
   });
   document.addEventListener("visibilitychange", refresh);
+  addEventListener("readdressed", refresh);
   timer = setTimeout(refresh, PAUSE_MS);
 }
