@@ -116,16 +116,6 @@ def _for_notices(settings: config.ServerConfig) -> object:
     return settings.recipients and (settings.notify, settings.limit, settings.zone)
 
 
-if __name__ == "__main__":
-    logs.start()
-    stopping = Event()
-    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
-    try:
-        run(Path(sys.argv[1]), stopping, first=False)
-    except PqcityError as error:
-        sys.exit(str(error))
-
-
 def _for_pages(authority: Authority, healthy: Callable[[], bool]) -> web.Server:
     return web.Server(
         authority.folder,
@@ -136,3 +126,13 @@ def _for_pages(authority: Authority, healthy: Callable[[], bool]) -> web.Server:
         invited=authority.invited,
         secret=authority.roots.password("web cookies"),  # no account can have this name
     )
+
+
+if __name__ == "__main__":
+    logs.start()
+    stopping = Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    try:
+        run(Path(sys.argv[1]), stopping, first=False)
+    except PqcityError as error:
+        sys.exit(str(error))
