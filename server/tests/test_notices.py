@@ -10,6 +10,8 @@ import pytest
 
 from pqcity_core.protocol.frames import Reason
 from pqcity_server.query.watch import server as rules
+from pqcity_server.recovery.backup import backup
+from pqcity_server.recovery.restore import restore
 from pqcity_server.store import Unavailable, cursors
 from support.notices import Operator
 from support.simulator import reading
@@ -262,3 +264,22 @@ def test_a_flood_that_release_1_0_had_not_told_is_told_and_its_file_goes(server,
     (notice,) = Operator(server, hook).wait()
     assert [line.rpartition("of pi: ")[2] for line in notice.splitlines()] == ["It rose.", "Fell."]
     assert not old.exists()
+
+
+def test_a_restore_does_not_raise_a_crossing_whose_end_was_told(server, operator, pi, tmp_path):
+    operator.measure(pi, 150)
+    assert len(operator.wait()) == 1
+    backup(server.folder, tmp_path / "backup")
+    operator.measure(pi, 50)
+    assert "back within" in operator.wait()[0]
+    operator.notifier.close()
+    server.stop()
+    restore(server.folder, tmp_path / "backup", system=server.clocks.system)
+    server.restart()
+    for _ in range(2):
+        operator.restart()
+        assert operator.wait() == []
+    operator.measure(pi, 60)  # the node also sends again what the backup lacks
+    assert operator.wait() == []
+    operator.measure(pi, 170)
+    assert "170 cm is above" in operator.wait()[0]

@@ -54,12 +54,18 @@ class State(Struct):
     events: int = 0
     generation: Generation | None = None  # of the table of troubles
     turn: int = 0  # of the watcher, up to which its changes were observed
+    over: set[str] = set()  # crossings that a restore brought back after their end was told
 
 
 def key_of(trouble: Trouble) -> str:
     """A restore may give a series another id, so this goes by its names."""
     names = trouble.kind, trouble.subject, trouble.node, trouble.source, trouble.series
     return sha256(json.encode(names)).hexdigest()[:24]
+
+
+def _crossing_of(trouble: Trouble) -> str:
+    """Changes with each further reading or mean beyond the limit."""
+    return sha256(json.encode([key_of(trouble), trouble.measured])).hexdigest()[:24]
 
 
 def _event(trouble: Trouble, raised: bool) -> Event:
@@ -93,9 +99,17 @@ class Alarms:
             holding = [a for a in self.state.alarms.values() if a.last.raised and not a.ending]
             return [structs.replace(each.last, trouble=each.trouble) for each in holding]
 
+    def note_restore(self, standing: Iterable[Trouble]) -> None:
+        """A crossing that holds in the backup, and is no alarm here, has ended since."""
+        with self.lock:
+            raised = {key for key, alarm in self.state.alarms.items() if alarm.last.raised}
+            crossings = (each for each in standing if each.measured is not None and not each.muted)
+            self.state.over = {_crossing_of(t) for t in crossings if key_of(t) not in raised}
+            self._unsaved = True
+
     def observe(self, trouble: Trouble) -> None:
         """Takes how it stands, whether or not that has changed. It may have come and gone."""
-        if not trouble.alarm:
+        if not trouble.alarm or (self.state.over and _crossing_of(trouble) in self.state.over):
             return
         with self.lock:
             event = _event(trouble, raised=True)

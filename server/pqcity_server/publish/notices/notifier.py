@@ -94,14 +94,15 @@ class Notifier:
         """At a start, when a mute begins or ends, and after an erasure or a restore, which remove
         troubles without an end."""
         alarms, state, current = self._alarms, self._alarms.state, generation(db)
+        standing = troubles.select(db, "ended IS NULL AND id > 0")
         if state.generation and state.generation.store != current.store:
             turn = last_turn  # another store, whose past was told when it happened
+            alarms.note_restore(standing)
         else:
             since = now - (RESUME_SECONDS if state.generation else FIRST_SECONDS)
             turn = max(min(state.turn, last_turn), troubles.last_turn_before(db, since))
         raised = alarms.raised()
         known = troubles.by_id(db, [event.trouble for event in raised])
-        standing = troubles.select(db, "ended IS NULL AND id > 0")
         later = {each.id for each in troubles.changed(db, turn, last_turn)[0]}
         with alarms.lock:
             for event in (each for each in raised if each.trouble):
