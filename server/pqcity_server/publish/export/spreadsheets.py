@@ -35,7 +35,9 @@ def write_csv(out: IO[str], table: Table, decimal_comma: bool) -> None:
 
 def csv_rows(table: Table) -> Iterator[Iterable[Cell]]:
     yield table.header()
-    yield from (map(_with_date_as_text, row) for row in table.rows)
+    dated = len(table.before)  # readings and means have no date in a later column
+    for row in table.rows:
+        yield *map(_with_date_as_text, row[:dated]), *row[dated:]
 
 
 def write_workbook(path: Path, table: Table, scratch: Path | None) -> None:

@@ -101,10 +101,16 @@ def _of_means(
         notes = overlays.notes(mean.figures, chain.from_iterable(own))
         return rounded(mean.figures.raw_mean()), "; ".join(notes) or None
 
-    def long_row(line: Series, mean: Mean, since: int, until: int) -> Sequence[Cell]:
-        own, more = mean.figures, raw(line, mean, since, until) if noted else ()
-        figures = (own.numbers, own.low, own.high, _mean(mean)) if own.numbers else (0, *[None] * 3)
-        return _name(line), *figures, line.unit, *_about(line), _percent(mean), *more
+    def long_rows() -> Iterator[Sequence[Cell]]:
+        order = {id: _by_name(line) for id, line in lines.items()}
+        words = {id: (_name(line), (line.unit, *_about(line))) for id, line in lines.items()}
+        for since, until, of in means.periods():
+            time = start(since)
+            for id in sorted(of.keys() & lines.keys(), key=order.__getitem__):
+                mean, (name, about) = of[id], words[id]
+                own, more = mean.figures, raw(lines[id], mean, since, until) if noted else ()
+                figures = (own.low, own.high, _mean(mean)) if own.numbers else (None, None, None)
+                yield *time, name, own.numbers, *figures, *about, _percent(mean), *more
 
     def wide_row(of: dict[int, Mean], since: int, until: int) -> Iterator[Cell]:
         for cell in (_mean, _percent):
@@ -120,14 +126,9 @@ def _of_means(
         wide = ((*start(time), *wide_row(of, time, end)) for time, end, of in means.periods())
         return Table(title, wide, when, headings, after)
     noted = _noted((), lines, laid, of_means=True)
-    long = (
-        (*start(time), *long_row(line, of[line.id], time, end))
-        for time, end, of in means.periods()
-        for line in sorted((lines[id] for id in of if id in lines), key=_by_name)
-    )
     figures = ["Readings", "Minimum", "Maximum", "Mean"]
     after = ["Unit", *_ABOUT, "Coverage (%)", *(_RAW_MEAN if noted else ())]
-    return Table(title, long, [*when, "Name"], figures, after)
+    return Table(title, long_rows(), [*when, "Name"], figures, after)
 
 
 def _noted(
