@@ -4,7 +4,8 @@ Writes dist/pqcity_ARCHITECTURE.deb. The package is a virtual environment of the
 /usr/lib/pqcity, since Debian lacks several dependencies in the versions that pqcity needs. Compiled
 modules carry their Python's version in their names, so one folder serves every version.
 
-With a fingerprint in $RELEASE_KEY, the package pins that key.
+With a fingerprint in $RELEASE_KEY, the package pins that key. It takes the newest libraries, and
+lists them in dist/libraries.txt, to which $PIP_CONSTRAINT can hold a later build.
 """
 
 import gzip
@@ -180,3 +181,4 @@ if __name__ == "__main__":
     shared = wheels.Resolver()
     for name in sys.argv[1:]:
         print(build(wheels.TARGETS[name], shared, pin).relative_to(CHECKOUT))
+    (CHECKOUT / "dist/libraries.txt").write_text(shared.pins())

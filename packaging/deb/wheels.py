@@ -85,6 +85,11 @@ class Resolver:
         self._ask(missing)
         return self.needed(target, python)
 
+    def pins(self) -> str:
+        """The versions that it has chosen, as a file of pip's constraints."""
+        versions = {name: one["metadata"]["version"] for name, one in self._found.items()}
+        return "".join(f"{name}=={version}\n" for name, version in sorted(versions.items()))
+
     def _ask(self, more: set[str]) -> None:
         self._asked |= more
         oldest = _tags(TARGETS["amd64"], "3.11")

@@ -24,6 +24,7 @@ from ..uplink.link import Link
 from ..uplink.sender import Sender
 from ..uplink.session import REVOKED
 from . import control, health
+from .versions.updates import Updates, layout_of
 
 
 class Report(Struct):
@@ -36,6 +37,7 @@ class Report(Struct):
     settings: list[Setting] = []
     settings_refusal: str | None = None  # why the server's latest are not in force
     refusal: str | None = None  # the server's, of this node
+    updates: str | None = None
     # The rest is known only while it runs.
     kem: str | None = None
     signature: str | None = None
@@ -50,6 +52,10 @@ class Report(Struct):
 
 
 def report(folder: Path) -> Report:
+    return structs.replace(_report(folder), updates=Updates(folder, layout_of(folder)).describe())
+
+
+def _report(folder: Path) -> Report:
     known = Credentials(folder).membership
     if live := control.ask(folder, control.STATUS):
         return structs.replace(json.decode(live, type=Report), unusable=_unusable(folder))
@@ -144,6 +150,7 @@ def lines(report: Report) -> list[str]:
         ("throttled", None if beat.throttled is None else f"{beat.throttled:#x}"),
         ("clock", date(beat.clock or 0) + synced),
         ("version", beat.version),
+        ("updates", report.updates),
     ]
     return [f"{label:<13}{plain(value)}" for label, value in rows if value]
 

@@ -50,6 +50,15 @@ class Updates:
             return NOT_PACKAGED
         return None if self._layout.trust().key else NO_KEY.format(role=self._layout.role)
 
+    def describe(self) -> str | None:
+        """For `node status`. None if this is not the package's service."""
+        if not self._layout:
+            return None
+        text = self.obstacle() or f"It takes those of the key {self._layout.trust().key[:16]}."
+        if last := self.outcome():
+            text += f" {last.version or 'The last'}: {last.stage}. {last.reason}"
+        return text.strip()
+
     def staging(self) -> Staging:
         """Only if there is no `obstacle`, and not on probation."""
         assert self._layout and not self.on_probation
