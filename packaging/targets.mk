@@ -4,6 +4,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 PACKAGE_TESTS = $(SUDO) $(BIN)/python -B -P -m pytest -p no:cacheprovider -m optional --tb=short
 
 # dist/pqcity_ARCHITECTURE.deb. Each compiles the core, and armhf some libraries too.
+# RELEASE_KEY=FINGERPRINT pins the key that may sign updates.
 deb: deb-arm64 deb-armhf deb-amd64
 
 deb-amd64: DEB_TOOLS := binutils-x86-64-linux-gnu
@@ -29,4 +30,4 @@ test-pi: deb-arm64 mosquitto
 	scripts/need qemu-system-arm qemu-user-static mmdebstrap debian-archive-keyring \
 	  kmod cpio fdisk dosfstools e2fsprogs mtools openssh-client socat
 	$(SUDO) packaging/pi/image
-	$(PACKAGE_TESTS) -v --durations=0 packaging/tests/test_pi.py
+	$(PACKAGE_TESTS) -v --durations=0 packaging/tests/test_pi.py packaging/tests/test_pi_updates.py

@@ -4,105 +4,17 @@ The tests run in order and build on each other. Times here are the emulator's, a
 Pi's.
 """
 
-import json
 import re
 import socket
 import subprocess
 import time
-from contextlib import closing
 
 import pytest
 
-from support.city import City
-from support.pi import ADDRESS, HOST, Pi
-from support.release import CHECKOUT
-from support.sensorthings import Service
+from support.pi import ADDRESS
+from support.pi_world import INSTALL, NODE, PACKAGE, SERVER, identity
 
 pytestmark = [pytest.mark.optional, pytest.mark.timeout(3600)]
-PACKAGE = CHECKOUT / "dist" / "pqcity_arm64.deb"
-INSTALL = "sudo apt-get install -qy"
-NODE, SERVER = "pqcity-node", "pqcity-server"
-
-
-class World:
-    """This machine's side: a server, and a SensorThings service that it tells its nodes to read."""
-
-    def __init__(self, root, source):
-        self.root, self.source = root, source
-        self.city = City(root, host=HOST)
-        source.now, self._began = None, time.time() - 40 * 3600
-        port = int(source.origin.rpartition(":")[2])
-        source.origin = f"http://{HOST}:{port}"
-        self.ports = self.city.http_port, self.city.mqtt_port, port
-        self.table = f'url = "{source.origin}/sta/v1.1"\nsince = "all"\ninterval = 10\n'
-        with self.city.toml.open("a") as toml:
-            toml.write(f'[[node]]\nmatch = "north-*"\n[[node.source]]\n{self.table}')
-
-    def add(self, count):
-        """Within the default `look_back`, and spread out, so that a poll reads few again."""
-        for id in range(len(self.source.rows), len(self.source.rows) + count):
-            self.source.put(id, self._began + id * 20, id % 97)
-
-    def stored(self, node):
-        return self.city.count(f"versions WHERE node = '{node}' AND source LIKE '%{HOST}%'")
-
-    def assert_delivered_once(self, pi, node):
-        pi.until(lambda: self.stored(node) >= len(self.source.rows) and not backlog(pi))
-        query = (
-            "SELECT series, observation_id, value FROM versions WHERE node = ? AND source LIKE ?"
-        )
-        rows = sorted(self.city.rows(query, node, f"%{HOST}%"))
-        assert rows == sorted((*key, value) for key, value in self.source.expected().items())
-        assert self.city.rows("SELECT coalesce(lost, 0) FROM nodes WHERE node = ?", node) == [(0,)]
-        assert not self.city.count("refusals WHERE suspicious = 1")
-
-    def fill_outbox(self, pi):
-        """Leaves readings that only the outbox can deliver, and the server stopped."""
-        self.city.stop()
-        self.add(300)
-        pi.until(lambda: backlog(pi) >= 300)
-        self.source.intercept = lambda _: (503, b"")
-
-    def assert_outbox_arrives(self, pi, node):
-        self.city.start()
-        self.assert_delivered_once(pi, node)
-        self.source.intercept = lambda _: None
-
-
-def backlog(pi):
-    return json.loads(pi.run("sudo pqcity node status --json"))["backlog"]
-
-
-def identity(pi, folder):
-    return pi.run(f"sudo sh -c 'sha256sum {folder}/keys/*.key'")
-
-
-@pytest.fixture(scope="module")
-def world(tmp_path_factory):
-    with Service() as source:
-        world = World(tmp_path_factory.mktemp("pi"), source)
-        with closing(world.city):
-            world.city.start()
-            yield world
-
-
-@pytest.fixture(scope="module")
-def master(world):
-    """A card with the package and no identity, for copying."""
-    with closing(Pi(world.root / "master", world.ports)) as pi:
-        pi.copy_to_boot_partition(PACKAGE)
-        printed = pi.boot().run(f"{INSTALL} /boot/firmware/{PACKAGE.name}")
-        assert "sudo pqcity node enroll TOKEN" in printed
-        assert int(pi.run("grep MemTotal /proc/meminfo").split()[1]) <= 512 * 1024
-        assert pi.show(NODE, "ActiveState") == "inactive"
-        pi.shut_down()
-        yield pi.card
-
-
-@pytest.fixture(scope="class")
-def pi(world, master, request):
-    with closing(Pi(world.root / request.cls.__name__, world.ports, master)) as pi:
-        yield pi
 
 
 class TestUnattended:
