@@ -13,6 +13,7 @@ import zstandard
 from pqcity_core.disk import release_file
 from pqcity_node.outbox.file import MIGRATIONS
 from support import pi_releases as faults
+from support.pi import LOGS
 from support.pi_releases import Releases, new_format
 from support.pi_world import INSTALL, NODE, PACKAGE
 from support.signed_release import new_secret
@@ -35,7 +36,6 @@ def releases(world, pi):
 def no_reading_is_lost_or_doubled(world, pi, releases):
     world.add(20)
     yield
-    world.add(20)
     pi.until(lambda: world.stored(NAME) >= len(world.source.rows), 0.5)
     world.assert_stored_once(NAME)
 
@@ -60,6 +60,14 @@ def formats_added(pi):
     read = f"sqlite3.connect('{STATE}/outbox.db').execute('PRAGMA user_version').fetchone()"
     found = pi.run(f'sudo -u {NODE} python3 -Sc "import sqlite3; print(*{read})"')
     return int(found) - len(MIGRATIONS)
+
+
+def note_memory(pi):
+    """Of the service, the helper and the new version's helper, while all three run."""
+    processes = f"$(cat $(find /sys/fs/cgroup -path '*/{NODE}*.service/cgroup.procs') | sort -un)"
+    wait_until(pi, "[ -s /run/hold-check ]")
+    peaks = pi.run(f"for pid in {processes}; do grep VmHWM /proc/$pid/status; done")
+    (LOGS / "update-memory.txt").write_text(peaks + "\n")
 
 
 def unsigned(name, data):
@@ -108,7 +116,7 @@ class TestUpdates:
         [
             (faults.CRASHES, "It crashed. RuntimeError: a slip of the pen"),
             (faults.HANGS | new_format("hung"), "It hung.$"),
-            (faults.BREAKS_A_SOURCE, "sta/v1.1.* worked before, and failed: TypeError"),
+            (faults.BREAKS_A_SOURCE, "/sta worked before, and failed: TypeError"),
         ],
         ids=["crashes", "hangs", "breaks-a-source"],
     )
@@ -162,7 +170,10 @@ class TestUpdates:
 
     def test_a_good_release_with_a_new_format_and_key_stays_after_a_reboot(self, pi, releases):
         old, releases.key = releases.key, releases.key.replaced_by(new_secret("ML-DSA-87"))
-        version = releases.roll_out(new_format("cut", "good"))
+        pi.run("sudo touch /run/hold-check")
+        version = releases.roll_out(faults.SLOW_TO_CHECK | new_format("cut", "good"))
+        note_memory(pi)
+        pi.run("sudo rm /run/hold-check")
         releases.await_end(pi, version, "on probation")
         assert formats_added(pi) == 1
         releases.await_end(pi, version, "updated")
@@ -174,10 +185,11 @@ class TestUpdates:
         assert runs(pi.boot(clock=time.time())) == home
         releases.await_end(pi, releases.roll_out(key=old), "refused", "not signed by the release")
 
-    def test_apt_works_beside_it(self, pi):
+    def test_apt_works_beside_it(self, world, pi):
         home = runs(pi)
         pi.run("sudo apt-get remove -qy pqcity")
         assert pi.show(NODE, "ActiveState") == pi.show(f"{NODE}-update.socket", "ActiveState")
         assert pi.show(NODE, "ActiveState") == "inactive"
         assert "newer than this package" in pi.run(f"{INSTALL} /boot/firmware/{PACKAGE.name}")
         assert runs(pi) == home
+        world.add(20)

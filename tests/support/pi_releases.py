@@ -36,7 +36,14 @@ def answer(node):
 }
 SENDS_NOTHING = {"service.py": "Service._send = lambda *_: None"}
 BREAKS_A_SOURCE = {"inputs/sensorthings/poller.py": "Poller.run = None"}
-SLOW_TO_CHECK = {"upkeep/versions/helper.py": f"{HOLD}_hold('check')"}
+SLOW_TO_CHECK = {
+    "upkeep/versions/helper.py": HOLD
+    + """
+if _os.path.exists("/run/hold-check"):
+    open("/run/hold-check", "w").write("reached")
+_hold("check")
+"""
+}
 
 
 def new_format(*columns):
@@ -111,7 +118,8 @@ class Releases:
         assert re.search(reason, self.state(version)[1] or ""), self.state(version)
 
     def _order(self, version):
-        section = f'[[node]]\nmatch = "*"\nversion = "{version}"\nheartbeat_interval = 10\n'
+        section = f'[[node]]\nmatch = "*"\nversion = "{version}"\n'
+        section += "heartbeat_interval = 10\nflush_interval = 1\n"
         (draft := self.city.toml.with_suffix(".new")).write_text(self._settings + section)
         draft.replace(self.city.toml)
         return version
