@@ -16,7 +16,9 @@ MAX_KEY_BYTES = 10_000_000
 
 @click.group()
 def release() -> None:
-    """Sign updates for nodes, on a machine that is neither server nor node."""
+    """Sign updates for nodes.
+
+    Do so on a machine that is neither server nor node."""
 
 
 @release.command()

@@ -7,12 +7,12 @@ from contextlib import closing
 
 import msgspec
 from msgspec import structs
-from pqcity_server.control.updates import shelf
 
 from pqcity_core import machine
 from pqcity_core.disk import release_file
 from pqcity_core.disk.package_file import PackageFile
 from pqcity_core.disk.release_file import Content
+from pqcity_server.control.updates import shelf
 
 from .pi_world import PACKAGE
 from .signed_release import new_key
