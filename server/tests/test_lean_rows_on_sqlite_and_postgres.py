@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+from msgspec import structs
+
 from pqcity_core.protocol import message
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server.evidence.audit import Audit
@@ -62,6 +65,37 @@ def test_a_checkpoint_holds_no_roots_until_retention_takes_them(server):
         members.outlive(server.db, middle)
         assert server.db.value(size) > 40 * 32
     assert not list(Audit(server.folder).findings())
+
+
+def test_one_row_covers_a_range_of_batches_but_none_that_takes_their_place_later(server):
+    node = server.enrol("pi", mode="channel")
+    for id in range(20):
+        node.capture(reading(id))
+        node.settle()
+    node.drain()
+    assert server.count("readings WHERE proved = 1") == 20
+    assert server.count("cover") and server.count("batch WHERE checkpoint IS NOT NULL") < 8
+    epoch, first, last = server.db.row("SELECT epoch, first_sequence, last_sequence FROM cover")
+    channel = node.session.channel
+    for id, sequence in enumerate((first, last, last + 100), 100):
+        batch = structs.replace(node.batch(reading(id), sequence=sequence), epoch=epoch)
+        server.exchange(channel.seal(channel.pack(batch))[0])
+    assert (server.count(), server.count("readings WHERE proved = 1")) == (23, 20)
+    assert not list(Audit(server.folder).findings())
+    server.db.change("UPDATE cover SET last_batch = last_batch + 100")
+    assert [finding.what for finding in Audit(server.folder).findings()] == ["forged"] * 2
+
+
+def test_a_backlog_goes_into_postgresql_by_copy(server, monkeypatch):
+    if not server.db.for_update:
+        pytest.skip("SQLite has no COPY")
+    node, copy, tables = server.enrol("pi"), server.db._copy, []
+    monkeypatch.setattr(
+        server.db, "_copy", lambda into, rows: tables.append(into) or copy(into, rows)
+    )
+    server.handle([node.seal(reading(n), sequence=n).frame for n in range(1, 70)])
+    assert [each.split()[0] for each in tables] == ["batch", "batch_root", "pg_temp.staged_reading"]
+    assert server.count() == 69
 
 
 def test_batches_are_found_by_their_time_of_receipt_though_the_clock_goes_back(server):

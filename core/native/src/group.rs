@@ -38,11 +38,13 @@ enum Keys<'a> {
     Channel(Channel, &'a [u8]),
 }
 
+/// The start of a frame or of its header, the transport and the topic.
+type Way<'a> = (&'a [u8], &'a str, Option<&'a str>);
+
 /// What Python has admitted, and what it has turned away, in this call.
 #[derive(Default)]
 struct Admitted<'a, 'py> {
-    /// By the start of a frame or of its header, and by the transport and the topic.
-    places: HashMap<(&'a [u8], &'a str, Option<&'a str>), Option<usize>>,
+    places: HashMap<Way<'a>, Option<usize>>,
     answers: Vec<Bound<'py, PyAny>>,
     keys: Vec<Keys<'a>>,
 }

@@ -21,9 +21,10 @@ from ..store.erased import PartlyErased
 from ..store.members import load as load_members
 from ..store.progress import Progress, Reached
 from ..store.sqlite import Sqlite
+from ..store.values import CHECKPOINT
 
-_BATCHES = """SELECT b.id, b.node, n.name, b.source, o.name, o.node, b.epoch, b.sequence, b.records,
-    r.merkle_root, b.seed, b.time, b.elapsed, b.tag, b.checkpoint, p.mode,
+_BATCHES = f"""SELECT b.id, b.node, n.name, b.source, o.name, o.node, b.epoch, b.sequence,
+    b.records, r.merkle_root, b.seed, b.time, b.elapsed, b.tag, {CHECKPOINT}, p.mode,
     s.header, s.inner_hash, s.signature FROM batch b LEFT JOIN batch_root r ON r.batch = b.id
     LEFT JOIN node n ON n.id = b.node LEFT JOIN source o ON o.id = b.source
     LEFT JOIN profile p ON p.id = b.profile LEFT JOIN seal s ON s.batch = b.id"""

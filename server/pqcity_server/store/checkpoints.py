@@ -7,12 +7,15 @@ from pqcity_core.protocol.checkpoint import Checkpoint, chained_in, link
 from pqcity_core.protocol.frames import Refused, decode
 from pqcity_core.protocol.records import Kind
 
-from . import members
+from . import covers, members
 from .acceptance import Acceptance
 from .database import IDS_A_BATCH, Database
 from .nodes import NodeRow
+from .values import CHECKPOINT
 
 RECENT_UNMATCHED = 16
+_WITHIN = """SELECT id, sequence, records, merkle_root FROM batch JOIN batch_root ON batch = id
+    WHERE node = ? AND epoch = ? AND sequence BETWEEN ? AND ? ORDER BY sequence, id"""
 
 
 def apply(db: Database, acceptance: Acceptance, node: NodeRow, batch_id: int, batch: Batch) -> bool:
@@ -43,14 +46,14 @@ def _chained(
     elif db.value("SELECT members IS NOT NULL FROM checkpoint WHERE id = ?", id):
         return True
     overlap = len(set(checkpoint.places())) < checkpoint.batches  # costly, and it cannot match
+    held = {
+        each: db.rows(_WITHIN, node.id, each.epoch, each.first, each.last)
+        for each in ([] if overlap else checkpoint.ranges)
+    }
     found = {  # a card from an old image may use a sequence again, and the later batch is its own
         (each.epoch, sequence): (batch, BatchId(each.epoch, sequence, count, merkle_root))
-        for each in ([] if overlap else checkpoint.ranges)
-        for batch, sequence, count, merkle_root in db.rows(
-            "SELECT id, sequence, records, merkle_root FROM batch JOIN batch_root ON batch = id"
-            " WHERE node = ? AND epoch = ? AND sequence BETWEEN ? AND ? ORDER BY sequence, id",
-            *(node.id, each.epoch, each.first, each.last),
-        )
+        for each, rows in held.items()
+        for batch, sequence, count, merkle_root in rows
     }
     covered = dict(found.values())
     matched, previous = checkpoint.covers(list(covered.values())), checkpoint.previous
@@ -61,8 +64,9 @@ def _chained(
     if not matched:
         return False
     members.store_short(db, id, covered)
-    update = "UPDATE batch SET checkpoint = ? WHERE checkpoint IS NULL AND id IN {}"
-    db.among(update, list(covered), id)
+    for each, rows in held.items():
+        own = [batch for batch, *_ in rows if batch in covered]
+        covers.add(db, id, node.id, each, own, len(rows))
     return True
 
 
@@ -70,9 +74,9 @@ def _listed(db: Database, node: int, id: int, listed: list[BatchId]) -> None:
     """A node lists a chained checkpoint's members when they could not be found."""
     for each in listed:
         db.change(
-            "UPDATE batch SET checkpoint = ? WHERE node = ? AND epoch = ? AND sequence = ?"
+            "UPDATE batch AS b SET checkpoint = ? WHERE node = ? AND epoch = ? AND sequence = ?"
             " AND (SELECT merkle_root FROM batch_root r WHERE r.batch = id) = ?"
-            " AND records = ? AND checkpoint IS NULL",
+            f" AND records = ? AND {CHECKPOINT} IS NULL",
             *(id, node, each.epoch, each.sequence, each.merkle_root, each.count),
         )
     if id % IDS_A_BATCH:  # only a batch's first record stands in for a chained checkpoint

@@ -1,9 +1,9 @@
 """The list of the batches that a chained checkpoint covers, in `checkpoint.members`.
 
-The long form is each member's `BatchId`. The short form has each one's id and count, and leaves the
-roots in `batch_root`. Neither needs a member's row, so losing batches unproves no other, and two
-sums in the short form give back any one root that is lost or edited. Whoever reads a list checks it
-against the signed checkpoint.
+The long form is each member's `BatchId`. The short form has each one's id and count, compressed,
+and leaves the roots in `batch_root`. Neither needs a member's row, so losing batches unproves no
+other, and two sums in the short form give back any one root that is lost or edited. Whoever reads a
+list checks it against the signed checkpoint.
 """
 
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 
 from msgspec import Struct
 
-from pqcity_core.protocol.batch import BatchId
+from pqcity_core.protocol.batch import BatchId, Codec
 from pqcity_core.protocol.checkpoint import Checkpoint
 from pqcity_core.protocol.frames import decode, encode
 
@@ -36,7 +36,7 @@ def store_short(db: Database, id: int, members: Mapping[int, BatchId]) -> None:
     counts = [each.count for each in members.values()]
     short = encode(_Short(id_steps, counts, *(each.to_bytes(_SUM_BYTES) for each in sums)))
     update = "UPDATE checkpoint SET members = ?, first_batch = ? WHERE id = ?"
-    db.change(update, short, min(members), id)
+    db.change(update, Codec().compress(short), min(members), id)
 
 
 def store_long(db: Database, id: int, members: list[BatchId]) -> None:
@@ -52,7 +52,7 @@ def load(db: Database, id: int, checkpoint: Checkpoint) -> list[BatchId]:
     stored, first_batch = row
     if first_batch is None:
         return decode(stored, list[BatchId])
-    short = decode(stored, _Short)
+    short = decode(Codec().decompress(stored), _Short)
     ids = list(accumulate(short.id_steps))
     query = "SELECT batch, merkle_root FROM batch_root WHERE batch IN {}"
     found = dict[int, object](db.among(query, ids)[0])

@@ -41,6 +41,7 @@ _BY_BATCH = {  # the column of each table that holds a batch's id
     "batch": "id",
     "batch_root": "batch",
     "batch_steps": "batch",
+    "cover": "last_batch",
     "seal": "batch",
     "shape": "last_batch",
 }

@@ -42,4 +42,14 @@ MARK_REASON = (
     "CASE WHEN s.overlaid = 1"
     f" THEN (SELECT reason FROM mark WHERE mark.id = (SELECT laid.mark {_ITS_STRETCH})) END"
 )
-IN_SCHEMA = {"value": VALUE, "value_flag": FLAG, "mark_reason": MARK_REASON}
+# On `batch b`: the record of the checkpoint that covers it, as `covers` has noted that, or NULL.
+CHECKPOINT = """coalesce(b.checkpoint, (
+    SELECT CASE WHEN c.first_sequence <= b.sequence AND c.last_batch >= b.id THEN c.checkpoint END
+    FROM cover c WHERE c.node = b.node AND c.epoch = b.epoch AND c.last_sequence >= b.sequence
+    ORDER BY c.last_sequence LIMIT 1))"""
+IN_SCHEMA = {
+    "value": VALUE,
+    "value_flag": FLAG,
+    "mark_reason": MARK_REASON,
+    "checkpoint": CHECKPOINT,
+}

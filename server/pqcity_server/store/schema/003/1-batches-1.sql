@@ -8,6 +8,17 @@ INSERT INTO batch_root SELECT id, merkle_root FROM batch ORDER BY id;
 ALTER TABLE checkpoint ADD COLUMN first_batch BIGINT;
 CREATE INDEX checkpoint_by_first_batch ON checkpoint (first_batch) WHERE first_batch IS NOT NULL;
 
+CREATE TABLE cover (  -- a checkpoint covers these batches; no two ranges overlap
+    node BIGINT NOT NULL,
+    epoch BIGINT NOT NULL,
+    last_sequence BIGINT NOT NULL,
+    first_sequence BIGINT NOT NULL,
+    last_batch BIGINT NOT NULL,  -- a batch that took one of these places later is not covered
+    checkpoint BIGINT NOT NULL,
+    PRIMARY KEY (node, epoch, last_sequence)
+) {clustered};
+CREATE INDEX cover_by_batch ON cover (last_batch);
+
 CREATE TABLE batch_steps (  -- of a batch whose frame was timed
     batch {key},
     encapsulate_ns BIGINT,

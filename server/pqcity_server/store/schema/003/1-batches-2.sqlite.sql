@@ -19,7 +19,7 @@ CREATE TABLE batch (
     readings INTEGER NOT NULL,
     payload_bytes INTEGER NOT NULL,
     wire_bytes INTEGER NOT NULL,
-    checkpoint BIGINT  -- the record of the checkpoint that covers it
+    checkpoint BIGINT  -- the record of the checkpoint that covers it, unless `cover` gives that
 );
 UPDATE sqlite_sequence SET name = 'batch' WHERE name = 'earlier_batch';
 INSERT INTO batch

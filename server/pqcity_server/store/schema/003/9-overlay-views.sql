@@ -5,7 +5,7 @@
 {view} every_version AS
 SELECT r.id, n.name AS node, o.name AS source, s.series, r.key AS observation_id, r.time,
     {value} AS value, r.json, b.time AS received, r.zoneless, r.state,
-    CASE WHEN b.checkpoint IS NOT NULL OR EXISTS (SELECT 1 FROM seal WHERE seal.batch = b.id)
+    CASE WHEN EXISTS (SELECT 1 FROM seal WHERE seal.batch = b.id) OR {checkpoint} IS NOT NULL
         THEN 1 ELSE 0 END AS proved,
     r.value AS raw_value, {value_flag} AS value_flag, {mark_reason} AS mark_reason
 FROM reading_text r
