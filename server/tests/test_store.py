@@ -140,7 +140,7 @@ def test_a_failed_commit_gives_no_receipt_and_spoils_no_other_batch(server, monk
 
     def failing(db, rows, *rest):
         store(db, rows, *rest)
-        if "13" in rows.readings:
+        if "13" in rows.readings[0]:
             raise ValueError("poison")
 
     store, node = readings.store, server.enrol("pi")

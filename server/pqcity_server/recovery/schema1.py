@@ -18,7 +18,7 @@ from pqcity_core.shapes import split_text
 from ..control import ledger
 from ..control.clock import Clock
 from ..control.ledger import Event, Ledger
-from ..store import IDS_A_BATCH, Database, Row, readings, retention, tables
+from ..store import IDS_A_BATCH, Database, Row, retention, tables
 from ..store.acceptance import Acceptance
 from ..store.progress import Reached
 from ..store.shapes import Shapes
@@ -160,13 +160,15 @@ def _readings(old: Database, new: Database) -> None:
     total, done, reported = old.value("SELECT count(*) FROM reading"), 0, -math.inf
     shapes = Shapes(new)
     query = "SELECT id, source, stream, key, time, value, zoneless, json, standing FROM reading"
+    into = """reading (id, source, series_id, key, time, value, zoneless,
+        shape, time_text, result_text, result_time_text, own_shape, state)"""
     for rows in old.chunks(f"{query} ORDER BY id"):
         converted: list[Row] = []
         for row in rows:
             text, *values = split_text(row[7], row[3])
             shape = 0 if values[0] is None else shapes.id_of(row[1], text)
             converted.append((*row[:7], shape, *values, "" if shape else text, row[8]))
-        new.insert(f"reading ({readings.COLUMNS}, state)", converted)
+        new.insert(into, converted)
         shapes.note_use({row[7] for row in converted}, rows[-1][0] // IDS_A_BATCH)
         done += len(rows)
         if time.monotonic() - reported >= REPORT_SECONDS or done == total:
