@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from collections.abc import Callable
 from pathlib import Path
 from threading import Event
 
@@ -23,7 +24,7 @@ MAX_CONNECTIONS = 400  # at two files each, under the usual limit of 1,024 open 
 class Listener:
     name = SOURCE
 
-    def __init__(self, folder: Path, config: GatewayConfig, server: str) -> None:
+    def __init__(self, folder: Path, config: GatewayConfig, server: Callable[[], str]) -> None:
         """Takes the port at once, so that a mistake stops the start."""
         self._socket = bind(config)
         host, port = self._socket.getsockname()[:2]

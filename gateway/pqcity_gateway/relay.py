@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from queue import Empty, LifoQueue
 
 from werkzeug.exceptions import BadGateway, BadRequest, ServiceUnavailable, TooManyRequests
@@ -26,13 +27,15 @@ _PARTS = {
 
 
 class Relay:
-    def __init__(self, server: str, mb_a_day: float) -> None:
+    def __init__(self, server: Callable[[], str], mb_a_day: float) -> None:
+        """`server` gives the URL, which a move changes."""
+        self._server = server
         self._allowance = Allowance(mb_a_day)
         self._refused_at: float | None = None
         self._probe_at: float | None = None  # while the server is out of reach
-        self._idle: LifoQueue[HttpClient] = LifoQueue()
+        self._idle: LifoQueue[tuple[str, HttpClient]] = LifoQueue()
         for _ in range(CONNECTIONS):
-            self._idle.put(HttpClient(server))
+            self._idle.put((url := server(), HttpClient(url)))
 
     def trouble(self) -> str | None:
         if self._refused_at is None or time.monotonic() > self._refused_at + TROUBLE_SECONDS:
@@ -47,13 +50,16 @@ class Relay:
         if not _is_from_a_node(frame):
             raise BadRequest("That is no frame of a node's.")
         try:
-            client = self._idle.get(timeout=0.2)
+            url, client = self._idle.get(timeout=0.2)
         except Empty:
             raise ServiceUnavailable("The relay is busy.", retry_after=1) from None
         try:
+            if url != (wanted := self._server()):
+                client.close()
+                url, client = wanted, HttpClient(wanted)
             return self._forward(client, frame, address)
         finally:
-            self._idle.put(client)
+            self._idle.put((url, client))
 
     def _forward(self, client: HttpClient, frame: bytes, address: str) -> bytes:
         if not self._server_answers(client):

@@ -101,10 +101,12 @@ class Subscriber:
         try:
             if self._items:
                 self._sink.capture(self.name, self._items, self._recent_digests)
-        except OutboxFull:
+        except OutboxFull as full:
             size = sum(len(item.record.body) for item in self._items)
             if final or len(self._items) > MAX_HELD or size > MAX_HELD_BYTES:
-                self._sink.count_lost(self._qos0_readings)
+                self._sink.count_lost(
+                    self._qos0_readings, f"{self.name} could not store them: {full}"
+                )
                 self._items, self._qos0_readings = [], 0
                 raise  # the broker sends the rest again
             return False

@@ -48,7 +48,7 @@ def passes(gate, frame, address="10.0.0.2"):
 
 
 def test_what_is_no_frame_costs_nothing(uplink):
-    gate = relay.Relay("server", 500)
+    gate = relay.Relay(lambda: "server", 500)
     assert not any(
         passes(gate, junk) for junk in (b"", bytes(9000), batch()[:-1], hint(b"", Reason.BUSY))
     )
@@ -57,7 +57,7 @@ def test_what_is_no_frame_costs_nothing(uplink):
 
 @pytest.mark.parametrize("replayed", [False, True])
 def test_a_sender_of_refused_or_replayed_frames_spends_little_and_stops_no_other(uplink, replayed):
-    gate, recorded = relay.Relay("server", 500), batch(ENROLLED)
+    gate, recorded = relay.Relay(lambda: "server", 500), batch(ENROLLED)
     for _ in range(100):
         passes(gate, recorded if replayed else batch())
     assert uplink.bytes < allowance.BATCH_BYTES + 300_000 and gate.trouble()
@@ -81,7 +81,7 @@ def test_a_recorded_hello_is_a_replay_whatever_its_nonce():
 
 
 def test_many_addresses_share_one_allowance_and_stop_no_known_node(uplink):
-    gate = relay.Relay("server", 500)
+    gate = relay.Relay(lambda: "server", 500)
     assert passes(gate, batch(ENROLLED))
     for number in range(allowance.MAX_ADDRESSES + 10):
         passes(gate, batch(), f"fd00::{number}")
@@ -97,7 +97,7 @@ def test_the_daily_total_bounds_all_and_comes_back():
 
 def test_an_outage_costs_one_frame_and_no_allowance(uplink, monkeypatch):
     monkeypatch.setattr(relay, "PROBE_SECONDS", 0)
-    gate, uplink.is_up = relay.Relay("server", 500), False
+    gate, uplink.is_up = relay.Relay(lambda: "server", 500), False
     assert not any(passes(gate, batch(ENROLLED)) for _ in range(100))
     assert uplink.bytes == len(batch(ENROLLED))
     uplink.is_up = True

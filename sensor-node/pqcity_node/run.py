@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from pqcity_core.systemd.watchdog import Watchdog
@@ -14,6 +15,7 @@ from .service import Service
 from .settings.config import NodeConfig
 from .settings.reloading import ChooseSources
 from .upkeep import control, status
+from .upkeep.examiner import Examiner, RecentLog
 from .upkeep.redacted_logs import redact_logs
 from .upkeep.versions import health_answer
 from .uplink.credentials import Credentials
@@ -29,12 +31,22 @@ class Process:
         listeners: Sequence[Source],
         once: bool,
         choose: ChooseSources,
+        doctor: Sequence[str],
     ) -> None:
-        """See `Service` for the arguments."""
+        """`doctor` is the command for the server's examinations. See `Service` for the rest."""
         redact_logs()
+        logging.getLogger().addHandler(recent := RecentLog())
         self._folder, self._once, self._making_way = folder, once, False
         self._service = Service(folder, load, listeners, choose)
-        self._invite = Credentials(folder).membership.invite
+        credentials, service = Credentials(folder), self._service
+        self._invite = credentials.membership.invite
+        self._examiner = Examiner(
+            credentials,
+            service.sender.session.examination,
+            lambda: service.settings.in_force.config,
+            recent,
+            doctor,
+        )
         self._watchdog, self._commands = Watchdog(), control.Control(folder, self._answer)
         self._service.on_tick = self._tick
 
@@ -45,7 +57,8 @@ class Process:
 
     def run(self) -> None:
         """Until stopped. After a new enrolment the process starts afresh under the same id."""
-        self._service.run(once=self._once)
+        with closing(self._examiner):
+            self._service.run(once=self._once)
         if self._making_way:
             from .upkeep.enrol import await_enrolment
 
@@ -60,6 +73,7 @@ class Process:
         if not self._service.updates.tick(time.monotonic()):
             log.info("This version's probation is over. Stopping, for systemd to start afresh.")
             self.stop()
+        self._examiner.tick(time.monotonic())
 
     def _answer(self, request: bytes) -> bytes:
         if request == control.HEALTH:

@@ -21,11 +21,11 @@ from .settings.config import FILE, NodeConfig
 from .settings.reloading import ChooseSources, Reloader
 from .upkeep.account_watch import AccountWatch
 from .upkeep.heartbeats import Heartbeats
+from .upkeep.moving_link import MovingLink
 from .upkeep.updater import Updater
 from .upkeep.versions.updates import Updates, layout_of
 from .uplink.credentials import LOCK as LOCK
 from .uplink.credentials import Credentials
-from .uplink.link import MqttLink, open_link
 from .uplink.sender import Sender
 from .uplink.session import Session
 from .uplink.trials import Trials
@@ -73,7 +73,7 @@ class Service:
                 self._credentials, load, choose, self._sources, self.sender, self.outbox
             )
             self._opened = opened.pop_all()
-        self._account = AccountWatch(self._credentials, session, config.server or enrolled.url)
+        self._account = AccountWatch(self._credentials, session, config.server)
         self.on_tick: Callable[[], None] = lambda: None
         self._stop, self._connected, self._caught_up = Event(), Event(), Event()
         self._silence, self._silent_since = float(SILENCE_SECONDS), time.monotonic()
@@ -97,12 +97,10 @@ class Service:
         before = self.outbox.summary()
         for gone in before.errors.keys() - self._sources.names:
             self.outbox.report(gone, None)
-        self.link = open_link(
-            self._credentials.membership, self.sender.config, self._arrived, self._link_ready
-        )
+        self.link = MovingLink(self._credentials, self.sender, self._arrived, self._link_ready)
         try:
             if not once:
-                is_pushed_to = isinstance(self.link, MqttLink)
+                is_pushed_to = self.link.is_pushed_to
                 self._trials = Trials(self._credentials, self.sender, is_pushed_to=is_pushed_to)
             self._sources.start(self.outbox, once, self._wake, lambda: bool(self.sender.answered))
             self._loop(once)
@@ -123,7 +121,7 @@ class Service:
         began, ticked, session = time.monotonic(), -math.inf, self.sender.session
         while not self._stop.is_set():
             self.settings.follow_server()
-            finished = once and self._sources.finished and not session.settings.unsettled
+            finished = once and self._sources.finished and not session.unsettled
             now = time.monotonic()
             if now - ticked >= TICK_SECONDS:
                 ticked = now
@@ -202,6 +200,7 @@ class Service:
     def _tick(self, now: float, once: bool) -> None:
         self.on_tick()
         self.settings.follow_file()
+        self.link.tick(now)
         self._account.tick(now, self.link)
         answered = self.sender.answered or -math.inf
         no_answer_due = self.link.ready and (self.link.busy or not self.sender.waiting)
@@ -227,7 +226,7 @@ class Service:
             with suppress(OutboxFull):
                 if not once:
                     self._heartbeats.tick(now)
-                elif self.sender.session.settings.unsettled:
+                elif self.sender.session.unsettled:
                     self._heartbeats.open_channel(now)
 
     def _warn_of_no_source(self) -> None:

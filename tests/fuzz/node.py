@@ -9,8 +9,10 @@ from types import SimpleNamespace
 from msgspec import structs
 
 from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.address import Announcement, BrokerAddress
 from pqcity_core.protocol.allow import is_sound
 from pqcity_core.protocol.enrolment import Applicant
+from pqcity_core.protocol.examination import Request
 from pqcity_core.protocol.frames import Reason, Refused, Type, decode, encode, join, split
 from pqcity_core.protocol.keys import Purpose
 from pqcity_core.protocol.receipt import Outcome, Receipt, hint
@@ -22,12 +24,19 @@ from pqcity_crypto import CryptoError
 from pqcity_node.inputs.command import CommandInput
 from pqcity_node.settings.config import NodeConfig
 from pqcity_node.settings.merge import combine
+from pqcity_node.uplink.addresses import awaited
 from pqcity_node.uplink.sync_schedule import OpenSync
 from pqcity_node.uplink.trials import Trials
 from pqcity_server.control import registry
+from support.remote import Examined
 from support.simulator import Server, reading
 
 NONCE = bytes(16)
+ANNOUNCEMENTS = [  # never dialled
+    Announcement(0, "http://a.example:8470", BrokerAddress("a.example", 8471, "PEM"), 5683),
+    Announcement(0, "https://[2001:db8::1]/city"),
+]
+REQUESTS = [Request(NONCE, "logs", 1), Request(bytes(range(16)), "other")]
 SETTINGS = [
     b'{"kem":"ML-KEM-1024","signature":"Ed25519","mode":"channel","flush_interval":0}',
     b'{"source":[{"url":"https://a:b@x.example:8/v1.1?k=1","since":"2026-01-31","sweep":0.1}]}',
@@ -45,6 +54,7 @@ class Target:
         self.server = Server(folder)
         self.node, self.root = self.server.enrol("pi"), self.server.authority.roots.signer
         terms = self.node.settle()[-1]
+        self.examined = Examined(self.node, ["true"])
         self.node.capture(reading(1))
         (frame,) = self.node.poll()
         (self.flight,) = self.node.sender._window.flights.values()
@@ -80,6 +90,8 @@ class Target:
             (1, encode(structs.replace(fresh, offered_root="ML-DSA-87", use_identity="Ed25519"))),
             (1, encode(structs.replace(fresh, use_identity="MLDSA65-Ed25519-SHA512"))),
             (1, encode(structs.replace(fresh, roots=[bridge, root]))),
+            *((1, encode(structs.replace(fresh, address=each))) for each in ANNOUNCEMENTS),
+            *((1, encode(structs.replace(fresh, request=each))) for each in REQUESTS),
             (2, b"\1"), (2, b"\x82more"), (3, welcome), (3, enrolled),
             (5, b"\1\0\1"), (5, b"\xc0\0\1\0\2"),
             (4, split(welcome, Type.WELCOME, 2)[0]),
@@ -101,6 +113,10 @@ class Target:
             self.node.receive(join(Type.TERMS, body, self.root.sign(Purpose.TERMS, body)))
             assert self.node.credentials.membership.root == self.server.authority.roots.current
             assert is_sound(self.node.credentials.identity.public.algorithm, "signature")
+            self.examined.tick()
+            known = self.node.credentials.membership
+            assert known.url == self.server.url, "terms alone made the node change over"
+            assert not set("?#@ ") & set(address.url if (address := awaited(known)) else "")
         elif mode == 2:
             body = Type.RECEIPT.prefix + ticket.reference + body
             self.node.receive(body + ticket._mac(body))
@@ -153,4 +169,5 @@ class Target:
 
     def close(self):
         logging.disable(logging.NOTSET)
+        self.examined.examiner.close()
         self.server.close()

@@ -10,16 +10,20 @@ import os
 from contextlib import suppress
 from hashlib import sha512
 
-from msgspec import json, structs
+from msgspec import Raw, json, structs
 
+from pqcity_core.errors import PqcityError
 from pqcity_core.protocol import message
+from pqcity_core.protocol.address import AddressReport
 from pqcity_core.protocol.batch import Batch, Codec, read_batch
 from pqcity_core.protocol.checkpoint import Checkpoint
 from pqcity_core.protocol.compact import CompactChannel, Context, Form, derive_seed
 from pqcity_core.protocol.enrolment import Applicant
+from pqcity_core.protocol.examination import Answer, Request
 from pqcity_core.protocol.frames import Refused, Type, decode, encode, join, split
 from pqcity_core.protocol.handover import Handover
 from pqcity_core.protocol.keys import ZERO_NONCE, PublicKey, Purpose
+from pqcity_core.protocol.limits import MAX_COUNT
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo, Status
 from pqcity_core.protocol.sync import read_sync
 from pqcity_core.protocol.trial import filler, read_trial_sync
@@ -27,8 +31,10 @@ from pqcity_server.control import registry
 from pqcity_server.control.ledger_copy import LedgerCopy
 from pqcity_server.control.trials import order_for
 from pqcity_server.evidence.audit import Audit
-from pqcity_server.store import retention
+from pqcity_server.query.addresses import followers
+from pqcity_server.store import examinations, retention
 from support.both_ways import assert_alike
+from support.remote import announce, ask, reply_to
 from support.simulator import Server, reading
 
 AUDIT_EVERY = 200
@@ -54,7 +60,7 @@ class Target:
         applicant = Applicant(*registry.invite(server.folder, ["b"]), lambda _: self.suite.signer)
         enrol = applicant.enrol(server.exchange(applicant.hello()))
         self.enrol_parts = split(enrol, Type.ENROL, 4)
-        status = Status("1", 9.0, 1, 2.0, 3, 4, 5, {"a": "b"}, 6, 7.0, 8, 9.0, True)
+        status = Status("1", 9.0, 1, 2.0, 3, 4, 5, {"a": "b"}, 6, 7.0, 8, 9.0, True, "a cause")
         records = [
             reading(1, 2.5),
             Record(Kind.SERIES, "1", json.encode(SeriesInfo("a", "b", "c", 1.0, 2.0))),
@@ -66,6 +72,12 @@ class Target:
         self.sync, copy = read_sync(sync).claim, LedgerCopy(server.authority, server.db).sealed()
         trial_sync, trial_message = self.start_trial()
         self.new_identity = new = self.node.credentials._identities.of("MLDSA65-Ed25519-SHA512")
+        said = announce(server, "http://a.example").announcement  # never dialled
+        self.asked = ask(server, "pi")
+        report, answer = (
+            AddressReport(said.serial, said.id, "arrived"),
+            Answer(self.asked.id, "", b"a"),
+        )
         self.parts = {
             self.as_frame: [
                 *self.genuine,
@@ -104,6 +116,8 @@ class Target:
             self.as_ledger_copy: [copy, copy[:16], bytes(8) + copy[8:]],
             self.as_trial_sync: [read_trial_sync(trial_sync).body],
             self.as_trial_batch: [encode(filler(0, 100)), encode(filler(1, 100)), plain],
+            self.as_address_report: [encode(report), encode(AddressReport())],
+            self.as_answer: [encode(answer), encode(Answer(self.asked.id, "refused"))],
         }
         self.seeds = [bytes([n]) + s for n, seeds in enumerate(self.parts.values()) for s in seeds]
 
@@ -218,6 +232,23 @@ class Target:
 
     def as_ledger_copy(self, data):
         return self.as_sync(encode(structs.replace(self.sync, ledger_copy=data)))
+
+    def as_address_report(self, data):
+        """No report uses up the serials, or spoils the list of nodes."""
+        said = announce(self.server, "http://a.example")
+        assert said.announcement.serial < MAX_COUNT and followers(self.server.db, said)
+        return self.as_sync(encode(structs.replace(self.sync, address=Raw(data))))
+
+    def as_answer(self, data):
+        """The last one must be fit to print."""
+        with suppress(PqcityError):
+            if reply := reply_to(self.server, self.asked):
+                assert all(line.isprintable() for line in reply.lines)
+        examinations.add(self.server.db, self.asked.node, Request(self.asked.id, "logs"), 0)
+        with suppress(Refused):  # the id is new in each run, and the corpus is not
+            data = encode(structs.replace(decode(data, Answer), id=self.asked.id))
+        sync = structs.replace(self.sync, examinable=True, answer=Raw(data))
+        return self.as_compact_payload(b"\0" + encode(sync))
 
     def start_trial(self):
         """Returns its sync and its first message."""

@@ -52,9 +52,11 @@ class Cards:
         self.was_short_of_room |= not self.card.keeps_all
         parts = SourceThreads(node.folder, [], []), node.sender, node.outbox
         self.reloader = Reloader(node.credentials, lambda: own, list, *parts)
+        self.start_examiner()
 
     def poll(self, flush=False):
         self.reloader.follow_server()
+        self.examined.tick()
         return self.node.poll(flush)
 
     @rule(mode=MODES, outbox=OUTBOXES, edit=st.booleans())

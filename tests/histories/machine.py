@@ -28,6 +28,7 @@ from .forwarding import Forwarding
 from .model import DAY, HOUR, LOG, Keys, Results
 from .network import Network
 from .releases import Releases
+from .remote import LOGGED, Remote
 from .servers import RETENTION, Servers
 from .sources import Sources
 
@@ -36,7 +37,7 @@ IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
 
 class History(
-    Sources, Network, Cards, Servers, Erasures, Forwarding, Releases, RuleBasedStateMachine
+    Sources, Network, Cards, Servers, Erasures, Forwarding, Releases, Remote, RuleBasedStateMachine
 ):
     finished = 0
 
@@ -108,6 +109,8 @@ class History(
         if self.keys.active != self.card.name:
             self.new_card()
         self.server.clocks.error = self.node.clock_error = self.date_error = 0
+        if self.server.count("watcher"):  # or silence would be judged by the date that it last saw
+            self.server.watch()
         self.drain()
         for late in self.up:
             self.node.receive(self.exchange(*late))
@@ -123,6 +126,8 @@ class History(
         self.settings_are_applied()
         self.policy_is_followed()
         self.release_is_taken()
+        self.a_move_is_followed()
+        self.the_log_can_be_read()
         self.all_is_forwarded()
         self.all_ages()
 
@@ -173,6 +178,7 @@ class History(
 
     def no_secret_is_stored(self):
         held = b"".join(path.read_bytes() for path in self.server.folder.glob("data/*.db*"))
+        assert LOGGED.encode() not in held, "a log is stored in the clear"
         events = self.server.authority.ledger.events
         assert not any(event.secret in held for event in events if hasattr(event, "secret"))
 

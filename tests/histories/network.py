@@ -9,6 +9,7 @@ from pqcity_core.protocol.compact import HEAD_BYTES
 from pqcity_core.protocol.frames import Type
 
 from .model import DAY
+from .remote import LOGGED
 
 anywhere = st.integers(0, 20)
 
@@ -70,6 +71,7 @@ class Network:
         self.node.sender.beat(json.dumps(status).encode())
 
     def exchange(self, card, frame):
+        assert LOGGED.encode() not in frame, "a log travels in the clear"
         before = self.server.count("timings")
         answer = self.server.exchange(frame)
         if card != self.keys.active:

@@ -1,6 +1,7 @@
 """`pqcity node`. The gateway takes its commands and options from here."""
 
 import json
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from pathlib import Path
@@ -67,7 +68,8 @@ def serve(
 ) -> None:
     from pqcity_node.run import Process
 
-    process = Process(folder, load, listeners, once, choose)
+    doctor = [sys.executable, "-P", "-m", "pqcity", current_role(), "doctor", f"--dir={folder}"]
+    process = Process(folder, load, listeners, once, choose, doctor)
     on_signal(process.stop)
     process.run()
 

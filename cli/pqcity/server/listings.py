@@ -134,6 +134,7 @@ def _show_node(n: "Node", times: Times) -> None:
         facts += [
             ("backlog", count(n.backlog or 0, "reading") + oldest),
             ("lost", count(n.lost or 0, "reading")),
+            ("last loss", n.loss),
             ("quarantined", count(n.quarantined or 0, "reading")),
             ("disk", None if n.disk_free is None else f"{size(n.disk_free)} free"),
             ("temperature", None if n.temperature is None else f"{n.temperature:.0f} °C"),

@@ -11,6 +11,7 @@ import click
 from pqcity_core.errors import PqcityError
 
 from ..options import folder_option
+from .examine import doctor_of_node, wait_option
 from .options import server_folder
 from .output import Times, json_option, print_json, print_table
 from .troubles import trouble_as_json
@@ -126,13 +127,19 @@ def _outlook(disk: dict[str, Any]) -> str:
 
 @click.command()
 @folder_option
+@click.argument("node", required=False)
+@wait_option
 @json_option
-def doctor(folder: Path, as_json: bool) -> None:
+def doctor(folder: Path, node: str | None, wait: float | None, as_json: bool) -> None:
     """Test the set-up, and say how to mend each fault.
 
-    It tests settings, ports, broker, database, clock, keys and backups. Exits 1 if any fails."""
+    It tests settings, ports, broker, database, clock, keys and backups. With a NODE, that node runs
+    its own doctor instead. Exits 1 if any test fails."""
     from pqcity_server.doctor import examine
 
+    if node is not None:
+        doctor_of_node(folder, node, wait, as_json)
+        return
     logging.disable()  # the findings say it all
     findings = list(examine(folder))
     if as_json:

@@ -67,3 +67,4 @@ class Status(Struct, omit_defaults=True):
     throttled: Count | None = None  # the Pi firmware's bit mask
     clock: float | None = None  # what the node takes the time to be
     clock_synced: bool | None = None
+    loss: str = ""  # the cause of the latest

@@ -122,7 +122,7 @@ class Preview:
     def forget(self, source: str, before: float) -> None:
         pass
 
-    def count_lost(self, readings: int) -> None:
+    def count_lost(self, readings: int, cause: str = "") -> None:
         pass
 
     def _as_sent(self) -> tuple[dict[tuple[str, str], SeriesInfo], list[tuple[str, Item]]]:

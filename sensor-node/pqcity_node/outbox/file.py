@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from pqcity_core.disk import sqlite
 from pqcity_core.errors import PqcityError
 
+from ..readings.redaction import redact
 from . import salvage
 from .probation import SUFFIXES, choose_file
 from .sink import OutboxFull
@@ -145,6 +146,7 @@ class Summary(NamedTuple):
     bytes_sent: int = 0
     last_receipt: float | None = None
     errors: dict[str, str] = {}  # noqa: RUF012
+    loss: str = ""  # the cause of the latest
 
 
 def check_writable(folder: Path) -> None:
@@ -185,6 +187,7 @@ def summary(db: sqlite3.Connection) -> Summary:
         bytes_sent=notes.get("bytes_sent", 0),
         last_receipt=notes.get("last_receipt"),
         errors=dict(db.execute("SELECT name, error FROM source WHERE error IS NOT NULL")),
+        loss=notes.get("loss", ""),
     )
 
 
@@ -246,6 +249,12 @@ class OutboxFile:
         update = "UPDATE source SET error = ?1 WHERE name = ?2 AND error IS NOT ?1"
         self.db.execute(update, (error and error[:300], source))
 
+    def count_lost(self, readings: int, cause: str) -> None:
+        """A negative number takes some back, and leaves the cause as it is."""
+        self.add_to_note("lost", readings)
+        if readings > 0:
+            self.set_note("loss", redact(cause))
+
     def note(self, name: str) -> Any:
         row = self.db.execute("SELECT value FROM note WHERE name = ?", (name,)).fetchone()
         return row and row[0]
@@ -283,7 +292,7 @@ class OutboxFile:
                 "INSERT INTO sqlite_sequence VALUES ('batch', ?)", (self.last_sequence,)
             )
             lost = salvage.rescue(old, self.db, State.PENDING) if old else None
-            self.add_to_note("lost", lost or 0)
+            self.count_lost(lost or 0, "the outbox was damaged; check the card")
             unproved = "(SELECT coalesce(max(sequence), 0) FROM unproved)"
             self.db.execute(f"UPDATE sqlite_sequence SET seq = max(seq, {unproved})")
         if old:

@@ -90,7 +90,7 @@ class Intake:
         if doubted:
             undated.hold(self._file, source, doubted)
         if lost := len(new.items) - len(admitted):
-            self._file.add_to_note("lost", lost)
+            self._file.count_lost(lost, f"{source} has more series than outbox.max_series")
         if offered:
             trouble = series.note(db, source_id, offered, admission, most)
             self._file.set_error(series.reported_as(source), trouble)

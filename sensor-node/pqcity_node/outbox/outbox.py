@@ -83,7 +83,7 @@ class Outbox:
         self._before_sync: int | None = None  # the first batch captured before this run's sync
         self._synced = False
         self._full: str | None = None
-        self._unnoted_loss = 0
+        self._unnoted_loss, self._loss = 0, ""
         self._unproved: int | None = None  # counted once, and then kept up
         self._cited_through: int | None = None  # by the last sync that was sent
         # Seeds derive from this, so that a channel need not send them. It is never saved.
@@ -141,12 +141,13 @@ class Outbox:
         with suppress(OutboxFull), self._file.use(write=True):
             self._file.set_error(source, error and redact(error))
 
-    def count_lost(self, readings: int) -> None:
+    def count_lost(self, readings: int, cause: str = "") -> None:
         with self._file.lock:
             self._unnoted_loss += readings
+            self._loss = cause if readings > 0 else self._loss
             with suppress(OutboxFull):
                 with self._file.use(write=True):
-                    self._file.add_to_note("lost", self._unnoted_loss)
+                    self._file.count_lost(self._unnoted_loss, self._loss)
                 self._unnoted_loss = 0
 
     def date_waiting_readings(self) -> str | None:
@@ -309,6 +310,7 @@ class Outbox:
         trouble = self._full or self._file.damage
         return figures._replace(
             lost=max(0, figures.lost + self._unnoted_loss),
+            loss=redact(self._loss) if self._unnoted_loss > 0 else figures.loss,
             errors=figures.errors | ({"outbox": trouble} if trouble else {}),
         )
 

@@ -60,7 +60,7 @@ def drop(file: OutboxFile, state: State, wanted: float) -> int:
     rows.close()
     file.db.execute("DELETE FROM batch WHERE state = ? AND sequence <= ?", (state, last))
     if readings and state is not State.KEPT:
-        file.add_to_note("lost", readings)
+        file.count_lost(readings, "a full outbox dropped them from its quarantine")
     return freed
 
 
@@ -79,6 +79,6 @@ def _drop_waiting_readings(file: OutboxFile, wanted: float, packer: Packer) -> i
             size -= left
         else:
             file.db.execute("DELETE FROM batch WHERE sequence = ?", (sequence,))
-        file.add_to_note("lost", readings)
+        file.count_lost(readings, "a full outbox dropped its oldest; raise outbox.max_mb")
         freed += size
     return freed

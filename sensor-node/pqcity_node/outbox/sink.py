@@ -51,7 +51,7 @@ class Sink(Protocol):
     def report(self, source: str, error: str | None) -> None:
         """Sets or clears the source's error for the heartbeat. Writes only on a change."""
 
-    def count_lost(self, readings: int) -> None:
+    def count_lost(self, readings: int, cause: str = "") -> None:
         """For readings that could not be captured and cannot be fetched again.
 
         A negative number takes back readings that were counted and have come after all.

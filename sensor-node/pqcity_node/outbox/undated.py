@@ -87,7 +87,7 @@ def take_datable(
             by_source.setdefault(row.source, []).append(item)
     if lost := len(rows) - sum(map(len, by_source.values())):
         log.warning("%d readings are lost: a reboot came before the time did", lost)
-        file.add_to_note("lost", lost)
+        file.count_lost(lost, "a reboot came before the clock was set, so they had no time")
     return by_source
 
 
@@ -109,7 +109,8 @@ def migrate(file: OutboxFile) -> None:
                 raise
             except sqlite3.DatabaseError as error:
                 log.error("%s is damaged (%s), and some of its readings are lost", path, error)
-                file.add_to_note("lost", 1)  # at least; their number cannot be read
+                # At least one; their number cannot be read.
+                file.count_lost(1, f"{path.name} was damaged; check the card")
                 damaged = True
             file.set_note("undated_migrated", 1)
     if damaged:

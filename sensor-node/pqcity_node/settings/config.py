@@ -32,6 +32,9 @@ TEMPLATE = """\
 # The server may set the pair, the mode and the intervals, unless this file does, and add sources.
 # remote_settings = true
 
+# The server may ask for the recent log and run `doctor`. Passwords are left out of both.
+# remote_examination = true
+
 # The floor: the server's choice of pair is used only if it has one of these statuses or names.
 # allow = ["standard", "candidate", "legacy"]
 
@@ -65,6 +68,7 @@ TEMPLATE = """\
 
 class NodeConfig(UplinkSettings, dict=True):
     remote_settings: bool = True
+    remote_examination: bool = True
     source_hosts: tuple[str, ...] | None = None  # patterns; the server's sources may use no other
     source: list[Input] = field(default_factory=list)
 

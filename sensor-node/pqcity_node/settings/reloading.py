@@ -34,7 +34,7 @@ class Reloader:
         outbox: Outbox,
     ) -> None:
         """`load` reads the node's own settings. `choose` picks the sources to run from all."""
-        self._folder, self._url = credentials.folder, credentials.membership.url
+        self._folder, self._credentials = credentials.folder, credentials
         self._load, self._choose = load, choose
         self._sources, self._sender, self._outbox = sources, sender, outbox
         self._exchange = sender.session.settings
@@ -68,7 +68,8 @@ class Reloader:
 
     def _take(self, own: NodeConfig, kept: saved.Saved) -> None:
         """Raises, and changes nothing, if even the node's own settings cannot be applied."""
-        self.in_force = merge(self._folder, self._url, own, kept, self._apply)
+        url = self._credentials.membership.url
+        self.in_force = merge(self._folder, url, own, kept, self._apply)
         self._own, refusal = own, self.in_force.refusal
         config, origins = self.in_force[:2]
         if (chosen := self._choose(config.source)) != config.source:

@@ -31,8 +31,9 @@ FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 10, 3600
 class AccountWatch:
     """A revoked node's broker account is closed, so only HTTP can bring the signed refusal."""
 
-    def __init__(self, credentials: Credentials, session: Session, url: str) -> None:
-        self._session, self._url = session, url
+    def __init__(self, credentials: Credentials, session: Session, url: str | None) -> None:
+        """`url` is that of node.toml."""
+        self._credentials, self._session, self._url = credentials, session, url
         self._question = Question(credentials, Trouble.ACCOUNT_REFUSED)
         self._answers: SimpleQueue[bytes] = SimpleQueue()
         self._http: RequestLink | None = None  # while the server has been told of a refused account
@@ -53,9 +54,8 @@ class AccountWatch:
                 self._due = now + probe.GRACE_SECONDS
             elif now >= self._due:
                 self._due = now + next(self._pauses)
-                self._http = self._http or RequestLink(
-                    http_client(self._url), self._answers.put, None
-                )
+                url = self._url or self._credentials.membership.url
+                self._http = self._http or RequestLink(http_client(url), self._answers.put, None)
                 self._http.send(self._question.frame())
 
     def close(self) -> None:
@@ -88,7 +88,7 @@ def _is_broken(folder: Path) -> bool:
 
 
 def _is_answered(credentials: Credentials) -> bool:
-    """At the address from enrolment, since node.toml cannot say of another."""
+    """At the address from the server, since node.toml cannot say of another."""
     logging.getLogger(RequestLink.__module__).disabled = True
     try:
         with closing(Probe(credentials, UplinkSettings(transport="http"))) as asking:

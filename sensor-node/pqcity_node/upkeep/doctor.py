@@ -26,6 +26,7 @@ from ..readings.clock import CLOCK_IS_SET
 from ..settings import config, saved
 from ..settings.config import NodeConfig
 from ..settings.merge import InForce, as_saved
+from ..uplink.addresses import uses_broker
 from ..uplink.credentials import LOCK, Credentials, Membership
 from ..uplink.pair import choose_pair, held_against_allow
 from ..uplink.probe import NoAnswer, Probe, is_account_refused
@@ -142,6 +143,7 @@ def _node(report: Report, role: str) -> Iterator[Finding]:
         yield Finding("warn", "source", f"Unusable: {status.unusable_line(source, tally)}")
     if (lost := beat.lost - sum(tally.count for tally in report.unusable.values())) > 0:
         mend = "If the outbox fills up, raise outbox.max_mb."
+        mend = f"The latest cause: {beat.loss}" if beat.loss else mend
         yield Finding("warn", "outbox", f"{lost:,} readings have been lost. {mend}")
 
 
@@ -149,7 +151,7 @@ def _uplink(
     credentials: Credentials, settings: NodeConfig, live: Report | None
 ) -> Iterator[Finding]:
     known, probe, problem = credentials.membership, None, ""
-    over_mqtt = settings.transport == "mqtt" or bool(known.broker and not settings.transport)
+    over_mqtt = uses_broker(known.address, settings)
     with ExitStack() as stack:
         if not over_mqtt:
             transport = "CoAP" if settings.transport == "coap" else "HTTP"

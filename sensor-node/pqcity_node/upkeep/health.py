@@ -12,6 +12,7 @@ from ..outbox import Summary, timesync
 from ..readings.clock import CLOCK_IS_SET
 
 HEARTBEAT_SECONDS = 900.0
+MAX_LOSS_CHARACTERS = 300
 ROOT = Path("/")
 TEMPERATURE = "sys/class/thermal/thermal_zone0/temp"  # thousandths of a °C
 THROTTLED = "sys/devices/platform/soc*/*firmware/get_throttled"  # hexadecimal
@@ -33,6 +34,7 @@ def status(folder: Path, outbox: Summary, interval: float | None) -> Status:
         disk_free=shutil.disk_usage(folder).free,
         temperature=None if heat is None else heat / 1000,
         throttled=_throttled(),
+        loss=outbox.loss[:MAX_LOSS_CHARACTERS] if outbox.lost else "",
         clock=round(now),
         clock_synced=timesync.clock_synced(now),
     )

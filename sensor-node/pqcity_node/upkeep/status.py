@@ -19,7 +19,8 @@ from ..outbox.file import FILE as OUTBOX
 from ..settings import config
 from ..settings.merge import Setting, as_saved
 from ..settings.reloading import Reloader
-from ..uplink.credentials import LOCK, Credentials
+from ..uplink.addresses import awaited
+from ..uplink.credentials import LOCK, Credentials, Membership
 from ..uplink.link import Link
 from ..uplink.sender import Sender
 from ..uplink.session import REVOKED
@@ -38,6 +39,7 @@ class Report(Struct):
     settings_refusal: str | None = None  # why the server's latest are not in force
     refusal: str | None = None  # the server's, of this node
     updates: str | None = None
+    moving_to: str | None = None  # announced, and not yet in use
     # The rest is known only while it runs.
     kem: str | None = None
     signature: str | None = None
@@ -73,6 +75,7 @@ def _report(folder: Path) -> Report:
     stopped = Report(known.node, server, figures.last_receipt, heartbeat, unusable)
     stopped.settings, stopped.settings_refusal = in_force.describe(folder), in_force.refusal
     stopped.refusal = REVOKED if known.revoked else None
+    stopped.moving_to = _moving_to(known)
     return stopped
 
 
@@ -95,7 +98,9 @@ class RunningNode(Protocol):
     outbox: Outbox
     sender: Sender
     settings: Reloader
-    link: Link
+
+    @property
+    def link(self) -> Link: ...
 
 
 def answer(folder: Path, service: RunningNode, request: bytes) -> bytes:
@@ -113,6 +118,7 @@ def answer(folder: Path, service: RunningNode, request: bytes) -> bytes:
     live.running, in_force = True, service.settings.in_force
     live.settings, live.settings_refusal = in_force.describe(folder), in_force.refusal
     live.refusal = sender.session.refusal or (REVOKED if known.revoked else None)
+    live.moving_to = _moving_to(known)
     live.link_problem = service.link.problem or None
     live.answer_age = sender.answered and round(time.monotonic() - sender.answered, 1)
     if suite := sender.session.suite:
@@ -131,6 +137,7 @@ def lines(report: Report) -> list[str]:
     rows = [
         ("node", f"{report.node}, {'running' if report.running else 'not running'}"),
         ("server", report.server),
+        ("moving to", report.moving_to),
         ("link", link),
         ("pair", report.kem and f"{report.kem} and {report.signature}"),
         *(("setting", setting_line(setting)) for setting in report.settings),
@@ -142,6 +149,7 @@ def lines(report: Report) -> list[str]:
         ("last receipt", date(report.last_receipt) if report.last_receipt else "never"),
         ("quarantined", f"{beat.quarantined:,}"),
         ("lost", f"{beat.lost:,}"),
+        ("last loss", beat.loss),
         *(("unusable", unusable_line(*pair)) for pair in report.unusable.items()),
         *(("error", source_error(*pair)) for pair in beat.source_errors.items()),
         ("sent", f"{beat.bytes_sent / 1e6:,.2f} MB"),
@@ -179,6 +187,10 @@ def date(seconds: float) -> str:
 
 def span(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 120 else str(timedelta(seconds=round(seconds)))
+
+
+def _moving_to(known: Membership) -> str | None:
+    return address.url if (address := awaited(known)) else None
 
 
 def _unusable(folder: Path) -> dict[str, Tally]:

@@ -8,7 +8,9 @@ from msgspec import Struct, structs
 import pqcity_crypto as crypto
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
+from pqcity_core.protocol.address import Announcement
 from pqcity_core.protocol.enrolment import Account
+from pqcity_core.protocol.frames import encode
 from pqcity_core.protocol.handover import Handover
 from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE, PublicKey, Signer
 from pqcity_core.protocol.roots import Root
@@ -16,6 +18,21 @@ from pqcity_core.protocol.roots import Root
 from .identities import Identities, identity_path, saved_key
 
 LOCK = "node.lock"  # held by a running node, and by whatever needs it stopped
+
+
+class Address(Struct, frozen=True):
+    """Where a server is to be found."""
+
+    url: str
+    broker: Account | None
+    coap_port: int = 0  # a node looks this up again by itself, so it tells no two addresses apart
+
+    @property
+    def key(self) -> bytes:
+        return encode((self.url.rstrip("/"), self.broker))
+
+    def is_same(self, other: "Address") -> bool:
+        return self.key == other.key
 
 
 class Membership(Struct, frozen=True):
@@ -36,10 +53,16 @@ class Membership(Struct, frozen=True):
     # The algorithms of its identity and of the one before. Empty is that with which it enrolled.
     identity: str = ""
     previous_identity: str = ""
+    announcement: Announcement | None = None  # the server's latest
+    earlier: tuple[Address, ...] = ()  # that the node has left, the oldest first
     # A granted sync clears these three.
     handing_over: bool = False  # the server may not know its identity yet
     revoked: bool = False  # as the server has signed
     reported_broken: bool = False  # the server has been told that node.toml is broken
+
+    @property
+    def address(self) -> Address:
+        return Address(self.url, self.broker, self.coap_port)
 
 
 def membership_path(folder: Path) -> Path:

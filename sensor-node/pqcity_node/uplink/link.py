@@ -14,6 +14,7 @@ from pqcity_core.protocol.frames import Type
 from pqcity_core.protocol.limits import MAX_FRAME_BYTES
 from pqcity_core.transport import Unreachable, pauses
 
+from .addresses import uses_broker
 from .credentials import Membership
 from .pace import MAX_WINDOW
 from .settings import UplinkSettings
@@ -48,14 +49,20 @@ def open_link(
     """The callbacks run on another thread."""
     url = config.server or membership.url
     if config.transport == "coap":
-        from .coap_route import CoapRoute
-
-        return CoapLink(CoapRoute(url, membership.coap_port), on_frame, on_ready)
+        return CoapLink(request_client(url, membership.coap_port, config), on_frame, on_ready)
     if url.startswith("coap:"):
         raise PqcityError('A coap:// `server` needs transport = "coap". Set it in node.toml.')
-    if config.transport == "http" or not (config.transport or membership.broker):
+    if not uses_broker(membership.address, config):
         return RequestLink(http_client(url), on_frame, on_ready)
     return MqttLink(membership, config, on_frame, on_ready)
+
+
+def request_client(url: str, coap_port: int, config: UplinkSettings) -> "Client":
+    if config.transport != "coap":
+        return http_client(url)
+    from .coap_route import CoapRoute
+
+    return CoapRoute(url, coap_port)
 
 
 def http_client(url: str) -> "Client":

@@ -17,7 +17,7 @@ from pqcity_core.protocol.limits import PROTOCOL
 from pqcity_core.protocol.receipt import hinted_reason
 from pqcity_core.protocol.sync import NO_KEM, Sync, Terms, Trouble, open_terms, seal_sync
 
-from .credentials import Credentials
+from .credentials import Credentials, Membership
 from .link import Link, open_link
 from .settings import UplinkSettings
 
@@ -67,10 +67,13 @@ class Question:
 class Probe:
     """Over MQTT it takes the node's client id, so the node's lock must be held."""
 
-    def __init__(self, credentials: Credentials, config: UplinkSettings) -> None:
-        self._credentials = credentials
+    def __init__(
+        self, credentials: Credentials, config: UplinkSettings, there: Membership | None = None
+    ) -> None:
+        """`there` has another address than the node's present one."""
+        self._credentials, known = credentials, there or credentials.membership
         self._frames: SimpleQueue[bytes] = SimpleQueue()
-        self._link: Link = open_link(credentials.membership, config, self._frames.put, lambda: None)
+        self._link: Link = open_link(known, config, self._frames.put, lambda: None)
 
     def connect(self) -> str:
         """What is wrong with the link, if anything."""

@@ -69,6 +69,12 @@ class Sender:
             self.session.reconnected()
             self.pace.failures = self.session.schedule.pace.failures = 0
 
+    def start_over(self) -> None:
+        """At another address, whose server may know neither the channel nor the epoch."""
+        self._window.flights.clear()
+        self.session.start_over()
+        self.pace.failures = self.session.schedule.pace.failures = 0
+
     @property
     def waiting(self) -> bool:
         return bool(self._window.flights) or self.session.waiting

@@ -21,8 +21,10 @@ from pqcity_core.protocol.trial import Order
 from pqcity_core.transport import SLOW_BYTES_A_SECOND
 
 from ..outbox import timesync
+from .addresses import AddressExchange
 from .channels import Channels
 from .credentials import Credentials
+from .examination_exchange import ExaminationExchange
 from .ledger_copy import HeldCopy
 from .pair import choose_pair, held_against_allow
 from .server_key import ServerKey
@@ -50,6 +52,7 @@ class Session:
         self.refusal: str | None = None  # signed by the server, with what to do about it
         self.below_floor: str | None = None  # a default of the server's that `allow` rules out
         self.schedule, self.settings = SyncSchedule(), SettingsExchange()
+        self.addresses, self.examination = AddressExchange(credentials), ExaminationExchange()
         self.clock: Callable[[], int | None] = timesync.trusted_time
         self.receipted: Callable[[], tuple[bytes, list[Range]]] = lambda: (b"", [])
         self.trial_bytes: Callable[[float], int] = lambda now: 0  # that trials may still cost
@@ -76,6 +79,12 @@ class Session:
     @property
     def waiting(self) -> bool:
         return bool(self.schedule.open)
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether the node has yet to take the server's settings, or owes it a report."""
+        owes = self.examination.unsettled or self.addresses.is_unsettled(self._config)
+        return owes or self.settings.unsettled
 
     def configure(self, config: UplinkSettings) -> None:
         """Raises, and changes nothing, if the pair is not installed or its key cannot be saved."""
@@ -108,6 +117,12 @@ class Session:
         if self.waiting:
             self.schedule.restart()
 
+    def start_over(self) -> None:
+        """Nothing is sealed until a signed sync has been granted."""
+        self.suite = self.refusal = None
+        self.schedule.restart()
+        self.channels.replace(None)
+
     def poll(self, now: float) -> bytes | None:
         """A sync frame, if one is due."""
         schedule = self.schedule
@@ -125,7 +140,7 @@ class Session:
             frame = seal_sync(sync, self._credentials.identity, self._signer)
         piece = min(crypto.algorithm(sync.kem).public_bytes, KEY_PIECE_BYTES)
         transit = (len(frame) + piece) / SLOW_BYTES_A_SECOND
-        asked = OpenSync(now, channel, held, sync.update)
+        asked = OpenSync(now, channel, held, sync.update, sync.address, sync.answer)
         schedule.sent(sync.nonce, asked, perf_counter() - began, transit)
         return frame
 
@@ -148,6 +163,9 @@ class Session:
         if self.thresholds and not terms.refusal:
             self.thresholds.answered(terms, channel_keys)
         self.updates.answered(terms, asked.update)
+        if not terms.refusal and self.examination.answered(terms, asked.answer):
+            self.schedule.refund_prompt()
+        self.addresses.answered(terms, asked.address)
         self._end_exchange()
         if not (asked.channel and terms.epoch == self._epoch and root == known.root):
             self.channels.replace(None)
@@ -177,9 +195,9 @@ class Session:
             self.settings.take_turn(now) or (self.thresholds and self.thresholds.take_turn(now))
         ):
             return True
-        if self.channel and self.updates.take_turn(now):
+        if self.channel and (self.updates.take_turn(now) or self.examination.take_turn(now)):
             return True
-        return self.schedule.take_prompt(now)
+        return self.addresses.take_turn(self._config, now) or self.schedule.take_prompt(now)
 
     def _new_sync(self, held: Held, now: float, *, on_channel: bool) -> Sync:
         known, signing_key = self._credentials.membership, self._signer.public
@@ -209,6 +227,9 @@ class Session:
             trial_bytes=self.trial_bytes(now),
             follows=self._followed_root(),
             handover=self._credentials.handover(nonce) if hands_over else None,
+            address=self.addresses.report(self._config),
+            examinable=self.examination.is_served,
+            answer=self.examination.report(on_channel=on_channel),
         )
 
     def _end_exchange(self) -> None:
@@ -295,9 +316,7 @@ class Session:
         crypto.kem(kem, backends.get(kem))
         self._signer = self._credentials.signer(signature, backends.get(signature))
         self._server_key.start_with(kem, self._credentials.membership.kem_key)
-        self.suite = self.refusal = None
-        self.schedule.restart()
-        self.channels.replace(None)
+        self.start_over()
 
     def _why_not_accepted(self, terms: Terms) -> str:
         names = " or ".join(name for name in self._pair_in_use() if name not in terms.accepts)

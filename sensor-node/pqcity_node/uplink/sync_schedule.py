@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from pqcity_core.protocol.address import AddressReport
 from pqcity_core.protocol.compact import CompactChannel
+from pqcity_core.protocol.examination import Answer
 from pqcity_core.protocol.update_report import UpdateReport
 from pqcity_core.rate import Bucket
 
@@ -19,6 +21,8 @@ class OpenSync(NamedTuple):
     channel: CompactChannel | None  # that carried it
     settings: Held = Held()  # as it reported them
     update: UpdateReport | None = None
+    address: AddressReport | None = None
+    answer: Answer | None = None
 
 
 class SyncSchedule:

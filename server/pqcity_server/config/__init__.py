@@ -131,6 +131,19 @@ class ServerConfig(Struct, dict=True):
         return f"ServerConfig(host={self.host!r}, ...)"  # the rest may hold passwords
 
     @property
+    def broker_place(self) -> tuple[str, int] | None:
+        """The host and port at which nodes reach the broker."""
+        named = self.broker
+        host = named.host if named.host and not machine.is_loopback(named.host) else self.host
+        port = named.port if named.host else self.mqtt_port
+        return (named.public_host or host, named.public_port or port) if named.enabled else None
+
+    @property
+    def address(self) -> str:
+        """All that nodes must know to find the server."""
+        return address_words(self.url, self.broker_place)
+
+    @property
     def recipients(self) -> list[str]:
         """The URLs of `notify`, and then the further ones that limits have."""
         own = dict.fromkeys(url for rule in self.limit for url in rule.notify)
@@ -150,6 +163,11 @@ class ServerConfig(Struct, dict=True):
     def node_sections(self) -> NodeSections:
         """`node_sections.of(name)` is all that `[[node]]` sets for one node."""
         return NodeSections(self.node)
+
+
+def address_words(url: str, broker: tuple[str, int] | None) -> str:
+    words = url.rstrip("/") + (" (broker {}, port {})".format(*broker) if broker else "")
+    return words.lower()
 
 
 class InForce(NamedTuple):

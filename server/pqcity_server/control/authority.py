@@ -16,6 +16,7 @@ from pqcity_core.protocol.opening import Policy
 from pqcity_crypto.backends import BACKENDS, installed
 
 from .. import config
+from ..config import announced
 from ..store import Database
 from ..store.progress import Progress, newest_batch
 from . import mirror
@@ -35,13 +36,14 @@ class Authority:
     def __init__(self, folder: Path, system: SystemClocks = SYSTEM_CLOCKS) -> None:
         self.folder, self._versions = folder, _file_versions(folder)
         self.config, self._unkept, self.config_error = config.in_force(folder)
-        self.roots, self._started_with = Roots(folder), self.config
+        self.roots, self.started_with = Roots(folder), self.config
         self.fleet_settings = FleetSettings(self.config, self.roots)
         self.ledger, self.clock = Ledger(folder), Clock(folder, system)
         self.progress = Progress(folder)
         self.kem_keys = KemKeys(folder, self.ledger, self.clock, self.config.backends)
         self._mirrored = 0
         self._choose_algorithms()
+        self._read_announcement()
 
     def policy(self) -> Policy:
         """Reads the ledger first, so that a revocation holds from the next frame on."""
@@ -73,7 +75,7 @@ class Authority:
     @property
     def waiting_for_restart(self) -> list[str]:
         """The keys of `server.toml` that have changed, and that apply only at a start."""
-        old, new = self._started_with, self.config
+        old, new = self.started_with, self.config
         return [key for key in config.NEED_RESTART if getattr(old, key) != getattr(new, key)]
 
     def refresh(self) -> None:
@@ -95,6 +97,15 @@ class Authority:
             log.error("%s", self.config_error)
         self._choose_algorithms()
         self.fleet_settings = FleetSettings(self.config, self.roots)
+        self._read_announcement()
+
+    def _read_announcement(self) -> None:
+        """With none, nodes keep the one that they hold."""
+        try:
+            self.announced = announced.load(self.folder)
+        except (PqcityError, OSError) as error:
+            self.announced = None
+            log.error("%s", error)
 
     def terms(self, node: str, kem: str | None) -> bytes:
         """A digest that changes with anything that this node should hear of."""
@@ -107,6 +118,8 @@ class Authority:
         )
         if settings.identity_signature != DEFAULT_SIGNATURE:  # so stored digests stay true
             fleet += (settings.identity_signature,)
+        if self.announced:
+            fleet += (self.announced.announcement.serial,)
         own = self.kem_keys.current_id(kem), self.fleet_settings.wanted(node).version
         terms = store, self.ledger.erased_epoch(node), self.roots.fingerprints[-1], fleet, own
         return hashlib.sha256(encode(terms)).digest()[:8]
@@ -162,7 +175,7 @@ def _accepts(allow: tuple[str, ...]) -> dict[str, str]:
 def _file_versions(folder: Path) -> list[tuple[int, int, int]]:
     """Two saves can share a time, and a file that is moved into place brings its own."""
     versions = []
-    for path in folder / config.FILE, lineage_path(folder):
+    for path in folder / config.FILE, lineage_path(folder), folder / announced.FILE:
         with suppress(FileNotFoundError):
             held = path.stat()
             versions.append((held.st_ctime_ns, held.st_size, held.st_ino))

@@ -19,7 +19,7 @@ from pqcity_core.protocol.limits import PROTOCOL
 from pqcity_core.protocol.roots import Certificate, crosses_bridge
 from pqcity_core.transport.mqtt import client_name
 
-from ..store import Database, names, nodes
+from ..store import Database, addresses, names, nodes
 from . import moves
 from .authority import Authority
 from .ledger import Enrolled, Invited, Moved
@@ -55,11 +55,15 @@ def admit(authority: Authority, db: Database, broker: Account | None, frame: byt
     with authority.ledger.locked():
         authority.refresh()  # so that a root retired a moment ago certifies nobody
         enrolled = _invite(authority, application.invite)
+        is_new = isinstance(enrolled, Invited)
         if isinstance(enrolled, Invited):
             enrolled = _enrol(authority, db, enrolled.node, application)
     if enrolled.identity != identity:
         raise Refused(Reason.TOKEN_USED)
     authority.mirror(db)
+    if is_new:
+        with db.transaction():
+            addresses.note_enrolment(db, name, authority.started_with.address)
     settings, roots = authority.config, authority.roots
     if broker and settings.broker.accounts:
         password = roots.password(name, identity.id)

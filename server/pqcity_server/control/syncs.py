@@ -9,6 +9,7 @@ import os
 from collections import defaultdict
 from typing import NamedTuple
 
+from pqcity_core.protocol.examination import Request
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.limits import KEY_PIECE_BYTES, LEDGER_COPY_ID_BYTES, PROTOCOL
 from pqcity_core.protocol.opening import VerifiedSync
@@ -20,7 +21,16 @@ from pqcity_core.rate import Bucket
 from ..store import Database, keys, nodes, reports
 from ..store.nodes import NodeRow
 from ..store.refusals import Refusals
-from . import mirror, moves, settings_states, thresholds, trial_orders, trials
+from . import (
+    addresses,
+    examinations,
+    mirror,
+    moves,
+    settings_states,
+    thresholds,
+    trial_orders,
+    trials,
+)
 from .authority import Authority
 from .catch_up import catch_up
 from .holders import Holders
@@ -54,6 +64,7 @@ class _Grant(NamedTuple):
     wants_ledger_copy: bool = False
     trial: Order | None = None
     update: UpdateOffer | None = None
+    request: Request | None = None
 
 
 class Syncs:
@@ -91,6 +102,8 @@ class Syncs:
             grant = self._grant(node, identity, sync, on_channel=not signed) if key else _Grant()
             if key:
                 moves.note_progress(authority, db, node.id, card, verified)
+            if sync.kem != NO_KEM and refusal is not Reason.REVOKED:
+                addresses.note_report(authority, db, node.id, sync, new_root=len(route) > 1)
             if key and is_unreadable:
                 cause = _UNREADABLE.format(node.name)
                 reports.report(db, "snapshot", cause, now, subject=node.name, lasts=SHOWN_SECONDS)
@@ -119,6 +132,7 @@ class Syncs:
         )
         if refusal is not Reason.REVOKED:
             authority.fleet_settings.add_to(terms, sync.settings, channel if key else None)
+            addresses.add_to(terms, authority, db, node.id, sync)
         if refusal or signed or terms.sealed_settings or sync.settings_refusal is not None:
             terms.accepts = list(authority.accepts_from(sync.node))
         if key:
@@ -203,7 +217,8 @@ class Syncs:
         trial_orders.follow_swap(authority, db, node.id, identity, sync)
         order = trials.order_for(authority, db, node.id, sync.trial_bytes)
         offer = answer_report(authority, db, node, identity, sync.update)
-        return _Grant(epoch, copy, wants_copy, order, offer)
+        request = examinations.exchange(authority, db, node.id, sync, on_channel=on_channel)
+        return _Grant(epoch, copy, wants_copy, order, offer, request)
 
     def _exchange_copies(self, node: NodeRow, held: bytes | None) -> tuple[bytes | None, bool]:
         """The ledger copy to give the node, and whether it should first hand back its own."""

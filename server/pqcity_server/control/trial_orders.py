@@ -43,7 +43,7 @@ def start(authority: Authority, db: Database, names: Collection[str], plan: Plan
     with db.transaction():
         nodes.lock(db, names)
         now = authority.clock.now()
-        invited = [_invitation(db, name, now) for name in names]
+        invited = [invitation(db, name, now, _OLD_RELEASE) for name in names]
         nodes.ask_to_sync(db, [each.node for each in invited if each.due])
         return trials.add(db, plan, invited, now, authority.clock.stamp())
 
@@ -77,12 +77,13 @@ def follow_swap(authority: Authority, db: Database, node: int, identity: bytes, 
         trials.add(db, plan, invited, now, authority.clock.stamp())
 
 
-def _invitation(db: Database, name: str, now: float) -> Invitation:
+def invitation(db: Database, name: str, now: float, too_old: str) -> Invitation:
+    """By when the node should hear of a request, or why it cannot be asked."""
     id, state, refusal, trial_bytes, interval = trials.candidate(db, name)
     if refusal and state != "revoked":
         return Invitation(id, None, f"The server refuses it: {refusal}.")
     if state in _NOT_ASKED or trial_bytes is None:
-        return Invitation(id, None, _NOT_ASKED.get(state, _OLD_RELEASE))
+        return Invitation(id, None, _NOT_ASKED.get(state, too_old))
     latest = trials.latest_batch(db, id)
     next_frame = 0 if latest and latest.transport == "mqtt" else 1.1 * (interval or 900)
     return Invitation(id, now + min(PUSH_SECONDS + next_frame, LONGEST_WAIT / 2))

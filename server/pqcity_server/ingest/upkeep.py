@@ -10,8 +10,10 @@ from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.receipt import Outcome, Receipt
 
 from ..control import erasures, marks, moves
+from ..control.addresses import AddressChanges
 from ..control.authority import Authority
 from ..control.clock import TOLERANCE
+from ..control.examinations import Examinations
 from ..control.kem import DAY
 from ..control.known_keys import KnownKeys
 from ..control.ledger import CaughtUp, Enrolled, Erased, KemKeyErased, Marked, NewStore, Revoked
@@ -40,6 +42,8 @@ class Upkeep:
         self._settings = SettingsStates(authority, db, self._prompts)
         self._thresholds = ThresholdChanges(authority, db, self._prompts)
         self._rollouts = Rollouts(authority, db, self._prompts)
+        self._addresses = AddressChanges(authority, db, self._prompts)
+        self._examinations = Examinations(authority, db, self._prompts)
         # With a broker: takes each active node's password; sends a frame to a node, unasked.
         self.on_fleet: Callable[[Mapping[str, str]], None] | None = None
         self.push: Callable[[str, bytes], None] | None = None
@@ -67,6 +71,8 @@ class Upkeep:
             self._work_out_figures,
             self._thresholds.follow,
             self._rollouts.follow,
+            self._addresses.follow,
+            self._examinations.follow,
             self._expire,
         ):
             try:

@@ -37,13 +37,13 @@ class Broker(NamedTuple):
 
 def choose(folder: Path, config: ServerConfig, password_of: Callable[[str], str]) -> Broker | None:
     named, own = config.broker, None
-    if not named.enabled:
+    if not (place := config.broker_place):
         return None
     if named.host:
-        pem = _certificate(folder / named.certificate) if named.certificate else None
+        mend = "Mend `certificate` under [broker]."
+        pem = read_certificate(folder / named.certificate, mend) if named.certificate else None
         ours = Account(named.host, named.port, named.username, named.password, pem)
-        host = config.host if machine.is_loopback(named.host) else named.host
-        if not (pem or machine.is_loopback(named.public_host or host)):
+        if not (pem or machine.is_loopback(place[0])):
             log.warning("[broker] names no `certificate`, so account passwords travel in the clear")
     elif not named.accounts:
         raise PqcityError("`accounts = false` is for a broker of your own. Give [broker] a `host`.")
@@ -52,12 +52,11 @@ def choose(folder: Path, config: ServerConfig, password_of: Callable[[str], str]
         local, password = machine.local_address(config.listen), password_of(mosquitto.ADMIN)
         if pem and os.geteuid() == 0:
             log.warning("The server and its Mosquitto face the network as root. Use another user.")
-        ours, host = Account(local, config.mqtt_port, mosquitto.ADMIN, password, pem), config.host
+        ours = Account(local, config.mqtt_port, mosquitto.ADMIN, password, pem)
     else:
         log.warning("No Mosquitto was found, so nodes will use HTTP. %s", mosquitto.HOW_TO_INSTALL)
         return None
-    public = Account(named.public_host or host, named.public_port or ours.port, certificate=pem)
-    return Broker(ours, public, own)
+    return Broker(ours, Account(*place, certificate=pem), own)
 
 
 def start_own(
@@ -131,14 +130,12 @@ class Listener:
             self.push(node, answer)
 
 
-def _certificate(path: Path) -> str:
+def read_certificate(path: Path, mend: str) -> str:
     try:
         pem = path.read_text("utf-8-sig")
         ssl.create_default_context(cadata=pem or "empty")
     except (OSError, ValueError, TypeError):
-        raise PqcityError(
-            f"{path} is missing or holds no PEM certificate. Mend `certificate` under [broker]."
-        ) from None
+        raise PqcityError(f"{path} is missing or holds no PEM certificate. {mend}") from None
     return pem
 
 

@@ -13,7 +13,7 @@ from . import idle_sections, inventory, server, watch
 from .watch.server import BACK_UP
 from .words import count, size, span
 
-_FAILURES = ("audit", "settings")  # of the server's troubles; the others are warnings
+_FAILURES = ("audit", "settings", "address")  # of the server's troubles; the others are warnings
 _TESTED_AFRESH = ("stopped", "ingest", "broker")  # by the doctor itself
 
 

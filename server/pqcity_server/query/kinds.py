@@ -18,6 +18,7 @@ KINDS = {
     ("series", "exceedance"): Kind("mean past limit", "It is no longer held to the limit {}."),
     ("series", "breach"): Kind("limit breached", "It is no longer held to the limit {}."),
     ("server", "audit"): Kind("audit", "The last audit found no fault."),
+    ("server", "address"): Kind("address", "Every node knows its address."),
     ("server", "snapshot"): Kind("snapshot", "No node has shown it to have gone back for a week."),
     ("server", "barred"): Kind("readings barred", "No reading of {} was barred for a day.", True),
     ("server", "settings"): Kind("settings", "server.toml is in force again.", True),

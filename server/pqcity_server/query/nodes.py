@@ -35,6 +35,7 @@ class Node(Struct, gc=False):
     backlog_growth: int | None
     lost: int | None
     lost_at: float | None  # when `lost` last rose
+    loss: str | None  # the latest cause, unless its release gives none
     quarantined: int | None
     source_errors: str | None
     disk_free: int | None
@@ -88,6 +89,7 @@ _NOT_IN_THE_VIEW = {
     "district": "n.district",
     "retired": "n.retired",
     "lost_at": "h.lost_at",
+    "loss": "h.loss",
     "settings_since": "t.since",
     "settings_overridden": """(SELECT r.overridden FROM settings_report r
         WHERE r.node = n.id AND t.state = 'applied')""",

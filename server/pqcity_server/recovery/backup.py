@@ -11,7 +11,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.keys import SecretKey
 
 from .. import config, store
-from ..config import accounts
+from ..config import accounts, announced
 from ..control import clock, ledger, roots
 from ..store import progress, tables
 from . import archive
@@ -66,7 +66,7 @@ def _manifest(folder: Path, schema: int) -> archive.Manifest:
     named = [settings.broker.certificate, *(target.certificate for target in settings.forward)]
     named += [settings.web.certificate, settings.web.key]
     names = [f"keys/{owner}.{ending}" for owner in ("broker", "web") for ending in ("crt", "key")]
-    names += [accounts.FILE, *filter(archive.is_inside, filter(None, named))]
+    names += [accounts.FILE, announced.FILE, *filter(archive.is_inside, filter(None, named))]
     held = {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
     held |= {name: (folder / name).read_bytes() for name in KEY_FILES} | {config.FILE: toml}
     return archive.Manifest(time.time(), schema, lineage, secrets, held)

@@ -15,7 +15,7 @@ HISTORY_STEP, HISTORY_SECONDS = 900, 7 * 86400
 _FIGURES = (
     *("epoch", "sequence", "time", "version", "heartbeat_interval", "backlog", "backlog_age"),
     *("quarantined", "lost", "bytes_sent", "source_errors", "disk_free", "temperature"),
-    *("throttled", "clock_offset", "clock_synced", "errors_by_source"),
+    *("throttled", "clock_offset", "clock_synced", "errors_by_source", "loss"),
 )
 _INTO = f"heartbeat (node, backlog_growth, lost_at, {', '.join(_FIGURES)})"
 _UPDATE = f"""ON CONFLICT (node) DO UPDATE SET
@@ -40,6 +40,7 @@ def store(db: Database, node: int, batch: Batch, s: Status, now: float) -> None:
         *(storable(one_line or None), s.disk_free, s.temperature, s.throttled, offset),
         None if s.clock_synced is None else int(s.clock_synced),
         msgspec.json.encode(errors).decode() if errors else None,
+        storable(s.loss or None),
     )
     if db.insert(_INTO, [row], _UPDATE):
         start = int(now // HISTORY_STEP) * HISTORY_STEP

@@ -126,5 +126,5 @@ def keep(sink: Sink, source: str, settings: SeriesSettings, readings: list[Readi
     try:
         if readings:
             sink.capture(source, stream_items(readings, settings))
-    except OutboxFull:
-        sink.count_lost(len(readings))
+    except OutboxFull as full:
+        sink.count_lost(len(readings), f"{source} could not store them: {full}")

@@ -1,6 +1,7 @@
 """Counts what a source received but could not make a reading of, and keeps the latest case.
 
-The count joins the heartbeat's `lost`. The case stays on the node, as a cursor in the outbox.
+The count joins the heartbeat's `lost`, and the reason is its `loss`. The excerpt stays on the node,
+as a cursor in the outbox.
 """
 
 import logging
@@ -34,7 +35,7 @@ def count_unusable(sink: Sink, source: str, cases: list[Unusable]) -> None:
     if not cases:
         return
     count, name = sum(case.count for case in cases), CURSOR_PREFIX + source
-    sink.count_lost(count)
+    sink.count_lost(count, f"{source} gave no reading: {cases[-1]}")
     with _lock, suppress(OutboxFull):
         before = json.decode(sink.cursor(name) or b"{}", type=Tally)
         tally = Tally(before.count + count, time.time(), str(cases[-1])[:500], cases[-1].excerpt)

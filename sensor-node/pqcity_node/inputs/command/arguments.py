@@ -38,7 +38,7 @@ def secrets(command: Sequence[str], folder: Path) -> set[str]:
             hosts = re.findall(r"(\w+)://(?:[^/]*@)?([^/:?]+)", value)
             parts = set(re.split(r"[\s=:&?@,/]", value)).difference(*hosts)
             found |= {value, value.partition(":")[2], *parts}
-    return {form for one in found for form in _forms(one) if len(form) >= SHORTEST_SECRET}
+    return {form for one in found for form in forms(one) if len(form) >= SHORTEST_SECRET}
 
 
 def _values(command: Sequence[str]) -> Iterator[str]:
@@ -64,6 +64,6 @@ def _without_option_name(word: str) -> str:
     return word[name.end() :] if name else word
 
 
-def _forms(secret: str) -> set[str]:
+def forms(secret: str) -> set[str]:
     escaped = repr(secret)[1:-1], json.dumps(secret)[1:-1], shlex.quote(secret)
     return {secret, *escaped, quote(secret, safe=""), unquote(secret)}

@@ -225,7 +225,7 @@ class _Reading:
             cause = saved.explain(lines.first_tear)
             log.warning("%s: lines counted as lost: %d, as %s", saved.path, torn, cause)
         if torn != mark.torn:
-            self._sink.count_lost(torn - mark.torn)
+            self._sink.count_lost(torn - mark.torn, f"{saved.path} has lines that are not JSON")
             mark.torn = torn
 
 

@@ -18,7 +18,9 @@ class RunningNode(Protocol):
     updates: Updates
     outbox: Outbox
     sender: Sender
-    link: Link
+
+    @property
+    def link(self) -> Link: ...
 
     @property
     def source_names(self) -> set[str]: ...

@@ -75,7 +75,7 @@ ALERTS = [
     _alert(
         "lost-readings",
         "Lost readings",
-        "{{ $labels.node }} has lost readings. Run `pqcity node status` there.",
+        "{{ $labels.node }} has lost readings. `pqcity server nodes` says why.",
         "node",
     ),
     _alert(

@@ -134,10 +134,13 @@ def _of_heartbeat(node: Node, beat: float, book: Book, now: float) -> Iterator[T
         cause = one_line(f"Source {failing[0]}{others}: {node.errors[failing[0]]}")
         yield Trouble("source", cause, beat)
     if node.lost and now - (node.lost_at or beat) < LOST_SECONDS:
-        cause = f"It has lost {count(node.lost, 'reading')}; `pqcity node status` says why."
+        why = "; `pqcity node status` on it says why"
+        why = f". The latest cause: {one_line(node.loss).rstrip('.')}" if node.loss else why
+        cause = f"It has lost {count(node.lost, 'reading')}{why}."
         yield Trouble("lost", cause, node.lost_at or beat)
     if node.quarantined:
-        cause = f"{count(node.quarantined, 'reading')} in quarantine; the node's log says why."
+        where = f"`pqcity server logs {node.node}`"
+        cause = f"{count(node.quarantined, 'reading')} in quarantine; {where} says why."
         yield Trouble("quarantined", cause, beat)
     if is_behind(node):
         yield _of_backlog(node, beat, book.open.get(("backlog", "", node.node, None)))

@@ -4,10 +4,13 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
+from pqcity_core.errors import PqcityError
+
 from ... import config
+from ...config import announced
 from ...store import Database, cursors, reports
 from ...store.retention import DAY
-from .. import server
+from .. import addresses, server
 from ..nodes import Node
 from ..troubles import Trouble
 from ..words import one_line, size, span
@@ -30,6 +33,7 @@ def find(db: Database, folder: Path, now: float, *, running: bool) -> Iterator[T
     """A server that has never been backed up is in no trouble for that."""
     tasks = server.tasks(db)
     yield from _of_settings(folder, tasks.get("settings"), now)
+    yield from _of_address(db, folder, now)
     yield from _of_disk(server.disk(db, folder, now), now)
     for name, wording in _FAILED_TASKS.items():
         if (task := tasks.get(name)) and not task.ok:
@@ -71,14 +75,41 @@ def _of_disk(disk: server.Disk, now: float) -> Iterator[Trouble]:
 
 def _of_settings(folder: Path, task: server.Task | None, now: float) -> Iterator[Trouble]:
     """From the file itself, since a stopped server notes nothing."""
-    path = folder / config.FILE
-    edited = (path if path.exists() else folder).stat().st_ctime
+    edited = _edited(folder)
     mistake = _mistake(folder, edited)
     if not mistake and task and not task.ok and task.time > edited:
         mistake, edited = task.detail, task.time
     if mistake:
         alarm = abs(now - edited) >= TYPING_SECONDS
         yield Trouble("settings", one_line(mistake), min(edited, now), alarm=int(alarm))
+
+
+def _of_address(db: Database, folder: Path, now: float) -> Iterator[Trouble]:
+    """From the file itself too, so that it shows before the restart that would strand nodes."""
+    if not (given := _address(folder, edited := _edited(folder))):
+        return
+    try:
+        cause = addresses.trouble(db, *given, announced.load(folder))
+    except (PqcityError, OSError) as error:
+        cause = str(error)
+    if cause:
+        alarm = abs(now - edited) >= TYPING_SECONDS
+        yield Trouble("address", one_line(cause), min(edited, now), alarm=int(alarm))
+
+
+def _edited(folder: Path) -> float:
+    path = folder / config.FILE
+    return (path if path.exists() else folder).stat().st_ctime
+
+
+@lru_cache(1)
+def _address(folder: Path, edited: float) -> tuple[str, str] | None:
+    """The whole address, and the URL. `edited` is for the cache."""
+    try:
+        settings = config.in_force(folder).settings
+    except PqcityError:
+        return None
+    return settings.address, settings.url
 
 
 @lru_cache(1)

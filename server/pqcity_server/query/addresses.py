@@ -1,0 +1,104 @@
+"""How far each node has come with a move, and which nodes server.toml would strand."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from pqcity_core.protocol.address import Progress
+
+from ..config.announced import Announced
+from ..store import Database
+from ..store.addresses import TOO_OLD
+from .words import count
+
+NAMED = 3  # nodes in a line of cause
+_NODES = """SELECT n.id, n.name, v.state, n.last_seen, a.enrolled_at, a.knows, a.serial,
+        a.announcement, a.progress
+    FROM node n JOIN node_address a ON a.node = n.id JOIN nodes v ON v.node = n.name
+    WHERE n.revoked IS NULL AND n.retired IS NULL"""
+
+
+class Stage(StrEnum):
+    """Those that need the operator come first."""
+
+    TOO_OLD = "too old"
+    AHEAD = "holds a later move"
+    PINNED = "pinned"
+    NOT_HEARD = "not heard"
+    HEARD = "heard"
+    ARRIVED = "changed over"
+
+
+class Follower(NamedTuple):
+    id: int
+    node: str
+    state: str
+    last_seen: float | None
+    knows: str  # the address that it uses
+    stage: Stage
+
+
+def followers(db: Database, announced: Announced | None) -> list[Follower]:
+    """Every node that is in service, by name."""
+    found = [
+        Follower(id, name, state, seen, knows, _stage(announced, enrolled_at, *report))
+        for id, name, state, seen, enrolled_at, knows, *report in db.rows(_NODES)
+    ]
+    return sorted(found, key=lambda each: each.node)
+
+
+def _stage(
+    announced: Announced | None,
+    enrolled_at: str,
+    serial: int | None,
+    id: bytes | None,
+    progress: str | None,
+) -> Stage:
+    if announced and not id and not announced.is_news(enrolled_at):
+        return Stage.ARRIVED
+    if serial == TOO_OLD:
+        return Stage.TOO_OLD
+    if announced and id == announced.announcement.id:
+        stages = {Progress.ARRIVED.value: Stage.ARRIVED, Progress.PINNED.value: Stage.PINNED}
+        return stages.get(progress or "", Stage.HEARD)
+    is_ahead = announced and (serial or 0) > announced.announcement.serial
+    return Stage.AHEAD if is_ahead else Stage.NOT_HEARD
+
+
+def trouble(db: Database, address: str, url: str, announced: Announced | None) -> str | None:
+    """`address` and `url` are those of server.toml."""
+    query = "SELECT 1 FROM node_address WHERE knows != ? LIMIT 1"
+    if not db.row(query, address):
+        return None
+    elsewhere = [each for each in followers(db, announced) if each.knows != address]
+    if announced and announced.address == address:
+        stranded = [each for each in elsewhere if _is_stranded(each)]
+        if not stranded:
+            return None
+        return (
+            f"News of the move has not reached {_named(stranded)}. Keep the server reachable at "
+            f"{stranded[0].knows} until it has; `pqcity server move` lists them."
+        )
+    if announced and elsewhere and all(each.knows == announced.address for each in elsewhere):
+        return (
+            f"Nodes have changed over to {announced.address}, but server.toml, and so each new "
+            f"token, still gives {address}. Change `host` and the ports, and restart the server."
+        )
+    if not elsewhere:
+        return None
+    return (
+        f"server.toml gives {address}, but {_named(elsewhere)} will look for the server at "
+        f"{elsewhere[0].knows}. Put that back, run `pqcity server move {url}`, and change it once "
+        "they have heard."
+    )
+
+
+def _is_stranded(node: Follower) -> bool:
+    """A node that is too old to follow may have been given the address in its node.toml."""
+    if node.stage is Stage.TOO_OLD:
+        return node.state != "active"
+    return node.stage in (Stage.NOT_HEARD, Stage.AHEAD)
+
+
+def _named(nodes: list[Follower]) -> str:
+    names = ", ".join(each.node for each in nodes[:NAMED]) + ", …" * (len(nodes) > NAMED)
+    return f"{count(len(nodes), 'node')} ({names})"
