@@ -179,6 +179,17 @@ def test_an_announcement_outlasts_a_rotation_and_an_old_image(server, node, rest
     assert awaited(hear(node)).url == NEW and stages(server) == {"pi": "heard"}
 
 
+def test_the_new_machine_may_rotate_before_a_node_arrives(server, node, restored):
+    announce(server, NEW)
+    hear(node)
+    new = restored("new")
+    shutil.copytree(f"{server.folder}-next-root", f"{new.folder}-next-root", dirs_exist_ok=True)
+    new.rotate(root=True)
+    assert visit(node, awaited(node), new)
+    hear(node)
+    assert stages(new) == {"pi": "changed over"}
+
+
 def test_a_change_of_address_is_a_trouble_until_every_node_has_heard(server, node):
     off = hear(server.enrol("off", mode=None))
     set_host(server, "new.example")

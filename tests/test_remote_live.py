@@ -72,7 +72,7 @@ def test_a_node_of_the_last_release_is_named_as_too_old(city):
     assert "1 too old" in told and "Upgrade" in told
 
 
-def test_the_server_moves_to_a_new_machine(city):
+def test_the_server_moves_to_a_new_machine_and_back(city):
     nodes, ids = start_nodes(city), count(1)
     gate, gate_port = city.enrol("gate"), free_ports(1)[0]
     city.spawn("gateway", "run", "--dir", gate, "--http-port", str(gate_port), log="gate")
@@ -120,6 +120,15 @@ def test_the_server_moves_to_a_new_machine(city):
         timeout=30,
     )
     assert relayed.content.startswith(Type.HINT.prefix)
+
+    new.command("backup", backup)  # and the move is called off
+    measure(at=new)
+    new.stop()
+    city.command("restore", backup)
+    city.command("move", "--cancel")
+    city.start()
+    measure(at=city)
+    assert city.count("versions") == 18
 
 
 def test_a_new_name_for_the_same_broker_and_a_move_that_is_called_off(city):

@@ -33,7 +33,7 @@ class Process:
         choose: ChooseSources,
         doctor: Sequence[str],
     ) -> None:
-        """`doctor` is the command for the server's examinations. See `Service` for the rest."""
+        """`doctor` is the command for the server's examinations. See `Service` for the others."""
         redact_logs()
         logging.getLogger().addHandler(recent := RecentLog())
         self._folder, self._once, self._making_way = folder, once, False

@@ -43,7 +43,11 @@ class _Tries:
     first: float
     last: float
     # A probe costs some 13 kB, so an address that is open and will not do gets only a few.
-    probes: Bucket = field(default_factory=lambda: Bucket(burst=10, per_second=1 / 3600))
+    probes: Bucket = field(default_factory=lambda: Bucket(burst=5, per_second=1 / 3600))
+    probes_in_silence: Bucket = field(default_factory=lambda: Bucket(burst=10, per_second=1 / 600))
+
+    def allowance(self, is_silent: bool) -> Bucket:
+        return self.probes_in_silence if is_silent else self.probes
 
 
 @dataclass
@@ -91,8 +95,8 @@ class MovingLink:
     def largest_frame(self) -> int:
         return self._link.largest_frame
 
-    def send(self, frame: bytes) -> None:
-        self._link.send(frame)
+    def send(self, *frames: bytes) -> None:
+        self._link.send(*frames)
 
     def reconnect(self) -> None:
         self._link.reconnect()
@@ -123,7 +127,7 @@ class MovingLink:
             if is_silent:
                 in_silence = ANNOUNCED_IN_SILENCE if is_wanted else EARLIER_IN_SILENCE
                 wait = min(wait, _within(silence / 2, in_silence))
-            is_due = now >= tries.last + wait and tries.probes.take(now, 0)
+            is_due = now >= tries.last + wait and tries.allowance(is_silent).take(now, 0)
             if is_due and not addresses.is_pinned(address, self._config):
                 config, tries.last = self._config_for(address), now
                 present = Situation(is_silent, self._sender.session.receipted()[0])
@@ -145,7 +149,7 @@ class MovingLink:
         if not visit.is_open.result():
             self._visit = None
             return
-        self._tries[visit.address.key].probes.take(now)
+        self._tries[visit.address.key].allowance(visit.present.is_silent).take(now)
         if self.is_pushed_to and addresses.uses_broker(visit.address, visit.config):
             self._is_paused = True
             self._link.close()

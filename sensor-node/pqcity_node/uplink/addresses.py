@@ -118,8 +118,9 @@ class AddressExchange:
         return self.is_unsettled(config) and self._syncs.take(now)
 
     def answered(self, terms: Terms, told: AddressReport | None) -> None:
-        """`terms` are authentic, and answer a sync that reported `told`."""
-        known, self._told = self._credentials.membership, told
+        """`terms` are authentic, and answer a sync that reported `told`. A server that shows a
+        new root takes no note of that report."""
+        known, self._told = self._credentials.membership, AddressReport() if terms.roots else told
         self._credentials.update(
             announcement=_latest(known.announcement, terms),
             earlier=known.earlier[-1:] if terms.roots else known.earlier,
