@@ -2,6 +2,8 @@
 
 import json
 import re
+from contextlib import ExitStack
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
@@ -129,6 +131,15 @@ def test_a_public_series_opens_and_closes_with_no_restart(server):
     assert status(client, None, "/" + client.get("/").location) == 200
     assert status(client, ("ada", "wrong")) == 401
     ada = add(server, "ada")
+    proxied = {"headers": {"X-Forwarded-For": "192.0.2.1"}}
+    assert status(client, ada, "/series/1/proof?last=all", **proxied) == 200
+    with ExitStack() as running:
+        download = partial(client.get, "/series/1/readings.csv")
+        codes = [
+            running.enter_context(download(auth=each)).status_code
+            for each in (None, None, None, ada)
+        ]
+    assert codes == [200, 200, 503, 200]
     assert (status(client, None, "/login"), status(client, ada, "/login")) == (401, 302)
     path.write_text(path.read_text().replace("public = true}", "public = false}"))
     server.upkeep()

@@ -211,9 +211,7 @@ def test_no_visitor_finds_what_they_may_not_see(city):
 
 
 def _forget_a_table(patch):
-    patch.setitem(restricted._PUBLIC_ROWS, "hourly", "1 = 1")
-    patch.setitem(restricted._PUBLIC_ROWS, "line_hourly", "1 = 1")
-    patch.setitem(restricted._PUBLIC_ROWS, "line_reading", "1 = 1")
+    patch.setitem(restricted._PUBLIC_ROWS, "series", "1 = 1")
 
 
 def _count_every_reading(patch):
@@ -240,6 +238,6 @@ def test_the_walk_finds_a_leak(city, fault, monkeypatch, request):
     request.addfinalizer(restricted._clause.cache_clear)
     restricted._clause.cache_clear()
     fault(monkeypatch)
-    before = city.ask("the public", "/series/2")
+    before = city.ask("the public", "/series/")
     city.grow(1)
-    assert leaks("the public", before, city.ask("the public", "/series/2"))
+    assert leaks("the public", before, city.ask("the public", "/series/"))

@@ -66,8 +66,9 @@ _ROWS = _PUBLIC_ROWS | {
     f"{_HAS_SHOWN_SERIES.format('n.id')})",
     **dict.fromkeys(("nodes", "refusal"), _OF_NODE.format("name", "node")),
     **dict.fromkeys(
-        ("heartbeat", "node_settings", "backlog_history", "traffic"), _OF_NODE.format("id", "node")
+        ("heartbeat", "node_settings", "backlog_history"), _OF_NODE.format("id", "node")
     ),
+    "traffic": "t.node + 0 IN (SELECT id FROM shown_node)",  # too many rows to ask for each
 }
 _HIDDEN_FROM_PUBLIC = {"node": "''", "source": "''", "node_label": "CAST(NULL AS TEXT)"}
 _NAME_NODES = ("series", "trouble", "troubles")

@@ -68,7 +68,7 @@ class _Door:
             log.warning("%s", error)
             return _refusal(503, "The accounts cannot be read. The server's log says why.")
         if not (self._web.expects_others or needs_login(self._settings(), known)):
-            g.visitor = Visitor(None)
+            g.visitor, g.is_taken_for_local = Visitor(None), True
             text = "Use 127.0.0.1 or localhost, or add an account with `pqcity server user add`."
             return None if _asked_for_loopback() else _refusal(403, text)
         if audience is Audience.ANYONE:
@@ -186,8 +186,8 @@ def is_api() -> bool:
     return f"{request.path}/".startswith("/v1.1/")
 
 
-def came_through_proxy() -> bool:
-    return any(
+def came_through_proxy_with_no_login() -> bool:
+    return g.get("is_taken_for_local", False) and any(
         name.lower().startswith(("x-forwarded-", "forwarded")) for name, _ in request.headers
     )
 

@@ -21,7 +21,7 @@ from .visitors import Audience, open_to
 
 __all__ = ["THREADS", "Server", "create", "url"]
 log = logging.getLogger(__name__)
-THREADS = 12  # the public API and the downloads may take 9 of them
+THREADS = 14  # the public, the downloads and a proof may take 11 of them
 
 
 def create(server: Server) -> Flask:

@@ -24,20 +24,21 @@ from ....store import Unavailable
 from ... import export
 from ...export import spreadsheets, tables
 from .. import access
-from ..visitors import Audience, open_to
+from ..visitors import Audience, open_to, visitor
 from . import times
 from .series import ID, asked_range, find
 from .site import Site
 from .times import Range
 
 DOWNLOADS_AT_ONCE, PROOFS_AT_ONCE = 2, 1  # each holds one of the port's threads for long
+PUBLIC_DOWNLOADS_AT_ONCE = 2  # apart, so that the public cannot keep the city from its own
 ROWS_AT_ONCE = 500
 WAIT_SECONDS, RETRY_SECONDS = 10, 2  # for a node to sign
 
 
 def add_routes(blueprint: Blueprint, site: Site) -> None:
     downloads, proofs = BoundedSemaphore(DOWNLOADS_AT_ONCE), BoundedSemaphore(PROOFS_AT_ONCE)
-    has_password = bool(site.server.settings().web.password)
+    public_downloads = BoundedSemaphore(PUBLIC_DOWNLOADS_AT_ONCE)
 
     def chosen(id: int) -> tuple[Series, Range]:
         with site.connect() as db:
@@ -67,9 +68,10 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
                     yield from _as_text(spreadsheets.csv_rows(table), has_comma)
 
         response = _file(site, content(), series, span, "csv", "text/csv")
-        if not downloads.acquire(blocking=False):
+        places = public_downloads if visitor().is_public else downloads
+        if not places.acquire(blocking=False):
             raise busy("Other downloads are running.")
-        response.call_on_close(downloads.release)
+        response.call_on_close(places.release)
         return response
 
     @blueprint.get(f"/series/{ID}/proof")
@@ -78,8 +80,8 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
         """Of this series alone, and not of those that it continues: a proof names one node.
 
         A browser is shown the progress until the node has signed. A program waits a little."""
-        if access.came_through_proxy() and not has_password:
-            raise Forbidden("Through a proxy, proofs need a password under [web] in server.toml.")
+        if access.came_through_proxy_with_no_login():
+            raise Forbidden("Through a proxy, proofs need a login. See `pqcity server user add`.")
         if _is_embedded_elsewhere():
             raise Forbidden("Another site's page cannot ask for a proof, but may link to it.")
         series, span = chosen(id)
