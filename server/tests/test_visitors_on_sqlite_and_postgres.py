@@ -211,7 +211,8 @@ def test_no_visitor_finds_what_they_may_not_see(city):
 
 
 def _forget_a_table(patch):
-    patch.setitem(restricted._PUBLIC_ROWS, "series", "1 = 1")
+    for name in "series", "series_info":
+        patch.setitem(restricted._PUBLIC_ROWS, name, "1 = 1")
 
 
 def _count_every_reading(patch):

@@ -118,7 +118,7 @@ class _Door:
         return None if g.holds_public_place else busy
 
     def restrict(self, response: Response) -> Response:
-        if response.status_code == 404 and visitor().is_public and not is_api():
+        if response.status_code == 404 and g.get("visitor") == PUBLIC and not is_api():
             # It may be a colleague who follows a link, and has not logged in yet.
             response = self._ask_to_log_in("There is no such public page. ")
         for name, value in HEADERS.items():
