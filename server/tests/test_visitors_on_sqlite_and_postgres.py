@@ -50,12 +50,17 @@ forward = [{type = "webhook", url = "http://127.0.0.1:9/", name = "zqservertarge
 """
 WEB = WebConfig(password="shared", proxies=("127.0.0.1",), user_header="X-User")
 PASSWORD = "a long phrase"
-WORDS = [
-    *(("q", word) for word in ("zq", "zqclosedname", "zqsouthlabel", "silent")),
-    ("node", "zqsouthnode"),
-    ("district", "zqsouthdistrict"),
-    ("series", "zqclosedid"),
-    ("series", "zqplainid"),
+WORDS = "zq", "zqclosedname", "zqsouthnode", "zqfarplace"
+QUERIES = [
+    *(f"q={word}" for word in ("zq", "zqclosedname", "zqsouthlabel", "past+a+limit")),
+    "node=*&source=*&series=*&name=*&district=*&last=all",
+    "node=zqsouthnode",
+    "district=zqsouthdistrict",
+    "series=zqplainid",
+    "show=trouble&measure=all&add=zq",
+    "id=1,2,3,4,5,6,7,8&at=1,2,3,4,5,6,7,8",
+    "at=2&last=all",
+    "at=3&last=all",
 ]
 NODES = ["zqnorthnode", "zqmixednode", "zqsouthnode"]
 EVERYTHING = {
@@ -156,7 +161,9 @@ class City:
             self.server.db.change("UPDATE watcher SET running = ?, looked = ?", *[time.time()] * 2)
             proved = lambda node, selection, *_: f"{node} {selection}".encode()  # noqa: E731
             app = web_app(self.server, prove=proved, settings=settings)
-            self.routes = addresses(app, [*range(1, 10)], NODES, WORDS, range(1, 14))
+            month = f"month={timestamp(self.now - 3600)[:7]}"
+            queries = [f"{month}&{each}" for each in QUERIES]
+            self.routes = addresses(app, [*range(1, 10)], NODES, WORDS, range(1, 14), queries)
             only = only or "/v1.1" * web.public_api  # elsewhere it is the public
             most = 3 if visitor in BRIEFLY else None
             paths = [each for own in self.routes.values() for each in own[:most]]

@@ -54,6 +54,8 @@ def headers_app(environ, start_response):
 def test_when_the_port_speaks_tls(settings, url, plain):
     given = ServerConfig(host="city.example", web=WebConfig(**settings))
     assert (web.url(given), web_port.plain_address(given)) == (url, plain)
+    if plain:
+        assert web.url(ServerConfig(web=given.web)) == f"http://{plain}:8472/"
 
 
 def test_pages_links_cookies_and_downloads_over_the_server_s_own_certificate(server):

@@ -11,13 +11,11 @@ from pqcity_server.publish.web.sensorthings.model import KINDS, OWN_FEATURES
 from pqcity_server.store import IDS_A_BATCH
 
 
-def addresses(app, ids, names, words, batches):
+def addresses(app, ids, names, words, batches, queries):
     """For each route, by its endpoint. `ids`, `names` and `batches` are those of series, nodes and
-    batches, and `words` what a visitor might search for."""
+    batches, and `words` what a visitor might search for. Each page of the whole city is also asked
+    with each of the `queries`."""
     found = {}
-    choices = [f"{key}=*" for key in ("node", "source", "series", "name", "district")]
-    choices += [f"{key}={quote(word)}" for key, word in words]
-    choices.append("&".join(f"id={id}" for id in ids))
     for rule in app.url_map.iter_rules():
         if rule.endpoint == "sensorthings.resource":
             own = [f"/v1.1/{quote(each, safe='/?&=$(),;')}" for each in _api(ids, words, batches)]
@@ -28,8 +26,8 @@ def addresses(app, ids, names, words, batches):
             given = (dict(zip(values, each, strict=True)) for each in product(*values.values()))
             paths = [rule.build(each)[1] for each in given]
             is_of_one = any(each in (ids, names) for each in values.values())
-            queries = ["?last=all"] if is_of_one else ["", *(f"?{each}" for each in choices)]
-            own = [path + query for path in paths for query in queries]
+            endings = ["?last=all"] if is_of_one else ["", *(f"?{each}" for each in queries)]
+            own = [path + ending for path in paths for ending in endings]
         found.setdefault(rule.endpoint, []).extend(own)
     return found
 
@@ -54,7 +52,7 @@ def _api(ids, words, batches):
     for id in ids:
         yield f"Datastreams({id})/Observations?$count=true"
         yield f"Observations?$count=true&$filter=Datastream/id eq {id}"
-    for _, word in words:
+    for word in words:
         yield f"Things?$count=true&$filter=substringof('{word}', description) or name eq '{word}'"
         yield f"Observations?$count=true&$filter=Datastream/properties/node eq '{word}'"
     for reading in (batch * IDS_A_BATCH + 1 for batch in batches):

@@ -10,6 +10,8 @@ from flask import Flask, Response, jsonify, request
 from werkzeug.exceptions import HTTPException, ServiceUnavailable
 from werkzeug.middleware.proxy_fix import ProxyFix
 
+from pqcity_core import machine
+
 from ... import store
 from ...config import ServerConfig
 from ...query import overview, restricted
@@ -65,7 +67,8 @@ def create(server: Server) -> Flask:
 
 def url(settings: ServerConfig) -> str:
     host = settings.host if settings.web.listen in ("0.0.0.0", "::") else settings.web.listen
-    scheme = "https" if settings.web.speaks_tls else "http"
+    is_plain_here = host != settings.web.listen and machine.is_loopback(host)
+    scheme = "https" if settings.web.speaks_tls and not is_plain_here else "http"
     return f"{scheme}://{f'[{host}]' if ':' in host else host}:{settings.web_port}/"
 
 
