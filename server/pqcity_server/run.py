@@ -87,7 +87,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
             ingest.start()
             with suppress(store.Unavailable), db.transaction():  # else the watcher does
                 note_start(db, authority.clock.now())
-            pages = web.create(_for_pages(authority, healthy))
+            pages = web.create(_for_pages(authority, healthy, ingest.upkeep.is_labelled))
             web_port.serve(pages, web.THREADS)
             frames_app = http.frames_app(ingest.inbox, fault, settings.coap_port)
             http.serve(frames_app, frames_port, FRAME_THREADS)
@@ -116,7 +116,9 @@ def _for_notices(settings: config.ServerConfig) -> object:
     return settings.recipients and (settings.notify, settings.limit, settings.zone)
 
 
-def _for_pages(authority: Authority, healthy: Callable[[], bool]) -> web.Server:
+def _for_pages(
+    authority: Authority, healthy: Callable[[], bool], is_labelled: Callable[[], bool]
+) -> web.Server:
     return web.Server(
         authority.folder,
         settings=lambda: authority.config,
@@ -125,6 +127,7 @@ def _for_pages(authority: Authority, healthy: Callable[[], bool]) -> web.Server:
         progress=partial(moves.progress, authority),
         invited=authority.invited,
         secret=authority.roots.password("web cookies"),  # no account can have this name
+        is_labelled=is_labelled,
     )
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import ExitStack
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 from click.testing import CliRunner
@@ -14,6 +15,8 @@ from pqcity_server.config import accounts
 from pqcity_server.publish.web import access
 from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
+from pqcity_server.store import Unavailable
+from pqcity_server.store.names import Names
 from support.overlays import attempt, say
 from support.simulator import reading
 from support.web import always_fresh, fill, web_app  # noqa: F401
@@ -144,6 +147,31 @@ def test_a_public_series_opens_and_closes_with_no_restart(server):
     path.write_text(path.read_text().replace("public = true}", "public = false}"))
     server.upkeep()
     assert {status(client, None, each) for each in ("/", "/series/1", "/v1.1/Things")} == {401}
+
+
+def test_closing_the_last_public_series_opens_nothing_even_with_a_full_disk(server, monkeypatch):
+    fill(server)
+    path = server.folder / "server.toml"
+    path.write_text((closed := path.read_text()).replace('"Old town"', '"Old town", public = true'))
+    server.upkeep()
+    client = web_app(server).test_client()
+    assert status(client, None, "/series/1") == 200
+    path.write_text(closed.replace('"Old town"', '"Old town"}, {node = "pi-02", public = true'))
+    with monkeypatch.context() as patch:
+        patch.setattr(Names, "label", Mock(side_effect=Unavailable("the disk is full")))
+        server.ingest.upkeep.run()
+        assert status(client, None, "/series/1") == 503
+    server.upkeep()
+    assert status(client, None, "/series/1") == 401
+    path.write_text(closed)
+    server.restart()
+    assert status(web_app(server).test_client(), None, "/nodes") == 401
+
+
+def test_names_cannot_be_tried_faster_than_passwords(server):
+    add(server, "ada")
+    client = web_app(server).test_client()
+    assert [status(client, (f"name {n}", "same")) for n in range(11)] == [401] * 10 + [429]
 
 
 def test_a_restore_keeps_accounts_and_removals(server, tmp_path, caplog):

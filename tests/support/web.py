@@ -100,6 +100,7 @@ def web_app(server, healthy=True, prove=None, settings=None):
         progress=lambda db: moves.progress(server.authority, db),
         invited=lambda: server.authority.invited(),
         secret="secret",
+        is_labelled=lambda: server.ingest.upkeep.is_labelled(),
     )
     made = app.create(parts)
     made.jinja_env.bytecode_cache = _COMPILED

@@ -150,6 +150,10 @@ class ServerConfig(Struct, dict=True):
         return [*self.notify, *(url for url in own if url not in self.notify)]
 
     @property
+    def has_public_series(self) -> bool:
+        return any(rule.public for rule in self.series)
+
+    @property
     def pair_outside_allow(self) -> str | None:
         """Names the first `[[node]]` that asks for an algorithm which `allow` rules out."""
         for section in self.node:

@@ -36,16 +36,18 @@ class Account(Struct, frozen=True):
 class Accounts(Struct, frozen=True):
     by_name: dict[str, Account] = {}
     removed: frozenset[str] = frozenset()  # ids
+    was_public: bool = False  # whether a series ever was, so that others may reach the port
 
     def get(self, name: str) -> Account | None:
         return self.by_name.get(normal_name(name))
 
-    def were_ever_used(self) -> bool:
-        return bool(self.by_name or self.removed)
+    def were_ever_needed(self) -> bool:
+        return bool(self.by_name or self.removed or self.was_public)
 
     def without(self, ids: Iterable[str]) -> "Accounts":
         removed = self.removed.union(ids)
-        return Accounts({k: v for k, v in self.by_name.items() if v.id not in removed}, removed)
+        kept = {name: each for name, each in self.by_name.items() if each.id not in removed}
+        return Accounts(kept, removed, self.was_public)
 
 
 def load(folder: Path) -> Accounts:

@@ -6,9 +6,11 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec import structs
+
 from pqcity_core.errors import PqcityError
 
-from ..config.accounts import Account, Accounts, hash_of, load, normal_name, save
+from ..config.accounts import Account, hash_of, load, normal_name, save
 from .registry import one_at_a_time
 
 SHORTEST_PASSWORD = 12
@@ -40,7 +42,7 @@ def add(
             if not replace:
                 raise PqcityError(f"{name} has an account. To make it anew, add --replace.")
             held = held.without([earlier.id])
-        save(folder, Accounts(held.by_name | {name: account}, held.removed))
+        save(folder, structs.replace(held, by_name=held.by_name | {name: account}))
     return account
 
 
@@ -51,6 +53,13 @@ def remove(folder: Path, name: str) -> Account:
             raise PqcityError(f"There is no user {name!r}. `pqcity server user list` lists them.")
         save(folder, held.without([account.id]))
     return account
+
+
+def note_public(folder: Path) -> None:
+    """So that closing the last public series does not open the port to whoever reached that."""
+    with one_at_a_time(folder):
+        if not (held := load(folder)).was_public:
+            save(folder, structs.replace(held, was_public=True))
 
 
 def new_password() -> str:

@@ -9,7 +9,8 @@ from pqcity_core.protocol.compact import seal_receipt
 from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.receipt import Outcome, Receipt
 
-from ..control import erasures, marks, moves
+from ..config import ServerConfig
+from ..control import erasures, marks, moves, users
 from ..control.addresses import AddressChanges
 from ..control.authority import Authority
 from ..control.clock import TOLERANCE
@@ -48,6 +49,8 @@ class Upkeep:
         self.on_fleet: Callable[[Mapping[str, str]], None] | None = None
         self.push: Callable[[str, bytes], None] | None = None
         self.on_tick: Callable[[], None] = lambda: None
+        self._is_public_noted = False
+        self._labelled: ServerConfig | None = None  # the settings that the tables follow
         self._followed = 0  # events of the ledger
         self._healthy_until, self._report_due = 0.0, 0.0
         self._reported: dict[str, str] = {}
@@ -59,6 +62,11 @@ class Upkeep:
         """A failed commit is a refusal, so upkeep too fails until the database takes writes."""
         return self._authority.clock.monotonic() < self._healthy_until
 
+    def is_labelled(self) -> bool:
+        """Whether the tables have the districts and public series of the settings in force."""
+        held, wanted = self._labelled, self._authority.config
+        return held is not None and (held.series, held.node) == (wanted.series, wanted.node)
+
     def run(self) -> None:
         """Each chore runs whether or not the others can."""
         self.on_tick()
@@ -66,6 +74,7 @@ class Upkeep:
         for chore in (
             *(self._authority.refresh, self._check_store, self._watch_clock, self._age_keys),
             *(self._follow_ledger, self._update_tables, self._settings.follow, self._push_news),
+            self._note_public,
             self._writer.trials.end_overdue,
             self._follow_policy,
             self._work_out_figures,
@@ -145,11 +154,18 @@ class Upkeep:
         for node, count in self._inbox.dropped().items():
             self._writer.refusals.count(node, Reason.BUSY, count)
         self._writer.refusals.write(self._authority.clock.now())
-        self._writer.batches.names.label(self._authority.config, self._authority.clock.now())
+        settings = self._authority.config
+        self._writer.batches.names.label(settings, self._authority.clock.now())
+        self._labelled = settings
         self._history.write(self._authority.clock.now())
         cursors.mirror(self._db, self._authority.config.forward)
         self._report("settings", self._authority.config_error or "")
         self._report_restart()
+
+    def _note_public(self) -> None:
+        if not self._is_public_noted and self._authority.config.has_public_series:
+            users.note_public(self._authority.folder)
+            self._is_public_noted = True
 
     def _report_restart(self) -> None:
         if self._waiting != (keys := self._authority.waiting_for_restart):

@@ -25,7 +25,7 @@ def stage(folder: Path, scratch: Path, manifest: Manifest, *, after_theft: bool)
     for name in later if after_theft else ():
         log.warning("The user %r was added after the backup, and must be added again.", name)
     kept = backups.by_name if after_theft else backups.by_name | later
-    accounts.save(scratch, Accounts(kept, own.removed))
+    accounts.save(scratch, Accounts(kept, own.removed, own.was_public or backups.was_public))
     return sorted(kept.keys() - own.by_name.keys())
 
 

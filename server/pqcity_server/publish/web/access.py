@@ -56,6 +56,7 @@ def guard(app: Flask, folder: Path, settings: Callable[[], ServerConfig], secret
 class _Door:
     def __init__(self, folder: Path, settings: Callable[[], ServerConfig], secret: str) -> None:
         self._folder, self._settings, self._web = folder, settings, settings().web
+        self._needs_login = self._web.expects_others  # it never goes back while the server runs
         self._logins = Logins(self._web.password, secret)
         self._public_places = BoundedSemaphore(PUBLIC_AT_ONCE)
 
@@ -67,7 +68,9 @@ class _Door:
         except (PqcityError, OSError) as error:
             log.warning("%s", error)
             return _refusal(503, "The accounts cannot be read. The server's log says why.")
-        if not (self._web.expects_others or needs_login(self._settings(), known)):
+        if needs_login(self._settings(), known):
+            self._needs_login = True
+        if not self._needs_login:
             g.visitor, g.is_taken_for_local = Visitor(None), True
             text = "Use 127.0.0.1 or localhost, or add an account with `pqcity server user add`."
             return None if _asked_for_loopback() else _refusal(403, text)
@@ -169,17 +172,13 @@ class _Door:
 
     def _is_open(self) -> bool:
         """Whether the public has anything to see here."""
-        return (self._web.public_api and is_api()) or _has_public_series(self._settings())
+        return (self._web.public_api and is_api()) or self._settings().has_public_series
 
 
 def needs_login(settings: ServerConfig, known: Accounts) -> bool:
-    """Otherwise whoever is on this machine sees everything. Removing the last account must not
-    bring that back, and public series are meant for others to reach."""
-    return settings.web.expects_others or known.were_ever_used() or _has_public_series(settings)
-
-
-def _has_public_series(settings: ServerConfig) -> bool:
-    return any(rule.public for rule in settings.series)
+    """Otherwise whoever is on this machine sees everything. Public series are meant for others to
+    reach. Neither closing the last one nor removing the last account brings that back."""
+    return settings.web.expects_others or known.were_ever_needed() or settings.has_public_series
 
 
 def is_api() -> bool:

@@ -55,7 +55,7 @@ class Logins:
                     accounts.hash_of(password)
             return bool(passed)
 
-        guess = self._digest("guess", hash or "", password)
+        guess = self._digest("guess", accounts.normal_name(name), hash or "", password)
         verdict = self._guesses.check(address, guess, is_any_right, now)
         if verdict is not Verdict.RIGHT:
             return Login(verdict)

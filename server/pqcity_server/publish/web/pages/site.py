@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from flask import render_template, request
+from werkzeug.exceptions import ServiceUnavailable
 
 from pqcity_core.protocol.proof import Selection
 from pqcity_core.tabular import timestamp
@@ -18,7 +19,7 @@ from ....query import badges, troubles, watch, words
 from ....query.kinds import LABELS
 from ....query.overview import Overview
 from ....query.policy import Progress
-from ....query.restricted import Restricted
+from ....query.restricted import Restricted, Share
 from ....query.restricted_overview import Parts
 from ....query.status import FUTURE_SECONDS
 from ....query.troubles import Trouble
@@ -38,6 +39,8 @@ class Server(NamedTuple):
     progress: Callable[[Database], list[Progress]]  # of each node towards the policy
     invited: Callable[[], list[str]]  # the nodes that have a token and have yet to enrol
     secret: str  # for browsers' cookies; the same after a restart
+    # Whether the store has the districts and public series of the settings in force.
+    is_labelled: Callable[[], bool] = lambda: True
 
 
 class Site:
@@ -53,14 +56,20 @@ class Site:
 
     def connector(self) -> Callable[[], Database]:
         """For a response that is streamed once its request is over."""
-        share = visitor().share
+        share = self._share()
         return self._connect if share is None else lambda: Restricted(self._connect(), share)
 
     def overview(self) -> Overview:
-        if (share := visitor().share) is None:
+        if (share := self._share()) is None:
             return self._survey()
         with self._connect() as db:
             return self._parts.of(self._survey(), Restricted(db, share))
+
+    def _share(self) -> Share | None:
+        """A series that server.toml has closed is not shown while the store takes no writes."""
+        if (share := visitor().share) is not None and not self.server.is_labelled():
+            raise ServiceUnavailable("The server is taking up new settings.", retry_after=2)
+        return share
 
     @property
     def zone(self) -> tzinfo:
