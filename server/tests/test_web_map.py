@@ -16,7 +16,9 @@ from pqcity_server.config.map import MapConfig
 from pqcity_server.publish import base_map
 from pqcity_server.publish.web.pages import compare, report_downloads
 from pqcity_server.query import places, series
+from pqcity_server.query.restricted import Restricted, Share
 from support import maps
+from support.grafana import DIALECTS, postgres_for_a_module, store_on
 from support.maps import BUS, HARBOUR, HIDDEN, MARKET, MARKET_HEAT, RING, UNPLACED
 from support.simulator import Server, reading
 from support.web import always_fresh, chart_of, parts, text_of, web_app  # noqa: F401
@@ -92,13 +94,35 @@ def test_the_public_finds_public_series_alone(public):
     assert {public.get(path).status_code for path in ("/report", "/report.xlsx")} == {401}
 
 
-def test_a_moving_sensor_is_where_it_last_was_and_has_a_track(town, client):
+def test_a_moving_sensor_is_where_it_last_was_and_has_a_track(client):
     assert points(client, "measure=noise")[BUS][:3] == [pytest.approx(48.795), 9.15, 79]
     assert "joins 20 places" in parts(client, f"/map?at={BUS}", "p", "track")[0]
     assert parts(client, f"/map?at={MARKET}", "p", "track") == []
-    (bus,) = series.lines(town.db, [BUS])
-    thinned = places.track(town.db, bus, 0, time.time() + 1, 5)
-    assert thinned.is_thinned and [each.value for each in thinned.visits] == [63, 67, 71, 75, 79]
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    yield from postgres_for_a_module()
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_long_track_is_thinned_evenly_for_every_visitor(dialect, tmp_path, request):
+    maps.build(server := store_on(dialect, tmp_path, request))
+    for db in (server.db, Restricted(server.db, Share())):
+        (bus,) = series.lines(db, [BUS])
+        track = places.track(db, bus, 0, time.time() + 1, 5)
+        assert track.is_thinned and [each.value for each in track.visits] == [63, 67, 71, 75, 79]
+
+
+def test_a_series_is_chosen_by_one_that_it_continues(server):
+    server.configure('series = [{series = "new", continues = "old", latitude = 1, longitude = 2}]')
+    node = server.enrol("pi")
+    node.capture(reading(1, 5, time.time() - 60, "old"), reading(2, 6, time.time(), "new"))
+    node.drain()
+    server.upkeep()
+    client = web_app(server).test_client()
+    for query in ("series=old", "series=new", "id=1"):
+        assert points(client, query).keys() == {2}
 
 
 def test_a_sensor_that_loses_its_fix_stays_where_it_last_was(server):

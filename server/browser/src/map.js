@@ -3,7 +3,7 @@ import L from "leaflet";
 import "leaflet/dist/leaflet.css";
 import { drawBase, drawDistricts } from "./map/base.js";
 import { drawKey } from "./map/key.js";
-import { Markers } from "./map/markers.js";
+import { CAPTIONED, Markers } from "./map/markers.js";
 import { loadPoints } from "./map/points.js";
 import { drawTrack } from "./map/track.js";
 import { dark, element } from "./shared/elements.js";
@@ -47,7 +47,8 @@ function go(changes) {
 
 function showAll() {
   const places = loaded.points.map((point) => point.place);
-  if (places.length) map.fitBounds(places, FIT);
+  const padding = places.length > CAPTIONED ? [36, 28] : FIT.padding;
+  if (places.length) map.fitBounds(places, { ...FIT, padding });
 }
 
 async function updatePoints() {
@@ -63,7 +64,7 @@ async function updatePoints() {
     if (isElsewhere) shown = {};
     markers.show(data);
     drawKey(document.getElementById("key"), data);
-    if (!(base.file || base.tiles)) drawDistricts(districts, data.points, holder);
+    if (!(base.file || base.tiles)) drawDistricts(map, districts, data.points, holder);
   } catch {
     const text = "The markers are out of date: the server did not send them.";
     document.getElementById("key").replaceChildren(element("b", { role: "alert" }, text));

@@ -13,7 +13,7 @@ from pqcity_core.errors import PqcityError
 
 from .. import config
 from ..config.limits import Averaging, LimitRule
-from ..config.selection import Candidate, SeriesIndex, fold, matches
+from ..config.selection import SeriesIndex, fold, matches
 from ..store import Database
 from ..store.rollups import HOUR
 from . import restricted, series, window_lengths
@@ -132,11 +132,7 @@ def covered(
     if not rules:
         return
     by_part = {part.id: line for line in lines or series.lines(db) for part in line.parts()}
-    candidates = (
-        Candidate(part.id, part.node, part.source, part.series, part.name, line.district)
-        for line in {line.id: line for line in by_part.values()}.values()
-        for part in line.parts()
-    )
+    candidates = series.candidates_of({line.id: line for line in by_part.values()}.values())
     index = SeriesIndex(series.node_index(db), candidates)
     properties = {line.property or "" for line in by_part.values()}
     for rule in rules:

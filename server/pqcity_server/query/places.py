@@ -26,8 +26,7 @@ _BEFORE_LATEST = f"""SELECT s.id, (
 _NEWEST_PLACED = f"""SELECT json FROM reading_text WHERE state = 1 AND series_id = ?
     AND time > ? AND time <= ? AND json LIKE {_PLACED} ORDER BY time DESC LIMIT 20"""
 _IN_RANGE = "FROM reading WHERE state = 1 AND series_id = ? AND time >= ? AND time < ?"
-_LAST_OF_EACH_STEP = """WITH RECURSIVE step (n) AS (
-        SELECT 0 UNION ALL SELECT n + 1 FROM step WHERE n < {last})
+_LAST_OF_EACH_STEP = """WITH step (n) AS (VALUES {steps})
     SELECT (SELECT id FROM reading WHERE state = 1 AND series_id = ?
         AND time <= ? - n * CAST(? AS {real}) ORDER BY time DESC LIMIT 1) FROM step"""
 
@@ -104,7 +103,8 @@ def _spread(db: Database, within: tuple[int, float, float], most: int) -> list[t
         db.value(f"SELECT time {_IN_RANGE} ORDER BY time {order} LIMIT 1", *within)
         for order in ("ASC", "DESC")
     )
-    query = _LAST_OF_EACH_STEP.format(last=most - 1, real=db.dialect.real)
+    steps = ", ".join(f"({n})" for n in range(most))
+    query = _LAST_OF_EACH_STEP.format(steps=steps, real=db.dialect.real)
     return db.rows(query, within[0], last, (last - first) / most)
 
 

@@ -178,6 +178,19 @@ def chosen_lines(db: Database, selection: Selection, *, strict: bool = True) -> 
     return None if ids is None else whole_lines(db, ids)
 
 
+def candidates_of(lines: Iterable[Series]) -> Iterator[Candidate]:
+    """Every series of these lines, each in the district of its line."""
+    for line in lines:
+        for part in line.parts():
+            yield Candidate(part.id, part.node, part.source, part.series, part.name, line.district)
+
+
+def chosen_among(db: Database, lines: Iterable[Series], selection: Selection) -> set[int]:
+    """As `chosen_ids`, but quicker, for a caller who has all lines at hand. Any term may miss."""
+    nodes = node_index(db) if selection.node else NodeIndex({})
+    return SeriesIndex(nodes, candidates_of(lines)).select(selection)
+
+
 def chosen_nodes(db: Database, selection: Selection, *, strict: bool = True) -> set[str] | None:
     """The names of the chosen nodes, or None for all. Terms for series choose their nodes."""
     if selection.terms().keys() - {"node"}:

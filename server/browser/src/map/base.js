@@ -4,7 +4,8 @@ import L from "leaflet";
 import { colour, element } from "../shared/elements.js";
 import { ownAddress } from "./points.js";
 
-const MOST_NAMES = 60;
+const MOST_NAMES = 300;
+const LETTER = 8; // pixels
 
 // Gives a function that draws it again, in the page's new colours.
 export function drawBase(map, base, holder) {
@@ -55,11 +56,17 @@ function drawShapes(map, layer, shapes, holder, isOverTiles) {
     const polygons = geometry.type === "Polygon" ? [geometry.coordinates] : geometry.coordinates;
     const size = (ring) => Math.abs(polygonArea(ring));
     const [largest] = polygons.map(([outer]) => outer).sort((a, b) => size(b) - size(a));
-    if (size(largest)) writeName(layer, properties.name, polygonCentroid(largest).reverse());
+    if (size(largest))
+      writeName(
+        map,
+        layer,
+        properties.name,
+        largest.map(([x, y]) => [y, x]),
+      );
   }
 }
 
-export function drawDistricts(layer, points, holder) {
+export function drawDistricts(map, layer, points, holder) {
   const byDistrict = new Map();
   for (const { district, place } of points.filter((point) => point.district)) {
     if (!byDistrict.has(district)) byDistrict.set(district, []);
@@ -76,12 +83,24 @@ export function drawDistricts(layer, points, holder) {
     const hull = polygonHull(places);
     if (!hull || !polygonArea(hull)) continue;
     L.polygon(hull, look).addTo(layer);
-    if (byDistrict.size <= MOST_NAMES) writeName(layer, name, polygonCentroid(hull));
+    if (byDistrict.size <= MOST_NAMES) writeName(map, layer, name, hull);
   }
 }
 
-function writeName(layer, name, place) {
+// It shows at the scales at which its area is wide enough for it.
+function writeName(map, layer, name, outline) {
   const html = element("span", { ariaHidden: "true" }, name);
   const icon = L.divIcon({ html, className: "place-name", iconSize: [0, 0] });
-  L.marker(place, { icon, interactive: false, keyboard: false, pane: "shadowPane" }).addTo(layer);
+  const options = { icon, interactive: false, keyboard: false, pane: "shadowPane" };
+  const [marker, bounds] = [L.marker(polygonCentroid(outline), options), L.latLngBounds(outline)];
+  marker.on("add", () => {
+    const fit = () => {
+      const width = map.project(bounds.getNorthEast()).x - map.project(bounds.getSouthWest()).x;
+      html.hidden = width < LETTER * name.length;
+    };
+    map.on("zoomend", fit);
+    marker.once("remove", () => map.off("zoomend", fit));
+    fit();
+  });
+  marker.addTo(layer);
 }

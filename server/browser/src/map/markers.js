@@ -8,7 +8,7 @@ import { TONES } from "./key.js";
 import { isCurrent } from "./points.js";
 
 const SPACING = 72; // pixels
-const CAPTIONED = 12; // markers in view, up to which each has its name below it
+export const CAPTIONED = 12; // markers in view, up to which each has its name below it
 const MOST_PICKED = 100; // as many as an address takes
 const COUNTED = Object.keys(TONES);
 
@@ -19,11 +19,12 @@ const short = (value, digits) =>
 function summary(point) {
   const counts = Object.fromEntries(COUNTED.map((tone) => [tone, Number(point.tone === tone)]));
   const [low, high] = isCurrent(point) ? [point.value, point.value] : [Infinity, -Infinity];
-  return { ...counts, low, high, first: point.id };
+  const [values, total] = isCurrent(point) ? [1, point.value] : [0, 0];
+  return { ...counts, low, high, values, total, first: point.id };
 }
 
 function merge(whole, part) {
-  for (const tone of COUNTED) whole[tone] += part[tone];
+  for (const sum of [...COUNTED, "values", "total"]) whole[sum] += part[sum];
   whole.low = Math.min(whole.low, part.low);
   whole.high = Math.max(whole.high, part.high);
   whole.first = Math.min(whole.first, part.first);
@@ -43,7 +44,7 @@ export class Markers {
     }));
     const options = { radius: SPACING, extent: 256, maxZoom: this.map.getMaxZoom() };
     this.index = new Supercluster({ ...options, map: summary, reduce: merge }).load(features);
-    this.data = data;
+    Object.assign(this, { data, features });
     this.draw();
   }
 
@@ -76,10 +77,15 @@ export class Markers {
     const box = [view.getWest(), view.getSouth(), view.getEast(), view.getNorth()];
     const found = this.index.getClusters(box, this.map.getZoom());
     const northFirst = (a, b) => b.geometry.coordinates[1] - a.geometry.coordinates[1];
+    // The opened series shows even from within a group, unless the two would stand at one place.
+    const opened = this.features.find((each) => each.properties.id === this.marked);
+    const pixel = ({ geometry }) => this.map.project([...geometry.coordinates].reverse());
+    const isApart = opened && found.every((each) => pixel(each).distanceTo(pixel(opened)) > 1);
+    if (isApart) found.push({ ...opened, key: "opened" });
     const old = this.drawn;
     this.drawn = new Map();
     for (const feature of found.sort(northFirst)) {
-      const key = feature.properties.first ?? feature.properties.id;
+      const key = feature.key ?? feature.properties.first ?? feature.properties.id;
       const marker = old.get(key) ?? this.add();
       old.delete(key);
       this.drawn.set(key, marker);
@@ -151,7 +157,7 @@ export class Markers {
     };
   }
 
-  // A group has the colour of its highest value. Values of several measures are not summed up.
+  // A group has the colour of its average. Values of several measures are not summed up.
   ofGroup(group) {
     const count = `${number(group.point_count)} series`;
     const ends = [...new Set([group.low, group.high].map((value) => short(value, 3)))];
@@ -165,11 +171,15 @@ export class Markers {
     const isQuiet = group.quiet === group.point_count;
     const [worst] = isQuiet ? [] : troubles;
     return {
-      className: `many ${isQuiet ? "quiet" : this.colour(group.high)}`,
+      className: `many ${isQuiet ? "quiet" : this.colour(group.total / group.values)}`,
       label: said.filter(Boolean).join(", "),
       parts: [
-        element("b", {}, hasRange ? ends.join(group.low < 0 ? " to " : "–") : count),
-        hasRange && element("small", {}, count),
+        element(
+          "b",
+          {},
+          hasRange ? ends.join(group.low < 0 ? " to " : "–") : number(group.point_count),
+        ),
+        element("small", {}, hasRange ? count : "series"),
         worst && element("em", { className: worst }, number(group[worst])),
       ],
     };

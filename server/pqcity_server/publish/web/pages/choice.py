@@ -9,7 +9,7 @@ from werkzeug.exceptions import BadRequest
 
 from ....config.selection import FIELDS, Selection, fold
 from ....query.overview import Overview
-from ....query.series import Series, chosen_lines
+from ....query.series import Series, chosen_among
 from .lists import MAX_TERMS, asked_search, asked_selection
 from .site import Site
 
@@ -42,8 +42,12 @@ class Choice(NamedTuple):
             found = with_ids(found, self.ids)
         if self.selection.limits_series():
             with site.connect() as db:
-                chosen = chosen_lines(db, self.selection, strict=False) or ()
-            found = [each for each in found if each.id in chosen]
+                chosen = chosen_among(db, city.series.items, self.selection)
+            found = [
+                each
+                for each in found
+                if each.id in chosen or (each.earlier and each.part_ids() & chosen)
+            ]
         return of_measure(found, self.measure)
 
 
