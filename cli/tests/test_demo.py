@@ -15,6 +15,7 @@ from pqcity.demo import replay, weather
 from pqcity.demo.city import City, plan
 from pqcity_broker import apparmor, mosquitto
 from pqcity_core.tabular import timestamp
+from support.browser import Browser, refreshed
 from support.city import need, pqcity, wait_for, write_page
 
 EIGHT = "encapsulate_ns, encrypt_ns, node_hash_ns, sign_ns, server_hash_ns, verify_ns, decapsulate_ns, decrypt_ns"  # noqa: E501
@@ -75,6 +76,20 @@ def test_three_nodes_replay_the_weather_over_mosquitto_and_leave_nothing_running
     password = json.loads((tmp_path / "ewr/keys/membership.json").read_text())["broker"][3]
     for path in [*tmp_path.glob("*.log"), *tmp_path.glob("server/data/*")]:
         assert password.encode() not in path.read_bytes()
+
+
+@pytest.mark.system
+def test_its_addresses_show_the_operator_everything_and_the_public_temperatures(tmp_path, capsys):
+    with ExitStack() as stack, Browser() as browser:
+        City(tmp_path, stack).start(plan(None, None, None, None)[:1])
+        front, comparison, public = re.findall(r"http://\S+", capsys.readouterr().out)
+        browser.get(front)
+        assert browser.texts("header [aria-current]") == ["Overview"]
+        refreshed(browser, ".card", "Wind speed")
+        browser.get(comparison)
+        refreshed(browser, "tbody", "Air temperature at Newark Liberty")
+        browser.get(f"{public}series")
+        assert browser.texts("tbody th a") == ["Air temperature at Newark Liberty (replay)"]
 
 
 def test_with_no_mosquitto_it_runs_over_http_and_can_run_again(tmp_path):

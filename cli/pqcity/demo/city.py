@@ -1,5 +1,6 @@
 """The demo's processes: the ordinary commands, each tied to the life of this one."""
 
+import secrets
 import subprocess
 import sys
 import time
@@ -37,10 +38,12 @@ FLEET = {
     "jfk": [("ML-KEM-1024", "ML-DSA-87")],
 }
 ZONE = "America/New_York"
+COMPARISON = "compare?measure=Air+temperature&last=7d"
 RULES = """
 [[series]]
 series = "1"  # the air temperature
 high = 95
+public = true
 
 [[limit]]
 property = "Air temperature"
@@ -86,6 +89,7 @@ class City:
     def __init__(self, folder: Path, stack: ExitStack) -> None:
         self.folder, self.server = folder, folder / "server"
         self._stack = stack
+        self._password = secrets.token_hex(6)  # with public series, the operator has to log in
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def start(self, nodes: list[Node]) -> None:
@@ -110,7 +114,13 @@ class City:
             self._spawn(node.name, "pqcity", "node", "run", "--dir", home)
         self.nodes = [node.name for node in nodes]
         self.pages = f"http://127.0.0.1:{web_port}/"
-        click.echo(f"Status page: {self.pages}")
+        if self.is_replay:
+            click.echo(f"Status page: http://demo:{self._password}@127.0.0.1:{web_port}/login")
+            click.echo(f"Three stations compared: {self.pages}{COMPARISON}")
+            # To a browser this is another site, so it sends no password there.
+            click.echo(f"What the public sees: http://localhost:{web_port}/")
+        else:
+            click.echo(f"Status page: {self.pages}")
         click.echo(f"Try editing the pair in {self.folder / nodes[0].name / node_config.FILE}")
 
     def check(self) -> None:
@@ -142,7 +152,11 @@ class City:
             click.echo(reason)
             lines.append("[broker]\nenabled = false")
         if self.is_replay:
-            lines += [*map(_node_section, nodes), RULES]
+            lines += [
+                *map(_node_section, nodes),
+                RULES,
+                f"[web]\npassword = {quote(self._password)}",
+            ]
             files.write(self.server / "counties.geojson", weather.counties())
         files.write(path, "\n".join(lines).encode() + b"\n")
 

@@ -49,8 +49,11 @@ def guard(app: Flask, folder: Path, settings: Callable[[], ServerConfig], secret
     @app.get("/login")
     @open_to(Audience.DISTRICTS)
     def login() -> Response:
-        """A browser that logs in at the top of the port sends its password to all of it."""
-        return _redirect("./")
+        """A browser that logs in at the top of the port sends its password to all of it,
+        unless the address holds the password, which a relative redirect would keep there."""
+        is_proxied = settings().web.proxies or "X-Forwarded-For" in request.headers
+        is_direct = _asked_for_loopback() and not is_proxied
+        return _redirect(request.url_root if is_direct else "./")
 
 
 class _Door:
