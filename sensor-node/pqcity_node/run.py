@@ -39,6 +39,8 @@ class Process:
         self._folder, self._once, self._making_way = folder, once, False
         self._service = Service(folder, load, listeners, choose)
         credentials, service = Credentials(folder), self._service
+        if self._service.updates.on_probation:  # a version that cannot fetch must not be kept
+            from .upkeep import fetcher  # noqa: F401
         self._invite = credentials.membership.invite
         self._examiner = Examiner(
             credentials,

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -109,6 +110,27 @@ def test_a_copy_that_cannot_be_taken_back_is_kept_and_counts_as_a_loss(tmp_path)
     with version(TODAY, tmp_path) as outbox:
         assert (outbox.backlog(), outbox.cursor("s"), outbox.summary().lost) == (10, b"9", 1)
     assert (tmp_path / "damaged-1.db").exists()
+
+
+@pytest.mark.parametrize("offset", [0, 4096])
+def test_the_copy_is_taken_back_though_the_outbox_is_damaged(tmp_path, offset):
+    go_on_probation(tmp_path)
+    with (tmp_path / file.FILE).open("r+b") as damaged:
+        damaged.seek(offset)
+        damaged.write(b"\xff" * 20_000)
+    with version(TODAY, tmp_path) as outbox:
+        assert (outbox.backlog(), outbox.summary().lost) == (25, 0)
+
+
+def test_a_lock_costs_no_reading(tmp_path, monkeypatch):
+    go_on_probation(tmp_path)
+    with closing(sqlite.connect(tmp_path / file.FILE)) as other, sqlite.transaction(other):
+        monkeypatch.setattr(sqlite, "connect", partial(sqlite3.connect, timeout=0))
+        with pytest.raises(sqlite3.OperationalError, match="locked"):
+            probation.choose_file(tmp_path / file.FILE, TODAY, False)
+    monkeypatch.undo()
+    with version(TODAY, tmp_path) as outbox:
+        assert outbox.backlog() == 25
 
 
 def test_the_format_before_can_take_back_todays(tmp_path):

@@ -14,8 +14,8 @@ from pqcity_core import machine
 from pqcity_core.disk.release_file import ReleaseFile
 from pqcity_core.protocol.release import ReleaseRefused
 from pqcity_node.upkeep.versions import helper, pinning, probation, staging, updates
-from pqcity_node.upkeep.versions.health import Health
-from pqcity_node.upkeep.versions.layout import Layout, Stage
+from pqcity_node.upkeep.versions.health import Health, shortfall
+from pqcity_node.upkeep.versions.layout import Layout, Stage, Trust
 from pqcity_node.upkeep.versions.updates import Updates
 from support.signed_release import build_of, new_key, new_secret, write_release
 
@@ -188,6 +188,24 @@ def test_a_probation_that_is_cut_short_is_tried_once_more(pi):
     pi.on_probation = lambda seconds: {"ActiveState": "inactive", "MainPID": "0"}
     pi.stage(3)
     assert pi.run_helper()[:2] == (1, Stage.POSTPONED)
+
+
+def test_a_probation_is_known_as_one_behind_a_linked_folder(pi):
+    (pi.root / "var").symlink_to((pi.root / "var").rename(pi.root / "ssd"))
+    pi.on_probation = lambda seconds: {"has_receipt": False}
+    pi.stage(2)
+    assert pi.run_helper()[:2] == (1, Stage.RETURNED)
+
+
+def test_a_key_that_is_pinned_during_a_probation_stops_the_release(pi):
+    pi.on_probation = lambda seconds: pi.layout.save_trust(Trust(pin_of(STRANGER))) or {}
+    pi.stage(2)
+    assert pi.run_helper()[:2] == (1, Stage.REFUSED) and not pi.folders()
+
+
+def test_rejections_that_began_before_take_no_version_back():
+    health = Health(1, 1, has_receipt=True, rejected=3)
+    assert shortfall(health, health, 600) is None
 
 
 def test_a_version_on_probation_ends_itself_when_no_helper_watches(pi):

@@ -7,7 +7,6 @@ import stat
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from enum import IntEnum
-from itertools import count
 from pathlib import Path
 from threading import RLock
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from pqcity_core.errors import PqcityError
 
 from ..readings.redaction import redact
 from . import salvage
-from .probation import SUFFIXES, choose_file
+from .probation import SUFFIXES, choose_file, rename_damaged
 from .sink import OutboxFull
 
 log = logging.getLogger(__name__)
@@ -280,11 +279,7 @@ class OutboxFile:
 
     def _set_aside(self) -> None:
         """Keeps the damaged file, and carries on in a new one with all that can be rescued."""
-        names = (self.path.with_name(f"damaged-{n}.db") for n in count(1))
-        aside, old = next(path for path in names if not path.exists()), getattr(self, "db", None)
-        for suffix in SUFFIXES:
-            with suppress(FileNotFoundError):
-                Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")
+        aside, old = rename_damaged(self.path), getattr(self, "db", None)
         self._open()
         with sqlite.transaction(self.db):
             # A sequence in flight must never name another batch, or its receipt would drop that.

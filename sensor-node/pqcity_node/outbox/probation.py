@@ -10,7 +10,7 @@ A power cut at any step leaves a state from which the next start does the same a
 import logging
 import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
 
@@ -21,6 +21,13 @@ SUFFIXES = ("", "-wal", "-shm")  # of the files that make up an SQLite database
 # Rows of the outbox that stay whatever became of them in the copy: its batches, and the note of the
 # server's store that receipted them. A batch that is sent again is still stored once.
 _STAYS = {"batch": "true", "note": "name = 'store'"}
+# Damage, or tables that are not as this version knows them.
+_LASTING = (
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_NOTADB,
+    sqlite3.SQLITE_ERROR,
+    sqlite3.SQLITE_CONSTRAINT,
+)
 
 
 def copy_of(outbox: Path) -> Path:
@@ -42,16 +49,30 @@ def choose_file(outbox: Path, migrations: Sequence[str], on_probation: bool) -> 
         return outbox
     if on_probation:
         return copy
+    _settle(copy, outbox, migrations)
+    return outbox
+
+
+def _settle(copy: Path, outbox: Path, migrations: Sequence[str]) -> None:
+    """Raises for a fault that may pass, such as a lock or a full disk, and changes nothing."""
     try:
         if _format(copy) <= len(migrations):
             _move(copy, outbox)
         else:
             _take_back(copy, outbox, migrations)
     except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+        if error.sqlite_errorcode & 0xFF not in _LASTING:
             raise
-        _set_aside(copy, outbox, error)
-    return outbox
+        if not _is_whole(outbox):
+            _set_aside(outbox, error)
+            return _settle(copy, outbox, migrations)
+        with closing(sqlite.connect(outbox)) as db:
+            sqlite.migrate(db, migrations, outbox)
+            db.execute(  # at least one; their number cannot be read
+                "INSERT INTO note VALUES ('lost', 1) ON CONFLICT DO UPDATE SET value = value + 1"
+            )
+        _set_aside(copy, error)
+    return None
 
 
 def _take_back(copy: Path, outbox: Path, migrations: Sequence[str]) -> None:
@@ -74,18 +95,29 @@ def _take_back(copy: Path, outbox: Path, migrations: Sequence[str]) -> None:
     _delete(copy)
 
 
-def _set_aside(copy: Path, outbox: Path, error: Exception) -> None:
-    names = (copy.with_name(f"damaged-{n}.db") for n in count(1))
-    aside = next(path for path in names if not path.exists())
-    log.error("The outbox of a probation cannot be read (%s). It is kept as %s.", error, aside)
-    with closing(sqlite.connect(outbox)) as db:  # at least one; their number cannot be read
-        db.execute(
-            "INSERT INTO note VALUES ('lost', 1) ON CONFLICT DO UPDATE SET value = value + 1"
-        )
+def rename_damaged(path: Path) -> Path:
+    """Returns its new name."""
+    names = (path.with_name(f"damaged-{n}.db") for n in count(1))
+    aside = next(name for name in names if not name.exists())
     for suffix in SUFFIXES:
-        if (part := Path(f"{copy}{suffix}")).exists():
-            part.rename(f"{aside}{suffix}")
-    files.sync(copy.parent)
+        with suppress(FileNotFoundError):
+            Path(f"{path}{suffix}").rename(f"{aside}{suffix}")
+    files.sync(path.parent)
+    return aside
+
+
+def _set_aside(path: Path, error: Exception) -> None:
+    log.error("%s cannot be used (%s), and is set aside as %s.", path, error, rename_damaged(path))
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        with closing(sqlite.connect(path)) as db:
+            return bool(db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",))
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode & 0xFF not in _LASTING:
+            raise
+        return False
 
 
 def _format(path: Path) -> int:

@@ -30,7 +30,7 @@ def shortfall(before: Health, after: Health, probation: float) -> str | None:
     """In what the new version does worse than the old one did. None if in nothing."""
     if not after.has_receipt:
         return f"It got no receipt from the server. {after.link_problem}".strip()
-    if after.rejected:
+    if after.rejected and not before.rejected:
         return "The server rejected its readings."
     for name in sorted(after.errors.keys() - before.errors.keys()):
         return f"{name} worked before, and failed: {after.errors[name]}"

@@ -8,7 +8,7 @@ reads nothing from that socket. It takes these steps, and trusts only the pinned
 3. It tries the new version's own helper, without which no later release could follow.
 4. It puts the version on probation, and then keeps it with one rename, or lets it go.
 
-With `--check` alone it reads a signed manifest from standard input, which is step 3.
+With `--check` for FOLDER, it only verifies the manifest on its standard input, which is step 3.
 """
 
 import errno
@@ -50,7 +50,7 @@ def switch(layout: Layout, folder: Path, unit: Unit) -> None:
         layout.save_trust(layout.trust().following(keys))
         outcome = structs.replace(outcome, version=manifest.version, serial=manifest.serial)
         home = assembly.assemble(layout, folder, manifest)
-        _check_its_helper(home, signed)
+        _check_its_helper(home, layout.role, signed)
         before = unit.health()
         if before and (before.request, before.wanted) == (asked.request, manifest.serial):
             is_again = last and last.serial == manifest.serial and last.is_undecided
@@ -58,7 +58,9 @@ def switch(layout: Layout, folder: Path, unit: Unit) -> None:
             outcome = structs.replace(outcome, tries=tries)
             _record(layout, outcome, Stage.PROBATION)
             layout.probation.symlink_to(home)
-            _conclude(layout, outcome, manifest, probation.watch(unit, manifest, before))
+            verdict = probation.watch(unit, manifest, before)
+            layout.verify(signed)  # since another key may have been pinned meanwhile
+            _conclude(layout, outcome, manifest, verdict)
     except (PqcityError, OSError) as error:
         is_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
         if not layout.probation.is_symlink():
@@ -71,8 +73,8 @@ def switch(layout: Layout, folder: Path, unit: Unit) -> None:
         assembly.remove_unused(layout)  # last, since this program may be among them
 
 
-def _check_its_helper(home: Path, signed: bytes) -> None:
-    command = [str(home / "bin/python"), "-P", "-B", "-m", HELPER, "--check"]
+def _check_its_helper(home: Path, role: str, signed: bytes) -> None:
+    command = [str(home / "bin/python"), "-P", "-B", "-m", HELPER, role, "--check"]
     try:
         subprocess.run(
             command, input=signed, capture_output=True, timeout=CHECK_SECONDS, check=True
@@ -102,10 +104,10 @@ def _record(layout: Layout, outcome: Outcome, stage: Stage, reason: str = "") ->
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["--check"]:
-        release.describe(sys.stdin.buffer.read())
+    role, state = sys.argv[1], Path(sys.argv[2])
+    if sys.argv[2] == "--check":
+        Layout(role).verify(sys.stdin.buffer.read())
     else:
-        role, state = sys.argv[1], Path(sys.argv[2])
         logs.start()
         os.umask(0o022)
         switch(Layout(role), state, Unit(role, state))

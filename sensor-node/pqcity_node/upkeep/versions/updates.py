@@ -38,7 +38,8 @@ class Updates:
         end of a probation."""
         self._folder, self._layout = folder, layout
         self.build = files.load(home / machine.BUILD, Build) if layout else None
-        self.on_probation = bool(layout and home.parent == layout.folder and home != layout.kept())
+        settled = (layout.kept(), layout.package) if layout else (home,)
+        self.on_probation = home.resolve() not in (path.resolve() for path in settled)
         self.wanted: Manifest | None = None
         self.request = ""  # the id of the wish
         self._rings, self._looked = 0, -math.inf
