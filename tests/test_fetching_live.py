@@ -6,9 +6,9 @@ from threading import Thread
 
 import pytest
 
-from pqcity_core import machine
 from pqcity_node import service
 from pqcity_node.settings.config import NodeConfig
+from pqcity_node.upkeep.versions.updates import Updates
 from support.city import City, free_ports, pqcity, wait_for
 from support.postgres import Postgres
 from support.release import released
@@ -38,8 +38,7 @@ def state(city, name):
 def packaged_node(city, transport, monkeypatch):
     folder = city.enrol(transport)
     layout = install(folder / "root", KEY, {})
-    monkeypatch.setattr(service, "layout_of", lambda _: layout)
-    monkeypatch.setattr(machine, "build", layout.kept_build)
+    monkeypatch.setattr(service, "Updates", lambda *_: Updates(folder, layout, layout.package))
     node = service.Service(folder, lambda: NodeConfig(transport=transport, heartbeat_interval=1))
     (thread := Thread(target=node.run)).start()
     try:

@@ -63,8 +63,7 @@ class UpdatingNode(Node):
 
     def start_updater(self):
         self.updates = Updates(self.folder, self.layout, self.layout.package)
-        build = self.layout.kept_build()
-        self.updater = Updater(self.folder, self.updates, build, self.session, lambda: None)
+        self.updater = Updater(self.folder, self.updates, self.session, lambda: None)
 
     def poll(self, flush=False):
         fetches = self.fetches()

@@ -19,7 +19,7 @@ from msgspec import Struct, structs
 from pqcity_core import machine
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
-from pqcity_core.protocol.release import Build, ReleaseRefused
+from pqcity_core.protocol.release import ReleaseRefused
 from pqcity_core.protocol.update_report import (
     MAX_REASON_CHARACTERS,
     Stage,
@@ -63,17 +63,12 @@ class Attempt(Struct, frozen=True):
 
 class Updater:
     def __init__(
-        self,
-        folder: Path,
-        updates: Updates,
-        build: Build | None,
-        session: Session,
-        wake: Callable[[], None],
+        self, folder: Path, updates: Updates, session: Session, wake: Callable[[], None]
     ) -> None:
-        """`build` is that of the version that runs. `wake` may be called on any thread."""
+        """`wake` may be called on any thread."""
         self._folder, self._updates, self._session, self._wake = folder, updates, session, wake
         self._exchange = session.updates
-        self._idle = UpdateReport(build.architecture, build.version) if build else _unpackaged()
+        self._idle = _idle_report(updates)
         self._attempt: Attempt | None = None
         with suppress(OSError, PqcityError):
             self._attempt = files.load(folder / FILE, Attempt)
@@ -225,5 +220,7 @@ def _inability(updates: Updates) -> Stage:
     return Stage.IDLE
 
 
-def _unpackaged() -> UpdateReport:
+def _idle_report(updates: Updates) -> UpdateReport:
+    if build := updates.build:
+        return UpdateReport(build.architecture, build.version)
     return UpdateReport("", machine.version())
