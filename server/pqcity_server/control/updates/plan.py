@@ -63,7 +63,8 @@ def make_plan(
         first, reason = stops[version]
         plan.troubles["rollout", version] = (
             f"The roll-out of {version} has stopped, since {first} returned to its earlier "
-            f"version. {reason} {_go_on(version)}, or add `--retry` to try that node again."
+            f"version. {reason} {_go_on(version)}, or add `--retry` to try that node again. "
+            "To call it off, take `version` out of server.toml."
         )
     for version, nodes in lacking.items():
         which = f" for {' or '.join(sorted(nodes)[:NAMED])}" * (version in shelf)
