@@ -122,6 +122,7 @@ def _set_clocks_wrong(rollout):
     rollout.node.restart()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     "interruption",
     [

@@ -17,6 +17,7 @@ from pqcity_server.control.updates.shelf import path_of
 from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
 
+pytestmark = pytest.mark.system  # for their time
 OLD, NEW = "2.0.0", "2.1.0"
 CONTENT, FILE = bytes(range(256)) * 1000, bytes(32)
 DAY = 86400
