@@ -16,6 +16,7 @@ from pqcity_server.control.updates import plan, serving
 from pqcity_server.control.updates.shelf import path_of
 from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
+from support.web import parts, web_app
 
 pytestmark = pytest.mark.system  # for their time
 OLD, NEW = "2.0.0", "2.1.0"
@@ -217,6 +218,13 @@ def test_nodes_that_cannot_take_it_are_shown_and_hold_nobody_up(server):
     assert fleet.reason("e-full") == "The disk is too full."
     assert fleet.reason("f-offline") == "It is offline."
     assert "no such release for armhf" in server.troubles()[f"release {NEW}"]
+    client = web_app(server).test_client()
+    for query in "q=no key pinned", "show=update:no-key-pinned":
+        (row,) = parts(client, f"/nodes?{query}", id="node-")
+        assert row.startswith("b-keyless") and f"{NEW} no key pinned" in row
+    assert "Update: cannot update" in client.get("/nodes").text
+    assert f"{NEW} refused. The disk is too full." in client.get("/nodes/e-full").text
+    assert "The disk is too full." in fleet.command("nodes", "e-full").stdout
 
 
 def test_a_version_that_was_never_added_is_a_trouble_until_it_is(server):

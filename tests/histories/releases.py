@@ -23,6 +23,7 @@ class Releases:
     @rule(forgery=st.sampled_from([None, None, None, "key", "file"]))
     def roll_out(self, forgery):
         self.serial += 1
+        self.failed.clear()  # a node remembers only its last attempt
         program, version = Random(self.serial).randbytes(PROGRAM_BYTES), f"2.0.{self.serial}"
         (path := path_of(self.server.folder, version, "arm64")).parent.mkdir(parents=True)
         write_release(path, THIEFS_KEY if forgery == "key" else KEY, self.serial, {"a": program})

@@ -3,9 +3,19 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..store.updates import State
 from .nodes import Node
 from .series import Series
 from .troubles import Trouble
+
+_UPDATE_TONES: dict[str, str] = {
+    State.UPDATED: "good",
+    State.RETURNED: "danger",
+    State.REFUSED: "danger",
+    State.NO_RELEASE: "warning",
+    State.NO_KEY: "warning",
+    State.UNABLE: "warning",
+}
 
 
 class Badge(NamedTuple):
@@ -33,7 +43,7 @@ def of_node(node: Node) -> Iterator[Badge]:
     if node.settings_overridden:
         yield Badge(f"node.toml overrides {node.settings_overridden}", "warning")
     if node.update:
-        yield Badge(node.update)
+        yield Badge(node.update, _UPDATE_TONES.get(node.update_state or "", "plain"))
 
 
 def of_trouble(trouble: Trouble) -> Badge:

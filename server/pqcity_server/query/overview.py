@@ -143,6 +143,8 @@ def _node_tags(node: Node) -> Iterator[str]:
         yield f"settings:{node.settings}"
     if node.settings_overridden:
         yield "settings:overridden"
+    if node.update_state:
+        yield f"update:{node.update_state.replace(' ', '-')}"
 
 
 def _series_words(line: Series, node: Node | None) -> Iterator[str | None]:
