@@ -256,9 +256,15 @@ def test_a_server_that_offers_without_end_draws_few_downloads(server):
     rollout = Rollout(server)
     rollout.smuggle(rollout.release(new_key()))
     rollout.run()
-    exchange, each = rollout.node.session.updates, rollout.fetched
-    offer = exchange.report.offer
-    for attempt in range(1, 30):
-        exchange.offer = structs.replace(offer, attempt=attempt)
-        rollout.node.updater.poll(rollout.node.now, 1000)
-    assert each and exchange.report.reason == updater.TOO_MANY
+    node, offer = rollout.node, rollout.node.session.updates.report.offer
+
+    def is_taken(attempt):
+        node.session.updates.offer = structs.replace(offer, attempt=attempt)
+        node.fetches()
+        return node.session.updates.report.reason != updater.TOO_MANY
+
+    for attempt in range(1, 15):
+        node.restart()  # as at each probation
+        assert is_taken(attempt) == (attempt < updater.ATTEMPTS)
+    node.now += DAY / updater.ATTEMPTS_A_DAY
+    assert is_taken(20) and not is_taken(21)

@@ -7,6 +7,11 @@ class Bucket:
         self._per_second = per_second
         self._filled: float | None = None
 
+    @property
+    def tokens(self) -> float:
+        """As of the last `take`."""
+        return self._tokens
+
     def take(self, now: float, amount: float = 1) -> bool:
         """`now` is from a monotonic clock. While one token is left, any amount may be taken."""
         if self._filled is not None:

@@ -77,7 +77,7 @@ class Service:
         self._stop, self._connected, self._caught_up = Event(), Event(), Event()
         self._silence, self._silent_since = float(SILENCE_SECONDS), time.monotonic()
         self._heartbeats = Heartbeats(folder, self.outbox, self.sender)
-        self._updater = Updater(folder, self.updates, session, self._wake)
+        self._updater = Updater(folder, self.updates, session, self._wake, time.monotonic())
         self._trials: Trials | None = None
         self._below_floor: str | None = None
         self._said_no_source = False

@@ -125,10 +125,10 @@ class History(
         self.no_secret_is_stored()
         self.settings_are_applied()
         self.policy_is_followed()
-        self.release_is_taken()
         self.a_move_is_followed()
         self.the_log_can_be_read()
         self.all_is_forwarded()
+        self.release_is_taken()
         self.all_ages()
 
     def drain(self):

@@ -11,6 +11,8 @@ from pqcity_server.control.updates.shelf import path_of
 from support.signed_release import new_key, write_release
 from support.updating import alter_files
 
+from .model import DAY
+
 KEY, THIEFS_KEY = new_key(), new_key()
 PROGRAM_BYTES = 10_000  # two pieces
 
@@ -20,8 +22,8 @@ class Releases:
         self.serial, self.genuine = 1, {}  # the program of each release that the city signed
         self.failed = set()  # each card and the serial that it returned from, since the last retry
 
-    @rule(forgery=st.sampled_from([None, None, None, "key", "file"]))
-    def roll_out(self, forgery):
+    @rule(forgery=st.sampled_from([None, None, None, "key", "file"]), is_calm=st.booleans())
+    def roll_out(self, forgery, is_calm):
         self.serial += 1
         self.failed.clear()  # a node remembers only its last attempt
         program, version = Random(self.serial).randbytes(PROGRAM_BYTES), f"2.0.{self.serial}"
@@ -34,6 +36,8 @@ class Releases:
         with (self.server.folder / "server.toml").open("a") as toml:
             toml.write(f'\n[[node]]\nmatch = "pi"\nversion = "{version}"\n')
         self.server.restart()
+        for beat in (True, False) * is_calm:
+            self.calm(beat)
 
     @rule(stage=st.sampled_from([Stage.KEPT, Stage.RETURNED, Stage.POSTPONED]))
     def end_probation(self, stage):
@@ -42,6 +46,8 @@ class Releases:
                 self.failed.add((self.card.name, wanted.serial))
             self.node.conclude(stage, "It crashed.")
             self.start_node()
+            self.calm(beat=True)
+            self.calm(beat=False)
 
     @rule()
     def retry(self):
@@ -59,7 +65,8 @@ class Releases:
         """Whatever has befallen earlier roll-outs, the next one ends with the node updated."""
         if self.serial == 1:
             return
-        self.roll_out(None)
+        self.wait(DAY)  # in which the node earns further attempts
+        self.roll_out(None, is_calm=False)
         for _ in range(3):
             self.drain()
             self.only_what_the_city_signed_may_run()

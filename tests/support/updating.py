@@ -63,7 +63,7 @@ class UpdatingNode(Node):
 
     def start_updater(self):
         self.updates = Updates(self.folder, self.layout, self.layout.package)
-        self.updater = Updater(self.folder, self.updates, self.session, lambda: None)
+        self.updater = Updater(self.folder, self.updates, self.session, lambda: None, self.now)
 
     def poll(self, flush=False):
         fetches = self.fetches()

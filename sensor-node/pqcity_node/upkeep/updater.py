@@ -19,7 +19,6 @@ from msgspec import Struct, structs
 from pqcity_core import machine
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
-from pqcity_core.protocol.release import ReleaseRefused
 from pqcity_core.protocol.update_report import (
     MAX_REASON_CHARACTERS,
     Stage,
@@ -54,6 +53,7 @@ class Attempt(Struct, frozen=True):
     earlier_request: str | None = None  # the helper's last, when the node first asked to switch
     failure: str = ""  # a `Stage`
     reason: str = ""
+    attempts_left: float = ATTEMPTS  # so that the restarts of a probation earn none
 
     def covers(self, offer: UpdateOffer) -> bool:
         """A server that was restored from a backup may offer an earlier attempt."""
@@ -63,7 +63,7 @@ class Attempt(Struct, frozen=True):
 
 class Updater:
     def __init__(
-        self, folder: Path, updates: Updates, session: Session, wake: Callable[[], None]
+        self, folder: Path, updates: Updates, session: Session, wake: Callable[[], None], now: float
     ) -> None:
         """`wake` may be called on any thread."""
         self._folder, self._updates, self._session, self._wake = folder, updates, session, wake
@@ -77,7 +77,8 @@ class Updater:
         self._looked = -math.inf
         self._unoffered_since: float | None = None
         self._attempts = Bucket(ATTEMPTS, ATTEMPTS_A_DAY / 86_400)
-        self.poll(-math.inf, 0)  # so that the first sync is true
+        self._attempts.take(now, ATTEMPTS - self._attempt.attempts_left if self._attempt else 0)
+        self.poll(now, 0)  # so that the first sync is true
 
     def poll(self, now: float, largest_frame: int) -> list[bytes]:
         """A fetch, if one is due. No failure of an update stops the node."""
@@ -147,9 +148,10 @@ class Updater:
             self.close()
             if not (attempt and attempt.offer.release == offer.release):
                 self._updates.staging().clear()
-            self._attempt = Attempt(offer)
-            if not self._attempts.take(now):
-                raise ReleaseRefused(TOO_MANY)
+            if not self._attempts.take(now):  # the card is spared
+                self._attempt = Attempt(offer, failure=Stage.REFUSED, reason=TOO_MANY)
+                return None
+            self._attempt = Attempt(offer, attempts_left=self._attempts.tokens)
             files.save(self._folder / FILE, self._attempt)
             log.info("fetching version %s", offer.version)
         if not self._is_offered:
