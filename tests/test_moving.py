@@ -7,11 +7,13 @@ import pytest
 from msgspec import structs
 
 from pqcity_core.errors import PqcityError
-from pqcity_core.protocol.address import BrokerAddress
+from pqcity_core.protocol.address import Announcement, BrokerAddress
+from pqcity_core.protocol.enrolment import Account
 from pqcity_core.protocol.frames import Type
 from pqcity_node.upkeep import moving_link
 from pqcity_node.uplink import addresses
 from pqcity_node.uplink.credentials import Address
+from pqcity_node.uplink.settings import BrokerConfig
 from pqcity_server import doctor
 from pqcity_server.config import announced
 from pqcity_server.query.addresses import followers
@@ -224,6 +226,34 @@ def test_nodes_that_cannot_follow_are_named(server, node):
     announce(server, NEW)
     hear(node), hear(pinned)
     assert stages(server) == {"pi": "too old", "pinned": "pinned"}
+
+
+@pytest.mark.parametrize(
+    ("certificate", "own_host", "to", "follows"),
+    [
+        ("ours", None, ("mq.example", 1, "ours"), True),
+        ("ours", None, ("mq.example", 2, "ours"), True),
+        (None, None, ("mq.example", 2, "new"), True),
+        ("ours", "other.example", ("other.example", 1, "ours"), True),
+        ("ours", None, ("other.example", 1, "ours"), False),  # an authority vouches for many hosts
+        (None, None, ("other.example", 1, None), False),
+        ("ours", None, ("mq.example", 1, None), False),
+        ("ours", "mq.example", ("mq.example", 1, "theirs"), False),
+    ],
+)
+def test_a_password_in_node_toml_stays_with_its_broker(
+    node, monkeypatch, certificate, own_host, to, follows
+):
+    tried, account = [], Account("mq.example", 1, certificate=certificate)
+    node.credentials.update(broker=account, announcement=Announcement(1, NEW, BrokerAddress(*to)))
+    node.config.transport, node.config.broker = None, BrokerConfig(own_host, None, "pi", "tr0ub4")
+    monkeypatch.setattr(moving_link, "open_link", lambda *_: None)
+    monkeypatch.setattr(moving_link, "_in_background", lambda *work: tried.append(work))
+    link = moving_link.MovingLink(node.credentials, node.sender, print, print)
+    for now in (0, 1000):
+        link._begin_due_visit(now, 0)
+    assert bool(tried) == follows
+    assert node.session.addresses.report(node.config).progress == ("" if follows else "pinned")
 
 
 @pytest.mark.parametrize(

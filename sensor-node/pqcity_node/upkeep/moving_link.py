@@ -128,7 +128,7 @@ class MovingLink:
                 in_silence = ANNOUNCED_IN_SILENCE if is_wanted else EARLIER_IN_SILENCE
                 wait = min(wait, _within(silence / 2, in_silence))
             is_due = now >= tries.last + wait and tries.allowance(is_silent).take(now, 0)
-            if is_due and not addresses.is_pinned(address, self._config):
+            if is_due and not addresses.is_pinned(known, address, self._config):
                 config, tries.last = self._config_for(address), now
                 present = Situation(is_silent, self._sender.session.receipted()[0])
                 is_open = _in_background(_is_open, address, config, _barred(known.address))

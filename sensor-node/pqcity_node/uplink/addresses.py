@@ -46,12 +46,24 @@ def uses_broker(address: Address, config: UplinkSettings) -> bool:
     return config.transport == "mqtt" or bool(address.broker and not config.transport)
 
 
-def is_pinned(address: Address, config: UplinkSettings) -> bool:
-    """Whether node.toml would send the node's frames somewhere else than to `address`."""
+def is_pinned(known: Membership, address: Address, config: UplinkSettings) -> bool:
+    """Whether node.toml keeps the node from `address`."""
     if address.broker and uses_broker(address, config):
         own, given = config.broker, address.broker
+        if own.password and not _may_have_password(known, given, is_named=bool(own.host)):
+            return True
         return (own.host or given.host, own.port or given.port) != (given.host, given.port)
     return (config.server or address.url).rstrip("/") != address.url.rstrip("/")
+
+
+def _may_have_password(known: Membership, broker: Account, *, is_named: bool) -> bool:
+    """The server does not know a password in node.toml. So it can send that to no other host, and
+    cannot take away or replace the certificate that guards it."""
+    used = (each.broker for each in (known.address, *known.earlier) if each.broker)
+    return any(
+        (is_named or each.host == broker.host) and each.certificate in (None, broker.certificate)
+        for each in used
+    )
 
 
 def should_change(
@@ -106,7 +118,7 @@ class AddressExchange:
             return AddressReport()
         address = announced(known, held)
         progress = Progress.ARRIVED if address.is_same(known.address) else Progress.WAITING
-        is_elsewhere = is_pinned(address, config)
+        is_elsewhere = is_pinned(known, address, config)
         return AddressReport(held.serial, held.id, Progress.PINNED if is_elsewhere else progress)
 
     def is_unsettled(self, config: UplinkSettings) -> bool:
