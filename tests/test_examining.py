@@ -75,6 +75,17 @@ def test_no_secret_leaves_the_node(server, pi):
     assert examine(server, pi, "doctor")[:2] == ("failed", ["FAIL  source ***"])
 
 
+def test_the_servers_own_passwords_uncover_no_other(server, pi):
+    """It may choose them to overlap one of the node's, or the name that marks an unknown one."""
+    chosen = "the service said t", "api_key", "from-the-server"
+    pi.server_sources = parse_sources([{"url": "https://d.example", "token": t} for t in chosen])
+    pi.node.config = type(pi.node.config)(source=[*pi.node.config.source, *pi.server_sources])
+    pi.tick()
+    pi.log("the service said tr0ub4dor to api_key=unknown and from-the-server")
+    (line,) = examine(server, pi).lines
+    assert not [part for part in ("r0ub4dor", "unknown", "from-the-server") if part in line]
+
+
 def test_an_answer_is_bounded_and_keeps_the_latest_lines(server, pi):
     for number in range(1200):
         pi.log(f"{number} {'é' * 100}")

@@ -45,7 +45,7 @@ class Process:
         self._examiner = Examiner(
             credentials,
             service.sender.session.examination,
-            lambda: service.settings.in_force.config,
+            lambda: service.settings.in_force,
             recent,
             doctor,
         )

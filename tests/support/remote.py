@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from pqcity_core.protocol.examination import Subject
 from pqcity_core.protocol.frames import Refused
+from pqcity_node.settings.merge import InForce
 from pqcity_node.upkeep.examiner import Examiner, RecentLog
 from pqcity_node.uplink import addresses
 from pqcity_node.uplink.probe import Question
@@ -38,11 +39,12 @@ class Examined:
     """Gives a node an examiner, and a log that holds only what the test writes."""
 
     def __init__(self, node, doctor=()):
-        self.node, self.recent = node, RecentLog()
+        self.node, self.recent, self.server_sources = node, RecentLog(), ()
         exchange = node.session.examination
-        self.examiner = Examiner(
-            node.credentials, exchange, lambda: node.config, self.recent, doctor
-        )
+        self.examiner = Examiner(node.credentials, exchange, self._settings, self.recent, doctor)
+
+    def _settings(self):
+        return InForce(self.node.config, {}, self.server_sources)
 
     def log(self, text):
         self.recent.handle(logging.makeLogRecord({"msg": text}))

@@ -22,9 +22,10 @@ from pqcity_core.rate import Bucket
 
 from ..readings.redaction import redact
 from ..settings.config import NodeConfig
+from ..settings.merge import InForce
 from ..uplink.credentials import Credentials
 from ..uplink.examination_exchange import ExaminationExchange
-from .secrets import secrets_of
+from .secrets import own_secrets, secrets_of
 from .status import date, plain
 
 log = logging.getLogger(__name__)
@@ -39,15 +40,20 @@ class RecentLog(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__(logging.INFO)
-        self.secrets: frozenset[str] = frozenset()
+        self.own_secrets = self.server_secrets = frozenset[str]()
         self._lines: deque[str] = deque(maxlen=MAX_LOG_LINES)
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            lines = redact(self.format(record), self.secrets).splitlines()
+            lines = self.hide(self.format(record)).splitlines()
             self._lines += (f"{date(record.created)} {_shown(line)}" for line in lines)
         except Exception:
             self.handleError(record)
+
+    def hide(self, text: str) -> str:
+        """The server's secrets go last. It could choose one that overlaps another, or the name
+        that marks another, and so leave that in sight."""
+        return redact(redact(text, self.own_secrets), self.server_secrets)
 
     def last(self, count: int) -> list[str]:
         with self.lock:  # type: ignore[union-attr]
@@ -59,12 +65,12 @@ class Examiner:
         self,
         credentials: Credentials,
         exchange: ExaminationExchange,
-        config: Callable[[], NodeConfig],
+        settings: Callable[[], InForce],
         recent: RecentLog,
         doctor: Sequence[str],
     ) -> None:
-        """`config` gives the settings in force, and `doctor` is the command to run."""
-        self._credentials, self._exchange, self._config = credentials, exchange, config
+        """`doctor` is the command to run."""
+        self._credentials, self._exchange, self._settings = credentials, exchange, settings
         self._recent, self._command = recent, doctor
         self._answers = Bucket(ANSWER_BURST, 1 / SECONDS_AN_ANSWER)
         self._doctor: _Doctor | None = None
@@ -87,14 +93,15 @@ class Examiner:
 
     def _learn_secrets(self) -> None:
         """One that has been changed stays hidden, since it may still be in use elsewhere."""
-        if self._secrets_from is not (config := self._config()):
+        if self._secrets_from is not (settings := self._settings()).config:
             folder, known = self._credentials.folder, self._credentials.membership
-            self._recent.secrets |= secrets_of(folder, config, known)
-            self._secrets_from = config
+            self._recent.own_secrets |= own_secrets(folder, settings, known)
+            self._recent.server_secrets |= secrets_of(settings.server_sources)
+            self._secrets_from = settings.config
 
     def _answer(self, request: Request, now: float) -> Answer | None:
         """None while the doctor is at work."""
-        if not self._config().remote_examination:
+        if not self._settings().config.remote_examination:
             self.close()
             return Answer(request.id, Result.REFUSED)
         if self._doctor:
@@ -120,7 +127,7 @@ class Examiner:
     def _cleaned(self, text: str) -> list[str]:
         """A line may have been logged before its secret was known. Lines are redacted one by one,
         since a secret in an open quote would hide all the rest."""
-        return [_shown(redact(line, self._recent.secrets)) for line in text.splitlines()]
+        return [_shown(self._recent.hide(line)) for line in text.splitlines()]
 
 
 class _Doctor:

@@ -7,14 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, unquote_plus
 
-from msgspec import to_builtins
+from msgspec import structs, to_builtins
 
 from pqcity_core.disk import config as toml
 from pqcity_core.errors import PqcityError
 
 from ..inputs.command.arguments import SHORTEST_SECRET, forms
 from ..readings.redaction import may_name_a_password
-from ..settings.config import NodeConfig
+from ..settings.merge import InForce
 from ..uplink.credentials import Membership
 
 SHORTEST_KEY = 8  # in a query, under a name that is not known as a password's
@@ -22,13 +22,21 @@ _ACCOUNT = re.compile(r"://([^/@:]*)(?::([^/]*))?@")
 _PARAMETER = re.compile(r"[?&]([^$=&#][^=&#]*)=([^&#]+)")
 
 
-def secrets_of(folder: Path, config: NodeConfig, known: Membership) -> set[str]:
-    """Each in the forms in which a program may quote it. A gateway's own file counts too."""
-    tables = [to_builtins(config), {"password": known.broker and known.broker.password}]
+def own_secrets(folder: Path, settings: InForce, known: Membership) -> set[str]:
+    """Without those that the server has set. A gateway's own file counts too."""
+    config = settings.config
+    sources = [source for source in config.source if source not in settings.server_sources]
+    password = known.broker and known.broker.password
+    tables = [structs.replace(config, source=sources), {"password": password}]
     for path in folder.glob("*.toml"):
         with suppress(PqcityError, OSError):
             tables.append(toml.load(path, dict))
-    found = {form for secret in _secrets_in(tables) for form in forms(secret)}
+    return secrets_of(tables)
+
+
+def secrets_of(settings: object) -> set[str]:
+    """Each in the forms in which a program may quote it."""
+    found = {form for secret in _secrets_in(to_builtins(settings)) for form in forms(secret)}
     return {secret for secret in found if len(secret) >= SHORTEST_SECRET}
 
 
