@@ -10,6 +10,7 @@ import pytest
 from pqcity_core.disk import sqlite
 from pqcity_node.outbox import Outbox, file, probation
 from pqcity_node.outbox.activity import Activity
+from pqcity_node.outbox.outbox import Settled
 from pqcity_node.readings.items import Item
 from pqcity_node.settings.config import NodeConfig
 from support.simulator import reading
@@ -120,6 +121,20 @@ def test_the_copy_is_taken_back_though_the_outbox_is_damaged(tmp_path, offset):
         damaged.write(b"\xff" * 20_000)
     with version(TODAY, tmp_path) as outbox:
         assert (outbox.backlog(), outbox.summary().lost) == (25, 0)
+
+
+def test_a_copy_that_was_damaged_reuses_no_sequence_of_the_outbox(tmp_path):
+    with version(TODAY, tmp_path) as outbox:
+        for id in range(3):
+            capture(outbox, [id])
+            (sequence,) = outbox.ready(1, flush=True)
+            outbox.take(sequence), outbox.settle({sequence: Settled(file.State.KEPT)}, 0)
+    with version(LATER, tmp_path, on_probation=True) as outbox:
+        outbox._file._set_aside()
+        capture(outbox, range(10, 15))
+    with version(TODAY, tmp_path) as outbox:
+        assert outbox.backlog() == 5
+        assert capture(outbox, range(20, 25)) == 5
 
 
 def test_a_lock_costs_no_reading(tmp_path, monkeypatch):

@@ -204,10 +204,11 @@ class OutboxFile:
         self.path = choose_file(folder / FILE, MIGRATIONS, on_probation)
         self.lock, self.generation = RLock(), 0
         self.damage: str | None = None
-        self.last_sequence = 0  # the highest that this run has handed out
+        self.last_sequence = 0  # the highest that the file began with, or this run has handed out
         try:
             self._open()
             summary(self.db)
+            self.last_sequence = self.next_sequence() - 1
         except sqlite3.DatabaseError as error:
             if not _is_damage(error):
                 raise
