@@ -67,7 +67,7 @@ def survey(db: Database, folder: Path, now: float) -> Overview:
             _node_tags,
         ),
         series_catalogue(sorted(lines, key=lambda each: alphabetical(each.title())), fleet),
-        Catalogue(_districts(db, int(now // HOUR) * HOUR, lines), lambda row: row[:3]),
+        district_catalogue(db, now, lines),
         Catalogue(
             refusals.recent(db, now, hours=24),
             lambda row: (row.node, row.reason, _kind(row)),
@@ -86,6 +86,10 @@ def series_catalogue(lines: list[Series], fleet: dict[str, Node]) -> Catalogue[S
         lambda each: _series_words(each, fleet.get(each.node)),
         lambda each: (*_tags(each), *(f"node:{part.node}" for part in each.parts())),
     )
+
+
+def district_catalogue(db: Database, now: float, lines: list[Series]) -> Catalogue[District]:
+    return Catalogue(_districts(db, int(now // HOUR) * HOUR, lines), lambda row: row[:3])
 
 
 def find_series(

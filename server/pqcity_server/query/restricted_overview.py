@@ -13,8 +13,9 @@ from msgspec import structs
 from ..config.selection import fold, matches
 from . import overview, restricted, server
 from .kinds import OF_MEANS
-from .overview import Overview
+from .overview import District, Overview
 from .restricted import SHOWN_TROUBLES, Restricted, Share
+from .search import Catalogue
 from .series import Series
 from .troubles import Trouble
 
@@ -50,7 +51,7 @@ class Parts:
 
 def _part(city: Overview, db: Restricted, shown: _Shown) -> Overview:
     """Each field is named here, so that a new one cannot pass unasked."""
-    public, terms = db.share.is_public, [fold(term) for term in db.share.districts]
+    public = db.share.is_public
     lines = [_line(each, shown, public) for each in city.series.items if each.id in shown.series]
     nodes = city.nodes.only(lambda node: node.node in shown.nodes)
     return Overview(
@@ -58,9 +59,7 @@ def _part(city: Overview, db: Restricted, shown: _Shown) -> Overview:
         troubles=_troubles(city.troubles, shown, public),
         nodes=nodes,
         series=overview.series_catalogue(lines, {node.node: node for node in nodes.items}),
-        districts=city.districts.only(
-            lambda row: any(matches(term, fold(row.district)) for term in terms)
-        ),
+        districts=_districts(city, db, shown, lines),
         refusals=city.refusals.only(lambda row: row.node in shown.nodes),
         readings=0 if public else server.readings_last_day(db, city.time),
         costs=[],
@@ -71,6 +70,16 @@ def _part(city: Overview, db: Restricted, shown: _Shown) -> Overview:
             if id in shown.series
         },
     )
+
+
+def _districts(
+    city: Overview, db: Restricted, shown: _Shown, lines: list[Series]
+) -> Catalogue[District]:
+    """The city's figures count all of a line, so they will not do where some of one is hidden."""
+    terms = [fold(term) for term in db.share.districts]
+    if terms and shown.partial_lines & shown.series:
+        return overview.district_catalogue(db, city.time, lines)
+    return city.districts.only(lambda row: any(matches(t, fold(row.district)) for t in terms))
 
 
 def _line(line: Series, shown: _Shown, public: bool) -> Series:
