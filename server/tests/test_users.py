@@ -19,7 +19,7 @@ from pqcity_server.store import Unavailable
 from pqcity_server.store.names import Names
 from support.overlays import attempt, say
 from support.simulator import reading
-from support.web import always_fresh, fill, web_app  # noqa: F401
+from support.web import always_fresh, described, fill, web_app  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("always_fresh")
 ELSEWHERE = {"environ_base": {"REMOTE_ADDR": "192.0.2.1"}}
@@ -195,3 +195,52 @@ def test_a_restore_keeps_accounts_and_removals(server, tmp_path, caplog):
     backup(server.folder, file)
     restore(elsewhere, file)
     assert users(elsewhere) == ["ada"]
+
+
+def _reset_ids(server, settings):
+    """The service swaps the ids of two sensors. Gives the names of what the public then finds."""
+    server.configure(settings)
+    node = server.enrol("pi")
+    for source, air, meter in ("s", "1", "2"), ("s#2", "2", "1"):
+        for id, name in (air, "Air"), (meter, "Meter"):
+            for own, end in (id, ""), (f"{id}/max", " (max)"):
+                node.capture(described(own, name=name + end), reading(1, series=own), source=source)
+        node.drain()
+        server.upkeep()
+    return _public_names(server)
+
+
+def _public_names(server):
+    found = web_app(server).test_client().get("/v1.1/Datastreams").json["value"]
+    return sorted(each["name"] for each in found)
+
+
+def test_a_public_id_does_not_open_the_sensor_that_a_reset_hands_it_to(server):
+    assert _reset_ids(server, 'series = [{source = "s", series = 1, public = true}]') == []
+    path, anew = server.folder / "server.toml", '{source = "s#2", series = 2, public = true}'
+    path.write_text(path.read_text().replace("public = true}", f"public = true}}, {anew}"))
+    server.upkeep()
+    assert _public_names(server) == ["Air", "Air", "Air (max)", "Air (max)"]
+
+
+@pytest.mark.parametrize(
+    "opened", ["web.public_api = true\nseries = [", "series = [{public = true},"]
+)
+def test_a_private_sensor_stays_private_under_the_id_that_a_reset_gives_it(server, opened):
+    found = _reset_ids(server, opened + "{series = 2, public = false}]")
+    assert not [name for name in found if "Meter" in name]
+    node = server.nodes[0]
+    node.capture(reading(1, series="7"), reading(1, series="8"), source="s#3")
+    node.drain()
+    assert _public_names(server) == found  # until their names come
+    node.capture(described("7", name="Meter"), described("8", name="Rain"), source="s#3")
+    node.drain()
+    assert _public_names(server) == sorted([*found, "Rain"])
+
+
+def test_moving_damaged_accounts_away_opens_nothing(server):
+    (path := server.folder / accounts.FILE).write_text("")
+    client = web_app(server).test_client()
+    assert status(client) == 503
+    path.unlink()
+    assert status(client) == 401

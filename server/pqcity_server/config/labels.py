@@ -9,6 +9,7 @@ from pqcity_core.zones import zone_named
 
 from . import ServerConfig
 from .derived import origin_of
+from .resets import Resets
 from .selection import Candidate, NodeIndex, SeriesIndex
 from .series import SeriesRule
 
@@ -31,6 +32,9 @@ class SeriesLabels(NamedTuple):
     low: float | None = None
     public: bool | None = None
     retired: bool = False
+
+
+_AS_CHOSEN = [key for key in SeriesLabels._fields if key != "public"]
 
 
 class Laid(NamedTuple):
@@ -70,10 +74,12 @@ class Labels:
         merged: dict[int, dict[str, Any]] = {
             each.id: {"district": self.of_node(each.node).district} for each in series
         }
+        resets = Resets(series)
         for (rule, ids), derived in zip(self.covered(series), self.derived(series), strict=True):
-            for id in derived if rule.public is not None else ():
-                merged[id]["public"] = rule.public
-            for key in SeriesLabels._fields if ids else ():
+            if rule.public is not None and (ids or derived):
+                for id in resets.meant_by(rule, {*ids, *derived}):
+                    merged[id]["public"] = rule.public
+            for key in _AS_CHOSEN if ids else ():
                 if (value := getattr(rule, key)) not in (None, ""):
                     for id in ids:
                         merged[id][key] = value

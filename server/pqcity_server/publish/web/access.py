@@ -70,6 +70,7 @@ class _Door:
             known = accounts.load(self._folder)
         except (PqcityError, OSError) as error:
             log.warning("%s", error)
+            self._needs_login = True  # even once the file has been moved away
             return _refusal(503, "The accounts cannot be read. The server's log says why.")
         if needs_login(self._settings(), known):
             self._needs_login = True

@@ -1,0 +1,61 @@
+"""Keeps `public` with its sensor when a service resets its ids, and gives them to other sensors."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
+from typing import NamedTuple
+
+from .derived import origin_of
+from .selection import Candidate, before_resets, matches
+from .series import SeriesRule
+
+Service = tuple[str, str]  # a node, and a source's name before any reset
+
+
+class _Sensor(NamedTuple):
+    number: int  # 1 before the first reset
+    service: Service
+    measured: Candidate
+
+
+class Resets:
+    """Of each node, `series` has all or none. A sensor is known by the name that its node sent."""
+
+    def __init__(self, series: Sequence[Candidate]) -> None:
+        places = [(each, *before_resets(each.source)) for each in series]
+        reset = {(each.node, source) for each, source, number in places if number > 1}
+        self._sensors = {
+            each.id: _Sensor(number, (each.node, source), origin_of(each).measured)
+            for each, source, number in places
+            if (each.node, source) in reset
+        }
+        self._by_name = defaultdict[tuple[Service, str | None], list[_Sensor]](list)
+        for each in self._sensors.values():
+            self._by_name[each.service, each.measured.name].append(each)
+
+    def meant_by(self, rule: SeriesRule, chosen: Set[int]) -> Set[int]:
+        """Those that its `public` holds for. In doubt it closes more, and opens fewer."""
+        if rule.series in (None, "*"):
+            return chosen
+        sensors = [self._sensors[id] for id in chosen if id in self._sensors]
+        sensors.sort(key=lambda each: each.number)
+        if rule.public:
+            return chosen - {*_strangers(str(rule.series), sensors)}
+        return {*chosen, *self._successors(sensors)}
+
+    def _successors(self, in_order: list[_Sensor]) -> Iterator[int]:
+        """The later ones that have the same name, or none yet."""
+        first: dict[tuple[Service, str | None], int] = {}
+        for each in in_order:
+            for name in each.measured.name, None:
+                first.setdefault((each.service, name), each.number)
+        for key, number in first.items():
+            yield from (each.measured.id for each in self._by_name[key] if each.number > number)
+
+
+def _strangers(term: str, in_order: list[_Sensor]) -> Iterator[int]:
+    """Those that `term` chooses by an id which was first another sensor's."""
+    first: dict[tuple[Service, str], str | None] = {}
+    for _, service, each in in_order:
+        is_by_id = matches(term, each.series)
+        if is_by_id and first.setdefault((service, each.series), each.name) != each.name:
+            yield each.id
