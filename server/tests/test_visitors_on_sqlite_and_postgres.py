@@ -104,7 +104,7 @@ class City:
         if stage == 1:
             self.send("south", "far")
             self.send("mixed", "astray", hours=[0, 5])
-            self.send("mixed", "former", hours=[0, 10])
+            self.send("mixed", "former", hours=[0, 2, 2.0001, 10])  # also where its successor is
             for name in ("south", "mixed"):
                 beat(self.nodes[name], lost=37, source_errors={"s": "zqserver error"})
                 self.server.handle([self.nodes[name].seal(self.reading("x", 0))[0][:-1] + b"?"])

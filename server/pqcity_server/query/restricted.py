@@ -13,7 +13,7 @@ The public learns no node and no source, since a source is often an address or a
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -72,6 +72,8 @@ _ROWS = _PUBLIC_ROWS | {
 }
 _HIDDEN_FROM_PUBLIC = {"node": "''", "source": "''", "node_label": "CAST(NULL AS TEXT)"}
 _NAME_NODES = ("series", "trouble", "troubles")
+# Where series overlap, these leave out one's rows for another's. Each may read those before it.
+_OF_LINES = ("line_reading", "line_hourly", "line_figure")
 _OWN_WITH = re.compile(r"\s*WITH\b", re.IGNORECASE)
 
 
@@ -84,11 +86,19 @@ class Restricted(Database):
         self._districts = districts_in(whole, share) or [None]  # SQL has no empty list
 
     def run(self, sql: str, values: Sequence[object]) -> tuple[list[Row], int]:
-        named = frozenset(relations().keys() & re.findall(r"[a-z_]+", sql.lower()))
-        clause = _clause(self.dialect.name, self.share, len(self._districts), named)
+        named, lines = _named(sql), ""
+        if not named.isdisjoint(_OF_LINES) and self._shows_part_of_a_line:
+            lines = _views_of_lines()
+            named = (named | _named(lines)).difference(_OF_LINES)
+        clause = _clause(self.dialect.name, self.share, len(self._districts), named) + lines
         own_with = _OWN_WITH.match(sql)
         rest = f", {sql[own_with.end() :]}" if own_with else sql
         return self.whole.run(f"WITH {clause} {rest}", (*self._districts, *values))
+
+    @cached_property
+    def _shows_part_of_a_line(self) -> bool:
+        query = "SELECT 1 FROM partly_shown p, shown_series s WHERE s.id = p.line LIMIT 1"
+        return bool(self.row(query))
 
     def snapshot(self) -> AbstractContextManager[None]:
         return self.whole.snapshot()
@@ -124,6 +134,19 @@ def relations() -> dict[str, list[str]]:
         WHERE t.type IN ('table', 'view') AND t.name NOT LIKE 'sqlite%' GROUP BY t.name"""
     with Draft(Path(":memory:")) as blank:
         return {name: columns.split(",") for name, columns in blank.rows(query)}
+
+
+def _named(sql: str) -> frozenset[str]:
+    return frozenset(relations().keys() & re.findall(r"[a-z_]+", sql.lower()))
+
+
+@cache
+def _views_of_lines() -> str:
+    """The end of a clause that builds them from the shown rows, so no hidden one displaces any."""
+    with Draft(Path(":memory:")) as blank:
+        made = dict[str, str](blank.rows("SELECT name, sql FROM sqlite_master WHERE type = 'view'"))
+    selects = ((name, made[name][made[name].index("SELECT") :]) for name in _OF_LINES)
+    return "".join(f",\n{name} AS NOT MATERIALIZED ({select})" for name, select in selects)
 
 
 def districts_in(db: Database, share: Share) -> list[str]:
