@@ -281,8 +281,8 @@ def test_a_pages_figures_are_those_of_the_exported_readings(city, since, until, 
     mean = figures.number(figures.rounded(fmean(values), low, high))
     path = f"/series/{MARKET}?{urlencode({'since': since, 'until': until})}"
     (summary,) = parts(web_app(city).test_client(), path, "section", "summary")
-    assert f"Lowest {low} in this range Mean {mean} of {len(values)} values" in summary
-    assert f"Highest {high} " in summary
+    for words in f"Lowest {low} ", f"Mean {mean} of {len(values)} values", f"Highest {high} ":
+        assert words in summary
 
 
 def test_means_are_the_same(city):

@@ -36,7 +36,7 @@ HOUR, DAY = 3600, 86400
 STAGED_ELSEWHERE = {
     ("server", kind) for kind in ("stopped", "database", "notices", "ingest", "clock")
 }
-REPORTED = {"snapshot", "barred", "policy", "rollout", "release"}
+REPORTED = {"snapshot", "barred", "policy", "rollout", "release", "address"}
 
 
 def stage(server):

@@ -223,6 +223,11 @@ def test_a_public_id_does_not_open_the_sensor_that_a_reset_hands_it_to(server):
     assert _public_names(server) == ["Air", "Air", "Air (max)", "Air (max)"]
 
 
+def test_a_district_does_not_get_the_sensor_that_a_reset_hands_an_id_to(server):
+    _reset_ids(server, 'series = [{series = 1, district = "Harbour"}]')
+    assert server.db.value("SELECT max(name) FROM series WHERE district = 'Harbour'") == "Air"
+
+
 @pytest.mark.parametrize(
     "opened", ["web.public_api = true\nseries = [", "series = [{public = true},"]
 )

@@ -81,7 +81,7 @@ class Labels:
                     merged[id]["public"] = rule.public
             for key in _AS_CHOSEN if ids else ():
                 if (value := getattr(rule, key)) not in (None, ""):
-                    for id in ids:
+                    for id in resets.without_strangers(rule, ids) if key == "district" else ids:
                         merged[id][key] = value
         for each in series:
             own = merged[each.id]

@@ -1,4 +1,4 @@
-"""Keeps `public` with its sensor when a service resets its ids, and gives them to other sensors."""
+"""Keeps who sees a sensor unchanged when a service resets its ids, and gives them to others."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
@@ -34,13 +34,21 @@ class Resets:
 
     def meant_by(self, rule: SeriesRule, chosen: Set[int]) -> Set[int]:
         """Those that its `public` holds for. In doubt it closes more, and opens fewer."""
-        if rule.series in (None, "*"):
-            return chosen
-        sensors = [self._sensors[id] for id in chosen if id in self._sensors]
-        sensors.sort(key=lambda each: each.number)
         if rule.public:
-            return chosen - {*_strangers(str(rule.series), sensors)}
-        return {*chosen, *self._successors(sensors)}
+            return self.without_strangers(rule, chosen)
+        return {*chosen, *self._successors(self._named_by(rule, chosen))}
+
+    def without_strangers(self, rule: SeriesRule, chosen: Set[int]) -> Set[int]:
+        """Less those that it chooses by an id which was first another sensor's."""
+        strangers = {*_strangers(str(rule.series), self._named_by(rule, chosen))}
+        return chosen - strangers if strangers else chosen
+
+    def _named_by(self, rule: SeriesRule, chosen: Set[int]) -> list[_Sensor]:
+        """The earliest first. A section that takes every series names none."""
+        if rule.series in (None, "*"):
+            return []
+        sensors = (self._sensors[id] for id in chosen if id in self._sensors)
+        return sorted(sensors, key=lambda each: each.number)
 
     def _successors(self, in_order: list[_Sensor]) -> Iterator[int]:
         """The later ones that have the same name, or none yet."""
