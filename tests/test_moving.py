@@ -1,5 +1,7 @@
 """A server announces its next address, and nodes follow. No address here is ever dialled."""
 
+import re
+import shlex
 import shutil
 from contextlib import ExitStack, closing
 
@@ -64,10 +66,14 @@ def stages(server):
     return {each.node: each.stage for each in followers(server.db, announced.load(server.folder))}
 
 
-def set_host(server, host):
+def edit(server, old, new):
     path = server.folder / "server.toml"
-    path.write_text(path.read_text().replace(f'"{server.authority.config.host}"', f'"{host}"', 1))
+    path.write_text(path.read_text().replace(old, new, 1))
     server.upkeep()
+
+
+def set_host(server, host):
+    edit(server, f'"{server.authority.config.host}"', f'"{host}"')
 
 
 def test_a_node_changes_over_only_to_its_own_server(server, node, restored, tmp_path):
@@ -206,7 +212,37 @@ def test_a_change_of_address_is_a_trouble_until_every_node_has_heard(server, nod
     assert visit(node, awaited(node), server)
     set_host(server, "127.0.0.1")
     hear(node)
-    assert "Change `host`" in server.troubles()["address"]
+    assert "Change `host`" in (cause := server.troubles()["address"])
+    assert "To move again, then run `pqcity server move http://127.0.0.1:8470 --broker" in cause
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"mqtt_port = 8471": "mqtt_port = 9471"},
+        {"mqtt_port = 8471": "mqtt_port = 9471", '"127.0.0.1"': '"2001:db8::1"'},
+        {"http_port = 8470": "http_port = 9470"},
+    ],
+)
+def test_the_command_that_the_trouble_gives_mends_it(server, node, changes):
+    for old, new in changes.items():
+        edit(server, old, new)
+    advised = re.search("`pqcity server move (.*?)`", server.troubles()["address"])[1]
+    for old, new in changes.items():
+        edit(server, new, old)
+    announce(server, *(word for word in shlex.split(advised) if word != "--broker"))
+    hear(node)
+    for old, new in changes.items():
+        edit(server, old, new)
+    assert "address" not in server.troubles()
+
+
+def test_settings_that_differ_from_the_announced_move_are_told_its_address(server, node):
+    made = announce(server, NEW)
+    hear(node)
+    set_host(server, "new.example")
+    edit(server, "mqtt_port = 8471", "mqtt_port = 9471")
+    assert f"1 node (pi) heard of a move to {made.address}. Set" in server.troubles()["address"]
 
 
 def test_an_address_is_free_to_change_while_no_node_has_it(server, node):

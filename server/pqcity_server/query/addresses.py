@@ -1,10 +1,12 @@
 """How far each node has come with a move, and which nodes server.toml would strand."""
 
+import shlex
 from enum import StrEnum
 from typing import NamedTuple
 
 from pqcity_core.protocol.address import Progress
 
+from ..config import ServerConfig
 from ..config.announced import Announced
 from ..store import Database
 from ..store.addresses import TOO_OLD
@@ -64,9 +66,8 @@ def _stage(
     return Stage.AHEAD if is_ahead else Stage.NOT_HEARD
 
 
-def trouble(db: Database, address: str, url: str, announced: Announced | None) -> str | None:
-    """`address` and `url` are those of server.toml."""
-    query = "SELECT 1 FROM node_address WHERE knows != ? LIMIT 1"
+def trouble(db: Database, settings: ServerConfig, announced: Announced | None) -> str | None:
+    address, query = settings.address, "SELECT 1 FROM node_address WHERE knows != ? LIMIT 1"
     if not db.row(query, address):
         return None
     elsewhere = [each for each in followers(db, announced) if each.knows != address]
@@ -81,15 +82,30 @@ def trouble(db: Database, address: str, url: str, announced: Announced | None) -
     if announced and elsewhere and all(each.knows == announced.address for each in elsewhere):
         return (
             f"Nodes have changed over to {announced.address}, but server.toml, and so each new "
-            f"token, still gives {address}. Change `host` and the ports, and restart the server."
+            f"token, gives {address}. Change `host` and the ports, and restart the server. To move "
+            f"again, then run `{_move_command(settings)}`."
         )
     if not elsewhere:
         return None
+    if announced and (waiting := [each for each in elsewhere if each.stage is Stage.HEARD]):
+        return (
+            f"server.toml gives {address}, but {_named(waiting)} heard of a move to "
+            f"{announced.address}. Set `host` and the ports to that, and restart the server."
+        )
     return (
         f"server.toml gives {address}, but {_named(elsewhere)} will look for the server at "
-        f"{elsewhere[0].knows}. Put that back, run `pqcity server move {url}`, and change it once "
+        f"{elsewhere[0].knows}. Put that back, run `{_move_command(settings)}`, and change it once "
         "they have heard."
     )
+
+
+def _move_command(settings: ServerConfig) -> str:
+    """It names the broker, since `move` by itself keeps the broker's port."""
+    words = ["pqcity", "server", "move", settings.url]
+    if settings.broker_place:
+        host, port = settings.broker_place
+        words += ["--broker", f"[{host}]:{port}" if ":" in host else f"{host}:{port}"]
+    return shlex.join(words)
 
 
 def _is_stranded(node: Follower) -> bool:

@@ -86,10 +86,10 @@ def _of_settings(folder: Path, task: server.Task | None, now: float) -> Iterator
 
 def _of_address(db: Database, folder: Path, now: float) -> Iterator[Trouble]:
     """From the file itself too, so that it shows before the restart that would strand nodes."""
-    if not (given := _address(folder, edited := _edited(folder))):
+    if not (settings := _settings(folder, edited := _edited(folder))):
         return
     try:
-        cause = addresses.trouble(db, *given, announced.load(folder))
+        cause = addresses.trouble(db, settings, announced.load(folder))
     except (PqcityError, OSError) as error:
         cause = str(error)
     if cause:
@@ -103,13 +103,12 @@ def _edited(folder: Path) -> float:
 
 
 @lru_cache(1)
-def _address(folder: Path, edited: float) -> tuple[str, str] | None:
-    """The whole address, and the URL. `edited` is for the cache."""
+def _settings(folder: Path, edited: float) -> config.ServerConfig | None:
+    """`edited` is for the cache."""
     try:
-        settings = config.in_force(folder).settings
+        return config.in_force(folder).settings
     except PqcityError:
         return None
-    return settings.address, settings.url
 
 
 @lru_cache(1)
