@@ -8,6 +8,7 @@ import click
 from pqcity_core.errors import PqcityError
 
 if TYPE_CHECKING:
+    from pqcity_core.disk.package_file import PackageFile
     from pqcity_core.protocol.release import Manifest, ReleaseKey
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -67,7 +68,7 @@ def sign(key: Path, packages: tuple[Path, ...], probation: int, since: Path | No
     from pqcity_core.disk import release_file
     from pqcity_core.disk.package_file import PackageFile
 
-    signer = _load_key(key)
+    signer, earlier = _load_key(key), PackageFile(since) if since else None
     for path in packages:
         package = PackageFile(path)
         build = package.build
@@ -77,8 +78,8 @@ def sign(key: Path, packages: tuple[Path, ...], probation: int, since: Path | No
             out, build, package.contents, package.links, signer, probation=probation
         )
         click.echo(out)
-        if since:
-            click.echo(_cost(out, manifest, since), err=True)
+        if earlier:
+            click.echo(_cost(out, manifest, earlier), err=True)
 
 
 def _load_key(path: Path) -> "ReleaseKey":
@@ -103,14 +104,20 @@ def _load_key(path: Path) -> "ReleaseKey":
     raise PqcityError(f"{path} is damaged, or its algorithm is not installed. Use another copy.")
 
 
-def _cost(out: Path, manifest: "Manifest", since: Path) -> str:
+def _cost(out: Path, manifest: "Manifest", earlier: "PackageFile") -> str:
     import hashlib
     from contextlib import closing
 
-    from pqcity_core.disk.package_file import PackageFile
     from pqcity_core.disk.release_file import ReleaseFile
 
-    earlier = PackageFile(since)
+    version, architecture = earlier.build.version, earlier.build.architecture
+    if architecture != manifest.architecture:
+        return f"No size: this is for {manifest.architecture}, and --since is for {architecture}."
+    if manifest.serial <= earlier.build.serial:
+        return (
+            f"A node on {version} refuses it, since {manifest.version} is not later. Commit before "
+            "`make deb`, and give --since a copy of the earlier package."
+        )
     held = {each.path: hashlib.sha256(each.data).digest() for each in earlier.contents}
     sizes = {
         each.hash: each.packed_size for each in manifest.files if held.get(each.path) != each.hash
@@ -118,6 +125,6 @@ def _cost(out: Path, manifest: "Manifest", since: Path) -> str:
     with closing(ReleaseFile(out)) as signed:
         total = len(signed.signed()) + sum(sizes.values())
     return (
-        f"A node on {earlier.build.version} fetches {total / 1e6:,.2f} MB: "
+        f"A node on {version} fetches {total / 1e6:,.2f} MB: "
         f"the manifest, and {len(sizes):,} of {len(manifest.files):,} files."
     )

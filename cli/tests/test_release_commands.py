@@ -45,6 +45,21 @@ def test_a_node_that_pins_the_first_key_accepts_what_its_successor_signs():
     assert Path("first.key").stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.parametrize(
+    ("earlier", "words"),
+    [
+        (build_of(1, "armhf"), "this is for arm64, and --since is for armhf"),
+        (build_of(2), "A node on 2.0.2 refuses it"),
+        (build_of(3), "A node on 2.0.3 refuses it"),
+    ],
+)
+def test_no_size_is_given_for_a_node_that_would_fetch_nothing(earlier, words):
+    run("keygen key")
+    write_package(Path("other.deb"), earlier, FILES)
+    said = run("sign key new.deb --since other.deb").stderr
+    assert words in said and " MB" not in said
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_key_that_an_editor_saved_still_signs(encoding):
     run("keygen key")
@@ -62,6 +77,7 @@ def test_a_key_that_an_editor_saved_still_signs(encoding):
         ("sign new.deb key", "not a key"),
         ("sign key key", "not a whole package"),
         ("sign key cut.deb", "not a whole package"),
+        ("sign key new.deb --since cut.deb", "not a whole package"),
         ("sign damaged new.deb", "damaged"),
     ],
 )
