@@ -169,7 +169,9 @@ def setting_line(setting: Setting) -> str:
 
 
 def source_error(source: str, error: str) -> str:
-    return error if source in error else f"{source}: {error}"
+    """A short name may be in the error's words by chance, but a path or an address is not."""
+    is_named = error.startswith(f"{source}: ") or ("/" in source and source in error)
+    return error if is_named else f"{source}: {error}"
 
 
 def unusable_line(source: str, tally: Tally) -> str:
