@@ -12,6 +12,7 @@ from ..store.rollups import HOUR
 from . import badges, costs, limits, means, nodes, places, refusals, series, server, status, watch
 from .limits import Limit
 from .means import Figures
+from .namesakes import tell_apart
 from .nodes import Node
 from .refusals import Refusal
 from .search import Catalogue, alphabetical
@@ -52,6 +53,7 @@ def survey(db: Database, folder: Path, now: float) -> Overview:
     lines = [each for each in series.lines(db) if each.node in fleet]
     status.fill(db, lines, troubles)
     places.fill(db, lines, now)
+    tell_apart(lines)
     settings = limits.settings_of(folder)
     by_node = defaultdict[str, list[Series]](list)
     for each in lines:

@@ -17,6 +17,7 @@ from .exceedances import LineMeans, Period, Standing
 from .extremes import Extreme
 from .limits import Limit
 from .means import Figures
+from .namesakes import tell_apart
 from .overlays import Calibration, Marked
 from .search import alphabetical
 from .series import Series
@@ -99,6 +100,7 @@ def make(
         Report(selection, since, until, zone, now, []),
     )
     first_hours = series.first_hours(db, [id for line in lines for id in line.part_ids()])
+    tell_apart(lines)
     lines.sort(key=lambda each: (alphabetical(each.title()), each.node, each.id))
     for line in lines:
         summary = _summary(db, report, line, by_line.get(line.id, []))

@@ -5,6 +5,7 @@ connection decides what is in it, so a series that is closed is gone before the 
 """
 
 from collections import OrderedDict
+from copy import copy
 from threading import Lock
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from msgspec import structs
 from ..config.selection import fold, matches
 from . import overview, restricted, server
 from .kinds import OF_MEANS
+from .namesakes import tell_apart
 from .overview import District, Overview
 from .restricted import SHOWN_TROUBLES, Restricted, Share
 from .search import Catalogue
@@ -53,6 +55,7 @@ def _part(city: Overview, db: Restricted, shown: _Shown) -> Overview:
     """Each field is named here, so that a new one cannot pass unasked."""
     public = db.share.is_public
     lines = [_line(each, shown, public) for each in city.series.items if each.id in shown.series]
+    tell_apart(lines)
     nodes = city.nodes.only(lambda node: node.node in shown.nodes)
     return Overview(
         time=city.time,
@@ -83,7 +86,8 @@ def _districts(
 
 
 def _line(line: Series, shown: _Shown, public: bool) -> Series:
-    own = structs.replace(line, node="", source="", node_label=None) if public else line
+    """A copy, since the survey's own is shared."""
+    own = structs.replace(line, node="", source="", node_label=None) if public else copy(line)
     if not (line.earlier or line.troubles):
         return own
     return structs.replace(

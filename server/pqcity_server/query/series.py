@@ -58,10 +58,15 @@ class Series(Struct, gc=False):
     cadence: float | None = None  # the usual wait between readings
     troubles: list[Trouble] = []
     own_place: tuple[float, float] | None = None  # from `places.fill`
+    apart: tuple[str, ...] = ()  # from `namesakes.tell_apart`
 
     def title(self) -> str:
         """What people are shown, even if it has no name."""
         return self.name or self.property or f"Series {self.series}"
+
+    def full_title(self, *beside: str | None) -> str:
+        """With what tells it from others of that name, less what is already shown `beside` it."""
+        return " · ".join([self.title(), *(word for word in self.apart if word not in beside)])
 
     def place(self) -> tuple[float, float] | None:
         """Its latitude and longitude: those that its readings last brought, or else its own."""

@@ -176,7 +176,7 @@ def _add_charts(book: Any, report: Report, header: list[str]) -> None:
         chart.set_size({"width": 620, "height": 260})
         # The name stands in a cell, since a chart would take some titles for formulas.
         row, column = place // 2 * CHART_ROWS, place % 2 * CHART_COLUMNS
-        name, unit = each.line.title(), each.line.unit or ""
+        name, unit = each.line.full_title(each.line.node), each.line.unit or ""
         title = shortened(
             one_line(f"{name}{f' ({unit})' * (unit not in name)}, {each.line.node}"), 90
         )

@@ -156,7 +156,7 @@ def _point(series: Series) -> tuple[object, ...]:
         series.value,
         (series.unit or "")[:20],
         tone(series),
-        series.title()[:NAME_CHARACTERS],
+        series.full_title()[:NAME_CHARACTERS],
         (series.district or "")[:NAME_CHARACTERS],
         "" if is_plain else ", ".join(badge.text for badge in badges.of(series)),
     )

@@ -41,7 +41,9 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             )
             rows = _compared(db, lines, span)
         values = [
-            charts.Values(past.lines if past else [], charts.limits_of(s), s.title()[:120], s.unit)
+            charts.Values(
+                past.lines if past else [], charts.limits_of(s), s.full_title()[:120], s.unit
+            )
             for s, past, _ in rows
         ]
         offered = _offered(city, lines, wanted)

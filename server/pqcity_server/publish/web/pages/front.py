@@ -60,6 +60,7 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             muted=_grouped(each for each in wrong if each.muted),
             mutes=muting,
             past=past,
+            apart={each.id: each.apart for each in city.series.items if each.apart},
             alike=ALIKE,
             lost=[node.lost for node in city.nodes.items if node.lost],
             cards=cards,

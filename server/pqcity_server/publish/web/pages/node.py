@@ -46,6 +46,9 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             backlog, cost = _backlog(db, node, span), costs.of_node(db, node.id)
             past = troubles.past(db, PAST_ROWS, name)
             muting = mutes.current(db, now, (name, WHOLE_NODE))
+        apart = {each.id: each.apart for each in listed}
+        for each in series:
+            each.apart = apart.get(each.id, ())
         node.district = overview.district_of(node, listed)
         return site.render(
             "one_node.html",
@@ -55,6 +58,7 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             series_count=len(listed),
             refusals=refused,
             past=past,
+            apart=apart,
             mutes=muting,
             span=span,
             chart=charts.chart(backlog, span, site.zone, counts=True),
