@@ -249,3 +249,16 @@ def test_moving_damaged_accounts_away_opens_nothing(server):
     assert status(client) == 503
     path.unlink()
     assert status(client) == 401
+
+
+def test_a_list_links_to_no_node_that_the_account_may_not_open(server):
+    server.configure('series = [{series = "1", district = "Quay"}]')
+    for name, ids in ("own", "1"), ("shared", "12"):
+        node = server.enrol(name)
+        node.capture(*(reading(int(id), 5, series=id) for id in ids))
+        node.drain()
+    server.upkeep()
+    client, login = web_app(server).test_client(), add(server, "bo", "--district", "Quay")
+    page = client.get("/series", auth=login).text
+    assert "shared" in page and re.findall(r'href="./nodes/(\w+)"', page) == ["own"]
+    assert [status(client, login, f"/nodes/{name}") for name in ("own", "shared")] == [200, 404]

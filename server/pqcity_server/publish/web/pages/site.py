@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from datetime import tzinfo
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode
@@ -84,6 +85,7 @@ class Site:
     def render(self, template: str, now: float, **content: object) -> str:
         """`now` is when the page's figures were read. Links are relative, for any proxy's sake."""
         zone = self.zone
+        own_nodes = cache(lambda: {each.node for each in self.overview().nodes.items})
         return render_template(
             template,
             root="../" * (request.path.count("/") - 1) or "./",
@@ -97,6 +99,7 @@ class Site:
             date=lambda when, seconds=False: times.written(when, zone, seconds),
             local=lambda when: times.local(when, zone),
             timestamp=timestamp,
+            has_page=lambda node: visitor().sees_everything or node in own_nodes(),
             here=here,
             with_range=with_range,
             beside_range=beside_range,
