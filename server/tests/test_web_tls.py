@@ -72,8 +72,8 @@ def test_pages_links_cookies_and_downloads_over_the_server_s_own_certificate(ser
                 assert (
                     requests.get(f"https://127.0.0.1:{port}{path}", **how).content == expected.data
                 )
-        with pytest.raises(requests.ConnectionError):
-            requests.get(f"http://127.0.0.1:{port}/")
+        plain = requests.get(f"http://127.0.0.1:{port}/", auth=how["auth"])
+        assert plain.status_code == 400 and plain.text.endswith("with https://\n")
 
 
 def test_the_own_certificate_stays_until_the_host_changes(tmp_path):

@@ -18,6 +18,10 @@ from pqcity_core.transport.http_server import GRACE_SECONDS, IDLE_SECONDS
 from .http import MAX_WEB_CONNECTIONS
 
 Peer = tuple[str, int]
+_USE_TLS = (
+    b"HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
+    b"This port speaks TLS. Begin the address with https://\n"
+)
 
 
 def serve(
@@ -66,6 +70,21 @@ def serve(
     return stop
 
 
+class _Connection(socket.socket):
+    """Tells a client that speaks plain HTTP what to do, where TLS would just hang up. It sends no
+    redirect, under which a program would go on sending its password in the clear unnoticed."""
+
+    _is_new = True
+
+    def recv_into(self, buffer: Any, nbytes: int = 0, flags: int = 0) -> int:
+        count = super().recv_into(buffer, nbytes, flags)
+        is_first, self._is_new = self._is_new, False
+        if is_first and count and bytes(buffer[:1]).isupper():  # a method; TLS starts with 0x16
+            self.send(_USE_TLS)
+            return 0
+        return count
+
+
 class _Bounded(socket.socket):
     """A listener that closes its oldest idle connection for a new one. uvicorn has no such limit,
     and a crowd would take the open files that ingest needs."""
@@ -82,7 +101,8 @@ class _Bounded(socket.socket):
         if len(self.connections) >= MAX_WEB_CONNECTIONS:
             self._make_room()
             raise BlockingIOError  # the event loop closes that one, and then asks again
-        connection, peer = super().accept()
+        plain, peer = super().accept()
+        connection = _Connection(fileno=plain.detach())
         self.connections[peer[:2]] = connection, time.monotonic()
         return connection, peer
 
