@@ -128,6 +128,39 @@ def test_a_track_is_drawn_and_its_marker_follows_new_readings(server, browser):
         assert browser.js(where) > before + 50 and focused(browser) == "Bus 42, 88 dB"
 
 
+def test_a_group_that_is_all_past_a_limit_is_red_and_no_sea_is_made_up(server, browser):
+    (server.folder / "city.geojson").write_text(json.dumps(maps.SHAPES))
+    server.configure('map = {file = "city.geojson"}\nseries = [{node = "pi", high = 40}]')
+    node = server.enrol("pi")
+    for id in "12":
+        about = described(id, property="Noise", latitude=48.75, longitude=9.2)
+        node.capture(about, reading(1, 50, time.time(), id))
+    node.drain()
+    server.upkeep()
+    with served(server) as url:
+        show(browser, f"{url}/map")
+        assert browser.js("document.querySelector('.pin').className") == "pin many danger"
+        behind = browser.js("getComputedStyle(document.getElementById('map')).backgroundColor")
+        red, _, blue = map(int, behind[4:-1].split(","))
+        assert blue - red < 10
+
+
+def test_a_long_track_is_a_line_that_no_dots_hide(server, browser):
+    node, now = server.enrol("pi"), time.time()
+    node.capture(*(maps.at(n, n, now - 300 + n, "bus", 48.7, 9 + n / 999) for n in range(300)))
+    node.drain()
+    with served(server) as url:
+        show(browser, f"{url}/map?at=1")
+        # The share of the canvas's middle row that has the line's blue, and not a dot's white.
+        blue = """(c => {
+            const p = c.getContext('2d').getImageData(0, c.height / 2, c.width, 1).data;
+            const drawn = p.filter((_, i) => i % 4 === 0 && p[i + 3] > 200);
+            return drawn.filter(red => red < 120).length / (drawn.length || 1);
+        })(document.querySelector('#map canvas'))"""
+        wait_for(lambda: browser.js(PAINTED, "#map canvas")[0] > 1000)
+        assert browser.js(blue) > 0.9
+
+
 def test_many_series_become_few_markers_that_spread_out(server, browser):
     node, now = server.enrol("pi"), time.time()
     for n in range(400):

@@ -145,6 +145,7 @@ if (!asked.get("measure") && filters.elements.measure.value !== "all") {
   history.replaceState(null, "", `?${asked}`);
 }
 holder.classList.toggle("bare", !base.file);
+holder.classList.toggle("outlined", base.file === "geojson");
 const redrawBase = drawBase(map, base, holder);
 dark.addEventListener("change", redrawBase);
 updatePoints();

@@ -157,7 +157,8 @@ export class Markers {
     };
   }
 
-  // A group has the colour of its average. Values of several measures are not summed up.
+  // A group has the colour of its average, unless all of it is in one kind of trouble. Values of
+  // several measures are not summed up.
   ofGroup(group) {
     const count = `${number(group.point_count)} series`;
     const ends = [...new Set([group.low, group.high].map((value) => short(value, 3)))];
@@ -168,10 +169,10 @@ export class Markers {
       hasRange && `${ends.join(" to ")} ${this.data.points[0].unit}`.trim(),
       ...troubles.map((tone) => `${number(group[tone])} ${TONES[tone]}`),
     ];
-    const isQuiet = group.quiet === group.point_count;
-    const [worst] = isQuiet ? [] : troubles;
+    const shared = troubles.find((tone) => group[tone] === group.point_count);
+    const [worst] = shared === "quiet" ? [] : troubles;
     return {
-      className: `many ${isQuiet ? "quiet" : this.colour(group.total / group.values)}`,
+      className: `many ${shared ?? this.colour(group.total / group.values)}`,
       label: said.filter(Boolean).join(", "),
       parts: [
         element(

@@ -3,6 +3,8 @@ import L from "leaflet";
 import { colour, element } from "../shared/elements.js";
 import { amount, Clock } from "../shared/writing.js";
 
+const MOST_DOTS = 60; // more would hide the line, so they are not painted but can be pointed at
+
 export function drawTrack(layer, visits, holder) {
   layer.clearLayers();
   if (!visits.length) return;
@@ -14,6 +16,7 @@ export function drawTrack(layer, visits, holder) {
   L.polyline(places, { color, weight: 3, interactive: false }).addTo(layer);
   visits.forEach(([time, value], at) => {
     const look = { radius: at ? 3 : 6, color, weight: 2, fillColor: halo, fillOpacity: 1 };
+    if (at && visits.length > MOST_DOTS) Object.assign(look, { stroke: false, fill: false });
     const said = () => {
       const what = value === null ? "No value" : amount(value, unit);
       return element("bdi", {}, `${what}, ${clock.written(time, true)}`);
