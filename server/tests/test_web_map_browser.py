@@ -48,7 +48,7 @@ def with_no_error(browser):
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
     with closing(Server(tmp_path_factory.mktemp("town"))) as server:
-        maps.build(server)
+        maps.build(server, public=False)
         (server.folder / "city.geojson").write_text(json.dumps(maps.SHAPES))
         server.configure('map = {file = "city.geojson", attribution = "<i>Surveyors</i>"}')
         with served(server) as url:

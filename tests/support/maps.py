@@ -33,9 +33,10 @@ def at(id, value, when, series, latitude, longitude):
     return Record(Kind.READING, series, text.encode())
 
 
-def build(server):
-    """Ring road is past its limit, Harbour is silent, and the bus goes north."""
-    server.configure(_RULES)
+def build(server, public=True):
+    """Ring road is past its limit, Harbour is silent, and the bus goes north. With no `public`
+    series, the pages ask for no login."""
+    server.configure(_RULES if public else _RULES.replace(", public = true", ""))
     one, two, now = server.enrol("pi-1"), server.enrol("pi-2"), int(time.time())
 
     def send(node, series, name, latest, place=(), measure=("NO₂", "µg/m³"), ago=0):
