@@ -14,6 +14,7 @@ from support import maps
 from support.browser import Browser, refreshed
 from support.city import wait_for
 from support.maps import BUS, MARKET, MARKET_HEAT, RING
+from support.overlays import say
 from support.simulator import Server, reading
 from support.web import HOSTILE, always_fresh, described, served  # noqa: F401
 
@@ -145,6 +146,22 @@ def test_a_group_that_is_all_past_a_limit_is_red_and_no_sea_is_made_up(server, b
         assert blue - red < 10
 
 
+def test_captions_stay_on_the_map(server, browser):
+    node = server.enrol("pi")
+    for id in (1, 2):
+        about = described(str(id), name=f"Long name {id} " * 4, latitude=48.7, longitude=9 + id / 9)
+        node.capture(about, reading(1, 50, time.time(), str(id)))
+    node.drain()
+    edges = """[...document.querySelectorAll(arguments[0])].map(e => e.getBoundingClientRect())
+        .flatMap(box => [box.left, box.right])"""
+    with served(server) as url:
+        for width in (1100, 1130, 1160, 1190):  # the scale goes in steps
+            browser.screen(width)
+            show(browser, f"{url}/map")
+            (left, right), captions = browser.js(edges, "#map"), browser.js(edges, ".caption")
+            assert len(captions) == 4 and left <= min(captions) and max(captions) <= right
+
+
 def test_a_long_track_is_a_line_that_no_dots_hide(server, browser):
     node, now = server.enrol("pi"), time.time()
     node.capture(*(maps.at(n, n, now - 300 + n, "bus", 48.7, 9 + n / 999) for n in range(300)))
@@ -264,3 +281,14 @@ def test_a_downloaded_report_draws_its_charts_with_no_server(browser, url, tmp_p
     browser.get((tmp_path / "report.html").as_uri())
     wait_for(lambda: browser.js("[...document.images].map(e => e.naturalWidth)") == [1520] * 3)
     assert browser.title.startswith("Report for") and browser.violations() == []
+
+
+def test_the_footer_ends_at_the_edge_with_a_user_s_name_in_it(server, browser):
+    server.configure('web = {proxies = ["127.0.0.1"], user_header = "X-User"}')
+    say(server, "user", "add", "ada", "--no-password")
+    browser.execute_cdp_cmd("Network.enable", {})
+    browser.execute_cdp_cmd("Network.setExtraHTTPHeaders", {"headers": {"X-User": "ada"}})
+    with served(server) as url:
+        browser.get(f"{url}/report")
+        browser.execute_cdp_cmd("Network.setExtraHTTPHeaders", {"headers": {}})
+        assert browser.js("document.getElementById('user').offsetWidth") < 200

@@ -9,7 +9,7 @@ import { drawTrack } from "./map/track.js";
 import { dark, element } from "./shared/elements.js";
 
 const MS_A_POINT = 2; // between two loads, so that a large city does not tie up a phone's link
-const FIT = { padding: [64, 72], maxZoom: 16, animate: false };
+const FIT = { padding: [84, 72], maxZoom: 16, animate: false }; // with room for a caption
 const atlas = document.getElementById("atlas");
 const holder = document.getElementById("map");
 const filters = document.getElementById("filters");

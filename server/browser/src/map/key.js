@@ -14,7 +14,10 @@ export function drawKey(holder, { points, scale }) {
     const high = `${amount(scale.high, scale.unit)}${scale.isCut ? " and over" : ""}`;
     parts.push(element("span", {}, number(scale.low), ramp, element("bdi", {}, high)));
   }
-  for (const [tone, words] of Object.entries({ ...(!scale && { good: "with no trouble" }), ...TONES })) {
+  for (const [tone, words] of Object.entries({
+    ...(!scale && { good: "with no trouble" }),
+    ...TONES,
+  })) {
     const count = points.filter((point) => point.tone === tone).length;
     const look = swatch(tone === "good" ? "class-2" : tone);
     if (count) parts.push(element("span", {}, look, `${number(count)} ${words}`));
