@@ -141,15 +141,15 @@ def test_a_return_stops_it_at_once_and_across_a_restart(server, monkeypatch):
     assert not fleet.say("pi-01", Stage.READY)
     monkeypatch.delattr(server, "run_for")
     fleet.say("pi-01", Stage.IDLE)
-    fleet.say("pi-00", Stage.RETURNED, reason="It crashed.\x1b")
+    fleet.say("pi-00", Stage.RETURNED, reason="It crashed. OSError: no\x1b")
     server.restart()
     fleet.wait(DAY)
     assert not fleet.offered()
     assert fleet.states() == {"pi-00": "returned", "pi-01": "waiting", "pi-02": "waiting"}
     cause = server.troubles()[f"rollout {NEW}"]
-    assert "pi-00 returned to its earlier version. It crashed. Run" in cause
+    assert "pi-00 returned to its earlier version. It crashed. OSError: no. Run" in cause
     assert [each.cause for each in server.watch() if each.kind == "update"] == [
-        f"It returned from {NEW}: It crashed."
+        f"It returned from {NEW}: It crashed. OSError: no"
     ]
 
     assert "goes on" in fleet.command("update", "resume", NEW).stdout

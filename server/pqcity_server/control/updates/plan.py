@@ -61,6 +61,7 @@ def make_plan(
         _give_turns(plan, release, members, release.version in stops, waited)
     for version in stops.keys() & {place.version for place in plan.places.values()}:
         first, reason = stops[version]
+        reason += "." if reason and not reason.endswith(".") else ""  # it may end in a traceback
         plan.troubles["rollout", version] = (
             f"The roll-out of {version} has stopped, since {first} returned to its earlier "
             f"version. {reason} {_go_on(version)}, or add `--retry` to try that node again. "
