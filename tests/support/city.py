@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import requests
 
+from pqcity_bench import machine
 from pqcity_broker import mosquitto
 from pqcity_broker.supervisor import tied
 from pqcity_core.protocol.token import Token
@@ -85,7 +86,7 @@ def prepend(path, text):
 
 def children(pid):
     tasks = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for task in tasks for child in task.read_text().split()]
+    return [int(child) for task in tasks for child in machine.read(task).split()]
 
 
 def alive(pid):
