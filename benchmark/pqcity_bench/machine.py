@@ -14,6 +14,7 @@ ROOT = Path("/")
 
 _PACKAGES = re.compile(r"pqcity.*|cryptography|pqcrypto|pycryptodome|zstandard|paho-mqtt")
 _FEATURES = ("aes", "vaes", "avx2", "avx512f", "sha_ni", "neon", "asimd", "sha2", "sha3")
+_USER_AND_SYSTEM_TIME = slice(11, 13)  # of the fields after the name in /proc/PID/stat
 _ARM_CORES = {
     "0xc07": "Cortex-A7",
     "0xd03": "Cortex-A53",
@@ -46,7 +47,7 @@ def describe(device: str | None = None, root: Path = ROOT) -> Machine:
     board = read(root / "proc/device-tree/model").rstrip("\0")
     cpu = _ARM_CORES.get(_field(cpuinfo, "CPU part")) or _field(cpuinfo, "model name")
     flags = (_field(cpuinfo, "flags") or _field(cpuinfo, "Features")).split()
-    memory = kilobytes(root / "proc/meminfo", "MemTotal")
+    memory = _kilobytes(root / "proc/meminfo", "MemTotal")
     heat = read(root / "sys/class/thermal/thermal_zone0/temp")
     found = {f"{d.name} {d.version}" for d in distributions() if _PACKAGES.fullmatch(d.name or "")}
     return Machine(
@@ -83,7 +84,24 @@ def throttling(root: Path = ROOT) -> str:
     return ""
 
 
-def kilobytes(path: Path, name: str) -> int | None:
+def children(pid: int) -> list[int]:
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in read(path).split()]
+
+
+def cpu_seconds(*pids: int) -> float:
+    """In all their threads. A process that has ended counts for nothing."""
+    stats = (read(Path(f"/proc/{pid}/stat")).rpartition(")")[2].split() for pid in pids)
+    ticks = sum(int(field) for stat in stats for field in stat[_USER_AND_SYSTEM_TIME])
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def peak_kb(pid: int) -> int:
+    """The process's peak resident memory, or 0 where that cannot be read."""
+    return _kilobytes(Path(f"/proc/{pid}/status"), "VmHWM") or 0
+
+
+def _kilobytes(path: Path, name: str) -> int | None:
     """A line of /proc/meminfo or /proc/PID/status."""
     value = _field(read(path), name)
     return int(value.split()[0]) if value else None

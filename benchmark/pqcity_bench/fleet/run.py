@@ -110,7 +110,8 @@ class _City:
         ):
             yield links
             for number, pid in enumerate(self._workers):
-                self.megabytes[number] = max(self.megabytes[number], workers.peak_megabytes(pid))
+                peak = machine.peak_kb(pid) * 1024 / 1e6
+                self.megabytes[number] = max(self.megabytes[number], peak)
 
     def join(self, links: Links) -> tuple[Cpu, Frames]:
         log.info("enrolling %d nodes", len(self._names))
@@ -160,11 +161,15 @@ class _City:
         return Rate(traffic.frames / traffic.seconds, self._each(before, traffic.frames))
 
     def _cpu(self) -> Cpu:
-        ours = workers.family(os.getpid())
+        ours = machine.children(os.getpid())
         mosquitto = [pid for pid in ours if machine.read(Path(f"/proc/{pid}/comm")) == "mosquitto"]
-        groups = self._workers, workers.family(self._postgres.process.pid), mosquitto
-        serving, storing, carrying = map(workers.cpu_seconds, groups)
-        return Cpu(serving, storing, carrying, time.process_time())
+        postgres = self._postgres.process.pid
+        return Cpu(
+            workers=machine.cpu_seconds(*self._workers),
+            database=machine.cpu_seconds(postgres, *machine.children(postgres)),
+            broker=machine.cpu_seconds(*mosquitto),
+            generator=time.process_time(),
+        )
 
     def _each(self, before: Cpu, count: int) -> Cpu:
         return Cpu(*((now - then) / count for now, then in zip(self._cpu(), before, strict=True)))

@@ -1,12 +1,11 @@
-"""`pqcity server run` as an operator starts it, and what its processes use."""
+"""`pqcity server run` as an operator starts it."""
 
-import os
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from pqcity_broker.supervisor import tied
@@ -68,35 +67,19 @@ def running(folder: Path, count: int, broker: Account) -> Iterator[list[int]]:
             if process.poll() is not None or time.monotonic() > deadline:
                 raise PqcityError(f"The temporary server did not start: {log.read_text()[-300:]}")
             time.sleep(0.1)
-        pids = family(process.pid)
+        pids = _workers(process.pid)
         yield pids
-        if family(process.pid) != pids or process.poll() is not None:
+        if _workers(process.pid) != pids or process.poll() is not None:
             raise PqcityError(f"A worker ended during the run: {log.read_text()[-300:]}")
     finally:
         process.kill()
         process.wait()
 
 
-def family(pid: int) -> list[int]:
+def _workers(server: int) -> list[int]:
     """The server's process and its further workers, without the watcher."""
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = (child for path in lists for child in machine.read(path).split())
-    commands = {int(child): machine.read(Path(f"/proc/{child}/cmdline")) for child in children}
-    return [pid, *(child for child, command in commands.items() if "pqcity_server.run" in command)]
-
-
-def cpu_seconds(pids: list[int]) -> float:
-    ticks = 0
-    for pid in pids:
-        with suppress(OSError):
-            ticks += sum(
-                map(int, Path(f"/proc/{pid}/stat").read_text().split(")")[-1].split()[11:13])
-            )
-    return ticks / os.sysconf("SC_CLK_TCK")
-
-
-def peak_megabytes(pid: int) -> float:
-    return (machine.kilobytes(Path(f"/proc/{pid}/status"), "VmHWM") or 0) * 1024 / 1e6
+    commands = {pid: machine.read(Path(f"/proc/{pid}/cmdline")) for pid in machine.children(server)}
+    return [server, *(pid for pid, command in commands.items() if "pqcity_server.run" in command)]
 
 
 def _connections(port: int) -> int:

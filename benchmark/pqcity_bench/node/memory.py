@@ -51,7 +51,7 @@ def peak(count: int, polls: bool) -> int:
         if not _arrives(bed, count, process):
             last = (node / "log").read_text().strip().rpartition("\n")[2]
             raise PqcityError(f"the node did not deliver all its readings ({last})")
-        return 1024 * (machine.kilobytes(Path(f"/proc/{process.pid}/status"), "VmHWM") or 0)
+        return 1024 * machine.peak_kb(process.pid)
 
 
 def _fill(node: Path, count: int) -> None:

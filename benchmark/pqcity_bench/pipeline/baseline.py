@@ -19,6 +19,7 @@ from pqcity_broker.supervisor import tied
 from pqcity_core.machine import free_ports
 
 from .. import workload
+from ..machine import cpu_seconds
 
 NODES = 20
 PATIENCE_SECONDS = 120
@@ -46,11 +47,6 @@ class Stopwatch:
     def speed(self, readings: int) -> Speed:
         seconds, cpu = perf_counter() - self._start, cpu_seconds(self._pid) - self._cpu
         return Speed(readings / seconds, 1e6 * cpu / readings)
-
-
-def cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def measure(start: Start, messages: int, batch_size: int) -> Speed:

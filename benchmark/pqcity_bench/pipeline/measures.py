@@ -11,6 +11,7 @@ from pqcity_broker import mosquitto
 from pqcity_core.errors import PqcityError
 from pqcity_crypto import compiled
 
+from ..machine import peak_kb
 from ..stats import percentile
 from ..testbed import serving
 from . import baseline, disk, ingest, node, plaintext, prototype, telegraf, wire
@@ -120,7 +121,7 @@ def _growth(plan: Plan) -> Iterator[Line]:
         nonlocal stored
         result = node.measure(folder, Job(KEM, SIGNATURE, readings, 100, stored))
         stored += readings
-        return 1e6 * result.seconds / readings, (result.peak_kb + node.peak_kb(bed.pid)) / 1024
+        return 1e6 * result.seconds / readings, (result.peak_kb + peak_kb(bed.pid)) / 1024
 
     def usual() -> tuple[float, ...]:
         return tuple(map(median, zip(*(deliver(readings) for _ in range(runs)), strict=True)))

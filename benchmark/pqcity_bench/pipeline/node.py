@@ -48,10 +48,6 @@ def measure(folder: Path, job: Job) -> Result:
     return msgspec.json.decode(done.stdout, type=Result)
 
 
-def peak_kb(pid: int) -> int:
-    return machine.kilobytes(Path(f"/proc/{pid}/status"), "VmHWM") or 0
-
-
 def item(observation: bytes) -> Item:
     facts = interpret(observation)
     return Item(Record(Kind.READING, "", observation), facts.key, facts.time)
@@ -84,7 +80,7 @@ def _run(folder: Path, job: Job) -> Result:
         service.sender.watch = lambda *_: single.receipted.set()
     start = perf_counter()
     service.run(once=True)
-    return Result(perf_counter() - start, peak_kb(os.getpid()), single.latencies)
+    return Result(perf_counter() - start, machine.peak_kb(os.getpid()), single.latencies)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,9 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import TypeVar, cast
 
-from ..machine import kilobytes, read
+from .. import machine
 
 T = TypeVar("T")
 
@@ -78,8 +77,8 @@ def serve() -> None:
             answers.flush()
 
 
-def peak_kb(process: str = "self") -> int | None:
+def peak_kb(pid: int | None = None) -> int | None:
     """Peak resident memory, with that of children: a back end may run Java. None off Linux."""
-    own = kilobytes(Path("/proc", process, "status"), "VmHWM")
-    lists = Path("/proc", process).glob("task/*/children")
-    return own and own + sum(peak_kb(child) or 0 for path in lists for child in read(path).split())
+    pid = pid or os.getpid()
+    of_children = sum(peak_kb(child) or 0 for child in machine.children(pid))
+    return machine.peak_kb(pid) + of_children or None
