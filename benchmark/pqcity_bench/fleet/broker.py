@@ -1,8 +1,5 @@
 """A Mosquitto that holds a whole fleet's accounts, and what one further account costs it."""
 
-import base64
-import hashlib
-import json
 import os
 import statistics
 import time
@@ -10,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from threading import Event
-from typing import Any
 
 from msgspec import structs
 
 from pqcity_broker import accounts, mosquitto
+from pqcity_broker.mosquitto import Command
 from pqcity_core import machine
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.enrolment import Account
@@ -31,10 +28,9 @@ def broker(folder: Path, nodes: Sequence[str], prefix: str = client_name("")) ->
     if not (installed := mosquitto.find()):
         raise PqcityError(f"This needs Mosquitto. {mosquitto.HOW_TO_INSTALL}")
     (port,), password = machine.free_ports(1), os.urandom(16).hex()
-    mosquitto.write_admin(folder, password)
     topics = {prefix + node: ([up_topic(node)], [down_topic(node)]) for node in nodes}
     topics[PRIVILEGED] = (["pqcity/#"], ["pqcity/#", accounts.SHARED_UP])
-    _add_accounts(folder / "accounts.json", topics, password)
+    mosquitto.write_admin(folder, password, lambda: _commands(topics, password))
     with closing(mosquitto.start(installed, folder, "127.0.0.1", port, password)):
         yield Account("127.0.0.1", port, PRIVILEGED, password)
 
@@ -62,22 +58,13 @@ def account_seconds(folder: Path, held: int) -> float:
     return statistics.median(times[1:])  # the first includes the broker's start
 
 
-def _add_accounts(
-    path: Path, topics: dict[str, tuple[list[str], list[str]]], password: str
-) -> None:
-    """Straight into the file, since Mosquitto would write all of it again for each."""
-    held: dict[str, Any] = json.loads(path.read_bytes())
-    salt = os.urandom(12)
-    hashed = hashlib.pbkdf2_hmac("sha512", password.encode(), salt, 101)
-    login = {
-        "password": base64.b64encode(hashed).decode(),
-        "salt": base64.b64encode(salt).decode(),
-        "iterations": 101,
-    }
+def _commands(topics: dict[str, tuple[list[str], list[str]]], password: str) -> list[Command]:
+    """`topics` has, for each account, those on which it may send and those that it may receive."""
+    commands: list[Command] = []
     for name, (send, receive) in topics.items():
         rights = [("publishClientSend", topic) for topic in send]
         rights += [(k, t) for t in receive for k in ("publishClientReceive", "subscribePattern")]
         acls = [{"acltype": kind, "topic": topic, "allow": True} for kind, topic in rights]
-        held["roles"].append({"rolename": name, "acls": acls})
-        held["clients"].append({"username": name, "roles": [{"rolename": name}], **login})
-    path.write_text(json.dumps(held))
+        commands.append({"rolename": name, "acls": acls})
+        commands.append({"username": name, "password": password, "roles": [{"rolename": name}]})
+    return commands

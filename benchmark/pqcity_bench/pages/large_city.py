@@ -6,19 +6,17 @@ failing source, and one a backlog and lost readings. Two series in three are pub
 seals, so nothing here can be proved.
 """
 
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 from pqcity_server.query.costs import STEPS
 from pqcity_server.store import IDS_A_BATCH
-from pqcity_server.store.rollups import HOUR, bucket
+
+from ..bulk import HOUR_OF_TIME, filling
 
 WAIT, FAST_BATCH = 900, 10
 MEASURES = (("NO₂", "µg/m³"), ("Air temperature", "°C"), ("Noise", "dB"))
 SOME_DISTRICTS = "District *[02468]", "District *[13]"  # 28 of the 40
 _PAIRS = (("X-Wing", "ML-DSA-65"), ("ML-KEM-768", "Falcon-512"))
-_HOUR = f"CAST(time / {HOUR} AS INTEGER) * {HOUR}"
 _SILENT = "(n.id % 100 = 1) * 6 * 3600"  # seconds
 _PLACE = (  # each of the 40 districts is a cell of a grid, over which its nodes are scattered
     "48.7 + (id % 40 / 8 + id * 7919 % 997 / 997.0) * 0.03,"
@@ -34,19 +32,9 @@ def fill(path: Path, nodes: int, readings: int, now: float, wait: int = WAIT) ->
     """`wait` is the seconds between a node's readings. The server must not be running."""
     fast = readings // 10 // FAST_BATCH
     rounds = -(-(readings - fast * FAST_BATCH) // ((nodes - 1) * len(MEASURES)))
-    with closing(sqlite3.connect(path, isolation_level=None)) as db:
-        db.create_function("bucket", 1, bucket, deterministic=True)
-        for pragma in ("journal_mode = OFF", "synchronous = OFF", "cache_size = -500000"):
-            db.execute(f"PRAGMA {pragma}")
-        db.execute("BEGIN")
-        for statement in (
-            *_fleet(nodes, now),
-            *_telemetry(nodes, rounds, fast, now, wait),
-            *_rollups(),
-        ):
+    with filling(path) as db:
+        for statement in _fleet(nodes, now) + _telemetry(nodes, rounds, fast, now, wait):
             db.execute(statement)
-        db.execute("COMMIT")
-        db.execute("PRAGMA journal_mode = WAL")
 
 
 def _count(name: str, end: int) -> str:
@@ -116,26 +104,7 @@ def _telemetry(nodes: int, rounds: int, fast: int, now: float, wait: int) -> lis
             FROM batch b CROSS JOIN place CROSS JOIN series_info s
             WHERE i < b.readings AND s.source = b.source
                 AND s.series = CAST(i * (b.node < {nodes}) AS TEXT))""",
-        f"""INSERT OR IGNORE INTO refusal SELECT {_HOUR}, printf('pi-%05d', node),
+        f"""INSERT OR IGNORE INTO refusal SELECT {HOUR_OF_TIME}, printf('pi-%05d', node),
             iif(id % 7, 'duplicate', 'bad-signature'), id % 7 = 0, time, 1
         FROM batch WHERE id % 101 = 0""",
-    ]
-
-
-def _rollups() -> list[str]:
-    return [
-        f"""INSERT INTO hourly (hour, series_id, readings, numbers, total, low, high, last_time)
-        SELECT {_HOUR}, series_id, count(*), count(value), total(value), min(value), max(value),
-            max(time) FROM reading WHERE state = 1 GROUP BY 1, 2""",
-        """INSERT INTO arrival SELECT CAST(time / 60 AS INTEGER) * 60, 0, min(id), max(id)
-        FROM batch GROUP BY 1""",
-        f"""INSERT INTO traffic SELECT {_HOUR}, node, profile, count(*), sum(readings),
-            sum(payload_bytes), sum(wire_bytes) FROM batch GROUP BY 1, 2, 3""",
-        *(
-            f"""INSERT INTO step_time SELECT {_HOUR}, profile, {n}, bucket({step}_ns), count(*)
-            FROM batch JOIN batch_steps ON batch = id GROUP BY 1, 2, 4"""
-            for n, step in enumerate(STEPS)
-        ),
-        """INSERT INTO step_day SELECT hour / 86400 * 86400, profile, step, ns, sum(frames)
-        FROM step_time GROUP BY 1, 2, 3, 4""",
     ]

@@ -6,42 +6,31 @@ seals, since no panel reads them.
 """
 
 import sqlite3
-from contextlib import closing
 from itertools import product
 from pathlib import Path
 
 from pqcity_core.shapes import split
+from pqcity_server.query.costs import STEPS
 from pqcity_server.store import IDS_A_BATCH
-from pqcity_server.store.rollups import HOUR, bucket
 
 from .. import workload
+from ..bulk import HOUR_OF_TIME, filling
 
 DAYS, NODES, SERIES_A_NODE, DISTRICTS = 30, 100, 10, 12
 _PAIRS = list(product(("X-Wing", "ML-KEM-768", "HQC-128"), ("ML-DSA-65", "Falcon-512")))
 _PROFILES = [(device, *pair) for device in ("Pi Zero 2 W", "Pi 4") for pair in _PAIRS]
 _MEASURES = [("Air temperature", "°C")] * 5 + [(f"Measure {n}", "µg/m³") for n in range(5)]
-_STEPS = (
-    *("encapsulate_ns", "encrypt_ns", "node_hash_ns", "sign_ns"),
-    *("server_hash_ns", "verify_ns", "decapsulate_ns", "decrypt_ns"),
-)
 _CHANCE = "(abs(random() % 10000) / 10000.0)"
 _SPREAD = f"(1 + {_CHANCE} + 2 * {_CHANCE} * {_CHANCE} * {_CHANCE})"  # skewed, over two octaves
-_HOUR = f"CAST(time / {HOUR} AS INTEGER) * {HOUR}"
 
 
 def fill(path: Path, readings: int, now: float) -> None:
     """The server must not be running."""
     batches, start = readings // SERIES_A_NODE, now - DAYS * 86400
-    with closing(sqlite3.connect(path, isolation_level=None)) as db:
-        db.create_function("bucket", 1, bucket, deterministic=True)
-        for pragma in ("journal_mode = OFF", "synchronous = OFF", "cache_size = -200000"):
-            db.execute(f"PRAGMA {pragma}")
-        db.execute("BEGIN")
+    with filling(path) as db:
         _registry(db, start, now)
-        for statement in (*_rows(batches, start, now), *_rollups()):
+        for statement in _rows(batches, start, now):
             db.execute(statement)
-        db.execute("COMMIT")
-        db.execute("PRAGMA journal_mode = WAL")
 
 
 def _registry(db: sqlite3.Connection, start: float, now: float) -> None:
@@ -76,7 +65,7 @@ def districts() -> str:
 
 
 def _rows(batches: int, start: float, now: float) -> list[str]:
-    steps = (f"CAST({20_000 * (n + 1)} * {_SPREAD} AS INTEGER)" for n in range(len(_STEPS)))
+    steps = (f"CAST({20_000 * (n + 1)} * {_SPREAD} AS INTEGER)" for n in range(len(STEPS)))
     return [
         f"""WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {batches})
         INSERT INTO batch (id, node, epoch, sequence, records, source, seed, time,
@@ -94,25 +83,7 @@ def _rows(batches: int, start: float, now: float) -> list[str]:
         FROM batch b CROSS JOIN series_info s WHERE s.source = b.source""",
         f"""INSERT INTO correction
         SELECT id * {IDS_A_BATCH}, id * {IDS_A_BATCH} + 1, time FROM batch WHERE id % 100 = 0""",
-        f"""INSERT OR IGNORE INTO refusal SELECT {_HOUR}, printf('pi-%03d', node),
+        f"""INSERT OR IGNORE INTO refusal SELECT {HOUR_OF_TIME}, printf('pi-%03d', node),
             iif(id % 7, 'duplicate', 'bad-signature'), id % 7 = 0, time, 1
         FROM batch WHERE id % 101 = 0""",
-    ]
-
-
-def _rollups() -> list[str]:
-    return [
-        f"""INSERT INTO hourly SELECT {_HOUR}, series_id, count(*), count(value), total(value),
-            min(value), max(value), max(time) FROM reading WHERE state = 1 GROUP BY 1, 2""",
-        """INSERT INTO arrival SELECT CAST(time / 60 AS INTEGER) * 60, 0, min(id), max(id)
-        FROM batch GROUP BY 1""",
-        f"""INSERT INTO traffic SELECT {_HOUR}, node, profile, count(*), sum(readings),
-            sum(payload_bytes), sum(wire_bytes) FROM batch GROUP BY 1, 2, 3""",
-        *(
-            f"""INSERT INTO step_time SELECT {_HOUR}, profile, {step}, bucket({column}), count(*)
-            FROM batch JOIN batch_steps ON batch = id GROUP BY 1, 2, 4"""
-            for step, column in enumerate(_STEPS)
-        ),
-        """INSERT INTO step_day SELECT hour / 86400 * 86400, profile, step, ns, sum(frames)
-        FROM step_time GROUP BY 1, 2, 3, 4""",
     ]
