@@ -46,6 +46,10 @@ def test_the_readings_vary_as_real_ones_do():
     assert rows[4]["phenomenonTime"][11:16] == "21:34" != rows[0]["phenomenonTime"][11:16]
 
 
+def frame_bytes(exchanges):
+    return sum(len(each.up) + len(each.down) for each in exchanges)
+
+
 @pytest.fixture(scope="module")
 def hourly_day():
     """A day at one reading an hour with a checkpoint in it, and a seventh of a key's rotation."""
@@ -53,13 +57,13 @@ def hourly_day():
     rotation = [e for e in exchanges[1:] if e.down.startswith(Type.TERMS.prefix)]
     day = [e for e in exchanges if e.time >= 0.2 * DAY and e not in rotation]
     assert len(rotation) == sum(e.up.startswith(Type.MESSAGE.prefix) for e in day) == 1
-    return day, data_cost.frame_bytes(rotation) / 7
+    return day, frame_bytes(rotation) / 7
 
 
 def test_one_reading_an_hour_costs_less_than_its_plaintext(hourly_day):
     day, rotation = hourly_day
-    plaintext = data_cost.in_the_clear(Habit(HOUR, 1), data_cost.FIRST_DAY)
-    assert data_cost.frame_bytes(day) + rotation < data_cost.frame_bytes(plaintext)
+    plaintext = data_cost.in_the_clear(Habit(HOUR, 1), data_cost.Days(0, 1))
+    assert frame_bytes(day) + rotation < frame_bytes(plaintext)
     assert links.pings(day) == 0
 
 
@@ -77,8 +81,8 @@ def test_a_batch_with_its_share_of_a_day_takes_few_bytes(hourly_day, case, most)
     exchanges = simulate(case.habit, 8 * seconds, NodeConfig(mode=case.mode))
     batches = [e for e in exchanges if e.time % 1][1:]
     assert len(batches) == 7
-    share = (data_cost.frame_bytes(other) + rotation) * seconds / DAY
-    assert data_cost.frame_bytes(batches) / 7 + share < most
+    share = (frame_bytes(other) + rotation) * seconds / DAY
+    assert frame_bytes(batches) / 7 + share < most
 
 
 def test_an_idle_connection_is_pinged_every_twenty_minutes():

@@ -5,7 +5,6 @@ starts on the third day, after the signed sync and the first checkpoint.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
 from typing import Literal, NamedTuple
 
 from pqcity_core.protocol.batch import Codec
@@ -35,7 +34,7 @@ class Days(NamedTuple):
         return [each for each in exchanges if self.first * DAY <= each.time < self.end]
 
 
-FIRST_DAY, FORTNIGHT = Days(0, 1), Days(2, 14)
+FORTNIGHT = Days(2, 14)
 
 
 class Case(NamedTuple):
@@ -50,13 +49,6 @@ EACH_HOUR = Case("one an hour", Habit(HOUR, 1))
 PAGES = Case("100 each hour", Habit(HOUR, 100))
 CHANNEL_PAGES = Case('100 each hour, `mode = "channel"`', Habit(HOUR, 100), "channel")
 SIGNED_QUARTERS = Case('one in 15 minutes, `mode = "message"`', Habit(900, 1), "message")
-RATES = 1, 2, 4, 60  # readings an hour
-BATCH_SIZES = 1, 2, 16, 24, 48, 56, 64, 100  # "auto" turns to messages among these
-MANY_DATASTREAMS = 100
-
-
-def sent(habit: Habit, mode: Mode = "auto", days: Days = FORTNIGHT) -> list[Exchange]:
-    return days.of(_simulated(habit, mode))
 
 
 def in_the_clear(habit: Habit, days: Days = FORTNIGHT, compressed: bool = False) -> list[Exchange]:
@@ -68,42 +60,16 @@ def in_the_clear(habit: Habit, days: Days = FORTNIGHT, compressed: bool = False)
     return days.of([Exchange(now, codec.compress(text), b"") for now, text in texts])
 
 
-def frame_bytes(exchanges: Sequence[Exchange]) -> int:
-    return sum(len(each.up) + len(each.down) for each in exchanges)
-
-
-def batches() -> Iterator[str]:
-    yield "| Frames both ways | Bytes a batch | On the first day |"
-    yield "|---|--:|--:|"
-    for case in EACH_MINUTE, EACH_QUARTER, CHANNEL_PAGES:
-        steady, first = (
-            frame_bytes(sent(case.habit, case.mode, days)) / len(in_the_clear(case.habit, days))
-            for days in (FORTNIGHT, FIRST_DAY)
-        )
-        yield _row(case.name, f"{steady:,.0f}", f"{first:,.0f}")
-    worst = max((habit for row in _sweep().values() for habit in row), key=_share)
-    name = f"worst of the sweep: {worst.readings} every {worst.seconds / 60:,.0f} minutes"
-    hourly = f"{_share(EACH_HOUR.habit, FIRST_DAY):.0%} at one an hour"
-    yield _row(name, f"{_share(worst):.0%} of plaintext", hourly)
-
-
-def sweep() -> Iterator[str]:
-    sizes = [f"{size} a batch" for size in BATCH_SIZES]
-    yield _row("Share of plaintext", *sizes, f"1, of {MANY_DATASTREAMS} Datastreams in turn")
-    yield "|---|" + "--:|" * (len(sizes) + 1)
-    for rate, row in _sweep().items():
-        yield _row(f"{rate} an hour", *(f"{_share(habit):.0%}" for habit in row))
-
-
 def transports() -> Iterator[str]:
     yield "| MB in 30 days | Carried by | pqcity | Plaintext | Compressed plaintext |"
     yield "|---|---|--:|--:|--:|"
     with links.over_mqtt() as mqtt, links.over_coap() as coap:
         carriers = {"frames alone": FRAMES_ALONE, "MQTT, TLS and TCP": mqtt, "CoAP and UDP": coap}
         for name, habit, mode in _MONTHLY:
-            rivals = sent(habit, mode), in_the_clear(habit), in_the_clear(habit, compressed=True)
+            sent = FORTNIGHT.of(simulate(habit, FORTNIGHT.end, NodeConfig(mode=mode)))
+            columns = sent, in_the_clear(habit), in_the_clear(habit, compressed=True)
             for carrier, link in carriers.items():
-                yield _row(name, carrier, *(_monthly(link, each) for each in rivals))
+                yield _row(name, carrier, *(_monthly(link, each) for each in columns))
         yield ""
         yield f"Each day's MQTT connection takes {mqtt.connection_bytes:,} bytes of that."
 
@@ -112,39 +78,20 @@ def polling() -> Iterator[str]:
     yield "| MB in 30 days, to poll a service with | Connection kept | Closed when idle |"
     yield "|---|--:|--:|"
     for name, period in (
-        *(("no new rows", None), ("a row an hour", HOUR)),
-        *(("a row in 15 minutes", 900), ("a row a minute", 60)),
+        ("no new rows", None),
+        ("a row an hour", HOUR),
+        ("a row in 15 minutes", 900),
+        ("a row a minute", 60),
     ):
         costs = (MONTH_DAYS * polls.daily_bytes(period, keeps) / 1e6 for keeps in (True, False))
         yield _row(name, *(f"{cost:.0f}" for cost in costs))
 
 
 TABLES: dict[str, Callable[[], Iterator[str]]] = {
-    "batches": batches,
-    "sweep": sweep,
     "transports": transports,
     "polls": polling,
 }
 _MONTHLY = EACH_HOUR, EACH_QUARTER, SIGNED_QUARTERS, EACH_MINUTE, PAGES, CHANNEL_PAGES
-
-
-@cache
-def _simulated(habit: Habit, mode: Mode) -> list[Exchange]:
-    return simulate(habit, FORTNIGHT.end, NodeConfig(mode=mode))
-
-
-def _sweep() -> dict[int, list[Habit]]:
-    return {
-        rate: [
-            *(Habit(HOUR * size / rate, size) for size in BATCH_SIZES),
-            Habit(HOUR / rate, 1, MANY_DATASTREAMS),
-        ]
-        for rate in RATES
-    }
-
-
-def _share(habit: Habit, days: Days = FORTNIGHT) -> float:
-    return frame_bytes(sent(habit, "auto", days)) / frame_bytes(in_the_clear(habit, days))
 
 
 def _monthly(link: Link, exchanges: Sequence[Exchange]) -> str:

@@ -24,7 +24,6 @@ _SHAPE_FIELDS = json.decode(_SHAPE)
 class Habit(NamedTuple):
     seconds: float  # between batches
     readings: int  # in each, all from different Datastreams
-    turns: int = 1  # batches, before the same Datastreams have their turn again
 
 
 class Reading(NamedTuple):
@@ -42,7 +41,7 @@ def batches(habit: Habit) -> Iterator[tuple[float, list[Reading]]]:
     batches, and each batch is up to two seconds late.
     """
     chance, next_id = random.Random(0), _SHAPE_FIELDS["@iot.id"]
-    bikes = [chance.randrange(_DOCKS) for _ in range(habit.readings * habit.turns)]
+    bikes = [chance.randrange(_DOCKS) for _ in range(habit.readings)]
     stations = cycle(range(len(bikes)))
     for number in count():
         moment = START + (number + 0.5) * habit.seconds + chance.uniform(0, 2)

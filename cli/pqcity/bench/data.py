@@ -4,7 +4,7 @@ import logging
 
 import click
 
-TABLES = "batches", "sweep", "transports", "polls"
+TABLES = "transports", "polls"
 
 
 @click.command()
@@ -12,7 +12,7 @@ TABLES = "batches", "sweep", "transports", "polls"
 def data(tables: tuple[str, ...]) -> None:
     """Measure a node's data on a metered link, over simulated days.
 
-    TABLE is batches, sweep, transports or polls. All four take about fifteen minutes.
+    TABLE is transports or polls. Each takes some minutes.
     """
     from pqcity_bench.node import data_cost
 
