@@ -7,8 +7,27 @@ from typing import TypedDict
 
 _OUTLYING = 3.5  # Iglewicz and Hoaglin's limit for the modified z-score
 # Student's t for a two-sided 95% interval, by degrees of freedom from 1.
-_T_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23,
-         2.20, 2.18, 2.16, 2.14, 2.13, 2.12, 2.11, 2.10, 2.09)  # fmt: skip
+_T_95 = (
+    12.71,
+    4.30,
+    3.18,
+    2.78,
+    2.57,
+    2.45,
+    2.36,
+    2.31,
+    2.26,
+    2.23,
+    2.20,
+    2.18,
+    2.16,
+    2.14,
+    2.13,
+    2.12,
+    2.11,
+    2.10,
+    2.09,
+)
 
 
 class Summary(TypedDict, total=False):

@@ -26,7 +26,7 @@ from pqcity_server.run import run
 _START_SECONDS = 60
 
 
-class Bed(NamedTuple):
+class TemporaryServer(NamedTuple):
     folder: Path
     url: str
     pid: int
@@ -40,14 +40,14 @@ class Bed(NamedTuple):
 
 
 @contextmanager
-def testbed() -> Iterator[Path]:
-    """Gives the folder of an enrolled node."""
-    with serving() as bed:
-        yield bed.enrol("bench")
+def enrolled_node() -> Iterator[Path]:
+    """Gives its folder. Its server runs until the block ends."""
+    with serving() as server:
+        yield server.enrol("bench")
 
 
 @contextmanager
-def serving(environment: Mapping[str, str] | None = None) -> Iterator[Bed]:
+def serving(environment: Mapping[str, str] | None = None) -> Iterator[TemporaryServer]:
     """The server allows every algorithm."""
     with TemporaryDirectory(prefix="pqcity-bench-") as temporary, ExitStack() as stack:
         server, log = Path(temporary, "server"), Path(temporary, "log")
@@ -71,7 +71,7 @@ def serving(environment: Mapping[str, str] | None = None) -> Iterator[Bed]:
                 last = log.read_text().strip().rpartition("\n")[2]
                 raise PqcityError(f"the temporary server did not start ({last}): try --dir")
             sleep(0.05)
-        yield Bed(server, settings.url, process.pid)
+        yield TemporaryServer(server, settings.url, process.pid)
 
 
 def _healthy(url: str) -> bool:

@@ -102,7 +102,10 @@ def test_hwmon_stands_in_for_rapl(tmp_path):
 def test_units():
     assert [*map(units.parse_size, ("16GB", "0.5 gb", "1k", "7"))] == [16e9, 5e8, 1000, 7]
     assert [*map(units.duration, (2.5, 999.7, 234e3, 4.2e10))] == [
-        *("2.5 µs", "1 ms", "234 ms", "42,000 s")
+        "2.5 µs",
+        "1 ms",
+        "234 ms",
+        "42,000 s",
     ]
     assert [*map(units.count, (12, 1_234_567))] == ["12", "1.23 million"]
     assert [*map(units.ratio, (1.04, 12.4, 3371))] == ["1.0 times", "12 times", "3,370 times"]

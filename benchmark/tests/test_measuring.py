@@ -23,7 +23,7 @@ BRIEF = Budget(seconds=60, runs=5)
 @pytest.mark.parametrize("name", ["ML-KEM-768", "ML-DSA-65", "ChaCha20-Poly1305"])
 def test_every_operation_is_tried_and_sizes_are_the_real_ones(name):
     (_, costs, sizes), known = (
-        timing.survey(name, "cryptography", cpu_clock),
+        timing.estimate(name, "cryptography", cpu_clock),
         crypto.algorithm(name),
     )
     assert tuple(costs) == timing.OPERATIONS[known.kind]
@@ -46,7 +46,7 @@ def test_a_back_end_that_answers_wrongly_gets_no_figures(
 ):
     monkeypatch.setattr(timing.scheme(name, "cryptography"), method, lambda _: lambda *_: answer)
     with pytest.raises(Failed, match=complaint):
-        timing.survey(name, "cryptography", cpu_clock)
+        timing.estimate(name, "cryptography", cpu_clock)
 
 
 def test_a_crash_a_hang_or_an_error_ends_only_its_own_process():

@@ -6,10 +6,9 @@ from itertools import islice, pairwise
 
 import pytest
 
-from pqcity_bench.node import data_cost, habits, links, memory, polls
-from pqcity_bench.node.habits import DAY, HOUR, Habit
+from pqcity_bench.node import data_cost, links, memory, metering, polls, schedules
+from pqcity_bench.node.schedules import DAY, HOUR, Schedule
 from pqcity_bench.node.simulation import Exchange, simulate
-from pqcity_bench.studies import field
 from pqcity_broker import mosquitto
 from pqcity_core.protocol.frames import Type
 from pqcity_node.settings.config import NodeConfig
@@ -19,7 +18,7 @@ from support.city import need, wait_for
 def test_the_meter_counts_tls_records_and_packets(tmp_path):
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        closing(field.Meter(listener.getsockname()[1], tmp_path)) as meter,
+        closing(metering.Meter(listener.getsockname()[1], tmp_path)) as meter,
         ssl.create_default_context(cadata=meter.certificate).wrap_socket(
             socket.create_connection(("127.0.0.1", meter.port)), server_hostname="localhost"
         ) as near,
@@ -34,11 +33,11 @@ def test_the_meter_counts_tls_records_and_packets(tmp_path):
         far.sendall(b"x")  # once this is read, so are the session tickets
         near.recv(1)
         wait_for(lambda: carry(2) + links.PING_BYTES // 2 == carry(2))
-        assert -carry(2) + carry(3000) == 3000 + 22 + 3 * 2 * field.HEADER_BYTES
+        assert -carry(2) + carry(3000) == 3000 + 22 + 3 * 2 * metering.HEADER_BYTES
 
 
 def test_the_readings_vary_as_real_ones_do():
-    batches = islice(habits.batches(Habit(900, 1)), 100)
+    batches = islice(schedules.batches(Schedule(900, 1)), 100)
     rows = [json.loads(reading.body) for _, (reading,) in batches]
     assert len({later["@iot.id"] - row["@iot.id"] for row, later in pairwise(rows)}) > 50
     assert len({row["phenomenonTime"][-7:] for row in rows}) > 50
@@ -53,7 +52,7 @@ def frame_bytes(exchanges):
 @pytest.fixture(scope="module")
 def hourly_day():
     """A day at one reading an hour with a checkpoint in it, and a seventh of a key's rotation."""
-    exchanges = simulate(Habit(HOUR, 1), 1.2 * DAY, rotate_days=1.1)
+    exchanges = simulate(Schedule(HOUR, 1), 1.2 * DAY, rotate_days=1.1)
     rotation = [e for e in exchanges[1:] if e.down.startswith(Type.TERMS.prefix)]
     day = [e for e in exchanges if e.time >= 0.2 * DAY and e not in rotation]
     assert len(rotation) == sum(e.up.startswith(Type.MESSAGE.prefix) for e in day) == 1
@@ -62,7 +61,7 @@ def hourly_day():
 
 def test_one_reading_an_hour_costs_less_than_its_plaintext(hourly_day):
     day, rotation = hourly_day
-    plaintext = data_cost.in_the_clear(Habit(HOUR, 1), data_cost.Days(0, 1))
+    plaintext = data_cost.in_the_clear(Schedule(HOUR, 1), data_cost.Days(0, 1))
     assert frame_bytes(day) + rotation < frame_bytes(plaintext)
     assert links.pings(day) == 0
 
@@ -74,11 +73,11 @@ def test_one_reading_an_hour_costs_less_than_its_plaintext(hourly_day):
 def test_a_batch_with_its_share_of_a_day_takes_few_bytes(hourly_day, case, most):
     """`pqcity bench data` counts a whole fortnight. Here the day's other frames are those of the
     hourly node, less its signs of life if the batches come too often to need any."""
-    (day, rotation), seconds = hourly_day, case.habit.seconds
+    (day, rotation), seconds = hourly_day, case.schedule.seconds
     # Heartbeats and signs leave on a tick, at a whole second. Readings do not.
     other = [e for e in day if e.time % 1 == 0 or e.up.startswith(Type.MESSAGE.prefix)]
     other = [e for e in other if e.down or seconds > 900]
-    exchanges = simulate(case.habit, 8 * seconds, NodeConfig(mode=case.mode))
+    exchanges = simulate(case.schedule, 8 * seconds, NodeConfig(mode=case.mode))
     batches = [e for e in exchanges if e.time % 1][1:]
     assert len(batches) == 7
     share = (frame_bytes(other) + rotation) * seconds / DAY
@@ -93,7 +92,7 @@ def test_an_idle_connection_is_pinged_every_twenty_minutes():
 def test_an_exchange_costs_its_headers_over_each_transport():
     need(mosquitto.find(), "Mosquitto")
     with links.over_mqtt() as mqtt, links.over_coap() as coap:
-        packet = 8 + 22 + 2 * field.HEADER_BYTES  # of MQTT, of TLS, and of TCP both ways
+        packet = 8 + 22 + 2 * metering.HEADER_BYTES  # of MQTT, of TLS, and of TCP both ways
         assert mqtt.exchange_bytes(40, 0) == 40 + packet
         topic = mqtt.exchange_bytes(40, 21) - (40 + 21 + 2 * packet)
         assert topic in (0, 17)  # Mosquitto 2.0 sends the name, and not an alias

@@ -28,7 +28,7 @@ def test_packets_are_full_segments():
 def test_rows_agree_with_the_servers_and_say_what_it_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(testbed, "ALGORITHMS", [*map(algorithm, ("X-Wing", "ML-DSA-65"))])
     sweep, once = pairs.select((), ["Ed25519,ML-DSA-65"]), Budget(60, runs=1)
-    with testbed.testbed() as node:
+    with testbed.enrolled_node() as node:
         refused, row = pairs.measure(Run(tmp_path, "pi"), node, sweep, once, "http", False)
         columns = ", ".join(f"{step}_ns / 1000.0" for step in STEPS)
         query = f"SELECT device, readings, wire_bytes, {columns} FROM timings ORDER BY time DESC"
@@ -54,7 +54,7 @@ def test_the_sweep_alone_settles_the_stuttgart_rankings_of_what_it_ran(tmp_path)
 
 @pytest.mark.optional
 def test_a_server_that_is_gone_ends_the_run(tmp_path):
-    with testbed.testbed() as node:
+    with testbed.enrolled_node() as node:
         node = node.rename(tmp_path / "node")
     with pytest.raises(PqcityError, match=r"no answer from the server \(cannot reach"):
         pairs.measure(Run(tmp_path), node, pairs.select(["X-Wing"], ()), Budget(0), "http")

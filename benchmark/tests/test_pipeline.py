@@ -9,9 +9,9 @@ from support.city import pqcity
 
 
 def test_the_bytes_stay_within_their_budgets():
-    with serving() as bed:
-        assert 4400 < wire.message_bytes(bed, 100) <= 7000
-        assert 40 < wire.channel_bytes(bed, 2000) <= 80
+    with serving() as server:
+        assert 4400 < wire.message_bytes(server, 100) <= 7000
+        assert 40 < wire.channel_bytes(server, 2000) <= 80
 
 
 @pytest.mark.optional

@@ -46,14 +46,21 @@ def run(path, device="box", board="", slower=1, ms=MS):
     copied = ("kind", "family", "level", "status", "public_bytes", "output_bytes")
     rows = [
         Primitive(
-            device=device, algorithm=row.name, backend=row.backends[-1], operation=operation,
-            mean_us=time * 1000 * slower, median_us=time * 1000 * slower, runs=20, rounds=20,
-            ci_low_us=time * 980 * slower, ci_high_us=time * 1020 * slower,
+            device=device,
+            algorithm=row.name,
+            backend=row.backends[-1],
+            operation=operation,
+            mean_us=time * 1000 * slower,
+            median_us=time * 1000 * slower,
+            runs=20,
+            rounds=20,
+            ci_low_us=time * 980 * slower,
+            ci_high_us=time * 1020 * slower,
             **{name: getattr(row, name) for name in copied},
         )
         for row in map(algorithm, ms)
         for operation, time in zip(OPERATIONS[row.kind], ms[row.name], strict=True)
-    ]  # fmt: skip
+    ]
     folder.write(path, Primitive, rows)
     return path
 

@@ -23,13 +23,13 @@ def host(monkeypatch):
 
     def call(function, name, backend, material=None, plan=None, clock=None, *, limit):
         operations = timing.OPERATIONS["signature"]
-        if function is timing.survey:
-            return timing.Survey(None, dict.fromkeys(operations, TRUE_NS[name]), {})
+        if function is timing.estimate:
+            return timing.Estimate(None, dict.fromkeys(operations, TRUE_NS[name]), {})
         host.order.append(name)
         slowness = next(host.slowness)
         cost = TRUE_NS[name] * slowness * noise.uniform(0.99, 1.01)
         return None, {
-            operation: timing.Stretch([cost] * calls.timed, 1000 * slowness, None)
+            operation: timing.Timings([cost] * calls.timed, 1000 * slowness, None)
             for operation, calls in plan.items()
         }
 
@@ -93,7 +93,7 @@ def test_however_slow_an_operation_is_it_runs_in_five_rounds(budget, nanoseconds
 
 def test_each_turn_signs_new_messages_with_a_new_key_unless_it_only_verifies():
     named, twice = ("ML-DSA-44", "cryptography"), timing.Calls(0, 2)
-    turns = [timing.survey(*named, cpu_clock).material]
+    turns = [timing.estimate(*named, cpu_clock).material]
     for operations in ("keygen sign verify", "keygen sign", "keygen verify"):
         plan = dict.fromkeys(operations.split(), twice)
         turns.append(timing.take_turn(*named, turns[-1], plan, cpu_clock)[0])
@@ -103,7 +103,7 @@ def test_each_turn_signs_new_messages_with_a_new_key_unless_it_only_verifies():
 
 def test_a_first_call_that_seeds_a_generator_does_not_make_an_operation_look_slow():
     costs = itertools.chain([20 * timing.LONG], itertools.repeat(1000))
-    found = timing.survey("Ed25519", "cryptography", lambda call: (next(costs), call()))
+    found = timing.estimate("Ed25519", "cryptography", lambda call: (next(costs), call()))
     assert found.costs["keygen"] == 1000
 
 

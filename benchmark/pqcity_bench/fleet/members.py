@@ -52,9 +52,18 @@ class Member:
 
     def sync(self) -> bytes:
         sync = Sync(
-            self.name, self._root.key.fingerprint, self._nonce, os.urandom(16), 0,
-            self._key.public, DEFAULT_KEM, b"", 0, "bench", PROTOCOL,
-        )  # fmt: skip
+            self.name,
+            self._root.key.fingerprint,
+            self._nonce,
+            os.urandom(16),
+            0,
+            self._key.public,
+            DEFAULT_KEM,
+            b"",
+            0,
+            "bench",
+            PROTOCOL,
+        )
         return seal_sync(sync, Signer(self.identity), Signer(self._key))
 
     def accept(self, answer: bytes) -> None:
@@ -63,9 +72,14 @@ class Member:
 
     def seal(self, count: int) -> list[Sealed]:
         suite = message.Suite(
-            self._root.key.id, self.name, self._epoch, Signer(self._key),
-            Encapsulator(self._kem), crypto.cipher(DEFAULT_CIPHER), Codec(),
-        )  # fmt: skip
+            self._root.key.id,
+            self.name,
+            self._epoch,
+            Signer(self._key),
+            Encapsulator(self._kem),
+            crypto.cipher(DEFAULT_CIPHER),
+            Codec(),
+        )
         sealed = []
         for sequence in range(1, count + 1):
             texts = workload.observations(READINGS, sequence * READINGS)

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 WORKERS = 2
 BACKLOG = 3  # messages that each node holds after the outage
 IN_FLIGHT = 1000  # keeps two workers' groups full
-WARM_UP, TIMED = 5, 10  # messages from each of the regulars, who are a tenth of the fleet
+WARM_UP, TIMED = 5, 10  # messages from each of the busy nodes, which are a tenth of the fleet
 ACCOUNTS = (100, 1_000, 10_000)
 Frames = Mapping[str, Sequence[Sealed]]
 
@@ -93,7 +93,7 @@ class _City:
         self._names = [f"node-{number}" for number in range(shared + own)]
         self._own = set(self._names[shared:])
         random.Random(0).shuffle(self._names)
-        self._regulars = set(self._names[: shared // 10])
+        self._busy_nodes = set(self._names[: shared // 10])
         (port,), password = free_ports(1), os.urandom(16).hex()
         self._postgres = stack.enter_context(closing(Postgres(port, password)))
         self._account = stack.enter_context(broker.broker(root / "broker", self._names))
@@ -121,7 +121,7 @@ class _City:
         members.sync_all(links, fleet)
         cost = self._each(before, len(fleet))
         log.info("sealing")
-        counts = [WARM_UP + TIMED if n in self._regulars else 1 + BACKLOG for n in self._names]
+        counts = [WARM_UP + TIMED if n in self._busy_nodes else 1 + BACKLOG for n in self._names]
         return cost, members.seal_all(fleet, counts)
 
     def steady(self, links: Links, frames: Frames, period: float) -> dict[str, list[float]]:
@@ -143,11 +143,11 @@ class _City:
         url = self._postgres.url() if database == "PostgreSQL" else None
         workers.init(folder, url, self._account)
         workers.copy_fleet(self.folder, folder)
-        empty, regulars = _bytes(folder, url), len(self._regulars)
+        empty, busy_nodes = _bytes(folder, url), len(self._busy_nodes)
         stages = (
-            {name: sealed[name][:1] for name in self._names[regulars : 5 * regulars]},
-            {name: sealed[name][:WARM_UP] for name in self._regulars},
-            {name: sealed[name][WARM_UP:] for name in self._regulars},
+            {name: sealed[name][:1] for name in self._names[busy_nodes : 5 * busy_nodes]},
+            {name: sealed[name][:WARM_UP] for name in self._busy_nodes},
+            {name: sealed[name][WARM_UP:] for name in self._busy_nodes},
         )
         with self.serving(folder, count, all_shared=True) as links:
             fetched, _, cached = (self._rate(links, frames) for frames in stages)

@@ -11,9 +11,9 @@ from pqcity_core.protocol.batch import Codec
 from pqcity_core.protocol.limits import DICTIONARY_BYTES
 from pqcity_node.settings.config import NodeConfig
 
-from . import habits, links, polls
-from .habits import DAY, HOUR, Habit
+from . import links, polls, schedules
 from .links import FRAMES_ALONE, Link
+from .schedules import DAY, HOUR, Schedule
 from .simulation import Exchange, captures, simulate
 
 Mode = Literal["auto", "message", "channel"]
@@ -39,21 +39,23 @@ FORTNIGHT = Days(2, 14)
 
 class Case(NamedTuple):
     name: str
-    habit: Habit
+    schedule: Schedule
     mode: Mode = "auto"
 
 
-EACH_MINUTE = Case("one a minute", Habit(60, 1))
-EACH_QUARTER = Case("one in 15 minutes", Habit(900, 1))
-EACH_HOUR = Case("one an hour", Habit(HOUR, 1))
-PAGES = Case("100 each hour", Habit(HOUR, 100))
-CHANNEL_PAGES = Case('100 each hour, `mode = "channel"`', Habit(HOUR, 100), "channel")
-SIGNED_QUARTERS = Case('one in 15 minutes, `mode = "message"`', Habit(900, 1), "message")
+EACH_MINUTE = Case("one a minute", Schedule(60, 1))
+EACH_QUARTER = Case("one in 15 minutes", Schedule(900, 1))
+EACH_HOUR = Case("one an hour", Schedule(HOUR, 1))
+PAGES = Case("100 each hour", Schedule(HOUR, 100))
+CHANNEL_PAGES = Case('100 each hour, `mode = "channel"`', Schedule(HOUR, 100), "channel")
+SIGNED_QUARTERS = Case('one in 15 minutes, `mode = "message"`', Schedule(900, 1), "message")
 
 
-def in_the_clear(habit: Habit, days: Days = FORTNIGHT, compressed: bool = False) -> list[Exchange]:
+def in_the_clear(
+    schedule: Schedule, days: Days = FORTNIGHT, compressed: bool = False
+) -> list[Exchange]:
     """Each batch's JSON, with no answer and no heartbeat. zstd has the first as its dictionary."""
-    texts = [(now, habits.plaintext(batch)) for now, batch in captures(habit, days.end)]
+    texts = [(now, schedules.plaintext(batch)) for now, batch in captures(schedule, days.end)]
     codec = Codec(
         "zstd" if compressed else "none", texts[0][1][:DICTIONARY_BYTES] if texts else b""
     )
@@ -65,9 +67,9 @@ def transports() -> Iterator[str]:
     yield "|---|---|--:|--:|--:|"
     with links.over_mqtt() as mqtt, links.over_coap() as coap:
         carriers = {"frames alone": FRAMES_ALONE, "MQTT, TLS and TCP": mqtt, "CoAP and UDP": coap}
-        for name, habit, mode in _MONTHLY:
-            sent = FORTNIGHT.of(simulate(habit, FORTNIGHT.end, NodeConfig(mode=mode)))
-            columns = sent, in_the_clear(habit), in_the_clear(habit, compressed=True)
+        for name, schedule, mode in _MONTHLY:
+            sent = FORTNIGHT.of(simulate(schedule, FORTNIGHT.end, NodeConfig(mode=mode)))
+            columns = sent, in_the_clear(schedule), in_the_clear(schedule, compressed=True)
             for carrier, link in carriers.items():
                 yield _row(name, carrier, *(_monthly(link, each) for each in columns))
         yield ""

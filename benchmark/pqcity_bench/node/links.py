@@ -26,15 +26,14 @@ from pqcity_server.config import ServerConfig
 from pqcity_server.listen import coap, mqtt
 from pqcity_server.listen.inbox import Inbox
 
-from ..studies import field
-from . import udp_relay
-from .habits import DAY
+from . import metering, udp_relay
+from .schedules import DAY
 from .simulation import NODE, Exchange
 
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 # Two bytes each way, each in a TLS 1.3 record. Computed, since a real one takes twenty minutes.
-PING_BYTES = 2 * (2 + 22 + 2 * field.HEADER_BYTES)
-SYN_BYTES = 2 * 60 + field.HEADER_BYTES  # TCP's own handshake, which carries no data
+PING_BYTES = 2 * (2 + 22 + 2 * metering.HEADER_BYTES)
+SYN_BYTES = 2 * 60 + metering.HEADER_BYTES  # TCP's own handshake, which carries no data
 _PASSWORD = "bench"  # the broker is on loopback, and lasts as long as the measuring
 
 
@@ -74,7 +73,7 @@ def pings(exchanges: Sequence[Exchange]) -> int:
 @contextmanager
 def over_coap() -> Iterator[Link]:
     with ExitStack() as stack:
-        server = stack.enter_context(closing(_Answerer()))
+        server = stack.enter_context(closing(_StandIn()))
         listener = stack.enter_context(closing(coap.Listener("127.0.0.1", 0, server.inbox)))
         relay = stack.enter_context(closing(udp_relay.UdpRelay(listener.port)))
         client = stack.enter_context(closing(CoapClient("127.0.0.1", relay.port)))
@@ -97,11 +96,11 @@ def over_mqtt() -> Iterator[Link]:
             raise PqcityError("This benchmark needs Mosquitto. Install it, and try again.")
         own = mqtt.start_own(folder, settings, broker, _PASSWORD, lambda: {NODE: _PASSWORD})
         stack.enter_context(closing(own))
-        server = stack.enter_context(closing(_Answerer()))
+        server = stack.enter_context(closing(_StandIn()))
         listener = mqtt.Listener(settings, broker, _PASSWORD, server.inbox)
         stack.enter_context(closing(listener))
         _wait_until(lambda: listener.client.ready)
-        meter = stack.enter_context(closing(field.Meter(settings.mqtt_port, folder)))
+        meter = stack.enter_context(closing(metering.Meter(settings.mqtt_port, folder)))
         name, topic, answers = (
             transport.client_name(NODE),
             transport.up_topic(NODE),
@@ -109,9 +108,11 @@ def over_mqtt() -> Iterator[Link]:
         )
         client = transport.MqttClient(
             Account("127.0.0.1", meter.port, name, _PASSWORD, meter.certificate),
-            name, [transport.down_topic(NODE)], lambda _, frames: answers.put(frames),
+            name,
+            [transport.down_topic(NODE)],
+            lambda _, frames: answers.put(frames),
             aliased_topic=topic,
-        )  # fmt: skip
+        )
         stack.enter_context(closing(client)).start()
         _wait_until(lambda: client.ready)
 
@@ -121,9 +122,9 @@ def over_mqtt() -> Iterator[Link]:
             for up, down in (*exchanges, (1, 0)):
                 server.answer = bytes(down)
                 client.publish(topic, bytes(up))
-                server.answered.get(timeout=PATIENCE_SECONDS)
+                server.answered.get(timeout=TIMEOUT_SECONDS)
                 if down:
-                    answers.get(timeout=PATIENCE_SECONDS)
+                    answers.get(timeout=TIMEOUT_SECONDS)
             return meter.bytes() - before
 
         metered((1, 1))  # the first frame names its topic in full
@@ -131,7 +132,7 @@ def over_mqtt() -> Iterator[Link]:
         yield Link(cache(lambda up, down: metered((up, down)) - last_byte), connection, PING_BYTES)
 
 
-class _Answerer:
+class _StandIn:
     """Stands in for the server behind a listener, and gives every frame the same `answer`."""
 
     def __init__(self) -> None:
@@ -148,7 +149,7 @@ class _Answerer:
 
 
 def _wait_until(condition: Callable[[], bool]) -> None:
-    for _ in range(100 * PATIENCE_SECONDS):
+    for _ in range(100 * TIMEOUT_SECONDS):
         if condition():
             return
         sleep(0.01)

@@ -17,8 +17,8 @@ from pqcity_node.settings import config
 from pqcity_server.store import open_store
 
 from .. import machine, workload
-from ..studies import field
-from ..testbed import Bed, serving
+from ..testbed import TemporaryServer, serving
+from . import metering
 
 STALL_SECONDS = 120
 CASES = {"draining a backlog": False, "reading an HTTPS source, and sending": True}
@@ -33,13 +33,13 @@ def table(sizes: tuple[int, ...]) -> Iterator[str]:
 
 def peak(count: int, polls: bool) -> int:
     """In bytes, by the time that the server has stored `count` readings."""
-    with serving() as bed, ExitStack() as stack:
-        node = bed.enrol("bench")
-        stack.enter_context(closing(field.meter_broker(node)))
+    with serving() as server, ExitStack() as stack:
+        node = server.enrol("bench")
+        stack.enter_context(closing(metering.meter_broker(node)))
         if not polls:
             _fill(node, count)
         else:
-            service = stack.enter_context(closing(field.Source(count, node)))
+            service = stack.enter_context(closing(metering.Source(count, node)))
             (node / config.FILE).write_text(
                 f'[[source]]\nurl = "{service.url}"\nsince = "all"\n'
                 f"ca_file = {quote(str(service.ca_file))}\n"
@@ -48,7 +48,7 @@ def peak(count: int, polls: bool) -> int:
         log = stack.enter_context((node / "log").open("wb"))
         process = stack.enter_context(subprocess.Popen(tied(command), stderr=log))
         stack.callback(process.kill)
-        if not _arrives(bed, count, process):
+        if not _arrives(server, count, process):
             last = (node / "log").read_text().strip().rpartition("\n")[2]
             raise PqcityError(f"the node did not deliver all its readings ({last})")
         return 1024 * machine.peak_kb(process.pid)
@@ -61,9 +61,9 @@ def _fill(node: Path, count: int) -> None:
             outbox.capture("bench", [Item(Record(Kind.READING, "1", body)) for body in bodies])
 
 
-def _arrives(bed: Bed, count: int, process: "subprocess.Popen[bytes]") -> bool:
+def _arrives(server: TemporaryServer, count: int, process: "subprocess.Popen[bytes]") -> bool:
     stored, moved = 0, monotonic()
-    with open_store(bed.folder, read_only=True) as db:
+    with open_store(server.folder, read_only=True) as db:
         while stored < count and process.poll() is None and monotonic() < moved + STALL_SECONDS:
             sleep(0.25)
             if stored != (stored := db.value("SELECT coalesce(sum(readings), 0) FROM timings")):

@@ -23,10 +23,10 @@ from pqcity_node.inputs.sensorthings.settings import SensorThingsSettings
 from pqcity_node.outbox import Outbox
 from pqcity_node.settings.config import NodeConfig
 
-from ..studies.field import Meter
-from . import habits
-from .habits import DAY, Habit, Reading
+from . import schedules
 from .links import SYN_BYTES
+from .metering import Meter
+from .schedules import DAY, Reading, Schedule
 from .simulation import Clock, captures
 
 HISTORY_SECONDS = 3 * DAY  # that the service holds at the start
@@ -38,7 +38,7 @@ def daily_bytes(period: float | None, keeps_connections: bool) -> int:
     """`period` is the seconds between rows. With None, the service has stopped publishing."""
     clock, end = Clock(), HISTORY_SECONDS + SETTLING_SECONDS + DAY
     clock.now = HISTORY_SECONDS
-    published = captures(Habit(period or 900, 1), end if period else HISTORY_SECONDS)
+    published = captures(Schedule(period or 900, 1), end if period else HISTORY_SECONDS)
     with TemporaryDirectory(prefix="pqcity-bench-") as temporary, ExitStack() as stack:
         folder = Path(temporary)
         service = _Service([row for _, (row,) in published], clock)
@@ -47,7 +47,7 @@ def daily_bytes(period: float | None, keeps_connections: bool) -> int:
         stack.callback(service.shutdown)
         meter = stack.enter_context(closing(Meter(service.server_port, folder)))
         (folder / "ca.pem").write_text(meter.certificate)
-        stack.enter_context(clock.in_force())
+        stack.enter_context(clock.installed())
         stack.enter_context(patch.object(poller, "monotonic", clock.monotonic))
         stack.enter_context(patch.object(address, "is_loopback", lambda _: False))
         outbox = stack.enter_context(closing(Outbox(folder, NodeConfig())))
@@ -68,7 +68,7 @@ def daily_bytes(period: float | None, keeps_connections: bool) -> int:
                 return self.is_set()
 
         source.run(outbox, Stop(), False)
-        expected = sum(row.time > habits.START + HISTORY_SECONDS for row in service.rows) - 3
+        expected = sum(row.time > schedules.START + HISTORY_SECONDS for row in service.rows) - 3
         if (summary := outbox.summary()).errors or summary.backlog < expected:
             raise PqcityError(f"the source read {summary.backlog} rows: {summary.errors}")
         return totals[1] - totals[0]

@@ -36,8 +36,8 @@ from pqcity_server.ingest.pipeline import Ingest
 from pqcity_server.listen.inbox import Arrival
 from pqcity_server.store import open_store
 
-from . import habits
-from .habits import DAY, HOUR, START, Habit, Reading
+from . import schedules
+from .schedules import DAY, HOUR, START, Reading, Schedule
 
 NODE = "bench"
 TICK_SECONDS = 90  # it divides the intervals of heartbeats and of signs of life
@@ -63,29 +63,32 @@ class Clock:
         return self.now
 
     @contextmanager
-    def in_force(self) -> Iterator[None]:
+    def installed(self) -> Iterator[None]:
         with patch("time.time", self.date), patch("time.monotonic", self.monotonic):
             yield
 
 
 def simulate(
-    habit: Habit, seconds: float, config: NodeConfig | None = None, rotate_days: float | None = None
+    schedule: Schedule,
+    seconds: float,
+    config: NodeConfig | None = None,
+    rotate_days: float | None = None,
 ) -> list[Exchange]:
     """Every frame from the node's first sync on. Raises unless all its readings were stored."""
     config, clock = config or NodeConfig(), Clock()
     with TemporaryDirectory(prefix="pqcity-bench-") as temporary, ExitStack() as stack:
         folder = Path(temporary)
-        stack.enter_context(clock.in_force())
+        stack.enter_context(clock.installed())
         stack.enter_context(patch.object(health, "ROOT", folder))
         stack.enter_context(patch.object(timesync, "ROOT", folder))
         server = stack.enter_context(closing(_Server(folder / "server", clock, rotate_days)))
         (token,) = registry.invite(folder / "server", [NODE], system=server.clocks)
         enrol(folder / NODE, token, server.answer)
         node = stack.enter_context(closing(_Node(folder / NODE, config)))
-        exchanges, captured, serviced = [], 0, -math.inf
-        for clock.now, readings in _moments(habit, seconds, config.flush_interval):
-            if clock.now - serviced >= HOUR / 4:
-                serviced = clock.now
+        exchanges, captured, last_upkeep = [], 0, -math.inf
+        for clock.now, readings in _events(schedule, seconds, config.flush_interval):
+            if clock.now - last_upkeep >= HOUR / 4:
+                last_upkeep = clock.now
                 server.ingest.upkeep.run()
                 _report_as_a_pi(folder, clock.now)
             captured += node.capture(readings)
@@ -98,16 +101,18 @@ def simulate(
         return exchanges
 
 
-def captures(habit: Habit, seconds: float) -> Iterator[tuple[float, list[Reading]]]:
-    return takewhile(lambda batch: batch[0] < seconds, habits.batches(habit))
+def captures(schedule: Schedule, seconds: float) -> Iterator[tuple[float, list[Reading]]]:
+    return takewhile(lambda batch: batch[0] < seconds, schedules.batches(schedule))
 
 
-def _moments(habit: Habit, seconds: float, flush: float) -> Iterator[tuple[float, list[Reading]]]:
+def _events(
+    schedule: Schedule, seconds: float, flush: float
+) -> Iterator[tuple[float, list[Reading]]]:
     """When anything can happen: at a tick, at a capture, and when its batch has waited enough."""
     ticks = takewhile(lambda now: now < seconds, count(0, TICK_SECONDS))
-    flushes = (now + flush + 0.001 for now, _ in captures(habit, seconds))
+    flushes = (now + flush + 0.001 for now, _ in captures(schedule, seconds))
     idle = ((now, list[Reading]()) for now in merge(ticks, flushes))
-    return merge(idle, captures(habit, seconds))
+    return merge(idle, captures(schedule, seconds))
 
 
 def _report_as_a_pi(root: Path, now: float) -> None:
@@ -160,7 +165,7 @@ class _Node:
 
     def capture(self, readings: list[Reading]) -> int:
         items = [Item(Record(Kind.READING, str(r.datastream), r.body)) for r in readings]
-        return self._outbox.capture(habits.SOURCE, items) if items else 0
+        return self._outbox.capture(schedules.SOURCE, items) if items else 0
 
     def poll(self, now: float) -> list[bytes]:
         if self.sender.session.suite:

@@ -22,7 +22,7 @@ from .. import workload
 from ..machine import cpu_seconds
 
 NODES = 20
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 SETTLE_SECONDS = 0.5  # for the last messages to reach the broker
 
 
@@ -66,7 +66,7 @@ def measure(start: Start, messages: int, batch_size: int) -> Speed:
                 page = workload.page(batch_size, n * batch_size)
                 sent = client.publish(f"plain/{n % NODES}", page, 1)
                 if n % 20 == 19 or n == messages - 1:
-                    sent.wait_for_publish(PATIENCE_SECONDS)
+                    sent.wait_for_publish(TIMEOUT_SECONDS)
             client.disconnect()
         stopwatch = Stopwatch(consumer.pid)
         consumer.wait_for(1 + messages * batch_size)
@@ -91,7 +91,7 @@ def _start_open_broker(stack: ExitStack, folder: Path, port: int) -> None:
         "max_inflight_messages 1000\nmax_queued_messages 1000000\n"
     )
     stack.callback(stack.enter_context(subprocess.Popen(tied([found.program, "-c", conf]))).kill)
-    for _ in range(100 * PATIENCE_SECONDS):
+    for _ in range(100 * TIMEOUT_SECONDS):
         with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
             return
         sleep(0.01)

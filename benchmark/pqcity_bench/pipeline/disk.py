@@ -7,28 +7,28 @@ from hashlib import blake2b
 from pqcity_server.store import open_store
 
 from .. import workload
-from ..testbed import Bed, serving
+from ..testbed import TemporaryServer, serving
 
 
 def bytes_a_reading(readings: int, *, alike: bool = True, one_a_batch: bool = False) -> float:
     """Unless the readings are `alike`, each has a member that no other has."""
-    with serving() as bed:
-        with (log := (folder := bed.enrol("node")) / "log.jsonl").open("wb") as file:
+    with serving() as server:
+        with (log := (folder := server.enrol("node")) / "log.jsonl").open("wb") as file:
             for row in workload.observations(readings):
                 own = b',"parameters":{"trace":"%s"}' % blake2b(row).hexdigest()[:16].encode()
                 file.write(row[:-1] + own * (not alike) + b"}\n")
         if one_a_batch:
             (folder / "node.toml").write_text("batch_size = 1\n")
-        empty, _ = _size_and_count(bed)
+        empty, _ = _size_and_count(server)
         flags = "--once", "--dir", str(folder), "--source", str(log)
         command = [sys.executable, "-P", "-m", "pqcity", "node", "run", *flags]
         subprocess.run(command, capture_output=True, check=True)
-        size, stored = _size_and_count(bed)
+        size, stored = _size_and_count(server)
     if stored != readings:
         raise RuntimeError(f"the server stored {stored} readings")
     return (size - empty) / readings
 
 
-def _size_and_count(bed: Bed) -> tuple[int, int]:
-    with open_store(bed.folder, read_only=True) as db:
+def _size_and_count(server: TemporaryServer) -> tuple[int, int]:
+    with open_store(server.folder, read_only=True) as db:
         return db.size(), db.value("SELECT count(*) FROM readings WHERE proved = 1")

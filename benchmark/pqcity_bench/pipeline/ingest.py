@@ -26,8 +26,8 @@ from pqcity_node.uplink.session import Session
 from pqcity_server.store import open_store
 
 from .. import workload
-from ..testbed import Bed, serving
-from .baseline import NODES, PATIENCE_SECONDS, Speed, Stopwatch, paused
+from ..testbed import TemporaryServer, serving
+from .baseline import NODES, TIMEOUT_SECONDS, Speed, Stopwatch, paused
 from .prototype import KEM, SIGNATURE
 
 
@@ -41,27 +41,27 @@ class Load(NamedTuple):
 def pqcity(messages: int, batch_size: int, *, channel: bool, compiled: bool = True) -> Speed:
     answers: SimpleQueue[tuple[int, bytes]] = SimpleQueue()
     environment = None if compiled else os.environ | {"PQCITY_NATIVE": "0"}
-    with serving(environment) as bed, ExitStack() as stack:
+    with serving(environment) as server, ExitStack() as stack:
         links, loads = [], []
         for number in range(NODES):
-            credentials, ready = Credentials(bed.enrol(f"node-{number}")), Event()
+            credentials, ready = Credentials(server.enrol(f"node-{number}")), Event()
             received = partial(lambda n, frame: answers.put((n, frame)), number)
             link = open_link(credentials.membership, NodeConfig(), received, ready.set)
             links.append(stack.enter_context(closing(link)))
-            if not ready.wait(PATIENCE_SECONDS):
+            if not ready.wait(TIMEOUT_SECONDS):
                 raise PqcityError(link.problem)
             loads.append(
-                _seal(bed, credentials, range(number, messages, NODES), batch_size, channel)
+                _seal(server, credentials, range(number, messages, NODES), batch_size, channel)
             )
-        with paused(bed.pid):
+        with paused(server.pid):
             for link, load in zip(links, loads, strict=True):
                 link.send(*load.frames)
-        stopwatch, receipted = Stopwatch(bed.pid), 0
+        stopwatch, receipted = Stopwatch(server.pid), 0
         while receipted < messages:
-            number, answer = answers.get(timeout=PATIENCE_SECONDS)
+            number, answer = answers.get(timeout=TIMEOUT_SECONDS)
             receipted += loads[number].count_stored(answer)
         speed = stopwatch.speed(messages * batch_size)
-        with open_store(bed.folder, read_only=True) as db:
+        with open_store(server.folder, read_only=True) as db:
             stored = db.value("SELECT count(*) FROM readings")
     if stored != messages * batch_size + 2 * NODES * channel:
         raise RuntimeError(f"the server stored {stored} readings")
@@ -69,11 +69,15 @@ def pqcity(messages: int, batch_size: int, *, channel: bool, compiled: bool = Tr
 
 
 def _seal(
-    bed: Bed, credentials: Credentials, numbers: range, batch_size: int, on_channel: bool
+    server: TemporaryServer,
+    credentials: Credentials,
+    numbers: range,
+    batch_size: int,
+    on_channel: bool,
 ) -> Load:
     session, now = Session(credentials, NodeConfig(kem=KEM, signature=SIGNATURE)), 0.0
     seed_key = os.urandom(32)
-    with closing(HttpClient(bed.url)) as client:
+    with closing(HttpClient(server.url)) as client:
         while not (suite := session.suite):
             now += 1000
             with suppress(PqcityError):  # the server is still making its key

@@ -43,9 +43,9 @@ def _end_to_end(plan: Plan) -> Iterator[Line]:
     for size, ours, theirs in ((100, 2000, 300), (1, 5000, 400)):
         rates = []
         for _ in range(plan.runs):
-            with serving() as bed:
+            with serving() as server:
                 job = Job(KEM, SIGNATURE, plan.count(ours) * size, size)
-                rate = job.readings / node.measure(bed.enrol("node"), job).seconds
+                rate = job.readings / node.measure(server.enrol("node"), job).seconds
             with TemporaryDirectory(prefix="pqcity-bench-") as folder:
                 rates.append((rate, prototype.rate(Path(folder), plan.count(theirs) * size, size)))
         rate, prototypes = map(median, zip(*rates, strict=True))
@@ -96,8 +96,8 @@ def _disk(plan: Plan) -> Iterator[Line]:
 
 def _bytes(plan: Plan) -> Iterator[Line]:
     singles = plan.count(2000)
-    with serving() as bed:
-        whole, each = wire.message_bytes(bed, 100), wire.channel_bytes(bed, singles)
+    with serving() as server:
+        whole, each = wire.message_bytes(server, 100), wire.channel_bytes(server, singles)
     for title, ours, plain in (
         ("Bytes for 100 observations as a message", whole, wire.plain_page(100)),
         (f"Bytes for each of {singles:,} on a channel", each, wire.plain_singles(singles)),
@@ -107,8 +107,8 @@ def _bytes(plan: Plan) -> Iterator[Line]:
 
 
 def _latency(plan: Plan) -> Iterator[Line]:
-    with serving() as bed:
-        times = node.measure(bed.enrol("node"), Job(KEM, SIGNATURE, plan.count(2000))).latencies
+    with serving() as server:
+        times = node.measure(server.enrol("node"), Job(KEM, SIGNATURE, plan.count(2000))).latencies
     p50, p99 = (1000 * percentile(sorted(times), percent) for percent in (50, 99))
     yield ["Capture to receipt, unbatched", f"median {p50:.1f} ms", "", f"p99 {p99:.1f} ms"]
 
@@ -121,13 +121,13 @@ def _growth(plan: Plan) -> Iterator[Line]:
         nonlocal stored
         result = node.measure(folder, Job(KEM, SIGNATURE, readings, 100, stored))
         stored += readings
-        return 1e6 * result.seconds / readings, (result.peak_kb + peak_kb(bed.pid)) / 1024
+        return 1e6 * result.seconds / readings, (result.peak_kb + peak_kb(server.pid)) / 1024
 
     def usual() -> tuple[float, ...]:
         return tuple(map(median, zip(*(deliver(readings) for _ in range(runs)), strict=True)))
 
-    with serving() as bed:
-        folder = bed.enrol("node")
+    with serving() as server:
+        folder = server.enrol("node")
         deliver(readings)
         small, base = stored + readings * (runs // 2), usual()
         tenfold = deliver(10 * readings)

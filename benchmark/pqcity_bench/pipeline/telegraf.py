@@ -15,7 +15,7 @@ from time import monotonic, sleep
 from pqcity_broker.supervisor import tied
 from pqcity_core.errors import PqcityError
 
-from .baseline import PATIENCE_SECONDS, Consumer
+from .baseline import TIMEOUT_SECONDS, Consumer
 
 POLL_SECONDS = 0.01
 _CONFIG = """
@@ -62,7 +62,7 @@ def consumer(program: Path, database: Path, port: int) -> Iterator[Consumer]:
     ):
 
         def wait_for(readings: int) -> None:
-            deadline = monotonic() + PATIENCE_SECONDS
+            deadline = monotonic() + TIMEOUT_SECONDS
             while process.poll() is None and monotonic() < deadline:
                 with suppress(sqlite3.OperationalError):  # until Telegraf has made the table
                     if db.execute("SELECT 1 FROM readings WHERE rowid = ?", [readings]).fetchone():

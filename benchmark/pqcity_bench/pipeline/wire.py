@@ -14,7 +14,7 @@ from pqcity_node.uplink.sender import Sender
 from pqcity_node.uplink.session import Session
 
 from .. import workload
-from ..testbed import Bed
+from ..testbed import TemporaryServer
 from .node import item
 
 
@@ -23,16 +23,16 @@ class Plain(NamedTuple):
     compressed: float
 
 
-def message_bytes(bed: Bed, count: int) -> int:
+def message_bytes(server: TemporaryServer, count: int) -> int:
     """One message and its receipt."""
-    frames = _exchange(bed, NodeConfig(batch_size=count), count)
+    frames = _exchange(server, NodeConfig(batch_size=count), count)
     first = next(at for at, frame in enumerate(frames) if frame[1] == Type.MESSAGE)
     return len(frames[first]) + len(frames[first + 1])
 
 
-def channel_bytes(bed: Bed, count: int) -> float:
+def channel_bytes(server: TemporaryServer, count: int) -> float:
     """For each observation, with the sync, the opener and the checkpoints."""
-    return sum(map(len, _exchange(bed, NodeConfig(batch_size=1, mode="channel"), count))) / count
+    return sum(map(len, _exchange(server, NodeConfig(batch_size=1, mode="channel"), count))) / count
 
 
 def plain_page(count: int) -> Plain:
@@ -48,9 +48,9 @@ def plain_singles(count: int) -> Plain:
     return Plain(len(first), sum(sizes) / count)
 
 
-def _exchange(bed: Bed, config: NodeConfig, count: int) -> list[bytes]:
-    folder, frames = bed.enrol(f"bytes-{config.mode}"), []
-    with closing(Outbox(folder, config)) as outbox, closing(HttpClient(bed.url)) as client:
+def _exchange(server: TemporaryServer, config: NodeConfig, count: int) -> list[bytes]:
+    folder, frames = server.enrol(f"bytes-{config.mode}"), []
+    with closing(Outbox(folder, config)) as outbox, closing(HttpClient(server.url)) as client:
         outbox.capture(
             "toronto-bikeshare-dock.example.org", map(item, workload.observations(count))
         )

@@ -95,7 +95,7 @@ def times(
     """`names` are the study's algorithm, then its substitutes. The nearest back end is taken."""
     alike = [machine.device for machine in data.all(Machine) if hardware(machine)]
     if not alike:
-        return _counts(data, names, [*published_ms]) if hardware is not larger else Outcome()
+        return _counts(data, names, [*published_ms]) if hardware is not not_a_pi else Outcome()
     nearest: list[tuple[float, Figure]] = []
     for device in alike:
         rows = _first_named(data.good(Primitive, device), names)
@@ -172,11 +172,11 @@ def board(*names: str) -> Hardware:
     return lambda machine: any(f"Raspberry {name} " in machine.board + " " for name in names)
 
 
-def a53(machine: Machine) -> bool:
+def has_cortex_a53(machine: Machine) -> bool:
     return machine.cpu == "Cortex-A53"
 
 
-def larger(machine: Machine) -> bool:
+def not_a_pi(machine: Machine) -> bool:
     return "Raspberry" not in machine.board
 
 

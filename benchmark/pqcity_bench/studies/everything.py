@@ -10,10 +10,21 @@ from .clocks import Budget
 from .run import Run
 
 FOR_A_PI = (
-    "X-Wing", "ML-KEM", "HQC-1", "HQC-3", "HQC-128", "HQC-192", "Classic-McEliece-348864",
-    "Classic-McEliece-8192128", "ML-DSA", "Falcon", "SLH-DSA-SHA2-128f", "SPHINCS+-SHA2-128f",
-    "AES", "ChaCha20",
-)  # fmt: skip
+    "X-Wing",
+    "ML-KEM",
+    "HQC-1",
+    "HQC-3",
+    "HQC-128",
+    "HQC-192",
+    "Classic-McEliece-348864",
+    "Classic-McEliece-8192128",
+    "ML-DSA",
+    "Falcon",
+    "SLH-DSA-SHA2-128f",
+    "SPHINCS+-SHA2-128f",
+    "AES",
+    "ChaCha20",
+)
 """Enough for a recommendation, and for the published findings that a default install can test."""
 
 
@@ -26,8 +37,8 @@ def measure(
     pairs.measure(run, node, sweep, Budget(seconds / 8))
     primitives.measure(run, chosen, Budget(seconds))
     scaling.measure(run, primitives.select(names or scaling.USUAL), 2 * seconds)
-    patience = max(60, 40 * seconds)
-    payload.measure(run, primitives.select(payload.USUAL), DEFAULT_CIPHER, largest, patience)
+    longest = max(60, 40 * seconds)
+    payload.measure(run, primitives.select(payload.USUAL), DEFAULT_CIPHER, largest, longest)
     tls.measure(run, openssl, Budget(seconds))
     kems = [row for row in primitives.select(names or leakage.USUAL) if row.kind == "kem"]
     leakage.measure(run, kems, seconds)

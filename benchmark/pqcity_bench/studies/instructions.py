@@ -42,7 +42,7 @@ _LIBRARIES = {
 _BUDGET = 2_000_000_000  # instructions for each operation
 _LEAST_ROUNDS = 3  # the work of making a key is often random
 _MOST_RUNS = 1000
-_PATIENCE = 7200
+_TIMEOUT_SECONDS = 7200
 
 
 def measure(build: Path, arch: str, algorithms: Sequence[Algorithm]) -> list[Count]:
@@ -52,12 +52,17 @@ def measure(build: Path, arch: str, algorithms: Sequence[Algorithm]) -> list[Cou
         for found in distributions(path=[f"{build}/{arch}/site"])
     } | {"pqcity": f"pqcity {version('pqcity')}"}
     jobs = [
-        Count(device=BUILDS[arch][0], algorithm=row.name, backend=backend, family=row.family,
-              library=versions[_LIBRARIES[backend]])
+        Count(
+            device=BUILDS[arch][0],
+            algorithm=row.name,
+            backend=backend,
+            family=row.family,
+            library=versions[_LIBRARIES[backend]],
+        )
         for row in algorithms
         for backend in row.backends
         if _LIBRARIES.get(backend) in versions
-    ]  # fmt: skip
+    ]
 
     def count(job: Count) -> list[Count]:
         print(job.device, job.title, file=sys.stderr)
@@ -76,7 +81,9 @@ def emulator(build: Path, arch: str) -> Worker:
 def _count(worker: Worker, job: Count) -> list[Count]:
     """Each round has a new key, where keys are cheap enough, and new messages."""
     named = job.algorithm, job.backend
-    material, costs, _ = worker.call(timing.survey, *named, instruction_clock, limit=_PATIENCE)
+    material, costs, _ = worker.call(
+        timing.estimate, *named, instruction_clock, limit=_TIMEOUT_SECONDS
+    )
     plans: list[dict[str, timing.Calls]] = [{} for _ in range(MOST_ROUNDS)]
     for operation, cost in costs.items():
         runs = min(_MOST_RUNS, int(_BUDGET / cost))
@@ -86,9 +93,9 @@ def _count(worker: Worker, job: Count) -> list[Count]:
     counted: dict[str, list[list[int]]] = {operation: [] for operation in costs}
     for plan in filter(None, plans):
         turn = *named, material, plan, instruction_clock
-        material, stretches = worker.call(timing.take_turn, *turn, limit=_PATIENCE)
-        for operation, stretch in stretches.items():
-            counted[operation].append(stretch.costs)
+        material, timings = worker.call(timing.take_turn, *turn, limit=_TIMEOUT_SECONDS)
+        for operation, timed in timings.items():
+            counted[operation].append(timed.costs)
     return [_row(job, *of_operation) for of_operation in counted.items()]
 
 

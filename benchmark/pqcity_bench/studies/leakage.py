@@ -18,7 +18,7 @@ from ..stats import percentile, welch
 from . import leak_subjects
 from .isolate import Failed, isolated
 from .leak_subjects import COMPARISONS, CONTROL, Experiment
-from .primitives import PATIENCE, absent
+from .primitives import TIMEOUT_SECONDS, absent
 from .rows import Leak
 from .run import Run
 
@@ -29,9 +29,17 @@ LIMITS = (
     "processor or compiler, or a leak through anything but time."
 )
 USUAL = (
-    "X-Wing", "ML-KEM-768", "HQC-128", "HQC-1", "Classic-McEliece-348864", "BIKE-L1",
-    "FrodoKEM-640-AES", "sntrup761", "NTRU-HPS-2048-509", "Kyber768-R3",
-)  # fmt: skip
+    "X-Wing",
+    "ML-KEM-768",
+    "HQC-128",
+    "HQC-1",
+    "Classic-McEliece-348864",
+    "BIKE-L1",
+    "FrodoKEM-640-AES",
+    "sntrup761",
+    "NTRU-HPS-2048-509",
+    "Kyber768-R3",
+)
 _BLOCK = 32  # timings between which the host's speed is taken as steady
 _LEAST_BLOCKS, _MOST_BLOCKS = 4, 10_000
 _CROPS = (50, 75, 90, 99)  # percentiles, above which the times are mostly interruptions
@@ -44,7 +52,7 @@ def measure(run: Run, kems: Sequence[Algorithm], seconds: float) -> list[Leak]:
         for row in kems
         for backend in row.backends
     ]
-    limit = 6 * seconds + PATIENCE
+    limit = 6 * seconds + TIMEOUT_SECONDS
     return run.measure(jobs, lambda job: isolated(examine, job, seconds, limit=limit))
 
 

@@ -20,7 +20,7 @@ from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE
 from pqcity_crypto import ALGORITHMS, Algorithm, algorithm
 
 from ..stats import percentile
-from ..testbed import testbed
+from ..testbed import enrolled_node
 from . import primitives
 from .clocks import Budget
 from .probe import Probe, Trip
@@ -72,7 +72,7 @@ def measure(
         # The node's log would break up the progress bar, and what goes wrong is in the rows.
         logging.disable(logging.ERROR)
         stack.callback(logging.disable, logging.NOTSET)
-        folder = node or stack.enter_context(testbed())
+        folder = node or stack.enter_context(enrolled_node())
         probe = stack.enter_context(closing(Probe(folder, run.device)))
         jobs = [
             Pair(

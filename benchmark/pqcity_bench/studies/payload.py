@@ -22,7 +22,7 @@ from .clocks import Budget
 from .clocks import cpu_clock as clock
 from .folder import read
 from .isolate import Failed, isolated, peak_kb
-from .primitives import PATIENCE, absent
+from .primitives import TIMEOUT_SECONDS, absent
 from .rows import Payload
 from .run import Run
 
@@ -56,7 +56,7 @@ def measure(
         ]
         if min(rates, default=0) * job.size_bytes > seconds:
             return [structs.replace(job, problem=f"would take over {seconds:g} s")]
-        return [isolated(stream, job, limit=2 * seconds + PATIENCE)]
+        return [isolated(stream, job, limit=2 * seconds + TIMEOUT_SECONDS)]
 
     return run.measure(jobs, one)
 

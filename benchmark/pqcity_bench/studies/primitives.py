@@ -29,7 +29,7 @@ from .rows import Primitive
 from .run import Run
 
 JAVA = "bouncycastle"
-PATIENCE = 600
+TIMEOUT_SECONDS = 600
 """Seconds past its budget after which a job counts as hung. A Pi takes minutes over some keys."""
 
 
@@ -97,13 +97,13 @@ class _Scale:
 class _Implementation:
     def __init__(self, job: Primitive, budget: Budget, worker: Worker, scale: _Scale) -> None:
         self._job, self._worker, self._scale = job, worker, scale
-        self._limit = budget.seconds + PATIENCE
+        self._limit = budget.seconds + TIMEOUT_SECONDS
         self._clock = java_clock if job.backend == JAVA else cpu_clock
         self._material, costs, self._columns = isolated(
-            timing.survey, job.algorithm, job.backend, self._clock, limit=self._limit
+            timing.estimate, job.algorithm, job.backend, self._clock, limit=self._limit
         )
         self._plans: list[dict[str, timing.Calls]] = [{} for _ in range(budget.rounds)]
-        self._stretches: dict[str, list[timing.Stretch]] = {operation: [] for operation in costs}
+        self._timings: dict[str, list[timing.Timings]] = {operation: [] for operation in costs}
         for operation, cost in costs.items():
             rounds, calls = budget.plan(cost * len(costs))  # the operations share the seconds
             for plan in random.sample(self._plans, rounds):
@@ -113,22 +113,22 @@ class _Implementation:
         if plan := self._plans[number]:
             turn = self._job.algorithm, self._job.backend, self._material, plan, self._clock
             self._material, done = self._worker.call(timing.take_turn, *turn, limit=self._limit)
-            for operation, stretch in done.items():
-                self._stretches[operation].append(stretch)
-                self._scale.seen.append(stretch.reference_ns)
+            for operation, timed in done.items():
+                self._timings[operation].append(timed)
+                self._scale.seen.append(timed.reference_ns)
 
     def rows(self) -> list[Primitive]:
-        return [self._row(*measured) for measured in self._stretches.items()]
+        return [self._row(*measured) for measured in self._timings.items()]
 
-    def _row(self, operation: str, stretches: list[timing.Stretch]) -> Primitive:
+    def _row(self, operation: str, timings: list[timing.Timings]) -> Primitive:
         usual = self._scale.reference_ns()
-        scaled = [[cost * usual / one.reference_ns for cost in one.costs] for one in stretches]
-        energies = [one.energy_uj for one in stretches if one.energy_uj]
+        scaled = [[cost * usual / one.reference_ns for cost in one.costs] for one in timings]
+        energies = [one.energy_uj for one in timings if one.energy_uj]
         return structs.replace(
             self._job,
             operation=operation,
             reference_us=usual / 1000,
-            unscaled_mean_us=fmean(cost for one in stretches for cost in one.costs) / 1000,
+            unscaled_mean_us=fmean(cost for one in timings for cost in one.costs) / 1000,
             energy_uj=fmean(energies) if energies else None,
             **summarise(scaled),
             **self._columns,

@@ -15,8 +15,14 @@ from typing import ClassVar
 from msgspec import Struct
 
 STEPS = (
-    *("encapsulate", "encrypt", "node_hash", "sign"),
-    *("server_hash", "verify", "decapsulate", "decrypt"),
+    "encapsulate",
+    "encrypt",
+    "node_hash",
+    "sign",
+    "server_hash",
+    "verify",
+    "decapsulate",
+    "decrypt",
 )
 
 

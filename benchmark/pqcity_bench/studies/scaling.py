@@ -14,7 +14,7 @@ from pqcity_crypto import Algorithm, KeyPair
 from ..machine import cores
 from .clocks import LEAST_ROUNDS
 from .isolate import Failed, isolated
-from .primitives import PATIENCE
+from .primitives import TIMEOUT_SECONDS
 from .rows import Scaling
 from .run import Run
 from .timing import operations, scheme
@@ -31,7 +31,9 @@ def measure(run: Run, algorithms: Sequence[Algorithm], seconds: float) -> list[S
         for row in algorithms
         if row.available and row.kind != "cipher"
     ]
-    return run.measure(jobs, lambda job: isolated(sweep, job, seconds, limit=seconds + PATIENCE))
+    return run.measure(
+        jobs, lambda job: isolated(sweep, job, seconds, limit=seconds + TIMEOUT_SECONDS)
+    )
 
 
 def sweep(job: Scaling, seconds: float) -> list[Scaling]:

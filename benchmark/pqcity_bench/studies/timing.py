@@ -23,7 +23,7 @@ LONG = 50_000_000
 _KEPT = 16  # outputs for the second operation to work through; more would show as memory
 
 
-class Material(NamedTuple):
+class KeysAndOutputs(NamedTuple):
     """What one turn leaves for the next, which may not have the time to make its own."""
 
     keys: crypto.KeyPair
@@ -41,7 +41,7 @@ class Calls(NamedTuple):
         return cls(0 if cost > LONG else 1 + timed // 10, timed)
 
 
-class Stretch(NamedTuple):
+class Timings(NamedTuple):
     """Consecutive calls of one operation."""
 
     costs: list[int]
@@ -50,8 +50,8 @@ class Stretch(NamedTuple):
     energy_uj: float | None
 
 
-class Survey(NamedTuple):
-    material: Material
+class Estimate(NamedTuple):
+    material: KeysAndOutputs
     costs: dict[str, float]
     """Roughly what one call of each operation takes."""
     columns: dict[str, int | None]
@@ -96,17 +96,17 @@ def operations(chosen: Any, keys: crypto.KeyPair) -> Operations:
     )
 
 
-def survey(name: str, backend: str, clock: Clock) -> Survey:
+def estimate(name: str, backend: str, clock: Clock) -> Estimate:
     """Tries each operation. In a process of its own, it also gives the memory that they take."""
     chosen, kind = scheme(name, backend), crypto.algorithm(name).kind
     before, costs = peak_kb(), {}
-    material = Material(crypto.KeyPair(b"", os.urandom(32)), [])
+    material = KeysAndOutputs(crypto.KeyPair(b"", os.urandom(32)), [])
     for operation in OPERATIONS[kind]:
         # A first call may be no guide: AWS-LC's takes half a billion instructions to seed itself.
         for calls in 1, 1, 3:
             plan = {operation: Calls(0, calls)}
-            material, stretches = take_turn(name, backend, material, plan, clock)
-            warm, costs[operation] = operation in costs, fmean(stretches[operation].costs)
+            material, timings = take_turn(name, backend, material, plan, clock)
+            warm, costs[operation] = operation in costs, fmean(timings[operation].costs)
             if costs[operation] > (LONG if warm else 100 * LONG):
                 break
     both, peak = operations(chosen, material.keys), peak_kb()
@@ -119,15 +119,15 @@ def survey(name: str, backend: str, clock: Clock) -> Survey:
         "peak_kb": peak,
         "growth_kb": peak - before if peak and before else None,
     }
-    return Survey(material, costs, columns)
+    return Estimate(material, costs, columns)
 
 
 def take_turn(
-    name: str, backend: str, material: Material, plan: Mapping[str, Calls], clock: Clock
-) -> tuple[Material, dict[str, Stretch]]:
+    name: str, backend: str, material: KeysAndOutputs, plan: Mapping[str, Calls], clock: Clock
+) -> tuple[KeysAndOutputs, dict[str, Timings]]:
     """Runs the operations in `plan`, under a new key if it makes one, and checks every answer."""
     chosen, (first, second) = scheme(name, backend), OPERATIONS[crypto.algorithm(name).kind][-2:]
-    (keys, outputs), stretches = material, {}
+    (keys, outputs), timings = material, {}
 
     def generate(_: int) -> int:
         nonlocal keys
@@ -150,20 +150,20 @@ def take_turn(
         return cost
 
     if "keygen" in plan:
-        stretches["keygen"] = _stretch(generate, plan["keygen"])
+        timings["keygen"] = _time_calls(generate, plan["keygen"])
     both = operations(chosen, keys)
     if first in plan:
         outputs = []
-        stretches[first] = _stretch(make, plan[first])
+        timings[first] = _time_calls(make, plan[first])
     if second in plan:
-        stretches[second] = _stretch(check, plan[second])
-    return Material(keys, outputs), stretches
+        timings[second] = _time_calls(check, plan[second])
+    return KeysAndOutputs(keys, outputs), timings
 
 
-def _stretch(step: Callable[[int], int], calls: Calls) -> Stretch:
+def _time_calls(step: Callable[[int], int], calls: Calls) -> Timings:
     for run in range(calls.warm_up):
         step(run)
     before, meter = reference_ns(), Meter()
     costs = [step(run) for run in range(calls.timed)]
     energy = meter.microjoules()
-    return Stretch(costs, (before + reference_ns()) / 2, energy and energy / calls.timed)
+    return Timings(costs, (before + reference_ns()) / 2, energy and energy / calls.timed)

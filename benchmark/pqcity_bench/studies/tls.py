@@ -31,7 +31,7 @@ SUITES = (
     ("post-quantum", "MLKEM1024", "ML-DSA-87"),
 )
 _NEW_KEY = {"ECDSA-P256": "ec -pkeyopt group:P-256", "RSA-3072": "rsa:3072"}
-_PATIENCE = 120
+_TIMEOUT_SECONDS = 120
 _REMEDY = "name OpenSSL 3.5 or later with --openssl; conda-forge's package `openssl` is one"
 
 
@@ -118,7 +118,7 @@ def _intervals(client: int, budget: Budget) -> list[float]:
 
 
 def _more(output: int) -> bytes:
-    said = os.read(output, 4096) if select.select([output], [], [], _PATIENCE)[0] else b""
+    said = os.read(output, 4096) if select.select([output], [], [], _TIMEOUT_SECONDS)[0] else b""
     if not said:
         raise Failed("OpenSSL stopped before the handshakes were done")
     return said
@@ -137,7 +137,7 @@ def _started(program: str, arguments: str, folder: Path) -> Iterator[int]:
 def _openssl(program: str, arguments: str, folder: Path) -> str:
     with _start(program, arguments, folder, subprocess.PIPE) as process:
         try:
-            said, complaint = process.communicate(timeout=_PATIENCE)
+            said, complaint = process.communicate(timeout=_TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             process.kill()
             raise Failed(f"openssl {arguments.split()[0]} did not finish") from None

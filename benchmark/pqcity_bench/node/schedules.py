@@ -1,6 +1,6 @@
 """What a node's source hands over as the days pass: observations shaped like Toronto's.
 
-The same habit gives the same readings on every machine.
+The same schedule gives the same readings on every machine.
 """
 
 import random
@@ -21,7 +21,7 @@ _SHAPE = workload.observation(0)
 _SHAPE_FIELDS = json.decode(_SHAPE)
 
 
-class Habit(NamedTuple):
+class Schedule(NamedTuple):
     seconds: float  # between batches
     readings: int  # in each, all from different Datastreams
 
@@ -33,7 +33,7 @@ class Reading(NamedTuple):
     body: bytes
 
 
-def batches(habit: Habit) -> Iterator[tuple[float, list[Reading]]]:
+def batches(schedule: Schedule) -> Iterator[tuple[float, list[Reading]]]:
     """Each batch, with the seconds after `START` at which the node has it.
 
     As in the real feed, a batch's times are some milliseconds apart, its ids are not quite in
@@ -41,12 +41,14 @@ def batches(habit: Habit) -> Iterator[tuple[float, list[Reading]]]:
     batches, and each batch is up to two seconds late.
     """
     chance, next_id = random.Random(0), _SHAPE_FIELDS["@iot.id"]
-    bikes = [chance.randrange(_DOCKS) for _ in range(habit.readings)]
+    bikes = [chance.randrange(_DOCKS) for _ in range(schedule.readings)]
     stations = cycle(range(len(bikes)))
     for number in count():
-        moment = START + (number + 0.5) * habit.seconds + chance.uniform(0, 2)
-        ids = sorted(range(next_id, next_id + habit.readings), key=lambda n: chance.gauss(n, 0.6))
-        next_id += habit.readings + chance.randrange(round(habit.seconds) + 1)
+        moment = START + (number + 0.5) * schedule.seconds + chance.uniform(0, 2)
+        ids = sorted(
+            range(next_id, next_id + schedule.readings), key=lambda n: chance.gauss(n, 0.6)
+        )
+        next_id += schedule.readings + chance.randrange(round(schedule.seconds) + 1)
         readings = []
         for id, station in zip(ids, stations, strict=False):
             moment += chance.expovariate(1 / 0.008)

@@ -1,4 +1,4 @@
-"""A node's surroundings in the field, on loopback: TLS links that count bytes, and a source."""
+"""TLS links on loopback that count their bytes, and a SensorThings service behind one."""
 
 import re
 import select
@@ -95,7 +95,7 @@ class Source(ThreadingHTTPServer):
 
     def __init__(self, count: int, folder: Path) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.count, self.requests, self.meter = count, 0, Meter(self.server_port, folder)
+        self.count, self.meter = count, Meter(self.server_port, folder)
         self.url, self.ca_file = f"https://localhost:{self.meter.port}/v1.1", folder / "ca.pem"
         # With the public authorities, since a node that reads a real service loads them all.
         self.ca_file.write_text(Path(DEFAULT_CA_BUNDLE_PATH).read_text() + self.meter.certificate)
@@ -122,7 +122,6 @@ class _Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         rows = self.server.rows(dict(parse_qsl(url.query))) if "Observations" in url.path else ()
         body = b'{"value":[%b]}' % b",".join(map(workload.observation, rows))
-        self.server.requests += 1
         self.send_response_only(200)
         self.send_header("Date", self.date_time_string())
         self.send_header("Content-Type", "application/json;charset=UTF-8")
