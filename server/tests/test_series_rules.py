@@ -110,6 +110,47 @@ def test_after_a_reset_of_ids_each_sensor_continues_itself(server):
     assert server.db.rows("SELECT DISTINCT high FROM series") == [(9,)]
 
 
+def swap_ids(server, rain="Rain", wind="Wind"):
+    """Rain reads 10, and wind 20. Rain has the id 1 before the reset, and 2 after it."""
+    node = server.enrol("pi")
+    for minute, source, ids in (1, "s", "12"), (2, "s#2", "21"):
+        for id, name, value in zip(ids, (rain, wind), (10, 20), strict=True):
+            for own, end in (id, ""), (f"{id}/max", " (max)"):
+                deliver(
+                    node, described(own, name=name + end), at(minute, value, own), source=source
+                )
+
+
+def test_a_section_stays_with_its_sensor_through_a_reset_of_ids(server):
+    gauge = '[[series]]\nseries = 1\nname = "Gauge"\nhigh = 9\ncalibration = [{gain = 3}]\n'
+    sections(server, gauge + '[[series]]\nseries = "2/max"\nhigh = 50')
+    swap_ids(server)
+    query = """SELECT series, name, high, value FROM series JOIN readings USING (source, series)
+        WHERE source = 's#2' ORDER BY series"""
+    assert server.db.rows(query) == [
+        ("1", "Wind", None, 20),
+        ("1/max", "Wind (max)", 50, 20),
+        ("2", "Gauge", 9, 30),
+        ("2/max", "Rain (max)", None, 30),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("source", "wind", "chosen"),
+    [
+        ("s#1", "Wind", {"pi/s/1"}),
+        ("s#2", "Wind", {"pi/s#2/1"}),
+        ("s", "Rain", {"pi/s/1", "pi/s#2/1"}),  # between namesakes the id decides, as for lines
+    ],
+)
+def test_a_section_takes_an_id_as_it_is_in_one_period_or_among_namesakes(
+    server, source, wind, chosen
+):
+    sections(server, f'[[series]]\nsource = "{source}"\nseries = 1\nhigh = 9')
+    swap_ids(server, wind=wind)
+    assert highs(server) == chosen
+
+
 def test_series_that_continue_each_other_stay_apart(server):
     deliver(server.enrol("pi"), at(1, series="a"), at(2, series="b"))
     rule = '[[series]]\nseries = "{}"\ncontinues = "{}"\n'

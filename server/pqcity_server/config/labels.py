@@ -1,6 +1,6 @@
 """What the `[[series]]` and `[[node]]` sections say of series and nodes. Later sections win."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ class SeriesLabels(NamedTuple):
     retired: bool = False
 
 
-_AS_CHOSEN = [key for key in SeriesLabels._fields if key != "public"]
+_FOLLOWING = [key for key in SeriesLabels._fields if key not in ("public", "district")]
 
 
 class Laid(NamedTuple):
@@ -75,13 +75,18 @@ class Labels:
             each.id: {"district": self.of_node(each.node).district} for each in series
         }
         resets = Resets(series)
-        for (rule, ids), derived in zip(self.covered(series), self.derived(series), strict=True):
+        statistics = self._derived(series, lambda each: self._as_written(each, Resets(each)))
+        for (rule, ids), derived in zip(self._as_written(series, resets), statistics, strict=True):
             if rule.public is not None and (ids or derived):
                 for id in resets.meant_by(rule, {*ids, *derived}):
                     merged[id]["public"] = rule.public
-            for key in _AS_CHOSEN if ids else ():
+            if rule.district:  # which lets accounts in, so a name alone does not pass it on
+                for id in resets.without_strangers(rule, ids):
+                    merged[id]["district"] = rule.district
+            followed = resets.followed(rule, ids)
+            for key in _FOLLOWING if followed else ():
                 if (value := getattr(rule, key)) not in (None, ""):
-                    for id in resets.without_strangers(rule, ids) if key == "district" else ids:
+                    for id in followed:
                         merged[id][key] = value
         for each in series:
             own = merged[each.id]
@@ -103,6 +108,11 @@ class Labels:
     def derived(self, series: Sequence[Candidate]) -> list[dict[int, str]]:
         """For each section with `calibration`, `valid` or `public`, the series that are derived
         from what it chooses: each one's statistic, by its id."""
+        return self._derived(series, self.covered)
+
+    def _derived(
+        self, series: Sequence[Candidate], choose: Callable[[Sequence[Candidate]], Covered]
+    ) -> list[dict[int, str]]:
         origins = [*map(origin_of, series)]
         statistics = {measured.id: statistic for measured, statistic in origins if statistic}
         if not statistics:
@@ -111,7 +121,7 @@ class Labels:
             {}
             if rule.calibration is None and rule.valid is None and rule.public is None
             else {id: statistics[id] for id in ids if id in statistics}
-            for rule, ids in self.covered([each.measured for each in origins])
+            for rule, ids in choose([each.measured for each in origins])
         ]
 
     def _laid_by(self, rule: SeriesRule) -> dict[str, Any]:
@@ -126,6 +136,11 @@ class Labels:
         return given
 
     def covered(self, series: Sequence[Candidate]) -> Covered:
+        """A section that names an id stays with its sensor through a reset of ids."""
+        resets = Resets(series)
+        return [(r, resets.followed(r, ids)) for r, ids in self._as_written(series, resets)]
+
+    def _as_written(self, series: Sequence[Candidate], resets: Resets) -> Covered:
         """A section that gives a name sees the node's name for a series, and any other section
         sees the name that is shown."""
         nodes, rules = {each.node for each in series}, self._rules
@@ -136,7 +151,11 @@ class Labels:
         }
         sent = SeriesIndex(self.nodes, series)
         found = {at: sent.select(each) for at, each in in_reach.items() if rules[at].name}
-        names = {id: rules[at].name for at, ids in found.items() for id in ids}
+        names = {
+            id: rules[at].name
+            for at, ids in found.items()
+            for id in resets.followed(rules[at], ids)
+        }
         renamed = (each._replace(name=names.get(each.id, each.name)) for each in series)
         shown = SeriesIndex(self.nodes, renamed) if names else sent
         found |= {at: shown.select(each) for at, each in in_reach.items() if at not in found}

@@ -1,4 +1,4 @@
-"""Keeps who sees a sensor unchanged when a service resets its ids, and gives them to others."""
+"""Keeps a section with its sensor when a service resets its ids, and gives them to others."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
@@ -15,6 +15,10 @@ class _Sensor(NamedTuple):
     number: int  # 1 before the first reset
     service: Service
     measured: Candidate
+    sent: Candidate
+
+    def has_id(self, term: str) -> bool:
+        return term == self.sent.series or matches(term, self.measured.series)
 
 
 class Resets:
@@ -24,13 +28,26 @@ class Resets:
         places = [(each, *before_resets(each.source)) for each in series]
         reset = {(each.node, source) for each, source, number in places if number > 1}
         self._sensors = {
-            each.id: _Sensor(number, (each.node, source), origin_of(each).measured)
+            each.id: _Sensor(number, (each.node, source), origin_of(each).measured, each)
             for each, source, number in places
             if (each.node, source) in reset
         }
         self._by_name = defaultdict[tuple[Service, str | None], list[_Sensor]](list)
         for each in self._sensors.values():
             self._by_name[each.service, each.measured.name].append(each)
+
+    def followed(self, rule: SeriesRule, chosen: Set[int]) -> Set[int]:
+        """The sensors that first had the ids which it names, under their later ids too."""
+        if not (self._sensors and chosen):
+            return chosen
+        meant = self.without_strangers(rule, chosen)
+        later = {
+            each.sent.id
+            for first in self._named_by(rule, meant)
+            if first.has_id(str(rule.series)) and matches(rule.source or "*", first.service[1])
+            for each in self._under_later_ids(first)
+        }
+        return {*meant, *later} if later else meant
 
     def meant_by(self, rule: SeriesRule, chosen: Set[int]) -> Set[int]:
         """Those that its `public` holds for. In doubt it closes more, and opens fewer."""
@@ -50,6 +67,14 @@ class Resets:
         sensors = (self._sensors[id] for id in chosen if id in self._sensors)
         return sorted(sensors, key=lambda each: each.number)
 
+    def _under_later_ids(self, first: _Sensor) -> list[_Sensor]:
+        """None where sensors share its name, since nothing then says which is which."""
+        namesakes = self._by_name[first.service, first.measured.name] if first.sent.name else []
+        ids = {(each.number, each.measured.series) for each in namesakes}
+        if len(ids) > len({number for number, _ in ids}):
+            return []
+        return [e for e in namesakes if e.number > first.number and e.sent.name == first.sent.name]
+
     def _successors(self, in_order: list[_Sensor]) -> Iterator[int]:
         """The later ones that have the same name, or none yet."""
         first: dict[tuple[Service, str | None], int] = {}
@@ -63,7 +88,7 @@ class Resets:
 def _strangers(term: str, in_order: list[_Sensor]) -> Iterator[int]:
     """Those that `term` chooses by an id which was first another sensor's."""
     first: dict[tuple[Service, str], str | None] = {}
-    for _, service, each in in_order:
-        is_by_id = matches(term, each.series)
-        if is_by_id and first.setdefault((service, each.series), each.name) != each.name:
+    for sensor in in_order:
+        service, each = sensor.service, sensor.measured
+        if sensor.has_id(term) and first.setdefault((service, each.series), each.name) != each.name:
             yield each.id
