@@ -12,7 +12,8 @@ RUN python -m venv /opt/pqcity \
 FROM python:3.11.14-slim-bookworm
 COPY --from=build /opt/pqcity /opt/pqcity
 COPY --chmod=644 docker/entry.py /opt/pqcity/entry.py
-# A new volume takes the owner and the mode of the folder that it is mounted on.
+# A new volume takes the owner and the mode of the folder that it is mounted on. So Grafana's
+# container, which is another user, can read `data`.
 RUN useradd --uid 10001 --user-group --no-create-home pqcity \
     && install -d -o pqcity -g pqcity -m 755 \
         /srv/pqcity /srv/pqcity/server /srv/pqcity/server/data /srv/pqcity/broker \

@@ -97,6 +97,7 @@ def test_the_life_of_the_package(suite, city, tmp_path):
     node.terminate()
     assert node.wait(60) == 0
     city.stop()
+    machine.shell("pqcity server grafana --group 472")
     read = "sqlite3.connect('file:/var/lib/pqcity-server/data/telemetry.db?mode=ro', uri=True)"
     as_grafana = "setpriv", "--reuid=472", "--regid=472", "--clear-groups", "python3", "-c"
     query = f"import sqlite3; print(*{read}.execute('SELECT count(*) FROM readings'))"

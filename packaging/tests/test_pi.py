@@ -66,6 +66,7 @@ class TestUnattended:
         pi.running("pqcity-gateway")
         post = "urllib.request.urlopen('http://127.0.0.1:8473/roof', b'21.5')"
         pi.run(f'python3 -c "import urllib.request; {post}"')
+        pi.run("sudo pqcity server grafana --group nogroup")
         uri = "file:/var/lib/pqcity-server/data/telemetry.db?mode=ro"
         query = "SELECT value, transport FROM readings, timings WHERE readings > 0"
         read = f"print(*sqlite3.connect('{uri}', uri=True).execute('{query}'))"

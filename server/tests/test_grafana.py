@@ -16,6 +16,8 @@ from pqcity_broker.supervisor import tied
 from pqcity_server import config
 from pqcity_server.publish.grafana import provision
 from pqcity_server.publish.grafana.cryptography import STEPS
+from pqcity_server.recovery.backup import backup
+from pqcity_server.recovery.restore import restore
 from pqcity_server.store import sqlite_path
 from support.city import PQCITY, pqcity, wait_for
 from support.grafana import DAY, HOUR, Grafana
@@ -112,6 +114,7 @@ def test_a_reader_who_cannot_write_sees_the_demo_running_and_stopped():
             try:
                 wait_for(delivered, 120)
                 provision.write(root / "server", root / "provisioning")
+                assert not provision.admit(root / "server", str(os.getegid() or 472))
                 with grafana_of(root / "provisioning") as grafana:
                     check_demo(grafana)
             finally:
@@ -185,6 +188,21 @@ def test_provisioning_needs_no_sdk_and_leaves_other_files_alone(server, tmp_path
     assert titles == ["City", "Cryptography", "Fleet", "Security"]
     assert len(json.loads((out / "alerting/pqcity.json").read_text())["groups"][0]["rules"]) == 8
     assert all(path.stat().st_mode & 0o004 for path in out.rglob("*"))
+
+
+def test_only_the_group_that_was_let_in_can_read_the_database_also_after_a_restore(
+    server, tmp_path
+):
+    data, group = sqlite_path(server.folder).parent, os.getegid() or 472
+    assert data.stat().st_mode & 0o777 == 0o700
+    assert "no group 'no such'" in provision.admit(server.folder, "no such")
+    assert not provision.admit(server.folder, str(group))
+    backup(server.folder, tmp_path / "city.backup")
+    server.stop()
+    for folder in server.folder, tmp_path / "empty":
+        restore(folder, tmp_path / "city.backup")
+    assert (data.stat().st_gid, data.stat().st_mode & 0o777) == (group, 0o750)
+    assert (tmp_path / "empty/data").stat().st_mode & 0o777 == 0o700
 
 
 def test_a_path_that_the_plugin_blocks_is_refused(server, tmp_path):

@@ -93,6 +93,8 @@ def test_under_sudo_every_command_finds_the_service_and_leaves_it_its_files(syst
             ("restart", "--no-block", SERVICE, TIMER),
         ]
         file, user = tmp_path / "city.backup", folder.stat().st_uid
+        assert (folder / "data").stat().st_mode & 0o777 == 0o700
+        call("server", "grafana", "--out", tmp_path / "grafana", "--group", 472)
         for command in ("invite pi", "rotate --root", "audit", f"backup {file}", f"restore {file}"):
             assert call("server", *command.split()).exit_code == 0
             assert {path.stat().st_uid for path in folder.rglob("*")} == {user} != {0}, command
@@ -105,8 +107,9 @@ def test_under_sudo_every_command_finds_the_service_and_leaves_it_its_files(syst
     for held in key.stat(), key.parent.stat():
         assert (held.st_uid, held.st_mode & 0o077) == (0, 0)
     assert not (folder / "keys" / key.name).exists()
-    way = [folder.parent, folder, folder / "data"]
-    assert all(path.stat().st_mode & 0o001 for path in way)
+    assert all(path.stat().st_mode & 0o001 for path in (folder.parent, folder))
+    data = (folder / "data").stat()
+    assert (data.st_gid, data.st_mode & 0o777) == (472, 0o750)
     assert [path.stat().st_mode & 0o004 for path in folder.glob("data/telemetry.db*")] == [4] * 3
     assert not any(path.stat().st_mode & 0o077 for path in (folder / "keys", folder / config.FILE))
 

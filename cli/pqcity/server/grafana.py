@@ -24,7 +24,13 @@ from .options import server_folder
     type=click.Path(dir_okay=False, readable=False, path_type=Path),
     help="Where Grafana reads that role's password.",
 )
-def grafana(folder: Path, out: Path, user: str, password_file: Path | None) -> None:
+@click.option(
+    "--group",
+    default="grafana",
+    show_default=True,
+    help="Grafana's group, by name or number, which is let into the SQLite database's folder.",
+)
+def grafana(folder: Path, out: Path, user: str, password_file: Path | None, group: str) -> None:
     """Write Grafana's data source, dashboards and alert rules."""
     from pqcity_core.errors import PqcityError
     from pqcity_server.publish.grafana import provision
@@ -34,7 +40,7 @@ def grafana(folder: Path, out: Path, user: str, password_file: Path | None) -> N
     except PermissionError as error:
         raise PqcityError(f"{error}. Run this with sudo, or give another --out.") from None
     click.echo(f"Wrote the data source, dashboards and alert rules to {out}. Restart Grafana.")
-    for obstacle in provision.obstacles(folder):
+    for obstacle in filter(None, [provision.admit(folder, group), *provision.obstacles(folder)]):
         click.echo(obstacle, err=True)
 
 

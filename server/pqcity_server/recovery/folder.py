@@ -41,8 +41,7 @@ def require_alone(db: Database) -> None:
 def scratch_folder(folder: Path, name: str) -> Iterator[Path]:
     """An empty one, on the file system of the store."""
     data = store.sqlite_path(folder).parent
-    data.mkdir(exist_ok=True)
-    data.chmod(0o755)
+    data.mkdir(0o700, exist_ok=True)
     shutil.rmtree(data / name, ignore_errors=True)
     (data / name).mkdir(mode=0o700)
     try:
@@ -61,7 +60,8 @@ def new_aside(folder: Path) -> Path:
     name = ASIDE + time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     data = store.sqlite_path(folder).parent
     aside = next(path for n in count(1) if not (path := data / f"{name}-{n}").exists())
-    aside.mkdir(parents=True)
+    data.mkdir(0o700, exist_ok=True)
+    aside.mkdir()
     return aside / store.sqlite_path(folder).name
 
 
@@ -80,9 +80,10 @@ def set_aside(folder: Path) -> Path | None:
 
 
 def hand_back(folder: Path) -> None:
-    """A command run with sudo must not lock the service out."""
+    """A command run with sudo must not lock the service out, nor Grafana's group."""
     if os.geteuid() == 0:
         owner = folder.stat()
         for top in (folder / "data", folder / "keys"):
             for path in (top, *top.glob("*")) if top.exists() else ():
-                os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+                group = -1 if path == folder / "data" else owner.st_gid
+                os.chown(path, owner.st_uid, group, follow_symlinks=False)

@@ -40,8 +40,7 @@ class Sqlite(Database):
                 self.connection = self._reader()
                 return
             if not path.exists():
-                path.parent.mkdir(exist_ok=True)
-                path.parent.chmod(0o755)
+                path.parent.mkdir(0o700, exist_ok=True)  # the folder's mode says who may read
                 os.close(os.open(path, os.O_CREAT))
                 path.chmod(0o644)
             self.connection = sqlite.connect(path)

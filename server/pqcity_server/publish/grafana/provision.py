@@ -1,5 +1,6 @@
 """Writes a folder that Grafana provisions itself from."""
 
+import grp
 import json
 import os
 import stat
@@ -62,6 +63,31 @@ def write(folder: Path, out: Path, user: str = READER, password_file: Path | Non
         source_file.chmod(original.st_mode & 0o660)
 
 
+def admit(folder: Path, group: str) -> str | None:
+    """Lets a group, by name or number, read the SQLite database. Returns why it could not."""
+    if config.load(folder).database:
+        return None
+    data = sqlite_path(folder).parent
+    try:
+        number = int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
+    except KeyError:
+        if data.stat().st_mode & stat.S_IXOTH:
+            return None
+        return f"There is no group {group!r} to let into {data}. Name Grafana's with --group."
+    descriptor = os.open(data, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        held = os.fstat(descriptor)
+        if held.st_uid != folder.stat().st_uid:  # the service could link it to a folder of root's
+            return f"{data} is not the server's own, so the group {group!r} was not let in."
+        os.fchown(descriptor, -1, number)
+        os.fchmod(descriptor, stat.S_IMODE(held.st_mode) & ~stat.S_IRWXG | 0o050)
+    except (PermissionError, OverflowError):
+        return f"The group {group!r} could not be let into {data}. Check it, and use sudo."
+    finally:
+        os.close(descriptor)
+    return None
+
+
 def obstacles(folder: Path) -> list[str]:
     """Why a Grafana installed as a service could not open this server's SQLite database."""
     if config.load(folder).database:
@@ -71,7 +97,7 @@ def obstacles(folder: Path) -> list[str]:
         return [f"Grafana's service cannot see {hidden[0]}. Move the server's folder to /var/lib."]
     return [
         f"Grafana's user may be unable to enter {parent}. Allow it with `chmod o+x {parent}`."
-        for parent in path.parents
+        for parent in path.parent.parents
         if parent.exists() and not parent.stat().st_mode & 0o001
     ]
 
