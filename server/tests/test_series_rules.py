@@ -11,6 +11,7 @@ from pqcity_server.config.selection import Selection
 from pqcity_server.control import labelling
 from pqcity_server.evidence import choice
 from pqcity_server.evidence.audit import Audit
+from pqcity_server.query import idle_sections
 from support.simulator import reading
 
 START = 1_767_225_600  # the first hour of 2026
@@ -133,6 +134,15 @@ def test_a_section_stays_with_its_sensor_through_a_reset_of_ids(server):
         ("2", "Gauge", 9, 30),
         ("2/max", "Rain (max)", None, 30),
     ]
+    warnings = [*idle_sections.find(server.db, config.load(server.folder))]
+    assert ["got this id in a reset" in each for each in warnings] == [True, True]
+
+
+def test_a_command_after_a_reset_of_ids_changes_the_series_that_it_chose(server):
+    swap_ids(server)
+    labelling.set_key(server.folder, Selection(node=("pi",), series=("1",)), "high", 9)
+    assert highs(server) == {"pi/s/1", "pi/s#2/1"}
+    assert not [*idle_sections.find(server.db, config.load(server.folder))]
 
 
 @pytest.mark.parametrize(

@@ -140,6 +140,12 @@ class Labels:
         resets = Resets(series)
         return [(r, resets.followed(r, ids)) for r, ids in self._as_written(series, resets)]
 
+    def with_strangers(self, series: Sequence[Candidate]) -> set[int]:
+        """The indexes of the sections that name an id which a reset gave to another sensor."""
+        resets = Resets(series)
+        written = enumerate(self._as_written(series, resets))
+        return {at for at, (rule, ids) in written if resets.without_strangers(rule, ids) != ids}
+
     def _as_written(self, series: Sequence[Candidate], resets: Resets) -> Covered:
         """A section that gives a name sees the node's name for a series, and any other section
         sees the name that is shown."""

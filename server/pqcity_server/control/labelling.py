@@ -36,13 +36,17 @@ def _of_series(db: Database, selection: Selection) -> list[dict[str, str]]:
     if not (chosen := series.chosen(db, selection)):
         raise NoMatch("No series matches. `pqcity server series` lists them.")
     typed = {field: terms[0] for field, terms in selection.terms().items()}
-    if all(len(terms) == 1 for terms in selection.terms().values()) and all(
-        _is_by_id(each, field, term) for each in chosen for field, term in typed.items()
-    ):
-        return [typed]
     # After a reset, the same id may be another sensor's, and a source's bare name covers both.
     sources = {(s.node, *before_resets(s.source)) for s in series.load(db)}
     reset = {(node, source) for node, source, number in sources if number > 1}
+    is_in_doubt = "series" in typed and any(
+        (each.node, before_resets(each.source)[0]) in reset for each in chosen
+    )
+    is_plain = all(len(terms) == 1 for terms in selection.terms().values()) and all(
+        _is_by_id(each, field, term) for each in chosen for field, term in typed.items()
+    )
+    if is_plain and not is_in_doubt:
+        return [typed]
     return [
         each.origin() | {"source": each.source + "#1" * ((each.node, each.source) in reset)}
         for each in chosen
