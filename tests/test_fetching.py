@@ -3,6 +3,8 @@
 import errno
 import random
 import shutil
+import sqlite3
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +14,8 @@ from msgspec import structs
 from pqcity.server import server as commands
 from pqcity_core.protocol.frames import Type
 from pqcity_core.protocol.release import MAX_SIGNED_BYTES
+from pqcity_node.outbox.file import State
+from pqcity_node.outbox.outbox import Settled
 from pqcity_node.upkeep import updater
 from pqcity_node.upkeep.versions import staging
 from pqcity_node.upkeep.versions.layout import Stage, Trust
@@ -170,6 +174,21 @@ def test_a_return_is_reported_until_the_operator_retries(server):
         assert cause in server.troubles()[f"rollout {VERSION}"]
         assert not rollout.staged() and not rollout.node.updates.wanted
         assert rollout.command("update", "resume", VERSION, "--retry").exit_code == 0
+
+
+def test_what_was_rejected_during_a_probation_arrives_once_the_old_version_is_back(server):
+    rollout = Rollout(server).add()
+    rollout.assert_ready()
+    node = rollout.node
+    node.capture(reading(1, 21.5))
+    node.sender.poll(node.now, flush=True)
+    with closing(sqlite3.connect(node.folder / "outbox.db")) as db:
+        (sequence,) = db.execute("SELECT max(sequence) FROM batch WHERE readings > 0").fetchone()
+    node.outbox.settle({sequence: Settled(State.REJECTED)}, 0)
+    assert node.outbox.summary().quarantined == 1
+    node.conclude(Stage.RETURNED, "The server rejected its readings.")
+    assert rollout.run()[0] == "returned"
+    assert (server.values(), node.outbox.summary().quarantined) == ({"1": 21.5}, 0)
 
 
 def test_a_postponed_switch_is_asked_for_again_until_it_is_called_off(server):

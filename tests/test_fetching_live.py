@@ -8,6 +8,7 @@ import pytest
 
 from pqcity_node import service
 from pqcity_node.settings.config import NodeConfig
+from pqcity_node.upkeep.versions.layout import Layout, Outcome, Stage
 from pqcity_node.upkeep.versions.updates import Updates
 from support.city import City, free_ports, pqcity, wait_for
 from support.postgres import Postgres
@@ -66,6 +67,14 @@ def test_every_transport_carries_a_release_and_an_old_node_is_shown(tmp_path, mo
         city.spawn("node", "run", "--dir", old, log="old", program=released())
         wait_for(lambda: state(city, "old") == "cannot update")
         assert "Traceback" not in city.log("server") + city.log("old")
+
+
+def test_a_crash_is_reported_without_the_nodes_own_secrets(tmp_path, monkeypatch):
+    with closing(City(tmp_path)) as city, packaged_node(city.start(), "http", monkeypatch) as node:
+        (city.root / "http/gateway.toml").write_text('mqtt.password = "correct horse"')
+        crash = Outcome(Stage.RETURNED, "2.0.2", "It crashed. KeyError: 'correct horse'", 2)
+        Layout("node", city.root / "http/root").save_outcome(crash)
+        assert node.updates.outcome().reason == "It crashed. KeyError: '***'"
 
 
 @pytest.mark.optional

@@ -21,6 +21,7 @@ from .settings.reloading import ChooseSources, Reloader
 from .upkeep.account_watch import AccountWatch
 from .upkeep.heartbeats import Heartbeats
 from .upkeep.moving_link import MovingLink
+from .upkeep.secrets import hide_secrets
 from .upkeep.updater import Updater
 from .upkeep.versions.updates import Updates, layout_of
 from .uplink.credentials import LOCK as LOCK
@@ -77,7 +78,12 @@ class Service:
         self._stop, self._connected, self._caught_up = Event(), Event(), Event()
         self._silence, self._silent_since = float(SILENCE_SECONDS), time.monotonic()
         self._heartbeats = Heartbeats(folder, self.outbox, self.sender)
-        self._updater = Updater(folder, self.updates, session, self._wake, time.monotonic())
+        self.updates.hide = lambda text: hide_secrets(
+            text, folder, self.settings.in_force, self._credentials.membership
+        )
+        self._updater = Updater(
+            folder, self.updates, session, self.outbox, self._wake, time.monotonic()
+        )
         self._trials: Trials | None = None
         self._below_floor: str | None = None
         self._said_no_source = False

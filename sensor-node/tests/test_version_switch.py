@@ -13,6 +13,7 @@ from msgspec import structs
 from pqcity_core import machine
 from pqcity_core.disk.release_file import ReleaseFile
 from pqcity_core.protocol.release import ReleaseRefused
+from pqcity_node.readings.redaction import redact
 from pqcity_node.upkeep.versions import helper, pinning, probation, staging, updates
 from pqcity_node.upkeep.versions.health import Health, shortfall
 from pqcity_node.upkeep.versions.layout import Layout, Stage, Trust
@@ -167,6 +168,16 @@ def test_the_old_version_returns_and_says_why(pi, case):
     serial, stage, reason = pi.run_helper()
     assert (serial, stage, pi.folders()) == (1, Stage.RETURNED, [])
     assert words in reason and len(reason) <= 300 and pi.killed == ("hung" in words)
+
+
+def test_a_crashs_last_line_loses_its_secrets_before_it_is_cut(pi):
+    secret = "correct horse battery staple"
+    pi.last_words = lambda invocation: "x" * 270 + f" {secret} was refused"
+    pi.on_probation = lambda seconds: CRASHED
+    pi.stage(2)
+    pi.run_helper()
+    pi.updates.hide = lambda text: redact(text, [secret])
+    assert pi.updates.outcome().reason.endswith("x *** was refused")
 
 
 def test_a_source_that_fails_now_and_then_takes_no_version_back(pi):

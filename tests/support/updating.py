@@ -63,7 +63,9 @@ class UpdatingNode(Node):
 
     def start_updater(self):
         self.updates = Updates(self.folder, self.layout, self.layout.package)
-        self.updater = Updater(self.folder, self.updates, self.session, lambda: None, self.now)
+        self.updater = Updater(
+            self.folder, self.updates, self.session, self.outbox, lambda: None, self.now
+        )
 
     def poll(self, flush=False):
         fetches = self.fetches()

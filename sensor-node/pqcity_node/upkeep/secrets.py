@@ -13,7 +13,7 @@ from pqcity_core.disk import config as toml
 from pqcity_core.errors import PqcityError
 
 from ..inputs.command.arguments import SHORTEST_SECRET, forms
-from ..readings.redaction import may_name_a_password
+from ..readings.redaction import may_name_a_password, redact
 from ..settings.merge import InForce
 from ..uplink.credentials import Membership
 
@@ -32,6 +32,12 @@ def own_secrets(folder: Path, settings: InForce, known: Membership) -> set[str]:
         with suppress(PqcityError, OSError):
             tables.append(toml.load(path, dict))
     return secrets_of(tables)
+
+
+def hide_secrets(text: str, folder: Path, settings: InForce, known: Membership) -> str:
+    """The server's go last, since it could choose one that overlaps another."""
+    text = redact(text, own_secrets(folder, settings, known))
+    return redact(text, secrets_of(settings.server_sources))
 
 
 def secrets_of(settings: object) -> set[str]:

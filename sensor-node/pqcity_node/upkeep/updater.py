@@ -27,7 +27,8 @@ from pqcity_core.protocol.update_report import (
 )
 from pqcity_core.rate import Bucket
 
-from ..readings.redaction import redact
+from ..outbox import Outbox
+from ..outbox.sink import OutboxFull
 from ..uplink.session import Session
 from .versions import layout
 from .versions.updates import NOT_PACKAGED, Updates
@@ -63,11 +64,17 @@ class Attempt(Struct, frozen=True):
 
 class Updater:
     def __init__(
-        self, folder: Path, updates: Updates, session: Session, wake: Callable[[], None], now: float
+        self,
+        folder: Path,
+        updates: Updates,
+        session: Session,
+        outbox: Outbox,
+        wake: Callable[[], None],
+        now: float,
     ) -> None:
         """`wake` may be called on any thread."""
         self._folder, self._updates, self._session, self._wake = folder, updates, session, wake
-        self._exchange = session.updates
+        self._exchange, self._outbox = session.updates, outbox
         self._idle = _idle_report(updates)
         self._attempt: Attempt | None = None
         with suppress(OSError, PqcityError):
@@ -120,6 +127,9 @@ class Updater:
             self._end(None)
         elif not attempt.failure:
             if verdict := self._verdict(attempt):
+                if verdict.failure == Stage.RETURNED:
+                    with suppress(OutboxFull):  # the fault may have been in how it sent them
+                        self._outbox.release()
                 self._end(verdict)
             elif self._is_abandoned(now):
                 self._end(None)
@@ -193,7 +203,7 @@ class Updater:
         elif isinstance(error, PqcityError):
             reason = str(error)
         else:
-            reason = redact(f"The update failed: {error}")
+            reason = self._updates.hide(f"The update failed: {error}")
         if (attempt := self._attempt) and not attempt.failure and not self._updates.on_probation:
             self._end(structs.replace(attempt, failure=Stage.REFUSED, reason=reason))
         else:

@@ -33,7 +33,7 @@ from .unit import Unit
 
 log = logging.getLogger(__name__)
 CHECK_SECONDS = 300
-MAX_REASON_CHARACTERS = 300
+MAX_REASON_CHARACTERS = 20_000  # the service cuts it shorter, once it has hidden its secrets
 
 
 def switch(layout: Layout, folder: Path, unit: Unit) -> None:
@@ -97,7 +97,7 @@ def _conclude(
 
 
 def _record(layout: Layout, outcome: Outcome, stage: Stage, reason: str = "") -> None:
-    """A reason may quote the service, so it is cut short and has no control codes."""
+    """A reason may quote the service, so it is bounded and has no control codes."""
     plain = "".join(c if c.isprintable() else " " for c in reason[:MAX_REASON_CHARACTERS]).strip()
     log.info("%s: %s. %s", outcome.version or "The staged release", stage, plain)
     layout.save_outcome(structs.replace(outcome, stage=stage, reason=plain))

@@ -4,6 +4,7 @@ import math
 import secrets
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from msgspec import structs
 from pqcity_core import machine
 from pqcity_core.disk import files
 from pqcity_core.protocol.release import Build, Manifest
+from pqcity_core.protocol.update_report import MAX_REASON_CHARACTERS
 from pqcity_core.systemd.install import installed_folder
 
 from ...readings.redaction import redact
@@ -40,6 +42,7 @@ class Updates:
         self.build = files.load(home / machine.BUILD, Build) if layout else None
         settled = (layout.kept(), layout.package) if layout else (home,)
         self.on_probation = home.resolve() not in (path.resolve() for path in settled)
+        self.hide: Callable[[str], str] = redact  # a running node also knows its secrets
         self.wanted: Manifest | None = None
         self.request = ""  # the id of the wish
         self._rings, self._looked = 0, -math.inf
@@ -111,4 +114,6 @@ class Updates:
         if outcome.is_undecided and not is_watched:
             stage = Stage.POSTPONED if outcome.tries < TRIES else Stage.RETURNED
             return structs.replace(outcome, stage=stage, reason=INTERRUPTED)
-        return structs.replace(outcome, reason=redact(outcome.reason))
+        # Hidden before it is cut, since half a secret cannot be recognised.
+        reason = outcome.reason and self.hide(outcome.reason)[:MAX_REASON_CHARACTERS]
+        return structs.replace(outcome, reason=reason)
