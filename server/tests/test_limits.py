@@ -90,6 +90,14 @@ def test_of_a_backfill_only_the_newest_number_is_judged_once_it_is_over(server, 
     assert server.count("troubles WHERE kind = 'limit'") == 1
 
 
+def test_a_crossing_that_a_backfill_brings_up_to_now_began_with_its_first_number(server, gauge):
+    for age, value in (4, 50), (3, 150), (2, 160), (0, 170):
+        gauge.send(value, age=age * HOUR)
+    (crossing,) = (each for each in server.watch() if each.kind == "limit")
+    assert (crossing.value, crossing.alarm) == (170, 1)
+    assert crossing.since == pytest.approx(time.time() - 3 * HOUR, abs=60)
+
+
 def test_a_flood_that_came_and_went_while_the_server_was_off_is_in_the_history(server, gauge):
     gauge.measure(50)
     server.restart()

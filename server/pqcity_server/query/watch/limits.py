@@ -120,7 +120,7 @@ class Limits:
         arrived.sort(key=lambda each: (each[1].id // IDS_A_BATCH, each[1].time, each[1].id))
         for gauge, reading in arrived:
             if gauge:
-                _take(book, gauge, reading)
+                _take(db, book, gauge, reading)
         self.position = end
 
     def _read_limits(self, db: Database) -> None:
@@ -152,15 +152,17 @@ class Limits:
                 _judge(book, gauge, last, min(since, now), is_news=now - last.time < NEWS_SECONDS)
 
 
-def _take(book: Book, gauge: Gauge, reading: Reading) -> None:
+def _take(db: Database, book: Book, gauge: Gauge, reading: Reading) -> None:
     pace = gauge.pace = gauge.pace or Pace(reading)
     is_late = pace.newest is not None and reading.time < pace.newest
+    follows_backfill = pace.newest is None
     if not pace.counts(reading, bool(gauge.beyond(reading.value))):
         gauge.is_unsettled = True
     elif is_late or not -FUTURE_SECONDS <= reading.delay <= 7 * DAY:  # its clock is in doubt
         _judge(book, gauge, reading, reading.received)
     else:
-        _judge(book, gauge, reading, min(reading.time, reading.received))
+        start = _start_of_crossing(db, book, gauge, reading) if follows_backfill else None
+        _judge(book, gauge, reading, min(start or reading.time, reading.received))
 
 
 def _judge(book: Book, gauge: Gauge, reading: Reading, when: float, is_news: bool = True) -> None:
