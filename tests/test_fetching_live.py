@@ -72,9 +72,9 @@ def test_every_transport_carries_a_release_and_an_old_node_is_shown(tmp_path, mo
 def test_a_crash_is_reported_without_the_nodes_own_secrets(tmp_path, monkeypatch):
     with closing(City(tmp_path)) as city, packaged_node(city.start(), "http", monkeypatch) as node:
         (city.root / "http/gateway.toml").write_text('mqtt.password = "correct horse"')
-        crash = Outcome(Stage.RETURNED, "2.0.2", "It crashed. KeyError: 'correct horse'", 2)
+        crash = Outcome(Stage.RETURNED, "2.0.2", "It crashed. OSError: correct horse", 2)
         Layout("node", city.root / "http/root").save_outcome(crash)
-        assert node.updates.outcome().reason == "It crashed. KeyError: '***'"
+        assert node.updates.outcome().reason == "It crashed. OSError: ***"
 
 
 @pytest.mark.optional

@@ -60,6 +60,7 @@ def test_a_node_is_examined_over_every_transport(city):
     assert found.returncode == 1 and "mqtt is running" in found.stdout
     assert "FAIL  source" in found.stdout and "the server proved itself" in found.stdout
     assert SECRET not in found.stdout
+    assert (found.stdout + found.stderr).count("pqcity: ") == 1
     city.stop()
     assert "not running" in city.command("logs", "mqtt", check=False).stderr
 

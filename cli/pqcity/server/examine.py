@@ -51,6 +51,8 @@ def doctor_of_node(folder: Path, node: str, wait: float | None, as_json: bool) -
     upgrade(folder)
     reply = _ask(folder, node, "doctor", MAX_LOG_LINES, wait)
     _show(reply, as_json)
+    if reply.result == Result.FAILED and not as_json:
+        click.get_current_context().exit(1)  # the node's own last line says what failed
     if reply.result == Result.FAILED:
         raise PqcityError(f"The doctor has found a fault on {node}.")
     if reply.result != Result.DONE:

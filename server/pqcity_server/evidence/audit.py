@@ -63,7 +63,8 @@ class Audit:
     def notes(self) -> Iterator[str]:
         """What is no finding, but explains the counts."""
         for node, count in sorted(self.unproved.items(), key=str):
-            yield f"not yet proved: {node!r}: {count:,} readings await a checkpoint"
+            waiting = "1 reading awaits" if count == 1 else f"{count:,} readings await"
+            yield f"not yet proved: {node!r}: {waiting} a checkpoint"
         if self.lost:
             yield f"note: {self.lost:,} batches from before a restore have not come again"
         if self.erased:
