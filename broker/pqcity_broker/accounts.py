@@ -28,7 +28,7 @@ MAX_UNREAD = 16
 LISTED_A_REQUEST = 1000  # so that an answer fits a packet
 SUSPENSION_SECONDS = 60
 _NODE = client_name("")
-_HARMLESS = ("already exists", "not found")  # another worker came first
+_HARMLESS_ERRORS = ("already exists", "not found")  # another worker came first
 
 
 class Accounts:
@@ -39,7 +39,7 @@ class Accounts:
         self._suspended: dict[str, float] = {}  # until when
         self._work, self._connected, self._closing = Event(), Event(), False
         self._answers: SimpleQueue[bytes] = SimpleQueue()
-        self._mark = os.urandom(8).hex()
+        self._request_id = os.urandom(8).hex()
         self._client = MqttClient(
             admin,
             f"pqcity-admin-{os.urandom(6).hex()}",
@@ -53,7 +53,7 @@ class Accounts:
 
     def want(self, passwords: Mapping[str, str]) -> None:
         """`passwords` has every node that may connect."""
-        self._wanted = _named(self._server_password, passwords)
+        self._wanted = _by_account(self._server_password, passwords)
         self._work.set()
 
     def suspend(self, node: str) -> None:
@@ -70,9 +70,9 @@ class Accounts:
         self._client.close()
 
     def _answered(self, _: str, answers: list[bytes]) -> None:
-        """Answers to other administrators come on the same topic, so ours carry a mark."""
+        """Answers to other administrators come on the same topic, so ours carry an id."""
         for answer in answers:
-            if self._mark.encode() in answer and self._answers.qsize() < MAX_UNREAD:
+            if self._request_id.encode() in answer and self._answers.qsize() < MAX_UNREAD:
                 self._answers.put(answer)
 
     def _ready(self) -> None:
@@ -81,18 +81,18 @@ class Accounts:
         self._work.set()
 
     def _run(self) -> None:
-        barred: set[str] = set()
+        suspended: set[str] = set()
         while not self._closing:
-            self._work.wait(1 if barred else None)
+            self._work.wait(1 if suspended else None)
             self._work.clear()
             now = time.monotonic()
-            barred = {name for name, until in self._suspended.copy().items() if until > now}
+            suspended = {name for name, until in self._suspended.copy().items() if until > now}
             if self._connected.is_set():
                 self._connected.clear()
                 self._held = None
             try:
                 if self._wanted and self._client.ready and not self._closing:
-                    self._reconcile({n: p for n, p in self._wanted.items() if n not in barred})
+                    self._reconcile({n: p for n, p in self._wanted.items() if n not in suspended})
             except Exception:  # no answer, or one of any shape at all
                 if not (self._connected.is_set() or self._closing):
                     log.error("the broker did not confirm its accounts; is dynamic security on?")
@@ -108,7 +108,7 @@ class Accounts:
                 if client["username"].startswith(_NODE) or client["username"] == SERVER
             }
         held = self._held
-        tags = {name: _tag(password) for name, password in wanted.items()}
+        tags = {name: _password_tag(password) for name, password in wanted.items()}
         changed = [name for name in held if held[name] != tags.get(name)]
         changed += [name for name in wanted if name not in held]
         for name in changed:
@@ -120,10 +120,10 @@ class Accounts:
                 commands += _create(name, wanted[name])
                 held[name] = tags[name]
             for answer in self._ask(commands):
-                if "error" in answer and not answer["error"].endswith(_HARMLESS):
+                if "error" in answer and not answer["error"].endswith(_HARMLESS_ERRORS):
                     log.error("the broker refused %s: %s", answer["command"], answer["error"])
             # Mosquitto 2.0 carries no frame while it rewrites its whole file for each command, so
-            # frames get half of its time. A newer wish, which may be a revocation, goes first.
+            # frames get half of its time. A newer `want`, which may be a revocation, goes first.
             if self._work.wait(time.monotonic() - began):
                 return
 
@@ -137,29 +137,29 @@ class Accounts:
                 return clients
 
     def _ask(self, commands: list[Command]) -> list[Command]:
-        self._mark = mark = os.urandom(8).hex()
-        marked = [command | {"correlationData": mark} for command in commands]
+        self._request_id = request_id = os.urandom(8).hex()
+        marked = [command | {"correlationData": request_id} for command in commands]
         self._client.publish(CONTROL, json.dumps({"commands": marked}).encode())
         while not self._connected.is_set():
             if answer := self._answers.get(timeout=ANSWER_SECONDS):
                 answers: list[Command] = json.loads(answer)["responses"]
-                if answers and answers[0].get("correlationData") == mark:
+                if answers and answers[0].get("correlationData") == request_id:
                     return answers
         raise Empty
 
 
 def creating(server_password: str, passwords: Mapping[str, str]) -> list[Command]:
     """The commands that make every account from nothing."""
-    accounts = _named(server_password, passwords).items()
+    accounts = _by_account(server_password, passwords).items()
     return [command for account in accounts for command in _create(*account)]
 
 
-def _named(server_password: str, passwords: Mapping[str, str]) -> dict[str, str]:
+def _by_account(server_password: str, passwords: Mapping[str, str]) -> dict[str, str]:
     return {SERVER: server_password} | {client_name(n): secret for n, secret in passwords.items()}
 
 
 def _create(name: str, password: str) -> list[Command]:
-    client = {"username": name, "password": password, "textname": _tag(password)}
+    client = {"username": name, "password": password, "textname": _password_tag(password)}
     if name == SERVER:
         send, receive, subscribe = down_topic("+"), ALL_UP, [ALL_UP, SHARED_UP]
     else:
@@ -175,6 +175,6 @@ def _create(name: str, password: str) -> list[Command]:
     ]
 
 
-def _tag(password: str) -> str:
+def _password_tag(password: str) -> str:
     """Shows whether an account has this password, which is too random to find from its hash."""
     return hashlib.sha256(b"tag" + password.encode()).hexdigest()[:16]

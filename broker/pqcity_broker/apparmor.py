@@ -20,8 +20,13 @@ LOCAL_RULES = Path("/etc/apparmor.d/local/mosquitto")
 # The kernel clears a process's parent-death signal when it enters a profile. So a shell outside the
 # profile takes that signal, and stops the command.
 STOP_WITH_PARENT = (
-    *("setpriv", "--pdeathsig", "TERM"),
-    *("sh", "-c", """trap 'kill $!; wait' TERM; "$@" & wait $!""", "sh"),
+    "setpriv",
+    "--pdeathsig",
+    "TERM",
+    "sh",
+    "-c",
+    """trap 'kill $!; wait' TERM; "$@" & wait $!""",
+    "sh",
 )
 
 

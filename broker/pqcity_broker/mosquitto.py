@@ -36,7 +36,7 @@ _ITERATIONS = 101  # Mosquitto's own default; the passwords are random, so there
 Command = dict[str, Any]
 # Commands that create roles and clients. They go straight into a new accounts file, which for
 # thousands of nodes takes seconds, where sending them takes many minutes.
-Others = Callable[[], list[Command]]
+MoreAccounts = Callable[[], list[Command]]
 
 
 class Installation(NamedTuple):
@@ -62,7 +62,7 @@ def start(
     port: int,
     password: str,
     tls: tuple[Path, Path] | None = None,
-    others: Others = list,
+    others: MoreAccounts = list,
 ) -> Supervised:
     """`password` is the administrator's. Paths must be absolute."""
     if obstacle := apparmor.obstacle(installed.program, folder, tls or ()):
@@ -74,11 +74,13 @@ def start(
     limits = f"--nofile={descriptors}", f"--data={MEMORY_BYTES}"
     wrapper = apparmor.STOP_WITH_PARENT if apparmor.has_profile() else ()
     command = [*wrapper, "prlimit", *limits, installed.program, "-c", settings]
-    relay = partial(_relay, Bucket(burst=10, per_second=0.1))
-    return Supervised("Mosquitto", command, partial(write_admin, folder, password, others), relay)
+    log_line = partial(_log_line, Bucket(burst=10, per_second=0.1))
+    return Supervised(
+        "Mosquitto", command, partial(write_admin, folder, password, others), log_line
+    )
 
 
-def _relay(allowance: Bucket, line: str) -> None:
+def _log_line(allowance: Bucket, line: str) -> None:
     """Strangers can make Mosquitto log at will. Whether to be root is the server's matter, and a
     node that hangs up without closing its TLS is no fault."""
     is_noise = "should not be run as root" in line or "unexpected eof while reading" in line
@@ -110,7 +112,7 @@ def configuration(
     return "\n".join(lines) + "\n"
 
 
-def write_admin(folder: Path, password: str, others: Others = list) -> None:
+def write_admin(folder: Path, password: str, others: MoreAccounts = list) -> None:
     """Starts the accounts file afresh, unless it is whole and has this administrator.
 
     2.0.11 writes the file in place, so a kill can leave it cut short. 2.1 writes passwords back in

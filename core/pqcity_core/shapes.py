@@ -36,7 +36,8 @@ def split(body: bytes) -> Split | None:
         return None
     key, time, value, zoneless = interpret(body)
     shape, written, result, result_time = split_text(text, key)
-    return key, time, value, +zoneless, shape, shorten_time(written, key, time), result, result_time
+    short_time = shorten_time(written, key, time)
+    return key, time, value, int(zoneless), shape, short_time, result, result_time
 
 
 def split_text(text: str, key: str) -> tuple[str, str | None, str, str]:

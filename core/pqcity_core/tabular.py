@@ -27,17 +27,17 @@ def write_csv(out: IO[str], header: Iterable[str], rows: Iterable[Iterable[objec
 
 def write_rows(out: IO[str], rows: Iterable[Iterable[object]], decimal_comma: bool = False) -> None:
     """Where the comma is the decimal mark, spreadsheets expect semicolons between the cells."""
-    cell, delimiter = (_with_comma, ";") if decimal_comma else (_inert, ",")
+    cell, delimiter = (_with_comma, ";") if decimal_comma else (_escape_formula, ",")
     # All text is quoted, for the spreadsheets that also split at semicolons and tabs.
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, delimiter=delimiter)
     writer.writerows(map(cell, row) for row in rows)
 
 
 def _with_comma(cell: object) -> object:
-    return repr(cell).replace(".", ",") if isinstance(cell, float) else _inert(cell)
+    return repr(cell).replace(".", ",") if isinstance(cell, float) else _escape_formula(cell)
 
 
-def _inert(cell: object) -> object:
+def _escape_formula(cell: object) -> object:
     """A spreadsheet runs what starts like a formula, unless an apostrophe comes first."""
     if isinstance(cell, str) and _FORMULA.match(cell) and not _NEGATIVE.fullmatch(cell):
         return "'" + cell

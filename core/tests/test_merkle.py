@@ -23,10 +23,10 @@ def test_roots_and_paths_agree_with_the_rfc(count):
     assert root == tree_hash(leaves)
     for index, leaf in enumerate(hashes):
         path = merkle.path(hashes, [index])
-        assert merkle.climb({index: leaf}, count, path) == root
-        assert merkle.climb({index: root[::-1]}, count, path) != root
-        assert merkle.climb({index + 1: leaf}, count, path) != root
-        assert merkle.climb({index: leaf}, count, [*path, root]) is None
+        assert merkle.root_from_path({index: leaf}, count, path) == root
+        assert merkle.root_from_path({index: root[::-1]}, count, path) != root
+        assert merkle.root_from_path({index + 1: leaf}, count, path) != root
+        assert merkle.root_from_path({index: leaf}, count, [*path, root]) is None
 
 
 @given(st.integers(1, 70), st.data())
@@ -34,7 +34,7 @@ def test_several_leaves_share_one_path(count, data):
     hashes = merkle.leaf_hashes(b"%d" % n for n in range(count))
     known = {at: hashes[at] for at in data.draw(st.sets(st.integers(0, count - 1), min_size=1))}
     path = merkle.path(hashes, known)
-    assert merkle.climb(known, count, path) == merkle.root(hashes)
+    assert merkle.root_from_path(known, count, path) == merkle.root(hashes)
     assert len(path) <= count - len(known)
     for at in known:
-        assert merkle.climb(known | {at: bytes(32)}, count, path) != merkle.root(hashes)
+        assert merkle.root_from_path(known | {at: bytes(32)}, count, path) != merkle.root(hashes)

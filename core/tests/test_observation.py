@@ -8,12 +8,28 @@ from pqcity_core.observation import interpret, too_deep
 @pytest.mark.parametrize(
     ("result", "value"),
     [
-        ("7", 7), ('"7"', 7), ('" -1.5e2 "', -150), ("true", 1), ("false", 0), ("null", None),
-        ("1e999", None), ('"NaN"', None), ('"inf"', None), ('"1_000"', None), ('"blue"', None),
-        ('"1,5"', None), ("[1]", None), ('{"a":1}', None), ('""', None), ('"true"', None),
-        ("1" + "0" * 400, None), ('"\\u0037"', 7), ("-0.0", 0), ("NaN", None),
+        ("7", 7),
+        ('"7"', 7),
+        ('" -1.5e2 "', -150),
+        ("true", 1),
+        ("false", 0),
+        ("null", None),
+        ("1e999", None),
+        ('"NaN"', None),
+        ('"inf"', None),
+        ('"1_000"', None),
+        ('"blue"', None),
+        ('"1,5"', None),
+        ("[1]", None),
+        ('{"a":1}', None),
+        ('""', None),
+        ('"true"', None),
+        ("1" + "0" * 400, None),
+        ('"\\u0037"', 7),
+        ("-0.0", 0),
+        ("NaN", None),
     ],
-)  # fmt: skip
+)
 def test_values(result, value):
     for rest in (b"", b',"@iot.id":1,"phenomenonTime":"2026-01-01T00:00:00Z"'):
         assert interpret(b'{"result":%s%s}' % (result.encode(), rest)).value == value

@@ -28,7 +28,7 @@ def _daily(size: float) -> Bucket:
     return Bucket(size, size / DAY)
 
 
-def _unalterable(frame: bytes) -> bytes:
+def _replay_key(frame: bytes) -> bytes:
     """A hello is not signed, so whoever has seen one can make others for its invite."""
     with suppress(Refused):
         if frame.startswith(Type.HELLO.prefix):
@@ -80,7 +80,7 @@ class Allowance:
                     sender.batches.give(2 * BATCH_BYTES)
 
     def _is_accepted(self, frame: bytes, answer: bytes) -> bool:
-        digest = sha256(_unalterable(frame)).digest()[:8]
+        digest = sha256(_replay_key(frame)).digest()[:8]
         if answer.startswith(Type.HINT.prefix) or digest in self._accepted:
             return False
         self._accepted[digest] = None

@@ -66,7 +66,7 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
             raise Forbidden("A web page needs a device's key.")  # any site can reach loopback
         return name
 
-    def keep(items: Iterable[Item]) -> None:
+    def store(items: Iterable[Item]) -> None:
         if relay:  # which clears a trouble that has passed
             sink.report(RELAY, relay.trouble())
         try:
@@ -81,7 +81,7 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
         if owner and not datastream:
             raise NotFound("POST to Observations or Datastreams(ID)/Observations.")
         item = posts.observation(request.get_data(), name, datastream, clock.now())
-        keep([item])
+        store([item])
         return Response(status=201, headers={"Location": _location(version, item)})
 
     @app.post(f"{_ROOT}/CreateObservations")
@@ -89,7 +89,7 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
     def create_observations(version: str) -> tuple[Response, int]:
         name = device()
         rows = posts.data_arrays(request.get_data(), name, clock.now())
-        keep(filter(None, rows))
+        store(filter(None, rows))
         links = (json.encode(_location(version, row) if row else "error") for row in rows)
         return Response(_json_array(links), content_type="application/json"), 201
 
@@ -106,14 +106,13 @@ def create_app(sink: Sink, devices: Devices, relay: Relay | None) -> Flask:
         name = device(request.query_string, body)
         rule = devices.config.post_rule_for(topic) or PostRule()
         readings, cases = map_message(rule, body, clock.now(), topic, prefix=name)
-        keep(stream_items(readings, rule))
+        store(stream_items(readings, rule))
         count_unusable(sink, SOURCE, [case.at(f"/{topic}") for case in cases])
         if cases and not readings:
             refusal = RequestEntityTooLarge if len(body) > MAX_MESSAGE_BYTES else BadRequest
             raise refusal(f"The message gives no reading: {cases[-1]}.")
-        return jsonify(
-            readings=len(readings), unusable=len(cases)
-        ), 200 if request.method == "GET" else 201
+        status = 200 if request.method == "GET" else 201
+        return jsonify(readings=len(readings), unusable=len(cases)), status
 
     @app.post(FRAMES_PATH)
     def frames() -> Response:

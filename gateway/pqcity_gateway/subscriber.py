@@ -79,13 +79,13 @@ class Subscriber:
                     else:
                         self._subscribed(event.denied)
                     if len(self._items) >= ITEMS_PER_WRITE:
-                        self._keep()
-                if self._keep():
+                        self._store()
+                if self._store():
                     session.acknowledge()
                 else:
                     session.hold_back()
         finally:
-            self._keep(final=True)
+            self._store(final=True)
 
     def _subscribe(self, session: Session) -> None:
         """The session outlives an edit, so the filters of earlier runs are taken out of it."""
@@ -94,7 +94,7 @@ class Subscriber:
         session.subscribe({one: int(one != DROPPED_TOPIC) for one in self._filters}, stale)
         self._sink.capture(FILTERS_CURSOR, [], json.encode(self._filters))
 
-    def _keep(self, final: bool = False) -> bool:
+    def _store(self, final: bool = False) -> bool:
         """Whether all that has arrived is in the outbox."""
         count_unusable(self._sink, self.name, self._unusable)
         self._unusable = []
@@ -146,7 +146,7 @@ class Subscriber:
             readings, cases = timed, []
         if timed:
             latest = Withheld(Record(Kind.READING, "", identity), f"on {redact(message.topic)}")
-            if self._is_taken(message, latest):
+            if self._is_repeat(message, latest):
                 readings = [one for one in readings if not isinstance(one.time, str)]
             self._items.append(latest)
         if len(readings) > ITEMS_PER_WRITE:
@@ -158,7 +158,7 @@ class Subscriber:
         self._unusable += [case.at(message.topic) for case in cases]
         self._qos0_readings += 0 if message.id else len(readings)
 
-    def _is_taken(self, message: Message, latest: Withheld) -> bool:
+    def _is_repeat(self, message: Message, latest: Withheld) -> bool:
         """A retained message comes at each subscription, as well as when it is published."""
         if not message.is_retained:
             return message.waited and latest.record.body in self._taken_as_retained

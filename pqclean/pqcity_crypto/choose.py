@@ -21,13 +21,13 @@ _EXAMPLES = {"kem": "X-Wing", "signature": "ML-DSA-65", "cipher": "AES-256-GCM"}
 @_cached
 def kem(name: str, backend: str | None = None, key_format: str | None = None) -> Kem:
     """The KEM from `backend`, or from the best one installed that reads `key_format`."""
-    return GuardedKem(*_reading(_row(name, "kem"), backend, key_format))
+    return GuardedKem(*_first_that_reads(_row(name, "kem"), backend, key_format))
 
 
 @_cached
 def signature(name: str, backend: str | None = None, key_format: str | None = None) -> Signature:
     """The signature from `backend`, or from the best one installed that reads `key_format`."""
-    return GuardedSignature(*_reading(_row(name, "signature"), backend, key_format))
+    return GuardedSignature(*_first_that_reads(_row(name, "signature"), backend, key_format))
 
 
 @_cached
@@ -70,7 +70,7 @@ def _candidates(row: Algorithm, backend: str | None) -> Iterator[tuple[str, Any]
         yield name, import_module(f"{__package__}.backends.{BACKENDS[name].module}").load(row, name)
 
 
-def _reading(
+def _first_that_reads(
     row: Algorithm, backend: str | None, key_format: str | None
 ) -> tuple[Algorithm, str, Any]:
     for name, primitive in _candidates(row, backend):

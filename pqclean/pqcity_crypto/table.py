@@ -21,10 +21,13 @@ def _varies(name: str) -> bool:
 
 def _hash_based(pattern: str) -> list[_Set]:
     sizes = {
-        "128f": (1, 32, 64, 17088), "128s": (1, 32, 64, 7856),
-        "192f": (3, 48, 96, 35664), "192s": (3, 48, 96, 16224),
-        "256f": (5, 64, 128, 49856), "256s": (5, 64, 128, 29792),
-    }  # fmt: skip
+        "128f": (1, 32, 64, 17088),
+        "128s": (1, 32, 64, 7856),
+        "192f": (3, 48, 96, 35664),
+        "192s": (3, 48, 96, 16224),
+        "256f": (5, 64, 128, 49856),
+        "256s": (5, 64, 128, 29792),
+    }
     return [(pattern.format(h, size), *sizes[size]) for h in ("SHA2", "SHAKE") for size in sizes]
 
 
@@ -52,7 +55,7 @@ _FRODO = {
 }
 _DILITHIUM = {2: (1312, 2528, 2420), 3: (1952, 4000, 3293), 5: (2592, 4864, 4595)}
 _KYBER = "Round 3; replaced by the standard ML-KEM."
-_SHOR = "A baseline: a quantum computer breaks it."
+_CLASSICAL = "A baseline: a quantum computer breaks it."
 
 ALGORITHMS: tuple[Algorithm, ...] = (
     *_family(
@@ -143,15 +146,15 @@ ALGORITHMS: tuple[Algorithm, ...] = (
         ("Kyber768-90s-R3", 3, 1184, 2400, 1088),
         ("Kyber1024-90s-R3", 5, 1568, 3168, 1568),
     ),
-    *_family("kem", "X25519", "classical", _SHOR, "cryptography", ("X25519", 0, 32, 32, 32)),
+    *_family("kem", "X25519", "classical", _CLASSICAL, "cryptography", ("X25519", 0, 32, 32, 32)),
     *_family(
-        "kem", "ECDH", "classical", _SHOR, "cryptography",
+        "kem", "ECDH", "classical", _CLASSICAL, "cryptography",
         ("ECDH-P256", 0, 65, 32, 65),
         ("ECDH-P384", 0, 97, 48, 97),
         ("ECDH-P521", 0, 133, 66, 133),
     ),
     *_family(
-        "kem", "RSA", "classical", _SHOR, "cryptography",
+        "kem", "RSA", "classical", _CLASSICAL, "cryptography",
         ("RSA-3072-OAEP", 0, 384, 1796, 384),
     ),
     *_family(
@@ -245,17 +248,17 @@ ALGORITHMS: tuple[Algorithm, ...] = (
         ("Rainbow-V-Compressed", 5, 536136, 64, 212),
     ),
     *_family(
-        "signature", "Ed25519", "classical", _SHOR, "cryptography",
+        "signature", "Ed25519", "classical", _CLASSICAL, "cryptography",
         ("Ed25519", 0, 32, 32, 64),
     ),
     *_family(
-        "signature", "ECDSA", "classical", _SHOR, "cryptography",
+        "signature", "ECDSA", "classical", _CLASSICAL, "cryptography",
         ("ECDSA-P256", 0, 65, 32, 72),
         ("ECDSA-P384", 0, 97, 48, 104),
         ("ECDSA-P521", 0, 133, 66, 139),
     ),
     *_family(
-        "signature", "RSA", "classical", _SHOR, "cryptography",
+        "signature", "RSA", "classical", _CLASSICAL, "cryptography",
         ("RSA-3072", 0, 384, 1796, 384),
     ),
     *_family(

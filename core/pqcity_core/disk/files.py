@@ -12,7 +12,7 @@ import msgspec
 from ..errors import PqcityError
 
 T = TypeVar("T")
-_PRECIOUS = b"SQLite format 3", b"pqcity backup ", b"pqcity proof "
+_NEVER_REPLACED = b"SQLite format 3", b"pqcity backup ", b"pqcity proof "  # how each starts
 _OWN_FILE = re.compile(r"keys/|broker/|data/.*telemetry\.db|[\w-]+\.(db|toml|lock)(-\w+)?\Z")
 
 
@@ -53,7 +53,7 @@ def check_replaceable(path: Path, own_kind: bytes = b"") -> None:
     if start and not start.startswith(own_kind):
         kind = own_kind.decode().split()[-1]
         raise PqcityError(f"{path} exists and is not a {kind}. Choose another name.")
-    if not own_kind and start.startswith(_PRECIOUS):
+    if not own_kind and start.startswith(_NEVER_REPLACED):
         raise PqcityError(f"{path} is a database, a backup or a proof. Choose another name.")
 
 

@@ -36,7 +36,7 @@ class PackageFile:
                 if not whole.startswith(HOME) or member.isdir():
                     continue
                 if member.issym():
-                    self.links[whole.removeprefix(HOME)] = _movable(whole, member.linkname)
+                    self.links[whole.removeprefix(HOME)] = _link_target(whole, member.linkname)
                 elif content := archive.extractfile(member):
                     path, data = whole.removeprefix(HOME), content.read()
                     yield Content(path, data, 0o755 if member.mode & 0o100 else 0o644)
@@ -61,7 +61,7 @@ class PackageFile:
             ) from None
 
 
-def _movable(link: str, target: str) -> str:
+def _link_target(link: str, target: str) -> str:
     """A link that leaves the folder becomes absolute, since a release's folder is elsewhere."""
     reached = posixpath.normpath(posixpath.join(posixpath.dirname(link), target))
     return target if reached.startswith(HOME) and not target.startswith("/") else reached

@@ -96,7 +96,9 @@ class _Contexts(threading.local):
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=1)
         # A context for each open channel would be too large, so only the busiest keep theirs.
-        self.decompressor = lru_cache(64)(lambda raw: zstandard.ZstdDecompressor(_digested(raw)))
+        self.decompressor = lru_cache(64)(
+            lambda raw: zstandard.ZstdDecompressor(_zstd_dictionary(raw))
+        )
 
 
 _contexts = _Contexts()
@@ -117,7 +119,7 @@ class Codec:
             return plain
         if self._dictionary and not self._compressor:
             self._compressor = zstandard.ZstdCompressor(
-                level=6, dict_data=_digested(self._dictionary)
+                level=6, dict_data=_zstd_dictionary(self._dictionary)
             )
         return (self._compressor or _contexts.compressor).compress(plain)
 
@@ -134,5 +136,5 @@ class Codec:
             raise Refused(Reason.BAD_BATCH) from None
 
 
-def _digested(raw: bytes) -> zstandard.ZstdCompressionDict | None:
+def _zstd_dictionary(raw: bytes) -> zstandard.ZstdCompressionDict | None:
     return zstandard.ZstdCompressionDict(raw, zstandard.DICT_TYPE_RAWCONTENT) if raw else None

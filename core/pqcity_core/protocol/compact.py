@@ -174,7 +174,7 @@ class CompactChannel:
     def unpack(self, payload: bytes, context_at: Callable[[bytes, int], Context]) -> Batch:
         """`context_at` finds a context by its channel's id and its frame's counter."""
         form, seed = payload[0], b""
-        if form > 3:
+        if form > Form.AGAINST_CONTEXT:  # coded by its digits
             try:
                 counter, later, mask, *differences = decode(payload, _Numbers, Reason.BAD_BATCH)
                 context = context_at(self.id, counter)

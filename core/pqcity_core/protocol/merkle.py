@@ -24,7 +24,9 @@ def path(level: list[bytes], positions: Iterable[int]) -> list[bytes]:
     return siblings
 
 
-def climb(known: Mapping[int, bytes], count: int, siblings: Sequence[bytes]) -> bytes | None:
+def root_from_path(
+    known: Mapping[int, bytes], count: int, siblings: Sequence[bytes]
+) -> bytes | None:
     """The root that a path leads to, or None if it does not fit a tree of `count` leaves."""
     if not known or min(known) < 0 or max(known) >= count:
         return None

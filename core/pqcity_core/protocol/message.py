@@ -130,10 +130,18 @@ def seal(
     packed, id = packed or codec.compress(encode(batch)), batch.id()
     header = encode(
         Header(
-            root, node, signer.id, kem.id, epoch,
-            cipher.name, codec.name, id.count, id.merkle_root, flags | TRAILER,
+            root,
+            node,
+            signer.id,
+            kem.id,
+            epoch,
+            cipher.name,
+            codec.name,
+            id.count,
+            id.merkle_root,
+            flags | TRAILER,
         )
-    )  # fmt: skip
+    )
     t0 = clock()
     secret, capsule = kem.encapsulate()
     t1 = clock()

@@ -303,10 +303,11 @@ def _open_compact(
 
 def _open_sync(signed: SignedSync, known: KnownKeys, policy: Policy) -> VerifiedSync:
     sync = signed.claim
-    large = len(sync.signing_key.data) + len(sync.ledger_copy or ())
-    large += UPDATE_REPORT_BYTES if sync.update else 0
-    large += ADDRESS_REPORT_BYTES if sync.address else 0
-    if len(signed.body) > large + (sync.handover.size if sync.handover else 0) + MAX_HEADER_BYTES:
+    limit = MAX_HEADER_BYTES + len(sync.signing_key.data) + len(sync.ledger_copy or ())
+    limit += UPDATE_REPORT_BYTES if sync.update else 0
+    limit += ADDRESS_REPORT_BYTES if sync.address else 0
+    limit += sync.handover.size if sync.handover else 0
+    if len(signed.body) > limit:
         raise Refused(Reason.OVERSIZE)
     identity = _endorser(signed, known.identities(sync.node))
     if not (refusal := _sync_refusal(sync, policy)):

@@ -100,9 +100,13 @@ class CoapClient:
         """Asks once more if the server wants to see its Echo first."""
         for _ in range(2):
             response = self._transmit(
-                os.urandom(TOKEN_BYTES), GIVE_UP_SECONDS,
-                code=Code.POST, uri_path=coap.PATH, echo=self._echo, **fields,
-            )  # fmt: skip
+                os.urandom(TOKEN_BYTES),
+                GIVE_UP_SECONDS,
+                code=Code.POST,
+                uri_path=coap.PATH,
+                echo=self._echo,
+                **fields,
+            )
             self._echo = response.opt.echo
             if response.code != Code.UNAUTHORIZED:
                 break

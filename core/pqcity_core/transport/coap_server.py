@@ -27,8 +27,12 @@ KEPT_BYTES = 64_000_000  # of all exchanges; past it, those that have been idle 
 EXCHANGE_OVERHEAD = 4000  # what an empty one is charged
 MAX_OPTIONS = 16
 _UNDERSTOOD = {
-    *(OptionNumber.URI_HOST, OptionNumber.URI_PORT, OptionNumber.URI_PATH),
-    *(OptionNumber.ACCEPT, OptionNumber.BLOCK1, OptionNumber.BLOCK2),
+    OptionNumber.URI_HOST,
+    OptionNumber.URI_PORT,
+    OptionNumber.URI_PATH,
+    OptionNumber.ACCEPT,
+    OptionNumber.BLOCK1,
+    OptionNumber.BLOCK2,
 }
 Address = tuple[str, int]
 # Takes a frame, its sender's host if an Echo has confirmed it, and what to call with the answer.
@@ -139,8 +143,12 @@ class CoapServer:
         echo = request.echo if block and block.more else None
         self._respond(
             request,
-            code=Code.CHANGED, payload=payload, block1=options.block1, block2=block, echo=echo,
-        )  # fmt: skip
+            code=Code.CHANGED,
+            payload=payload,
+            block1=options.block1,
+            block2=block,
+            echo=echo,
+        )
 
     def _respond(self, request: _Request, **fields: Any) -> None:
         """Every response to a request leaves here. None is confirmable, so none is repeated."""

@@ -51,7 +51,8 @@ class Connection:
         self._alias_known = False  # to the broker
         self._unread = b""
         self._unsent: deque[bytes] = deque()
-        self._writing, self._owed, self._counting = bytearray(), 0, Lock()  # owed: bytes in both
+        self._writing = bytearray()
+        self._unsent_bytes, self._count_lock = 0, Lock()  # those in `_unsent` and `_writing`
         self._waker, self._woken = socket.socketpair()
         self._waker.setblocking(False)
         peer.setblocking(False)
@@ -60,7 +61,7 @@ class Connection:
         """With one wake-up for all. It drops those that are too large, and returns the length of
         the last such, or 0. It also drops payloads while the broker is not reading."""
         aliased, header = topic == self.aliased_topic, self._full_header(topic)
-        ready, room, too_large = list[bytes](), MAX_UNSENT_BYTES - self._owed, 0
+        ready, room, too_large = list[bytes](), MAX_UNSENT_BYTES - self._unsent_bytes, 0
         for payload in payloads:
             by_alias = aliased and (self._alias_known or ready)
             packet = packets.packet(packets.PUBLISH, _ALIAS_HEADER if by_alias else header, payload)
@@ -76,9 +77,9 @@ class Connection:
         return too_large
 
     def queue(self, packet: bytes) -> None:
-        with self._counting:
-            idle = not self._owed
-            self._owed += len(packet)
+        with self._count_lock:
+            idle = not self._unsent_bytes
+            self._unsent_bytes += len(packet)
             self._unsent.append(packet)
         if idle:
             self.wake()
@@ -91,13 +92,13 @@ class Connection:
         with suppress(OSError):
             self._waker.send(b"!")
 
-    def turn(self, seconds: float) -> bool:
+    def read_and_write(self, seconds: float) -> bool:
         """Waits that long at most, then reads and writes what it can. False once it has ended.
 
         Raises `ValueError` on what is not MQTT, or not what we asked for.
         """
         poll = select.poll()
-        poll.register(self._peer, select.POLLIN | (select.POLLOUT if self._owed else 0))
+        poll.register(self._peer, select.POLLIN | (select.POLLOUT if self._unsent_bytes else 0))
         poll.register(self._woken, select.POLLIN)
         events = dict(poll.poll(1000 * seconds))
         if self._woken.fileno() in events:
@@ -107,7 +108,7 @@ class Connection:
             return False
         if self._keep_alive.should_ping(now):
             self.queue(_PING)
-        if self._owed:
+        if self._unsent_bytes:
             self._keep_alive.sent(now)
         return not self._keep_alive.timed_out(now) and self._write()
 
@@ -148,6 +149,6 @@ class Connection:
         except OSError as error:
             return isinstance(error, _WOULD_BLOCK)
         del self._writing[:sent]
-        with self._counting:
-            self._owed -= sent
+        with self._count_lock:
+            self._unsent_bytes -= sent
         return True

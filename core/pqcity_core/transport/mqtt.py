@@ -83,11 +83,11 @@ class MqttClient:
             else KeepAlive(KEEPALIVE_SECONDS, PING_ANSWER_SECONDS)
         )
         self._size_warnings = Bucket(burst=1, per_second=1 / 600)
-        self._reached = False  # whether this try got as far as the broker
+        self._reached_broker = False  # whether this try got as far as the broker
         self._subscribing = False  # whether the broker has accepted this connection
         self._tls = _pinned(account.certificate) if account.certificate else None
-        self._client: Connection | None = None
-        self._ending = ""  # why this connection must end, once it must
+        self._connection: Connection | None = None
+        self._end_reason = ""  # why this connection must end, once it must
         self._closing = Event()
         self._thread = Thread(target=self._run, name="mqtt", daemon=True)
 
@@ -101,8 +101,8 @@ class MqttClient:
 
     def publish(self, topic: str, *payloads: bytes) -> None:
         """Drops a payload while offline, while the broker is not reading, and if too large."""
-        client = self._client
-        too_large = self.ready and client and client.publish(topic, payloads)
+        connection = self._connection
+        too_large = self.ready and connection and connection.publish(topic, payloads)
         if too_large and self._size_warnings.take(time.monotonic()):
             log.warning(
                 "%d bytes for %s were not sent, as the broker takes at most %d. Raise its "
@@ -115,29 +115,29 @@ class MqttClient:
 
     def largest_payload(self, topic: str) -> int:
         """What the broker takes. While offline, what any broker is assumed to take."""
-        client = self._client
-        return client.largest_payload(topic) if client else MAX_PACKET_BYTES
+        connection = self._connection
+        return connection.largest_payload(topic) if connection else MAX_PACKET_BYTES
 
     def reconnect(self) -> None:
         """Gives up a connection that may have died in silence."""
         if self.ready:
-            self._ending = _SILENT
+            self._end_reason = _SILENT
 
     def close(self) -> None:
         self._closing.set()
-        if self.ready and (client := self._client):
-            client.wake()
+        if self.ready and (connection := self._connection):
+            connection.wake()
             self._thread.join(1)
 
     def _run(self) -> None:
         unreachable_pauses, dropped_pauses = self._pauses()
         logged, quiet_until = "", time.monotonic() + QUIET_SECONDS
         while not self._closing.is_set():
-            self._reached, began = False, time.monotonic()
+            self._reached_broker, began = False, time.monotonic()
             try:
-                problem = self._converse()
+                problem = self._run_connection()
             except ssl.SSLCertVerificationError:
-                self._reached = True
+                self._reached_broker = True
                 problem = "its certificate is not the one that was expected"
             except (OSError, UnicodeError) as error:
                 problem = f"cannot connect ({getattr(error, 'strerror', None) or error})"
@@ -154,7 +154,7 @@ class MqttClient:
             if problem != logged and time.monotonic() > quiet_until and not self._closing.is_set():
                 logged = problem
                 log.warning("%s", self.problem)
-            self._closing.wait(next(dropped_pauses if self._reached else unreachable_pauses))
+            self._closing.wait(next(dropped_pauses if self._reached_broker else unreachable_pauses))
 
     def _pauses(self) -> tuple[Iterator[float], Iterator[float]]:
         """After tries that reach no broker, which are cheap, and after those that it ends."""
@@ -162,7 +162,7 @@ class MqttClient:
             return pauses(0.02, 1), pauses(0.02, 1)
         return pauses(), pauses(longest=LONGEST_PAUSE_SECONDS)
 
-    def _converse(self) -> str:
+    def _run_connection(self) -> str:
         """One connection, from start to end. Returns why it ended."""
         account, aliased = self._account, bool(self._aliased_topic)
         hello = packets.connect(
@@ -174,19 +174,22 @@ class MqttClient:
         )
         peer = dial(account.host, account.port, self._tls, HANDSHAKE_SECONDS)
         deliver = self._on_aliased_messages if aliased else self._on_messages
-        client = Connection(peer, deliver, self._acknowledged, self._keep_alive)
-        self._client, self._ending, self._reached, self._subscribing = client, "", True, False
+        connection = Connection(peer, deliver, self._acknowledged, self._keep_alive)
+        self._connection, self._end_reason = connection, ""
+        self._reached_broker, self._subscribing = True, False
         try:
-            client.queue(hello)
+            connection.queue(hello)
             self._keep_alive.connected(time.monotonic())
             deadline = time.monotonic() + HANDSHAKE_SECONDS
-            while client.turn(0.25) and not (self._ending or self._closing.is_set()):
+            while connection.read_and_write(0.25) and not (
+                self._end_reason or self._closing.is_set()
+            ):
                 if not self.ready and time.monotonic() > deadline:
                     return "it does not answer"
-            return self._ending or "the connection was lost"
+            return self._end_reason or "the connection was lost"
         finally:
-            self._client = None
-            client.close()
+            self._connection = None
+            connection.close()
 
     def _on_aliased_messages(self, topic: str, payloads: list[bytes]) -> None:
         self._on_messages(topic or self._topics[0], payloads)
@@ -195,21 +198,21 @@ class MqttClient:
         if kind == packets.CONNACK:
             self._connected(packets.read_connack(body))
         elif not packets.all_granted(body):
-            self._ending = f"the account may not subscribe to {', '.join(self._topics)}"
+            self._end_reason = f"the account may not subscribe to {', '.join(self._topics)}"
         elif not self.ready:
             self.ready, self.problem = True, ""
             self._on_ready()
 
     def _connected(self, connack: packets.Connack) -> None:
         if connack.refusal:
-            self._ending = f"the account was refused ({connack.refusal})"
-        elif (client := self._client) and not self._subscribing:
+            self._end_reason = f"the account was refused ({connack.refusal})"
+        elif (connection := self._connection) and not self._subscribing:
             self._subscribing = True
-            client.max_packet_bytes = connack.max_packet_bytes
+            connection.max_packet_bytes = connack.max_packet_bytes
             self._keep_alive.broker_seconds = connack.keep_alive
             if connack.allows_alias:
-                client.aliased_topic = self._aliased_topic
-            client.queue(packets.subscribe(self._topics))
+                connection.aliased_topic = self._aliased_topic
+            connection.queue(packets.subscribe(self._topics))
 
 
 def _pinned(certificate: str) -> ssl.SSLContext:

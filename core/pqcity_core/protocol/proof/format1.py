@@ -24,7 +24,7 @@ from .links import (
     check_endorsement,
     check_roots,
     check_seal,
-    link,
+    failing_with,
     require,
     root_algorithms,
 )
@@ -47,7 +47,7 @@ class Branch(Struct, array_like=True):
 
     def leads_to(self, count: int, merkle_root: bytes) -> bool:
         known = {decode(self.leaf, Leaf).position: merkle.leaf_hashes([self.leaf])[0]}
-        return merkle.climb(known, count, self.path) == merkle_root
+        return merkle.root_from_path(known, count, self.path) == merkle_root
 
 
 class Proof(Struct, array_like=True):
@@ -62,15 +62,15 @@ class Proof(Struct, array_like=True):
 
 
 def verify(data: bytes, fingerprint: bytes) -> Proved:
-    with link(DAMAGED):
+    with failing_with(DAMAGED):
         proof = decode(data[len(PREFIX) :], Proof)
         require(bytes(proof) == data)  # one encoding, so no byte can change unnoticed
     root, chain = check_roots(proof.roots, fingerprint), proof.chain
-    with link("the node's certificate is not from the current root"):
+    with failing_with("the node's certificate is not from the current root"):
         subject = chain.certificate.check([root], Purpose.CERTIFICATE)
     key = check_endorsement(subject.node, subject.identity, chain.sync, chain.endorsement)
     header = check_seal(proof.seal, key, {each.key.id for each in proof.roots})
-    with link("the reading is not in the batch that the node signed"):
+    with failing_with("the reading is not in the batch that the node signed"):
         reading, batches = decode(proof.reading.leaf, Leaf), [(header.count, header.batch_root)]
         if proof.checkpoint:
             checkpoint = decode(proof.checkpoint.leaf, Leaf)

@@ -29,7 +29,7 @@ from .links import (
     check_endorsement,
     check_roots,
     check_seal,
-    link,
+    failing_with,
     require,
     root_algorithms,
 )
@@ -81,7 +81,7 @@ class Excerpt(Struct, array_like=True):
     def id(self) -> BatchId:
         hashes = merkle.leaf_hashes(map(encode, self.leaves()))
         known = dict(zip((record.position for record in self.records), hashes, strict=True))
-        merkle_root = merkle.climb(known, self.count, self.path)
+        merkle_root = merkle.root_from_path(known, self.count, self.path)
         require(merkle_root and len(known) == len(hashes))
         return BatchId(self.epoch, self.sequence, self.count, merkle_root or b"")
 
@@ -132,18 +132,18 @@ def countersign(statement: Statement, roots: list[Root], root_key: Signer) -> by
 
 
 def verify(data: bytes, fingerprint: bytes) -> Proved:
-    with link(DAMAGED):
+    with failing_with(DAMAGED):
         file = decode(data[len(PREFIX) :], _File)
         require(PREFIX + encode(file) == data)  # one encoding, so no byte can change unnoticed
     root = check_roots(file.roots, fingerprint)
-    with link("the root did not countersign it"):
+    with failing_with("the root did not countersign it"):
         Verifier(root.key).check(Purpose.PROOF, file.signed(), file.signature)
-    with link(DAMAGED):
+    with failing_with(DAMAGED):
         statement = decode(_decompress(file.statement), Statement)
-    with link("it holds too many readings"):
+    with failing_with("it holds too many readings"):
         batches = (batch for group in statement.groups for batch in group.batches)
         require(sum(len(batch.records) for batch in batches) <= MAX_PROOF_READINGS)
-    with link("a reading is not in a batch that the node signed"):
+    with failing_with("a reading is not in a batch that the node signed"):
         readings = list(_readings(statement, file.roots))
         require(statement.selection or len(readings) == 1)
     roots = root_algorithms(file.roots, fingerprint)
@@ -194,7 +194,7 @@ def _check_members(excerpt: Excerpt, batches: list[BatchId], path: list[bytes]) 
     wanted = [positions.get((batch.epoch, batch.sequence), -1) for batch in batches]
     known = dict(zip(wanted, member_hashes(batches), strict=True))
     require(len(known) == len(batches))
-    require(merkle.climb(known, checkpoint.batches, path) == checkpoint.merkle_root)
+    require(merkle.root_from_path(known, checkpoint.batches, path) == checkpoint.merkle_root)
 
 
 def _at(items: Sequence[T], index: int) -> T:

@@ -52,7 +52,7 @@ def check_roots(roots: Sequence[Root], fingerprint: bytes) -> Root:
     for name in (root.key.algorithm for root in roots):
         if is_sound(name, "signature") and (remedy := crypto.algorithm(name).remedy):
             raise Unproved(f"its root's {name} is not installed here: {remedy}")
-    with link("the chain of roots is broken"):
+    with failing_with("the chain of roots is broken"):
         return follow(fingerprints[0], roots)
 
 
@@ -64,7 +64,7 @@ def root_algorithms(roots: Sequence[Root], fingerprint: bytes) -> list[str]:
 
 def check_endorsement(node: str, identity: PublicKey, body: bytes, signature: bytes) -> SigningKey:
     """The signing key that the sync `body` declared."""
-    with link("the node's identity did not endorse the signing key"):
+    with failing_with("the node's identity did not endorse the signing key"):
         if is_sound(identity.algorithm, "signature"):
             crypto.signature(identity.algorithm)  # not being installed is no forgery: say so
         Verifier(identity).check(Purpose.ENDORSE, body, signature)
@@ -75,19 +75,20 @@ def check_endorsement(node: str, identity: PublicKey, body: bytes, signature: by
 
 
 def check_seal(seal: Seal, key: SigningKey, root_ids: Container[bytes]) -> Header:
-    with link("the node's signature does not hold"):
+    with failing_with("the node's signature does not hold"):
         require(len(seal.inner_hash) == 64)  # else bytes could move between it and the header
         digest = signed_hash(seal.header, seal.inner_hash)
         key.verifier.check(Purpose.MESSAGE, digest, seal.signature)
         header = decode(seal.header, Header)
-    with link("the header names another node, key or server"):
+    with failing_with("the header names another node, key or server"):
         require((header.node, header.signing_key) == (key.node, key.id))
         require(header.root in root_ids)
     return header
 
 
 @contextmanager
-def link(failure: str) -> Iterator[None]:
+def failing_with(failure: str) -> Iterator[None]:
+    """A refusal in the block becomes `Unproved`, which says `failure`."""
     try:
         yield
     except Refused:
