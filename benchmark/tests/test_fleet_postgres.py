@@ -85,6 +85,6 @@ def test_a_small_fleet_runs_through_every_stage():
     for row in ("SQLite | 1 | cached", "PostgreSQL | 1 | fetched", "PostgreSQL | 2 | cached"):
         assert f"| {row} | " in table
     cpu = [line.split(" | ")[-1][:-2] for line in table.splitlines() if "| PostgreSQL | " in line]
-    workers, database, broker, _ = zip(*(map(float, row.split(", ")) for row in cpu), strict=True)
-    assert all(sum(milliseconds) > 0 for milliseconds in (workers, database, broker))
+    workers, database, *_ = zip(*(map(float, row.split(", ")) for row in cpu), strict=True)
+    assert sum(workers) > 0 and sum(database) > 0  # so few messages may cost Mosquitto no tick
     assert table.index("Extrapolated") < table.index("| 1,000,000 | ")
