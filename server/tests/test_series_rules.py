@@ -11,7 +11,8 @@ from pqcity_server.config.selection import Selection
 from pqcity_server.control import labelling
 from pqcity_server.evidence import choice
 from pqcity_server.evidence.audit import Audit
-from pqcity_server.query import idle_sections
+from pqcity_server.publish.forward.choice import Choice
+from pqcity_server.query import idle_sections, limits, series
 from support.simulator import reading
 
 START = 1_767_225_600  # the first hour of 2026
@@ -136,6 +137,17 @@ def test_a_section_stays_with_its_sensor_through_a_reset_of_ids(server):
     ]
     warnings = [*idle_sections.find(server.db, config.load(server.folder))]
     assert ["got this id in a reset" in each for each in warnings] == [True, True]
+
+
+@pytest.mark.parametrize(("ids", "names"), [('"1"', {"Rain"}), ('["1", "2"]', {"Rain", "Wind"})])
+def test_limits_and_forwarding_stay_with_their_sensor_through_a_reset_of_ids(server, ids, names):
+    sections(server, f'[[limit]]\nseries = {ids}\nmean = "1h"\nhigh = 9')
+    swap_ids(server)
+    db, (rule,) = server.db, config.load(server.folder).limit
+    ((_, judged),) = limits.covered(db, [rule])
+    assert {line.name for line in judged} == names
+    forwarded = series.load(db, Choice(rule.selection()).among(db, series.all_ids(db)))
+    assert sorted(each.name for each in forwarded) == sorted([*names] * 2)
 
 
 def test_a_command_after_a_reset_of_ids_changes_the_series_that_it_chose(server):

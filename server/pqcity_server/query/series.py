@@ -12,7 +12,9 @@ from pqcity_core.errors import PqcityError
 from pqcity_core.means import KindOfMean
 
 from ..config.derived import origin_of
+from ..config.resets import Resets
 from ..config.selection import Candidate, NodeIndex, Selection, SeriesIndex
+from ..config.series import SeriesRule
 from ..store import Database
 from .troubles import Trouble
 
@@ -21,6 +23,9 @@ _SERIES = """SELECT id, line, node, node_label, source, series, name, property, 
     latitude, longitude, no_data, high, low, retired, mean_kind, statistic, overlaid FROM series"""
 _CANDIDATES = """SELECT s.id, s.node, s.source, s.series, s.name, latest.district
     FROM series s JOIN series_info latest ON latest.id = s.line"""
+_NEAR_RESETS = """SELECT s.id, n.name, o.name, s.series, s.name
+    FROM series_info s JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node
+    WHERE o.node IN (SELECT node FROM source WHERE name LIKE '%#%')"""
 
 
 class NoMatch(PqcityError):
@@ -181,6 +186,21 @@ def chosen_lines(db: Database, selection: Selection, *, strict: bool = True) -> 
     """The ids of the chosen series and of all the others in their lines, or None for all."""
     ids = chosen_ids(db, selection, strict=strict)
     return None if ids is None else whole_lines(db, ids)
+
+
+def strangers(db: Database, selection: Selection) -> set[int]:
+    """Those that a section would choose only by an id which a reset took from another sensor.
+    One whose name has not come yet is not known to be among them."""
+    sent = [Candidate(*row) for row in db.rows(_NEAR_RESETS)] if selection.series else []
+    if not sent:
+        return set()
+    index, resets = SeriesIndex(node_index(db), sent), Resets(sent)
+    found, meant = set[int](), {each.id for each in sent if each.name is None}
+    for term in selection.series:
+        ids = index.select(Selection(node=selection.node, source=selection.source, series=(term,)))
+        found |= ids
+        meant |= resets.without_strangers(SeriesRule(series=term), ids)
+    return found - meant
 
 
 def candidates_of(lines: Iterable[Series]) -> Iterator[Candidate]:

@@ -22,6 +22,7 @@ class Choice:
             return ids
         if time.monotonic() >= self._due or not self._known.issuperset(ids):
             self._known = series.all_ids(db)
-            self._chosen = series.chosen_lines(db, self._selection, strict=False) or set()
+            chosen = series.chosen_ids(db, self._selection, strict=False) or set()
+            self._chosen = series.whole_lines(db, chosen - series.strangers(db, self._selection))
             self._due = time.monotonic() + KEPT_SECONDS
         return self._chosen
