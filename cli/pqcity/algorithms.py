@@ -13,9 +13,19 @@ from pqcity_crypto import ALGORITHMS, Algorithm
 from pqcity_crypto.backends import BACKENDS
 
 _FIELDS = (
-    "name", "kind", "family", "level", "public_bytes", "secret_bytes", "output_bytes",
-    "status", "reason", "backends", "available", "remedy",
-)  # fmt: skip
+    "name",
+    "kind",
+    "family",
+    "level",
+    "public_bytes",
+    "secret_bytes",
+    "output_bytes",
+    "status",
+    "reason",
+    "backends",
+    "available",
+    "remedy",
+)
 _KINDS = {
     "kem": ("KEMs", "Ciphertext"),
     "signature": ("Signatures", "Signature"),

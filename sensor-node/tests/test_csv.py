@@ -108,9 +108,12 @@ def test_units_and_names_come_from_the_header(csv):
     )
     assert csv.add(text.encode("cp1252"), encoding="cp1252") == [1, 2, 3, 4, "a\nb"]
     assert {name: (i["property"], i.get("unit")) for name, i in csv.series().items()} == {
-        "Air (°C)": ("Air", "°C"), "Rain [mm]": ("Rain", "mm"),
-        "Wind": ("Wind", "m/s"), "Wind #2": ("Wind", "kn"), "note": ("note", None),
-    }  # fmt: skip
+        "Air (°C)": ("Air", "°C"),
+        "Rain [mm]": ("Rain", "mm"),
+        "Wind": ("Wind", "m/s"),
+        "Wind #2": ("Wind", "kn"),
+        "note": ("note", None),
+    }
 
 
 @pytest.mark.parametrize(

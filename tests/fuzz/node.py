@@ -82,8 +82,11 @@ class Target:
             (1, encode(structs.replace(fresh, trial=self.order))),
             *((7, text) for text in SETTINGS),
             (6, seal_settings(SETTINGS[0], self.offered, self.channel.keys)),
-            (0, terms), (0, self.receipt), (0, hint(frame, Reason.UNKNOWN_KEM_KEY)),
-            (1, encode(fresh)), (1, encode(structs.replace(fresh, piece=b"", refusal="revoked"))),
+            (0, terms),
+            (0, self.receipt),
+            (0, hint(frame, Reason.UNKNOWN_KEM_KEY)),
+            (1, encode(fresh)),
+            (1, encode(structs.replace(fresh, piece=b"", refusal="revoked"))),
             (1, encode(structs.replace(fresh, roots=self.server.authority.roots.chain))),
             (1, encode(structs.replace(fresh, refusal="not-allowed", identity=identity))),
             (1, encode(structs.replace(fresh, ledger_copy=bytes(560), wants_ledger_copy=True))),
@@ -92,10 +95,14 @@ class Target:
             (1, encode(structs.replace(fresh, roots=[bridge, root]))),
             *((1, encode(structs.replace(fresh, address=each))) for each in ANNOUNCEMENTS),
             *((1, encode(structs.replace(fresh, request=each))) for each in REQUESTS),
-            (2, b"\1"), (2, b"\x82more"), (3, welcome), (3, enrolled),
-            (5, b"\1\0\1"), (5, b"\xc0\0\1\0\2"),
+            (2, b"\1"),
+            (2, b"\x82more"),
+            (3, welcome),
+            (3, enrolled),
+            (5, b"\1\0\1"),
+            (5, b"\xc0\0\1\0\2"),
             (4, split(welcome, Type.WELCOME, 2)[0]),
-        ]  # fmt: skip
+        ]
         self.seeds = [bytes([mode]) + body for mode, body in bodies]
 
     def __call__(self, data):

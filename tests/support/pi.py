@@ -121,10 +121,15 @@ class Pi:
 
     def _ssh(self, command, stdin=subprocess.DEVNULL):
         options = {
-            "StrictHostKeyChecking": "no", "UserKnownHostsFile": "/dev/null", "LogLevel": "QUIET",
-            "BatchMode": "yes", "ConnectTimeout": 30, "KexAlgorithms": "curve25519-sha256",
-            "IdentityAgent": "none", "IdentitiesOnly": "yes",
-        }  # fmt: skip
+            "StrictHostKeyChecking": "no",
+            "UserKnownHostsFile": "/dev/null",
+            "LogLevel": "QUIET",
+            "BatchMode": "yes",
+            "ConnectTimeout": 30,
+            "KexAlgorithms": "curve25519-sha256",
+            "IdentityAgent": "none",
+            "IdentitiesOnly": "yes",
+        }
         words = ["ssh", "-F/dev/null", *(f"-o{key}={value}" for key, value in options.items())]
         words += "-i", IMAGE / "key", "-p", self._ssh_port, "pi@127.0.0.1", command
         return subprocess.run(

@@ -159,10 +159,23 @@ class CaughtUp(_Event, frozen=True):
 
 
 Event = (
-    Invited | InviteVoided | Enrolled | Revoked | Erased | ErasureNarrowed | ErasureDone
-    | KemKeyMade | KemKeyRetired | KemKeyErased | NewStore | NewAcceptanceKey | CaughtUp
-    | IdentityChanged | Moved | Marked
-)  # fmt: skip
+    Invited
+    | InviteVoided
+    | Enrolled
+    | Revoked
+    | Erased
+    | ErasureNarrowed
+    | ErasureDone
+    | KemKeyMade
+    | KemKeyRetired
+    | KemKeyErased
+    | NewStore
+    | NewAcceptanceKey
+    | CaughtUp
+    | IdentityChanged
+    | Moved
+    | Marked
+)
 _decode = msgspec.json.Decoder(Event).decode_lines
 
 

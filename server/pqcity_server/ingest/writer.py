@@ -152,9 +152,13 @@ class Writer:
             self._holders.review()
             rows, now = nodes.lock(db, {origin.node for origin in origins}), clock.now()
             commit = Commit(
-                rows, now, clock.stamp(), authority.config.device,
-                authority.ledger.acceptance, authority.progress.read(),
-            )  # fmt: skip
+                rows,
+                now,
+                clock.stamp(),
+                authority.config.device,
+                authority.ledger.acceptance,
+                authority.progress.read(),
+            )
             deliveries = self._unerased(deliveries, runs)
             written = self.batches.write(deliveries, [each.run for each in runs], commit)
             results, stored, last_batch = written

@@ -82,7 +82,7 @@ def _current(db: Database, place: Row, rank: Callable[[int], Rank]) -> _Version:
     query = f"SELECT id, time, value, json FROM reading_text {where} AND state = {CURRENT}"
     id, time, value, text = db.rows(query, *place)[0]
     query = f"SELECT id FROM reading {where} AND state != {CURRENT} AND state = {REPEAT}"
-    highest = max(rank(each) for each, in [(id,), *db.rows(query, *place)])  # fmt: skip
+    highest = max(map(rank, [id, *(repeat for (repeat,) in db.rows(query, *place))]))
     return _Version((id, *place, time, value), _hash(text), highest)
 
 

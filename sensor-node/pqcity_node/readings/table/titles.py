@@ -25,11 +25,36 @@ _UNIT = re.compile(
     re.IGNORECASE,
 )
 _HOURS_EAST = {
-    "WET": 0, "WEST": 1, "CET": 1, "MEZ": 1, "CEST": 2, "MESZ": 2, "EET": 2, "EEST": 3, "SAST": 2,
-    "MSK": 3, "HKT": 8, "SGT": 8, "AWST": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11,
-    "NZST": 12, "NZDT": 13, "EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7,
-    "PST": -8, "AKDT": -8, "AKST": -9, "HST": -10,
-}  # fmt: skip
+    "WET": 0,
+    "WEST": 1,
+    "CET": 1,
+    "MEZ": 1,
+    "CEST": 2,
+    "MESZ": 2,
+    "EET": 2,
+    "EEST": 3,
+    "SAST": 2,
+    "MSK": 3,
+    "HKT": 8,
+    "SGT": 8,
+    "AWST": 8,
+    "JST": 9,
+    "KST": 9,
+    "AEST": 10,
+    "AEDT": 11,
+    "NZST": 12,
+    "NZDT": 13,
+    "EDT": -4,
+    "EST": -5,
+    "CDT": -5,
+    "MDT": -6,
+    "MST": -7,
+    "PDT": -7,
+    "PST": -8,
+    "AKDT": -8,
+    "AKST": -9,
+    "HST": -10,
+}
 _SEVERAL_ZONES = {"CST", "IST", "BST", "AST", "ACST", "LST", "LDT", "LT", "LOCAL"}
 _OFFSET = re.compile(r"(?:UTC|GMT|^|\(|\[) ?([-+\u2212]) ?(\d\d?)(?::?(\d\d))?(?![\d.])", re.I)
 
