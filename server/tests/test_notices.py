@@ -1,5 +1,6 @@
 """Notices, through Apprise to a webhook, with the passing of time simulated."""
 
+import gc
 import html
 import json
 import re
@@ -273,6 +274,8 @@ def test_a_restore_does_not_raise_a_crossing_whose_end_was_told(server, operator
     operator.measure(pi, 50)
     assert "back within" in operator.wait()[0]
     operator.notifier.close()
+    del operator.notifier  # its connections end with its process
+    gc.collect()
     server.stop()
     restore(server.folder, tmp_path / "backup", system=server.clocks.system)
     server.restart()

@@ -9,7 +9,7 @@ class Postgres(postgres.Postgres):
 
     PASSWORD = "throw-away"
     # Tests make hundreds of databases, and kill processes but never the machine.
-    SETTINGS = ("-c", "fsync=off")
+    SETTINGS = ("-c", "fsync=off", "-c", "autovacuum=off")
 
     def __init__(self):
         need(postgres.programs(), "PostgreSQL")
