@@ -149,7 +149,7 @@ class Stack:
             "^/usr/lib/mosquitto_dynamic_security.so$": mosquitto.find().plugin,
             "^postgres:5432$": f"127.0.0.1:{self.postgres and self.postgres.port}",
             r"^0\.0\.0\.0$|(?<=//)(server|demo-feed)(?=:)": "127.0.0.1",
-            r"^8480$|(?<=:)8480(?=/)": self.feed_port,
+            r"^8480$|(?<=:)8480\b": self.feed_port,
         }
         for pattern, place in places.items():
             text = re.sub(pattern, str(place), text)
