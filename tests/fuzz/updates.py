@@ -35,6 +35,7 @@ class Target:
         server = self.server
         server.db.change("PRAGMA synchronous = OFF")
         server.ingest.writer.replies.complain = self.complain
+        server.configure("rotate_days = 36500")  # or the channel would end with its KEM key
         orders.add(server.folder, write_release(folder / "release", self.key, 2, {"a": PROGRAM}))
         shelved = read_shelf(server.folder)[VERSION]["arm64"]
         (self.signed,) = shelved.read([MANIFEST], 0, 100_000)
@@ -155,7 +156,7 @@ class Target:
         sync = self.node.session._new_sync(Held(), 0, on_channel=True)
         sync = structs.replace(sync, update=decode(data, UpdateReport))
         answer = server.exchange(channel.seal(bytes([Form.SYNC]) + encode(sync))[0])
-        assert answer.startswith(Type.TERMS.prefix)
+        assert answer.startswith(Type.TERMS.prefix), answer
         server.upkeep()
         reason = server.db.value("SELECT update_reason FROM nodes") or ""
         assert "\n" not in reason and "\x1b" not in reason
