@@ -12,6 +12,7 @@ import zstandard
 
 from pqcity_core.disk import release_file
 from pqcity_node.outbox.file import MIGRATIONS
+from pqcity_node.upkeep import updater
 from support import pi_releases as faults
 from support.pi import LOGS
 from support.pi_releases import Releases, new_format
@@ -60,6 +61,12 @@ def formats_added(pi):
     read = f"sqlite3.connect('{STATE}/outbox.db').execute('PRAGMA user_version').fetchone()"
     found = pi.run(f'sudo -u {NODE} python3 -Sc "import sqlite3; print(*{read})"')
     return int(found) - len(MIGRATIONS)
+
+
+def renew_allowance(pi):
+    """A node starts only ten downloads at once, and these tests offer more."""
+    forget = f"rm -f {STATE}/{updater.FILE}"
+    pi.run(f"sudo sh -c 'systemctl stop {NODE}; {forget}; systemctl start {NODE}'")
 
 
 def note_memory(pi):
@@ -151,6 +158,7 @@ class TestUpdates:
             pi.run(f"sudo touch /run/hold-{step}")
             assert (runs(pi), formats_added(pi)) == ("/usr/lib/pqcity", 0)
 
+        renew_allowance(pi)
         version = releases.roll_out(faults.SLOW_TO_CHECK | new_format("cut"), ballast=6_000_000)
         home = folder_of(releases, version)
         wait_until(pi, f"find {STATE}/update -name *.zst -size +1000k 2>&- | grep -q . && sync")
