@@ -66,12 +66,13 @@ def test_from_a_new_server_to_the_proof_of_a_live_gauge(
     browser.get(f"{browser.current_url}series/1?last=1h")
     for _ in range(2):
         wait_for(lambda: city.count("readings WHERE proved = 0"))
-        stored = city.count()
+        end = "new URL(document.querySelector('[data-proof]').href).searchParams.get('to')"
+        stored = city.count(f"readings WHERE time < {browser.js(f'Date.parse({end}) / 1000')}")
         browser.find_element("link text", "Their proof").click()
         (file,) = wait_for(lambda: list(saved.glob("*.proof")))
         assert browser.texts("#proof-progress") == [f"Saved as {file.name}."]
         proved = verify(file.read_bytes(), root)
-        assert len(proved.readings) >= stored - 2 and not proved.selection.gaps
+        assert len(proved.readings) >= stored and not proved.selection.gaps
         file.unlink()
 
 
