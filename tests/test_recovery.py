@@ -21,6 +21,7 @@ def connect(folder):
     return closing(client)
 
 
+@pytest.mark.system
 def test_a_lost_server_comes_back_and_its_readings_are_proved(city, tmp_path):
     def server(*arguments, **how):
         return pqcity("server", *arguments, "--dir", city.folder, cwd=tmp_path, **how)

@@ -99,6 +99,7 @@ def test_a_broker_with_another_certificate_is_refused(city, tmp_path):
     assert list(failures) == ["broker"] and "certificate" in failures["broker"]
 
 
+@pytest.mark.system
 def test_the_heartbeat_tells_a_dead_sensor_a_dead_source_and_a_dead_pi_apart(city, source):
     folder = enrol(city, "pi-heart", source)
     node = city.start_node(folder)

@@ -8,6 +8,7 @@ from pqcity_crypto import compiled
 from support.city import pqcity
 
 
+@pytest.mark.system
 def test_the_bytes_stay_within_their_budgets():
     with serving() as server:
         assert 4400 < wire.message_bytes(server, 100) <= 7000

@@ -92,6 +92,7 @@ def test_its_addresses_show_the_operator_everything_and_the_public_temperatures(
         assert browser.texts("tbody th a") == ["Air temperature at Newark Liberty (replay)"]
 
 
+@pytest.mark.system
 def test_with_no_mosquitto_it_runs_over_http_and_can_run_again(tmp_path):
     page, env = (
         write_page(tmp_path / "page.json", range(30)),
@@ -105,6 +106,7 @@ def test_with_no_mosquitto_it_runs_over_http_and_can_run_again(tmp_path):
     assert rows(tmp_path, "SELECT DISTINCT transport FROM timings") == [("http",)]
 
 
+@pytest.mark.system
 def test_where_apparmor_confines_mosquitto_it_says_so_and_runs_over_http(
     tmp_path, monkeypatch, capsys
 ):

@@ -198,6 +198,7 @@ def test_a_missing_broker_is_reported(tmp_path):
         source.check()
 
 
+@pytest.mark.system
 def test_posts_messages_and_a_relayed_node_reach_the_server(local, tmp_path):
     with closing(City(tmp_path)) as city:
         city.start()

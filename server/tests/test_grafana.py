@@ -95,6 +95,7 @@ def check_demo(grafana):
     assert grafana.firing().keys() <= {"Beyond a limit"}  # the heat wave
 
 
+@pytest.mark.system
 def test_a_reader_who_cannot_write_sees_the_demo_running_and_stopped():
     with TemporaryDirectory(prefix="pqcity-grafana-") as folder:  # pytest's own are private
         root = Path(folder)
