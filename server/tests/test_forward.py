@@ -15,6 +15,7 @@ from pqcity_server.config.forward import Target
 from pqcity_server.config.selection import Selection
 from pqcity_server.publish import deadline, export
 from pqcity_server.publish.forward import mqtt
+from pqcity_server.publish.forward.forwarder import Forwarder
 from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
 from pqcity_server.store import cursors
@@ -22,6 +23,7 @@ from support.city import wait_for
 from support.overlays import mark
 from support.simulator import reading
 from support.targets import Endless, Hook, forward, pump
+from support.web import described
 
 DAY = 86_400
 
@@ -72,6 +74,26 @@ def test_a_target_gets_only_the_series_that_it_chooses(server, hook):
         ("pi", "air"),
         ("pi", "air 2"),
     }
+
+
+@pytest.mark.parametrize(("name", "sent"), [("Rain", [1, 2, 3]), ("Private meter", [1])])
+def test_after_a_reset_of_ids_a_chosen_id_waits_for_its_name(server, hook, name, sent):
+    server.configure(forward(type="webhook", url=hook.url, series="1"))
+    node = server.enrol("pi")
+    forwarder = Forwarder(server.folder, *server.authority.config.forward)
+
+    def deliver(source, *records):
+        node.capture(*records, source=source)
+        node.drain()
+        while forwarder.step(server.db):
+            pass
+
+    deliver("s", described("1", name="Rain"), reading(1, 1))
+    deliver("s#2", reading(2, 2))
+    assert values(hook) == [1]
+    deliver("s#2", described("1", name=name), reading(3, 3))
+    forwarder.step(server.db)
+    assert sorted(values(hook)) == sent
 
 
 def test_another_choice_is_another_target_and_an_empty_one_is_a_mistake():

@@ -115,6 +115,10 @@ def all_ids(db: Database) -> set[int]:
     return {id for (id,) in db.rows("SELECT id FROM series_info")}
 
 
+def nameless_ids(db: Database) -> set[int]:
+    return {id for (id,) in db.rows("SELECT id FROM series_info WHERE name IS NULL")}
+
+
 def first_hours(db: Database, ids: Collection[int]) -> dict[int, int | None]:
     """The start of the first hour in which each has a reading."""
     first = "(SELECT min(hour) FROM hourly WHERE series_id = s.id)"
@@ -190,12 +194,12 @@ def chosen_lines(db: Database, selection: Selection, *, strict: bool = True) -> 
 
 def strangers(db: Database, selection: Selection) -> set[int]:
     """Those that a section would choose only by an id which a reset took from another sensor.
-    One whose name has not come yet is not known to be among them."""
+    One whose name has not come yet is among them until it does."""
     sent = [Candidate(*row) for row in db.rows(_NEAR_RESETS)] if selection.series else []
     if not sent:
         return set()
     index, resets = SeriesIndex(node_index(db), sent), Resets(sent)
-    found, meant = set[int](), {each.id for each in sent if each.name is None}
+    found, meant = set[int](), set[int]()
     for term in selection.series:
         ids = index.select(Selection(node=selection.node, source=selection.source, series=(term,)))
         found |= ids

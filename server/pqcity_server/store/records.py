@@ -8,7 +8,8 @@ import msgspec
 from pqcity_core.protocol.batch import Batch
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo, Status
 
-from . import heartbeats, rollups
+from ..config.selection import before_resets
+from . import heartbeats, resends, rollups
 from .acceptance import Acceptance
 from .database import Database
 from .names import Names
@@ -46,6 +47,8 @@ def _describe(
     info = msgspec.json.decode(record.body, type=SeriesInfo)
     name, unit = storable(info.name), storable(info.unit)
     tag = acceptance.mark("series", place.node.name, batch.source, record.series, name, unit)
+    if name and before_resets(batch.source)[1] > 1:
+        resends.add_if_nameless(db, id)
     if changed := db.row(
         "UPDATE series_info SET name = ?, property = ?, unit = ?, latitude = ?, longitude = ?,"
         " sent_no_data = ?, tag = ?, epoch = ?, sequence = ?, statistic = coalesce(?, statistic)"

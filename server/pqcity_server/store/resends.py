@@ -1,7 +1,9 @@
-"""Readings to forward again, since their values changed after a target may have had them."""
+"""Readings to forward again, since a target may have had other values, or passed them over."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from pqcity_core.overlay import FAR
 
 from .cursors import TALLY, newest, tallied
 from .database import Database
@@ -28,6 +30,13 @@ def add(db: Database, series: int, turn: int, spans: Iterable[tuple[float, float
             f" WHERE EXISTS (SELECT 1 {_READINGS})",
             *(series, turn, since, until, newest(db), series, since, until),
         )
+
+
+def add_if_nameless(db: Database, series: int) -> None:
+    """As a series gets its name after a reset of ids. Until then nothing said whose readings
+    these were, so a target that chooses by id has passed them over."""
+    if db.row("SELECT 1 FROM series_info WHERE id = ? AND name IS NULL", series):
+        add(db, series, 0, [(-FAR, FAR)])
 
 
 def due(db: Database, target: str, position: int, rows: int) -> Resend | None:

@@ -21,8 +21,10 @@ class Choice:
         if not (ids and self._selection.limits_series()):
             return ids
         if time.monotonic() >= self._due or not self._known.issuperset(ids):
-            self._known = series.all_ids(db)
+            known, nameless = series.all_ids(db), series.nameless_ids(db)
             chosen = series.chosen_ids(db, self._selection, strict=False) or set()
-            self._chosen = series.whole_lines(db, chosen - series.strangers(db, self._selection))
+            strangers = series.strangers(db, self._selection)
+            self._known = known - (strangers & nameless)  # its name may come at any moment
+            self._chosen = series.whole_lines(db, chosen - strangers)
             self._due = time.monotonic() + KEPT_SECONDS
         return self._chosen
