@@ -9,6 +9,7 @@ from decimal import Decimal
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.thresholds import Threshold, write_thresholds
@@ -122,6 +123,25 @@ def test_a_forgotten_window_is_not_replaced_by_a_late_reading(tmp_path, monkeypa
     pi.closed()
     parts = [one for one in pi.sent().values() if one["phenomenonTime"] == FIRST]
     assert [(one["result"], one["parameters"]["count"]) for one in parts] == [(2, 2), (8, 1)]
+
+
+def test_a_correction_of_a_forgotten_window_is_lost_and_not_counted_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr(windows, "KEPT_SAMPLES", 0)
+    pi = Pi(tmp_path, window=60, statistics=["sum"], time="t", id="n")
+    for minute, rain in (0, 1), (1, 2), (0, 5), (1, 3):
+        pi.message(rain=rain, t=NOON + 60 * minute, n=minute)
+    assert {interval: sum for (_, interval), sum in pi.closed().items()} == {FIRST: 1, SECOND: 3}
+    assert pi.outbox.summary().lost == 1
+
+
+def test_a_service_cannot_count_twice_by_correcting_a_forgotten_window(tmp_path, monkeypatch):
+    monkeypatch.setattr(windows, "KEPT_SAMPLES", 0)
+    pi = Pi(tmp_path, window=60, statistics=["sum"])
+    for minute, rain in (0, 1), (1, 2), (0, 5), (1, 3):
+        time = clock.iso(NOON + 60 * minute)
+        description, item = to_items([Reading("rain", rain, time, "rain")], pi.rule)
+        pi.outbox.capture("s", [description, structs.replace(item, key=time)])
+    assert sorted(pi.closed().values()) == [1, 3] and pi.outbox.summary().lost == 1
 
 
 def test_a_new_card_does_not_replace_a_window_of_which_it_read_only_the_end(tmp_path):

@@ -70,7 +70,7 @@ class _Uses:
             return _with_id(item, f"{id}@{secrets.token_hex(4)}") if first or may_be_old else item
         if (first and first.time != time) or (may_be_old and time > (unknown_until or 0)):
             return _with_id(item, f"{id}@{time:.6f}".rstrip("0").rstrip("."))
-        return item
+        return structs.replace(item, is_correction=True) if first and item.processing else item
 
     def _first(self, note: Withheld) -> Earlier | None:
         """What was noted under its key before. If nothing was, this is."""

@@ -106,6 +106,9 @@ class Intake:
         """Puts in batches what processing makes of the items."""
         now = clock.now().clock
         self._append(source, *self.processor.process(self._file.db, source, items, now))
+        if late := self.processor.late_corrections:
+            self.processor.late_corrections = 0
+            self._file.count_lost(late, f"{source} sent a value of a forgotten window again")
         if any(item.processing for item in items):
             self.queue_windows(now)
 

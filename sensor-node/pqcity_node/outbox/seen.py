@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
+from msgspec import structs
+
 from pqcity_core import native
 from pqcity_core.protocol.frames import encode
 
@@ -38,6 +40,8 @@ def fresh(db: sqlite3.Connection, source: int, items: Sequence[Item]) -> Fresh:
             if last and last[0] == digest:
                 continue
             rows[key] = digest, item.time
+            if last and item.processing:
+                item = structs.replace(item, is_correction=True)
         if not isinstance(item, Withheld):
             new.append(item)
     added = rows.keys() - stored.keys()

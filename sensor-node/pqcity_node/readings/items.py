@@ -33,6 +33,7 @@ class Item(Struct, frozen=True, gc=False):
     given_unit: str | None = None  # that a message named, where the next may name another
     processing: Processing | None = None
     sent_as: str = ""  # as in `Entry`
+    is_correction: bool = False  # its key or its given id came before; set only with `processing`
 
 
 class Stamped(Item, frozen=True, kw_only=True, gc=False):

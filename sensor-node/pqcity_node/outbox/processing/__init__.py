@@ -41,6 +41,7 @@ class Processor:
         self.crossings, self._delivered = Crossings(), dict(delivered)
         self.places = defaultdict[str, Places](Places)
         self._since_forgetting = FORGET_AFTER
+        self.late_corrections = 0  # that were left out, until the caller counts them as lost
 
     def describe(self, db: sqlite3.Connection, source: str, items: list[Item]) -> list[Item]:
         """The items, with each description replaced by those of the series that are sent."""
@@ -140,9 +141,11 @@ class Processor:
             else:
                 value = None if facts.value == info.no_data else facts.value
                 is_unique = isinstance(item, Stamped) and not item.given_id
-                numbers.append(
-                    (body, facts._replace(key="" if is_unique else facts.key, value=value))
-                )
+                facts = facts._replace(key="" if is_unique else facts.key, value=value)
+                if item.is_correction and not _can_correct(db, id, plan, _sample(body, facts)):
+                    self.late_corrections += 1
+                else:
+                    numbers.append((body, facts))
         if plan.is_counter:
             counted = [body for body, facts in numbers if facts.value is not None]
             increases = totals.increases(db, id, counted, plan.wraps_at)
@@ -187,6 +190,13 @@ def _row(db: sqlite3.Connection, source: str, series: str) -> tuple[int, SeriesI
         insert = "INSERT INTO processed (source, series, info) VALUES (?, ?, ?)"
         row = db.execute(insert, (source, series, b"{}")).lastrowid, b"{}"
     return row[0], json.decode(row[1], type=SeriesInfo)
+
+
+def _can_correct(db: sqlite3.Connection, series: int, plan: Plan, sample: windows.Sample) -> bool:
+    """A counter's windows hold its increases, and not the values that are corrected."""
+    if plan.is_counter or not plan.window:
+        return True
+    return windows.can_correct(db, series, plan.window, sample)
 
 
 def _sample(body: bytes, facts: Facts) -> windows.Sample:

@@ -3,6 +3,7 @@
 Values stay for a while after their window is sent. So one that is repeated counts once, and one
 that is late or corrected has the window sent again, under the same identity. A value that comes
 after its window is forgotten starts a further window of the same interval, which replaces none.
+A correction that comes so late is left out, since the value that it corrects stays counted.
 """
 
 import math
@@ -35,6 +36,18 @@ class Sample(NamedTuple):
     value: float | None  # None takes an earlier one back
     is_doubtful: bool
     place: tuple[float, float] | None
+
+
+def can_correct(db: sqlite3.Connection, series: int, span: float, sample: Sample) -> bool:
+    """False if the earlier value went into a window that is forgotten."""
+    since = math.floor(sample.time / span) * span
+    held = "SELECT 1 FROM sample WHERE series = ? AND key = ?"
+    whole = "SELECT 1 FROM window WHERE series = ? AND since = ? AND part = ''"
+    return bool(
+        not _may_be_forgotten(db, series, since)
+        or db.execute(held, (series, sample.key)).fetchone()
+        or db.execute(whole, (series, since)).fetchone()
+    )
 
 
 def add(db: sqlite3.Connection, series: int, plan: Plan, samples: list[Sample], now: float) -> None:
@@ -143,11 +156,15 @@ def _window(db: sqlite3.Connection, series: int, since: float, span: float, firs
     query = "SELECT id FROM window WHERE series = ? AND since = ? AND until = ?"
     if row := db.execute(query, place).fetchone():
         return int(row[0])
-    query = "SELECT 1 FROM processed WHERE id = ? AND ? BETWEEN forgotten_from AND forgotten_to"
-    may_be_sent = db.execute(query, (series, since)).fetchone()
+    may_be_sent = _may_be_forgotten(db, series, since)
     part = blake2b(repr(first[:3]).encode(), digest_size=4).hexdigest() if may_be_sent else ""
     insert = "INSERT INTO window (series, since, until, part) VALUES (?, ?, ?, ?)"
     return db.execute(insert, (*place, part)).lastrowid or 0
+
+
+def _may_be_forgotten(db: sqlite3.Connection, series: int, since: float) -> bool:
+    query = "SELECT 1 FROM processed WHERE id = ? AND ? BETWEEN forgotten_from AND forgotten_to"
+    return bool(db.execute(query, (series, since)).fetchone())
 
 
 def _due(db: sqlite3.Connection, now: float, most: int) -> list[int]:
