@@ -63,6 +63,9 @@ def test_a_history_may_have_its_times_as_keys():
         ("volts", 3, 0),
     ]
     assert dated({"history": {before: {"c": 5, "rh": 60}}}) == [("c", 5, 60), ("rh", 60, 60)]
+    in_epochs = {str(NOW - 120): {"c": 4}, str((NOW - 60) * 1000): {"c": 5}}
+    assert dated({"log": in_epochs}) == [("c", 4, 120), ("c", 5, 60)]
+    assert dated({"meters": {"1700012345": 6}}) == [("meters.1700012345", 6, 0)]
     again = mapped({"level": {before: 8, iso(NOW): 9}}).readings[0]
     assert again.id == mapped({"level": history}).readings[1].id
 

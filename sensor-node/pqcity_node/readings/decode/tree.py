@@ -124,7 +124,7 @@ def _walk(rule: MappingRule, at: _Place, value: Any) -> Iterator[tuple[_Place, A
             f"{start}.{key}" if start else str(key) for start in (at.path, at.field, at.series)
         )
         below = _Place(path, field, series, at.time, at.timed, wanted, at.is_past, at.reserved)
-        if isinstance(value, dict) and parse_time(key[:100])[0] is not None:
+        if isinstance(value, dict) and _is_time_key(at, key[:100]):
             below = _in_history(at, below)._replace(time=key, timed={key: one})
         elif isinstance(one, dict) and (time := _time_in(rule, one, nested=True)):
             if isinstance(value, list) and _is_history(rule, one):
@@ -134,6 +134,13 @@ def _walk(rule: MappingRule, at: _Place, value: Any) -> Iterator[tuple[_Place, A
             ):
                 below = _under_time(rule, below, one, time)
         yield from _walk(rule, below, one)
+
+
+def _is_time_key(at: _Place, key: str) -> bool:
+    """An epoch counts only within a history, since elsewhere it may be a serial number."""
+    if epoch_seconds(key) and any(map(_NAMES_THE_PAST.fullmatch, at.path.split("."))):
+        return True
+    return parse_time(key)[0] is not None
 
 
 def _in_history(at: _Place, item: _Place) -> _Place:
