@@ -12,7 +12,7 @@ from pqcity_node.inputs.types import parse_sources
 from pqcity_node.readings.unusable import Unusable
 from pqcity_node.upkeep import examiner
 from pqcity_node.upkeep.heartbeats import Heartbeats
-from support.city import wait_for
+from support.city import alive, wait_for
 from support.remote import Examined, ask, reply_to
 
 SOURCES = [
@@ -122,6 +122,19 @@ def test_a_doctor_that_hangs_is_stopped(server, pi):
     pi.node.now += examiner.DOCTOR_SECONDS
     run(pi)
     assert reply_to(server, asked).result == "unfinished" and process.poll() is not None
+
+
+@pytest.mark.system
+def test_a_doctor_that_is_stopped_leaves_no_program_behind(server, pi, tmp_path):
+    pid = tmp_path / "pid"
+    hangs = f'command=["sh", "-c", "echo $$ > {pid}; exec sleep 99"]'
+    trying = "node", "try", "command", "--dir", str(tmp_path), "--set", hangs
+    pi.examiner._command = [sys.executable, "-m", "pqcity", *trying]
+    ask(server, "pi", "doctor")
+    run(pi)
+    program = int(wait_for(lambda: pid.exists() and pid.read_text()))
+    pi.examiner.close()
+    assert wait_for(lambda: not alive(program))
 
 
 def test_why_a_node_cannot_be_examined(server, pi):

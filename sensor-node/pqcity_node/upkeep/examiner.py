@@ -6,9 +6,11 @@ it costs the card no write and starts with the process.
 
 import logging
 import os
+import signal
 import subprocess
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 from pqcity_core.protocol.examination import (
     MAX_ANSWER_BYTES,
@@ -31,6 +33,7 @@ from .status import date, plain
 log = logging.getLogger(__name__)
 ANSWER_BURST, SECONDS_AN_ANSWER = 10, 600
 DOCTOR_SECONDS = 180
+INTERRUPT_SECONDS = 2  # in which a doctor may stop the programs that it started
 LINE_CHARACTERS = 500
 OUTPUT_BYTES = 1_000_000  # of the doctor's, that are read
 
@@ -151,6 +154,9 @@ class _Doctor:
         return written.rpartition(b"\n")[0].decode(errors="replace")
 
     def close(self) -> None:
+        self._process.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(INTERRUPT_SECONDS)
         self._process.kill()
         self._process.wait()
         self._output.close()

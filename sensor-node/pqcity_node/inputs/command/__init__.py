@@ -1,5 +1,6 @@
 """Runs a program every `interval`, with no shell, and maps what it prints."""
 
+import atexit
 import os
 import selectors
 import signal
@@ -28,6 +29,7 @@ from . import arguments
 KILL_SECONDS = 5
 MAX_EXCERPTS = 10  # of one message
 STDERR_BYTES = 65_536  # the end of it is kept
+_running: set[int] = set()  # process groups
 
 
 class CommandInput(MappingRule, kw_only=True, frozen=True, tag="command"):
@@ -103,12 +105,12 @@ class CommandSource(Sampler):
         except OSError as error:
             program = self._settings.command[0]
             raise PqcityError(f"Cannot run {program}: {error.strerror}. Check `command`.") from None
+        _running.add(process.pid)
         with process:
             try:
                 output, errors = self._communicate(process)
             finally:
-                with suppress(OSError):  # with all that it started
-                    os.killpg(process.pid, signal.SIGKILL)
+                _kill(process.pid)
         if process.returncode:
             _, newline, last_line = errors.strip().rpartition(b"\n")
             is_whole = newline or len(errors) < STDERR_BYTES  # half a secret cannot be recognised
@@ -156,6 +158,20 @@ class CommandSource(Sampler):
             return {}
         groups = self._settings.needs().groups()
         return {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": groups}
+
+
+def _kill(group: int) -> None:
+    """A program, with all that it started."""
+    _running.discard(group)
+    with suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
+
+
+@atexit.register
+def _kill_all() -> None:
+    """Each has a session of its own, so an interrupt of this process would not reach it."""
+    for group in list(_running):
+        _kill(group)
 
 
 def _messages(output: bytes) -> list[bytes]:
