@@ -98,6 +98,15 @@ def test_a_crossing_that_a_backfill_brings_up_to_now_began_with_its_first_number
     assert crossing.since == pytest.approx(time.time() - 3 * HOUR, abs=60)
 
 
+def test_history_that_follows_the_live_reading_shows_when_its_crossing_began(server, gauge):
+    assert gauge.measure(170) == [("high", 170)]
+    for age, value in (5, 150), (4, 50), (3, 150), (2, 160):
+        assert gauge.measure(value, age=age * HOUR) == [("high", 170)]
+    server.listen_for(60)
+    ((since,),) = server.db.rows("SELECT since FROM troubles WHERE kind = 'limit'")
+    assert since == pytest.approx(time.time() - 3 * HOUR, abs=60)
+
+
 def test_a_flood_that_came_and_went_while_the_server_was_off_is_in_the_history(server, gauge):
     gauge.measure(50)
     server.restart()

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from .database import Database, Row
 
-_FIXED = ("id", "kind", "subject", "node", "series_id", "since")
-_CHANGING = ("cause", "alarm", "reading", "measured", "value", "ended", "outcome")
+_FIXED = ("id", "kind", "subject", "node", "series_id")
+_CHANGING = ("since", "cause", "alarm", "reading", "measured", "value", "ended", "outcome")
 _INTO = f"trouble ({', '.join(_FIXED + _CHANGING)}, turn, last_batch)"
 _UPDATE = "ON CONFLICT (id) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}" for column in (*_CHANGING, "turn", "last_batch")

@@ -34,6 +34,11 @@ class Book:
             held.cause, held.alarm, held.reading, held.measured, held.value = figures
             self._changed[id(held)] = held
 
+    def move_start(self, key: Key, since: float) -> None:
+        if (held := self.open.get(key)) and held.since != since:
+            held.since = since
+            self._changed[id(held)] = held
+
     def end(self, key: Key, when: float, outcome: str | None) -> None:
         if held := self.open.pop(key, None):
             held.ended, held.outcome = max(when, held.since), outcome

@@ -19,7 +19,7 @@ from ..series import Series
 from ..status import FUTURE_SECONDS
 from ..words import one_line
 from .book import Book
-from .pace import Pace, Reading
+from .pace import FRESH_SECONDS, Pace, Reading
 from .series import trouble_of
 
 TROUBLES = "kind = 'limit'"
@@ -53,6 +53,7 @@ class Gauge:
         self.last: Reading | None = None  # that was judged
         self.pace: Pace | None = None
         self.is_unsettled = True  # its newest number may not have been judged
+        self.has_new_history = False  # which may show when its crossing really began
 
     def limits(self) -> dict[str, float]:
         both = {"high": self.series.high, "low": self.series.low}
@@ -150,6 +151,9 @@ class Limits:
                     gauge.pace.newest = last.time if last.is_fresh else None
                 since = _start_of_crossing(db, book, gauge, last) or now
                 _judge(book, gauge, last, min(since, now), is_news=now - last.time < NEWS_SECONDS)
+                if gauge.has_new_history:
+                    _date_crossing(db, book, gauge, last, now)
+            gauge.has_new_history = False
 
 
 def _take(db: Database, book: Book, gauge: Gauge, reading: Reading) -> None:
@@ -158,6 +162,7 @@ def _take(db: Database, book: Book, gauge: Gauge, reading: Reading) -> None:
     follows_backfill = pace.newest is None
     if not pace.counts(reading, bool(gauge.beyond(reading.value))):
         gauge.is_unsettled = True
+        gauge.has_new_history |= reading.delay > FRESH_SECONDS
     elif is_late or not -FUTURE_SECONDS <= reading.delay <= 7 * DAY:  # its clock is in doubt
         _judge(book, gauge, reading, reading.received)
     else:
@@ -185,12 +190,24 @@ def _judge(book: Book, gauge: Gauge, reading: Reading, when: float, is_news: boo
             book.end(key, when, words)
 
 
+def _date_crossing(db: Database, book: Book, gauge: Gauge, last: Reading, now: float) -> None:
+    """A service's history often follows its live reading. A doubtful clock dates nothing."""
+    series, side = gauge.series, gauge.beyond(last.value)
+    if side and last.is_fresh and (start := _first_beyond(db, gauge, side, last)):
+        book.move_start(("limit", side, series.node, series.id), min(start, now))
+
+
 def _start_of_crossing(db: Database, book: Book, gauge: Gauge, last: Reading) -> float | None:
-    """The time of the first of the numbers that have been beyond the limit up to the `last`."""
+    """None unless the `last` is beyond a limit, and no trouble says so yet."""
     series, side = gauge.series, gauge.beyond(last.value)
     if not side or ("limit", side, series.node, series.id) in book.open:
         return None
-    numbers = series.id, series.id
+    return _first_beyond(db, gauge, side, last)
+
+
+def _first_beyond(db: Database, gauge: Gauge, side: str, last: Reading) -> float | None:
+    """The time of the first of the numbers that have been beyond the limit up to the `last`."""
+    numbers = gauge.series.id, gauge.series.id
     within = db.value(
         f"SELECT r.time {_NUMBERS} AND {VALUE} {_SIDES[side][1]} ? AND r.time < ?"
         " ORDER BY r.time DESC LIMIT 1",
