@@ -145,7 +145,7 @@ class Target:
             with suppress(Refused):
                 for frame in self.start_trial(decode(body, Order)):
                     sync = read_trial_sync(frame).claim
-                    assert sync.excuse or (sync.kem, sync.key.algorithm) == self.order.pairs[0]
+                    assert sync.skip_reason or (sync.kem, sync.key.algorithm) == self.order.pairs[0]
         elif mode == 9:
             self.start_trial(self.order)
             self.trials._exchange.nonces.add(NONCE)

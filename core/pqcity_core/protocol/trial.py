@@ -47,7 +47,7 @@ class Order(Struct, array_like=True, frozen=True):
     payload_bytes: Annotated[int, Meta(ge=0, le=MAX_RECORD_BYTES)]
 
 
-class Excuse(StrEnum):
+class SkipReason(StrEnum):
     """Why a node leaves a pair out."""
 
     NOT_ALLOWED = "not-allowed"
@@ -60,11 +60,11 @@ class TrialSync(Struct, array_like=True):
     root: Digest  # the root that the node trusts
     nonce: Id
     trial: Id
-    key: PublicKey  # that will sign the pair's messages; with an excuse, only its algorithm
+    key: PublicKey  # that will sign the pair's messages; for a skipped pair, only its algorithm
     kem: Word
     kem_key: bytes  # as in a sync
     kem_key_bytes: Count
-    excuse: Word = ""
+    skip_reason: Word = ""
 
 
 class TrialTerms(Struct, array_like=True):

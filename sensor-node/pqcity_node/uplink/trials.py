@@ -20,7 +20,7 @@ from pqcity_core.protocol.keys import Encapsulator, PublicKey, SecretKey, Signer
 from pqcity_core.protocol.limits import KEY_PIECE_BYTES
 from pqcity_core.protocol.message import Suite
 from pqcity_core.protocol.receipt import Outcome, Receipt, Ticket, reference_in
-from pqcity_core.protocol.trial import Excuse, Order, Pair, TrialSync, TrialTerms
+from pqcity_core.protocol.trial import Order, Pair, SkipReason, TrialSync, TrialTerms
 from pqcity_core.transport import SLOW_BYTES_A_SECOND
 
 from .credentials import Credentials
@@ -39,7 +39,7 @@ class _Part:
     """One pair of the trial."""
 
     pair: Pair
-    excuse: Excuse | None = None
+    skip_reason: SkipReason | None = None
     signer: Signer | None = None
     server_key: ServerKey = field(default_factory=ServerKey)
     kem: Encapsulator | None = None  # while the server is known to hold the signer's key
@@ -86,7 +86,7 @@ class Trials:
             frame = self._seal(exchange, order, suite)
         except crypto.CryptoError as error:
             log.warning("%s is left out of the trial: %s", part.pair, error)
-            part.excuse = Excuse.FAILED
+            part.skip_reason = SkipReason.FAILED
             frame = self._seal(exchange, order, suite)
         size = len(frame) + exchange.paid_for_terms
         if not self._cap.spend(size + trial.TRANSPORT_BYTES):
@@ -150,8 +150,8 @@ class Trials:
 
     def _seal(self, exchange: _Exchange, order: Order, suite: Suite) -> bytes:
         part = exchange.part
-        part.excuse = part.excuse or self._excuse(part.pair)
-        if part.excuse or not (part.kem and part.signer):
+        part.skip_reason = part.skip_reason or self._reason_to_skip(part.pair)
+        if part.skip_reason or not (part.kem and part.signer):
             return self._seal_sync(exchange, order)
         suite = suite._replace(signer=part.signer, kem=part.kem, codec=Codec("none"))
         batch = trial.filler(part.received, order.payload_bytes)
@@ -163,7 +163,7 @@ class Trials:
         part, known, backends = exchange.part, self._credentials.membership, self._backends
         (kem, signature), held = part.pair, part.server_key
         key, piece = PublicKey(signature, b""), 0
-        if not part.excuse:
+        if not part.skip_reason:
             if not part.signer:
                 scheme = crypto.signature(signature, backends.get(signature))
                 part.signer = Signer(SecretKey.generate(scheme), backends.get(signature))
@@ -179,7 +179,7 @@ class Trials:
             kem=kem,
             kem_key=held.id,
             kem_key_bytes=len(held.data),
-            excuse=part.excuse or "",
+            skip_reason=part.skip_reason or "",
         )
         exchange.nonces.add(sync.nonce)
         exchange.paid_for_terms = piece + trial.SIGNATURE_BYTES + trial.FIELD_BYTES
@@ -189,25 +189,25 @@ class Trials:
     def _backends(self) -> dict[str, str]:
         return self._sender.config.backends
 
-    def _excuse(self, pair: Pair) -> Excuse | None:
+    def _reason_to_skip(self, pair: Pair) -> SkipReason | None:
         """Before each frame, since node.toml may change meanwhile."""
         known = {(row.name, str(row.kind)): row for row in crypto.ALGORITHMS}
         for name, kind in zip(pair, Pair._fields, strict=True):
             if (row := known.get((name, kind))) and not allows(self._sender.config.allow, row):
-                return Excuse.NOT_ALLOWED
+                return SkipReason.NOT_ALLOWED
             if not (row and row.available):
-                return Excuse.NOT_INSTALLED
+                return SkipReason.NOT_INSTALLED
         return None
 
     def _take_terms(self, part: _Part, terms: TrialTerms, now: float) -> bool:
         """Whether more of the pair is to come."""
-        if part.excuse or not terms.is_open:
+        if part.skip_reason or not terms.is_open:
             return False
         part.received = terms.received
         try:
             part.kem = part.server_key.add_piece(terms, self._backends.get(part.pair.kem), now)
         except Refused:
-            part.excuse = Excuse.FAILED
+            part.skip_reason = SkipReason.FAILED
         return True
 
     def _take_receipt(self, part: _Part, receipt: Receipt) -> bool:

@@ -8,9 +8,9 @@ from pqcity_core.protocol.limits import KEY_PIECE_BYTES
 from pqcity_core.protocol.opening import VerifiedTrialMessage, VerifiedTrialSync
 from pqcity_core.protocol.receipt import Outcome, Receipt
 from pqcity_core.protocol.trial import (
-    Excuse,
     Order,
     Pair,
+    SkipReason,
     TrialTerms,
     message_cost,
     seal_trial_terms,
@@ -25,9 +25,9 @@ from .trial_orders import LONGEST_WAIT, STALL_SECONDS, stop
 
 Admit = Callable[[str, bytes, bytes], nodes.NodeRow]  # as `Syncs.admit`
 TELL_AGAIN_SECONDS, TOLD_A_TURN = 10, 25
-_EXCUSES: dict[str, str] = {
-    Excuse.NOT_ALLOWED: "The pair is not under `allow` in its node.toml.",
-    Excuse.NOT_INSTALLED: "The pair is not installed on it.",
+_SKIP_REASONS: dict[str, str] = {
+    SkipReason.NOT_ALLOWED: "The pair is not under `allow` in its node.toml.",
+    SkipReason.NOT_INSTALLED: "The pair is not installed on it.",
 }
 _FAILED = "The pair failed on it, and its log says how."
 _NOT_ACCEPTED = "The pair is not under `allow` in server.toml, or is not installed on the server."
@@ -78,8 +78,8 @@ class Trials:
         pair, terms = Pair(sync.kem, sync.key.algorithm), TrialTerms(sync.node, sync.nonce, False)
         self._check_active(sync.node, verified.identity)
         cause = None if _is_accepted(authority, pair) else _NOT_ACCEPTED
-        if sync.excuse:
-            cause = _EXCUSES.get(sync.excuse, _FAILED)
+        if sync.skip_reason:
+            cause = _SKIP_REASONS.get(sync.skip_reason, _FAILED)
         # A node must not be able to have keys made that no trial asks for.
         is_asked = self._open_part(sync.node, sync.trial, pair)
         key = authority.kem_keys.current(sync.kem) if is_asked and not cause else None

@@ -51,13 +51,13 @@ def note_hearing(db: Database, now: float, *, unbroken: bool) -> None:
     """Inside a transaction. `unbroken` is whether the last look, too, found the server hearing."""
     gap = now - db.value("SELECT heard FROM watcher")
     if not (unbroken and 0 <= gap <= LATE_SECONDS):
-        _excuse_nodes(db, now, gap)
+        _extend_deadlines(db, now, gap)
         if abs(gap) > OUTAGE_SECONDS:
             db.change("UPDATE watcher SET hearing_since = ?", now)
     db.change("UPDATE watcher SET heard = ?", now)
 
 
-def _excuse_nodes(db: Database, now: float, gap: float) -> None:
+def _extend_deadlines(db: Database, now: float, gap: float) -> None:
     """A node that was overdue stays so. Another gets the gap back, and time to reconnect.
 
     A jump of the server's clock is a gap too, and negative if the clock went back.
