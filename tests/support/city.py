@@ -2,11 +2,14 @@
 
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -38,14 +41,23 @@ def need(present, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
 
 
+def _own_ports():
+    """Each worker has its own, and takes them in turn, since a port may be bound long after it is
+    chosen. All lie below those that the kernel hands to outgoing connections."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(10_000 + worker, 32_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+    return cycle(random.SystemRandom().sample(ports, len(ports)))
+
+
+_PORTS = _own_ports()
+
+
 def free_ports(count):
-    """Below the range that the kernel hands to outgoing connections, which could take them."""
     ports = []
     while len(ports) < count:
-        port = 10_000 + int.from_bytes(os.urandom(2)) % 22_000
-        with socket.socket() as probe:
-            if port not in ports and probe.connect_ex(("127.0.0.1", port)) != 0:
-                ports.append(port)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(_PORTS)))
+            ports.append(port)
     return ports
 
 
