@@ -1,6 +1,7 @@
 """The map, comparisons and the report in Chromium."""
 
 import json
+import re
 import time
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,6 +20,7 @@ from support.simulator import Server, reading
 from support.web import HOSTILE, always_fresh, described, served  # noqa: F401
 
 pytestmark = [pytest.mark.system, pytest.mark.usefixtures("always_fresh")]
+SERVER_IS_GONE = re.compile("ERR_CONNECTION|Failed to fetch")  # it may stop before its page does
 # How many pixels of the canvases are not see-through, and how many have the colour of a limit.
 PAINTED = """[...document.querySelectorAll(arguments[0])].reduce(([all, red], c) => {
     const p = c.getContext('2d').getImageData(0, 0, c.width, c.height).data;
@@ -43,7 +45,7 @@ def with_no_error(browser):
     yield
     errors = [each for each in browser.get_log("browser") if each["level"] == "SEVERE"]
     browser.get("about:blank")
-    assert [each for each in errors if "ERR_CONNECTION" not in each["message"]] == []
+    assert [each for each in errors if not SERVER_IS_GONE.search(each["message"])] == []
 
 
 @pytest.fixture(scope="module")
@@ -208,6 +210,8 @@ def test_a_pmtiles_file_is_drawn(server, browser, layers):
             wait_for(lambda: browser.js(PAINTED, "canvas.leaflet-tile")[0] > 100_000)
         else:
             wait_for(lambda: browser.js("document.querySelector('img.leaflet-tile')?.naturalWidth"))
+        waiting = "document.querySelectorAll('.leaflet-tile:not(.leaflet-tile-loaded)').length"
+        wait_for(lambda: not browser.js(waiting))
         assert browser.texts(".leaflet-control-attribution") == ["© The city's surveyors"]
 
 
