@@ -105,9 +105,9 @@ class Intake:
     def queue(self, source: str, items: list[Item]) -> None:
         """Puts in batches what processing makes of the items."""
         now = clock.now().clock
-        self._append(source, *self.processor.process(self._file.db, source, items, now))
-        if late := self.processor.late_corrections:
-            self.processor.late_corrections = 0
+        done = self.processor.process(self._file.db, source, items, now)
+        self._append(source, done.records, done.is_urgent)
+        if late := done.too_late:
             self._file.count_lost(late, f"{source} sent a value of a forgotten window again")
         if any(item.processing for item in items):
             self.queue_windows(now)
@@ -116,7 +116,7 @@ class Intake:
         db, cap_bytes = self._file.db, self._limits().max_mb * room.MB
         while windows.any_due(db, now):
             for source, due in self.processor.due_windows(db, now, cap_bytes).items():
-                self._append(source, *due)
+                self._append(source, due.records, due.is_urgent)
 
     def _split_by_certainty_of_time(self, items: list[Item]) -> tuple[list[Item], list[Stamped]]:
         """Those whose time is certain, and those that must wait for the clock."""

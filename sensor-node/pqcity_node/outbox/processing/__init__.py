@@ -28,6 +28,7 @@ FORGET_AFTER = 500  # windows or values, between looks at how many are kept
 class Processed(NamedTuple):
     records: list[Record]
     is_urgent: bool = False  # one of them has crossed a limit
+    too_late: int = 0  # corrections that were left out, since their windows are forgotten
 
 
 def reported_as(source: str) -> str:
@@ -41,7 +42,6 @@ class Processor:
         self.crossings, self._delivered = Crossings(), dict(delivered)
         self.places = defaultdict[str, Places](Places)
         self._since_forgetting = FORGET_AFTER
-        self.late_corrections = 0  # that were left out, until the caller counts them as lost
 
     def describe(self, db: sqlite3.Connection, source: str, items: list[Item]) -> list[Item]:
         """The items, with each description replaced by those of the series that are sent."""
@@ -97,11 +97,14 @@ class Processor:
             else:
                 records.append(item.record)
         crossing: list[Record] = []
+        too_late = 0
         for series, readings in by_series.items():
-            records += self._process_series(db, source, series, readings, now, crossing)
+            done = self._process_series(db, source, series, readings, now, crossing)
+            records += done.records
+            too_late += done.too_late
         is_watched = source in self.crossings.sources
         crossed = [one for one in records if self._crosses(source, one)] if is_watched else []
-        return Processed(records + crossing, bool(crossed or crossing))
+        return Processed(records + crossing, bool(crossed or crossing), too_late)
 
     def due_windows(
         self, db: sqlite3.Connection, now: float, cap_bytes: float
@@ -126,14 +129,14 @@ class Processor:
         items: list[Item],
         now: float,
         crossing: list[Record],
-    ) -> list[Record]:
+    ) -> Processed:
         """Text, and whatever has no readable time, is sent as it is."""
         assert items[-1].processing
         id, info = _row(db, source, series)
         plan = items[-1].processing.plan(series, info)
         if not plan.outputs:
-            return [item.record for item in items]
-        records, numbers = list[Record](), list[tuple[bytes, Facts]]()
+            return Processed([item.record for item in items])
+        records, numbers, too_late = list[Record](), list[tuple[bytes, Facts]](), 0
         for item in items:
             body, facts = item.record.body, interpret(item.record.body)
             if facts.time is None or (facts.value is None and member(body, "result") != b"null"):
@@ -143,7 +146,7 @@ class Processor:
                 is_unique = isinstance(item, Stamped) and not item.given_id
                 facts = facts._replace(key="" if is_unique else facts.key, value=value)
                 if item.is_correction and not _can_correct(db, id, plan, _sample(body, facts)):
-                    self.late_corrections += 1
+                    too_late += 1
                 else:
                     numbers.append((body, facts))
         if plan.is_counter:
@@ -151,12 +154,12 @@ class Processor:
             increases = totals.increases(db, id, counted, plan.wraps_at)
             if not plan.window:
                 name = plan.outputs[0].series
-                return records + [Record(Kind.READING, name, body) for body in increases]
+                return Processed(records + [Record(Kind.READING, name, body) for body in increases])
             numbers = [(body, interpret(body)) for body in increases]
         windows.add(db, id, plan, [_sample(body, facts) for body, facts in numbers], now)
         self._since_forgetting += len(numbers)
         crossing += self._crossing(source, plan, numbers)
-        return records
+        return Processed(records, too_late=too_late)
 
     def _crossing(
         self, source: str, plan: Plan, numbers: list[tuple[bytes, Facts]]

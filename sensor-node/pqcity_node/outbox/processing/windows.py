@@ -40,7 +40,7 @@ class Sample(NamedTuple):
 
 def can_correct(db: sqlite3.Connection, series: int, span: float, sample: Sample) -> bool:
     """False if the earlier value went into a window that is forgotten."""
-    since = math.floor(sample.time / span) * span
+    since = _start_of_window(sample, span)
     held = "SELECT 1 FROM sample WHERE series = ? AND key = ?"
     whole = "SELECT 1 FROM window WHERE series = ? AND since = ? AND part = ''"
     return bool(
@@ -60,7 +60,7 @@ def add(db: sqlite3.Connection, series: int, plan: Plan, samples: list[Sample], 
             continue
         if sample.value is None:
             continue
-        start = math.floor(sample.time / span) * span
+        start = _start_of_window(sample, span)
         if start not in windows:
             windows[start] = _window(db, series, start, span, sample)
         window = windows[start]
@@ -149,6 +149,10 @@ def _take_back(db: sqlite3.Connection, series: int, sample: Sample) -> bool:
         db.execute(f"DELETE {place}", (series, sample.key))
         db.execute("UPDATE window SET due = coalesce(due, 0) WHERE id = ?", held[:1])
     return True
+
+
+def _start_of_window(sample: Sample, span: float) -> float:
+    return math.floor(sample.time / span) * span
 
 
 def _window(db: sqlite3.Connection, series: int, since: float, span: float, first: Sample) -> int:
