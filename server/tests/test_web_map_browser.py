@@ -1,7 +1,6 @@
 """The map, comparisons and the report in Chromium."""
 
 import json
-import re
 import time
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -20,7 +19,6 @@ from support.simulator import Server, reading
 from support.web import HOSTILE, always_fresh, described, served  # noqa: F401
 
 pytestmark = [pytest.mark.system, pytest.mark.usefixtures("always_fresh")]
-SERVER_IS_GONE = re.compile("ERR_CONNECTION|Failed to fetch")  # it may stop before its page does
 # How many pixels of the canvases are not see-through, and how many have the colour of a limit.
 PAINTED = """[...document.querySelectorAll(arguments[0])].reduce(([all, red], c) => {
     const p = c.getContext('2d').getImageData(0, 0, c.width, c.height).data;
@@ -45,7 +43,7 @@ def with_no_error(browser):
     yield
     errors = [each for each in browser.get_log("browser") if each["level"] == "SEVERE"]
     browser.get("about:blank")
-    assert [each for each in errors if not SERVER_IS_GONE.search(each["message"])] == []
+    assert [each for each in errors if "ERR_CONNECTION" not in each["message"]] == []
 
 
 @pytest.fixture(scope="module")
@@ -213,6 +211,7 @@ def test_a_pmtiles_file_is_drawn(server, browser, layers):
         waiting = "document.querySelectorAll('.leaflet-tile:not(.leaflet-tile-loaded)').length"
         wait_for(lambda: not browser.js(waiting))
         assert browser.texts(".leaflet-control-attribution") == ["© The city's surveyors"]
+        browser.get("about:blank")  # so that it fetches nothing from a server that has stopped
 
 
 def test_a_tile_service_learns_the_site_and_not_the_page(server, browser):
