@@ -20,7 +20,7 @@ from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
 from pqcity_server.store import cursors
 from support.city import wait_for
-from support.overlays import mark
+from support.overlays import mark, set_sections
 from support.simulator import reading
 from support.targets import Endless, Hook, forward, pump
 from support.web import described
@@ -303,3 +303,15 @@ def test_a_target_keeps_its_name_through_a_change_of_password():
         for query in ("db=a&p=1", "p=2&db=a", "db=b&p=1")
     )
     assert old == new != other
+
+
+def test_a_target_without_history_gets_none_through_a_calibration_or_a_mark(server, hook):
+    node = server.enrol("pi")
+    send(node, reading(1, 1))
+    server.configure(forward(type="webhook", url=hook.url, history=False))
+    send(node, reading(2, 2))
+    assert (pump(server).sent, values(hook)) == (1, [2])
+    set_sections(server, "calibration = [{gain = 10}]")
+    assert (pump(server).sent, values(hook)) == (2, [2, 20])
+    mark(server, "pi", 0, None)
+    assert (pump(server).sent, values(hook)) == (3, [2, 20, None])

@@ -67,9 +67,10 @@ def mirror(db: Database, targets: Sequence[Target]) -> None:
     if listed != {(target.name, target.type) for target in targets}:
         with db.transaction(alone=True):
             db.change("UPDATE forward SET listed = 0")
+            starts = [(each, 0 if each.history else newest(db)) for each in targets]
             db.insert(
-                "forward (name, type, listed, position)",
-                [(t.name, t.type, 1, 0 if t.history else newest(db)) for t in targets],
+                "forward (name, type, listed, position, first_position)",
+                [(each.name, each.type, 1, start, start) for each, start in starts],
                 "ON CONFLICT (name) DO UPDATE SET listed = 1, type = excluded.type",
             )
 

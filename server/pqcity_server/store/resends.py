@@ -40,17 +40,19 @@ def add_if_nameless(db: Database, series: int) -> None:
 
 
 def due(db: Database, target: str, position: int, rows: int) -> Resend | None:
-    """Only once the feed has brought the target all that came before the change."""
+    """Only once the feed has brought the target all that came before the change. A target
+    with `history = false` gets none of the readings from before it began."""
     query = (
         "SELECT id, series_id, turn, since, after, until, last_reading FROM resend"
         " WHERE target = ? AND last_reading <= ? ORDER BY id LIMIT 1"
     )
     while row := db.row(query, target, position):
         id, series, turn, since, after, until, last = row
+        began = db.value("SELECT first_position FROM forward WHERE name = ?", target)
         if found := db.rows(
-            f"SELECT id, time {_READINGS} AND (time > ? OR id + 0 > ?) AND id + 0 <= ?"
-            f" ORDER BY time, id LIMIT {rows}",
-            *(series, since, until, since, after, last),
+            f"SELECT id, time {_READINGS} AND (time > ? OR id + 0 > ?)"
+            f" AND id + 0 > ? AND id + 0 <= ? ORDER BY time, id LIMIT {rows}",
+            *(series, since, until, since, after, began, last),
         ):
             return Resend(id, target, series, turn, dict(found))
         drop(db, id)

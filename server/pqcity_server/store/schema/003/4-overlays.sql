@@ -81,6 +81,9 @@ CREATE TABLE expired_sum (
     PRIMARY KEY (series_id, hour, part)
 ) {clustered};
 
+-- The position at which a target began. It never had the readings up to there.
+ALTER TABLE forward ADD COLUMN first_position BIGINT NOT NULL DEFAULT 0;
+
 CREATE TABLE resend (  -- readings whose values changed after a target may have had them
     id {serial},
     target TEXT NOT NULL,
