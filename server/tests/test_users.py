@@ -17,7 +17,7 @@ from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
 from pqcity_server.store import Unavailable
 from pqcity_server.store.names import Names
-from support.overlays import attempt, say
+from support.overlays import attempt, mark, say, work_out
 from support.simulator import reading
 from support.web import always_fresh, described, fill, web_app  # noqa: F401
 
@@ -262,3 +262,19 @@ def test_a_list_links_to_no_node_that_the_account_may_not_open(server):
     page = client.get("/series", auth=login).text
     assert "shared" in page and re.findall(r'href="./nodes/(\w+)"', page) == ["own"]
     assert [status(client, login, f"/nodes/{name}") for name in ("own", "shared")] == [200, 404]
+
+
+def test_the_public_sees_why_a_reading_is_marked_but_not_on_which_node(server):
+    server.configure('series = [{series = "open", public = true}]')
+    node = server.enrol("secret-node")
+    node.capture(*(reading(n, n, 1_700_000_000 + n, id) for id in ("open", "shut") for n in (1, 2)))
+    node.drain()
+    mark(server, "secret-node", 1_700_000_002, None, "Wasps", "--series", "open")
+    mark(server, "secret-node", 0, None, "secret reason", "--series", "shut")
+    work_out(server)
+    client = web_app(server).test_client()
+    page = client.get("/series/1?last=all").text
+    assert page.count("Wasps") == 2  # beside the reading, and in the list of marks
+    for path in "/series/1?last=all", "/series/1/readings.csv?last=all", "/v1.1/Observations":
+        text = client.get(path).text
+        assert "Wasps" in text and "secret" not in text

@@ -9,7 +9,7 @@ from ..config.selection import Selection
 from ..store import Database, marking, overlays
 from ..store.rollups import HOUR, hour_of
 from ..store.sums import Figures
-from . import series
+from . import restricted, series
 from .series import Series
 
 FLAG_WORDS: dict[Flag, str] = {
@@ -47,12 +47,14 @@ def marked(
     db: Database, some: Collection[Series], since: float | None = None, until: float | None = None
 ) -> list[Marked]:
     """The marks in force on these very series that reach into the range, in order of time."""
-    overlaid, found = [each for each in some if each.overlaid], dict[marking.Piece, list[Series]]()
-    by_node = marking.by_node(db, {each.node for each in overlaid})
+    # A mark names its node and source, which the public's connection hides. Neither is returned.
+    db, overlaid = restricted.whole(db), {each.id: each for each in some if each.overlaid}
+    as_sent, found = series.as_sent(db, overlaid.values()), dict[marking.Piece, list[Series]]()
+    by_node = marking.by_node(db, {sent.node for sent in as_sent.values()})
     start, end = -FAR if since is None else since, FAR if until is None else until
-    sent = series.as_sent(db, overlaid)
-    for each in overlaid:
-        for piece in marking.in_force(by_node.get(each.node, ()), sent[each.id]):
+    for id, each in overlaid.items():
+        sent = as_sent.get(id)  # unless it has just been erased
+        for piece in marking.in_force(by_node.get(sent.node, ()), sent) if sent else ():
             if piece.since < end and start < piece.until:
                 found.setdefault(piece, []).append(each)
     reasons = marking.reasons(db, {piece.mark.id for piece in found})

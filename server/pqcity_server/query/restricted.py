@@ -47,6 +47,9 @@ _WITH_SERIES_ID = (
     "reading reading_text line_reading hourly line_hourly hourly_figure line_figure expired_sum"
     " expired_keys overlay series_status"
 )
+_HAS_SHOWN_SERIES = (
+    "EXISTS (SELECT 1 FROM {{real}}source o, shown_series s WHERE o.node = {} AND s.source = o.id)"
+)
 _PUBLIC_ROWS = {  # each is a condition on the row `t`
     **dict.fromkeys(("series", "series_info"), _OF_SERIES.format("id")),
     **dict.fromkeys(_WITH_SERIES_ID.split(), _OF_SERIES.format("series_id")),
@@ -54,16 +57,13 @@ _PUBLIC_ROWS = {  # each is a condition on the row `t`
     "correction": "(SELECT 1 FROM {real}reading r, shown_series s"
     " WHERE r.id = t.reading AND s.id = r.series_id) = 1",
     "batch": "EXISTS (SELECT 1 FROM shown_series s WHERE s.source = t.source)",
+    "mark": "EXISTS (SELECT 1 FROM {real}node n WHERE n.name = t.node AND "
+    f"{_HAS_SHOWN_SERIES.format('n.id')})",
     "watcher": "1 = 1",
 }
-_HAS_SHOWN_SERIES = (
-    "EXISTS (SELECT 1 FROM {{real}}source o, shown_series s WHERE o.node = {} AND s.source = o.id)"
-)
 _ROWS = _PUBLIC_ROWS | {
     "source": "EXISTS (SELECT 1 FROM shown_series s WHERE s.source = t.id)",
     "node": f"({_OF_NODE.format('id', 'id')} OR {_HAS_SHOWN_SERIES.format('t.id')})",
-    "mark": "EXISTS (SELECT 1 FROM {real}node n WHERE n.name = t.node AND "
-    f"{_HAS_SHOWN_SERIES.format('n.id')})",
     **dict.fromkeys(("nodes", "refusal"), _OF_NODE.format("name", "node")),
     **dict.fromkeys(
         ("heartbeat", "node_settings", "backlog_history"), _OF_NODE.format("id", "node")
@@ -116,7 +116,7 @@ class Restricted(Database):
 
 
 def whole(db: Database) -> Database:
-    """The same connection without its restriction, for a query whose rows nobody is shown."""
+    """The same connection without its restriction, for a query whose rows are not shown as is."""
     return db.whole if isinstance(db, Restricted) else db
 
 
@@ -194,6 +194,8 @@ def _columns(name: str, share: Share) -> str:
     columns = relations()[name]
     if name == "batch":  # its counts cover other series
         masks = {each: "CAST(NULL AS BIGINT)" for each in columns if each not in ("id", "time")}
+    elif name == "mark":  # only its reason is read, by the id that a shown series' overlay gives
+        masks = {"node": "''", "event": "NULL"}
     elif share.is_public and name in _NAME_NODES:
         masks = _HIDDEN_FROM_PUBLIC
     else:

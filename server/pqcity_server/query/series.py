@@ -23,9 +23,9 @@ _SERIES = """SELECT id, line, node, node_label, source, series, name, property, 
     latitude, longitude, no_data, high, low, retired, mean_kind, statistic, overlaid FROM series"""
 _CANDIDATES = """SELECT s.id, s.node, s.source, s.series, s.name, latest.district
     FROM series s JOIN series_info latest ON latest.id = s.line"""
-_NEAR_RESETS = """SELECT s.id, n.name, o.name, s.series, s.name
-    FROM series_info s JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node
-    WHERE o.node IN (SELECT node FROM source WHERE name LIKE '%#%')"""
+_AS_SENT = """SELECT s.id, n.name, o.name, s.series, s.name
+    FROM series_info s JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node"""
+_NEAR_RESETS = f"{_AS_SENT} WHERE o.node IN (SELECT node FROM source WHERE name LIKE '%#%')"
 
 
 class NoMatch(PqcityError):
@@ -247,9 +247,8 @@ def _no_match(field: str, term: str, candidates: Iterable[Candidate]) -> NoMatch
 
 def as_sent(db: Database, some: Collection[Series]) -> dict[int, Candidate]:
     """By id, under the names that their nodes sent."""
-    query = "SELECT id, name FROM series_info WHERE id IN {}"
-    names = dict[int, str | None](db.among(query, [each.id for each in some])[0])
-    return {s.id: Candidate(s.id, s.node, s.source, s.series, names.get(s.id)) for s in some}
+    rows = db.among(_AS_SENT + " WHERE s.id IN {}", [each.id for each in some])[0]
+    return {sent.id: sent for sent in (Candidate(*row) for row in rows)}
 
 
 def with_derived(db: Database, some: list[Series]) -> list[Series]:
