@@ -136,6 +136,23 @@ def test_the_page_says_the_same_and_needs_nothing_else(city):
     assert "It is not held to its limit" in page
 
 
+@pytest.mark.parametrize("until", ["2025-11-01", "2025-10-02"])
+def test_the_charts_do_not_wait_for_a_stopped_server_to_follow_a_mark(server, until):
+    def charts():
+        page = written(server, "r.html", "--since", "2025-10-01", "--until", until).read_text()
+        return re.findall(r"data-chart='[^']*'", page)
+
+    fill(server)
+    server.configure("retention_days = 1")
+    server.run_for(3 * DAY)
+    flags = "--since", "2025-10-01T05:00", "--until", "2025-10-09", "--invalid", "--reason", "x"
+    say(server, "mark", "--series", "no2", *flags)
+    say(server, "mark", "--series", "no2", "--undo")
+    at_once = charts()
+    work_out(server)
+    assert at_once == charts() and len(at_once) == 3
+
+
 def test_it_takes_any_selection(city):
     chosen = "--district", "north", "--since", "2025-10-02T00:10", "--until", "2025-10-02T00:40"
     (row,) = rows(load_workbook(written(city, "r.xlsx", *chosen)), "Summary")

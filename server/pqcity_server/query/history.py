@@ -35,6 +35,9 @@ class LineHistory(NamedTuple):
     line: int
     since: float
     until: float  # left out
+    # Whether to work out the hours that wait for the server to follow a changed overlay. That is
+    # slow, so a page that refreshes leaves them out. A report cannot.
+    with_stale: bool = False
 
     def size(self) -> tuple[int, int]:
         """The readings in the hours that the range touches, and the numbers in those that it
@@ -49,8 +52,8 @@ class LineHistory(NamedTuple):
         )
         if lines := self._with_figures():
             ends = math.ceil(self.since / HOUR) * HOUR, math.floor(self.until / HOUR) * HOUR
-            inside = hours.summed(self.db, lines, *ends, with_stale=False).get(self.line, Figures())
-            return touched or 0, inside.numbers
+            summed = hours.summed(self.db, lines, *ends, with_stale=self.with_stale)
+            return touched or 0, summed.get(self.line, Figures()).numbers
         return touched or 0, inside or 0
 
     def runs(self, most: int) -> list[list[Point]] | None:
@@ -82,12 +85,12 @@ class LineHistory(NamedTuple):
         return [Point(*row) for row in self.db.rows(query, self.line, self.since, self.until)]
 
     def from_hours(self, step: int) -> list[Point]:
-        """Of every hour that the range touches, less those that are stale."""
+        """Of every hour that the range touches."""
         first, end = self._hours()
         if lines := self._with_figures():
             query = f"SELECT hour, max(last_time) {_IN_HOURS} GROUP BY hour"
             last = dict[int, float](self.db.rows(query, self.line, first, end))
-            found = hours.each_hour(self.db, lines, first, end, with_stale=False)
+            found = hours.each_hour(self.db, lines, first, end, with_stale=self.with_stale)
             return _points((at // step, at, last.get(at, at), each) for _, at, each in found)
         query = (
             "SELECT min(hour), max(last_time), CAST(sum(numbers) AS BIGINT),"

@@ -46,10 +46,18 @@ def usual_range(series: Series, whole: Range, now: float) -> Range:
     return whole
 
 
-def read(db: Database, series: Series, span: Range, points: int, among: int = 1) -> History | None:
+def read(
+    db: Database,
+    series: Series,
+    span: Range,
+    points: int,
+    among: int = 1,
+    *,
+    with_stale: bool = False,
+) -> History | None:
     """In about as many `points` at most, each of which keeps its lowest and highest value. A chart
     of several series shares the readings that it may read `among` them."""
-    stored = LineHistory(db, series.id, span.since, span.until)
+    stored = LineHistory(db, series.id, span.since, span.until, with_stale)
     touched, inside = stored.size()
     if not touched:
         return None

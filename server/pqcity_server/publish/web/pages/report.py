@@ -31,10 +31,11 @@ def page(db: Database, report: Report) -> Iterator[str]:
         """With what one point stands for."""
         if span.seconds > 2 * DAY:
             step = max(times.step_for(span.seconds, points), HOUR)
-            hours = LineHistory(db, summary.line.id, span.since, span.until).from_hours(step)
-            lines = charts.split_at_gaps(hours, None, step)
+            stored = LineHistory(db, summary.line.id, span.since, span.until, with_stale=True)
+            lines = charts.split_at_gaps(stored.from_hours(step), None, step)
         else:
-            lines, step, _ = history.read(db, summary.line, span, points) or ([], 0, False)
+            past = history.read(db, summary.line, span, points, with_stale=True)
+            lines, step = (past.lines, past.step) if past else ([], 0)
         limits = charts.limits_of(
             summary.line, dict.fromkeys(each.standing.limit for each in summary.counts)
         )
