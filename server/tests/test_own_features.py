@@ -1,6 +1,7 @@
 """Readings that bring their own place, as those of a sensor on a bus do."""
 
 import json
+import re
 
 import pytest
 
@@ -87,3 +88,13 @@ def test_filters_and_the_list_go_by_a_readings_own_place(dialect, tmp_path, requ
     assert len(ids) == 3
     assert listed(f"FeaturesOfInterest?$filter=id eq {ids[-1]}", "name") == ["Stop 3"]
     assert listed(f"Observations?$filter=FeatureOfInterest/id eq {ids[-1]}", "result") == [3]
+
+
+def test_the_fields_of_a_position_take_no_card_on_the_front_page(server):
+    place = {"FeatureOfInterest": {"feature": {"type": "Point", "coordinates": [9.1, 48.7]}}}
+    node, body = server.enrol("bus"), json.dumps(observation(1, 1) | place).encode()
+    ids = "7/lat", "7/GPS_Longitude/max", "7/latency"
+    node.capture(*(Record(Kind.READING, id, body) for id in ids), reading(1, series="long wave"))
+    node.drain()
+    page = web_app(server).test_client().get("/").text
+    assert sorted(re.findall(r'id="card-(\d+)"', page)) == ["3", "4"]

@@ -1,5 +1,6 @@
 """Where a line is, and where it has been, by the places that its readings bring."""
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from .status import FUTURE_SECONDS
 # A sensor that has lost its fix stays where it last was, if its reading of one of these ages has
 # a place. To look at every reading between would cost too much where no series has one.
 LOOK_BACK_SECONDS = (300, 3600)
+_COORDINATES = {"lat", "latitude", "lon", "lng", "long", "longitude"}
 _PLACED = """'%"FeatureOfInterest"%'"""
 _BEFORE_LATEST = f"""SELECT s.id, (
         SELECT CASE WHEN r.json LIKE {_PLACED} THEN r.json END FROM reading_text r
@@ -67,6 +69,13 @@ def place_in(text: str | None) -> tuple[float, float] | None:
             if abs(latitude) <= 90 and abs(longitude) <= 180 and (latitude or longitude):
                 return latitude, longitude
     return None
+
+
+def is_coordinate(line: Series) -> bool:
+    """Whether it seems to be the latitude or longitude of a node's `position`. The node does not
+    say so, and this goes by the usual names, so it may decide only how prominent a series is."""
+    words = re.findall("[a-z]+", f"{line.series} {line.property or ''}".lower())
+    return bool(line.own_place) and not _COORDINATES.isdisjoint(words)
 
 
 def fill(db: Database, lines: Sequence[Series], now: float) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from flask import Blueprint
 
-from ....query import mutes, troubles
+from ....query import mutes, places, troubles
 from ....query.kinds import CROSSINGS
 from ....query.overview import Overview
 from ....query.search import Catalogue
@@ -75,6 +75,7 @@ def _grouped(found: Iterable[Trouble]) -> list[list[Trouble]]:
 def _featured(city: Overview) -> list[Series]:
     """The latest to pass a limit, then those of many measures and nodes, then any with readings."""
     dated = [each for each in city.series.items if each.last_time is not None]
+    dated = [each for each in dated if not places.is_coordinate(each)]
     live = [each for each in dated if each.state in ("active", "new")]
     crossed = (each for kind in CROSSINGS for each in city.series.find(tag=f"trouble:{kind}"))
     past_limit = sorted({each.id: each for each in crossed}.values(), key=urgency)[: CARDS // 2]
