@@ -1,6 +1,7 @@
 """A table's header: its titles, the rows of titles and units around them, and where it ends."""
 
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -12,6 +13,8 @@ from .rule import TableRule
 
 _ZONE_TITLE = re.compile(r"tz(?: cd)?|(?:.* )?time ?zone(?: code)?|utc offset")
 _ZONE_NOTE = re.compile(r'\W{0,4}time ?zone"? ?[:=,;\t][\s",;]*([^",;\t\r\n]{0,80})', re.IGNORECASE)
+# Its number, name and state, and then its zone, latitude, longitude and height.
+_TMY3_STATION = re.compile(r'\d{6},(?:"[^"]*"|[^,]*),\w*,(?P<zone>-?[\d.]{1,6})(?:,-?[\d.]+){3}')
 _OFFSET = re.compile(r"(?:UTC|GMT|^\W?) ?[-+] ?\d\d?(?::?\d\d)?(?!\d)")
 _FIELD_WIDTH = re.compile(r"\d+[sdn]")  # the USGS puts a row of these under its header
 
@@ -51,9 +54,7 @@ class Found(NamedTuple):
 def under(header: Header, rows: list[Row], number: int) -> Found:
     """Takes in the rows of titles and units around `rows[number]`, and finds the data below."""
     above, start = rows[number - 1].cells if number else [], rows[number].end
-    notes = filter(None, (_ZONE_NOTE.match(row.text) for row in rows[:number]))
-    header.zone_note = next((note[1].strip() for note in notes), "")
-    header.zone_note = header.zone_note.encode(errors="replace").decode()
+    header.zone_note = _zone_note(rows[:number]).encode(errors="replace").decode()
     if _is_upper_row(above, header):
         header.titles = _joined(above, header.titles, header.time_columns)
     for index, row in enumerate(rows[number + 1 :], number + 1):
@@ -96,6 +97,24 @@ def is_under(header: Header, cells: list[str]) -> bool:
     """Whether the row is surely data, so that no header lies further down."""
     time = _OFFSET.sub("", " ".join(header.time_cells(cells))[:100])
     return bool(re.search(r"\d.*\d:\d\d|\d{9}", time)) or is_data(header, cells)
+
+
+def _zone_note(above: list[Row]) -> str:
+    """What the lines above the titles say of the zone. Empty if they say nothing.
+
+    A weather file gives it as a bare number. That is put in words which make the source stop.
+    """
+    for row in above:
+        if note := _ZONE_NOTE.match(row.text):
+            return note[1].strip()
+    for row in above:
+        if station := _TMY3_STATION.match(row.text):
+            return f"local standard time ({station['zone']})"
+    for row, below in pairwise(above):
+        for title, cell in zip(row.cells, below.cells, strict=False):
+            if _ZONE_TITLE.fullmatch(titles.plain(title)) and is_number(cell):
+                return f"{title[:40]} ({cell[:10]})"
+    return ""
 
 
 def _is_upper_row(cells: list[str], header: Header) -> bool:
