@@ -336,3 +336,12 @@ def test_the_newer_of_the_package_and_the_release_runs(pi):
     assert (pi.updates.build.serial, pi.folders()) == (5, ["5"])
     pi.install(6)
     assert (pi.updates.build.serial, pi.folders(), pi.updates.outcome()) == (6, [], None)
+
+
+@pytest.mark.parametrize("name", ["allow", "clock", "added", "added (series)"])
+def test_what_the_server_changes_during_a_probation_takes_no_version_back(name):
+    before = Health(1, 1, has_receipt=True, sources=["well"])
+    after = Health(2, 2, has_receipt=True, sources=["added", "well"], errors={name: "It fails."})
+    assert shortfall(before, after, 600) is None
+    after.errors["well"] = "It fails."
+    assert shortfall(before, after, 600) == "well worked before, and failed: It fails."

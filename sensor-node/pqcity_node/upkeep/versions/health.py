@@ -9,6 +9,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 MAX_BYTES = 1_000_000  # as JSON
+# Errors: readings wait for the clock, or the fleet's default pair is not under `allow`.
+NO_VERSIONS_FAULT = {"clock", "allow"}
 
 
 class Health(Struct, frozen=True):
@@ -32,8 +34,10 @@ def shortfall(before: Health, after: Health, probation: float) -> str | None:
         return f"It got no receipt from the server. {after.link_problem}".strip()
     if after.rejected and not before.rejected:
         return "The server rejected its readings."
-    for name in sorted(after.errors.keys() - before.errors.keys()):
-        return f"{name} worked before, and failed: {after.errors[name]}"
+    added = {*after.sources} - {*before.sources}  # by a change of settings meanwhile
+    for name in sorted(after.errors.keys() - before.errors.keys() - added - NO_VERSIONS_FAULT):
+        if name.rpartition(" (")[0] not in added:  # as in "well (series)"
+            return f"{name} worked before, and failed: {after.errors[name]}"
     for name in sorted({*before.sources} - {*after.sources}):
         return f"It did not run the source {name}."
     for name in before.steady:

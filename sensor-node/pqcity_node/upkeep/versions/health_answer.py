@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec import json
 
-from ...outbox import Outbox, undated
+from ...outbox import Outbox
 from ...readings.redaction import redact
 from ...uplink.link import Link
 from ...uplink.sender import Sender
@@ -28,8 +28,7 @@ class RunningNode(Protocol):
 
 def answer(node: RunningNode) -> bytes:
     updates, outbox, sender, now = node.updates, node.outbox, node.sender, time.monotonic()
-    receipts, errors = sender.receipts, dict(outbox.summary().errors)
-    errors.pop(undated.REPORTED_AS, None)  # a wait for the clock is no version's fault
+    receipts, errors = sender.receipts, outbox.summary().errors
     health = Health(
         serial=updates.build.serial if updates.build else 0,
         process=os.getpid(),
