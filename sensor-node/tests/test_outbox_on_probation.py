@@ -8,11 +8,16 @@ from pathlib import Path
 import pytest
 
 from pqcity_core.disk import sqlite
+from pqcity_core.errors import PqcityError
 from pqcity_node.outbox import Outbox, file, probation
 from pqcity_node.outbox.activity import Activity
 from pqcity_node.outbox.outbox import Settled
+from pqcity_node.readings import clock
 from pqcity_node.readings.items import Item
+from pqcity_node.readings.reading import Reading, to_items
+from pqcity_node.readings.rule import MappingRule
 from pqcity_node.settings.config import NodeConfig
+from support.captured import Captured
 from support.simulator import reading
 
 TODAY = list(file.MIGRATIONS)
@@ -135,6 +140,49 @@ def test_a_copy_that_was_damaged_reuses_no_sequence_of_the_outbox(tmp_path):
     with version(TODAY, tmp_path) as outbox:
         assert outbox.backlog() == 5
         assert capture(outbox, range(20, 25)) == 5
+
+
+def test_a_return_needs_room_only_for_what_the_probation_changed(tmp_path):
+    with version(TODAY, tmp_path) as outbox:
+        capture(outbox, range(20_000))
+    with version(LATER, tmp_path, on_probation=True) as outbox:
+        capture(outbox, range(20_000, 20_010))
+    path = tmp_path / file.FILE
+    with closing(sqlite.connect(path)) as reader:  # which keeps the log from being deleted
+        assert sqlite.version(reader) == len(TODAY)
+        probation.choose_file(path, TODAY, False)
+        assert Path(f"{path}-wal").stat().st_size < path.stat().st_size / 10
+    assert file.summarise(tmp_path).backlog == 20_010
+
+
+def test_a_return_counts_each_value_of_an_open_window_once(tmp_path):
+    rule = MappingRule(window="1d", statistics=["sum"])
+    noon = clock.Moment(1_772_366_400, 0)
+    for migrations, on_probation in (TODAY, False), (LATER, True), (TODAY, False):
+        with version(migrations, tmp_path, on_probation) as outbox:
+            items = to_items([Reading("rain", 1, noon)], rule)
+            with outbox._file.use(write=True):
+                outbox._intake.queue("s", items[1:])
+    with closing(Captured(tmp_path)) as outbox:
+        outbox.close_windows(all_open=True)
+        assert list(outbox.results().values()) == [3]
+
+
+def test_a_disk_too_full_for_the_return_is_named_and_costs_no_reading(tmp_path, monkeypatch):
+    go_on_probation(tmp_path)
+    with version(LATER, tmp_path, on_probation=True) as outbox:
+        capture(outbox, range(2000))
+
+    def connect(path, plain=sqlite.connect):
+        (db := plain(path)).execute("PRAGMA max_page_count = 1")  # so it cannot grow
+        return db
+
+    monkeypatch.setattr(sqlite, "connect", connect)
+    with pytest.raises(PqcityError, match="disk is too full"):
+        probation.choose_file(tmp_path / file.FILE, TODAY, False)
+    monkeypatch.undo()
+    with version(TODAY, tmp_path) as outbox:
+        assert outbox.backlog() == 2000
 
 
 def test_a_lock_costs_no_reading(tmp_path, monkeypatch):

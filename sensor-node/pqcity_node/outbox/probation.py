@@ -15,6 +15,7 @@ from itertools import count
 from pathlib import Path
 
 from pqcity_core.disk import files, sqlite
+from pqcity_core.errors import PqcityError
 
 log = logging.getLogger(__name__)
 SUFFIXES = ("", "-wal", "-shm")  # of the files that make up an SQLite database
@@ -61,6 +62,11 @@ def _settle(copy: Path, outbox: Path, migrations: Sequence[str]) -> None:
         else:
             _take_back(copy, outbox, migrations)
     except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
+            raise PqcityError(
+                f"The disk is too full to take back the readings in {copy}. Make room, and do not "
+                "delete that file."
+            ) from None
         if error.sqlite_errorcode & 0xFF not in _LASTING:
             raise
         if not _is_whole(outbox):
@@ -82,17 +88,29 @@ def _take_back(copy: Path, outbox: Path, migrations: Sequence[str]) -> None:
         tables = "SELECT name FROM main.sqlite_schema WHERE type = 'table' AND name NOT LIKE ?"
         with sqlite.transaction(db):
             for (table,) in db.execute(tables, ("sqlite_%",)).fetchall():
-                listed = db.execute("SELECT name FROM pragma_table_info(?, 'main')", (table,))
-                columns = ", ".join(f"[{name}]" for (name,) in listed)
-                db.execute(f"DELETE FROM main.[{table}] WHERE NOT {_STAYS.get(table, 'false')}")
-                db.execute(
-                    f"INSERT INTO main.[{table}] ({columns}) SELECT {columns} FROM later.[{table}]"
-                    " WHERE true ON CONFLICT DO NOTHING"
-                )
+                _copy_changes(db, table)
             # A sequence that the copy has used, and dropped since, must not name another batch.
             db.execute("DELETE FROM main.sqlite_sequence")
             db.execute("INSERT INTO main.sqlite_sequence SELECT * FROM later.sqlite_sequence")
     _delete(copy)
+
+
+def _copy_changes(db: sqlite3.Connection, table: str) -> None:
+    """Writes only the rows that differ, since the disk may have no room for a whole table."""
+    listed = db.execute("SELECT name, pk FROM pragma_table_info(?, 'main')", (table,)).fetchall()
+    names = [f"[{name}]" for name, _ in listed]
+    if not any(is_key for _, is_key in listed):
+        names.append("rowid")
+    columns = ", ".join(names)
+    is_same = " AND ".join(f"theirs.{name} IS ours.{name}" for name in names)
+    db.execute(
+        f"DELETE FROM main.[{table}] AS ours WHERE NOT {_STAYS.get(table, 'false')}"
+        f" AND NOT EXISTS (SELECT 1 FROM later.[{table}] AS theirs WHERE {is_same})"
+    )
+    db.execute(
+        f"INSERT INTO main.[{table}] ({columns}) SELECT {columns} FROM later.[{table}]"
+        " WHERE true ON CONFLICT DO NOTHING"
+    )
 
 
 def rename_damaged(path: Path) -> Path:
