@@ -238,6 +238,35 @@ def test_a_long_table_takes_units_fields_and_no_data(csv):
     assert csv.described() == {"Weir/o3": ("o3", "ppb")}
 
 
+@pytest.mark.parametrize(
+    ("titles", "gap", "keys"), [("p", " ", {}), ("p,u", ",", {"unit": "u"})], ids=["cell", "column"]
+)
+def test_rows_in_another_unit_have_a_series_of_their_own(csv, titles, gap, keys):
+    csv.add(f"time,{titles}\n", **keys)
+    for hour, value in (10, "900 W"), (11, "1.2 kW"), (12, "950 W"), (11, "1.3 kW"):
+        csv.add(f"{DAY} {hour}:00,{value.replace(' ', gap)}\n", **keys)
+    held = [(series, value) for series, _, value in csv.held()]
+    assert held == [("p", 900), ("p", 950), ("p (kW)", 1.2), ("p (kW)", 1.3)]
+    assert csv.described() == {"p": ("p", "W"), "p (kW)": ("p", "kW")}
+    assert len(csv.add("", no_data=[-1], **keys)) == 4  # read again from its top
+
+
+def test_a_tmy3_file_stops_for_its_zone(csv):
+    text = (
+        '690150,"TWENTYNINE PALMS",CA,-8.0,34.300,-116.167,626\n'
+        "Date (MM/DD/YYYY),Time (HH:MM),Dry-bulb (C)\n01/01/1997,01:00,5.5\n01/01/1997,24:00,7.5\n"
+    )
+    with pytest.raises(PqcityError, match=r"-8\.0.*Set `zone`"):
+        csv.add(text)
+    csv.add("", zone="-08:00")
+    assert [row[1:] for row in csv.held()] == [("1997-01-01 09:00", 5.5), ("1997-01-02 08:00", 7.5)]
+
+
+def test_a_zone_in_a_small_table_above_the_header_stops_too(csv):
+    with pytest.raises(PqcityError, match=r"-7.*Set `zone`"):
+        csv.add("Source,Time Zone,Elevation\nNSRDB,-7,1820\nYear,Month,Day,Hour,a\n2020,1,1,0,1\n")
+
+
 def test_appended_rows_of_one_time_stop_only_if_the_same_names_come_again(csv):
     csv.add(f"time,Kit,a\n{DAY} 08:00,elm,1\n")
     csv.add(f"{DAY} 09:00,elm,2\n{DAY} 09:00,oak,3\n")

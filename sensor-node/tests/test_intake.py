@@ -7,7 +7,7 @@ import pytest
 from msgspec import structs
 
 from pqcity_core.disk import sqlite
-from pqcity_node.outbox import Outbox, room
+from pqcity_node.outbox import Outbox, room, seen
 from pqcity_node.outbox.file import FILE, MIGRATIONS
 from pqcity_node.outbox.sink import OutboxFull
 from pqcity_node.readings import clock
@@ -178,6 +178,14 @@ def test_a_series_keeps_its_first_unit(sink, together):
         "p": "W",
         "p (kW)": "kW",
     }
+
+
+def test_a_series_keeps_its_unit_when_a_full_outbox_forgets_keys(sink):
+    send(sink, {"p": "900 W"})
+    with sink._file.use(write=True) as db:
+        seen.trim(db, 0)
+    send(sink, {"p": "1.2 kW"})
+    assert {name: one["unit"] for name, one in sink.series().items()} == {"p": "W", "p (kW)": "kW"}
 
 
 def test_no_data_is_a_number_however_it_is_written(sink):

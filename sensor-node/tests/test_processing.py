@@ -357,3 +357,42 @@ def test_a_loggers_title_gives_a_weighted_level_its_whole_unit(header):
     """Without it, the mean would be arithmetic."""
     title, _, below = header.partition("\n")
     assert columns_of([title], [below]) == {0: Column(title, "Noise", "dB(A)")}
+
+
+@pytest.mark.parametrize("keys", [{}, {"id": "n"}, {"key": "k", "value": "rain"}])
+def test_a_message_that_comes_again_after_its_window_is_forgotten_counts_once(
+    tmp_path, monkeypatch, keys
+):
+    monkeypatch.setattr(windows, "KEPT_SAMPLES", 0)
+    pi = Pi(tmp_path, window=60, statistics=["sum"], time="t", fields=("rain",), **keys)
+    for second, rain in (0, 1), (60, 2), (0, 1), (5, 4), (5, 4):
+        pi.message(k="rain", rain=rain, t=NOON + second, n=second)
+        pi.restart()
+    assert sorted(pi.closed().values()) == [1, 2, 4] and pi.outbox.summary().lost == 0
+
+
+@pytest.mark.parametrize("first_clock", [NOON + 30, 0], ids=["clock set", "clock unset"])
+def test_a_new_card_adds_what_it_measured_itself_to_the_old_cards_window(
+    tmp_path, monkeypatch, first_clock
+):
+    pi, now = Pi(tmp_path, window=60), clock.Moment(first_clock, 0)
+    monkeypatch.setattr(clock, "now", lambda: now)
+    pi.outbox._intake.processor._delivered["s"] = NOON + 10
+    pi.message(a=1)
+    now = clock.Moment(NOON + 40, 10)
+    pi.outbox.date_waiting_readings()
+    pi.closed()
+    pi.message(a=3)
+    (((_, id), mean),) = pi.closed().items()
+    assert mean == 2 and id.startswith(f"{FIRST}#")
+
+
+@pytest.mark.parametrize(("delivered", "lost"), [(0, 0), (10, 3), (60, 0)])
+def test_a_new_card_counts_the_values_that_no_card_sends(tmp_path, delivered, lost):
+    """A window's time is its start. Text, and a value beyond a limit, have their own times."""
+    pi = Pi(tmp_path, window=60)
+    pi.outbox._intake.processor._delivered["s"] = NOON + delivered
+    for timed in [(5, 1), (20, 1), (30, 1)], [(40, 1)]:
+        pi.read("a", *timed)
+        assert pi.closed() == {}
+    assert pi.outbox.summary().lost == lost

@@ -12,7 +12,7 @@ from pqcity_core.protocol.thresholds import read_thresholds
 from ..readings import clock
 from ..readings.items import Item, Stamped, Withheld, in_parts
 from ..readings.processing.crossings import Crossings
-from . import histories, ids, processing, room, seen, series, undated, units
+from . import ids, processing, repeats, room, seen, series, undated, units
 from .file import OutboxFile
 from .packing import Packer
 from .processing import Processor, windows
@@ -54,10 +54,10 @@ class Intake:
     def _capture_part(
         self, source: str, items: list[Item], is_begun: bool
     ) -> tuple[int, str | None]:
-        """A capture that `is_begun` is finished, even if that takes the outbox past its size."""
+        """Once a capture `is_begun`, its further parts go in even if the outbox is full."""
         db, limits, source_id = self._file.db, self._limits(), self._file.source_id(source)
         most = max(limits.max_series, self.series_caps.get(source, 0))
-        items = units.keep_apart(db, source_id, items)
+        items, first_units = units.keep_apart(db, source_id, items)
         offered = [item for item in items if not isinstance(item, Withheld)]
         admission = series.admit(db, source_id, offered, most, int(clock.now().clock // 86_400))
         if refused := admission.refused:  # a reading's key stays, so that it is counted once
@@ -66,11 +66,14 @@ class Intake:
                 for one in items
                 if one.record.kind == Kind.READING or one.record.series not in refused
             ]
-        noted, notes = 0, None
+        notes: list[seen.Fresh] = []
         if any(item.sent_as for item in items):
-            noted = self._file.source_id(histories.noted_as(source))
-            items, notes = histories.keep_once(db, noted, items)
+            items, note = repeats.drop_history_repeats(db, self._notes_id(source), items)
+            notes.append(note)
         items = ids.keep_apart(db, source_id, items, self._delivered.get(source))
+        if any(item.processing and repeats.may_repeat(item) for item in items):
+            items, note = repeats.drop_window_repeats(db, self._notes_id(source), items)
+            notes.append(note)
         if is_processed := any(item.processing for item in items):
             items = self.processor.describe(db, source, items)
         new = seen.fresh(db, source_id, items)
@@ -84,8 +87,8 @@ class Intake:
         if full and not is_begun:
             return 0, full
         seen.remember(db, source_id, new)
-        if notes:
-            seen.remember(db, noted, notes)
+        for note in notes:
+            seen.remember(db, self._notes_id(source), note)
         self.queue(source, dated)
         if doubted:
             undated.hold(self._file, source, doubted)
@@ -94,7 +97,11 @@ class Intake:
         if offered:
             trouble = series.note(db, source_id, offered, admission, most)
             self._file.set_error(series.reported_as(source), trouble)
+        units.remember(db, source_id, first_units)
         return len(admitted), None
+
+    def _notes_id(self, source: str) -> int:
+        return self._file.source_id(repeats.noted_as(source))
 
     def _place(self, source: str, items: list[Item]) -> list[Item]:
         items = self.processor.place(self._file.db, source, items)
@@ -107,8 +114,8 @@ class Intake:
         now = clock.now().clock
         done = self.processor.process(self._file.db, source, items, now)
         self._append(source, done.records, done.is_urgent)
-        if late := done.too_late:
-            self._file.count_lost(late, f"{source} sent a value of a forgotten window again")
+        if done.lost:
+            self._file.count_lost(done.lost, f"{source} corrected a value of a forgotten window")
         if any(item.processing for item in items):
             self.queue_windows(now)
 
@@ -117,6 +124,9 @@ class Intake:
         while windows.any_due(db, now):
             for source, due in self.processor.due_windows(db, now, cap_bytes).items():
                 self._append(source, due.records, due.is_urgent)
+                if due.lost:
+                    cause = f"{source} gave values for a window that an earlier card may have sent"
+                    self._file.count_lost(due.lost, cause)
 
     def _split_by_certainty_of_time(self, items: list[Item]) -> tuple[list[Item], list[Stamped]]:
         """Those whose time is certain, and those that must wait for the clock."""

@@ -33,7 +33,7 @@ from ..readings import clock
 from ..readings.items import Item
 from ..readings.processing.crossings import Crossings
 from ..readings.redaction import redact
-from . import proving, room, seen, undated
+from . import proving, room, seen, undated, units
 from .activity import Activity
 from .file import OutboxFile, State, Summary, summary, total
 from .intake import Intake
@@ -41,6 +41,7 @@ from .packing import Packer
 from .processing import windows
 from .settings import OutboxSettings
 from .sink import Earlier, OutboxFull
+from .source_errors import without_name
 
 log = logging.getLogger(__name__)
 BATCH_BYTES = MAX_BATCH_BYTES - 4096  # leaves room for the batch's own fields
@@ -125,7 +126,10 @@ class Outbox:
     def earlier(self, source: str, items: Sequence[Item]) -> list[Earlier | None]:
         with self._file.use() as db:
             row = db.execute("SELECT id FROM source WHERE name = ?", (source,)).fetchone()
-            return seen.earlier(db, row[0], items) if row else [None] * len(items)
+            if not row:
+                return [None] * len(items)
+            as_captured, _ = units.keep_apart(db, row[0], items)
+            return seen.earlier(db, row[0], as_captured)
 
     def delivered(self) -> Mapping[str, float]:
         return self._delivered
@@ -139,7 +143,7 @@ class Outbox:
 
     def report(self, source: str, error: str | None) -> None:
         with suppress(OutboxFull), self._file.use(write=True):
-            self._file.set_error(source, error and redact(error))
+            self._file.set_error(source, error and redact(without_name(source, error)))
 
     def count_lost(self, readings: int, cause: str = "") -> None:
         with self._file.lock:

@@ -36,7 +36,7 @@ def reported_as(source: str) -> str:
 def admit(
     db: sqlite3.Connection, source: int, items: Sequence[Item], most: int, day: int
 ) -> Admission:
-    names = {_hash(name): name for name in dict.fromkeys(item.record.series for item in items)}
+    names = {hash_of(name): name for name in dict.fromkeys(item.record.series for item in items)}
     hashes, days = list(names), dict[int, int]()
     for start in range(0, len(hashes), CHUNK):
         some = hashes[start : start + CHUNK]
@@ -88,6 +88,6 @@ def _is_recent(day: int | None, today: int) -> bool:
     return day is not None and abs(today - day) <= 1
 
 
-def _hash(name: str) -> int:
+def hash_of(name: str) -> int:
     digest = blake2b(name.encode(errors="surrogatepass"), digest_size=6).digest()
     return int.from_bytes(digest, signed=True)

@@ -83,7 +83,8 @@ def take_datable(
     for row in rows:
         if body := _dated(row, boot_id, present):
             processing = json.decode(row.processing or b"null", type=Processing | None)
-            item = Item(Record(Kind.READING, row.series, body), processing=processing)
+            record = Record(Kind.READING, row.series, body)
+            item = Stamped(record, moment=present, processing=processing)
             by_source.setdefault(row.source, []).append(item)
     if lost := len(rows) - sum(map(len, by_source.values())):
         log.warning("%d readings are lost: a reboot came before the time did", lost)

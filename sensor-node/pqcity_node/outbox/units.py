@@ -1,4 +1,4 @@
-"""Keeps each series to one unit, where a device names it in its messages.
+"""Keeps each series to one unit, where a message or a row names it with the value.
 
 A meter may say "900 W" and then "1.2 kW". Nothing is converted: the first unit keeps the series,
 and any other gets the series `NAME (UNIT)`.
@@ -11,29 +11,31 @@ from msgspec import json, structs
 
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo
 
-from ..readings.items import Item, Withheld
-from . import seen
+from ..readings.items import Item
+from .series import hash_of
 
 
-def keep_apart(db: sqlite3.Connection, source: int, items: Sequence[Item]) -> list[Item]:
-    """The items, some under another series, and a note of each series' first unit."""
-    pairs = dict.fromkeys(
-        (item.record.series, item.given_unit) for item in items if item.given_unit
-    )
-    if not pairs:
-        return list(items)
-    notes = [Withheld(Record(Kind.SERIES, name, unit.encode()), "unit") for name, unit in pairs]
-    first: dict[str, Withheld] = {}
+def keep_apart(
+    db: sqlite3.Connection, source: int, items: Sequence[Item]
+) -> tuple[list[Item], dict[str, str]]:
+    """The items, some under another series, and the first unit of each series that had none."""
+    query = "SELECT unit FROM series WHERE source = ? AND hash = ? AND unit IS NOT NULL"
+    first: dict[str, str] = {}
     others: set[tuple[str, str | None]] = set()
-    for (name, unit), note, earlier in zip(
-        pairs, notes, seen.earlier(db, source, notes), strict=True
-    ):
-        if not (earlier.same if earlier else first.setdefault(name, note) is note):
+    for name, unit in dict.fromkeys((i.record.series, i.given_unit) for i in items if i.given_unit):
+        stored = db.execute(query, (source, hash_of(name))).fetchone()
+        if unit != (stored[0] if stored else first.setdefault(name, unit)):
             others.add((name, unit))
-    kept = (
-        _renamed(one) if (one.record.series, one.given_unit) in others else one for one in items
-    )
-    return [*kept, *first.values()]
+    if not others:
+        return list(items), first
+    return [_renamed(i) if (i.record.series, i.given_unit) in others else i for i in items], first
+
+
+def remember(db: sqlite3.Connection, source: int, first: dict[str, str]) -> None:
+    """After `series.note` has made the rows. A unit lasts as long as its series has a row."""
+    rows = [(unit, source, hash_of(name)) for name, unit in first.items()]
+    if rows:
+        db.executemany("UPDATE series SET unit = ? WHERE source = ? AND hash = ?", rows)
 
 
 def _renamed(item: Item) -> Item:

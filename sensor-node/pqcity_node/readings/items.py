@@ -30,7 +30,7 @@ class Item(Struct, frozen=True, gc=False):
     key: str | None = None
     time: float | None = None  # what `forget` goes by; it leaves None alone
     given_id: GivenId | None = None
-    given_unit: str | None = None  # that a message named, where the next may name another
+    given_unit: str | None = None  # that came with the value, where the next may name another
     processing: Processing | None = None
     sent_as: str = ""  # as in `Entry`
     is_correction: bool = False  # its key or its given id came before; set only with `processing`

@@ -23,7 +23,7 @@ class Reading(NamedTuple):
     id: str = ""  # without one, the time identifies it
     quality: str = ""  # why its time is uncertain
     given_id: GivenId | None = None  # if `id` is from the device
-    given_unit: str | None = None  # if `unit` is from a message
+    given_unit: str | None = None  # if `unit` came with the value, and not from a title
     sent_as: str = ""  # as in `Entry`
 
 

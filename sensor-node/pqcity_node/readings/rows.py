@@ -26,6 +26,8 @@ class RowMapping:
         self._device = {path: self._index("device", path) for path in rule.device_paths}
         self._key = self._index("key", rule.key) if rule.key else None
         self._unit = self._index("unit", rule.unit) if rule.unit else None
+        # A unit in the header holds for every row. One in a row's cells may differ in the next.
+        self._with_fixed_unit = {c.series for c in columns.values() if c.unit and not rule.unit}
         if rule.key or rule.value:
             self._values = [self._index("value", rule.value or "value")]
             return
@@ -56,7 +58,15 @@ class RowMapping:
         scope = {path: _cell(cells, index) for path, index in self._device.items()}
         device = device_of(self._rule, Entry(values, scopes=(scope,)))
         return [
-            Reading(series_of(device, one.field), one.result, time, one.property, one.unit, id)
+            Reading(
+                series_of(device, one.field),
+                one.result,
+                time,
+                one.property,
+                one.unit,
+                id,
+                given_unit=None if one.field in self._with_fixed_unit else one.unit,
+            )
             for one in values
         ]
 

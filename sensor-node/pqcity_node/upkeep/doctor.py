@@ -132,7 +132,7 @@ def _node(report: Report, role: str) -> Iterator[Finding]:
     if report.running:
         yield Finding("ok", role, f"{report.node} is running, with {beat.backlog:,} to send")
         for source, error in beat.source_errors.items():
-            yield Finding("warn", role, f"It reports: {status.source_error(source, error)}")
+            yield Finding("warn", role, f"It reports: {source}: {error}")
     else:
         start = f"`pqcity {role} run`, or `systemctl start pqcity-{role}` if it is installed"
         yield Finding("warn", role, f"{report.node} is not running. Use {start}.")

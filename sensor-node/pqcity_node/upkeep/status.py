@@ -151,7 +151,7 @@ def lines(report: Report) -> list[str]:
         ("lost", f"{beat.lost:,}"),
         ("last loss", beat.loss),
         *(("unusable", unusable_line(*pair)) for pair in report.unusable.items()),
-        *(("error", source_error(*pair)) for pair in beat.source_errors.items()),
+        *(("error", f"{source}: {error}") for source, error in beat.source_errors.items()),
         ("sent", f"{beat.bytes_sent / 1e6:,.2f} MB"),
         ("disk free", f"{(beat.disk_free or 0) / 1e6:,.0f} MB"),
         ("temperature", None if beat.temperature is None else f"{beat.temperature:.1f} °C"),
@@ -166,12 +166,6 @@ def lines(report: Report) -> list[str]:
 def setting_line(setting: Setting) -> str:
     value = f"{setting.value:.10g}" if isinstance(setting.value, float) else setting.value
     return f"{setting.key} = {value}, from {setting.origin}"
-
-
-def source_error(source: str, error: str) -> str:
-    """A short name may be in the error's words by chance, but a path or an address is not."""
-    is_named = error.startswith(f"{source}: ") or ("/" in source and source in error)
-    return error if is_named else f"{source}: {error}"
 
 
 def unusable_line(source: str, tally: Tally) -> str:

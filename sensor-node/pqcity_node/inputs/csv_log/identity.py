@@ -145,9 +145,7 @@ class Identities:
         id, time = self._id(row, number), self._id_and_time(row)[1]
         id = "" if id == time else id
         return [
-            Reading(one.series, one.result, time, one.property, one.unit, id)
-            for one in row.readings
-            if not self._rule.is_no_data(one)
+            one._replace(time=time, id=id) for one in row.readings if not self._rule.is_no_data(one)
         ]
 
     def _items(

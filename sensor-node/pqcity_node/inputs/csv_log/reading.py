@@ -169,7 +169,9 @@ class FileReading:
             return numbered.items
         corrects = not (is_released and self._read_until)
         return [
-            item if was is False and corrects else Withheld(item.record, item.key, item.time)
+            item
+            if was is False and corrects
+            else Withheld(item.record, item.key, item.time, given_unit=item.given_unit)
             for item, was in zip(numbered.items, numbered.was, strict=True)
         ]
 

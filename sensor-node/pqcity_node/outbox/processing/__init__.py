@@ -5,7 +5,7 @@ restart loses no window, and counts no value twice.
 """
 
 import sqlite3
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ FORGET_AFTER = 500  # windows or values, between looks at how many are kept
 class Processed(NamedTuple):
     records: list[Record]
     is_urgent: bool = False  # one of them has crossed a limit
-    too_late: int = 0  # corrections that were left out, since their windows are forgotten
+    lost: int = 0  # values that no window can take without counting some twice
 
 
 def reported_as(source: str) -> str:
@@ -101,7 +101,7 @@ class Processor:
         for series, readings in by_series.items():
             done = self._process_series(db, source, series, readings, now, crossing)
             records += done.records
-            too_late += done.too_late
+            too_late += done.lost
         is_watched = source in self.crossings.sources
         crossed = [one for one in records if self._crosses(source, one)] if is_watched else []
         return Processed(records + crossing, bool(crossed or crossing), too_late)
@@ -111,13 +111,17 @@ class Processor:
     ) -> dict[str, Processed]:
         """Some of them, by source."""
         by_source = defaultdict[str, list[Record]](list)
-        for source, record in windows.take_due(db, now, self._delivered, WINDOWS_AT_ONCE):
-            by_source[source].append(record)
+        lost = Counter[str]()
+        for closed in windows.take_due(db, now, self._delivered, WINDOWS_AT_ONCE):
+            by_source[closed.source] += closed.records
+            lost[closed.source] += closed.lost
         if self._since_forgetting >= FORGET_AFTER:
             self._since_forgetting = 0
             windows.forget_oldest(db, cap_bytes)
         return {
-            source: Processed(records, any(self._is_beyond(source, one) for one in records))
+            source: Processed(
+                records, any(self._is_beyond(source, r) for r in records), lost[source]
+            )
             for source, records in by_source.items()
         }
 
@@ -143,8 +147,8 @@ class Processor:
                 records.append(item.record)
             else:
                 value = None if facts.value == info.no_data else facts.value
-                is_unique = isinstance(item, Stamped) and not item.given_id
-                facts = facts._replace(key="" if is_unique else facts.key, value=value)
+                key = "" if isinstance(item, Stamped) else facts.key  # nothing can correct those
+                facts = facts._replace(key=key, value=value)
                 if item.is_correction and not _can_correct(db, id, plan, _sample(body, facts)):
                     too_late += 1
                 else:
@@ -159,7 +163,7 @@ class Processor:
         windows.add(db, id, plan, [_sample(body, facts) for body, facts in numbers], now)
         self._since_forgetting += len(numbers)
         crossing += self._crossing(source, plan, numbers)
-        return Processed(records, too_late=too_late)
+        return Processed(records, lost=too_late)
 
     def _crossing(
         self, source: str, plan: Plan, numbers: list[tuple[bytes, Facts]]

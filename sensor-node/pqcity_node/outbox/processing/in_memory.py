@@ -8,7 +8,7 @@ from contextlib import closing
 from pqcity_core.disk import sqlite
 
 from ...readings.items import Item
-from ..file import MIGRATIONS
+from ..schema import MIGRATIONS
 from . import Processor, windows
 
 

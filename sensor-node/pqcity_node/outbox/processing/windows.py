@@ -4,6 +4,10 @@ Values stay for a while after their window is sent. So one that is repeated coun
 that is late or corrected has the window sent again, under the same identity. A value that comes
 after its window is forgotten starts a further window of the same interval, which replaces none.
 A correction that comes so late is left out, since the value that it corrects stays counted.
+
+A new card's first window of a series may be one that an earlier card has sent, and must not replace
+that. If this card has dated all its values itself, they are new, and go as a further window. If
+not, the window is left out.
 """
 
 import math
@@ -25,7 +29,7 @@ from ...readings.processing.statistics import Totals
 GRACE_SECONDS, GRACE_SHARE = 2, 0.05  # that a window waits past its end; the longer of the two
 KEPT_SAMPLES = 100_000  # and fewer under a small cap; those of unsent windows always stay
 SAMPLE_BYTES = 100
-USUAL_OF = 12  # earlier windows, whose counts say how many values are due
+USUAL_OF = 12  # earlier windows, whose counts say how many values to expect
 JITTER = 0.1  # of a wait, by which a pace may miss dividing the window
 UNCERTAIN = "time uncertain: so marked in some of its readings"
 
@@ -36,6 +40,12 @@ class Sample(NamedTuple):
     value: float | None  # None takes an earlier one back
     is_doubtful: bool
     place: tuple[float, float] | None
+
+
+class Closed(NamedTuple):
+    source: str
+    records: list[Record]
+    lost: int = 0  # values, if the window cannot be sent
 
 
 def can_correct(db: sqlite3.Connection, series: int, span: float, sample: Sample) -> bool:
@@ -91,26 +101,32 @@ def any_due(db: sqlite3.Connection, now: float) -> bool:
 
 def take_due(
     db: sqlite3.Connection, now: float, delivered: dict[str, float], most: int
-) -> Iterator[tuple[str, Record]]:
-    """The readings of windows that are due, with their sources. `delivered` is what the server
-    has from earlier cards: a window whose beginning this card has not read must not replace it."""
+) -> Iterator[Closed]:
+    """`delivered` is, by source, the time of the newest reading that earlier cards delivered."""
     for id in _due(db, now, most):
-        source, series, since, until, part, outputs = db.execute(
-            "SELECT source, p.id, since, until, part, outputs"
+        source, series, since, until, part, outputs, earlier_count = db.execute(
+            "SELECT source, p.id, since, until, part, outputs, count"
             " FROM window w JOIN processed p ON p.id = w.series WHERE w.id = ?",
             (id,),
         ).fetchone()
         totals, shared = _summarise(db, id, (since + until) / 2)
         db.execute("UPDATE window SET due = NULL, count = ? WHERE id = ?", (totals.count, id))
-        if since <= delivered.get(source, -math.inf) and not _has_earlier(db, series, since):
-            continue
-        interval = f"{iso(since)}/{iso(until)}"
-        due = _values_due(db, id, series, since, until)
+        newest = delivered.get(source, -math.inf)
+        if since <= newest and not _has_earlier(db, series, since):
+            if not (first := _first_if_all_are_new(db, id)):
+                # If `newest` is the window's own time, the server has the window.
+                unsent = _count_after(db, id, newest) if since < newest else 0
+                yield Closed(source, [], max(0, min(unsent, totals.count - earlier_count)))
+                continue
+            part = part or _part_name(first)
+            db.execute("UPDATE window SET part = ? WHERE id = ?", (part, id))
+        interval, records = f"{iso(since)}/{iso(until)}", []
+        expected = _expected_count(db, id, series, since, until)
         for output in json.decode(outputs, type=list[Output]):
             fields: dict[str, object] = {"@iot.id": f"{interval}#{part}"} if part else {}
             parameters: dict[str, float] = {"count": totals.count}
-            if 0 < totals.count < due:
-                parameters["coverage"] = round(totals.count / due, 6)
+            if 0 < totals.count < expected:
+                parameters["coverage"] = round(totals.count / expected, 6)
             if output.method == "direction":
                 parameters["resultant"] = round(totals.resultant, 3)
             fields |= {
@@ -118,7 +134,8 @@ def take_due(
                 "result": totals.result(output.method),
                 "parameters": parameters,
             }
-            yield source, Record(Kind.READING, output.series, json.encode(fields | shared))
+            records.append(Record(Kind.READING, output.series, json.encode(fields | shared)))
+        yield Closed(source, records)
 
 
 def forget_oldest(db: sqlite3.Connection, cap_bytes: float) -> None:
@@ -160,10 +177,25 @@ def _window(db: sqlite3.Connection, series: int, since: float, span: float, firs
     query = "SELECT id FROM window WHERE series = ? AND since = ? AND until = ?"
     if row := db.execute(query, place).fetchone():
         return int(row[0])
-    may_be_sent = _may_be_forgotten(db, series, since)
-    part = blake2b(repr(first[:3]).encode(), digest_size=4).hexdigest() if may_be_sent else ""
+    part = _part_name(first[:3]) if _may_be_forgotten(db, series, since) else ""
     insert = "INSERT INTO window (series, since, until, part) VALUES (?, ?, ?, ?)"
     return db.execute(insert, (*place, part)).lastrowid or 0
+
+
+def _part_name(first_sample: tuple[object, ...]) -> str:
+    return blake2b(repr(first_sample).encode(), digest_size=4).hexdigest()
+
+
+def _first_if_all_are_new(db: sqlite3.Connection, window: int) -> tuple[object, ...] | None:
+    """The window's first sample, if none has a key, as those that the node dates have not."""
+    query = "SELECT count(key), min(time), value FROM sample WHERE window = ?"
+    keyed, time, value = db.execute(query, (window,)).fetchone()
+    return None if keyed or time is None else (None, time, value)
+
+
+def _count_after(db: sqlite3.Connection, window: int, time: float) -> int:
+    query = "SELECT count(*) FROM sample WHERE window = ? AND time > ?"
+    return int(db.execute(query, (window, time)).fetchone()[0])
 
 
 def _may_be_forgotten(db: sqlite3.Connection, series: int, since: float) -> bool:
@@ -197,7 +229,7 @@ def _summarise(
     return totals, shared
 
 
-def _values_due(
+def _expected_count(
     db: sqlite3.Connection, window: int, series: int, since: float, until: float
 ) -> int:
     """How many a whole window has, going by a usual one of those before it, or else by its own
