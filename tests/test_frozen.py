@@ -18,7 +18,7 @@ from pqcity_core.protocol.sync import open_terms, read_sync
 from pqcity_core.protocol.token import Token
 from pqcity_node.outbox.file import MIGRATIONS
 from pqcity_server.control import erasures
-from pqcity_server.control.ledger import Enrolled
+from pqcity_server.control.events import Enrolled
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.store import nodes
 from support.both_ways import assert_alike

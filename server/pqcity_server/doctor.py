@@ -168,10 +168,10 @@ def _algorithms(folder: Path, running: bool) -> Iterator[Finding]:
 
 
 def _keys(folder: Path) -> Iterator[Finding]:
-    current, fleet = roots.Roots(folder).current, Ledger(folder)
+    current, ledger = roots.Roots(folder).current, Ledger(folder)
     Clock(folder, SYSTEM_CLOCKS)
-    kem_keys = [key_path(folder, id) for id in fleet.kem_keys]
-    secrets = [*(folder / "keys").glob("*.key"), roots.lineage_path(folder), fleet.path, *kem_keys]
+    kem_keys = [key_path(folder, id) for id in ledger.kem_keys]
+    secrets = [*(folder / "keys").glob("*.key"), roots.lineage_path(folder), ledger.path, *kem_keys]
     secrets.append(folder / accounts.FILE)
     owner = (folder / "keys").stat().st_uid
     problems = [

@@ -15,6 +15,7 @@ from pqcity_core.protocol import message
 from pqcity_core.protocol.proof import Selection, verify
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server.control import erasures, ledger
+from pqcity_server.control.events import Erased, NewAcceptanceKey, encode_events
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.evidence.prove import prove, prove_range
 from pqcity_server.recovery.backup import backup
@@ -161,7 +162,7 @@ def test_the_database_remembers_an_erasure_if_the_ledger_is_lost(server, tmp_pat
     server.erase("pi", series="flat")
     (real,) = server.authority.ledger.erasures
     forged = structs.replace(real, scope=structs.replace(real.scope, erased_from=(("test", None),)))
-    server.db.insert("erasure", [(ledger.encode([forged]),)])
+    server.db.insert("erasure", [(encode_events([forged]),)])
     server.stop()
     (server.folder / ledger.FILE).unlink()
     restore(server.folder, tmp_path / "file", system=server.clocks.system)
@@ -214,11 +215,11 @@ def test_hours_that_retention_has_emptied_go_too(server):
 def test_only_the_server_can_erase(server):
     send_mixed(server.enrol("pi"))
     ours = server.authority.ledger
-    theirs = ledger.Ledger(server.folder, [ledger.NewAcceptanceKey(0, bytes(32), 0)])
+    theirs = ledger.Ledger(server.folder, [NewAcceptanceKey(0, bytes(32), 0)])
     scope = erasures.scope_of(server.authority.clock, server.db, "pi", [FLAT])
     erasure.erase(server.db, scope, theirs.acceptance)
     assert set(findings(server)) == {"removed"}
-    ours.add(ledger.Erased(0, scope, fingerprint(server), b"unsigned"))
+    ours.add(Erased(0, scope, fingerprint(server), b"unsigned"))
     assert "forged" in findings(server)
 
 

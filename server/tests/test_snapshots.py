@@ -10,7 +10,8 @@ from msgspec import structs
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.limits import MAX_LEDGER_COPY_BYTES
 from pqcity_node.uplink.ledger_copy import HeldCopy
-from pqcity_server.control import copy_key, erasures, holders, ledger, ledger_copy, registry
+from pqcity_server.control import copy_key, erasures, holders, ledger_copy, registry
+from pqcity_server.control.events import Enrolled, Erased, Invited, InviteVoided, NewStore, Revoked
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.recovery.backup import backup
 from pqcity_server.recovery.restore import restore
@@ -165,13 +166,11 @@ def test_an_old_copy_harms_no_later_card_and_no_later_reading(server, city, monk
     speak(holder)
     send(card := server.enrol("stolen", server.root / "new card", replace=True), 5)
     send(flat, 6, time=server.clocks.true_time())
-    events = [e for e in server.authority.ledger.events if not isinstance(e, ledger.NewStore)]
+    events = [e for e in server.authority.ledger.events if not isinstance(e, NewStore)]
     holder.credentials.update(ledger_copy=old)
     monkeypatch.setattr(ledger_copy.LedgerCopy, "is_behind", lambda *_: True)
     holder.restart(), speak(holder), send(card, 7)
-    assert [
-        e for e in server.authority.ledger.events if not isinstance(e, ledger.NewStore)
-    ] == events
+    assert [e for e in server.authority.ledger.events if not isinstance(e, NewStore)] == events
     assert stored(server, "stolen") == {1: 1, 2: 2, 5: 5, 7: 7} and stored(server, "flat") == {6: 6}
 
 
@@ -313,14 +312,14 @@ def test_a_full_copy_is_within_the_limit_and_says_what_it_lacks(server, monkeypa
     identity, events = holder.credentials.identity.public, []
     for n in range(ledger_copy.MAX_CARDS + 1):
         card = structs.replace(identity, data=os.urandom(8))
-        events.append(ledger.Enrolled(n * 1.1, f"n{n}", card, os.urandom(32), 2, n))
-        events.append(ledger.Revoked(START + n * 1.1, f"n{n}", card.id))
-        events.append(ledger.Invited(0, "x", os.urandom(32), 1))
-        events.append(ledger.InviteVoided(START + n * 1.3, "x"))
+        events.append(Enrolled(n * 1.1, f"n{n}", card, os.urandom(32), 2, n))
+        events.append(Revoked(START + n * 1.1, f"n{n}", card.id))
+        events.append(Invited(0, "x", os.urandom(32), 1))
+        events.append(InviteVoided(START + n * 1.3, "x"))
     for n in range(ledger_copy.MAX_ERASURES + 1):
         names = tuple(("s", os.urandom(400).hex()) for _ in range(1 + 200 * (n == 200)))
         scope = Scope(os.urandom(31).hex(), None, None, None, 1.0, None, erased_from=names)
-        events.append(ledger.Erased(START + n, scope, b"", os.urandom(8)))
+        events.append(Erased(START + n, scope, b"", os.urandom(8)))
     authority.ledger.add(*events)
     monkeypatch.setattr(authority, "mirror", lambda _: None)
     speak(holder)

@@ -28,7 +28,8 @@ from pqcity_core.protocol.receipt import Ticket, hinted_reason
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_core.protocol.roots import Root
 from pqcity_core.protocol.sync import Sync, open_terms, seal_sync
-from pqcity_server.control.ledger import Enrolled, Ledger
+from pqcity_server.control.events import Enrolled
+from pqcity_server.control.ledger import Ledger
 from pqcity_server.control.roots import Roots
 
 from .. import machine, workload

@@ -21,9 +21,10 @@ from ..store import Database
 from ..store.progress import Progress, newest_batch
 from . import mirror
 from .clock import Clock, SystemClocks
+from .events import NewAcceptanceKey, NewStore
 from .fleet_settings import FleetSettings
 from .kem import KemKeys
-from .ledger import Ledger, NewAcceptanceKey, NewStore
+from .ledger import Ledger
 from .roots import Roots, lineage_path
 
 log = logging.getLogger(__name__)

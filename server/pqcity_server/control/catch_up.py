@@ -12,7 +12,8 @@ from ..store.marking import Mark
 from ..store.scope import Scope
 from . import erasures, marks
 from .authority import Authority
-from .ledger import Card, CaughtUp, Event, Invited, InviteVoided, Ledger, Revoked
+from .events import CaughtUp, Event, Invited, InviteVoided, Revoked
+from .ledger import Card, Ledger
 from .ledger_copy import INVITE_BYTES, Content, Erasure, Revocation
 
 log = logging.getLogger(__name__)

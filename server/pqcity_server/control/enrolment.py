@@ -22,7 +22,7 @@ from pqcity_core.transport.mqtt import client_name
 from ..store import Database, addresses, names, nodes
 from . import moves
 from .authority import Authority
-from .ledger import Enrolled, Invited, Moved
+from .events import Enrolled, Invited, Moved
 
 log = logging.getLogger(__name__)
 

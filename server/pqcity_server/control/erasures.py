@@ -14,10 +14,11 @@ from pqcity_core.protocol.roots import Root
 from ..store import Database, erasure
 from ..store.marking import SeriesName
 from ..store.scope import Scope
-from . import ledger, marks
+from . import marks
 from .authority import Authority
 from .clock import SAVE_SECONDS, TOLERANCE, Clock
-from .ledger import Erased, ErasureDone, ErasureNarrowed, Ledger
+from .events import Erased, ErasureDone, ErasureNarrowed, decode_events, encode_events
+from .ledger import Ledger
 
 
 def scope_of(
@@ -76,51 +77,51 @@ def is_signed(event: Erased, roots: list[Root]) -> bool:
 
 def recorded(db: Database) -> list[Erased]:
     """Those that `db` has seen to their end. Check `is_signed` before you believe one."""
-    events = ledger.decode(b"".join(erasure.recorded(db)), "The table of erasures")
+    events = decode_events(b"".join(erasure.recorded(db)), "The table of erasures")
     return [event for event in events if isinstance(event, Erased)]
 
 
-def series_of(fleet: Ledger) -> set[tuple[str, str, str]]:
+def series_of(ledger: Ledger) -> set[tuple[str, str, str]]:
     """The node, source and id of each series that an erasure names."""
     return {
         (scope.node, source, series)
-        for scope in fleet.scopes.values()
+        for scope in ledger.scopes.values()
         for source, series in scope.erased_from or ()
         if series is not None
     }
 
 
-def unfinished(db: Database, fleet: Ledger) -> list[Erased]:
+def unfinished(db: Database, ledger: Ledger) -> list[Erased]:
     done = set(erasure.recorded(db))
-    return [event for event in fleet.erasures if ledger.encode([event]) not in done]
+    return [event for event in ledger.erasures if encode_events([event]) not in done]
 
 
-def carry_out(db: Database, fleet: Ledger) -> tuple[int, str | None]:
+def carry_out(db: Database, ledger: Ledger) -> tuple[int, str | None]:
     """Returns how many readings went, and why their text may still be on the disk, if it may."""
-    if not (events := unfinished(db, fleet)):
+    if not (events := unfinished(db, ledger)):
         return 0, None
-    count = sum(erasure.erase(db, fleet.scopes[event.id], fleet.acceptance) for event in events)
-    marks.wipe_erased_reasons(db, fleet)
+    count = sum(erasure.erase(db, ledger.scopes[event.id], ledger.acceptance) for event in events)
+    marks.wipe_erased_reasons(db, ledger)
     if not (obstacle := db.purge()):
-        new = [event for event in events if event.id not in fleet.erasures_done]
-        fleet.add(*(ErasureDone(time.time(), event.id) for event in new))
-        erasure.record(db, (ledger.encode([event]) for event in events))
+        new = [event for event in events if event.id not in ledger.erasures_done]
+        ledger.add(*(ErasureDone(time.time(), event.id) for event in new))
+        erasure.record(db, (encode_events([event]) for event in events))
     return count, obstacle
 
 
-def narrow(db: Database, fleet: Ledger) -> None:
+def narrow(db: Database, ledger: Ledger) -> None:
     """An erasure from the days of schema 2 lists no series, and would bar those to come too.
 
     Only a store that has carried one out knows all that it took. The series of a source that it
     took whole have left no name, so there the source stands for them.
     """
     for event in recorded(db):
-        if (scope := fleet.scopes.get(event.id)) and scope.erased_from is UNSET:
+        if (scope := ledger.scopes.get(event.id)) and scope.erased_from is UNSET:
             node, own = scope.node, event.scope
             names: list[SeriesName] = [(s.source, s.series) for s in erasure.series_in(db, own)]
-            if any(each.is_whole for each in fleet.erased[node]):
+            if any(each.is_whole for each in ledger.erased[node]):
                 sources = erasure.sources_of(db, node)
                 names = [(each, own.series) for each in sources if own.source in (None, each)]
             scope = own.up_to(event.time, erasure.newest_rank(db, node))
             scope = structs.replace(scope, erased_from=tuple(names))
-            fleet.add(ErasureNarrowed(time.time(), event.id, scope))
+            ledger.add(ErasureNarrowed(time.time(), event.id, scope))

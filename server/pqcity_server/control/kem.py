@@ -18,7 +18,8 @@ from pqcity_core.protocol.frames import Reason, Refused
 from pqcity_core.protocol.keys import DEFAULT_KEM, Decapsulator, PublicKey, SecretKey
 
 from .clock import Clock
-from .ledger import KemKeyErased, KemKeyMade, KemKeyRetired, Ledger
+from .events import KemKeyErased, KemKeyMade, KemKeyRetired
+from .ledger import Ledger
 
 log = logging.getLogger(__name__)
 DAY = 86400

@@ -26,7 +26,8 @@ from ..store.marking import Mark
 from ..store.scope import BatchRank, Scope
 from . import copy_key
 from .authority import Authority
-from .ledger import Erased, Ledger, Marked, Withdrawn
+from .events import Erased, Marked
+from .ledger import Ledger, Withdrawn
 
 # Together these keep a copy within the protocol's limit.
 MAX_CARDS, MAX_INVITES, MAX_ERASURES = 1000, 250, 200

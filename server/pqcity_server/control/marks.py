@@ -22,9 +22,9 @@ from ..query import overlays as laid_over
 from ..query import series, window_lengths
 from ..store import Database, marking, overlays
 from ..store.marking import Cut, Mark, MarkRow, SeriesName
-from . import ledger
 from .authority import Authority
-from .ledger import NOTE_SALT_BYTES, Ledger, Marked
+from .events import NOTE_SALT_BYTES, Marked, decode_events, encode_events
+from .ledger import Ledger
 
 ID_BYTES = 6
 REASON_CHARACTERS = 500
@@ -128,35 +128,35 @@ def is_signed(event: Marked, roots: list[Root]) -> bool:
 
 def recorded(db: Database) -> list[Marked]:
     """Those that `db` mirrors. Check `is_signed` before you believe one."""
-    events = ledger.decode(b"".join(row.event for row in marking.held(db)), "The table of marks")
+    events = decode_events(b"".join(row.event for row in marking.held(db)), "The table of marks")
     return sorted((each for each in events if isinstance(each, Marked)), key=lambda e: e.time)
 
 
-def rows(fleet: Ledger) -> set[MarkRow]:
+def rows(ledger: Ledger) -> set[MarkRow]:
     """What the table of marks should hold."""
     return {
-        MarkRow(id, event.mark.node, event.reason, ledger.encode([event]))
-        for id, event in list(fleet.marks.items())
+        MarkRow(id, event.mark.node, event.reason, encode_events([event]))
+        for id, event in list(ledger.marks.items())
     }
 
 
-def follow(db: Database, fleet: Ledger, settings: ServerConfig) -> None:
+def follow(db: Database, ledger: Ledger, settings: ServerConfig) -> None:
     """It takes a transaction only if the database is behind the ledger."""
-    if marking.held(db) != rows(fleet):
-        lay_over(db, fleet, settings)
+    if marking.held(db) != rows(ledger):
+        lay_over(db, ledger, settings)
 
 
-def lay_over(db: Database, fleet: Ledger, settings: ServerConfig) -> None:
+def lay_over(db: Database, ledger: Ledger, settings: ServerConfig) -> None:
     """Brings the marks, and with them all else that lies over the readings, up to date."""
     with db.transaction(alone=True):
-        fleet.refresh()
-        marking.replace(db, rows(fleet))
-        overlays.apply(db, overlays.changes(db, Labels(settings, fleet.cards)))
+        ledger.refresh()
+        marking.replace(db, rows(ledger))
+        overlays.apply(db, overlays.changes(db, Labels(settings, ledger.cards)))
 
 
-def wipe_erased_reasons(db: Database, fleet: Ledger) -> None:
+def wipe_erased_reasons(db: Database, ledger: Ledger) -> None:
     """From the ledger's file and from the table. A reason may name whom an erasure was for."""
-    fleet.wipe_notes()
+    ledger.wipe_notes()
     with db.transaction(alone=True):
         held = {row.id for row in marking.held(db)}
-        marking.replace(db, {row for row in rows(fleet) if row.id in held})
+        marking.replace(db, {row for row in rows(ledger) if row.id in held})

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from ..store import Database, keys
 from ..store.nodes import set_cards
-from .ledger import Enrolled, Event, KemKeyErased, KemKeyMade, KemKeyRetired, Ledger, Revoked
+from .events import Enrolled, Event, KemKeyErased, KemKeyMade, KemKeyRetired, Revoked
+from .ledger import Ledger
 from .roots import Roots
 
 

@@ -16,7 +16,8 @@ from ..query import policy
 from ..store import Database, keys
 from . import mirror, roots
 from .authority import Authority
-from .ledger import Card, IdentityChanged, Moved
+from .events import IdentityChanged, Moved
+from .ledger import Card
 
 log = logging.getLogger(__name__)
 ROTATE = "`pqcity server rotate --root`"

@@ -20,10 +20,12 @@ from ..config.edit import set_policy
 from ..config.policies import POLICIES
 from ..store import Database, nodes
 from ..store.progress import Progress, Reached
-from . import clock, copy_key, ledger, mirror, moves, roots
+from . import clock, copy_key, mirror, moves, roots
 from .authority import SYSTEM_CLOCKS, Authority
 from .clock import SystemClocks
-from .ledger import Invited, InviteVoided, Ledger, NewAcceptanceKey, NewStore, Revoked
+from .events import Invited, InviteVoided, NewAcceptanceKey, NewStore, Revoked, encode_events
+from .ledger import FILE as LEDGER_FILE
+from .ledger import Ledger
 
 INVITE_HOURS = 7 * 24
 LOCK = "server.lock"  # held by a running server, and by whatever needs it stopped
@@ -47,7 +49,7 @@ def init(folder: Path, settings: ServerConfig, system: SystemClocks = SYSTEM_CLO
         copy_key.create(folder)
         Progress(folder).replace(Reached())
         events = first, NewAcceptanceKey(now, os.urandom(32), 0)
-        files.write(folder / ledger.FILE, ledger.encode(events))
+        files.write(folder / LEDGER_FILE, encode_events(events))
         with db.transaction():
             db.set("store", first.store.hex())
             mirror.root(db, roots.Roots(folder), now)
@@ -103,27 +105,27 @@ def invite(
     url = url or config.load(folder).url
     root = roots.load_chain(folder)[-1].key.fingerprint
     tokens = {name: Token(url, root, os.urandom(32)) for name in names}
-    fleet, now = Ledger(folder), system.wall()
-    with fleet.locked():
-        if not replace and (taken := [name for name in names if name in fleet.cards]):
+    ledger, now = Ledger(folder), system.wall()
+    with ledger.locked():
+        if not replace and (taken := [name for name in names if name in ledger.cards]):
             raise PqcityError(
                 f"{taken[0]} is already enrolled. Add --replace to give the name to a new card."
             )
         expires = now + hours * 3600
-        fleet.add(*(Invited(now, n, invite_id(t.secret), expires) for n, t in tokens.items()))
+        ledger.add(*(Invited(now, n, invite_id(t.secret), expires) for n, t in tokens.items()))
     return list(tokens.values())
 
 
 def revoke(folder: Path, name: str, system: SystemClocks = SYSTEM_CLOCKS) -> None:
     """It holds even if the database is out of reach."""
-    fleet, now = Ledger(folder), system.wall()
-    with fleet.locked():
-        if name not in fleet.cards and name not in fleet.open_invites:
+    ledger, now = Ledger(folder), system.wall()
+    with ledger.locked():
+        if name not in ledger.cards and name not in ledger.open_invites:
             raise unknown_node(name)
-        cards = fleet.cards.get(name, [])[-1:]
-        fleet.add(InviteVoided(now, name), *(Revoked(now, name, card.id) for card in cards))
+        cards = ledger.cards.get(name, [])[-1:]
+        ledger.add(InviteVoided(now, name), *(Revoked(now, name, card.id) for card in cards))
     with suppress(PqcityError), store.open_store(folder) as db, db.transaction():
-        mirror.nodes(db, fleet, [name] * len(cards))  # else the server does, once it can
+        mirror.nodes(db, ledger, [name] * len(cards))  # else the server does, once it can
 
 
 def rotate(

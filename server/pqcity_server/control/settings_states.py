@@ -8,8 +8,8 @@ from pqcity_core.protocol.sync import Sync
 from ..store import Database, node_settings, nodes
 from ..store.node_settings import NodeSettings, State
 from .authority import Authority
+from .events import Enrolled, NewStore, Revoked
 from .fleet_settings import FleetSettings, Wanted
-from .ledger import Enrolled, NewStore, Revoked
 from .sync_prompts import SyncPrompts
 
 _TOO_LARGE = f"Its sections come to more than {MAX_SETTINGS_BYTES:,} bytes."

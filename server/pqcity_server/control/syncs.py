@@ -33,8 +33,8 @@ from . import (
 )
 from .authority import Authority
 from .catch_up import catch_up
+from .events import NewStore
 from .holders import Holders
-from .ledger import NewStore
 from .updates.rollouts import answer_report
 
 log = logging.getLogger(__name__)

@@ -14,10 +14,10 @@ from ..control import erasures, marks, moves, users
 from ..control.addresses import AddressChanges
 from ..control.authority import Authority
 from ..control.clock import TOLERANCE
+from ..control.events import CaughtUp, Enrolled, Erased, KemKeyErased, Marked, NewStore, Revoked
 from ..control.examinations import Examinations
 from ..control.kem import DAY
 from ..control.known_keys import KnownKeys
-from ..control.ledger import CaughtUp, Enrolled, Erased, KemKeyErased, Marked, NewStore, Revoked
 from ..control.settings_states import SettingsStates
 from ..control.sync_prompts import SyncPrompts
 from ..control.syncs import SHOWN_SECONDS

@@ -3,39 +3,34 @@
 import logging
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from pqcity_core.errors import PqcityError
 
 from .. import config, store
-from ..control import erasures, ledger, marks
-from ..control.ledger import (
-    Enrolled,
-    Erased,
-    Event,
-    InviteVoided,
-    KemKeyErased,
-    Ledger,
-    Marked,
-    Revoked,
-)
+from ..control import erasures, marks
+from ..control.events import Enrolled, Erased, Event, InviteVoided, KemKeyErased, Marked, Revoked
+from ..control.ledger import FILE as LEDGER_FILE
+from ..control.ledger import Ledger
 from ..control.roots import load_chain
 from ..store import Database
 from . import schema1
 from .upgrade import certifying_roots
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 _UNREADABLE = (PqcityError, OSError, sqlite3.Error, msgspec.ValidationError, TypeError)
 
 
 def own_events(folder: Path) -> list[Event] | None:
     """The folder's, or None if they cannot be read. An earlier release's are in its database."""
     with suppress(*_UNREADABLE):
-        if (folder / ledger.FILE).exists():
+        if (folder / LEDGER_FILE).exists():
             return Ledger(folder).events
         with store.connect(folder, config.load(folder).database, read_only=True) as old:
             if old.version() == 1:
@@ -84,46 +79,42 @@ def _not_brought_back(own: Ledger, added: list[Event], later: list[Enrolled]) ->
                 yield Revoked(time.time(), each.node, id)
 
 
-def revocations(folder: Path, target: Database | None, fleet: Ledger) -> list[Event]:
+def revocations(folder: Path, target: Database | None, ledger: Ledger) -> list[Event]:
     """With the folder's ledger lost, the old database can still take a card's voice away."""
-    rows, query = [], "SELECT name, identity, revoked FROM node"
-    with suppress(*_UNREADABLE):
-        rows += target.rows(query) if target else []
-    with suppress(*_UNREADABLE), store.open_store(folder, read_only=True) as old:
-        rows += old.rows(query)
+    query = "SELECT name, identity, revoked FROM node"
+    events: list[Event] = []
+    for name, identity, revoked in _salvage(folder, target, lambda old: old.rows(query)):
+        if active := ledger.active.get(name):
+            is_revoked = identity == active and revoked is not None
+            is_replaced = not ledger.card(name, identity)
+            if is_revoked or is_replaced:
+                events.append(Revoked(time.time(), name, active))
+    return events
+
+
+def signed_marks_and_erasures(folder: Path, target: Database | None, scratch: Path) -> list[Event]:
+    """With the folder's ledger lost, the old database still holds them. The marks come first, so
+    that an erasure wipes their reasons."""
+    roots = load_chain(scratch)
+    marked = _salvage(folder, target, marks.recorded)
+    erased = _salvage(folder, target, erasures.recorded)
     return [
-        Revoked(time.time(), name, fleet.active[name])
-        for name, identity, revoked in rows
-        if name in fleet.active
-        and (
-            revoked is not None
-            if identity == fleet.active[name]
-            else not fleet.card(name, identity)
-        )
+        *(event for event in marked if marks.is_signed(event, roots)),
+        *(event for event in erased if erasures.is_signed(event, roots)),
     ]
 
 
-def signed_erasures(folder: Path, target: Database | None, scratch: Path) -> list[Event]:
-    """With the folder's ledger lost, the old database still holds them."""
-    events: list[Erased] = []
+def _salvage(folder: Path, target: Database | None, read: Callable[[Database], list[T]]) -> list[T]:
+    """What can still be read of the PostgreSQL `target` and of the folder's own database."""
+    found: list[T] = []
     with suppress(*_UNREADABLE):
-        events += erasures.recorded(target) if target else []
+        found += read(target) if target else []
     with suppress(*_UNREADABLE), store.open_store(folder, read_only=True) as old:
-        events += erasures.recorded(old)
-    return [event for event in events if erasures.is_signed(event, load_chain(scratch))]
+        found += read(old)
+    return found
 
 
-def signed_marks(folder: Path, target: Database | None, scratch: Path) -> list[Event]:
-    """Likewise."""
-    events: list[Marked] = []
-    with suppress(*_UNREADABLE):
-        events += marks.recorded(target) if target else []
-    with suppress(*_UNREADABLE), store.open_store(folder, read_only=True) as old:
-        events += marks.recorded(old)
-    return [event for event in events if marks.is_signed(event, load_chain(scratch))]
-
-
-def start_over(fleet: Ledger) -> Iterator[Event]:
+def start_over(ledger: Ledger) -> Iterator[Event]:
     """An open invite may have been spent since the backup, which also holds no KEM secret."""
-    yield from [InviteVoided(time.time(), node) for node in fleet.open_invites]
-    yield from [KemKeyErased(time.time(), key) for key in fleet.kem_keys]
+    yield from [InviteVoided(time.time(), node) for node in ledger.open_invites]
+    yield from [KemKeyErased(time.time(), key) for key in ledger.kem_keys]

@@ -20,7 +20,8 @@ from .. import config, store
 from ..control import clock, erasures, ledger, marks, roots
 from ..control.authority import SYSTEM_CLOCKS, Authority
 from ..control.clock import Clock, SystemClocks
-from ..control.ledger import Ledger, NewAcceptanceKey, NewStore
+from ..control.events import Event, NewAcceptanceKey, NewStore, decode_events, encode_events
+from ..control.ledger import Ledger
 from ..store import FIRST_IN_PLACE, Database, progress, tables
 from ..store.progress import Progress, Reached
 from ..store.sqlite import Draft, Sqlite
@@ -108,8 +109,7 @@ def restore_from(
             if own is None:
                 authority.ledger.add(*merge.revocations(folder, target, authority.ledger))
             if own is None and not after_theft:
-                authority.ledger.add(*merge.signed_marks(folder, target, scratch))
-                authority.ledger.add(*merge.signed_erasures(folder, target, scratch))
+                authority.ledger.add(*merge.signed_marks_and_erasures(folder, target, scratch))
             erasures.narrow(staged, authority.ledger)
             erasures.carry_out(staged, authority.ledger)
             authority.ledger.wipe_notes()
@@ -174,7 +174,7 @@ def _stage_keys(
     scratch: Path,
     manifest: Manifest,
     loaded: Draft,
-    own: list[ledger.Event],
+    own: list[Event],
     *,
     after_theft: bool,
 ) -> None:
@@ -191,7 +191,7 @@ def _stage_keys(
     if counted:
         files.write(scratch / clock.FILE, counted)
     if manifest.schema >= FIRST_IN_PLACE:
-        backups = ledger.decode(manifest.files.get(ledger.FILE, b""), "The backup's ledger")
+        backups = decode_events(manifest.files.get(ledger.FILE, b""), "The backup's ledger")
         events = merge.merge(scratch, backups, own, after_theft=after_theft)
         reached = Reached.parse(manifest.files.get(progress.FILE, b""))
     else:
@@ -204,7 +204,7 @@ def _stage_keys(
         events.append(NewAcceptanceKey(time.time(), os.urandom(32), 0))
         with Draft(store.sqlite_path(scratch), FIRST_IN_PLACE) as new, new.transaction():
             reached = schema1.convert(loaded, new, Ledger(scratch, events), timer)
-    files.write(scratch / ledger.FILE, ledger.encode(events))
+    files.write(scratch / ledger.FILE, encode_events(events))
     Progress(scratch).replace(reached._replace(last_batch=max(reached.last_batch, used)))
     store.sqlite_path(scratch).chmod(0o644)
 

@@ -15,9 +15,9 @@ from pqcity_core.protocol.message import Header
 from pqcity_core.protocol.roots import Certificate, Root
 from pqcity_core.shapes import split_text
 
-from ..control import ledger
 from ..control.clock import Clock
-from ..control.ledger import Event, Ledger
+from ..control.events import Enrolled, Event, Invited, KemKeyMade, KemKeyRetired, NewStore, Revoked
+from ..control.ledger import Ledger
 from ..store import IDS_A_BATCH, Database, Row, retention, tables
 from ..store.acceptance import Acceptance
 from ..store.progress import Reached
@@ -71,35 +71,35 @@ def fleet(old: Database, roots: list[Root]) -> Iterator[Event]:
         # The first card's epoch tells the audit which batches went to another server.
         first_epoch = min(epoch, int(created * 1000) - 1000)
         when = replaced if id == current else created
-        yield ledger.Enrolled(when, name, subject.identity, spent.get(id) or id, 1, first_epoch)
+        yield Enrolled(when, name, subject.identity, spent.get(id) or id, 1, first_epoch)
         if id != current or revoked is not None:
-            yield ledger.Revoked(revoked if id == current else replaced, name, id)
+            yield Revoked(revoked if id == current else replaced, name, id)
     for id, name, expires in old.rows("SELECT id, name, expires FROM invite WHERE used_by IS NULL"):
-        yield ledger.Invited(min(time.time(), expires), name, id, expires)
+        yield Invited(min(time.time(), expires), name, id, expires)
 
 
 def keys(old: Database, clock: Clock) -> Iterator[Event]:
     """The store's id and the KEM keys."""
     restored = float(old.setting("restored") or 0)
     store = bytes.fromhex(old.setting("store") or "")
-    yield ledger.NewStore(restored, None, store, int(restored * 1000))
+    yield NewStore(restored, None, store, int(restored * 1000))
     query = "SELECT id, algorithm, created, retired FROM server_key WHERE kind = 'kem'"
     for id, algorithm, created, retired in old.rows(f"{query} AND erased IS NULL"):
-        yield ledger.KemKeyMade(created, id, algorithm, clock.stamp_of(created))
+        yield KemKeyMade(created, id, algorithm, clock.stamp_of(created))
         if retired is not None:
-            yield ledger.KemKeyRetired(retired, id, clock.stamp_of(retired))
+            yield KemKeyRetired(retired, id, clock.stamp_of(retired))
 
 
-def convert(old: Database, new: Database, fleet: Ledger, clock: Clock) -> Reached:
+def convert(old: Database, new: Database, ledger: Ledger, clock: Clock) -> Reached:
     """`old` is in a snapshot, and `new` is an empty store of schema 2 in a transaction. It ends in
     today's schema, and every id stays."""
-    reached = _copy(old, new, fleet, clock)
+    reached = _copy(old, new, ledger, clock)
     new.migrate()
     return reached
 
 
-def _copy(old: Database, new: Database, fleet: Ledger, clock: Clock) -> Reached:
-    columns, acceptance = tables.schema(1), fleet.acceptance
+def _copy(old: Database, new: Database, ledger: Ledger, clock: Clock) -> Reached:
+    columns, acceptance = tables.schema(1), ledger.acceptance
     for name in (*_UNCHANGED, *_WIDENED):
         into = f"{name} ({columns[name].columns})" if name in _WIDENED else name
         for rows in old.chunks(f"SELECT {columns[name].columns} FROM {name}"):
@@ -107,7 +107,7 @@ def _copy(old: Database, new: Database, fleet: Ledger, clock: Clock) -> Reached:
     new.set("store", old.setting("store") or "")
     names = {row[0]: row[1] for row in old.rows("SELECT id, name FROM node")}
     _series(old, new, acceptance)
-    _batches(old, new, fleet, clock, names)
+    _batches(old, new, ledger, clock, names)
     _readings(old, new)
     horizon, last = int(old.setting("pruned_before") or 0), new.value("SELECT max(id) FROM batch")
     new.skip_ids("batch", horizon)
@@ -134,11 +134,11 @@ def _series(old: Database, new: Database, acceptance: Acceptance) -> None:
 
 
 def _batches(
-    old: Database, new: Database, fleet: Ledger, clock: Clock, names: dict[int, str]
+    old: Database, new: Database, ledger: Ledger, clock: Clock, names: dict[int, str]
 ) -> None:
     """A channel's batch counts as from the card that signed the node's last message before it."""
     keys = {row[:2]: row[2] for row in old.rows("SELECT node, id, identity FROM signing_key")}
-    cards = {node: fleet.cards[name][0].id for node, name in names.items() if name in fleet.cards}
+    cards = {node: ledger.cards[name][0].id for node, name in names.items() if name in ledger.cards}
     own = ", ".join(f"f.{column}" for column in tables.schema(1)["frame"].columns.split(", "))
     for rows in old.chunks(
         f"SELECT s.header, p.mode, {own} FROM frame f LEFT JOIN seal s ON s.frame = f.id"
@@ -151,7 +151,7 @@ def _batches(
                 cards[node] = keys[node, decode(header, Header).signing_key]
             stamp = clock.stamp_of(received)
             accepted = id, names.get(node, ""), merkle_root, received, stamp, mode == "message"
-            tag = fleet.acceptance.tag(accepted, cards.get(node, b""))
+            tag = ledger.acceptance.tag(accepted, cards.get(node, b""))
             converted.append((*row[:9], stamp, tag, *row[9:]))
         new.insert("batch", converted)
 

@@ -23,7 +23,8 @@ from .. import config, store
 from ..control import clock, erasures, ledger, marks, registry, roots
 from ..control.authority import SYSTEM_CLOCKS
 from ..control.clock import Clock
-from ..control.ledger import Event, Ledger, NewAcceptanceKey
+from ..control.events import Event, NewAcceptanceKey, encode_events
+from ..control.ledger import Ledger
 from ..store import FIRST_IN_PLACE, SCHEMA, Database, tables
 from ..store.progress import Progress
 from ..store.sqlite import Draft, Sqlite
@@ -116,7 +117,7 @@ def _convert(folder: Path, db: Database, pending: Path) -> None:
                 ]
                 reached = schema1.convert(db, new, Ledger(folder, events), counted)
             Progress(folder).replace(reached)
-            files.write(pending, ledger.encode(events))
+            files.write(pending, encode_events(events))
             log.info("upgrading the store: putting the new one in its place")
             _replace(db, new, reached.horizon)
 
