@@ -16,9 +16,24 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _CSV = (
-    *("node", "source", "series", "name", "unit", "observation_id", "time", "value"),
-    *("received", "revoked", "json"),
-    *("published_value", "value_flag", "mark_reason", "gain", "offset", "valid_low", "valid_high"),
+    "node",
+    "source",
+    "series",
+    "name",
+    "unit",
+    "observation_id",
+    "time",
+    "value",
+    "received",
+    "revoked",
+    "json",
+    "published_value",
+    "value_flag",
+    "mark_reason",
+    "gain",
+    "offset",
+    "valid_low",
+    "valid_high",
 )
 NOT_COUNTERSIGNED = 3  # the exit status; 1 is for a file that proves nothing
 

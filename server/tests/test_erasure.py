@@ -197,7 +197,7 @@ def test_an_older_database_is_erased_again_and_is_a_finding_until_then(server):
 def test_an_erasure_that_is_cut_short_is_finished_at_the_next_start(server, monkeypatch):
     send_mixed(server.enrol("pi"))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(erasure, "_erase_the_rest", lambda *_: 1 / 0)
+        patch.setattr(erasure, "_erase_derived_data", lambda *_: 1 / 0)
         server.erase("pi", series="flat")
     assert findings(server) == []
     server.restart()

@@ -62,7 +62,7 @@ def test_a_checkpoint_holds_no_roots_until_retention_takes_them(server):
     assert server.count("readings WHERE proved = 1") == 50 and server.db.value(size) < 250
     middle = server.db.value("SELECT id / 65536 FROM readings WHERE observation_id = '25'")
     with server.db.transaction():
-        members.outlive(server.db, middle)
+        members.expand_before_expiry(server.db, middle)
         assert server.db.value(size) > 40 * 32
     assert not list(Audit(server.folder).findings())
 

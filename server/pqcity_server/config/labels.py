@@ -37,7 +37,7 @@ class SeriesLabels(NamedTuple):
 _FOLLOWING = [key for key in SeriesLabels._fields if key not in ("public", "district")]
 
 
-class Laid(NamedTuple):
+class OverlaySettings(NamedTuple):
     """What the sections lay over a series' readings."""
 
     calibration: tuple[tuple[float, float, float], ...] = ()  # each since, gain and offset
@@ -56,7 +56,7 @@ class Labels:
         self.are_empty = not (self._rules or self._sections)
         self.any_continues = any(rule.continues is not None for rule in self._rules)
         self.any_name_series = any(rule.series is not None for rule in self._rules)
-        self._any_lay = any(map(self._laid_by, self._rules))
+        self._any_overlay = any(map(self._overlay_keys, self._rules))
         self.of_node = lru_cache(CACHED_NODES)(settings.node_sections.of)
         self.nodes = self._index(nodes)
 
@@ -65,7 +65,8 @@ class Labels:
         return (settings.series, settings.node, settings.zone) == own
 
     def set_fleet(self, nodes: Iterable[str]) -> bool:
-        """Whether a section has let go of a node: a new one has the name that was its label."""
+        """Returns whether a section now chooses other nodes than before. That happens if it names
+        a node by its label, and a new node has that text as its name."""
         before, self.nodes = self.nodes, self._index(nodes)
         return any(before.find(term) - self.nodes.find(term) for term in before.found_by_label)
 
@@ -80,8 +81,8 @@ class Labels:
             if rule.public is not None and (ids or derived):
                 for id in resets.meant_by(rule, {*ids, *derived}):
                     merged[id]["public"] = rule.public
-            if rule.district:  # which lets accounts in, so a name alone does not pass it on
-                for id in resets.without_strangers(rule, ids):
+            if rule.district:  # it lets accounts in, so it does not follow a name through a reset
+                for id in resets.without_reassigned(rule, ids):
                     merged[id]["district"] = rule.district
             followed = resets.followed(rule, ids)
             for key in _FOLLOWING if followed else ():
@@ -93,16 +94,16 @@ class Labels:
             own["retired"] = bool(self.of_node(each.node).retired or own.get("retired"))
         return {id: SeriesLabels(**own) for id, own in merged.items()}
 
-    def laid(self, series: Sequence[Candidate]) -> dict[int, Laid]:
+    def overlay_settings(self, series: Sequence[Candidate]) -> dict[int, OverlaySettings]:
         """By id, for those that a section lays anything over."""
-        found: dict[int, Laid] = {}
-        if not self._any_lay:
+        found: dict[int, OverlaySettings] = {}
+        if not self._any_overlay:
             return found
         for (rule, ids), derived in zip(self.covered(series), self.derived(series), strict=True):
-            given = self._laid_by(rule) if ids or derived else {}
+            given = self._overlay_keys(rule) if ids or derived else {}
             for id in {*ids, *derived} if given else ():
                 own = given if id in ids else _passed_on(given, derived[id])
-                found[id] = found.get(id, Laid())._replace(**own)
+                found[id] = found.get(id, OverlaySettings())._replace(**own)
         return found
 
     def derived(self, series: Sequence[Candidate]) -> list[dict[int, str]]:
@@ -124,7 +125,7 @@ class Labels:
             for rule, ids in choose([each.measured for each in origins])
         ]
 
-    def _laid_by(self, rule: SeriesRule) -> dict[str, Any]:
+    def _overlay_keys(self, rule: SeriesRule) -> dict[str, Any]:
         given: dict[str, Any] = {"mean": rule.mean} if rule.mean else {}
         if rule.valid is not None:
             given["valid"] = rule.valid_range()
@@ -140,11 +141,11 @@ class Labels:
         resets = Resets(series)
         return [(r, resets.followed(r, ids)) for r, ids in self._as_written(series, resets)]
 
-    def with_strangers(self, series: Sequence[Candidate]) -> set[int]:
+    def with_reassigned(self, series: Sequence[Candidate]) -> set[int]:
         """The indexes of the sections that name an id which a reset gave to another sensor."""
         resets = Resets(series)
         written = enumerate(self._as_written(series, resets))
-        return {at for at, (rule, ids) in written if resets.without_strangers(rule, ids) != ids}
+        return {at for at, (rule, ids) in written if resets.without_reassigned(rule, ids) != ids}
 
     def _as_written(self, series: Sequence[Candidate], resets: Resets) -> Covered:
         """A section that gives a name sees the node's name for a series, and any other section

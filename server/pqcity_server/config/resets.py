@@ -40,7 +40,7 @@ class Resets:
         """The sensors that first had the ids which it names, under their later ids too."""
         if not (self._sensors and chosen):
             return chosen
-        meant = self.without_strangers(rule, chosen)
+        meant = self.without_reassigned(rule, chosen)
         later = {
             each.sent.id
             for first in self._named_by(rule, meant)
@@ -50,15 +50,16 @@ class Resets:
         return {*meant, *later} if later else meant
 
     def meant_by(self, rule: SeriesRule, chosen: Set[int]) -> Set[int]:
-        """Those that its `public` holds for. In doubt it closes more, and opens fewer."""
+        """The series that the rule's `public` holds for. Where a reset leaves doubt, `true` opens
+        fewer of them and `false` closes more."""
         if rule.public:
-            return self.without_strangers(rule, chosen)
+            return self.without_reassigned(rule, chosen)
         return {*chosen, *self._successors(self._named_by(rule, chosen))}
 
-    def without_strangers(self, rule: SeriesRule, chosen: Set[int]) -> Set[int]:
-        """Less those that it chooses by an id which was first another sensor's."""
-        strangers = {*_strangers(str(rule.series), self._named_by(rule, chosen))}
-        return chosen - strangers if strangers else chosen
+    def without_reassigned(self, rule: SeriesRule, chosen: Set[int]) -> Set[int]:
+        """`chosen`, less the sensors that got the rule's id from another sensor in a reset."""
+        reassigned = {*_reassigned(str(rule.series), self._named_by(rule, chosen))}
+        return chosen - reassigned if reassigned else chosen
 
     def _named_by(self, rule: SeriesRule, chosen: Set[int]) -> list[_Sensor]:
         """The earliest first. A section that takes every series names none."""
@@ -85,7 +86,7 @@ class Resets:
             yield from (each.measured.id for each in self._by_name[key] if each.number > number)
 
 
-def _strangers(term: str, in_order: list[_Sensor]) -> Iterator[int]:
+def _reassigned(term: str, in_order: list[_Sensor]) -> Iterator[int]:
     """Those that `term` chooses by an id which was first another sensor's."""
     first: dict[tuple[Service, str], str | None] = {}
     for sensor in in_order:

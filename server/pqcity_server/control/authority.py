@@ -36,7 +36,7 @@ class Authority:
 
     def __init__(self, folder: Path, system: SystemClocks = SYSTEM_CLOCKS) -> None:
         self.folder, self._versions = folder, _file_versions(folder)
-        self.config, self._unkept, self.config_error = config.in_force(folder)
+        self.config, self._unsaved_toml, self.config_error = config.in_force(folder)
         self.roots, self.started_with = Roots(folder), self.config
         self.fleet_settings = FleetSettings(self.config, self.roots)
         self.ledger, self.clock = Ledger(folder), Clock(folder, system)
@@ -84,15 +84,15 @@ class Authority:
         if self._versions != (versions := _file_versions(self.folder)):
             self._versions = versions
             self._read_again()
-        if self._unkept:
+        if self._unsaved_toml:
             with suppress(OSError):  # on a full disk, the next refresh tries again
-                config.keep_as_last_good(self.folder, self._unkept)
-                self._unkept = b""
+                config.keep_as_last_good(self.folder, self._unsaved_toml)
+                self._unsaved_toml = b""
 
     def _read_again(self) -> None:
         try:
             self.roots = Roots(self.folder)
-            self.config, self._unkept, self.config_error = config.read(self.folder)
+            self.config, self._unsaved_toml, self.config_error = config.read(self.folder)
         except (PqcityError, OSError) as error:
             self.config_error = config.mistake(self.folder) or str(error)
             log.error("%s", self.config_error)
@@ -142,9 +142,8 @@ class Authority:
         """Whether the database is an older copy. Inside a transaction or a snapshot."""
         reached = self.progress.read()
         self.ledger.refresh()
-        return db.setting("store") != self.ledger.store_of(None).store.hex() or reached.is_ahead_of(
-            db
-        )
+        is_another_store = db.setting("store") != self.ledger.store_of(None).store.hex()
+        return is_another_store or reached.is_ahead_of(db)
 
     def take_new_acceptance_key(self, db: Database) -> None:
         """Inside a transaction that runs alone. No earlier ledger copy opens afterwards."""

@@ -22,7 +22,7 @@ FILE = "keys/clock.json"
 TOLERANCE = 3600  # seconds by which two clocks may differ and still agree
 SAVE_SECONDS = 60
 WITNESSES = 3  # that confirm a date, or a majority of a smaller fleet
-PATIENCE = 3600  # seconds after which one witness will do, if no other disagrees
+LONE_WITNESS_SECONDS = 3600  # after which one witness will do, if no other disagrees
 
 
 class SystemClocks(NamedTuple):
@@ -131,5 +131,5 @@ class Clock:
         offset = self.now() - self._elapsed()
         agree = sum(abs(each - offset) <= TOLERANCE for each in self._witnesses.values())
         against = len(self._witnesses) - agree
-        patient = self._ticked - self._doubted > PATIENCE and not against
-        return agree > against and (patient or agree >= min(WITNESSES, fleet // 2 + 1))
+        one_will_do = self._ticked - self._doubted > LONE_WITNESS_SECONDS and not against
+        return agree > against and (one_will_do or agree >= min(WITNESSES, fleet // 2 + 1))

@@ -37,7 +37,7 @@ def welcome(authority: Authority, frame: bytes) -> bytes:
     if isinstance(invite, Enrolled):
         identity = invite.identity.algorithm
     kem = settings.enrolment_kem if hello.takes_any else DEFAULT_KEM
-    key = authority.kem_keys.current(kem, patient=True)
+    key = authority.kem_keys.current(kem, may_wait=True)
     body = Welcome(hello.nonce, roots, key, settings.enrolment_kem, identity)
     return seal_welcome(body, authority.roots.signer)
 

@@ -63,9 +63,9 @@ class KemKeys:
             (id for id, k in lives if k.made.algorithm == algorithm and not k.retired), None
         )
 
-    def current(self, algorithm: str, *, patient: bool = False) -> PublicKey:
+    def current(self, algorithm: str, *, may_wait: bool = False) -> PublicKey:
         """Refuses as busy while a slow key is being made. It waits for the default algorithm's, and
-        if it is `patient`, as for a technician's enrolment, which is not retried."""
+        with `may_wait`, as for a technician's enrolment, which is not retried."""
         if id := self.current_id(algorithm):
             try:
                 return self.get(id).public
@@ -76,7 +76,7 @@ class KemKeys:
                     algorithm,
                 )
                 self._ledger.add(KemKeyRetired(self._clock.now(), id, self._clock.stamp()))
-        key = self._make(algorithm, patient or algorithm == DEFAULT_KEM)
+        key = self._make(algorithm, may_wait or algorithm == DEFAULT_KEM)
         with self._ledger.locked():
             if not (id := self.current_id(algorithm)):  # else another worker came first
                 files.save(key_path(self._folder, id := key.public.id), key)
@@ -113,13 +113,13 @@ class KemKeys:
             if stamp is not None and (not days or self._clock.age(stamp) >= days * DAY)
         }
 
-    def _make(self, algorithm: str, patient: bool) -> SecretKey:
+    def _make(self, algorithm: str, may_wait: bool) -> SecretKey:
         if algorithm not in self.making:
             scheme = crypto.kem(algorithm, self._backends.get(algorithm))
             made: Future[SecretKey] = self.making.setdefault(algorithm, Future())
             Thread(target=_generate, args=(scheme, made), daemon=True).start()
             wait([made], QUICK_SECONDS)
-        if patient:
+        if may_wait:
             wait([self.making[algorithm]])
         if not self.making[algorithm].done():
             raise Refused(Reason.BUSY)

@@ -65,7 +65,7 @@ def check_card(
 def note_progress(
     authority: Authority, db: Database, node: int, card: Card, verified: VerifiedSync
 ) -> None:
-    """For a sync that is granted. A card that has followed in everything is spared no longer."""
+    """For a sync that is granted. Once a card has followed in everything, `allow` binds it."""
     sync, chain = verified.sync, authority.roots
     has_root = sync.root in chain.since_last_move
     pair = sync.kem, sync.signing_key.algorithm

@@ -42,7 +42,7 @@ def _chained(
     if not (row := evidence.db.row(query, id, own)):
         raise Unproved("its checkpoint's row is gone")
     # Only ingest can note that something was already lacking when this checkpoint came.
-    lacked = evidence.ledger.acceptance.is_marked(row[0], "lacked", batch.name, own)
+    lacked = evidence.ledger.acceptance.is_row_tag(row[0], "lacked", batch.name, own)
     if checkpoint.previous and not _has_checkpoint(evidence, batch, checkpoint.previous):
         yield Gap(f"the checkpoint before that of id {id} is not in the store", lacked)
     if row[1]:
@@ -55,7 +55,10 @@ def _chained(
             held = evidence.db.value(
                 "SELECT count(DISTINCT sequence) FROM batch"
                 " WHERE node = ? AND epoch = ? AND sequence BETWEEN ? AND ?",
-                *(batch.node, each.epoch, each.first, each.last),
+                batch.node,
+                each.epoch,
+                each.first,
+                each.last,
             )
             if held < each.count:
                 detail = f"a checkpoint covers {each.count - held} batches that never came"
@@ -67,7 +70,8 @@ def _has_checkpoint(evidence: Evidence, batch: StoredBatch, wanted: bytes) -> bo
     bodies = evidence.db.rows(
         f"SELECT r.body FROM checkpoint c JOIN record r ON r.id = c.id JOIN batch b"
         f" ON b.id = c.id / {IDS_A_BATCH} WHERE c.node = ? AND c.link = ? AND b.node = c.node",
-        *(batch.node, wanted),
+        batch.node,
+        wanted,
     )
     return any(link(body) == wanted for (body,) in bodies) or bool(
         evidence.has_expired(batch, wanted)

@@ -145,7 +145,7 @@ def _batches_of(evidence: Evidence, node: str) -> Iterator[StoredBatch]:
     ids = [id for (id,) in evidence.db.rows(query, node)]
     for start in range(0, len(ids), BATCHES_A_STEP):
         some = ids[start : start + BATCHES_A_STEP]
-        yield from evidence.batches(f"b.id IN {store.marks(some)} ORDER BY b.id", *some)
+        yield from evidence.batches(f"b.id IN {store.placeholders(some)} ORDER BY b.id", *some)
 
 
 @contextmanager

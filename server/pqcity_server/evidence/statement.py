@@ -15,7 +15,7 @@ from pqcity_core.protocol.proof.format2 import Excerpt, Group, Shown
 from pqcity_core.protocol.records import Kind
 
 from .. import config
-from ..config.labels import Labels, Laid
+from ..config.labels import Labels, OverlaySettings
 from ..config.selection import Candidate
 from ..control.ledger import Card
 from ..control.roots import Roots
@@ -107,7 +107,7 @@ def _names(evidence: Evidence, node: str, shown: Bodies) -> Iterable[format2.Ser
     labels = Labels(config.load(evidence.folder), evidence.ledger.cards)
     rows = evidence.db.rows(f"{totals.SERIES} WHERE n.name = ?", node)
     candidates = [Candidate(at, *row[:4]) for at, row in enumerate(rows)]
-    labelled, laid = labels.of(candidates), labels.laid(candidates)
+    labelled, laid = labels.of(candidates), labels.overlay_settings(candidates)
     marks = evidence.ledger.marks_by_node().get(node, [])
     for at, row in enumerate(rows):
         if (place := row[1:3]) in shown:
@@ -116,7 +116,9 @@ def _names(evidence: Evidence, node: str, shown: Bodies) -> Iterable[format2.Ser
             given = labelled[at]
             no_data, kind = evidence.db.rows(_SENT, node, *place)[0]
             pieces = marking.in_force(marks, candidates[at])
-            stretches = stretches_of(laid.get(at, Laid()), pieces, wraps=kind == "vector")
+            stretches = stretches_of(
+                laid.get(at, OverlaySettings()), pieces, wraps=kind == "vector"
+            )
             yield format2.SeriesName(
                 *place,
                 given.name or row[3],

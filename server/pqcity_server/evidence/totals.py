@@ -66,7 +66,7 @@ def is_named_by_node(evidence: Evidence, series: Row) -> bool:
     """`series` is a row of `SERIES`."""
     *facts, tag = series
     unnamed = facts[3:] == [None, None]
-    return unnamed or evidence.ledger.acceptance.is_marked(tag, "series", *facts)
+    return unnamed or evidence.ledger.acceptance.is_row_tag(tag, "series", *facts)
 
 
 def _undone_erasures(evidence: Evidence) -> Iterator[Finding]:

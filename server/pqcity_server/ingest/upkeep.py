@@ -72,8 +72,14 @@ class Upkeep:
         self.on_tick()
         healthy = True
         for chore in (
-            *(self._authority.refresh, self._check_store, self._watch_clock, self._age_keys),
-            *(self._follow_ledger, self._update_tables, self._settings.follow, self._push_news),
+            self._authority.refresh,
+            self._check_store,
+            self._watch_clock,
+            self._age_keys,
+            self._follow_ledger,
+            self._update_tables,
+            self._settings.follow,
+            self._push_news,
             self._note_public,
             self._writer.trials.end_overdue,
             self._follow_policy,
@@ -206,7 +212,9 @@ class Upkeep:
         authority = self._authority
         if days := authority.config.retention_days:
             retention.expire(
-                *(self._db, authority.ledger.acceptance, authority.progress),
+                self._db,
+                authority.ledger.acceptance,
+                authority.progress,
                 lambda stamp: authority.clock.age(stamp) - days * DAY,
                 authority.config.forward,
             )

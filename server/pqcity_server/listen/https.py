@@ -31,7 +31,7 @@ def serve(
     bounded = _Bounded(listener)
 
     def while_connected(environ: dict[str, Any], start: Any) -> Iterable[bytes]:
-        """Or a download that was given up would be written to its end."""
+        """Stops a download that its client has given up."""
         chunks, peer = app(environ, start), environ["asgi.scope"]["client"]
         wanted = takewhile(lambda _: bounded.is_connected(peer), chunks)
         return ClosingIterator(wanted, getattr(chunks, "close", None))

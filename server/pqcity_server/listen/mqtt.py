@@ -71,7 +71,12 @@ def start_own(
     http.bind(config.listen, config.mqtt_port, "mqtt_port").close()
     home, pair = folder.resolve() / "broker", _tls(folder.resolve(), config)
     return mosquitto.start(
-        *(broker.own, home, config.listen, config.mqtt_port, broker.ours.password, pair),
+        broker.own,
+        home,
+        config.listen,
+        config.mqtt_port,
+        broker.ours.password,
+        pair,
         lambda: accounts.creating(password, fleet()),
     )
 

@@ -26,14 +26,14 @@ def find(db: Database, settings: ServerConfig) -> Iterator[str]:
     continuing = (later for later, earlier in lines.by_rule(known, labels) if earlier)
     joined = {each.sent.id for each in continuing if each.place[0] is not None}
     derived = labels.derived(sent := [each.sent for each in known])
-    with_strangers = labels.with_strangers(sent)
+    with_reassigned = labels.with_reassigned(sent)
     for at, (rule, ids) in enumerate(labels.covered(sent)):
         given = zip(("node", "source", "series"), patterns(rule), strict=True)
         keys = ", ".join(f"{key} = {quote(value)}" for key, value in given if value is not None)
         title = f"[[series]] number {at + 1}" + f" ({keys})" * bool(keys)
         if not (ids or derived[at]):
             yield f"{title} matches no series. `pqcity server series` lists them."
-        elif at in with_strangers:
+        elif at in with_reassigned:
             yield (
                 f"{title} does not apply to the sensor that got this id in a reset. Say which you "
                 'mean, with source = "NAME#1" for the earlier ids or "NAME#2" for the later.'

@@ -138,7 +138,7 @@ def covered(
     for rule in rules:
         terms = [fold(term) for term in rule.properties()]
         wanted = {each for each in properties if any(matches(t, fold(each)) for t in terms)}
-        ids = index.select(rule.selection()) - series.strangers(db, rule.selection())
+        ids = index.select(rule.selection()) - series.reassigned(db, rule.selection())
         chosen = {by_part[id].id: by_part[id] for id in ids}
         yield rule, [each for each in chosen.values() if not terms or each.property in wanted]
 

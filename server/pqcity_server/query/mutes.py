@@ -68,7 +68,7 @@ def targets(db: Database, selection: Selection) -> set[Target]:
     }
 
 
-def mark(db: Database, troubles: Iterable[Trouble], now: float) -> None:
+def set_muted(db: Database, troubles: Iterable[Trouble], now: float) -> None:
     """Sets `muted` as the view does, for troubles that are not stored."""
     muted = {(node, id) for _, node, id in db.rows(f"{_TARGETS} WHERE m.until > ?", now)}
     for each in troubles:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pqcity_core.overlay import Flag
 
 from ..config.selection import Selection
-from ..store import IDS_A_BATCH, Database, marks
+from ..store import IDS_A_BATCH, Database, placeholders
 from ..store.values import FLAG, MARK_REASON, VALUE
 from . import paging, series
 from .conditions import FOR_VALUE, of_lines
@@ -48,7 +48,7 @@ def load(
     known = {} if known is None else known
     for start in range(0, len(ids), ROWS_AT_ONCE):
         some = ids[start : start + ROWS_AT_ONCE]
-        rows = {id: rest for id, *rest in db.rows(_READINGS + marks(some), *some)}
+        rows = {id: rest for id, *rest in db.rows(_READINGS + placeholders(some), *some)}
         own = _remember(db, {series_id for series_id, *_ in rows.values()}, known)
         _remember(db, {each.line for each in own}, known)
         for id in filter(rows.__contains__, some):

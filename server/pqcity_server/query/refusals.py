@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..store import Database, marks
+from ..store import Database, placeholders
 from ..store.rollups import HOUR
 
 
@@ -20,7 +20,7 @@ def recent(db: Database, now: float, hours: int, node: str | None = None) -> lis
     named = [node] if node else []
     rows = db.rows(
         "SELECT node, reason, suspicious, CAST(sum(count) AS BIGINT), max(time) FROM refusal"
-        f" WHERE hour IN {marks(starts)} {'AND node = ?' * len(named)}"
+        f" WHERE hour IN {placeholders(starts)} {'AND node = ?' * len(named)}"
         " GROUP BY 1, 2, 3 ORDER BY 3 DESC, 4 DESC, 1, 2",
         *starts,
         *named,

@@ -30,7 +30,7 @@ class _Shown(NamedTuple):
     partial_lines: set[int]  # those that continue a hidden series
 
 
-class Parts:
+class RestrictedOverviews:
     def __init__(self) -> None:
         self._kept = OrderedDict[Share, tuple[Overview, _Shown, Overview]]()
         self._lock = Lock()

@@ -192,9 +192,9 @@ def chosen_lines(db: Database, selection: Selection, *, strict: bool = True) -> 
     return None if ids is None else whole_lines(db, ids)
 
 
-def strangers(db: Database, selection: Selection) -> set[int]:
-    """Those that a section would choose only by an id which a reset took from another sensor.
-    One whose name has not come yet is among them until it does."""
+def reassigned(db: Database, selection: Selection) -> set[int]:
+    """The series that the selection matches only because a service reset its ids, and gave an id
+    that the selection names to another sensor. One whose name has not come yet is among them."""
     sent = [Candidate(*row) for row in db.rows(_NEAR_RESETS)] if selection.series else []
     if not sent:
         return set()
@@ -203,7 +203,7 @@ def strangers(db: Database, selection: Selection) -> set[int]:
     for term in selection.series:
         ids = index.select(Selection(node=selection.node, source=selection.source, series=(term,)))
         found |= ids
-        meant |= resets.without_strangers(SeriesRule(series=term), ids)
+        meant |= resets.without_reassigned(SeriesRule(series=term), ids)
     return found - meant
 
 

@@ -27,8 +27,19 @@ log = logging.getLogger(__name__)
 REPORT_SECONDS = 5
 SAMPLE = 2000  # readings from each end of the store, to estimate its new size
 _UNCHANGED = (
-    *("signing_key", "sync_nonce", "server_key", "source", "profile", "seal", "record"),
-    *("correction", "hourly", "traffic", "step_time", "step_day", "refusal"),
+    "signing_key",
+    "sync_nonce",
+    "server_key",
+    "source",
+    "profile",
+    "seal",
+    "record",
+    "correction",
+    "hourly",
+    "traffic",
+    "step_time",
+    "step_day",
+    "refusal",
 )
 _WIDENED = ("node", "heartbeat")  # these have gained columns
 _OUTLIVED = f"""SELECT n.id, n.name, o.name, s.series, r.key, b.epoch, b.sequence FROM reading r
@@ -129,7 +140,7 @@ def _series(old: Database, new: Database, acceptance: Acceptance) -> None:
         f"SELECT n.name, o.name, s.series, s.name, s.unit, {own} FROM stream s"
         " LEFT JOIN source o ON o.id = s.source LEFT JOIN node n ON n.id = o.node"
     ):
-        tagged = [(*row[5:], acceptance.mark("series", *row[:5])) for row in rows]
+        tagged = [(*row[5:], acceptance.row_tag("series", *row[:5])) for row in rows]
         new.insert(f"series_info ({columns}, tag)", tagged)
 
 

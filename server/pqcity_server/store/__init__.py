@@ -6,7 +6,7 @@ from pathlib import Path
 from pqcity_core.errors import PqcityError
 
 from .. import config
-from .database import FIRST_IN_PLACE, IDS_A_BATCH, SCHEMA, Database, Row, Unavailable, marks
+from .database import FIRST_IN_PLACE, IDS_A_BATCH, SCHEMA, Database, Row, Unavailable, placeholders
 
 __all__ = [
     "FIRST_IN_PLACE",
@@ -16,8 +16,8 @@ __all__ = [
     "Row",
     "Unavailable",
     "connect",
-    "marks",
     "open_store",
+    "placeholders",
     "sqlite_path",
 ]
 

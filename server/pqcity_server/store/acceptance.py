@@ -50,11 +50,11 @@ class Acceptance:
                 break
         return None
 
-    def mark(self, kind: str, *facts: object) -> bytes:
+    def row_tag(self, kind: str, *facts: object) -> bytes:
         """A tag for a row that is not a batch."""
         return _tag(self.newest_key, kind, facts)
 
-    def is_marked(self, tag: object, kind: str, *facts: object) -> bool:
+    def is_row_tag(self, tag: object, kind: str, *facts: object) -> bool:
         tags = (_tag(key, kind, facts) for _, key in reversed(self._keys))
         return isinstance(tag, bytes) and any(hmac.compare_digest(tag, each) for each in tags)
 

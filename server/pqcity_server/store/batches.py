@@ -11,12 +11,12 @@ from pqcity_core.protocol.records import NODE_SOURCE
 
 from . import arrivals, checkpoints, figures, readings, retention, rollups
 from .acceptance import Acceptance
-from .database import SKIP_CONFLICTS, Database, pieces, rows_of_marks
+from .database import SKIP_CONFLICTS, Database, pieces, placeholder_rows
 from .delivery import BatchName, Delivery, Run, Span, SplitBatches
 from .names import Names
 from .nodes import NodeRow
 from .progress import Reached
-from .rows import BATCH_COLUMNS, Maker
+from .rows import BATCH_COLUMNS, RowBuilder
 from .shapes import Shapes
 
 _STORED = """WITH wanted (node, epoch, sequence) AS (VALUES {})
@@ -114,7 +114,7 @@ class Batches:
         if any(a[:2] == b[:2] and a[3] >= b[2] for a, b in pairwise(sorted(spans))):
             return True
         return any(
-            self._db.row(_ANY_WITHIN.format(rows_of_marks(4, len(some))), *chain(*some))
+            self._db.row(_ANY_WITHIN.format(placeholder_rows(4, len(some))), *chain(*some))
             for some in pieces(spans)
         )
 
@@ -122,7 +122,7 @@ class Batches:
         """The id of each stored batch that has the node, epoch and sequence of one of these."""
         found = {}
         for some in pieces(names):
-            query = _STORED.format(rows_of_marks(3, len(some)))
+            query = _STORED.format(placeholder_rows(3, len(some)))
             for row in self._db.run(query, [part for name in some for part in name[:3]])[0]:
                 found[row[:4]] = row[4]
         return found
@@ -135,9 +135,11 @@ class Batches:
         # Workers share the rows of profiles. Making them in one order rules out deadlock.
         keys = sorted({(nodes[each.node].device, each.profile) for each in senders})
         profiles = {key: self.names.profile((key[0], device, *key[1])) for key in keys}
-        maker = Maker(db, self.names, self._shapes, acceptance, nodes, profiles, now, elapsed)
-        parts = [maker.of_deliveries(group, ids[: len(group)])] if group else []
-        parts += [maker.of_runs(runs, ids[len(group) :])] if runs else []
+        builder = RowBuilder(
+            db, self.names, self._shapes, acceptance, nodes, profiles, now, elapsed
+        )
+        parts = [builder.of_deliveries(group, ids[: len(group)])] if group else []
+        parts += [builder.of_runs(runs, ids[len(group) :])] if runs else []
         self.names.label_new()
         for rows in parts:
             db.copy(f"batch ({', '.join(BATCH_COLUMNS)})", len(BATCH_COLUMNS), *rows.batches)

@@ -59,7 +59,7 @@ def _chained(
     matched, previous = checkpoint.covers(list(covered.values())), checkpoint.previous
     query = "SELECT 1 FROM checkpoint WHERE node = ? AND link = ?"
     if is_new and not (matched and (previous is None or db.row(query, node.id, previous))):
-        lacked = acceptance.mark("lacked", node.name, link(body))
+        lacked = acceptance.row_tag("lacked", node.name, link(body))
         db.change("UPDATE checkpoint SET lacked = ? WHERE id = ?", lacked, id)
     if not matched:
         return False
@@ -77,7 +77,12 @@ def _listed(db: Database, node: int, id: int, listed: list[BatchId]) -> None:
             "UPDATE batch AS b SET checkpoint = ? WHERE node = ? AND epoch = ? AND sequence = ?"
             " AND (SELECT merkle_root FROM batch_root r WHERE r.batch = id) = ?"
             f" AND records = ? AND {CHECKPOINT} IS NULL",
-            *(id, node, each.epoch, each.sequence, each.merkle_root, each.count),
+            id,
+            node,
+            each.epoch,
+            each.sequence,
+            each.merkle_root,
+            each.count,
         )
     if id % IDS_A_BATCH:  # only a batch's first record stands in for a chained checkpoint
         return

@@ -87,12 +87,16 @@ def advance(db: Database, name: str, start: int, end: int, sent: int, refusals: 
     db.change(
         f"UPDATE forward SET position = ?, {TALLY}"
         " WHERE name = ? AND position >= ? AND position < ?",
-        *(end, *tallied(sent, refusals), name, start, end),
+        end,
+        *tallied(sent, refusals),
+        name,
+        start,
+        end,
     )
 
 
 def tallied(sent: int, refusals: list[str]) -> tuple[int, int, str | None]:
-    """The values for `TALLY`."""
+    """The values for `TALLY`: how many were sent and refused, and the last refusal."""
     return sent, len(refusals), refusals[-1] if refusals else None
 
 
@@ -105,5 +109,7 @@ def skip_expired(db: Database, end: int) -> None:
     db.change(
         "UPDATE forward SET position = ?, missed = missed + (SELECT count(*) FROM reading r"
         f" WHERE r.id > forward.position AND r.id < ? AND {IN_FEED}) WHERE position < ?",
-        *(end - 1, end, end - 1),
+        end - 1,
+        end,
+        end - 1,
     )

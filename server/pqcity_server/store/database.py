@@ -98,7 +98,8 @@ POSTGRES = Dialect(
 DIALECTS = {each.name: each for each in (SQLITE, POSTGRES)}
 
 
-def marks(values: Sequence[object]) -> str:
+def placeholders(values: Sequence[object]) -> str:
+    """`(?,?,?)`, with one for each value."""
     return f"({','.join('?' * len(values))})"
 
 
@@ -116,13 +117,13 @@ def rows_of(values: Sequence[object], width: int, shared: Row = ()) -> list[Row]
     return [own + shared for own in zip(*[iter(values)] * (width - len(shared)), strict=True)]
 
 
-def rows_of_marks(width: int, count: int) -> str:
-    return ",".join([marks(range(width))] * count)
+def placeholder_rows(width: int, count: int) -> str:
+    return ",".join([placeholders(range(width))] * count)
 
 
 @lru_cache(512)
 def _insert(into: str, width: int, count: int, then: str) -> str:
-    return f"INSERT INTO {into} VALUES {rows_of_marks(width, count)} {then}"
+    return f"INSERT INTO {into} VALUES {placeholder_rows(width, count)} {then}"
 
 
 class Database(ABC):
@@ -212,7 +213,9 @@ class Database(ABC):
 
     def among(self, sql: str, keys: Sequence[object], *first: object) -> tuple[list[Row], int]:
         """Runs `sql` for any number of `keys`, which stand at its `{}`, after the `first`."""
-        results = [self.run(sql.format(marks(some)), (*first, *some)) for some in pieces(keys)]
+        results = [
+            self.run(sql.format(placeholders(some)), (*first, *some)) for some in pieces(keys)
+        ]
         return [row for rows, _ in results for row in rows], sum(count for _, count in results)
 
     def insert(self, into: str, rows: Sequence[Row], then: str = "") -> int:

@@ -42,13 +42,13 @@ class PartlyErased(Batch):
         hashes, salts, records = self.leaf_hashes(), bytearray(self.salts()), list(self.records)
         for at in positions:
             salts[SALT_BYTES * at : SALT_BYTES * (at + 1)] = bytes(SALT_BYTES)
-            tag = acceptance.mark("erased", node, hashes[at])
+            tag = acceptance.row_tag("erased", node, hashes[at])
             records[at] = Record(ERASED, "", hashes[at] + tag)
         return Batch(self.source, self.epoch, self.sequence, _SALTS + bytes(salts), records)
 
 
 def is_erased_by_server(record: Record, node: str, acceptance: Acceptance) -> bool:
-    return acceptance.is_marked(record.body[32:], "erased", node, record.body[:32])
+    return acceptance.is_row_tag(record.body[32:], "erased", node, record.body[:32])
 
 
 def load(db: Database, id: int) -> PartlyErased | None:

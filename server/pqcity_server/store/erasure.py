@@ -189,7 +189,7 @@ def erase(db: Database, scope: Scope, acceptance: Acceptance) -> int:
         count += sum(each.state == 1 for each in versions)
     for source in sorted({series.source_id for series in chosen}):
         with db.transaction(alone=True):
-            _erase_the_rest(db, scope, [s for s in chosen if s.source_id == source], acceptance)
+            _erase_derived_data(db, scope, [s for s in chosen if s.source_id == source], acceptance)
     return count
 
 
@@ -206,7 +206,7 @@ def _promote(db: Database, scope: Scope, series: StoredSeries, keys: set[str]) -
     return latest
 
 
-def _erase_the_rest(
+def _erase_derived_data(
     db: Database, scope: Scope, chosen: list[StoredSeries], acceptance: Acceptance
 ) -> None:
     """Of one source: what is not in `reading`, and what was made from it."""
@@ -214,7 +214,9 @@ def _erase_the_rest(
     others = db.rows(
         f"SELECT r.id, r.kind, r.series, b.epoch, b.sequence FROM record r JOIN batch b"
         f" ON b.id = r.id / {IDS_A_BATCH} WHERE b.source = ? AND r.kind IN (?, ?)",
-        *(source, Kind.READING.value, Kind.SERIES.value),
+        source,
+        Kind.READING.value,
+        Kind.SERIES.value,
     )
     named = {series.series for series in chosen}
     ids = [row[0] for row in others if row[2] in named and scope.holds(None, row[3:])]
@@ -248,12 +250,15 @@ def _forget_series(db: Database, series: StoredSeries) -> None:
 
 
 def _erase_records(db: Database, scope: Scope, ids: list[int], acceptance: Acceptance) -> None:
-    """The signed text decides, or an edited column could turn an erasure on any reading."""
+    """Each record's signed text is checked against the scope. Otherwise whoever edits a column
+    could make an erasure take any reading."""
     by_batch: dict[int, list[int]] = {}
     for id in ids:
         by_batch.setdefault(id // IDS_A_BATCH, []).append(id % IDS_A_BATCH)
     for id, found in by_batch.items():
-        if (batch := load(db, id)) and (positions := [n for n in found if _goes(scope, batch, n)]):
+        if (batch := load(db, id)) and (
+            positions := [n for n in found if _is_in_scope(scope, batch, n)]
+        ):
             left, first = batch.without(positions, scope.node, acceptance), id * IDS_A_BATCH
             rows = [(first + at, ERASED, "", left.records[at].body) for at in positions]
             for table, column in (("reading", "id"), ("record", "id"), ("correction", "reading")):
@@ -262,7 +267,7 @@ def _erase_records(db: Database, scope: Scope, ids: list[int], acceptance: Accep
             db.change("UPDATE batch SET seed = ? WHERE id = ?", left.seed, id)
 
 
-def _goes(scope: Scope, batch: PartlyErased, at: int) -> bool:
+def _is_in_scope(scope: Scope, batch: PartlyErased, at: int) -> bool:
     record = batch.records[at]
     time = interpret(record.body).time if record.kind == Kind.READING else None
     rank = batch.epoch, batch.sequence

@@ -37,18 +37,8 @@ _NOT_ADDED = """SELECT c.reading, old.series_id, old.time
             AND twin.series_id = r.series_id AND twin.time = r.time) < r.id"""
 
 
-def _merging(table: str, key: str, columns: Iterable[str]) -> str:
-    def merged(column: str) -> str:
-        old, new = f"{table}.{column}", f"excluded.{column}"
-        if beats := {"low": "<", "first_time": "<", "high": ">", "last_time": ">"}.get(column):
-            return f"CASE WHEN {new} {beats} {old} OR {old} IS NULL THEN {new} ELSE {old} END"
-        return f"{old} + {new}"
-
-    return f"ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(f"{c} = {merged(c)}" for c in columns)
-
-
-_ADD_FIGURES = _merging("hourly_figure", "series_id, hour", COLUMNS)
-_ADD_SUMMARIES = _merging("expired_sum", "series_id, hour, part", Summary._fields)
+_ADD_FIGURES = rollups.merging("hourly_figure", "series_id, hour", COLUMNS)
+_ADD_SUMMARIES = rollups.merging("expired_sum", "series_id, hour, part", Summary._fields)
 
 
 def recipes(db: Database, ids: Collection[int], since: float, until: float) -> dict[int, Recipe]:

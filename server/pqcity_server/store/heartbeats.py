@@ -13,9 +13,24 @@ from .text import storable
 MAX_ERRORS = 100  # sources of one node
 HISTORY_STEP, HISTORY_SECONDS = 900, 7 * 86400
 _FIGURES = (
-    *("epoch", "sequence", "time", "version", "heartbeat_interval", "backlog", "backlog_age"),
-    *("quarantined", "lost", "bytes_sent", "source_errors", "disk_free", "temperature"),
-    *("throttled", "clock_offset", "clock_synced", "errors_by_source", "loss"),
+    "epoch",
+    "sequence",
+    "time",
+    "version",
+    "heartbeat_interval",
+    "backlog",
+    "backlog_age",
+    "quarantined",
+    "lost",
+    "bytes_sent",
+    "source_errors",
+    "disk_free",
+    "temperature",
+    "throttled",
+    "clock_offset",
+    "clock_synced",
+    "errors_by_source",
+    "loss",
 )
 _INTO = f"heartbeat (node, backlog_growth, lost_at, {', '.join(_FIGURES)})"
 _UPDATE = f"""ON CONFLICT (node) DO UPDATE SET
@@ -35,9 +50,24 @@ def store(db: Database, node: int, batch: Batch, s: Status, now: float) -> None:
     one_line = "; ".join(f"{source}: {error}" for source, error in errors.items())
     offset = None if s.clock is None else s.clock - now
     row = (
-        *(node, 0, now if s.lost else None, batch.epoch, batch.sequence, now, storable(s.version)),
-        *(s.interval, s.backlog, s.backlog_age, s.quarantined, s.lost, s.bytes_sent),
-        *(storable(one_line or None), s.disk_free, s.temperature, s.throttled, offset),
+        node,
+        0,
+        now if s.lost else None,
+        batch.epoch,
+        batch.sequence,
+        now,
+        storable(s.version),
+        s.interval,
+        s.backlog,
+        s.backlog_age,
+        s.quarantined,
+        s.lost,
+        s.bytes_sent,
+        storable(one_line or None),
+        s.disk_free,
+        s.temperature,
+        s.throttled,
+        offset,
         None if s.clock_synced is None else int(s.clock_synced),
         msgspec.json.encode(errors).decode() if errors else None,
         storable(s.loss or None),

@@ -76,7 +76,7 @@ def _sums(roots: list[int]) -> tuple[int, int]:
     return sum(roots), sum(position * root for position, root in enumerate(roots))
 
 
-def outlive(db: Database, horizon: int) -> None:
+def expand_before_expiry(db: Database, horizon: int) -> None:
     """Before the roots below `horizon` are removed, the lists that need them take the long form."""
     query = "SELECT id, (SELECT body FROM record WHERE id = c.id) FROM checkpoint c"
     for id, body in db.rows(f"{query} WHERE first_batch < ?", horizon):

@@ -12,13 +12,32 @@ from .database import Database
 CACHED = 100_000
 SERIES_A_SECOND = 2000  # at which lines are worked out again, so a large city's ingest goes on
 _PROFILE = (
-    *("device", "server_device", "transport", "mode", "kem", "signature", "cipher"),
-    *("node_kem_backend", "node_signature_backend", "node_cipher_backend"),
-    *("server_kem_backend", "server_signature_backend", "server_cipher_backend"),
+    "device",
+    "server_device",
+    "transport",
+    "mode",
+    "kem",
+    "signature",
+    "cipher",
+    "node_kem_backend",
+    "node_signature_backend",
+    "node_cipher_backend",
+    "server_kem_backend",
+    "server_signature_backend",
+    "server_cipher_backend",
 )
 _SET = (  # in the order of `SeriesLabels`
-    *("label", "district", "set_unit", "set_property", "set_latitude", "set_longitude"),
-    *("set_no_data", "high", "low", "public", "retired"),
+    "label",
+    "district",
+    "set_unit",
+    "set_property",
+    "set_latitude",
+    "set_longitude",
+    "set_no_data",
+    "high",
+    "low",
+    "public",
+    "retired",
 )
 
 

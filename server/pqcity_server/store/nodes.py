@@ -140,7 +140,10 @@ def lacks(db: Database, node: int, receipted: Iterable[Range]) -> bool:
         held = db.value(
             "SELECT count(DISTINCT sequence) FROM batch"
             " WHERE node = ? AND epoch = ? AND sequence BETWEEN ? AND ?",
-            *(node, each.epoch, first, each.last),
+            node,
+            each.epoch,
+            first,
+            each.last,
         )
         if each.epoch >= expired[0] and held <= each.last - first:
             return True

@@ -11,7 +11,7 @@ from msgspec import structs
 from pqcity_core.means import KindOfMean, kind_of_mean
 from pqcity_core.overlay import FAR, PLAIN, Overlay, Stretch
 
-from ..config.labels import Labels, Laid
+from ..config.labels import Labels, OverlaySettings
 from ..config.selection import Candidate
 from . import marking, resends, rollups
 from .database import Database
@@ -71,10 +71,10 @@ def changes(
     series = _stored(db, nodes)
     if marks_by_node is None:
         marks_by_node = marking.by_node(db, nodes and {each.sent.node for each in series})
-    laid, kinds, stretches = labels.laid([each.sent for each in series]), {}, {}
+    laid, kinds, stretches = labels.overlay_settings([each.sent for each in series]), {}, {}
     for each in series:
         if (id := each.sent.id) == each.line:
-            given = laid.get(id, Laid()).mean or _OF_STATISTIC.get(each.statistic)
+            given = laid.get(id, OverlaySettings()).mean or _OF_STATISTIC.get(each.statistic)
             kinds[id] = given or kind_of_mean(each.unit, each.measure)
     lines_with_figures = {line for line, kind in kinds.items() if kind != "arithmetic"}
     for each in series:
@@ -82,7 +82,7 @@ def changes(
         if id in laid or node in marks_by_node:
             pieces = marking.in_force(marks_by_node.get(node, ()), each.sent)
             is_vector = kinds.get(each.line) == "vector"
-            stretches[id] = stretches_of(laid.get(id, Laid()), pieces, wraps=is_vector)
+            stretches[id] = stretches_of(laid.get(id, OverlaySettings()), pieces, wraps=is_vector)
         if stretches.get(id) or each.statistic:
             lines_with_figures.add(each.line)
     held, found = _held(db, [each.sent.id for each in series if each.overlaid]), []
@@ -106,7 +106,7 @@ def _stored(db: Database, nodes: Collection[str] | None) -> list[_Stored]:
     return [_Stored(Candidate(*row[:5]), *row[5:]) for row in rows]
 
 
-def stretches_of(laid: Laid, pieces: Iterable[Piece], *, wraps: bool) -> list[Stretch]:
+def stretches_of(laid: OverlaySettings, pieces: Iterable[Piece], *, wraps: bool) -> list[Stretch]:
     """Of one series. Where marks overlap, the last of the `pieces` is the one that is named."""
     waiting = sorted(
         (each.since, -rank, each.until, each.mark.id) for rank, each in enumerate(pieces)

@@ -46,15 +46,26 @@ def _describe(
     id, batch = names.series(place.source, record.series), place.batch
     info = msgspec.json.decode(record.body, type=SeriesInfo)
     name, unit = storable(info.name), storable(info.unit)
-    tag = acceptance.mark("series", place.node.name, batch.source, record.series, name, unit)
+    tag = acceptance.row_tag("series", place.node.name, batch.source, record.series, name, unit)
     if name and before_resets(batch.source)[1] > 1:
         resends.add_if_nameless(db, id)
     if changed := db.row(
         "UPDATE series_info SET name = ?, property = ?, unit = ?, latitude = ?, longitude = ?,"
         " sent_no_data = ?, tag = ?, epoch = ?, sequence = ?, statistic = coalesce(?, statistic)"
         " WHERE id = ? AND (epoch, sequence) <= (?, ?) RETURNING set_no_data",
-        *(name, storable(info.property), unit, info.latitude, info.longitude, info.no_data, tag),
-        *(batch.epoch, batch.sequence, storable(info.statistic), id, batch.epoch, batch.sequence),
+        name,
+        storable(info.property),
+        unit,
+        info.latitude,
+        info.longitude,
+        info.no_data,
+        tag,
+        batch.epoch,
+        batch.sequence,
+        storable(info.statistic),
+        id,
+        batch.epoch,
+        batch.sequence,
     ):
         rollups.set_no_data(db, id, info.no_data if changed[0] is None else changed[0])
         names.described(place.source, batch.source)

@@ -28,7 +28,14 @@ def add(db: Database, series: int, turn: int, spans: Iterable[tuple[float, float
             "INSERT INTO resend (target, series_id, turn, since, after, until, last_reading)"
             " SELECT name, ?, ?, ?, 0, ?, ? FROM forward"
             f" WHERE EXISTS (SELECT 1 {_READINGS})",
-            *(series, turn, since, until, newest(db), series, since, until),
+            series,
+            turn,
+            since,
+            until,
+            newest(db),
+            series,
+            since,
+            until,
         )
 
 
@@ -52,7 +59,13 @@ def due(db: Database, target: str, position: int, rows: int) -> Resend | None:
         if found := db.rows(
             f"SELECT id, time {_READINGS} AND (time > ? OR id + 0 > ?)"
             f" AND id + 0 > ? AND id + 0 <= ? ORDER BY time, id LIMIT {rows}",
-            *(series, since, until, since, after, began, last),
+            series,
+            since,
+            until,
+            since,
+            after,
+            began,
+            last,
         ):
             return Resend(id, target, series, turn, dict(found))
         drop(db, id)

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
+from typing import NamedTuple
 
 from pqcity_core.observation import interpret
 from pqcity_core.protocol.batch import Batch
@@ -52,6 +53,33 @@ _OUTLIVED = """SELECT r.id FROM reading r
         AND later.id >= ?)"""
 
 
+class _OldBatch(NamedTuple):
+    """A row of `_OLDEST`."""
+
+    id: int
+    node_name: str
+    merkle_root: bytes
+    time: float
+    elapsed: int
+    as_message: int
+    tag: object  # of any type, if the row was edited
+    node: int
+    epoch: int
+    sequence: int
+    records: int
+
+    def is_accepted(self, acceptance: Acceptance) -> bool:
+        accepted = Accepted(
+            self.id,
+            self.node_name,
+            self.merkle_root,
+            self.time,
+            self.elapsed,
+            bool(self.as_message),
+        )
+        return isinstance(self.tag, bytes) and bool(acceptance.identity_of(accepted, self.tag))
+
+
 def expire(
     db: Database,
     acceptance: Acceptance,
@@ -66,22 +94,24 @@ def expire(
     with db.transaction(alone=True):
         if not (batches := _due(db, acceptance, overdue, targets)):
             return
-        horizon = batches[-1][0] + 1
+        horizon = batches[-1].id + 1
         end = horizon * IDS_A_BATCH
         query = "SELECT series_id, key, time FROM reading WHERE id < ? AND state + 0 = 1"
         counted = [row for row in db.rows(query, end) if row[2] is not None]
-        latest = max(row[3] for row in batches)
+        latest = max(each.time for each in batches)
         progress.expiring(horizon, max([latest] + [row[2] for row in counted]))
         figures.note_expiring(db, end)
         rollups.note_expired(db, counted)
         cursors.skip_expired(db, end)
         _note_expired(db, acceptance, batches, end)
         for table, column in (
-            *(("reading", "id"), ("record", "id")),
-            *(("checkpoint", "id"), ("correction", "reading")),
+            ("reading", "id"),
+            ("record", "id"),
+            ("checkpoint", "id"),
+            ("correction", "reading"),
         ):
             db.change(f"DELETE FROM {table} WHERE {column} < ?", end)
-        members.outlive(db, horizon)
+        members.expand_before_expiry(db, horizon)
         for table, column in _BY_BATCH.items():
             db.change(f"DELETE FROM {table} WHERE {column} < ?", horizon)
         db.change(
@@ -101,7 +131,7 @@ def expired_rank(
 ) -> tuple[int, int] | None:
     """None unless retention has removed what `digest` names."""
     query = "SELECT epoch, sequence, tag FROM expired WHERE node = ? AND digest = ?"
-    if (row := db.row(query, node, digest)) and acceptance.is_marked(
+    if (row := db.row(query, node, digest)) and acceptance.is_row_tag(
         row[2], "expired", name, digest, *row[:2]
     ):
         return row[0], row[1]
@@ -134,7 +164,7 @@ def reading_digest(source: str, series: str, key: str) -> bytes:
 def add_expired(db: Database, acceptance: Acceptance, rows: Iterable[Row]) -> None:
     """Each is a node's id and name, a digest, an epoch and a sequence. The last one wins."""
     tagged = {
-        (node, digest): (node, digest, *rank, acceptance.mark("expired", name, digest, *rank))
+        (node, digest): (node, digest, *rank, acceptance.row_tag("expired", name, digest, *rank))
         for node, name, digest, *rank in rows
     }
     db.insert(
@@ -148,36 +178,36 @@ def add_expired(db: Database, acceptance: Acceptance, rows: Iterable[Row]) -> No
 
 def _due(
     db: Database, acceptance: Acceptance, overdue: Callable[[int], float], targets: Sequence[Target]
-) -> list[Row]:
+) -> list[_OldBatch]:
     """A row whose tag does not hold has no say: it goes when a later batch does."""
     due, records = [], 0
     places = [(cursors.position(db, each.name) or 0, each.spare_days * DAY) for each in targets]
-    for row in db.rows(_OLDEST, BATCHES_A_STEP):
-        accepted = Accepted(*row[:5], bool(row[5]))  # type: ignore[call-arg]
-        if isinstance(row[6], bytes) and acceptance.identity_of(accepted, row[6]):
-            last_id = (row[0] + 1) * IDS_A_BATCH - 1
+    for batch in map(_OldBatch._make, db.rows(_OLDEST, BATCHES_A_STEP)):
+        if batch.is_accepted(acceptance):
+            last_id = (batch.id + 1) * IDS_A_BATCH - 1
             spared = max((seconds for place, seconds in places if place < last_id), default=0)
-            if overdue(accepted.elapsed) <= spared or records > RECORDS_A_STEP:
+            if overdue(batch.elapsed) <= spared or records > RECORDS_A_STEP:
                 break
-            due.append(row)
-            records += row[10]
+            due.append(batch)
+            records += batch.records
     return due
 
 
-def _note_expired(db: Database, acceptance: Acceptance, batches: list[Row], end: int) -> None:
+def _note_expired(db: Database, acceptance: Acceptance, batches: list[_OldBatch], end: int) -> None:
     """The audit believes these rows, so each is made only from what a batch's tag covers."""
     positions: dict[int, list[int]] = {}
     query = f"SELECT id FROM checkpoint WHERE id < ? UNION {_OUTLIVED}"
     for (id,) in db.rows(query, end, end, end):
         positions.setdefault(id // IDS_A_BATCH, []).append(id % IDS_A_BATCH)
     gone: list[Row] = []
-    for id, name, merkle_root, *_, node in (row[:8] for row in batches):
+    for old in batches:
+        id, node, name, merkle_root = old.id, old.node, old.node_name, old.merkle_root
         gone.append((node, name, merkle_root, 0, 0))
         with suppress(*ILL_FORMED, IndexError):
             if id in positions and (batch := load(db, id)) and batch.merkle_root() == merkle_root:
                 gone += [(node, name, *each) for each in _digests(batch, positions[id])]
     add_expired(db, acceptance, sorted(gone, key=lambda row: row[3:]))
-    _note_latest(db, [row[7:10] for row in batches])
+    _note_latest(db, [(old.node, old.epoch, old.sequence) for old in batches])
 
 
 def _digests(batch: Batch, positions: list[int]) -> Iterator[tuple[bytes, int, int]]:
@@ -196,5 +226,9 @@ def _note_latest(db: Database, batches: list[Row]) -> None:
         db.change(
             "UPDATE node SET expired_epoch = ?, expired_sequence = ?"
             " WHERE id = ? AND (expired_epoch, expired_sequence) < (?, ?)",
-            *(epoch, sequence, node, epoch, sequence),
+            epoch,
+            sequence,
+            node,
+            epoch,
+            sequence,
         )

@@ -18,17 +18,27 @@ from .database import Database, Row
 
 HOUR = 3600
 _HASH_BYTES = 4
-_ADD_HOURLY = """ON CONFLICT (hour, series_id) DO UPDATE SET
-    readings = hourly.readings + excluded.readings,
-    numbers = hourly.numbers + excluded.numbers,
-    total = hourly.total + excluded.total, """ + ", ".join(
-    f"{column} = CASE WHEN excluded.{column} {beats} hourly.{column} OR hourly.{column} IS NULL"
-    f" THEN excluded.{column} ELSE hourly.{column} END"
-    for column, beats in (("low", "<"), ("high", ">"), ("last_time", ">"))
+_EXTREMES = {"low": "<", "first_time": "<", "high": ">", "last_time": ">"}
+
+
+def merging(table: str, key: str, columns: Iterable[str]) -> str:
+    """The end of an INSERT that adds to the row with the same `key`. Of lows, highs and times it
+    keeps the more extreme."""
+
+    def merged(column: str) -> str:
+        old, new = f"{table}.{column}", f"excluded.{column}"
+        if beats := _EXTREMES.get(column):
+            return f"CASE WHEN {new} {beats} {old} OR {old} IS NULL THEN {new} ELSE {old} END"
+        return f"{old} + {new}"
+
+    return f"ON CONFLICT ({key}) DO UPDATE SET " + ", ".join(f"{c} = {merged(c)}" for c in columns)
+
+
+_ADD_HOURLY = merging(
+    "hourly", "hour, series_id", ("readings", "numbers", "total", "low", "high", "last_time")
 )
-_ADD_TRAFFIC = "ON CONFLICT (hour, node, profile) DO UPDATE SET " + ", ".join(
-    f"{column} = traffic.{column} + excluded.{column}"
-    for column in ("frames", "readings", "payload_bytes", "wire_bytes")
+_ADD_TRAFFIC = merging(
+    "traffic", "hour, node, profile", ("frames", "readings", "payload_bytes", "wire_bytes")
 )
 _HISTOGRAMS = (("step_time", "hour", HOUR), ("step_day", "day", 24 * HOUR))
 
@@ -67,7 +77,9 @@ def replace_readings(db: Database, swaps: list[tuple[Row, Row]], expired_until: 
             db.change(
                 "UPDATE hourly SET readings = readings - 1, numbers = numbers - ?,"
                 " total = total - ? WHERE hour = ? AND series_id = ?",
-                *(len(values), sum(values, 0.0), *place),
+                len(values),
+                sum(values, 0.0),
+                *place,
             )
             touched.add(place)
     _sum_again(db, touched)
@@ -94,7 +106,11 @@ def make_stale(db: Database, series: int, since: float = -FAR, until: float = FA
             "UPDATE series_info SET stale_since = CASE WHEN stale_since < ? THEN stale_since"
             " ELSE ? END, stale_until = CASE WHEN stale_until > ? THEN stale_until ELSE ? END"
             " WHERE id = ?",
-            *(first, first, end, end, series),
+            first,
+            first,
+            end,
+            end,
+            series,
         )
 
 
@@ -163,7 +179,9 @@ def _readings_in(db: Database, series: int, hour: int) -> list[Row]:
     return db.rows(
         "SELECT id, source, series_id, key, time, value FROM reading"
         " WHERE state = 1 AND series_id = ? AND time >= ? AND time < ?",
-        *(series, hour, hour + HOUR),
+        series,
+        hour,
+        hour + HOUR,
     )
 
 

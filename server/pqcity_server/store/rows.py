@@ -19,8 +19,20 @@ from .nodes import NodeRow
 from .shapes import Shapes
 
 BATCH_COLUMNS = (
-    *("id", "node", "epoch", "sequence", "source", "seed", "tag", "payload_bytes", "wire_bytes"),
-    *("profile", "records", "readings", "time", "elapsed"),
+    "id",
+    "node",
+    "epoch",
+    "sequence",
+    "source",
+    "seed",
+    "tag",
+    "payload_bytes",
+    "wire_bytes",
+    "profile",
+    "records",
+    "readings",
+    "time",
+    "elapsed",
 )
 # The values of all rows, end to end, and apart from them those of last columns that all share.
 Table = tuple[list[Any], Row]
@@ -42,7 +54,7 @@ class Rows:
         return None
 
 
-class Maker(NamedTuple):
+class RowBuilder(NamedTuple):
     """Inside the transaction. It makes the rows of sources, series and shapes on first use."""
 
     db: Database

@@ -20,7 +20,7 @@ from .database import (
     Row,
     Unavailable,
     pieces,
-    rows_of_marks,
+    placeholder_rows,
 )
 
 WAL_LIMIT = 4 * sqlite.WAL_BYTES
@@ -184,7 +184,7 @@ class Sqlite(Database):
 @lru_cache(512)
 def _copying(into: str, own: int, shared: int, count: int, skip_conflicts: bool) -> str:
     """With OR FAIL, SQLite keeps no journal for undoing the one statement."""
-    rows = f"SELECT *{', ?' * shared} FROM (VALUES {rows_of_marks(own, count)}) WHERE true"
+    rows = f"SELECT *{', ?' * shared} FROM (VALUES {placeholder_rows(own, count)}) WHERE true"
     return f"INSERT OR FAIL INTO {into} {rows} {SKIP_CONFLICTS if skip_conflicts else ''}"
 
 

@@ -13,8 +13,19 @@ from ...store import Row
 
 _OVERLAY = ("raw_value", "value_flag", "mark_reason")
 COLUMNS = (
-    *("node", "source", "series", "name", "property", "unit", "district"),
-    *("observation_id", "time", "value", "result", "received", "json"),
+    "node",
+    "source",
+    "series",
+    "name",
+    "property",
+    "unit",
+    "district",
+    "observation_id",
+    "time",
+    "value",
+    "result",
+    "received",
+    "json",
     *_OVERLAY,
 )
 _CONSTANT = re.compile(r'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')

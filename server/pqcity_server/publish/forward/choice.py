@@ -23,8 +23,8 @@ class Choice:
         if time.monotonic() >= self._due or not self._known.issuperset(ids):
             known, nameless = series.all_ids(db), series.nameless_ids(db)
             chosen = series.chosen_ids(db, self._selection, strict=False) or set()
-            strangers = series.strangers(db, self._selection)
-            self._known = known - (strangers & nameless)  # its name may come at any moment
-            self._chosen = series.whole_lines(db, chosen - strangers)
+            reassigned = series.reassigned(db, self._selection)
+            self._known = known - (reassigned & nameless)  # its name may come at any moment
+            self._chosen = series.whole_lines(db, chosen - reassigned)
             self._due = time.monotonic() + KEPT_SECONDS
         return self._chosen

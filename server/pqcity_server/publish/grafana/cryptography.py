@@ -5,8 +5,14 @@ from .model import Dashboard, Panel
 from .sql import FROM, HOUR, PAIR, TO, TRAFFIC, bars, real
 
 STEPS = (
-    *("Encapsulate", "Encrypt", "Node hash", "Sign"),
-    *("Server hash", "Verify", "Decapsulate", "Decrypt"),
+    "Encapsulate",
+    "Encrypt",
+    "Node hash",
+    "Sign",
+    "Server hash",
+    "Verify",
+    "Decapsulate",
+    "Decrypt",
 )
 QUIET_DAYS = 9  # a node signs about daily, and at the latest when it syncs, every eight days
 _ACCURACY = (

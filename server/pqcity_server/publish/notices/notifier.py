@@ -70,7 +70,7 @@ class Notifier:
             failure = "" if watch.is_watched(db, now) else "its watcher writes nothing"
         except (PqcityError, OSError) as error:
             failure = str(error)
-        self._mind_database(failure, now)
+        self._track_database_outage(failure, now)
         self._alarms.tick(now)
         return 0 if more else LOOK_SECONDS
 
@@ -115,7 +115,7 @@ class Notifier:
                 alarms.observe(trouble)
             state.turn, state.generation, self._is_in_step = turn, current, True
 
-    def _mind_database(self, failure: str, now: float) -> None:
+    def _track_database_outage(self, failure: str, now: float) -> None:
         trouble, tick = self._database, self._monotonic()
         if not failure:
             self._worked = tick
@@ -138,7 +138,7 @@ class Notifier:
             if url:
                 held = {id: each for id, each in held.items() if each.kind in OF_MEANS}
                 by_line = limits.of_lines(db, self._rules) if held else {}
-                held = {id: each for id, each in held.items() if _names(by_line, each, url)}
+                held = {id: each for id, each in held.items() if _is_for_url(by_line, each, url)}
             found |= {id: held.get(id) for id in ids}
         return found
 
@@ -147,7 +147,7 @@ class Notifier:
         return LOOK_SECONDS
 
 
-def _names(by_line: dict[int, list[limits.Limit]], trouble: Trouble, url: str) -> bool:
+def _is_for_url(by_line: dict[int, list[limits.Limit]], trouble: Trouble, url: str) -> bool:
     """Whether the limit that the trouble is about has this URL."""
     own = by_line.get(trouble.series_id or 0, ())
     return any(url in each.notify and each.subject == trouble.subject for each in own)

@@ -41,6 +41,6 @@ def current(db: Database, folder: Path, now: float, *, of_series: bool = True) -
             if settings := settings_of(folder):
                 exceedances.Exceedances().look(db, book, settings, now)
         held = [each for book in books for each in book.open.values()]
-        mutes.mark(db, held, now)
+        mutes.set_muted(db, held, now)
         found = troubles.in_order(held + [each for each in [troubles.outage(db)] if each])
     return [each for each in found if of_series or not each.series_id]

@@ -85,12 +85,14 @@ class Limits:
     def catch_up(self, db: Database, book: Book, now: float) -> None:
         """For a reader that cannot wait for a backfill to end."""
         end = feed.newest(db)
-        self.review(db, book, now, patient=False)
+        self.review(db, book, now, wait_for_backfill=False)
         while self.position < end:
             self.follow(db, book, end, now)
-        self._settle(db, book, now, patient=False)
+        self._settle(db, book, now, wait_for_backfill=False)
 
-    def review(self, db: Database, book: Book, now: float, *, patient: bool = True) -> None:
+    def review(
+        self, db: Database, book: Book, now: float, *, wait_for_backfill: bool = True
+    ) -> None:
         """Takes up changed limits, and judges the backfills that are over."""
         self._read_limits(db)
         for key, held in list(book.open.items()):
@@ -106,7 +108,7 @@ class Limits:
                 gauge.revalue(db, Reading(held.reading, held.value, when, received or when))
                 if not gauge.last:
                     book.end(key, now, _WITHDRAWN if gauge.series.overlaid else None)
-        self._settle(db, book, now, patient=patient)
+        self._settle(db, book, now, wait_for_backfill=wait_for_backfill)
 
     def follow(self, db: Database, book: Book, end: int, now: float) -> None:
         """Judges a step's worth of the readings up to the id `end`. After a `review`."""
@@ -135,13 +137,17 @@ class Limits:
                 gauge.revalue(db, gauge.last)
         self._settings, self.count = settings, len(self._gauges)
 
-    def _settle(self, db: Database, book: Book, now: float, *, patient: bool) -> None:
+    def _settle(self, db: Database, book: Book, now: float, *, wait_for_backfill: bool) -> None:
         for gauge in (each for each in self._gauges.values() if each.is_unsettled):
             series, last = gauge.series, gauge.last
             row = db.row(_NEWEST, series.id, series.id, self.position, now + FUTURE_SECONDS)
             newest = Reading(*row) if row else None
             if newest and not (last and (newest.id <= last.id or newest.time < last.time)):
-                if patient and not newest.is_fresh and 0 <= now - newest.received < SETTLE_SECONDS:
+                if (
+                    wait_for_backfill
+                    and not newest.is_fresh
+                    and 0 <= now - newest.received < SETTLE_SECONDS
+                ):
                     continue
                 last = newest
             gauge.is_unsettled = False

@@ -11,6 +11,7 @@ from ...config import announced
 from ...store import Database, cursors, reports
 from ...store.retention import DAY
 from .. import addresses, server
+from ..limits import settings_of
 from ..nodes import Node
 from ..troubles import Trouble
 from ..words import one_line, size, span
@@ -86,7 +87,8 @@ def _of_settings(folder: Path, task: server.Task | None, now: float) -> Iterator
 
 def _of_address(db: Database, folder: Path, now: float) -> Iterator[Trouble]:
     """From the file itself too, so that it shows before the restart that would strand nodes."""
-    if not (settings := _settings(folder, edited := _edited(folder))):
+    edited = _edited(folder)
+    if not (settings := settings_of(folder)):
         return
     try:
         cause = addresses.trouble(db, settings, announced.load(folder))
@@ -100,15 +102,6 @@ def _of_address(db: Database, folder: Path, now: float) -> Iterator[Trouble]:
 def _edited(folder: Path) -> float:
     path = folder / config.FILE
     return (path if path.exists() else folder).stat().st_ctime
-
-
-@lru_cache(1)
-def _settings(folder: Path, edited: float) -> config.ServerConfig | None:
-    """`edited` is for the cache."""
-    try:
-        return config.in_force(folder).settings
-    except PqcityError:
-        return None
 
 
 @lru_cache(1)

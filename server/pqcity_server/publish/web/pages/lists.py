@@ -121,5 +121,10 @@ def _listing(catalogue: Catalogue[T], sorts: Sorts) -> Listing:
         len(found),
         catalogue.count_tags(search),
         len(catalogue.find(search)) if show else len(found),
-        *(search, show, sort, page, pages, start + 1),
+        search,
+        show,
+        sort,
+        page,
+        pages,
+        start + 1,
     )

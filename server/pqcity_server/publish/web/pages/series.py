@@ -42,7 +42,7 @@ class Shown(NamedTuple):
     written_time: str | None
 
 
-class Laid(NamedTuple):
+class ShownOverlay(NamedTuple):
     """What lies over the range that is shown."""
 
     valid: tuple[float | None, float | None]
@@ -123,10 +123,10 @@ def _standings(
     return exceedances.of_year(db, series, limits, year, site.zone, now)
 
 
-def _laid(db: Database, series: Series, span: Range) -> Laid:
+def _laid(db: Database, series: Series, span: Range) -> ShownOverlay:
     by_id, ends = overlays.of(db, [series]), (span.since, span.until)
     latest = by_id.get(series.id, Overlay()).at(span.until)
-    return Laid(
+    return ShownOverlay(
         (latest.valid_low, latest.valid_high),
         [each for overlay in by_id.values() for each in overlays.calibrations(overlay, *ends)],
         overlays.marked(db, series.parts(), *ends),

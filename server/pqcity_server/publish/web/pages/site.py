@@ -21,7 +21,7 @@ from ....query.kinds import LABELS
 from ....query.overview import Overview
 from ....query.policy import Progress
 from ....query.restricted import Restricted, Share
-from ....query.restricted_overview import Parts
+from ....query.restricted_overview import RestrictedOverviews
 from ....query.status import FUTURE_SECONDS
 from ....query.troubles import Trouble
 from ....store import Database
@@ -50,7 +50,12 @@ class Site:
     def __init__(
         self, server: Server, connect: Callable[[], Database], survey: Callable[[], Overview]
     ) -> None:
-        self.server, self._connect, self._survey, self._parts = server, connect, survey, Parts()
+        self.server, self._connect, self._survey, self._restricted = (
+            server,
+            connect,
+            survey,
+            RestrictedOverviews(),
+        )
 
     def connect(self) -> Database:
         return self.connector()()
@@ -64,7 +69,7 @@ class Site:
         if (share := self._share()) is None:
             return self._survey()
         with self._connect() as db:
-            return self._parts.of(self._survey(), Restricted(db, share))
+            return self._restricted.of(self._survey(), Restricted(db, share))
 
     def _share(self) -> Share | None:
         """A series that server.toml has closed is not shown while the store takes no writes."""

@@ -17,7 +17,14 @@ MAX_EXPANSIONS = 12
 MAX_DEPTH = 5
 MAX_ORDER_TERMS = 12
 _SUPPORTED = (
-    *("$filter", "$orderby", "$top", "$skip", "$count", "$select", "$expand", "$resultFormat"),
+    "$filter",
+    "$orderby",
+    "$top",
+    "$skip",
+    "$count",
+    "$select",
+    "$expand",
+    "$resultFormat",
     "$skiptoken",
 )
 _LACKING = ("$search", "$format", "$apply", "$compute", "$levels", "$skipFilter")
