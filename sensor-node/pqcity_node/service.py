@@ -24,8 +24,7 @@ from .upkeep.moving_link import MovingLink
 from .upkeep.secrets import hide_secrets
 from .upkeep.updater import Updater
 from .upkeep.versions.updates import Updates, layout_of
-from .uplink.credentials import LOCK as LOCK
-from .uplink.credentials import Credentials
+from .uplink.credentials import LOCK, Credentials
 from .uplink.sender import Sender
 from .uplink.session import Session
 from .uplink.trials import Trials
@@ -137,7 +136,7 @@ class Service:
             may_send = self.link.ready and not self.link.busy
             self._send(self._poll(now, finished, once) if may_send else [], now)
             with suppress(OutboxFull):
-                if finished and (self._all_is_told(now) or self._nothing_but_failure(now - began)):
+                if finished and (self._server_has_all(now) or self._gives_up(now - began)):
                     self._warn_of_no_source()
                     return
             self._receive()
@@ -177,18 +176,21 @@ class Service:
         else:
             self._caught_up.set()
 
-    def _all_is_told(self, now: float) -> bool:
+    def _server_has_all(self, now: float) -> bool:
         """Whether the server has the readings, and the count of those that this run lost."""
         if not self.sender.drained():
             return False
         self._heartbeats.report_losses(now)
         return not self.sender.heartbeat_waits
 
-    def _nothing_but_failure(self, seconds: float) -> bool:
-        """The server may have other sources. If it has set some, only its answer can tell."""
+    def _gives_up(self, seconds: float) -> bool:
+        """Whether `once` should end, since sources failed and there is nothing to send.
+
+        If the server has set sources, it waits for the server's answer, which may mend them.
+        """
         impatient = seconds > FLUSH_SECONDS and not self.settings.in_force.server_sources
-        gives_up = self.sender.session.suite or (impatient and not self.sender.answered)
-        return bool(gives_up and self._sources.failures) and not self.outbox.ready(1, flush=True)
+        has_waited = self.sender.session.suite or (impatient and not self.sender.answered)
+        return bool(has_waited and self._sources.failures) and not self.outbox.ready(1, flush=True)
 
     def _receive(self) -> None:
         with suppress(Empty):

@@ -15,7 +15,7 @@ from pqcity_core.disk.release_file import ReleaseFile
 from pqcity_core.protocol.release import ReleaseRefused
 from pqcity_node.readings.redaction import redact
 from pqcity_node.upkeep.versions import helper, pinning, probation, staging, updates
-from pqcity_node.upkeep.versions.health import Health, shortfall
+from pqcity_node.upkeep.versions.health import Health, regression
 from pqcity_node.upkeep.versions.layout import Layout, Stage, Trust
 from pqcity_node.upkeep.versions.updates import Updates
 from support.signed_release import build_of, new_key, new_secret, write_release
@@ -216,7 +216,7 @@ def test_a_key_that_is_pinned_during_a_probation_stops_the_release(pi):
 
 def test_rejections_that_began_before_take_no_version_back():
     health = Health(1, 1, has_receipt=True, rejected=3)
-    assert shortfall(health, health, 600) is None
+    assert regression(health, health, 600) is None
 
 
 def test_a_version_on_probation_ends_itself_when_no_helper_watches(pi):
@@ -292,13 +292,13 @@ def test_nothing_happens_without_a_wish(pi):
 
 def test_the_service_rings_until_it_gives_the_helper_up(pi, monkeypatch):
     monkeypatch.chdir(pi.root)
-    pi.layout.bell = "bell"  # a socket's path must be short
+    pi.layout.helper_socket = "bell"  # a socket's path must be short
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as bell:
         bell.bind("bell")
         pi.stage(2)
         for now in range(300):
             pi.updates.tick(now)
-        assert [bell.recv(9, socket.MSG_DONTWAIT) for _ in range(updates.RINGS)]
+        assert [bell.recv(9, socket.MSG_DONTWAIT) for _ in range(updates.MAX_CALLS)]
         with pytest.raises(BlockingIOError):
             bell.recv(9, socket.MSG_DONTWAIT)
     assert "gave no verdict" in pi.updates.outcome().reason
@@ -342,6 +342,6 @@ def test_the_newer_of_the_package_and_the_release_runs(pi):
 def test_what_the_server_changes_during_a_probation_takes_no_version_back(name):
     before = Health(1, 1, has_receipt=True, sources=["well"])
     after = Health(2, 2, has_receipt=True, sources=["added", "well"], errors={name: "It fails."})
-    assert shortfall(before, after, 600) is None
+    assert regression(before, after, 600) is None
     after.errors["well"] = "It fails."
-    assert shortfall(before, after, 600) == "well worked before, and failed: It fails."
+    assert regression(before, after, 600) == "well worked before, and failed: It fails."

@@ -41,7 +41,7 @@ def sending_options(command: F) -> F:
         try:
             command(folder, **arguments)
         except (PqcityError, CryptoError, OSError):
-            from pqcity_node.upkeep.account_watch import report_broken_config
+            from pqcity_node.upkeep.broken_config import report_broken_config
 
             report_broken_config(folder)
             raise

@@ -14,7 +14,7 @@ from ..options import FOLDER, current_role, folder_option
 
 if TYPE_CHECKING:
     from pqcity_node.readings.rule import MappingRule
-    from pqcity_node.upkeep.trial import Result
+    from pqcity_node.upkeep.try_source import Result
 
 
 @click.command()
@@ -24,7 +24,7 @@ def sensors(folder: Path, root: Path) -> None:
     """List attached sensors, their values and lines for node.toml."""
     from pqcity_node.inputs.attached import describe
     from pqcity_node.upkeep.status import plain
-    from pqcity_node.upkeep.trial import saved_sources
+    from pqcity_node.upkeep.try_source import saved_sources
 
     sections = list(describe(root.absolute(), saved_sources(folder), folder))
     for section in sections:
@@ -58,17 +58,19 @@ def try_(
     SOURCE is a name or type from node.toml, a type, a file or a URL; without it, all are read.
     It may also be a message in JSON. Exits 1 if something gives no reading.
     """
-    from pqcity_node.upkeep import trial
+    from pqcity_node.upkeep import try_source
 
     if message is None and source and (source == "-" or source.lstrip().startswith(("{", "["))):
         source, message = None, source
     settings = dict(map(_setting, keys))
     results: Iterable[Result]
     if message is None:
-        results = trial.read(current_role(), folder, source, settings, limit)
+        results = try_source.read(current_role(), folder, source, settings, limit)
     else:
-        rule = trial.rule_of(folder, source) if source else _rule(folder, topic, bool(settings))
-        results = [trial.map_one(rule, settings, _bytes_of(message), topic or "value", limit)]
+        rule = (
+            try_source.rule_of(folder, source) if source else _rule(folder, topic, bool(settings))
+        )
+        results = [try_source.map_one(rule, settings, _bytes_of(message), topic or "value", limit)]
     worked = [_show(result, as_json) for result in results]
     if not all(worked):
         sys.exit(1)

@@ -130,7 +130,7 @@ class SourceThreads:
             self._wake()
 
     def _attempt(self, job: Job) -> bool:
-        """Whether the source needs no other."""
+        """Runs the source. False if it has raised, and is to be run again."""
         name = job.source.name
         try:
             job.source.run(self._sink, job.stop, self._once)

@@ -63,9 +63,23 @@ def summarise(folder: Path) -> Summary:
     """For another process than the running node."""
     if not (folder / FILE).exists():
         return Summary()
-    uri = (folder / FILE).resolve().as_uri() + "?mode=rw"
-    with closing(sqlite3.connect(uri, uri=True)) as db:
+    with _beside_the_node(folder) as db:
         return summary(db)
+
+
+def cursors_under(folder: Path, prefix: str) -> dict[str, bytes]:
+    """Those whose names start with `prefix`, by the rest of the name. For another process too."""
+    if not (folder / FILE).exists():
+        return {}
+    query = "SELECT name, cursor FROM source WHERE name LIKE ? AND cursor IS NOT NULL"
+    with _beside_the_node(folder) as db:
+        rows = db.execute(query, (prefix + "%",)).fetchall()
+    return {name.removeprefix(prefix): data for name, data in rows}
+
+
+def _beside_the_node(folder: Path) -> "closing[sqlite3.Connection]":
+    """It neither creates nor migrates the file."""
+    return closing(sqlite3.connect((folder / FILE).resolve().as_uri() + "?mode=rw", uri=True))
 
 
 def summary(db: sqlite3.Connection) -> Summary:

@@ -4,8 +4,8 @@ A counter starts over, and some devices give their own name as every message's i
 be asked, as a service can, so an id stands for a correction only together with its time. Any other
 use of it gets the id `ID@TIME`, which a retry gets again.
 
-With no time, a retry looks like a steady value under a device's name. A name is the first id that
-its series has, so a repeat of that id is always kept.
+With no time, a retry looks just like a device that gives its name as the id and has a steady value.
+Such a name would be the first id that its series had, so repeats of that id are always kept.
 """
 
 import secrets

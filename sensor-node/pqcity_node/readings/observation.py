@@ -12,6 +12,7 @@ from .decode import plain_json
 from .items import GivenId, Item, Stamped
 from .jsontext import members, text_of
 from .mapping import digest
+from .processing.bodies import with_members
 from .redaction import may_hold_a_password, without_secrets
 from .unusable import Unusable
 
@@ -29,10 +30,9 @@ def observation_item(series: str, body: bytes, arrival: Moment) -> Item:
         if (time := parse_time(text_of(fields["phenomenonTime"]))[0]) is None:
             raise Unusable('Write phenomenonTime as "2026-01-31T12:00:00Z", or leave it out.')
         return Item(Record(Kind.READING, series, body), given_id=GivenId(id, time) if id else None)
-    stamped: dict[str, object] = {key: Raw(bytes(inner)) for key, inner in fields.items()}
-    stamped["phenomenonTime"] = iso(arrival.clock)
+    stamped = {"phenomenonTime": iso(arrival.clock)}
     if not id:
         stamped["@iot.id"] = secrets.token_hex(8)  # the clock may repeat a time
     given = GivenId(id, arrival.clock, digest(body.decode())) if id else None
-    record = Record(Kind.READING, series, json.encode(stamped))
+    record = Record(Kind.READING, series, with_members(body, **stamped))
     return Stamped(record, moment=arrival, given_id=given)

@@ -28,10 +28,10 @@ from ..settings.config import NodeConfig
 from ..settings.merge import InForce, as_saved
 from ..uplink.addresses import uses_broker
 from ..uplink.credentials import LOCK, Credentials, Membership
-from ..uplink.pair import choose_pair, held_against_allow
+from ..uplink.pair import choose_pair, disallowed_keys_note
 from ..uplink.probe import NoAnswer, Probe, is_account_refused
 from ..uplink.session import OLD_SERVER, REVOKED
-from . import health, install, status, trial
+from . import health, install, status, try_source
 from .status import Report
 
 LOW_DISK_BYTES = 100_000_000
@@ -74,8 +74,8 @@ def examine(folder: Path, role: str, check_more: Callable[[], object]) -> Iterat
     if not settings:
         return
     identity = credentials.identity.public.algorithm
-    if held := held_against_allow(settings, credentials.membership, identity):
-        yield Finding("warn", "identity", held)
+    if warning := disallowed_keys_note(settings, credentials.membership, identity):
+        yield Finding("warn", "identity", warning)
     report = None
     try:
         report = status.report(folder)
@@ -90,7 +90,7 @@ def _sources(folder: Path, role: str, sources: Sequence[Input]) -> Iterator[Find
     if lacking := install.not_granted(role, folder, sources):
         yield Finding("FAIL", "source", lacking)
     for source in sources:
-        result = trial.check(role, folder, source)
+        result = try_source.check(role, folder, source)
         yield Finding("ok" if result.worked else "FAIL", "source", " ".join(result.notes))
 
 

@@ -31,7 +31,7 @@ class Heartbeats:
         self._folder, self._outbox, self._sender = folder, outbox, sender
         self._at_start = outbox.summary()
         self._last: Status | None = None
-        self._sent = self._considered = self._looked = self._signed = -math.inf
+        self._sent = self._considered = self._looked = self._showed_life = -math.inf
         self._early = Bucket(burst=3, per_second=1 / 600)
         self._error_news = ErrorNews()
         self._openings = Bucket(burst=10, per_second=1 / 60)
@@ -41,7 +41,7 @@ class Heartbeats:
         sender, session = self._sender, self._sender.session
         chosen = sender.config.heartbeat_interval
         interval = chosen or health.HEARTBEAT_SECONDS
-        frugal = not chosen and session.mode != "message"
+        skips_repeats = not chosen and session.mode != "message"
         # A message opens the channel, and shows a new pair in the panels at once.
         opening = self._should_open(now)
         due = now - self._considered >= interval
@@ -50,24 +50,12 @@ class Heartbeats:
             figures = figures._replace(bytes_sent=figures.bytes_sent + sender.unnoted_bytes)
             status, last = health.status(self._folder, figures, interval), self._last
             self._considered = now if due else self._considered
-            if (
-                not last
-                or opening
-                or self._error_news.is_due(status.source_errors, last.source_errors, now)
-                or (_is_urgent(status, last) and self._early.take(now))
-                or (
-                    due
-                    and not (
-                        frugal and _is_alike(status, last) and now - self._sent < REPEAT_SECONDS
-                    )
-                )
-            ):
+            repeats = due and (not skips_repeats or now - self._sent >= REPEAT_SECONDS)
+            if not last or opening or self._has_news(status, last, now, due) or repeats:
                 self._send(status, now)
-        if (
-            frugal
-            and now - max(sender.answered or 0, self._signed, self._sent) >= SIGN_SLACK * interval
-        ):
-            self._signed = now
+        last_contact = max(sender.answered or 0, self._showed_life, self._sent)
+        if skips_repeats and now - last_contact >= SIGN_SLACK * interval:
+            self._showed_life = now
             sender.show_life()
 
     def open_channel(self, now: float) -> None:
@@ -87,6 +75,14 @@ class Heartbeats:
         figures = self._outbox.summary()._replace(backlog=0, oldest=None, errors={})
         interval = self._sender.config.heartbeat_interval
         self._send(health.status(self._folder, figures, interval), now)
+
+    def _has_news(self, status: Status, last: Status, now: float, is_due: bool) -> bool:
+        """A small change waits until a heartbeat is due. The others go at a bounded rate."""
+        return (
+            self._error_news.is_due(status.source_errors, last.source_errors, now)
+            or (_is_urgent(status, last) and self._early.take(now))
+            or (is_due and not _is_alike(status, last))
+        )
 
     def _should_open(self, now: float) -> bool:
         sender = self._sender

@@ -2,7 +2,6 @@
 
 import sqlite3
 import time
-from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 from typing import Protocol
@@ -15,7 +14,7 @@ from pqcity_core.protocol.records import Status
 
 from ..inputs.base.tally import CURSOR_PREFIX, Tally
 from ..outbox import Outbox, summarise
-from ..outbox.file import FILE as OUTBOX
+from ..outbox.file import cursors_under
 from ..settings import config
 from ..settings.merge import Setting, as_saved
 from ..settings.reloading import Reloader
@@ -107,11 +106,8 @@ def answer(folder: Path, service: RunningNode, request: bytes) -> bytes:
     """The running node's side of `report` and `retry`."""
     if request == control.RETRY:
         return b"%d" % _release(service.outbox)
-    known, sender, figures = (
-        Credentials(folder).membership,
-        service.sender,
-        service.outbox.summary(),
-    )
+    known, sender = Credentials(folder).membership, service.sender
+    figures = service.outbox.summary()
     figures = figures._replace(bytes_sent=figures.bytes_sent + sender.unnoted_bytes)
     heartbeat = health.status(folder, figures, sender.config.heartbeat_interval)
     live = Report(known.node, sender.config.server or known.url, figures.last_receipt, heartbeat)
@@ -190,14 +186,8 @@ def _moving_to(known: Membership) -> str | None:
 
 
 def _unusable(folder: Path) -> dict[str, Tally]:
-    if not (folder / OUTBOX).exists():
-        return {}
-    query = "SELECT name, cursor FROM source WHERE name LIKE ? AND cursor IS NOT NULL"
-    with closing(
-        sqlite3.connect((folder / OUTBOX).resolve().as_uri() + "?mode=rw", uri=True)
-    ) as db:
-        rows = db.execute(query, (CURSOR_PREFIX + "%",)).fetchall()
-    return {name.removeprefix(CURSOR_PREFIX): json.decode(data, type=Tally) for name, data in rows}
+    saved = cursors_under(folder, CURSOR_PREFIX)
+    return {source: json.decode(data, type=Tally) for source, data in saved.items()}
 
 
 def _release(outbox: Outbox) -> int:

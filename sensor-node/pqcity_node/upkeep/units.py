@@ -48,7 +48,7 @@ PrivateDevices=yes
 """
 
 # It carries no message: the helper asks the service what it wants.
-_BELL = """\
+_SOCKET = """\
 {head}
 Description=pqcity {role}, requests for an update
 
@@ -113,5 +113,5 @@ def units(
         "unless_gateway": _UNLESS_GATEWAY if role == "node" else "",
     }
     templates = {".service": _SERVICE, "-enroll.service": _ENROLMENT}
-    templates |= {"-update.socket": _BELL, "-update.service": _HELPER} if is_packaged else {}
+    templates |= {"-update.socket": _SOCKET, "-update.service": _HELPER} if is_packaged else {}
     return {name_of(role) + end: text.format(**parts) for end, text in templates.items()}

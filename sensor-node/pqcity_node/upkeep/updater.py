@@ -80,7 +80,7 @@ class Updater:
         with suppress(OSError, PqcityError):
             self._attempt = files.load(folder / FILE, Attempt)
         self.fetcher: Fetcher | None = None
-        self._inability = Stage.IDLE  # or why it can fetch nothing now
+        self._blocked_by = Stage.IDLE  # or why it can fetch nothing now
         self._looked = -math.inf
         self._unoffered_since: float | None = None
         self._attempts = Bucket(ATTEMPTS, ATTEMPTS_A_DAY / 86_400)
@@ -120,8 +120,8 @@ class Updater:
         is_under_way = updates.on_probation or (attempt and not attempt.failure)
         if now < self._looked + (LOOK_SECONDS if is_under_way else IDLE_LOOK_SECONDS):
             return
-        self._looked, self._inability = now, _inability(updates)
-        if not attempt or self._inability:
+        self._looked, self._blocked_by = now, _blocked_by(updates)
+        if not attempt or self._blocked_by:
             return
         if attempt.offer.version == self._idle.version:
             self._end(None)
@@ -152,7 +152,7 @@ class Updater:
     def _follow_offer(self, now: float) -> "Fetcher | None":
         """The fetcher, if it is to go on."""
         offer, attempt = self._exchange.offer, self._attempt
-        if not offer or self._inability or offer.version == self._idle.version:
+        if not offer or self._blocked_by or offer.version == self._idle.version:
             return None
         if not (attempt and attempt.covers(offer)):
             self.close()
@@ -186,8 +186,8 @@ class Updater:
 
     def _report(self) -> UpdateReport:
         attempt = self._attempt
-        if self._inability or not attempt:
-            return structs.replace(self._idle, stage=self._inability)
+        if self._blocked_by or not attempt:
+            return structs.replace(self._idle, stage=self._blocked_by)
         if attempt.failure:
             reason = attempt.reason[:MAX_REASON_CHARACTERS]
             stage, offer = attempt.failure, attempt.offer
@@ -224,7 +224,7 @@ class Updater:
                 (self._folder / FILE).unlink()
 
 
-def _inability(updates: Updates) -> Stage:
+def _blocked_by(updates: Updates) -> Stage:
     if updates.on_probation:
         return Stage.PROBATION
     if obstacle := updates.obstacle():

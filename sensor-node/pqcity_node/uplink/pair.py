@@ -16,7 +16,7 @@ class Pair(NamedTuple):
     below_floor: str | None  # says which of the server's defaults were ruled out
 
 
-def held_against_allow(config: UplinkSettings, known: Membership, identity: str) -> str | None:
+def disallowed_keys_note(config: UplinkSettings, known: Membership, identity: str) -> str | None:
     """Says if the root or the identity is not under `allow`. Only the server can replace them, so
     the node goes on with those that it has."""
     held = {"root": known.root.key.algorithm, "identity": identity}

@@ -26,7 +26,7 @@ from .channels import Channels
 from .credentials import Credentials
 from .examination_exchange import ExaminationExchange
 from .ledger_copy import HeldCopy
-from .pair import choose_pair, held_against_allow
+from .pair import choose_pair, disallowed_keys_note
 from .server_key import ServerKey
 from .settings import UplinkSettings
 from .settings_exchange import Held, SettingsExchange
@@ -66,7 +66,7 @@ class Session:
         self._server_key, self._ledger_copy = ServerKey(), HeldCopy(credentials)
         self.channels = Channels(self._server_key)
         self._switch_pair()
-        self._warn_of_what_is_held()
+        self._warn_of_disallowed_keys()
 
     @property
     def mode(self) -> str:
@@ -95,7 +95,7 @@ class Session:
             except (crypto.CryptoError, OSError):
                 self._config = old
                 raise
-            self._warn_of_what_is_held()
+            self._warn_of_disallowed_keys()
 
     def prompt(self) -> None:
         """Asks for a sync, which follows at a bounded rate."""
@@ -306,9 +306,9 @@ class Session:
         self.channels.replace(None)
         return True
 
-    def _warn_of_what_is_held(self) -> None:
+    def _warn_of_disallowed_keys(self) -> None:
         identity = self._credentials.identity.public.algorithm
-        if warning := held_against_allow(self._config, self._credentials.membership, identity):
+        if warning := disallowed_keys_note(self._config, self._credentials.membership, identity):
             log.warning(warning)
 
     def _switch_pair(self) -> None:

@@ -24,7 +24,7 @@ from pqcity_core.protocol.trial import Order, Pair, SkipReason, TrialSync, Trial
 from pqcity_core.transport import SLOW_BYTES_A_SECOND
 
 from .credentials import Credentials
-from .lookout import Lookout
+from .news_poll import NewsPoll
 from .pace import Pace
 from .sender import Sender
 from .server_key import ServerKey
@@ -66,7 +66,7 @@ class Trials:
         self._order: Order | None = None
         self._parts: list[_Part] = []  # those that are not done
         self._exchange: _Exchange | None = None
-        self._lookout, self._has_tried = None if is_pushed_to else Lookout(), False
+        self._news_poll, self._has_tried = None if is_pushed_to else NewsPoll(), False
         self._session.trial_bytes = self._bytes_left
 
     def poll(self, now: float) -> list[bytes]:
@@ -119,8 +119,8 @@ class Trials:
 
     def _ask_for_news(self, now: float) -> None:
         """What a trial has brought about counts against the cap."""
-        lookout, answered = self._lookout, self._sender.answered or 0.0
-        is_due = lookout and self._cap.left and lookout.is_due(now, answered)
+        news_poll, answered = self._news_poll, self._sender.answered or 0.0
+        is_due = news_poll and self._cap.left and news_poll.is_due(now, answered)
         if is_due and (not self._has_tried or self._cap.spend(trial.TRANSPORT_BYTES)):
             self._sender.show_life()
 
@@ -226,8 +226,8 @@ class Trials:
     def _finish(self, *, earned_sync: bool = False) -> None:
         """A sync then tells the server what the cap leaves, and brings any further order."""
         self._parts, self._exchange, self._has_tried = [], None, True
-        if self._lookout:
-            self._lookout.begin_again()
+        if self._news_poll:
+            self._news_poll.begin_again()
         if earned_sync and self._cap.spend(trial.SIGNATURE_BYTES):
             self._session.schedule.refund_prompt()
         self._session.prompt()

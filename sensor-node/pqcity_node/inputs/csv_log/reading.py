@@ -16,7 +16,7 @@ from ...outbox.timesync import clock_synced
 from ...readings.clock import CLOCK_IS_SET
 from ...readings.items import Item, Withheld
 from ...readings.table.reader import BadRow, TableReader, Text, TimedRow
-from ...readings.table.repeated_hour import Kinship, Misread
+from ...readings.table.repeated_hour import Misread, Relation
 from ...readings.table.rule import TableRule
 from ...readings.unusable import Ambiguous, Unusable
 from ..base.files.visit import Visit
@@ -41,8 +41,11 @@ def no_time(first: Unusable) -> Ambiguous:
 
 
 class FileReading:
-    """It goes on from the file's place, or else starts at the top. It starts there also after a
-    change of settings or of release, and then sends only corrections until it is at that place."""
+    """One pass, from the file's saved place, or from its top if it has none.
+
+    After a change of settings or of release it starts at the top too, and up to the saved place
+    sends only what now reads differently.
+    """
 
     def __init__(self, source: str, rule: TableRule, visit: Visit) -> None:
         self._source, self._rule, self._visit = source, rule, visit
@@ -53,9 +56,9 @@ class FileReading:
         self._read_until = 0 if goes_on else visit.offset  # under other settings
         self._is_again = bool(self._read_until or visit.rewritten)
         written, now = visit.file.status.st_mtime, max(time.time(), CLOCK_IS_SET)
-        kinship = Kinship.REWRITE if visit.rewritten else Kinship.NEXT
-        kinship = Kinship.SAME if self._read_until else kinship
-        text = Text(visit.file.stream, written, visit.is_still, visit.final, kinship)
+        relation = Relation.REWRITE if visit.rewritten else Relation.NEXT
+        relation = Relation.SAME if self._read_until else relation
+        text = Text(visit.file.stream, written, visit.is_still, visit.final, relation)
         self._reader = TableReader(rule, text, self._progress.table, now)
         self._rows: list[TimedRow] = []
         self._losses = Losses(self._progress, before if visit.rewritten else None)
@@ -156,7 +159,7 @@ class FileReading:
         return items
 
     def _unsent(self, row: TimedRow, numbered: Numbered) -> list[Item]:
-        """What the outbox has no key for, of a row that was read before, is only remembered."""
+        """A row that was read before is sent again only where its value now differs."""
         before, is_released = self._before, self._before.settings == RELEASED
         was_read = row.end.offset <= self._read_until
         if is_released and self._visit.rewritten and before.newest is not None:

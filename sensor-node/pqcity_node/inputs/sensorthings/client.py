@@ -43,7 +43,7 @@ _HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent
 
 
 class Fault(PqcityError):
-    """May pass."""
+    """A failure that may go away by itself, so the request is tried again."""
 
 
 class Refused(Fault):
@@ -59,7 +59,7 @@ class Slow(Refused):
 
 
 class Denied(PqcityError):
-    """Will not pass until somebody changes something."""
+    """A failure that lasts until somebody changes the settings or the service."""
 
 
 class Missing(Denied):

@@ -11,8 +11,8 @@ from .bookmark import Bookmark
 
 class Comparison:
     """A file may hold several versions of a row. Those before the version that was captured last
-    are history, and sending them again would undo and repeat each correction. Of a row that an
-    earlier card may have delivered, all but the last version are."""
+    are history, and sending them again would undo and repeat each correction. Where an earlier
+    card may have delivered the row, every version but the last counts as history."""
 
     def __init__(self, sink: Sink, mark: Bookmark, items: Iterable[Item]) -> None:
         self.known = self.same = 0  # rows whose key was captured; those with the same content too

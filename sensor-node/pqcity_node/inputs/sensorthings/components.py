@@ -29,7 +29,7 @@ def _components(item: Item) -> list[Item]:
         fields = members(Raw(record.body)) if len(record.body) <= MAX_RECORD_BYTES else {}
         results = list(islice(elements(fields.get("result", Raw(b"[]"))), MAX_COMPONENTS + 1))
         if len(results) <= MAX_COMPONENTS:
-            bodies = (encode_members(fields | {"result": result}) for result in results)
+            bodies = (_encode_members(fields | {"result": result}) for result in results)
             return [
                 Item(
                     Record(record.kind, component_series(record.series, n), b), item.key, item.time
@@ -39,5 +39,5 @@ def _components(item: Item) -> list[Item]:
     return []
 
 
-def encode_members(fields: dict[str, Value]) -> bytes:
+def _encode_members(fields: dict[str, Value]) -> bytes:
     return json.encode({name: Raw(bytes(value)) for name, value in fields.items()})

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from math import inf
 
-from msgspec import Raw, json
+from msgspec import Raw
 
 from pqcity_core.observation import interpret
 from pqcity_core.protocol.records import Record
@@ -12,17 +12,17 @@ from pqcity_core.protocol.records import Record
 from ...outbox.sink import Sink
 from ...readings.items import Item
 from ...readings.jsontext import Malformed, members, text_of
+from ...readings.processing.bodies import with_members
 from .bookmark import Bookmark
-from .components import encode_members
 
 IsEdit = Callable[[Item, float], bool]  # given the time that the item's id had
 
 
 def set_apart(sink: Sink, mark: Bookmark, chunk: list[Item], is_edit: IsEdit | None) -> list[Item]:
-    """A known id on a row has started over if that is later than the id's old row, and than
-    either the row above or all that was read before.
+    """The ids have started over when a row has a known id, is later than that id's old row, and
+    is no earlier than either the row above it or the newest of the last pass.
 
-    From then on, each row whose id was used at another time gets that time in its id.
+    From then on, each row whose id was used at another time gets the id `ID@TIME`.
     """
     earlier = sink.earlier(mark.name, chunk)
     if chunk and not any(earlier) and len({item.key for item in chunk}) == len(chunk):
@@ -48,9 +48,8 @@ def set_apart(sink: Sink, mark: Bookmark, chunk: list[Item], is_edit: IsEdit | N
 
 def _with_time_in_id(item: Item) -> Item:
     with suppress(Malformed):  # one that is too large to take apart is bound for quarantine
-        fields = members(Raw(item.record.body))
-        id = f"{item.key}@{text_of(fields.get('phenomenonTime'))}"
-        body = encode_members(fields | {"@iot.id": Raw(json.encode(id))})
+        time = text_of(members(Raw(item.record.body)).get("phenomenonTime"))
+        body = with_members(item.record.body, **{"@iot.id": f"{item.key}@{time}"})
         record = Record(item.record.kind, item.record.series, body)
         return Item(record, interpret(body).key, item.time)
     return item

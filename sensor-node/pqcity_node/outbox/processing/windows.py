@@ -187,7 +187,7 @@ def _part_name(first_sample: tuple[object, ...]) -> str:
 
 
 def _first_if_all_are_new(db: sqlite3.Connection, window: int) -> tuple[object, ...] | None:
-    """The window's first sample, if none has a key, as those that the node dates have not."""
+    """The window's first sample, if the node has dated them all, which leaves them no key."""
     query = "SELECT count(key), min(time), value FROM sample WHERE window = ?"
     keyed, time, value = db.execute(query, (window,)).fetchone()
     return None if keyed or time is None else (None, time, value)

@@ -12,7 +12,7 @@ from pqcity_core.observation import Facts
 from pqcity_core.protocol.records import SeriesInfo
 
 from ..jsontext import UNREADABLE
-from .rule import names
+from .rule import matches
 
 MAX_AGE_SECONDS = 10  # between a reading and its position; a bus moves 150 m in this time
 MAX_DEVICES = 10_000  # whose latest position is remembered
@@ -56,7 +56,7 @@ class Places:
         fixes = defaultdict[tuple[str, int], list[Fix]](list)
         for series, facts, position in readings:
             for axis, field in enumerate(position):
-                if facts.time and facts.value is not None and names(field, series, infos[series]):
+                if facts.time and facts.value is not None and matches(field, series, infos[series]):
                     fixes[_device(series, field), axis].append(Fix(facts.time, facts.value))
         for key, found in fixes.items():
             latest = found[-1]

@@ -71,7 +71,8 @@ class Processing(Struct, frozen=True, omit_defaults=True):
         return None if self.window is None else seconds(self.window)
 
     def plan(self, series: str, info: SeriesInfo) -> Plan:
-        if counter := next((one for one in self.counters or () if names(one, series, info)), None):
+        counters = (one for one in self.counters or () if matches(one, series, info))
+        if counter := next(counters, None):
             wraps_at = self.counters[counter] if isinstance(self.counters, dict) else None
             return Plan(
                 [Output(f"{series}/increase", "increase", "sum")], self.span, True, wraps_at
@@ -79,7 +80,7 @@ class Processing(Struct, frozen=True, omit_defaults=True):
         by_field = self.statistics or _USUAL
         if not isinstance(by_field, dict):
             by_field = {"*": by_field}
-        wanted = next((one for at, one in by_field.items() if names(at, series, info)), _USUAL)
+        wanted = next((one for at, one in by_field.items() if matches(at, series, info)), _USUAL)
         mean = _MEANS[kind_of_mean(info.unit, info.property or info.name or series)]
         outputs = [
             Output(series, one, mean) if one == "mean" else Output(f"{series}/{one}", one, one)
@@ -97,7 +98,7 @@ def processing_of(
     return Processing(window, statistics, counters, position)
 
 
-def names(field: str, series: str, info: SeriesInfo) -> bool:
+def matches(field: str, series: str, info: SeriesInfo) -> bool:
     """Whether the user's word is the series' id, name or property, or the end of its path."""
     whole = filter(None, (info.property, info.name))
     return series.endswith((f"/{field}", f".{field}")) or any(

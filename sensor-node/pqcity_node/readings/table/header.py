@@ -51,7 +51,7 @@ class Found(NamedTuple):
     first_row: list[str] = []  # noqa: RUF012
 
 
-def under(header: Header, rows: list[Row], number: int) -> Found:
+def find_data_below(header: Header, rows: list[Row], number: int) -> Found:
     """Takes in the rows of titles and units around `rows[number]`, and finds the data below."""
     above, start = rows[number - 1].cells if number else [], rows[number].end
     header.zone_note = _zone_note(rows[:number]).encode(errors="replace").decode()
@@ -93,7 +93,7 @@ def is_data(header: Header, cells: list[str]) -> bool:
     return is_whole and all(cell[:1].isdigit() for cell in header.time_cells(cells))
 
 
-def is_under(header: Header, cells: list[str]) -> bool:
+def is_surely_data(header: Header, cells: list[str]) -> bool:
     """Whether the row is surely data, so that no header lies further down."""
     time = _OFFSET.sub("", " ".join(header.time_cells(cells))[:100])
     return bool(re.search(r"\d.*\d:\d\d|\d{9}", time)) or is_data(header, cells)

@@ -6,7 +6,7 @@ from itertools import islice, takewhile
 
 from ..unusable import Ambiguous
 from . import time_columns, titles
-from .header import Found, Header, has_time, is_data, is_under, under, with_data
+from .header import Found, Header, find_data_below, has_time, is_data, is_surely_data, with_data
 from .lines import Line, Position, Row, is_text, split_rows
 from .rule import TableRule
 
@@ -108,7 +108,7 @@ def _widest(
     those above the first row with a time of day, the last wins that fits the data and is widest."""
     best: Found | None = None
     for number, row in enumerate(rows):
-        if best and is_under(best.header, row.cells):
+        if best and is_surely_data(best.header, row.cells):
             break
         if len(row.cells) < 2 or not row.ended or (best and _is_units(best.header, row.cells)):
             continue
@@ -120,7 +120,7 @@ def _widest(
             below = (time_columns.by_content(other.cells) for other in rows[number + 1 :])
             columns = next(filter(None, below), former.time_columns)
         if columns and len(row.cells) > len(columns) and max(columns) < len(row.cells):
-            found = under(Header(delimiter, row.cells, columns), rows, number)
+            found = find_data_below(Header(delimiter, row.cells, columns), rows, number)
             if not best or _rank(found) >= _rank(best):
                 best = found
     return best

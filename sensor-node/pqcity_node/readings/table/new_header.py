@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..unusable import Ambiguous
 from . import time_columns
-from .header import Found, Header, has_time, under
+from .header import Found, Header, find_data_below, has_time
 from .header_search import DATA, HEADER_LINES, checked, head, is_words, titled
 from .lines import Line, Position, is_text, split_rows
 from .rule import TableRule
@@ -62,7 +62,7 @@ def _untitled(lines: list[Line], former: Header) -> Found | None:
             continue
         columns = time_columns.by_content(below)
         if columns[0] not in former.time_columns or len(below) != len(former.titles):
-            return under(Header(former.delimiter, row.cells, columns), rows, number)
+            return find_data_below(Header(former.delimiter, row.cells, columns), rows, number)
         if len(below) > 2:
             raise Ambiguous(
                 f"{row.text.strip()[:80]!r} may be a new header. If it is, list the time's old and "

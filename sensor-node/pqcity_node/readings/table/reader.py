@@ -17,7 +17,7 @@ from .header import Header
 from .lines import MAX_LINE_CHARACTERS, Line, Position, Row, read_lines, split_rows
 from .long_table import FirstRow, LongTableCheck
 from .no_data import Extremes, check_marks
-from .repeated_hour import Kinship, Order, Time, Undatable
+from .repeated_hour import Order, Relation, Time, Undatable
 from .row_time import RowTimes
 from .rule import TableRule
 from .style import Style, study
@@ -66,7 +66,7 @@ class Text(NamedTuple):
     written: float  # when it last was, by the node's clock
     is_still: bool = False  # it has not changed for a while
     is_final: bool = False
-    kinship: Kinship = Kinship.NEXT
+    relation: Relation = Relation.NEXT
 
 
 class TableReader:
@@ -108,11 +108,8 @@ class TableReader:
                 with suppress(Unusable, Ambiguous):
                     return self._read(row)
             finally:
-                order = self.state.order
-                saved.order.newest, saved.order.newest_checksum = (
-                    order.newest,
-                    order.newest_checksum,
-                )
+                saved.order.newest = self.state.order.newest
+                saved.order.newest_checksum = self.state.order.newest_checksum
                 self.state = saved
         return None
 
@@ -225,15 +222,11 @@ class TableReader:
             long_table.check_clock(timed)
             long_table.check_milliseconds(timed)
         order = deepcopy(state.order)
-        order.study(times, self._text.kinship if at_start else None)
+        order.study(times, self._text.relation if at_start else None)
         if at_start:
-            order.open(times, self._text.written, self._text.kinship, self._text.is_final)
-        self._header, self._mapping, self._times, self._long = (
-            header,
-            mapping,
-            row_times,
-            long_table,
-        )
+            order.open(times, self._text.written, self._text.relation, self._text.is_final)
+        self._header, self._mapping = header, mapping
+        self._times, self._long = row_times, long_table
         state.header, state.style, state.order, state.line = header, style, order, start.line
         state.first_row, state.suspect = state.first_row if is_same else None, suspect
         self.position, self._follows_header = start, is_new

@@ -26,11 +26,11 @@ class Undatable(Unusable):
     """A row that is well written, so that no key would mend it."""
 
 
-class Kinship(Enum):
+class Relation(Enum):
     """What a file is to the rows that were read before it."""
 
-    NEXT = auto()
-    REWRITE = auto()
+    NEXT = auto()  # it follows them
+    REWRITE = auto()  # it has taken the place of their file
     SAME = auto()  # it starts with them
 
 
@@ -66,36 +66,36 @@ class Order(Struct, array_like=True):
     def for_new_file(self) -> "Order":
         return Order(self.newest_first, self.step, self.newest, self.newest_checksum, self.last_gap)
 
-    def study(self, times: list[Time], kinship: Kinship | None) -> None:
-        """`times` are a file's first, or with no `kinship` those that were added to it."""
+    def study(self, times: list[Time], relation: Relation | None) -> None:
+        """`times` are a file's first, or with no `relation` those that were added to it."""
         pairs = [(a, b) for a, b in pairwise(times) if a.local != b.local]
         steps = [b.local - a.local for a, b in pairs if not a.shares_its_hour(b)]
         turns = [(b.local - a.local) % HOUR for a, b in pairs if a.shares_its_hour(b)]
         shorter = [turn - HOUR * (turn > HOUR / 2) for turn in turns]  # way round the hour
-        if steps and kinship:
+        if steps and relation:
             self.newest_first = 2 * sum(step < 0 for step in steps) > len(steps)
         elif self.newest_first is None and times:
-            self.newest_first = self._direction(times, shorter, kinship)
+            self.newest_first = self._direction(times, shorter, relation)
         if spacings := steps or [step for step in shorter if abs(step) >= SLACK or not self.step]:
             self.step = median_low(map(abs, spacings))
         elif times and self.newest is not None:
             self._note_gap(times[0].first - self.newest, times[0].is_twice)
 
-    def open(self, times: list[Time], written: float, kinship: Kinship, is_final: bool) -> None:
+    def open(self, times: list[Time], written: float, relation: Relation, is_final: bool) -> None:
         """Settles which pass a file starts in. `written` is its time of modification."""
         try:
-            self._open(times, written, kinship)
+            self._open(times, written, relation)
         except Misread:
             if not is_final or times[0].is_assumed:
                 raise
             self.opens_in_second = None  # no later row will tell, so these rows are lost
 
-    def _open(self, times: list[Time], written: float, kinship: Kinship) -> None:
+    def _open(self, times: list[Time], written: float, relation: Relation) -> None:
         run = list(takewhile(lambda time: time.is_twice, times))
         if not run:
             return
         if run[0].is_assumed:
-            is_whole = len(run) == len(times) and kinship is not Kinship.SAME
+            is_whole = len(run) == len(times) and relation is not Relation.SAME
             if is_whole and 0 < (self.newest or 0) - max(run).first < HOUR:
                 raise self._stop(run[0])
             return
@@ -108,10 +108,10 @@ class Order(Struct, array_like=True):
             raise self._stop(run[0])
         if turns or len(run) < len(times):
             self.opens_in_second = turns == bool(self.newest_first)
-        elif kinship is Kinship.SAME:
+        elif relation is Relation.SAME:
             self.opens_in_second = (self.newest or 0) >= run[0].second
         else:
-            self.opens_in_second = self._is_second(run, written, kinship is Kinship.REWRITE)
+            self.opens_in_second = self._is_second(run, written, relation is Relation.REWRITE)
 
     def place(self, time: Time) -> float:
         """Raises `Misread` or `Undatable`, and then changes nothing."""
@@ -145,10 +145,10 @@ class Order(Struct, array_like=True):
         )
 
     def _direction(
-        self, times: list[Time], steps: list[float], kinship: Kinship | None
+        self, times: list[Time], steps: list[float], relation: Relation | None
     ) -> bool | None:
         """For rows that all lie in the repeated hour: whether the newest comes first."""
-        if not kinship or (kinship is Kinship.SAME and steps):  # it has grown at its end
+        if not relation or (relation is Relation.SAME and steps):  # it has grown at its end
             return False
         if steps and self.newest_checksum in (times[0].checksum, times[-1].checksum):
             return times[-1].checksum == self.newest_checksum

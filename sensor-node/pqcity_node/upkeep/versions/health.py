@@ -28,7 +28,7 @@ class Health(Struct, frozen=True):
     steady: list[str] = []  # sources that would give a reading in any half of that probation
 
 
-def shortfall(before: Health, after: Health, probation: float) -> str | None:
+def regression(before: Health, after: Health, probation: float) -> str | None:
     """In what the new version does worse than the old one did. None if in nothing."""
     if not after.has_receipt:
         return f"It got no receipt from the server. {after.link_problem}".strip()

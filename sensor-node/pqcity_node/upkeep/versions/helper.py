@@ -1,6 +1,6 @@
 """Usage: python -m pqcity_node.upkeep.versions.helper ROLE FOLDER, as root.
 
-systemd starts it, from the version that was last kept, when the service rings at its socket. It
+systemd starts it, from the version that was last kept, when the service writes to its socket. It
 reads nothing from that socket. It takes these steps, and trusts only the pinned key:
 
 1. It verifies the staged manifest: the key, the architecture, and a serial above the kept one.

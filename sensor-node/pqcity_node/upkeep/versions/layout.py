@@ -84,7 +84,7 @@ class Layout:
         self.folder = root / "var/lib/pqcity-versions" / role
         self.current = self.folder / "current"
         self.probation = root / f"run/pqcity-{role}-update/probation"
-        self.bell = root / f"run/pqcity-{role}-update.socket"  # systemd's, which starts the helper
+        self.helper_socket = root / f"run/pqcity-{role}-update.socket"  # a datagram starts it
 
     def is_helper_at_work(self) -> bool:
         return self.probation.parent.exists()

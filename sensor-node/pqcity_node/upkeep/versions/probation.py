@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pqcity_core.protocol.release import Manifest
 
-from .health import Health, shortfall
+from .health import Health, regression
 from .layout import INTERRUPTED, Stage
 from .unit import STOPPED, Unit
 
@@ -36,7 +36,7 @@ def watch(unit: Unit, manifest: Manifest, before: Health) -> Verdict:
         if health and health.process == first.process:
             answered = now
             if not has_passed and now - began >= seconds / 2:
-                fault = shortfall(before, health, seconds) or ""
+                fault = regression(before, health, seconds) or ""
                 has_passed = not fault
             if now - began >= seconds:
                 return Verdict(Stage.KEPT if has_passed else Stage.RETURNED, fault)

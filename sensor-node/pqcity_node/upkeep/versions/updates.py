@@ -1,4 +1,4 @@
-"""The service's side of an update: whether it can take one, the wish to switch, and the outcome."""
+"""The service's side of an update: whether it can take one, its request, and the outcome."""
 
 import math
 import secrets
@@ -23,7 +23,7 @@ from .staging import Staging
 NOT_PACKAGED = "This node is not a service of the Debian package, so it takes no update."
 NO_HELPER = "The helper gave no verdict. See `journalctl -u pqcity-{role}-update` on the node."
 TRIES = 2  # before a probation that was cut short is held against the release
-RINGS, LOOK_SECONDS = 3, 30
+MAX_CALLS, LOOK_SECONDS = 3, 30
 
 
 def layout_of(folder: Path) -> Layout | None:
@@ -44,8 +44,8 @@ class Updates:
         self.on_probation = home.resolve() not in (path.resolve() for path in settled)
         self.hide: Callable[[str], str] = redact  # a running node also knows its secrets
         self.wanted: Manifest | None = None
-        self.request = ""  # the id of the wish
-        self._rings, self._looked = 0, -math.inf
+        self.request = ""  # the id of the request to switch
+        self._calls, self._looked = 0, -math.inf
         self._unanswered: Outcome | None = None
 
     def obstacle(self) -> str | None:
@@ -70,10 +70,10 @@ class Updates:
 
     def switch(self, manifest: Manifest | None) -> None:
         """Once all its files are staged, and for as long as the server offers it. None takes the
-        wish back. The wish ends with its verdict, and with the process."""
+        request back. It ends with its verdict, and with the process."""
         if manifest is not self.wanted:
             self.wanted, self.request = manifest, secrets.token_hex(8) if manifest else ""
-            self._rings, self._looked = 0, -math.inf
+            self._calls, self._looked = 0, -math.inf
 
     def tick(self, now: float) -> bool:
         """False if this process should end, since it is on probation and no helper watches it."""
@@ -81,23 +81,23 @@ class Updates:
             return True
         self._looked = now
         if self.wanted and self.request:
-            self._ring(self._layout, self.wanted)
+            self._call_helper(self._layout, self.wanted)
         return not self.on_probation or self._layout.probation.exists()
 
-    def _ring(self, layout: Layout, wanted: Manifest) -> None:
-        """For the helper, until it has given a verdict."""
+    def _call_helper(self, layout: Layout, wanted: Manifest) -> None:
+        """Has systemd start the helper, until that has given a verdict."""
         if (last := layout.outcome()) and last.request == self.request:
             self.request, self._unanswered = "", None
         elif layout.is_helper_at_work():
             return
-        elif self._rings == RINGS:
+        elif self._calls == MAX_CALLS:
             reason = NO_HELPER.format(role=layout.role)
             self._unanswered = Outcome(Stage.REFUSED, wanted.version, reason, request=self.request)
             self.request = ""
         else:
-            self._rings, self._unanswered = self._rings + 1, None
-            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as bell:
-                bell.sendto(b"\n", socket.MSG_DONTWAIT, str(layout.bell))
+            self._calls, self._unanswered = self._calls + 1, None
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as caller:
+                caller.sendto(b"\n", socket.MSG_DONTWAIT, str(layout.helper_socket))
 
     def outcome(self) -> Outcome | None:
         """Of the last switch, unless another version has been installed since."""

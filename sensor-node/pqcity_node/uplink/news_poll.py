@@ -5,7 +5,7 @@ FIRST_SECONDS, LONGEST_SECONDS = 2, 900
 SHARE = 0.5  # of the time since it began, which is the longest that news then waits
 
 
-class Lookout:
+class NewsPoll:
     def __init__(self) -> None:
         self._began: float | None = None
         self._asked = 0.0

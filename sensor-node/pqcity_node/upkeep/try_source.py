@@ -1,6 +1,6 @@
 """Reads a source once, for `try` and `doctor`. Nothing is kept or sent.
 
-Where the folder is an installed service's, root's trials run as that service, by this module.
+Where the folder is an installed service's, root runs this module as that service.
 """
 
 import logging
