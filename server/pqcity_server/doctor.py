@@ -24,7 +24,8 @@ from .control.authority import SYSTEM_CLOCKS, Authority
 from .control.clock import Clock
 from .control.kem import key_path
 from .control.ledger import Ledger
-from .listen import certificate, mqtt
+from .listen import certificate
+from .listen.broker import choose_broker
 from .publish import base_map
 from .publish.web import access, built
 from .query import checks, server
@@ -132,7 +133,7 @@ def _port(subject: str, key: str, host: str, port: int, running: bool) -> Findin
 
 def _broker(folder: Path, running: bool) -> Iterator[Finding]:
     settings = config.load(folder)
-    broker = mqtt.choose(folder, settings, lambda _: "")
+    broker = choose_broker(folder, settings, lambda _: "")
     if not broker and settings.broker.enabled:
         text = f"No Mosquitto was found, so nodes use HTTP. {mosquitto.HOW_TO_INSTALL}"
         yield Finding("warn", "broker", text)

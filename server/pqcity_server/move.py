@@ -15,7 +15,7 @@ from .config import ServerConfig, address_words
 from .config.announced import Announced
 from .control import addresses
 from .control.authority import Authority
-from .listen import mqtt
+from .listen.broker import choose_broker, read_certificate
 from .store import Database
 
 MAX_URL_CHARACTERS = 300
@@ -87,11 +87,11 @@ def _broker(
     folder: Path, settings: ServerConfig, host: str, port: int, certificate: Path | None
 ) -> BrokerAddress | None:
     """The server's own broker takes up TLS when it leaves the loopback."""
-    if not (present := mqtt.choose(folder, settings, lambda _: "")):
+    if not (present := choose_broker(folder, settings, lambda _: "")):
         return None
     pem = present.public.certificate
     if certificate:
-        given = mqtt.read_certificate(certificate, "Give another --broker-certificate.")
+        given = read_certificate(certificate, "Give another --broker-certificate.")
         pem = "".join(f"{each}\n" for each in _CERTIFICATE.findall(given))  # and no private key
     elif present.own and not machine.is_loopback(host):
         pem = tls.certificate(folder / "keys")[0].read_text()

@@ -23,6 +23,7 @@ from .evidence.asking import Prover
 from .evidence.background import BackgroundAudit
 from .ingest.pipeline import Ingest
 from .listen import coap, http, mqtt
+from .listen.broker import choose_broker, start_own_broker
 from .listen.web_port import WebPort
 from .publish.background import Background
 from .publish.web import app as web
@@ -57,7 +58,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
         reader = stack.enter_context(store.open_store(folder, read_only=True))
         authority = Authority(folder)
         password = authority.roots.password(SERVER)
-        broker = mqtt.choose(folder, settings, authority.roots.password)
+        broker = choose_broker(folder, settings, authority.roots.password)
         if workers > 1 and not broker:
             raise PqcityError("Workers share the load through a broker, and there is none.")
         ingest, listener = Ingest(authority, db, reader, broker.public if broker else None), None
@@ -67,7 +68,7 @@ def run(folder: Path, stop: Event, *, workers: int = 1, first: bool = True) -> N
             if port := settings.coap_port:
                 stack.enter_context(closing(coap.Listener(settings.listen, port, ingest.inbox)))
             if broker and broker.own:
-                own = mqtt.start_own(folder, settings, broker, password, authority.passwords)
+                own = start_own_broker(folder, settings, broker, password, authority.passwords)
                 stack.enter_context(closing(own))
         if broker:
             listener = mqtt.Listener(settings, broker, password, ingest.inbox)

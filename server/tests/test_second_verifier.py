@@ -21,7 +21,7 @@ from support.overlays import mark, set_sections
 from support.simulator import reading
 from support.two_verifiers import REFUSED, verdicts
 
-FROZEN = sorted((Path(__file__).resolve().parents[2] / "tests/frozen").glob("*/*.proof"))
+FROZEN = sorted((Path(__file__).resolve().parents[2] / "tests/frozen").rglob("*.proof"))
 SIGNATURES = [each for each in crypto.ALGORITHMS if each.kind == "signature" and each.available]
 system, optional = pytest.mark.system, pytest.mark.optional
 # `make test-system` takes a sample of the alterations, and `make test-verifiers` all.
@@ -51,7 +51,8 @@ def test_frozen_proofs_under_their_own_fingerprint_and_another():
     cases |= {(path, "other"): (path.read_bytes(), bytes(32)) for path in FROZEN}
     found = verdicts(cases)
     assert {found[path, "other"] for path in FROZEN} == {REFUSED}
-    assert {(path.parent.name, found[path, "own"]) for path in FROZEN} == {("1", 3), ("2", 0)}
+    statuses = {(path.parent.name, found[path, "own"]) for path in FROZEN}
+    assert statuses == {("1", 3), ("2", 0), ("3", 0), ("grown", 0)}
 
 
 @sampled

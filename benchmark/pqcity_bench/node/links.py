@@ -24,6 +24,7 @@ from pqcity_core.transport.coap_client import CoapClient
 from pqcity_core.transport.keepalive import KeepAlive
 from pqcity_server.config import ServerConfig
 from pqcity_server.listen import coap, mqtt
+from pqcity_server.listen.broker import choose_broker, start_own_broker
 from pqcity_server.listen.inbox import Inbox
 
 from . import metering, udp_relay
@@ -92,9 +93,9 @@ def over_mqtt() -> Iterator[Link]:
     """Through Mosquitto, with TLS 1.3 on the node's side."""
     with TemporaryDirectory(prefix="pqcity-bench-") as temporary, ExitStack() as stack:
         folder, settings = Path(temporary), ServerConfig(mqtt_port=free_ports(1)[0])
-        if not (broker := mqtt.choose(folder, settings, lambda _: _PASSWORD)):
+        if not (broker := choose_broker(folder, settings, lambda _: _PASSWORD)):
             raise PqcityError("This benchmark needs Mosquitto. Install it, and try again.")
-        own = mqtt.start_own(folder, settings, broker, _PASSWORD, lambda: {NODE: _PASSWORD})
+        own = start_own_broker(folder, settings, broker, _PASSWORD, lambda: {NODE: _PASSWORD})
         stack.enter_context(closing(own))
         server = stack.enter_context(closing(_StandIn()))
         listener = mqtt.Listener(settings, broker, _PASSWORD, server.inbox)

@@ -17,7 +17,8 @@ from ...query.troubles import Trouble
 from ...store import Database, hearing, reports
 from ...store.troubles import generation
 from .alarms import Alarms, Event, key_of
-from .recipient import Courier, Recipient
+from .courier import Courier
+from .recipient import Recipient
 
 LOOK_SECONDS = 0.5
 ROWS = 2000  # a step
