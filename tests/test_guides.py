@@ -19,7 +19,7 @@ from support.city import free_ports, observation, wait_for
 from support.manual import MANUAL, README, ROOT, blocks
 from support.signed_release import build_of, write_package
 
-# For each block of a guide, a pattern for what it prints, or a file and a pattern for what it holds.
+# For each block of a guide: a pattern for what it prints, or a file and a pattern for that.
 OPERATING = {
     "fleet": [
         r"running and ingesting.*\nok +keys",

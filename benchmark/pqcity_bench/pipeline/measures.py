@@ -14,7 +14,7 @@ from pqcity_crypto import compiled
 from ..machine import peak_kb
 from ..stats import percentile
 from ..testbed import serving
-from . import baseline, disk, ingest, node, plaintext, prototype, telegraf, wire
+from . import baseline, disk, ingest, node, plaintext, prototype, telegraf
 from .baseline import Speed
 from .node import Job
 from .prototype import KEM, SIGNATURE
@@ -94,18 +94,6 @@ def _disk(plan: Plan) -> Iterator[Line]:
         yield [title, f"{size():,.0f} B", "", ""]
 
 
-def _bytes(plan: Plan) -> Iterator[Line]:
-    singles = plan.count(2000)
-    with serving() as server:
-        whole, each = wire.message_bytes(server, 100), wire.channel_bytes(server, singles)
-    for title, ours, plain in (
-        ("Bytes for 100 observations as a message", whole, wire.plain_page(100)),
-        (f"Bytes for each of {singles:,} on a channel", each, wire.plain_singles(singles)),
-    ):
-        beside = f"plaintext {plain.raw:,}; compressed {plain.compressed:,.0f}"
-        yield [title, f"{ours:,.0f}", beside, f"{ours / plain.raw:.0%} of plaintext"]
-
-
 def _latency(plan: Plan) -> Iterator[Line]:
     with serving() as server:
         times = node.measure(server.enrol("node"), Job(KEM, SIGNATURE, plan.count(2000))).latencies
@@ -152,7 +140,6 @@ PARTS: dict[str, Callable[[Plan], Iterator[Line]]] = {
     "node": _end_to_end,
     "ingest": _ingest,
     "disk": _disk,
-    "bytes": _bytes,
     "latency": _latency,
     "growth": _growth,
 }

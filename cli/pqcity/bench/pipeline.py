@@ -18,11 +18,11 @@ import click
 @click.option(
     "--only",
     multiple=True,
-    type=click.Choice(["node", "ingest", "disk", "bytes", "latency", "growth"]),
+    type=click.Choice(["node", "ingest", "disk", "latency", "growth"]),
     help="Take only these measures.",
 )
 def pipeline(scale: float, runs: int, telegraf: str | None, only: tuple[str, ...]) -> None:
-    """Measure speed and bytes beside Telegraf and other baselines."""
+    """Measure speed and disk beside Telegraf and other baselines."""
     from pqcity_bench import machine
     from pqcity_bench.pipeline import measures
 
