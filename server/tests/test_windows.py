@@ -132,6 +132,14 @@ def test_windows_longer_than_a_limits_period_are_not_judged(server, node):
     assert "its windows of 6 hours give no hourly mean" in counted(server)
 
 
+def test_an_erasure_takes_each_window_that_it_touches_and_no_earlier_plain_reading(server, node):
+    measure(node, {-30: 10, 0: 30, 40: 50, 60: 70}, window="1h")
+    measure(node, {0: 5, 40: 6}, series="o3")
+    say(server, "erase", "--node", "pi", *stretch(START + 1800, START + HOUR), "--yes")
+    assert server.db.rows("SELECT value FROM readings ORDER BY time") == [(10,), (5,), (70,)]
+    assert list(Audit(server.folder).findings()) == []
+
+
 def test_an_erasure_takes_a_series_statistics_with_it(server, node):
     measure(node, {0: 30}, window="1h", statistics=["mean", "max"])
     measure(node, {0: 5}, series="o3", window="1h", statistics=["max"])

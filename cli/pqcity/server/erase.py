@@ -29,29 +29,35 @@ def erase(folder: Path, selection: "Selection", yes: bool) -> None:
     running."""
     from pqcity_server.control import erasures
     from pqcity_server.control.authority import Authority
+    from pqcity_server.query import window_lengths
     from pqcity_server.query.series import chosen_ids, load, with_derived
     from pqcity_server.store import open_store
 
     if not selection.node:
         raise click.UsageError("Say whose readings to erase, with --node.")
-    authority, times = Authority(folder), (selection.since, selection.until)
+    authority, since, until = Authority(folder), selection.since, selection.until
     with open_store(folder, read_only=not yes) as db:
-        by_node: dict[str, list[SeriesName]] = {}
         # An erasure that was cut short may have taken the very series that it was asked for.
         strict = not erasures.unfinished(db, authority.ledger)
         ids = chosen_ids(db, selection, strict=strict, erased=erasures.series_of(authority.ledger))
-        for each in with_derived(db, load(db, ids)):
-            by_node.setdefault(each.node, []).append((each.source, each.series))
+        chosen = list(with_derived(db, load(db, ids)))
+        # A window that began before `since` holds some of what is to go.
+        starts = {} if since is None else window_lengths.starts(db, chosen, since)
+        groups: dict[tuple[str, float | None], list[SeriesName]] = {}
+        for each in chosen:
+            group = groups.setdefault((each.node, starts.get(each.id)), [])
+            group.append((each.source, each.series))
+        orders = [(node, series, start, until) for (node, start), series in groups.items()]
         clock = authority.clock
-        total = _list(db, [erasures.scope_of(clock, db, *each, *times) for each in by_node.items()])
+        total = _list(db, [erasures.scope_of(clock, db, *each) for each in orders])
         if not yes:
             click.echo(f"Would erase {total:,} readings. Add --yes to do it; it cannot be undone.")
             return
-        for node, series in by_node.items():
-            erasures.order(authority, db, node, series, *times)
+        for each_order in orders:
+            erasures.order(authority, db, *each_order)
         erased, obstacle = erasures.carry_out(db, authority.ledger)
     click.echo(f"Erased {erased:,} readings. Should a node send them again, they are not stored.")
-    _name_the_copies(folder, selection.until is None or selection.until > clock.now())
+    _name_the_copies(folder, until is None or until > clock.now())
     if obstacle:
         raise PqcityError(f"{obstacle} Run this again to finish.")
 

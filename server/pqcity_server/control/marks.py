@@ -1,6 +1,5 @@
 """Marks: signed by the root, recorded in the ledger, and laid over whatever database is there."""
 
-import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -78,12 +77,11 @@ def _cuts(db: Database, selection: Selection, edge: float | None) -> dict[str, t
     if edge is None:
         return {}
     chosen = series.chosen(db, selection)
-    lengths, sent = window_lengths.at(db, chosen, edge), series.as_sent(db, chosen)
+    window_starts, sent = window_lengths.starts(db, chosen, edge), series.as_sent(db, chosen)
     by_source = defaultdict[tuple[str, str], dict[str, float]](dict)
     for each in chosen:
-        start = math.floor(edge / length) * length if (length := lengths.get(each.id)) else edge
         own, id = by_source[each.node, each.source], origin_of(sent[each.id]).measured.series
-        own[id] = min(start, own.get(id, edge))
+        own[id] = min(window_starts[each.id], own.get(id, edge))
     found = defaultdict[str, list[Cut]](list)
     for (node, source), starts in by_source.items():
         are_alike = len(set(starts.values())) == 1

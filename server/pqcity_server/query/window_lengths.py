@@ -1,6 +1,7 @@
 """How long the windows of a series are, as its readings tell."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 
 from pqcity_core.overlay import FAR
 
@@ -23,3 +24,10 @@ def at(db: Database, some: Iterable[Series], moment: float = FAR) -> dict[int, f
             if seconds := Sample.of_window(time, None, text, each.statistic).seconds:
                 found[each.id] = seconds
     return found
+
+
+def starts(db: Database, some: Sequence[Series], moment: float) -> dict[int, float]:
+    """By id, the start of the window within which that time falls, or else the time itself."""
+    lengths = at(db, some, moment)
+    begun = {id: math.floor(moment / length) * length for id, length in lengths.items()}
+    return {each.id: begun.get(each.id, moment) for each in some}
