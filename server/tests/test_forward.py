@@ -305,6 +305,17 @@ def test_a_target_keeps_its_name_through_a_change_of_password():
     assert old == new != other
 
 
+def test_a_change_of_no_data_reaches_a_target(server, hook):
+    server.configure(forward(type="webhook", url=hook.url))
+    send(server.enrol("pi"), reading(1, -99), reading(2, 2, time=1_700_010_000))
+    pump(server)
+    for section in ("no_data = -99", "high = 5"):
+        set_sections(server, section)
+        pump(server)
+    assert values(hook) == [-99, 2, None, -99]
+    assert len({line["id"] for line in hook.lines()}) == 4
+
+
 def test_a_target_without_history_gets_none_through_a_calibration_or_a_mark(server, hook):
     node = server.enrol("pi")
     send(node, reading(1, 1))

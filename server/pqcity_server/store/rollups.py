@@ -14,6 +14,7 @@ from hashlib import blake2b
 
 from pqcity_core.overlay import FAR, LARGEST
 
+from . import resends
 from .database import Database, Row
 
 HOUR = 3600
@@ -86,13 +87,22 @@ def replace_readings(db: Database, swaps: list[tuple[Row, Row]], expired_until: 
 
 
 def set_no_data(db: Database, series: int, no_data: float | None) -> None:
-    """Changes the result that stands for no value, and mends the hours that it touches."""
+    """Changes the result that stands for no value, and mends the hours that it touches and what
+    targets hold."""
     if (old := db.value("SELECT no_data FROM series_info WHERE id = ?", series)) != no_data:
         db.change("UPDATE series_info SET no_data = ? WHERE id = ?", no_data, series)
         query = "SELECT time FROM reading WHERE state = 1 AND series_id = ? AND value = ?"
         times = [row[0] for value in (old, no_data) for row in db.rows(query, series, value)]
-        _sum_again(db, {(hour_of(time), series) for time in times if time is not None})
-        if times and db.value("SELECT has_figures FROM series_info WHERE id = ?", series):
+        if not (hours := {hour_of(time) for time in times if time is not None}):
+            return
+        _sum_again(db, {(hour, series) for hour in hours})
+        [(turn, has_figures)] = db.rows(
+            "UPDATE series_info SET overlay_turn = overlay_turn + 1 WHERE id = ?"
+            " RETURNING overlay_turn, has_figures",
+            series,
+        )
+        resends.add(db, series, turn, [(min(hours), max(hours) + HOUR)])
+        if has_figures:
             make_stale(db, series)
 
 
