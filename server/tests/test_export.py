@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from pqcity.server.export import export as command
 from pqcity_server.config.selection import Selection
 from pqcity_server.publish import export
-from pqcity_server.query import windows
+from pqcity_server.query import slices
 from pqcity_server.store import open_store
 from support.city import PQCITY, pqcity
 from support.simulator import Server, reading
@@ -26,8 +26,8 @@ def store(tmp_path_factory, new_database):
 
 
 @pytest.fixture(autouse=True)
-def small_windows(monkeypatch):
-    monkeypatch.setattr(windows, "WINDOW", 17)
+def small_slices(monkeypatch):
+    monkeypatch.setattr(slices, "SLICE", 17)
 
 
 def run(store, *flags):

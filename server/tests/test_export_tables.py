@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from pqcity.server.export import export as command
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_server.publish.export import spreadsheets
-from pqcity_server.query import series, status, windows
+from pqcity_server.query import series, slices, status
 from pqcity_server.query.coverage import UsualWaits
 from support.simulator import Server, reading
 from support.web import described, written
@@ -45,8 +45,8 @@ def store(tmp_path_factory, new_database):
 
 
 @pytest.fixture(autouse=True)
-def small_windows(monkeypatch):
-    monkeypatch.setattr(windows, "WINDOW", 17)
+def small_slices(monkeypatch):
+    monkeypatch.setattr(slices, "SLICE", 17)
 
 
 def run(server, flags):

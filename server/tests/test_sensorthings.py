@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pqcity_server.publish.web.sensorthings import answer, budget, model
-from pqcity_server.query import windows
+from pqcity_server.query import slices
 from support.simulator import Server, reading
 from support.web import HOSTILE, RESULTS, START, fill, served, web_app, written
 
@@ -26,8 +26,8 @@ def client(store):
 
 
 @pytest.fixture(autouse=True)
-def small_windows(monkeypatch):
-    monkeypatch.setattr(windows, "WINDOW", 17)
+def small_slices(monkeypatch):
+    monkeypatch.setattr(slices, "SLICE", 17)
 
 
 def get(client, path):

@@ -8,7 +8,7 @@ import pytest
 from werkzeug.exceptions import ServiceUnavailable
 
 from pqcity_server.publish.web.sensorthings import budget, conditions, geometry
-from pqcity_server.query import windows
+from pqcity_server.query import slices
 from pqcity_server.store.sqlite import Sqlite
 from support.simulator import Server, reading
 from support.web import START, described, web_app, written
@@ -156,7 +156,7 @@ def test_a_shape_with_a_hole_and_an_island(at, intersects, contains):
 def test_observations_by_series_and_without_no_data(
     client, monkeypatch, few_series, query, results
 ):
-    monkeypatch.setattr(windows, "FEW_SERIES", few_series)
+    monkeypatch.setattr(slices, "FEW_SERIES", few_series)
     assert values(client, f"Observations?$top=2&{query}", "result") == results
     assert get(client, f"Observations?$count=true&{query}")["@iot.count"] == len(results)
 

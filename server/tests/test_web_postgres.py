@@ -9,7 +9,7 @@ import pytest
 from pqcity_server.config.selection import Selection
 from pqcity_server.publish import export
 from pqcity_server.publish.web.pages import history, series
-from pqcity_server.query import windows
+from pqcity_server.query import slices
 from support.postgres import Postgres
 from support.simulator import Server
 from support.web import START, fill, hourly, text_of, web_app
@@ -50,8 +50,8 @@ def stores(postgres, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def small_windows(monkeypatch):
-    monkeypatch.setattr(windows, "WINDOW", 17)
+def small_slices(monkeypatch):
+    monkeypatch.setattr(slices, "SLICE", 17)
 
 
 @pytest.mark.parametrize("query", QUERIES)

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..store import Database
 from ..store.values import VALUE
-from .windows import FAR, Bounds, Span, id_list
+from .slices import FAR, Bounds, Span, id_list
 
 Column = Literal["id", "time", "value"]
 # What `VALUE` needs beside `reading r`. A series with nothing over it is as good as none.
@@ -15,7 +15,7 @@ FOR_VALUE = (
 )
 # Stands in for `reading`. Spelling `VALUE` out in a condition would nest too deeply for SQLite.
 VALUED = f"(SELECT r.id, r.series_id, r.state, r.time, {VALUE} AS value FROM reading r {FOR_VALUE})"
-# Of `VALUED r`. See `windows` for the additions of 0.
+# Of `VALUED r`. See `slices` for the additions of 0.
 COLUMNS: dict[Column, str] = {"id": "r.id + 0", "time": "r.time + 0", "value": "r.value"}
 
 

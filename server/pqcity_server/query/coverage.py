@@ -14,7 +14,7 @@ from statistics import median_low
 
 from ..store import Database
 from ..store.rollups import HOUR
-from .windows import id_list
+from .slices import id_list
 
 HOURS = 12
 Hour = tuple[int, int, float]  # its start, its readings, and the time of the last

@@ -11,7 +11,7 @@ from typing import TypeVar
 from ..store import Database, figures
 from ..store.rollups import HOUR
 from ..store.sums import Figures, Sample
-from .windows import id_list
+from .slices import id_list
 
 K = TypeVar("K", bound=Hashable)
 _SUMS = ", ".join(

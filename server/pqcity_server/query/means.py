@@ -14,8 +14,8 @@ from ..store.rollups import HOUR
 from ..store.sums import Figures
 from . import hours
 from .coverage import UsualWaits
+from .slices import Span, id_list
 from .times import day_around
-from .windows import Span, id_list
 
 __all__ = ["Figures", "Mean", "Means", "Period", "between", "by_hour"]
 Period = Literal["hour", "day"]

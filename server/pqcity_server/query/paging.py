@@ -1,4 +1,4 @@
-"""Streams, pages and counts the current readings that meet a condition, a window at a time."""
+"""Streams, pages and counts the current readings that meet a condition, a slice at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 from ..store import Database, Row
-from . import windows
+from . import slices
 from .conditions import (
     COLUMNS,
     VALUED,
@@ -16,11 +16,11 @@ from .conditions import (
     any_of,
     bounded,
 )
-from .windows import FAR, Span
+from .slices import FAR, Span
 
 T = TypeVar("T")
 Order = Sequence[tuple[Column, bool]]  # each with whether it falls; the last is the id
-Check = Callable[[], None]  # called before each window, to raise if the search has taken too long
+Check = Callable[[], None]  # called before each slice, to raise if the search has taken too long
 NEWEST_FIRST: Order = (("time", True), ("id", True))
 # A result that is no number is least.
 _SORTED = COLUMNS | {"value": "coalesce(r.value, -1.7976931348623157e308)"}
@@ -44,7 +44,7 @@ def stream(db: Database, where: Condition, *, by_time: bool) -> Iterator[list[Sa
         yield list(map(Sample._make, rows))
     query = (
         f"SELECT {_SAMPLE} FROM {VALUED} r WHERE r.state = 1 AND r.time IS NULL"
-        f" AND r.id > ? AND {where.whole_sql()} ORDER BY r.id LIMIT {windows.WINDOW}"
+        f" AND r.id > ? AND {where.whole_sql()} ORDER BY r.id LIMIT {slices.SLICE}"
     )
     last, may_be_undated = 0, by_time and where.bounds.times == Span()
     while may_be_undated and (rows := db.rows(query, last, *where.values)):
@@ -110,10 +110,10 @@ def _search(
     if where.bounds.series_ids is not None and not where.bounds.series_ids:
         return
     table = VALUED if COLUMNS["value"] in columns + where.sql else "reading"
-    walk = windows.by_id if walked == "id" else windows.by_time
-    for window, ends in walk(db, where.bounds, backwards, first):
+    walk = slices.by_id if walked == "id" else slices.by_time
+    for within, ends in walk(db, where.bounds, backwards, first):
         check()
-        query = f"SELECT {columns} FROM {table} r WHERE {window} AND {where.sql} {ending}"
+        query = f"SELECT {columns} FROM {table} r WHERE {within} AND {where.sql} {ending}"
         yield db.rows(query, *ends, *where.values)
 
 
@@ -126,7 +126,7 @@ def _walks(where: Condition, leading: Column) -> list[Column]:
 
 
 def _quickest(searches: list[Iterator[T | None]]) -> T:
-    """Each gives None after every window, and at last the same answer. They take turns."""
+    """Each gives None after every slice, and at last the same answer. They take turns."""
     return next(answer for search in cycle(searches) if (answer := next(search)) is not None)
 
 

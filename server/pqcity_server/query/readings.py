@@ -11,7 +11,7 @@ from ..store.values import FLAG, MARK_REASON, VALUE
 from . import paging, series
 from .conditions import FOR_VALUE, of_lines
 from .series import Series
-from .windows import id_list
+from .slices import id_list
 
 ROWS_AT_ONCE = 50  # a reading can be a megabyte
 _READINGS = f"""SELECT r.id, r.series_id, r.key, r.time, {VALUE},

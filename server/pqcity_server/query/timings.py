@@ -9,8 +9,8 @@ from pqcity_core.protocol.trial import Pair
 
 from ..config.selection import Selection
 from ..store import Database, Row
-from . import series, windows
-from .windows import Span, id_list
+from . import series, slices
+from .slices import Span, id_list
 
 
 class Traffic(NamedTuple):
@@ -39,13 +39,13 @@ def messages(db: Database, selection: Selection, columns: Sequence[str]) -> Iter
         f" {of_nodes} ORDER BY b.id"
     )
     times = Span.of(selection)
-    return chain(_in_windows(db, query, times), _of_trials(db, columns, of_nodes, times))
+    return chain(_in_slices(db, query, times), _of_trials(db, columns, of_nodes, times))
 
 
-def _in_windows(db: Database, query: str, times: Span) -> Iterator[Row]:
+def _in_slices(db: Database, query: str, times: Span) -> Iterator[Row]:
     end = 0
     while (start := db.value("SELECT min(id) FROM batch WHERE id >= ?", end)) is not None:
-        end = start + windows.WINDOW
+        end = start + slices.SLICE
         yield from db.rows(query, start, end, *times)
 
 

@@ -12,7 +12,7 @@ from pqcity_core.overlay import Overlay
 from ...store import Database, overlays
 from ...store.rollups import HOUR
 from .. import series as catalogue
-from ..windows import id_list
+from ..slices import id_list
 from .book import Book
 from .series import trouble_of
 

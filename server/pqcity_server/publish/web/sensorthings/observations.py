@@ -8,7 +8,7 @@ from werkzeug.exceptions import BadRequest
 from ....query import paging, readings, restricted
 from ....query.conditions import all_of, compare, of_series
 from ....query.readings import Reading
-from ....query.windows import FAR
+from ....query.slices import FAR
 from ....store import Database
 from .budget import Budget
 from .conditions import COLUMNS, from_filter

@@ -1,7 +1,7 @@
-"""Cuts the current readings into windows, each of which one short statement can search.
+"""Cuts the current readings into slices, each of which one short statement can search.
 
-No reader holds a snapshot for longer than a window takes, so the WAL can always be cut back. A
-window is a condition on `reading r`, with its values, that leads to the right index. Write
+No reader holds a snapshot for longer than a slice takes, so the WAL can always be cut back. A
+slice is a condition on `reading r`, with its values, that leads to the right index. Write
 `r.time + 0` and `r.id + 0` in the rest of the statement, or the planner may prefer another. Its
 edges count the readings that a restricted connection hides, since those are searched too.
 """
@@ -14,10 +14,10 @@ from ..config.selection import Selection
 from ..store import Database
 from .restricted import whole
 
-WINDOW = 10_000  # readings, or more where their times are tied
+SLICE = 10_000  # readings, or more where their times are tied
 FEW_SERIES = 1_000  # up to this many are each looked up in the index on series and time
 FAR = 2**62  # beyond every id and every time
-Window = tuple[str, tuple[float, ...]]
+Slice = tuple[str, tuple[float, ...]]
 
 
 class Span(NamedTuple):
@@ -47,24 +47,22 @@ class Bounds(NamedTuple):
     series_ids: Collection[int] | None = None
 
 
-def by_id(db: Database, of: Bounds, backwards: bool = False, first: int = FAR) -> Iterator[Window]:
-    """Leaves `of.times` to the caller. The windows grow from `first` readings to `WINDOW`."""
+def by_id(db: Database, of: Bounds, backwards: bool = False, first: int = FAR) -> Iterator[Slice]:
+    """Leaves `of.times` to the caller. The slices grow from `first` readings to `SLICE`."""
     low, high = math.ceil(of.ids.low), math.floor(of.ids.high)
     query = "SELECT id FROM reading WHERE id BETWEEN ? AND ? ORDER BY id"
-    window = f"r.state = 1 AND r.id BETWEEN ? AND ?{_among('r.series_id + 0', of.series_ids)}"
-    for size in _growing(first, WINDOW):
+    condition = f"r.state = 1 AND r.id BETWEEN ? AND ?{_among('r.series_id + 0', of.series_ids)}"
+    for size in _growing(first, SLICE):
         if low > high:
             return
         ending = f"{'DESC' if backwards else ''} LIMIT 1 OFFSET {size}"
         edge = whole(db).value(f"{query} {ending}", low, high)
         edge = (low if backwards else high) if edge is None else edge
-        yield window, (edge, high) if backwards else (low, edge)
+        yield condition, (edge, high) if backwards else (low, edge)
         low, high = (low, edge - 1) if backwards else (edge + 1, high)
 
 
-def by_time(
-    db: Database, of: Bounds, backwards: bool = False, first: int = FAR
-) -> Iterator[Window]:
+def by_time(db: Database, of: Bounds, backwards: bool = False, first: int = FAR) -> Iterator[Slice]:
     """Covers the readings that have a time, and leaves `of.ids` to the caller."""
     low, high = float(of.times.low), float(of.times.high)
     query = (
@@ -72,7 +70,7 @@ def by_time(
         f" ORDER BY time {'DESC' if backwards else ''} LIMIT 1 OFFSET {{size}}"
     )
     if of.series_ids and len(of.series_ids) <= FEW_SERIES:
-        # The window ends where the densest series has used up its share.
+        # The slice ends where the densest series has used up its share.
         query = (
             f"SELECT {'max' if backwards else 'min'}(({query})) FROM series_info s"
             f" WHERE s.id IN {id_list(of.series_ids)}"
@@ -80,14 +78,14 @@ def by_time(
         column, shares = "r.series_id", len(of.series_ids)
     else:
         column, shares = "r.series_id + 0", 1
-    window = f"r.state = 1 AND r.time BETWEEN ? AND ?{_among(column, of.series_ids)}"
+    condition = f"r.state = 1 AND r.time BETWEEN ? AND ?{_among(column, of.series_ids)}"
     own = " AND series_id = s.id" if column == "r.series_id" else ""
-    for size in _growing(first // shares, WINDOW // min(shares, 100)):
+    for size in _growing(first // shares, SLICE // min(shares, 100)):
         if low > high:
             return
         edge = whole(db).value(query.format(own, size=size), low, high)
         edge = (low if backwards else high) if edge is None else edge
-        yield window, (edge, high) if backwards else (low, edge)
+        yield condition, (edge, high) if backwards else (low, edge)
         if backwards:
             high = math.nextafter(edge, -math.inf)
         else:
