@@ -9,6 +9,7 @@ import pytest
 
 from pqcity_core.disk import sqlite
 from pqcity_core.errors import PqcityError
+from pqcity_node.inputs.base.tally import count_unusable
 from pqcity_node.outbox import Outbox, file, probation
 from pqcity_node.outbox.activity import Activity
 from pqcity_node.outbox.outbox import Settled
@@ -16,7 +17,9 @@ from pqcity_node.readings import clock
 from pqcity_node.readings.items import Item
 from pqcity_node.readings.reading import Reading, to_items
 from pqcity_node.readings.rule import MappingRule
+from pqcity_node.readings.unusable import Unusable
 from pqcity_node.settings.config import NodeConfig
+from pqcity_node.upkeep import status
 from support.captured import Captured
 from support.simulator import reading
 
@@ -219,3 +222,11 @@ def test_only_a_source_with_readings_in_every_period_is_steady():
                 activity.note(name, now)
     assert activity.steady(300, 7200) == ["each second", "each minute"]
     assert activity.steady(43_200, 7200) == ["each second", "each minute"]
+
+
+def test_another_process_reads_the_copy_that_is_in_use(tmp_path):
+    go_on_probation(tmp_path)
+    with version(LATER, tmp_path, on_probation=True) as outbox:
+        count_unusable(outbox, "s", [Unusable("it is cut short")])
+        assert status._unusable(tmp_path)["s"].count == 1
+    assert (file.summarise(tmp_path).backlog, file.summarise(tmp_path).lost) == (25, 1)

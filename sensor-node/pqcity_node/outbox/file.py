@@ -15,8 +15,8 @@ from pqcity_core.disk import sqlite
 from pqcity_core.errors import PqcityError
 
 from ..readings.redaction import redact
-from . import salvage
-from .probation import SUFFIXES, choose_file, rename_damaged
+from . import salvage, seen
+from .probation import SUFFIXES, choose_file, copy_of, rename_damaged
 from .schema import MIGRATIONS
 from .sink import OutboxFull
 
@@ -78,8 +78,9 @@ def cursors_under(folder: Path, prefix: str) -> dict[str, bytes]:
 
 
 def _beside_the_node(folder: Path) -> "closing[sqlite3.Connection]":
-    """It neither creates nor migrates the file."""
-    return closing(sqlite3.connect((folder / FILE).resolve().as_uri() + "?mode=rw", uri=True))
+    """It neither creates nor migrates the file. A probation's copy is the newer while it exists."""
+    path = copy if (copy := copy_of(folder / FILE)).exists() else folder / FILE
+    return closing(sqlite3.connect(path.resolve().as_uri() + "?mode=rw", uri=True))
 
 
 def summary(db: sqlite3.Connection) -> Summary:
@@ -197,6 +198,7 @@ class OutboxFile:
             )
             lost = salvage.rescue(old, self.db, State.PENDING) if old else None
             self.count_lost(lost or 0, "the outbox was damaged; check the card")
+            seen.note_forgotten(self.db)
             unproved = "(SELECT coalesce(max(sequence), 0) FROM unproved)"
             self.db.execute(f"UPDATE sqlite_sequence SET seq = max(seq, {unproved})")
         if old:

@@ -6,6 +6,9 @@ use of it gets the id `ID@TIME`, which a retry gets again.
 
 With no time, a retry looks just like a device that gives its name as the id and has a steady value.
 Such a name would be the first id that its series had, so repeats of that id are always kept.
+
+Once the outbox has forgotten some of a source's notes, an id with no note may have been used. It is
+set apart too, and its new note says so, so that a retry or a correction gets the same id.
 """
 
 import secrets
@@ -22,7 +25,7 @@ from . import seen
 from .sink import Earlier
 
 RETRY_SECONDS = 600  # within this, a message with no time but the same id and content is a retry
-_REUSED = b"reused"
+_REUSED, _SET_APART = b"reused", b"set apart"
 
 
 def keep_apart(
@@ -48,6 +51,7 @@ def keep_apart(
 class _Uses:
     def __init__(self, db: sqlite3.Connection, source: int, notes: list[Withheld]) -> None:
         self.new: dict[tuple[str, str | None], Withheld] = {}
+        self._has_forgotten = seen.has_forgotten(db, source)
         self._stored = {
             (note.record.series, note.key, note.record.body): earlier
             for note, earlier in zip(notes, seen.earlier(db, source, notes), strict=True)
@@ -65,12 +69,21 @@ class _Uses:
             if is_repeat and first_id and not first_id.same:
                 return None
             if first:  # so the id tells no retry from a steady value
-                reused = Record(Kind.READING, note.record.series, _REUSED)
-                self.new[note.record.series, note.key] = structs.replace(note, record=reused)
-            return _with_id(item, f"{id}@{secrets.token_hex(4)}") if first or may_be_old else item
-        if (first and first.time != time) or (may_be_old and time > (unknown_until or 0)):
+                self._mark(note, _REUSED)
+            may_be_used = first or may_be_old or self._has_forgotten
+            return _with_id(item, f"{id}@{secrets.token_hex(4)}") if may_be_used else item
+        if not first and self._has_forgotten:
+            self._mark(note, _SET_APART)
+        if first and first.time == time and item.processing:
+            item = structs.replace(item, is_correction=True)
+        is_apart = (first.time != time or not first.same) if first else self._has_forgotten
+        if is_apart or (may_be_old and time > (unknown_until or 0)):
             return _with_id(item, f"{id}@{time:.6f}".rstrip("0").rstrip("."))
-        return structs.replace(item, is_correction=True) if first and item.processing else item
+        return item
+
+    def _mark(self, note: Withheld, body: bytes) -> None:
+        record = Record(Kind.READING, note.record.series, body)
+        self.new[note.record.series, note.key] = structs.replace(note, record=record)
 
     def _first(self, note: Withheld) -> Earlier | None:
         """What was noted under its key before. If nothing was, this is."""

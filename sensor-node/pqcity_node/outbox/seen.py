@@ -1,6 +1,7 @@
 """The keys of what each source has captured, so that overlapping reads send nothing twice.
 
-Forgetting a key loses nothing: at worst its record is sent again.
+Forgetting a key loses nothing: at worst its record is sent again. Where the lack of a key is to
+prove that something is new, ask `has_forgotten` too.
 """
 
 import sqlite3
@@ -19,6 +20,7 @@ from .sink import Earlier
 CHUNK = 500  # keys in one statement
 ROW_BYTES = 40  # what a row takes on disk beside its key; the second migration uses it too
 MAX_TRIMMED_BYTES = 1_000_000  # in one call, so that no capture holds the outbox for long
+_FORGOTTEN = "keys_forgotten"  # a note: of every source, or of the one whose number follows
 
 _body_digests = native.find("body_digests")
 _Rows = dict[bytes, tuple[bytes, float | None]]  # the body's digest and the time, by key
@@ -97,6 +99,18 @@ def trim(db: sqlite3.Connection, most_bytes: float) -> None:
         if not (freed := _delete(db, source, f"key IN ({first})", source, CHUNK)):
             return
         wanted -= freed
+        note_forgotten(db, source)
+
+
+def note_forgotten(db: sqlite3.Connection, source: int | None = None) -> None:
+    """That the source has lost keys which it did not give up itself. With None, every source."""
+    name = _FORGOTTEN if source is None else f"{_FORGOTTEN} {source}"
+    db.execute("INSERT OR IGNORE INTO note VALUES (?, 1)", (name,))
+
+
+def has_forgotten(db: sqlite3.Connection, source: int) -> bool:
+    query = "SELECT 1 FROM note WHERE name IN (?, ?)"
+    return bool(db.execute(query, (_FORGOTTEN, f"{_FORGOTTEN} {source}")).fetchall())
 
 
 def _delete(db: sqlite3.Connection, source: int, condition: str, *values: object) -> int:
