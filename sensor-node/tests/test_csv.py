@@ -57,7 +57,7 @@ def test_each_way_of_saving_gives_the_same_readings(csv, text, keys):
     assert csv.results() == RIGHT and csv.summary().lost == 0
 
 
-@pytest.mark.parametrize("mark", ["-999", "-999.0", "-9999.9", "-999999"])
+@pytest.mark.parametrize("mark", ["-999", "-999.0", "-9999.9", "-999999", "-9900", "-9990.0"])
 @pytest.mark.parametrize("is_true", [False, True])
 def test_a_row_of_nines_stops_until_no_data_says_what_it_is(csv, mark, is_true):
     with pytest.raises(PqcityError, match=rf"line 3: .*no_data = \[-9999, {mark}\]"):

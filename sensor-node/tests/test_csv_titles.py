@@ -5,6 +5,8 @@ import re
 import pytest
 
 from pqcity_core.errors import PqcityError
+from pqcity_node.inputs.csv_log import CsvInput
+from pqcity_node.inputs.preview import Preview
 
 DAY = "2026-05-20"
 LONG = (
@@ -277,3 +279,65 @@ def test_appended_rows_of_one_time_stop_only_if_the_same_names_come_again(csv):
 def test_measurements_that_are_called_like_stations_do_not_stop(csv):
     text = f"time,sensor,Station Pressure,id,wind\n{DAY} 08:00,512,990.5,1,NW\n"
     assert len(csv.add(text + f"{DAY} 09:00,498,991.5,2,N\n")) == 8
+
+
+@pytest.mark.parametrize(("header", "name"), [("time,p (W)", "p (W)"), ("time,p\nTS,W", "p")])
+@pytest.mark.parametrize("line_by_line", [False, True])
+def test_a_cell_in_another_unit_than_its_header_has_its_own_series(csv, header, name, line_by_line):
+    text = f"{header}\n{DAY} 10:00,1.2 kW\n{DAY} 11:00,900\n{DAY} 12:00,950 W\n"
+    for piece in text.splitlines(keepends=True) if line_by_line else [text]:
+        csv.add(piece)
+    held = [(series, value) for series, _, value in csv.held()]
+    assert held == [(name, 900), (name, 950), (f"{name} (kW)", 1.2)]
+    assert csv.described() == {name: ("p", "W"), f"{name} (kW)": ("p", "kW")}
+
+
+def test_another_spelling_of_the_headers_unit_is_that_unit(csv):
+    csv.add(f"time,t (Deg C),rh (%)\n{DAY} 10:00,21 °C,40 %RH\n")
+    assert csv.described() == {"t (Deg C)": ("t", "Deg C"), "rh (%)": ("rh", "%")}
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_new_row_of_units_relabels_no_series(csv, together):
+    parts = [
+        f'"TOA5","CR6"\n"TIMESTAMP","level"\n"TS","{unit}"\n"","Avg"\n"{DAY} {hour}:00",{value}\n'
+        for hour, value, unit in [(10, 1.5, "m"), (11, 160, "cm"), (12, 1.7, "m")]
+    ]
+    for piece in ["".join(parts)] if together else parts:
+        csv.add(piece)
+    held = [(series, value) for series, _, value in csv.held()]
+    assert held == [("level", 1.5), ("level", 1.7), ("level (cm)", 160)]
+    assert csv.described() == {"level": ("level", "m"), "level (cm)": ("level", "cm")}
+    assert len(csv.add("", no_data=[-1])) == 3  # read again from its top
+
+
+BUOY = "#YY  MM DD hh mm WDIR WSPD\n#yr  mo dy hr mn degT m/s\n2026 05 20 14 00 350 5.5\n"
+
+
+@pytest.mark.parametrize(
+    ("cells", "title", "mark"),
+    [("999 6.5", "WDIR", "999"), ("340 99.0", "WSPD", "99.0"), ("340 99.00", "WSPD", "99.00")],
+)
+def test_one_mark_of_a_buoy_is_enough_to_stop(csv, cells, title, mark):
+    with pytest.raises(PqcityError, match=re.escape(f'no_data = {{ "{title}" = {mark} }}')):
+        csv.add(f"{BUOY}2026 05 20 15 00 {cells}\n")
+    assert len(csv.add("", no_data={title: float(mark)})) == 3
+
+
+def test_a_percentage_may_be_99(csv):
+    assert csv.add(f"time,rh (%)\n{DAY} 10:00,99.0\n") == [99]
+
+
+def test_mm_is_no_value_in_a_column_that_has_a_unit(csv):
+    assert csv.add(f"{BUOY}2026 05 20 15 00 MM 6.5\n") == [350, 5.5, 6.5]
+
+
+def test_mm_is_text_in_any_other_column(csv):
+    assert csv.add(f"time,a,flag\n{DAY} 10:00,1,MM\n") == [1, "MM"]
+
+
+def test_a_preview_keeps_units_apart_as_the_outbox_does(tmp_path):
+    (tmp_path / "p.csv").write_text(f"time,p (W)\n{DAY} 10:00,1.2 kW\n{DAY} 11:00,900\n")
+    (preview := Preview(10)).read(CsvInput(path="p.csv").open(tmp_path))
+    found = [(row["series"], row["unit"]) for row in preview.rows()]
+    assert found == [("p (W) (kW)", "kW"), ("p (W)", "W")]

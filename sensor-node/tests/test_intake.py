@@ -204,3 +204,41 @@ def test_no_data_in_observations_is_left_out_unless_it_corrects_a_value(sink):
         sink.once(path, no_data=-99, since="all", name="saved")
     assert [json.loads(body)["result"] for body in sink.bodies()] == [1, 3, None, 4]
     assert len(sink.current()) == 3
+
+
+def forget_by_trimming(sink):
+    with sink._file.use(write=True) as db:
+        seen.trim(db, 0)
+
+
+def forget_by_damage(sink):
+    sink._file._set_aside()
+
+
+@pytest.mark.parametrize("forget", [forget_by_trimming, forget_by_damage])
+@pytest.mark.parametrize("time", ["t", None])
+@pytest.mark.parametrize("id", [1, "msg-1f"])
+def test_an_id_whose_note_is_forgotten_replaces_nothing(sink, forget, time, id):
+    for value, seconds in enumerate([0, 60, -60]):
+        send(sink, {"id": id, "t": NOON + seconds, "v": value}, id="id", time=time, fields=("v",))
+        forget(sink)
+        sink = reopened(sink)
+    assert sorted(sink.results().values()) == [0, 1, 2]
+
+
+def test_retries_and_corrections_keep_their_ids_once_other_notes_are_forgotten(sink):
+    send(sink, *({"id": n, "t": NOON + n, "v": 0} for n in range(600)), id="id", time="t")
+    with sink._file.use(write=True) as db:
+        seen.trim(db, db.execute("SELECT total(key_bytes) FROM source").fetchone()[0] - 1)
+    for value in (1, 1, 2):
+        for id, seconds in (599, 599), (1, 900):
+            send(sink, {"id": id, "t": NOON + seconds, "v": value}, id="id", time="t")
+    found = sink.results()
+    assert len(found) == 601
+    assert [found["v", id] for id in ("1", "599", f"1@{NOON + 900}")] == [0, 2, 2]
+
+
+def test_a_values_own_unit_outranks_the_unit_beside_it(sink):
+    for text in ("900", "1.2 kW"):
+        send(sink, {"k": "p", "v": text, "u": "W"}, key="k", value="v", unit="u")
+    assert {name: one["unit"] for name, one in sink.series().items()} == {"p": "W", "p (kW)": "kW"}

@@ -1,5 +1,6 @@
 """What a source or a message would yield. Nothing is kept or sent."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from threading import Event
 from typing import Any
@@ -9,6 +10,7 @@ from msgspec import Raw, json
 from pqcity_core.errors import PqcityError
 from pqcity_core.protocol.records import Kind, SeriesInfo
 
+from ..outbox import units
 from ..outbox.processing.in_memory import process_in_memory
 from ..outbox.series import ONLY_TEXT
 from ..outbox.sink import Earlier
@@ -29,6 +31,7 @@ class Preview:
         self._readings: dict[object, tuple[str, Item]] = {}
         self._series: dict[tuple[str, str], Item] = {}
         self._is_text: set[bool] = set()
+        self._units = defaultdict[str, dict[str, str]](dict)  # by source and series
 
     def read(self, source: Source) -> None:
         try:
@@ -82,6 +85,8 @@ class Preview:
 
     def capture(self, source: str, items: Iterable[Item], cursor: bytes | None = None) -> int:
         before = len(self._readings)
+        items, first_units = units.split(list(items), self._units[source].get)
+        self._units[source] |= first_units
         for item in items:
             if item.record.kind == Kind.SERIES:
                 self._series[source, item.record.series] = item
@@ -102,6 +107,7 @@ class Preview:
         return self._cursors.get(source)
 
     def earlier(self, source: str, items: Sequence[Item]) -> list[Earlier | None]:
+        items, _ = units.split(items, self._units[source].get)
         held = (self._readings.get((source, item.record.series, item.key)) for item in items)
         return [
             Earlier(one[1].record == item.record, one[1].time) if one else None

@@ -1,11 +1,11 @@
-"""Keeps each series to one unit, where a message or a row names it with the value.
+"""Keeps each series to one unit, where a message, a row or a header names it.
 
 A meter may say "900 W" and then "1.2 kW". Nothing is converted: the first unit keeps the series,
 and any other gets the series `NAME (UNIT)`.
 """
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import json, structs
 
@@ -20,11 +20,23 @@ def keep_apart(
 ) -> tuple[list[Item], dict[str, str]]:
     """The items, some under another series, and the first unit of each series that had none."""
     query = "SELECT unit FROM series WHERE source = ? AND hash = ? AND unit IS NOT NULL"
+
+    def stored(name: str) -> str | None:
+        row = db.execute(query, (source, hash_of(name))).fetchone()
+        return row[0] if row else None
+
+    return split(items, stored)
+
+
+def split(
+    items: Sequence[Item], unit_of: Callable[[str], str | None]
+) -> tuple[list[Item], dict[str, str]]:
+    """As `keep_apart`, where `unit_of` gives the unit that a series already has."""
     first: dict[str, str] = {}
     others: set[tuple[str, str | None]] = set()
-    for name, unit in dict.fromkeys((i.record.series, i.given_unit) for i in items if i.given_unit):
-        stored = db.execute(query, (source, hash_of(name))).fetchone()
-        if unit != (stored[0] if stored else first.setdefault(name, unit)):
+    named = ((i.record.series, i.given_unit, i.header_unit) for i in items if i.given_unit)
+    for name, unit, header_unit in dict.fromkeys(named):
+        if unit != (unit_of(name) or first.setdefault(name, header_unit or unit)):
             others.add((name, unit))
     if not others:
         return list(items), first

@@ -30,10 +30,11 @@ class Item(Struct, frozen=True, gc=False):
     key: str | None = None
     time: float | None = None  # what `forget` goes by; it leaves None alone
     given_id: GivenId | None = None
-    given_unit: str | None = None  # that came with the value, where the next may name another
+    given_unit: str | None = None  # that its source named, where the next may name another
     processing: Processing | None = None
     sent_as: str = ""  # as in `Entry`
     is_correction: bool = False  # its key or its given id came before; set only with `processing`
+    header_unit: str | None = None  # its column's, which a series takes if it has none yet
 
 
 class Stamped(Item, frozen=True, kw_only=True, gc=False):

@@ -1,6 +1,7 @@
 """Gives each value of an entry its series, and reads the numbers that it has as text."""
 
 import re
+import unicodedata
 
 from pqcity_core.protocol.limits import MAX_LABEL
 
@@ -34,12 +35,22 @@ def series_of(*parts: str, otherwise: str = "") -> str:
 
 
 def read_value(value: Value, all_text: bool, decimal: numbers.Decimals) -> Value | None:
-    """None if it says that there is no value. Raises `Ambiguous`."""
+    """None if it says that there is no value. Raises `Ambiguous`.
+
+    A unit that is written with the number outranks one from a title or another field.
+    """
     result, unit = value.result, None
     if isinstance(result, str):
         read = numbers.value_of if all_text else numbers.value_in_string
         result, unit = read(result, decimal(result))
         if result is None:
             return None
-    unit = value.unit or unit
+    if not unit or (value.unit and _spelling(unit) == _spelling(value.unit)):
+        unit = value.unit
     return Value(value.field, result, unit and unit[:MAX_LABEL], value.property or value.field)
+
+
+def _spelling(unit: str) -> str:
+    """The same for "Deg C", "°C" and "C", for "%RH" and "%", and for "µg/m³" and "ug/m3"."""
+    bare = re.sub(r"(?i:deg(?:rees?)?|(?<=%) ?rh)|[°º^ ]|^\*", "", unit.replace("℃", "C"))
+    return unicodedata.normalize("NFKC", bare).replace("μ", "u")

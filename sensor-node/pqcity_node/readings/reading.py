@@ -23,8 +23,9 @@ class Reading(NamedTuple):
     id: str = ""  # without one, the time identifies it
     quality: str = ""  # why its time is uncertain
     given_id: GivenId | None = None  # if `id` is from the device
-    given_unit: str | None = None  # if `unit` came with the value, and not from a title
+    given_unit: str | None = None  # if a message or a table named `unit`, and may name another
     sent_as: str = ""  # as in `Entry`
+    header_unit: str | None = None  # as in `Item`
 
 
 NoData = float | list[float] | None
@@ -122,6 +123,7 @@ def to_items(readings: Iterable[Reading], settings: SeriesSettings) -> list[Item
                 given_unit=unit,
                 processing=processing,
                 sent_as=reading.sent_as,
+                header_unit=reading.header_unit,
             )
         )
         latest[reading.series, unit] = reading
@@ -133,6 +135,7 @@ def to_items(readings: Iterable[Reading], settings: SeriesSettings) -> list[Item
             key="series",
             given_unit=unit,
             processing=processing,
+            header_unit=reading.header_unit,
             is_text=series not in numeric and not settings.expect_text,
         )
         for (series, unit), reading in latest.items()

@@ -12,6 +12,8 @@ from .reading import Reading
 from .rule import FieldRule
 from .unusable import Unusable
 
+MISSING_MEASUREMENT = "MM"  # as NOAA's buoys write it; it is text in a column that has no unit
+
 
 class Column(Struct, array_like=True):
     series: str  # its title
@@ -26,8 +28,7 @@ class RowMapping:
         self._device = {path: self._index("device", path) for path in rule.device_paths}
         self._key = self._index("key", rule.key) if rule.key else None
         self._unit = self._index("unit", rule.unit) if rule.unit else None
-        # A unit in the header holds for every row. One in a row's cells may differ in the next.
-        self._with_fixed_unit = {c.series for c in columns.values() if c.unit and not rule.unit}
+        self._header_units = {c.series: c.unit for c in columns.values() if not rule.unit}
         if rule.key or rule.value:
             self._values = [self._index("value", rule.value or "value")]
             return
@@ -65,7 +66,8 @@ class RowMapping:
                 one.property,
                 one.unit,
                 id,
-                given_unit=None if one.field in self._with_fixed_unit else one.unit,
+                given_unit=one.unit,
+                header_unit=self._header_units.get(one.field),
             )
             for one in values
         ]
@@ -78,6 +80,7 @@ class RowMapping:
         return [
             Value(name or one.series, cells[index], unit or one.unit, name or one.property)
             for index, one in columns
+            if cells[index] != MISSING_MEASUREMENT or not (unit or one.unit)
         ]
 
     def _index(self, key: str, title: str) -> int:

@@ -174,7 +174,13 @@ class FileReading:
         return [
             item
             if was is False and corrects
-            else Withheld(item.record, item.key, item.time, given_unit=item.given_unit)
+            else Withheld(
+                item.record,
+                item.key,
+                item.time,
+                given_unit=item.given_unit,
+                header_unit=item.header_unit,
+            )
             for item, was in zip(numbered.items, numbered.was, strict=True)
         ]
 

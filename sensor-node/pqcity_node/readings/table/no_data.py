@@ -1,4 +1,4 @@
-"""Stops at a number such as -999 or 999.9, which loggers write for no value and which may be true.
+"""Stops at a number such as -999, -9900 or 999.9, which may stand for no value and may be true.
 
 It is believed in a column whose true values have come near it.
 """
@@ -15,8 +15,9 @@ from .rule import USUAL_NO_DATA, TableRule
 LOW = -300  # a column that has gone below this may well pass through -999
 NEAR = 0.8  # and one that has reached this share of 999 may well pass through that
 HIGH = NEAR * 99  # values between `LOW` and this are near no mark
-SHORT_NINES = 100  # 99 is suspect only in a table that has other marks
-_NINES = re.compile(rb"(?:-9{3,9}|9{2,9})(?:\.(?:9+|0+))?")
+SHORT_NINES = 100  # 99 and 99.9 are suspect only in a table that has other marks
+_NINES = re.compile(rb"(?:-9{2,9}0{0,4}|9{2,9})(?:\.(?:9+|0+))?")
+_PADDED = re.compile(rb"99\.0+")  # as NOAA's buoys write it; suspect alone, unless a percentage
 
 Extremes = dict[str, tuple[float, float]]  # by property, of the values beyond `LOW` and `HIGH`
 
@@ -27,6 +28,7 @@ def check_marks(rule: TableRule, readings: list[Reading], known: Extremes) -> Ex
         return known
     suspects: dict[str, str] = {}
     wider: Extremes = {}
+    stops = False
     for one in readings:
         value = as_number(one.result)
         if value is None or LOW <= value < HIGH or not isinstance(one.result, Raw):
@@ -37,10 +39,11 @@ def check_marks(rule: TableRule, readings: list[Reading], known: Extremes) -> Ex
         is_near = lowest < LOW if value < 0 else highest >= NEAR * value
         if not is_near and _NINES.fullmatch(digits) and rule.no_data_of(one) == USUAL_NO_DATA:
             suspects[one.property] = digits.decode()
+            is_padded = bool(_PADDED.fullmatch(digits)) and "%" not in (one.unit or "")
+            stops |= is_padded or isinstance(rule.no_data, dict) or not 0 < value < SHORT_NINES
         if not lowest <= value <= highest:
             wider[one.property] = min(lowest, value), max(highest, value)
-    marks = map(float, suspects.values())
-    if any(isinstance(rule.no_data, dict) or not 0 < mark < SHORT_NINES for mark in marks):
+    if stops:
         raise _which_are_marks(rule, suspects)
     return known | wider if wider else known
 
