@@ -91,6 +91,10 @@ class Service:
     def source_names(self) -> set[str]:
         return self._sources.names
 
+    @property
+    def changed_sources(self) -> set[str]:
+        return self._sources.changed
+
     def stop(self) -> None:
         """Safe in a signal handler."""
         self._stop.set()

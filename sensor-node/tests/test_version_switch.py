@@ -13,11 +13,14 @@ from msgspec import structs
 from pqcity_core import machine
 from pqcity_core.disk.release_file import ReleaseFile
 from pqcity_core.protocol.release import ReleaseRefused
+from pqcity_node.inputs.csv_log import CsvInput
+from pqcity_node.inputs.threads import SourceThreads
 from pqcity_node.readings.redaction import redact
 from pqcity_node.upkeep.versions import helper, pinning, probation, staging, updates
 from pqcity_node.upkeep.versions.health import Health, regression
 from pqcity_node.upkeep.versions.layout import Layout, Stage, Trust
 from pqcity_node.upkeep.versions.updates import Updates
+from support.captured import Captured
 from support.signed_release import build_of, new_key, new_secret, write_release
 
 KEY, STRANGER = new_key(), new_key()
@@ -345,3 +348,29 @@ def test_what_the_server_changes_during_a_probation_takes_no_version_back(name):
     assert regression(before, after, 600) is None
     after.errors["well"] = "It fails."
     assert regression(before, after, 600) == "well worked before, and failed: It fails."
+
+
+@pytest.mark.parametrize("captured_as", ["gone", "gone#2", "file-0a-1b"])
+def test_a_source_that_the_settings_remove_takes_no_version_back(captured_as):
+    before = Health(1, 1, has_receipt=True, sources=["gone", "well"], steady=[captured_as, "well"])
+    after = Health(2, 2, has_receipt=True, sources=["well"], idle={"well": 1})
+    assert regression(before, after, 600) == "It did not run the source gone."
+    after = structs.replace(after, changed=["gone"])
+    assert regression(before, after, 600) is None
+    after.idle.clear()
+    assert regression(before, after, 600) == "well gave readings before, and stopped."
+
+
+def test_a_source_that_the_settings_edit_takes_no_version_back():
+    before = Health(1, 1, has_receipt=True, sources=["well"], steady=["well"])
+    after = structs.replace(before, errors={"well": "404"}, changed=["well"])
+    assert regression(before, after, 600) is None
+
+
+def test_the_service_knows_which_sources_its_settings_have_changed(tmp_path):
+    well, gone = (CsvInput(path=f"{name}.csv", name=name) for name in ("well", "gone"))
+    threads = SourceThreads(tmp_path, [], [well, gone])
+    with closing(Captured(tmp_path)) as outbox, closing(threads):
+        threads.start(outbox, False, lambda: None, lambda: True)
+        threads.apply(threads.plan([well]))
+    assert threads.changed == {"gone"}

@@ -35,6 +35,7 @@ class SourceThreads:
         """`fixed` sources run whatever `inputs` become. Raises as `plan` does."""
         self._folder, self._jobs = folder, [Job(source) for source in fixed]
         self._stopping: list[Job] = []
+        self.changed: set[str] = set()  # the sources that were edited or removed while they ran
         self._closed, self._started = Event(), False
         self._dated: list[Job] | None = None  # with `once`, jobs that hold back no more readings
         self._undated: str | None = None  # why readings wait for the clock
@@ -72,6 +73,7 @@ class SourceThreads:
             return
         removed = [job for job in self._jobs if job not in jobs]
         self._stopping = [job for job in self._stopping if not job.done.is_set()] + removed
+        self.changed = self.changed | {job.source.name for job in removed}
         # Before any stops, or it would close what the new one is to take over.
         starting = {job: self._predecessors(job, removed) for job in jobs if not job.started}
         for job in removed:

@@ -26,6 +26,7 @@ class Health(Struct, frozen=True):
     sources: list[str] = []
     idle: dict[str, float] = {}  # seconds since each source's last reading
     steady: list[str] = []  # sources that would give a reading in any half of that probation
+    changed: list[str] = []  # sources that a change of settings has edited or removed
 
 
 def regression(before: Health, after: Health, probation: float) -> str | None:
@@ -34,13 +35,18 @@ def regression(before: Health, after: Health, probation: float) -> str | None:
         return f"It got no receipt from the server. {after.link_problem}".strip()
     if after.rejected and not before.rejected:
         return "The server rejected its readings."
-    added = {*after.sources} - {*before.sources}  # by a change of settings meanwhile
-    for name in sorted(after.errors.keys() - before.errors.keys() - added - NO_VERSIONS_FAULT):
-        if name.rpartition(" (")[0] not in added:  # as in "well (series)"
+    # A source that the settings have added, edited or removed meanwhile cannot be compared.
+    changed = ({*after.sources} - {*before.sources}) | {*after.changed}
+    for name in sorted(after.errors.keys() - before.errors.keys() - changed - NO_VERSIONS_FAULT):
+        if name.rpartition(" (")[0] not in changed:  # as in "well (series)"
             return f"{name} worked before, and failed: {after.errors[name]}"
-    for name in sorted({*before.sources} - {*after.sources}):
+    for name in sorted({*before.sources} - {*after.sources} - changed):
         return f"It did not run the source {name}."
+    unchanged = {*before.sources} - changed
     for name in before.steady:
+        # Readings may go by another name than their source's, as a file's do.
+        if after.changed and unchanged.isdisjoint((name, name.rpartition("#")[0])):
+            continue
         if after.idle.get(name, probation) > probation / 2:
             return f"{name} gave readings before, and stopped."
     return None

@@ -25,6 +25,9 @@ class RunningNode(Protocol):
     @property
     def source_names(self) -> set[str]: ...
 
+    @property
+    def changed_sources(self) -> set[str]: ...
+
 
 def answer(node: RunningNode) -> bytes:
     updates, outbox, sender, now = node.updates, node.outbox, node.sender, time.monotonic()
@@ -39,6 +42,7 @@ def answer(node: RunningNode) -> bytes:
         link_problem=redact(sender.session.refusal or node.link.problem or ""),
         errors=errors,
         sources=sorted(node.source_names),
+        changed=sorted(node.changed_sources),
         idle=outbox.activity.idle_seconds(now),
         steady=outbox.activity.steady(updates.wanted.probation / 2, now) if updates.wanted else [],
     )
