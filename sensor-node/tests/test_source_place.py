@@ -269,3 +269,38 @@ def test_a_quiet_datastream_that_has_rows_but_no_description_is_not_missing(sink
     service.intercept = lambda request: (404, b"") if request.route.endswith(")") else None
     sink.once(service.url + "/Datastreams(1)")
     assert sink.errors() == {}
+
+
+@pytest.mark.parametrize("faults", [(), ("order fails", "newest first")], ids=str)
+@pytest.mark.parametrize("kept", [0, 2], ids=["emptied", "restored"])
+def test_a_replacement_card_notices_a_reset_of_ids(server, service, tmp_path, faults, kept):
+    service.faults.update(faults)
+    old = server.enrol("pi")
+    publish(service, range(1, 6), NOW, 0)
+    read_once(old.outbox, service.url)
+    old.drain()
+    service.rows = {id: row for id, row in service.rows.items() if id <= kept}
+    publish(service, [3, 4], NOW + DAY, 10)
+    new = server.enrol("pi", tmp_path / "new card", replace=True)
+    for _ in range(2):
+        read_once(new.outbox, service.url)
+        new.drain()
+    assert server.count() == server.count("versions") == 7 + kept
+    assert f"{name_of(service)}#2." in new.outbox.summary().errors[name_of(service)]
+
+
+@pytest.mark.parametrize("keys", [{}, {"datastreams": [1]}], ids=str)
+@pytest.mark.parametrize(
+    "newest", [NOW - 0.123456, f"{iso(NOW - 9)}/{iso(NOW)}", NOW + 52 * WEEK], ids=range(3)
+)
+def test_a_replacement_card_sees_no_reset_where_none_was(server, service, tmp_path, newest, keys):
+    old = server.enrol("pi")
+    service.put(1, NOW - 60, 1)
+    service.put(2, newest, 2, datastream=2)
+    read_once(old.outbox, service.url)
+    old.drain()
+    publish(service, [3], NOW + HOUR, 3)
+    new = server.enrol("pi", tmp_path / "new card", replace=True)
+    read_once(new.outbox, service.url, **keys)
+    new.drain()
+    assert (server.count("series"), new.outbox.summary().errors) == (2, {})

@@ -9,6 +9,7 @@ import math
 import time as clock
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
+from typing import NoReturn
 
 from msgspec import json, structs
 
@@ -40,6 +41,7 @@ class Feed:
         self._config, self._client, self._sink, self._rhythm = config, client, sink, rhythm
         self._former_name, self.name, self._next_name = resets.names(name, sink)
         self._look_back = seconds(config.look_back)
+        delivered = None if sink.cursor(self.name) else sink.delivered().get(self.name)
         self._open_cursor()
         self._saved = json.encode(self.cursor)
         self._landmarks = self.cursor.landmarks  # the cursor takes them at the end of each read
@@ -48,7 +50,10 @@ class Feed:
         self._new, self._oldest = 0, math.inf  # of the last `_read`
         self._history: Generator[None, None, None] | None = None
         self.selection = Selection(config, client, self.dialect)
-        self.describe()
+        described = self.selection.refresh()
+        if delivered is not None and not self._has_row_at(delivered):
+            self._go_on_under_next_name()
+        hand_over(sink, client.stop, self.name, series_items(described))
         self._capture([])
 
     def _open_cursor(self) -> None:
@@ -261,10 +266,22 @@ class Feed:
         self._ids_checked = any(resets.may_reuse_id(marks, *pair) for pair in pairs)
         marks = structs.replace(marks, latest=latest)
         if self._ids_checked and resets.were_reset(marks, self._rows_from, self._look_back):
-            cursor = json.decode(self._saved, type=cursors.Cursor)
-            cursor.landmarks, cursor.reset = resets.Landmarks(), self._client.now()
-            hand_over(self._sink, self._client.stop, self._next_name, [], json.encode(cursor))
-            raise resets.IdsWereReset
+            self._go_on_under_next_name()
+
+    def _go_on_under_next_name(self) -> NoReturn:
+        cursor = json.decode(self._saved, type=cursors.Cursor)
+        cursor.landmarks, cursor.reset = resets.Landmarks(), self._client.now()
+        hand_over(self._sink, self._client.stop, self._next_name, [], json.encode(cursor))
+        raise resets.IdsWereReset
+
+    def _has_row_at(self, time: float) -> bool:
+        """It asks of every Datastream first, since an earlier card may have chosen others."""
+        dialect, start = self.dialect, time - resets.SAME_TIME_SECONDS
+        query = dialect.target(from_time(start), orderby=dialect.order, top=min(dialect.top, 3))
+        with suppress(Refused):
+            if dialect.filters and resets.has_time(sample(self._client, query), time):
+                return True
+        return resets.has_time(self._rows_from(start), time)
 
     def _rows_from(self, time: float) -> Iterator[Item]:
         for part in self.selection.parts:

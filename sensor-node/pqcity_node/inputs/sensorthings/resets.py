@@ -3,6 +3,9 @@
 Both show a known id with other content. But after a correction the service still has the other
 rows that the node saw last, and after a reset it has none of them. The readings that follow a
 reset go under the source's next name, `NAME#2`, so that they hide none of the earlier ones.
+
+A replacement card knows no ids, and of those rows only the newest one's time. A service that has no
+row of that time may have reset its ids, so it goes under the next name too.
 """
 
 import zlib
@@ -19,6 +22,7 @@ from ...readings.items import Item
 from ...readings.jsontext import Malformed, members
 
 LANDMARKS = 5
+SAME_TIME_SECONDS = 0.001
 
 
 class IdsWereReset(Exception):
@@ -104,6 +108,10 @@ def were_reset(
         return True
     # Only the times differ. That is a correction, unless even the first row is now after them all.
     return first in found and found[first].time > max(times)
+
+
+def has_time(rows: Iterable[Item], time: float) -> bool:
+    return any(row.time is not None and abs(row.time - time) < SAME_TIME_SECONDS for row in rows)
 
 
 def _landmark(row: Item) -> Landmark:
