@@ -311,6 +311,17 @@ def test_a_new_row_of_units_relabels_no_series(csv, together):
     assert len(csv.add("", no_data=[-1])) == 3  # read again from its top
 
 
+@pytest.mark.parametrize("together", [False, True])
+def test_a_blank_unit_in_a_later_header_leaves_the_label(csv, together):
+    parts = [
+        f'"TOA5","CR6"\n"TIMESTAMP","level"\n"TS","{unit}"\n"","Avg"\n"{DAY} {hour}:00",1.5\n'
+        for hour, unit in [(10, "m"), (11, "")]
+    ]
+    for piece in ["".join(parts)] if together else parts:
+        csv.add(piece)
+    assert len(csv.held()) == 2 and csv.described() == {"level": ("level", "m")}
+
+
 BUOY = "#YY  MM DD hh mm WDIR WSPD\n#yr  mo dy hr mn degT m/s\n2026 05 20 14 00 350 5.5\n"
 
 

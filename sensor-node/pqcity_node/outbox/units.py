@@ -1,7 +1,7 @@
 """Keeps each series to one unit, where a message, a row or a header names it.
 
 A meter may say "900 W" and then "1.2 kW". Nothing is converted: the first unit keeps the series,
-and any other gets the series `NAME (UNIT)`.
+and any other gets the series `NAME (UNIT)`. A value that names no unit leaves the label as it is.
 """
 
 import sqlite3
@@ -11,7 +11,7 @@ from msgspec import json, structs
 
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo
 
-from ..readings.items import Item
+from ..readings.items import Described, Item
 from .series import hash_of
 
 
@@ -38,6 +38,12 @@ def split(
     for name, unit, header_unit in dict.fromkeys(named):
         if unit != (unit_of(name) or first.setdefault(name, header_unit or unit)):
             others.add((name, unit))
+    items = [
+        _labelled(i, first.get(i.record.series) or unit_of(i.record.series))
+        if isinstance(i, Described) and not i.given_unit
+        else i
+        for i in items
+    ]
     if not others:
         return list(items), first
     return [_renamed(i) if (i.record.series, i.given_unit) in others else i for i in items], first
@@ -48,6 +54,14 @@ def remember(db: sqlite3.Connection, source: int, first: dict[str, str]) -> None
     rows = [(unit, source, hash_of(name)) for name, unit in first.items()]
     if rows:
         db.executemany("UPDATE series SET unit = ? WHERE source = ? AND hash = ?", rows)
+
+
+def _labelled(item: Item, unit: str | None) -> Item:
+    record = item.record
+    if not unit or (info := json.decode(record.body, type=SeriesInfo)).unit:
+        return item
+    body = json.encode(structs.replace(info, unit=unit))
+    return structs.replace(item, record=Record(record.kind, record.series, body))
 
 
 def _renamed(item: Item) -> Item:
