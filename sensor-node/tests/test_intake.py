@@ -1,6 +1,7 @@
 """What the outbox makes of any source's readings: reused ids, the cap on series, and no data."""
 
 import json
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -15,6 +16,7 @@ from pqcity_node.readings.mapping import map_message
 from pqcity_node.readings.reading import stream_items, to_items
 from pqcity_node.readings.rule import MappingRule
 from support.captured import Captured
+from support.release import released
 
 NOON, DAY = 1_740_830_400, 86_400
 
@@ -108,14 +110,42 @@ def test_a_new_card_replaces_no_reading_by_a_counter_that_the_old_one_may_have_s
     assert sink.results() == {("v", "9"): 1, ("v", f"1@{NOON + 5}"): 2}
 
 
-def test_after_an_upgrade_a_retry_keeps_its_id_and_a_later_counter_replaces_nothing(tmp_path):
+def test_after_an_upgrade_a_counter_that_may_have_been_used_replaces_nothing(tmp_path):
     with closing(sqlite.connect(path := tmp_path / FILE)) as db:
         sqlite.migrate(db, MIGRATIONS[:2], path)
         with sqlite.transaction(db):
             db.execute("INSERT INTO source (name) VALUES ('device')")
     sink, later = Captured(tmp_path), int(clock.now().clock) + 60
-    send(sink, {"id": 9, "t": NOON, "v": 1}, {"id": 1, "t": later, "v": 2}, id="id", time="t")
-    assert sink.results() == {("v", "9"): 1, ("v", f"1@{later}"): 2}
+    for _ in range(2):
+        send(sink, {"id": 9, "t": NOON, "v": 1}, {"id": 1, "t": later, "v": 2}, id="id", time="t")
+    assert sink.results() == {("v", f"9@{NOON}"): 1, ("v", f"1@{later}"): 2}
+
+
+RELEASED_GATEWAY = """
+import sys
+from pathlib import Path
+from pqcity_node.config import NodeConfig
+from pqcity_node.outbox import Outbox
+from pqcity_node.sources.messages.mapping import map_message
+from pqcity_node.sources.messages.rule import MappingRule
+from pqcity_node.sources.readings import to_items
+outbox, rule = Outbox(Path(sys.argv[1]), NodeConfig()), MappingRule(id="id", time="t")
+for message in sys.argv[2:]:
+    outbox.capture("device", to_items(map_message(rule, message.encode(), "t")[0], rule))
+"""
+
+
+def test_after_an_upgrade_the_old_batches_tell_a_retry_from_a_reused_id(tmp_path):
+    old = [{"id": id, "t": NOON + 0.25, "v": 1} for id in (5, 6, "well-3")]
+    python = released()[: released().index("-m")]
+    subprocess.run([*python, "-c", RELEASED_GATEWAY, tmp_path, *map(json.dumps, old)], check=True)
+    new = [{"id": id, "t": NOON + DAY, "v": 2} for id in (5, "well-3")]
+    sink = Captured(tmp_path)
+    for message in [*new, *old] * 2:
+        send(sink, message, id="id", time="t")
+        sink = reopened(sink)
+    expected = {("v", str(one["id"])): 1 for one in old}
+    assert sink.results() == expected | {("v", f"{one['id']}@{one['t']}"): 2 for one in new}
 
 
 def test_changing_names_meet_the_cap_across_restarts(sink, monkeypatch):
