@@ -24,10 +24,10 @@ from .base.tally import CURSOR_PREFIX, Tally
 class Preview:
     """A `Sink` in memory, which stops its source after `limit` readings."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, cursors: Mapping[str, bytes] | None = None) -> None:
         self.stop, self.errors = Event(), dict[str, str]()
         self.failed = False
-        self._limit, self._cursors = limit, dict[str, bytes]()
+        self._limit, self._cursors = limit, dict(cursors or {})
         self._readings: dict[object, tuple[str, Item]] = {}
         self._series: dict[tuple[str, str], Item] = {}
         self._is_text: set[bool] = set()

@@ -4,6 +4,7 @@ Where the folder is an installed service's, root runs this module as that servic
 """
 
 import logging
+import sqlite3
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,8 +16,12 @@ from pqcity_core.disk import config
 from pqcity_core.errors import PqcityError
 
 from ..inputs.base import sampling, tally
+from ..inputs.base.files.visit import CANNOT_READ, Format
+from ..inputs.base.handover import CHUNK_READINGS
+from ..inputs.base.source import CheckedSource, ResumingSource
 from ..inputs.preview import Preview
 from ..inputs.types import TYPES, Input, find_sources, parse_sources
+from ..outbox.file import cursors_under
 from ..readings import clock
 from ..readings.mapping import map_message
 from ..readings.reading import to_items
@@ -35,6 +40,7 @@ class Result(Struct):
     notes: list[str]  # on what went wrong, or from a check on what the source holds
     table: list[str] = []  # the readings, for people
     rows: list[str] = []  # the same, each in JSON
+    was_in_reach: bool = False  # so a failure is not for lack of access
 
 
 class _Request(Struct):
@@ -114,7 +120,7 @@ def _as_service(role: str, request: _Request) -> Result:
         result.rows = [json.format(row, indent=-1) for row in result.rows]  # for root's terminal
     except (PqcityError, DecodeError) as error:
         return Result(False, [str(error)])
-    if not result.worked:
+    if not (result.worked or result.was_in_reach):
         result.notes.append(
             install.not_granted(role, folder, [request.source])
             or f"It was read as the user pqcity-{role}, who needs files that all may read, and a "
@@ -125,13 +131,31 @@ def _as_service(role: str, request: _Request) -> Result:
 
 def _here(request: _Request) -> Result:
     source = request.source.open(Path(request.folder))
-    if request.limit is not None:
+    if request.limit is None:
+        result = _check(source, Path(request.folder))
+    else:
         (preview := _preview(request.limit)).read(source)
-        return _result(preview)
+        result = _result(preview)
+    if isinstance(source, Format):
+        result.was_in_reach = not any(note.startswith(CANNOT_READ) for note in result.notes)
+    return result
+
+
+def _check(source: CheckedSource, folder: Path) -> Result:
     try:
-        return Result(True, [redact(source.check())])
+        if not isinstance(source, ResumingSource):
+            return Result(True, [redact(source.check())])
+        preview = Preview(CHUNK_READINGS, _cursors(folder))
+        return Result(True, [redact(source.check_from(preview, preview.stop))])
     except (PqcityError, OSError) as error:
         return Result(False, [redact(str(error))])
+
+
+def _cursors(folder: Path) -> dict[str, bytes]:
+    try:
+        return cursors_under(folder, "")
+    except sqlite3.DatabaseError:  # the check of the outbox names it
+        return {}
 
 
 def _preview(limit: int) -> Preview:

@@ -23,6 +23,14 @@ class CheckedSource(Source, Protocol):
 
 
 @runtime_checkable
+class ResumingSource(Source, Protocol):
+    """One whose faults depend on what it has read before."""
+
+    def check_from(self, sink: Sink, stop: Event) -> str:
+        """As `check`, but goes on from the cursors in `sink` as `run` would, until `stop`."""
+
+
+@runtime_checkable
 class ListeningSource(Source, Protocol):
     """One that loses what arrives while it is not listening, so an edit must leave no gap."""
 

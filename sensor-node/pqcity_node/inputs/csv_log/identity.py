@@ -75,15 +75,15 @@ class Identities:
         described, items = self._items(each, rows)
         unnumbered, was = iter(items), iter(self._earlier(items))
         firsts = [
-            Numbered(list(islice(unnumbered, len(one))), 0, list(islice(was, len(one))))
-            for one in each
+            self._compared(row, 0, list(islice(unnumbered, len(one))), list(islice(was, len(one))))
+            for row, one in zip(rows, each, strict=True)
         ]
         if self._edits and any(one.was and all(one.was) for one in firsts):
             self._edits.is_certain = True
         return described, [self._assign(row, one) for row, one in zip(rows, firsts, strict=True)]
 
     def has_new_time(self, row: TimedRow) -> bool:
-        """Whether `zone` has moved the row since it was first read."""
+        """Whether another zone has moved the row since it was first read."""
         return self._id_and_time(row)[0] != self._id_and_time(row)[1]
 
     def _assign(self, row: TimedRow, first: Numbered) -> Numbered:
@@ -130,7 +130,7 @@ class Identities:
         items, was = first.items, first.was
         if number:
             items = self._items([self._readings(row, number)], [row])[1]
-            was = self._earlier(items)
+            was = self._compared(row, number, items, self._earlier(items)).was
         bodies = [self._bodies.get((item.record.series, item.key)) for item in items]
         return Numbered(
             items,
@@ -140,6 +140,17 @@ class Identities:
                 for item, body, stored in zip(items, bodies, was, strict=True)
             ],
         )
+
+    def _compared(
+        self, row: TimedRow, number: int, items: list[Item], was: list[bool | None]
+    ) -> Numbered:
+        """A row that another zone has moved is still the row that was sent at its first time."""
+        if False in was and self.has_new_time(row):
+            time, id = self._id(row, 0), self._id(row, number) if number else ""
+            first = [one._replace(time=time, id=id) for one in self._readings(row, number)]
+            as_first = self._earlier(self._items([first], [row])[1])
+            was = [now or then for now, then in zip(was, as_first, strict=True)]
+        return Numbered(items, number, was)
 
     def _readings(self, row: TimedRow, number: int) -> list[Reading]:
         id, time = self._id(row, number), self._id_and_time(row)[1]
@@ -164,7 +175,7 @@ class Identities:
         return f"{id}#{number}" if number else id
 
     def _id_and_time(self, row: TimedRow) -> tuple[str, str]:
-        """A row that was read before `zone` was set keeps its id, so its new time corrects it."""
+        """A row that was first read in another zone keeps its id, so its new time corrects it."""
         for former in self._progress.former_zones:
             # A stop within the repeated hour came before its second pass.
             end = row.time.local if row.seconds == row.time.first else row.time.local + HOUR

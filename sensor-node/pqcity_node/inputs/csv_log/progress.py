@@ -9,6 +9,7 @@ from pqcity_core.zones import zone_named
 
 from ...readings.table.clock_offset import ClockOffset
 from ...readings.table.reader import TableState
+from ...readings.table.repeated_hour import HOUR
 from ...readings.table.rule import TableRule
 from ...readings.times import instants
 from ..base.files.trail import Place
@@ -85,6 +86,13 @@ class Progress(Struct, array_like=True):
             unfinished=None if self.size else self.unfinished,  # if that was the only row
         )
 
+    def keep_released_ids(self, latest: float) -> None:
+        """The second release noted its last row's time, and another row may be later. So all rows
+        that are found at the upgrade get the ids that it gave, up to the end of their last hour."""
+        if self.former_zones and not (first := self.former_zones[0]).zone:
+            until = max(first.until, (latest // HOUR + 1) * HOUR)
+            self.former_zones = [FormerZone("", until), *self.former_zones[1:]]
+
 
 def settings_of(rule: TableRule) -> str:
     """Changes with any key that changes what is read."""
@@ -94,6 +102,7 @@ def settings_of(rule: TableRule) -> str:
 
 class _ReleasedRow(Struct):
     time: str = ""
+    seconds: float = 0  # only if `zone` gave the time
 
 
 class _ReleasedCursor(Struct):
@@ -101,8 +110,12 @@ class _ReleasedCursor(Struct):
     previous: _ReleasedRow = field(default_factory=_ReleasedRow)
 
 
-def released_place(cursor: bytes) -> Place:
-    """From the cursor of the second release."""
+def released_place(cursor: bytes, rule: TableRule) -> Place:
+    """From the cursor of the second release.
+
+    Unless `zone` was set, that read a time with no offset as UTC, whatever the file said. So the
+    file's own zone corrects those rows, as a new `zone` does.
+    """
     old, progress = json.decode(cursor, type=_ReleasedCursor), Progress(RELEASED)
     progress.table.may_be_one_station = True
     if old.previous.time:
@@ -110,5 +123,7 @@ def released_place(cursor: bytes) -> Place:
         progress.zone = None if last.tzinfo else ""
         progress.newest = (last if last.tzinfo else last.replace(tzinfo=UTC)).timestamp()
         progress.table.order.newest = progress.newest
+        if not last.tzinfo or not (old.previous.seconds or rule.zone):
+            progress.former_zones = [FormerZone("", progress.newest)]
     offset, checksum, _ = old.position
     return Place(offset, checksum, state=msgpack.encode(progress))

@@ -90,8 +90,10 @@ class FileReading:
         before, anything = self._before, Span(0, float("-inf"), float("inf"))
         if self._read_until or before.settings == RELEASED:
             return Edits(before.span or anything, is_certain=bool(self._read_until))
-        moved = len(self._progress.former_zones) > len(before.former_zones)
-        return Edits(before.span or Span(0, 0, -1), is_certain=moved)
+        return Edits(before.span or Span(0, 0, -1), is_certain=self._has_new_zone())
+
+    def _has_new_zone(self) -> bool:
+        return len(self._progress.former_zones) > len(self._before.former_zones)
 
     def _read(self) -> None:
         size, start = 0, self._start
@@ -143,6 +145,8 @@ class FileReading:
             span.earliest, span.latest = min(span.earliest, local), max(span.latest, local)
         if edits and span and span.first == edits.span.first:  # every row of it may be edited
             edits.is_certain |= not is_end or span.latest >= edits.span.latest
+        if span and self._before.settings == RELEASED:
+            progress.keep_released_ids(span.latest)
         described, numbered = self._identities.assign(rows)
         if self._visit.in_pattern:
             starts_file = bool(self._before.span) and not (progress.span or self._is_again)
@@ -168,7 +172,8 @@ class FileReading:
             last = row.seconds if before.zone is None else row.time.local
             is_newest_first = self._reader.state.order.newest_first
             was_read = self._met_known_row if is_newest_first else last <= before.newest
-        if not was_read or self._identities.has_new_time(row):
+        may_move_back = before.zone and self._has_new_zone()  # to the time that its id gives
+        if not was_read or may_move_back or self._identities.has_new_time(row):
             return numbered.items
         corrects = not (is_released and self._read_until)
         return [

@@ -19,7 +19,7 @@ from ..base.files.follower import Follower
 from ..base.files.matching import Recognise
 from ..base.files.names import Names
 from ..base.files.snapshot import Changed
-from ..base.files.visit import RowsWait, Visit
+from ..base.files.visit import CANNOT_READ, RowsWait, Visit
 from ..base.handover import CHUNK_READINGS
 from .progress import released_place, settings_of
 from .reading import FileReading, no_time
@@ -34,6 +34,15 @@ class CsvSource:
     def run(self, sink: Sink, stop: Event, once: bool) -> None:
         follower = Follower(self.name, self.name, self._names, self)
         follower.run(sink, stop, once, seconds(self._table.interval))
+
+    def check_from(self, sink: Sink, stop: Event) -> str:
+        if not sink.cursor(self.name):
+            return self.check()
+        self.run(sink, stop, once=True)
+        try:
+            return self.check()
+        except RowsWait:  # at a row that the source is past
+            return f"{self._names.path} goes on from the rows that were read"
 
     def check(self) -> str:
         path, found = self._names.path, []
@@ -65,12 +74,12 @@ class CsvSource:
     def released(self, sink: Sink, stop: Event) -> tuple[bytes, Recognise] | None:
         if not (cursor := sink.cursor(self.name)):
             return None
-        place = released_place(cursor)
+        place = released_place(cursor, self._table)
         return place.state, lambda file: structs.replace(place) if place.is_in(file) else None
 
     def unreadable(self, error: OSError) -> PqcityError:
         return PqcityError(
-            f"Cannot read {error.filename or self._names.path}: {error.strerror or error}. "
+            f"{CANNOT_READ} {error.filename or self._names.path}: {error.strerror or error}. "
             "Check `path`, and who may read it."
         )
 

@@ -28,7 +28,7 @@ from ..base.files.matching import Recognise
 from ..base.files.names import Names
 from ..base.files.snapshot import Snapshot
 from ..base.files.trail import SKIPPED_BYTES, Place
-from ..base.files.visit import Visit
+from ..base.files.visit import CANNOT_READ, Visit
 from ..base.handover import chunks, hand_over
 from ..base.tally import count_unusable
 from . import components, reused_ids
@@ -112,7 +112,7 @@ class FileSource:
 
     def unreadable(self, error: OSError) -> PqcityError:
         return PqcityError(
-            f"Cannot read {error.filename or self._path}: {error.strerror or error}. "
+            f"{CANNOT_READ} {error.filename or self._path}: {error.strerror or error}. "
             "Give a saved response, or a URL that starts with http:// or https://."
         )
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from threading import Event
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from pqcity_core.errors import PqcityError
 
@@ -15,6 +15,7 @@ from .matching import Recognise
 from .snapshot import Snapshot
 
 SETTLE_SECONDS = 60  # a file that is unchanged for this long is not being written
+CANNOT_READ = "Cannot read"  # starts the message about a file that is out of reach
 
 
 class RowsWait(PqcityError):
@@ -42,6 +43,7 @@ class Visit:
         return is_still(self.file.status)
 
 
+@runtime_checkable
 class Format(Protocol):
     settings: str  # once this changes, each file that has a place is visited again
 
@@ -51,7 +53,8 @@ class Format(Protocol):
     def released(self, sink: Sink, stop: Event) -> tuple[bytes, Recognise] | None:
         """If an earlier release was reading: a state, and a test for the file that it was in."""
 
-    def unreadable(self, error: OSError) -> PqcityError: ...
+    def unreadable(self, error: OSError) -> PqcityError:
+        """Its message starts with `CANNOT_READ`."""
 
 
 def is_still(status: os.stat_result) -> bool:
