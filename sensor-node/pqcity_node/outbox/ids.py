@@ -48,8 +48,7 @@ def keep_apart(
     notes = [_note(item, item.given_id) for item in items if item.given_id]
     if not notes:
         return list(items)
-    query = "SELECT ids_unknown_until IS NOT NULL FROM source WHERE id = ?"
-    (is_upgraded,) = db.execute(query, (source,)).fetchone()
+    (is_upgraded,) = db.execute("SELECT is_upgraded FROM source WHERE id = ?", (source,)).fetchone()
     if is_upgraded:
         _recall(db, source)
     untimed = (item for item in items if isinstance(item, Stamped))

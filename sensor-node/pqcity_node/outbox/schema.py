@@ -64,9 +64,9 @@ MIGRATIONS = [
     -- The last days on which a series was past the cap, and on which a reading was a number.
     ALTER TABLE source ADD COLUMN refused_day INTEGER;
     ALTER TABLE source ADD COLUMN number_day INTEGER;
-    -- Format 2 kept no note of the ids that devices gave. The time is 2026 or later.
-    ALTER TABLE source ADD COLUMN ids_unknown_until REAL;
-    UPDATE source SET ids_unknown_until = max(strftime('%s', 'now') + 0, 1767225600);
+    -- Format 2 kept no note of the ids that devices gave.
+    ALTER TABLE source ADD COLUMN is_upgraded INTEGER NOT NULL DEFAULT 0;
+    UPDATE source SET is_upgraded = 1;
     -- Series that have a window, a counter or a position.
     CREATE TABLE processed (
         id INTEGER PRIMARY KEY,
