@@ -46,6 +46,10 @@ def note_report(authority: Authority, db: Database, node: int, sync: Sync, new_r
         uses = addresses.enrolled_at(db, node)
     elif now and (report.id, report.progress) == (now.announcement.id, Progress.ARRIVED):
         uses = now.address
+    elif report.progress == Progress.ARRIVED and (
+        not now or report.serial > now.announcement.serial
+    ):  # by a move that a restore has lost, so it has arrived where it was just heard
+        uses = authority.started_with.address
     addresses.note_report(db, node, report, uses)
 
 

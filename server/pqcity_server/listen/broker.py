@@ -42,8 +42,6 @@ def choose_broker(
     elif own := mosquitto.find():
         pem = pair[0].read_text() if (pair := _tls(folder, config)) else None
         local, password = machine.local_address(config.listen), password_of(mosquitto.ADMIN)
-        if pem and os.geteuid() == 0:
-            log.warning("The server and its Mosquitto face the network as root. Use another user.")
         ours = Account(local, config.mqtt_port, mosquitto.ADMIN, password, pem)
     else:
         log.warning("No Mosquitto was found, so nodes will use HTTP. %s", mosquitto.HOW_TO_INSTALL)
@@ -62,6 +60,8 @@ def start_own_broker(
     assert broker.own and broker.ours.password
     http.bind(config.listen, config.mqtt_port, "mqtt_port").close()
     home, pair = folder.resolve() / "broker", _tls(folder.resolve(), config)
+    if pair and os.geteuid() == 0:
+        log.warning("The server and its Mosquitto face the network as root. Use another user.")
     return mosquitto.start(
         broker.own,
         home,

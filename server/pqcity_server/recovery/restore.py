@@ -69,6 +69,11 @@ def restore(
             "and revoke again before you start the server. Nodes enrolled or replaced since then "
             "may need `invite` and `node enroll --again`."
         )
+        log.warning(
+            "Later erasures and marks may be missing too, so their readings are on show until a "
+            "node hands its copy of the ledger back. Repeat `pqcity server erase` and `mark` "
+            "before you start the server."
+        )
     if restored.users_from_backup:
         log.warning(
             "These users are back as the backup had them, even if they were removed since: %s. "
@@ -120,6 +125,7 @@ def restore_from(
                 authority.take_new_store(staged)
                 if after_theft:  # or nodes would hand the thief's erasures back
                     authority.take_new_acceptance_key(staged)
+            Progress(folder).forget_times()
             lineage.install(folder, scratch, manifest)
             accounts.install(folder, scratch)
             used = authority.ledger.store_of(None).last_batch

@@ -6,15 +6,21 @@ share the file may race, which can only leave it a little behind.
 
 import os
 import struct
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import DecodeError, Struct, json
+
 from pqcity_core.disk import files
 from pqcity_core.errors import PqcityError
+from pqcity_core.overlay import FAR
 
 from .database import Database
 
 FILE = "keys/progress"
+EXPIRED_FILE = "keys/expired.json"
 _LAYOUT, _LAST, _RETENTION = struct.Struct("<qqd"), struct.Struct("<q"), struct.Struct("<qd")
 
 
@@ -35,13 +41,21 @@ class Reached(NamedTuple):
         return kept and not db.row("SELECT 1 FROM batch WHERE id = ?", self.last_batch)
 
 
+class _Expired(Struct):
+    """How late the readings were that retention has removed, in the batches below `horizon`."""
+
+    horizon: int = 0
+    by_node: dict[str, float] = {}
+    of_any_node: float = -FAR  # for batches whose content is not known
+
+
 def newest_batch(db: Database) -> int:
     return db.value("SELECT max(id) FROM batch") or 0
 
 
 class Progress:
     def __init__(self, folder: Path) -> None:
-        self._path = folder / FILE
+        self._path, self._expired_path = folder / FILE, folder / EXPIRED_FILE
 
     def read(self) -> Reached:
         with self._path.open("rb", buffering=0) as file:
@@ -55,6 +69,33 @@ class Progress:
         with self._path.open("r+b", buffering=0) as file:
             if batch > Reached.parse(file.read(2 * _LAYOUT.size)).last_batch:
                 os.pwrite(file.fileno(), _LAST.pack(batch), 0)
+
+    def latest_expired(self, node: str, reached: Reached) -> float | None:
+        """No reading that retention has taken from this node is later. None if it took none."""
+        known = self._expired()
+        unknown = reached.expired_until if known.horizon < reached.horizon else -FAR
+        latest = max(known.by_node.get(node, -FAR), known.of_any_node, unknown)
+        return latest if latest > -FAR else None
+
+    def note_times(self, horizon: int, by_node: Mapping[str, float], of_any_node: float) -> None:
+        """Before `expiring`. Where earlier removals went unnoted, as under an earlier release or
+        before a restore, `expired_until` stands for them."""
+        known, reached = self._expired(), self.read()
+        unknown = reached.expired_until if known.horizon < reached.horizon else -FAR
+        known.horizon = max(horizon, reached.horizon)
+        known.of_any_node = max(known.of_any_node, of_any_node, unknown)
+        for node, time in by_node.items():
+            known.by_node[node] = max(known.by_node.get(node, -FAR), time)
+        files.write(self._expired_path, json.encode(known))
+
+    def forget_times(self) -> None:
+        """For a store with another history."""
+        self._expired_path.unlink(missing_ok=True)
+
+    def _expired(self) -> _Expired:
+        with suppress(FileNotFoundError, DecodeError, UnicodeDecodeError):
+            return json.decode(self._expired_path.read_bytes(), type=_Expired)
+        return _Expired()
 
     def expiring(self, horizon: int, until: float) -> None:
         """Before the removal."""
