@@ -49,37 +49,54 @@ def erase(folder: Path, selection: "Selection", yes: bool) -> None:
             group.append((each.source, each.series))
         orders = [(node, series, start, until) for (node, start), series in groups.items()]
         clock = authority.clock
-        total = _list(db, [erasures.scope_of(clock, db, *each) for each in orders])
+        total, hours = _list(db, [erasures.scope_of(clock, db, *each) for each in orders])
         if not yes:
-            click.echo(f"Would erase {total:,} readings. Add --yes to do it; it cannot be undone.")
+            amount = _amount(total, hours)
+            click.echo(f"Would erase {amount}. Add --yes to do it; it cannot be undone.")
             return
         for each_order in orders:
             erasures.order(authority, db, *each_order)
         erased, obstacle = erasures.carry_out(db, authority.ledger)
-    click.echo(f"Erased {erased:,} readings. Should a node send them again, they are not stored.")
+    amount = _amount(erased, hours)
+    click.echo(f"Erased {amount}. Should a node send them again, they are not stored.")
     _name_the_copies(folder, until is None or until > clock.now())
     if obstacle:
         raise PqcityError(f"{obstacle} Run this again to finish.")
 
 
-def _list(db: "Database", scopes: list["Scope"]) -> int:
+def _amount(readings: int, hours: int) -> str:
+    means = f" and {_means(hours)} whose readings retention had removed" if hours else ""
+    return f"{readings:,} readings{means}"
+
+
+def _means(hours: int) -> str:
+    from pqcity_server.query.words import count
+
+    return f"the means of {count(hours, 'hour')}"
+
+
+def _list(db: "Database", scopes: list["Scope"]) -> tuple[int, int]:
+    """Returns how many readings go, and how many hours that have outlived theirs."""
     from pqcity_core.tabular import timestamp
     from pqcity_server.store import erasure
     from pqcity_server.store.readings import CURRENT
 
-    total = listed = 0
+    total = all_hours = listed = 0
     for scope in scopes:
         for series in erasure.series_in(db, scope):
             current = [v.time for v in erasure.versions_in(db, scope, series) if v.state == CURRENT]
-            total, listed = total + len(current), listed + bool(current)
-            if current and listed <= LISTED:
+            if not ((hours := erasure.expired_hours(db, scope, series)) or current):
+                continue
+            total, all_hours, listed = total + len(current), all_hours + hours, listed + 1
+            if listed <= LISTED:
                 times = [time for time in current if time is not None]
                 span = f", {timestamp(min(times))} to {timestamp(max(times))}" if times else ""
                 name = f"{scope.node}, {series.source!r}, series {series.series!r}"
-                click.echo(f"{name}: {len(current):,} readings{span}")
+                means = f", and {_means(hours)}" if hours else ""
+                click.echo(f"{name}: {len(current):,} readings{span}{means}")
     if listed > LISTED:
         click.echo(f"and {listed - LISTED:,} more series")
-    return total
+    return total, all_hours
 
 
 def _name_the_copies(folder: Path, open_ended: bool) -> None:

@@ -133,7 +133,8 @@ def _gaps(
     yield from (f"{count} readings {what}" for what, count in counts.items())
     if chain.lost:
         yield f"the store lacks {chain.lost} batches or checkpoints that the node signed for"
-    if evidence.reached.horizon and selection.since <= evidence.reached.expired_until:
+    expired = Progress(evidence.folder).latest_expired(node, evidence.reached)
+    if expired is not None and selection.since <= expired:
         yield "retention may have removed some of its readings"
     place = selection.source, selection.series, selection.since, selection.until
     if any(scope.meets(*place) for scope in evidence.ledger.erased.get(node, ())):

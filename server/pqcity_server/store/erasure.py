@@ -24,6 +24,7 @@ _SERIES = """SELECT s.id, s.source, o.name, s.series FROM series_info s
     JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node WHERE n.name = ?"""
 _VERSIONS = f"""SELECT r.id, r.key, r.time, r.state, b.epoch, b.sequence FROM reading r
     JOIN batch b ON b.id = r.id / {IDS_A_BATCH} WHERE r.series_id = ? AND r.source = ?"""
+_IN_HOURS = "WHERE series_id = ? AND hour > ? AND hour < ?"
 
 
 class StoredSeries(NamedTuple):
@@ -118,7 +119,7 @@ def as_stored(db: Database, scope: Scope) -> Scope:
         corrected = set() if scope.stored_after else {r.key for r in _not_current(db, series)}
         rows = _versions(db, series) if corrected else ()
         keys = {r.key for r in rows if r.key in corrected and scope.holds(r.time, r.rank[:2])}
-        loses = scope.is_whole or _has_expired_readings(db, scope, series)
+        loses = scope.is_whole or expired_hours(db, scope, series) > 0
         for each in _versions(db, series):
             held, time = scope.holds(each.time, each.rank[:2]), each.time
             loses |= held
@@ -136,21 +137,22 @@ def as_stored(db: Database, scope: Scope) -> Scope:
     )
 
 
-def _has_expired_readings(db: Database, scope: Scope, series: StoredSeries) -> bool:
-    """Whether the hours in the scope count readings that retention has removed."""
-    if not (hours := _hours(db, scope, series)):
-        return False
-    query = (
-        "SELECT count(*) FROM reading WHERE state = 1 AND series_id = ? AND time >= ? AND time < ?"
-    )
-    return bool(sum(hours.values()) > db.value(query, series.id, min(hours), max(hours) + HOUR))
+def expired_hours(db: Database, scope: Scope, series: StoredSeries) -> int:
+    """How many hours in the scope count readings that retention has removed. An erasure takes all
+    that is left of those readings."""
+    query = f"""SELECT count(*) FROM hourly h {_IN_HOURS} AND readings > (
+        SELECT count(*) FROM reading r WHERE r.state = 1 AND r.series_id = h.series_id
+        AND r.time >= h.hour AND r.time < h.hour + {HOUR})"""
+    return int(db.value(query, series.id, *_hour_ends(scope)))
 
 
-def _hours(db: Database, scope: Scope, series: StoredSeries) -> dict[int, int]:
-    """How many readings each hour in the scope counts."""
-    since = -FAR if scope.since is None else scope.since - HOUR
-    query = "SELECT hour, readings FROM hourly WHERE series_id = ? AND hour > ? AND hour < ?"
-    return dict(db.rows(query, series.id, since, scope.end))
+def _hours(db: Database, scope: Scope, series: StoredSeries) -> list[int]:
+    rows = db.rows(f"SELECT hour FROM hourly {_IN_HOURS}", series.id, *_hour_ends(scope))
+    return [hour for (hour,) in rows]
+
+
+def _hour_ends(scope: Scope) -> tuple[float, float]:
+    return -FAR if scope.since is None else scope.since - HOUR, scope.end
 
 
 def versions_in(db: Database, scope: Scope, series: StoredSeries) -> Iterator[Version]:

@@ -16,6 +16,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from pqcity_core.observation import interpret
+from pqcity_core.overlay import FAR
 from pqcity_core.protocol.batch import Batch
 from pqcity_core.protocol.checkpoint import link
 from pqcity_core.protocol.frames import encode
@@ -27,7 +28,7 @@ from . import arrivals, cursors, figures, members, rollups, troubles
 from .acceptance import Acceptance, Accepted
 from .database import IDS_A_BATCH, Database, Row
 from .delivery import BatchName
-from .erased import ILL_FORMED, load
+from .erased import ERASED, ILL_FORMED, is_erased_by_server, load
 from .nodes import NodeRow
 from .progress import Progress
 
@@ -99,7 +100,10 @@ def expire(
         query = "SELECT series_id, key, time FROM reading WHERE id < ? AND state + 0 = 1"
         counted = [row for row in db.rows(query, end) if row[2] is not None]
         latest = max(each.time for each in batches)
-        progress.expiring(horizon, max([latest] + [row[2] for row in counted]))
+        until = max([latest] + [row[2] for row in counted])
+        by_node, are_all_known = _latest_times(db, acceptance, batches, progress.read().horizon)
+        progress.note_times(horizon, by_node, -FAR if are_all_known else until)
+        progress.expiring(horizon, until)
         figures.note_expiring(db, end)
         rollups.note_expired(db, counted)
         cursors.skip_expired(db, end)
@@ -191,6 +195,27 @@ def _due(
             due.append(batch)
             records += batch.records
     return due
+
+
+def _latest_times(
+    db: Database, acceptance: Acceptance, batches: list[_OldBatch], start: int
+) -> tuple[dict[str, float], bool]:
+    """The time of each node's latest reading in these batches, and whether they account for every
+    id from `start` on. Proofs believe this, so it is read only from what a batch's tag covers."""
+    latest, unknown = dict[str, float](), batches[-1].id + 1 - max(start, 1)
+    for old in batches:
+        with suppress(*ILL_FORMED, IndexError):
+            if not (batch := load(db, old.id)) or batch.merkle_root() != old.merkle_root:
+                continue
+            erased = (each for each in batch.records if each.kind == ERASED)
+            if not all(is_erased_by_server(each, old.node_name, acceptance) for each in erased):
+                continue
+            for record in batch.records:
+                time = interpret(record.body).time if record.kind == Kind.READING else None
+                if time is not None:
+                    latest[old.node_name] = max(latest.get(old.node_name, -FAR), time)
+            unknown -= old.id >= start
+    return latest, unknown <= 0
 
 
 def _note_expired(db: Database, acceptance: Acceptance, batches: list[_OldBatch], end: int) -> None:

@@ -5,9 +5,9 @@ all readings of a summary alike, except for a gain on levels or directions.
 
 Otherwise the figures are approximate. If a new mark starts or ends within the hour, or a new valid
 range cuts through its values, all that may be invalid is left out. If a new calibration starts
-within it, it takes the one at its middle. A level or direction that gets a new gain, or that
-expired while its mean was arithmetic, takes the arithmetic mean, and directions over 180° apart are
-left out.
+within it, it takes the one at its middle, and must be valid under each. A level or direction that
+gets a new gain, or that expired while its mean was arithmetic, takes the arithmetic mean, and
+directions over 180° apart are left out.
 """
 
 import cmath
@@ -105,8 +105,9 @@ def figures_of(recipe: Recipe, summary: Summary) -> Figures:
     stretch = recipe.overlay.at((summary.first_time + summary.last_time) / 2)
     low, high = _calibrated_ends(stretch, *ends)
     total, is_exact = _total(recipe, summary, ends, stretch)
-    if stretch.side(low) or stretch.side(high):
-        total, is_exact = None, stretch.side(low) == stretch.side(high)
+    sides = {each.side(end) for each in stretches for end in _calibrated_ends(each, *ends)}
+    if any(sides):
+        total, is_exact = None, len(sides) == 1
     if not is_exact or len({(each.gain, each.offset) for each in stretches}) > 1:
         figures = figures._replace(uncertain=numbers)
     if total is None:
