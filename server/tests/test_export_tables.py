@@ -164,7 +164,7 @@ def test_a_continued_series_is_one_series_under_the_names_in_force(server):
     server.configure(
         'node = [{match = "new", label = "Harbour mast"}]\n'
         'series = [{node = "new", continues = "old", unit = "cm", district = "Harbour"},'
-        ' {node = "idle", retired = true}]'
+        ' {node = "old", unit = "cm"}, {node = "idle", retired = true}]'
     )
     for name, span in {"old": range(6), "new": range(3, 9), "idle": [0]}.items():
         node = server.enrol(name)

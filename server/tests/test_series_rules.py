@@ -83,7 +83,9 @@ def test_renamed_nodes_go_on_as_one_line_with_no_reading_twice(server, later):
     deliver(server.enrol("old-1"), *map(at, range(0, 140, 10)))
     deliver(server.enrol("old-2"), at(5))
     deliver(server.enrol("north-1"), *map(at, later))
-    assert lines(server) == {"north-1/test/1": list(range(0, 200, 10)), "old-2/test/1": [5]}
+    shared = {60} if later[0] == 70 else set()  # an hour in which they overlap is the later one's
+    minutes = sorted({*range(0, 200, 10)} - shared)
+    assert lines(server) == {"north-1/test/1": minutes, "old-2/test/1": [5]}
     assert server.count() == 15 + len(later)
     sections(server, "")
     assert len(lines(server)) == 3
@@ -99,7 +101,7 @@ def test_a_source_that_was_given_a_name_and_then_moved_is_one_line(server):
         """[[series]]\nsource = "air"\ncontinues = "https://*"
         [[series]]\nnode = "new"\ncontinues = { node = "pi", series = 1 }""",
     )
-    assert lines(server) == {"new/air/9": [1, 2, 63, 64]}
+    assert lines(server) == {"new/air/9": [2, 63, 64]}  # the overlap gives "air" its first hour
 
 
 def test_after_a_reset_of_ids_each_sensor_continues_itself(server):
@@ -253,3 +255,26 @@ def test_after_a_reset_of_ids_a_name_chooses_its_own_sensor(server):
     assert proved("s", "1") == (None, "1")
     with pytest.raises(PqcityError, match="2 series match"):
         proved("s", "rain")
+
+
+def test_a_section_takes_lists(server):
+    for name in "abc":
+        deliver(server.enrol(name), *(at(1, series=id) for id in "123"))
+    sections(
+        server, '[[series]]\nnode = ["x", "b"]\nsource = ["test"]\nseries = [1, "2"]\nhigh = 9'
+    )
+    assert highs(server) == {"b/test/1", "b/test/2"}
+
+
+def test_a_list_stays_with_its_sensors_through_a_reset_of_ids(server):
+    sections(server, '[[series]]\nsource = ["s", "t"]\nseries = [1, 7]\nhigh = 9')
+    swap_ids(server)
+    assert highs(server) == {"pi/s/1", "pi/s#2/2"}
+
+
+def test_a_section_that_renames_a_series_chooses_it_by_the_name_that_was_sent(server):
+    sections(server, '[[series]]\nseries = "bourke"\nname = "Bourke Street"\nhigh = 9')
+    column = "bourke (people)"
+    deliver(server.enrol("pi"), described(column, name="bourke"), at(1, series=column))
+    assert server.db.rows("SELECT name, high FROM series") == [("Bourke Street", 9)]
+    assert not [*idle_sections.find(server.db, config.load(server.folder))]

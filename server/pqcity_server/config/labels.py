@@ -154,7 +154,8 @@ class Labels:
         in_reach = {
             at: selection
             for at, selection in enumerate(self._selections)
-            if not (selection.node and self.nodes.find(selection.node[0]).isdisjoint(nodes))
+            if not selection.node
+            or any(not self.nodes.find(term).isdisjoint(nodes) for term in selection.node)
         }
         sent = SeriesIndex(self.nodes, series)
         found = {at: sent.select(each) for at, each in in_reach.items() if rules[at].name}

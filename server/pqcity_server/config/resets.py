@@ -41,10 +41,12 @@ class Resets:
         if not (self._sensors and chosen):
             return chosen
         meant = self.without_reassigned(rule, chosen)
+        _, sources, terms = rule.terms()
         later = {
             each.sent.id
             for first in self._named_by(rule, meant)
-            if first.has_id(str(rule.series)) and matches(rule.source or "*", first.service[1])
+            if any(map(first.has_id, terms))
+            and any(matches(source, first.service[1]) for source in sources or ["*"])
             for each in self._under_later_ids(first)
         }
         return {*meant, *later} if later else meant
@@ -58,12 +60,15 @@ class Resets:
 
     def without_reassigned(self, rule: SeriesRule, chosen: Set[int]) -> Set[int]:
         """`chosen`, less the sensors that got the rule's id from another sensor in a reset."""
-        reassigned = {*_reassigned(str(rule.series), self._named_by(rule, chosen))}
+        if not (named := self._named_by(rule, chosen)):
+            return chosen
+        terms = rule.selection().series
+        reassigned = {id for term in terms for id in _reassigned(term, named)}
         return chosen - reassigned if reassigned else chosen
 
     def _named_by(self, rule: SeriesRule, chosen: Set[int]) -> list[_Sensor]:
         """The earliest first. A section that takes every series names none."""
-        if rule.series in (None, "*"):
+        if not self._sensors or rule.series is None or "*" in rule.selection().series:
             return []
         sensors = (self._sensors[id] for id in chosen if id in self._sensors)
         return sorted(sensors, key=lambda each: each.number)

@@ -12,10 +12,11 @@ from msgspec import Meta, Struct
 from pqcity_core.means import KindOfMean
 from pqcity_core.overlay import FAR
 
-from .selection import Candidate, Selection, before_resets
+from .selection import Candidate, Selection, Term, Terms, before_resets, terms_of
 
 Text = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
 Number = Annotated[float, Meta(ge=-1e308, le=1e308)]  # neither nan nor inf
+KEYS = "node", "source", "series"  # by which a section chooses
 
 
 class Earlier(Struct, frozen=True):
@@ -57,9 +58,9 @@ class Calibration(Struct, frozen=True):
 class SeriesRule(Struct, frozen=True):
     """Applies to each series that matches those of `node`, `source` and `series` given."""
 
-    node: str | None = None
-    source: str | None = None
-    series: str | int | None = None
+    node: str | tuple[str, ...] | None = None
+    source: str | tuple[str, ...] | None = None
+    series: Term | None = None
     name: Text | None = None
     district: Text | None = None
     unit: Text | None = None
@@ -88,10 +89,28 @@ class SeriesRule(Struct, frozen=True):
             )
         if len({each.moment() for each in self.calibration or ()}) < len(self.calibration or ()):
             raise ValueError("each `calibration` needs a `since` of its own")
-        if self.continues is not None and not (any(patterns(self)) and any(self._earlier())):
+        for key in KEYS:
+            if getattr(self, key) == ():
+                raise ValueError(f"`{key}` is an empty list. Name some, or leave the key out")
+        if self.continues is not None:
+            self._check_continues()
+
+    def _check_continues(self) -> None:
+        if not (any(map(any, self.terms())) and any(self._earlier())):
             raise ValueError(
                 "`continues` needs the later `node`, `source` or `series`, and the earlier one"
             )
+        for key, terms, earlier in zip(KEYS, self.terms(), self._earlier(), strict=True):
+            if len(terms) > 1 and earlier is not None:
+                raise ValueError(
+                    f"`{key}` cannot be a list where `continues` names the earlier {key}. "
+                    "Write a section for each"
+                )
+
+    def terms(self) -> list[Terms]:
+        """For each of the `KEYS`; none where it is not given."""
+        given = self.node, self.source, self.series
+        return [() if each is None else terms_of(each) for each in given]
 
     def valid_range(self) -> tuple[float | None, float | None]:
         """None for an open end."""
@@ -99,29 +118,26 @@ class SeriesRule(Struct, frozen=True):
         return low, high
 
     def selection(self) -> Selection:
-        return _selection(*patterns(self))
+        return _selection(*self.terms())
 
     def continued_by(self, later: Candidate) -> Selection:
         """What that series continues."""
         place = later.node, before_resets(later.source)[0], later.series
-        return _selection(*map(_fill_in, self._earlier(), patterns(self), place))
+        own = (terms[0] if terms else None for terms in self.terms())
+        return _selection(*((term,) for term in map(_fill_in, self._earlier(), own, place)))
 
     def continues_same_id(self) -> bool:
         return self._earlier()[2] is None
 
     def _earlier(self) -> tuple[str | None, ...]:
         if isinstance(self.continues, Earlier):
-            return patterns(self.continues)
-        last = max((at for at, given in enumerate(patterns(self)) if given), default=0)
+            given = (getattr(self.continues, key) for key in KEYS)
+            return tuple(None if each is None else str(each) for each in given)
+        last = max((at for at, terms in enumerate(self.terms()) if any(terms)), default=0)
         return tuple(str(self.continues) if at == last else None for at in range(3))
 
 
-def patterns(of: SeriesRule | Earlier) -> tuple[str | None, str | None, str | None]:
-    return of.node, of.source, None if of.series is None else str(of.series)
-
-
-def _selection(*given: str | None) -> Selection:
-    node, source, series = (() if term is None else (term,) for term in given)
+def _selection(node: Terms, source: Terms, series: Terms) -> Selection:
     return Selection(node=node, source=source, series=series)
 
 

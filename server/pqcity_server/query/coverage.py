@@ -32,6 +32,7 @@ class UsualWaits:
         ) + ("" if ids is None else f" AND series_id IN {id_list(ids)}")
         joined = db.rows("SELECT id, line FROM series_info WHERE line IS NOT NULL")
         self._lines = dict[int, int](joined)
+        self._earlier = {id for id, line in joined if id != line and (ids is None or id in ids)}
         self._latest: dict[int, tuple[list[Hour], float | None]] = {}  # with their usual wait
 
     def during(self, start: int, end: int) -> dict[int, float]:
@@ -40,12 +41,16 @@ class UsualWaits:
         for series_id, hour, readings, last_time in self._db.rows(self._query, start - HOUR, end):
             hours[series_id].append((hour, readings, last_time))
         found: dict[int, float] = {}
+        overruled = self._earlier & hours.keys()
+        overruled -= _counting(self._db, overruled, start, end).keys()
         for series_id, new in hours.items():
             latest, before = self._latest.get(series_id) or self.at(series_id, start)
             if more := sorted(each for each in new if not latest or each[0] > latest[-1][0]):
                 latest = (latest + more)[-HOURS:]
             after = _usual_wait(latest) if more and len(latest) == HOURS else before
             self._latest[series_id] = latest, after
+            if series_id in overruled:
+                continue
             line = self._lines.get(series_id, series_id)
             if known := [wait for wait in (before, after, found.get(line)) if wait]:
                 found[line] = min(known)
@@ -64,9 +69,10 @@ class LineWaits:
 
     def during(self, start: int, end: int) -> float | None:
         known: list[float | None] = []
-        for starts, hours, waits in self._parts:
-            if bisect_right(starts, start - HOUR) < (after := bisect_left(starts, end)):
-                for at in bisect_left(starts, start), after:
+        for id, (starts, hours, waits) in zip(self._ids, self._parts, strict=True):
+            counting = self._counting.get(id, []) if len(self._ids) > 1 else starts
+            if bisect_right(counting, start - HOUR) < bisect_left(counting, end):
+                for at in bisect_left(starts, start), bisect_left(starts, end):
                     first = max(at - HOURS, 0)
                     known.append(_median(hours[first], waits[first : first + HOURS - 1]))
         return min(filter(None, known), default=None)
@@ -78,6 +84,10 @@ class LineWaits:
             latest, wait = _hours_before(self._db, id, math.ceil(now))
             due = max(due, latest[-1][2] + (wait or 0)) if latest else due
         return due
+
+    @cached_property
+    def _counting(self) -> dict[int, list[int]]:
+        return _counting(self._db, self._ids, *self._range)
 
     @cached_property
     def _parts(self) -> list[tuple[list[int], list[Hour], list[float]]]:
@@ -96,6 +106,19 @@ class LineWaits:
             for id in self._ids
         ]
         return [([start for start, _, _ in hours], hours, _waits(hours)) for hours in parts]
+
+
+def _counting(db: Database, ids: Collection[int], start: int, end: int) -> dict[int, list[int]]:
+    """Each series' hours in the range that count in its line, in order. Where a later series takes
+    an hour, the earlier one's pace does not say how many readings were due."""
+    query = (
+        "SELECT series_id, hour FROM line_hourly WHERE hour > ? AND hour < ? AND readings > 0"
+        f" AND series_id IN {id_list(ids)}"
+    )
+    found = defaultdict[int, list[int]](list)
+    for id, hour in sorted(db.rows(query, start - HOUR, end)) if ids else ():
+        found[id].append(hour)
+    return found
 
 
 def _hours_before(db: Database, series_id: int, moment: int) -> tuple[list[Hour], float | None]:

@@ -6,8 +6,8 @@ from pqcity_core.disk.config import quote
 
 from ..config import ServerConfig
 from ..config.labels import Labels
-from ..config.selection import is_pattern, matches
-from ..config.series import patterns
+from ..config.selection import Terms, is_pattern, matches
+from ..config.series import KEYS
 from ..store import Database, lines
 from . import limits, series
 
@@ -23,13 +23,14 @@ def find(db: Database, settings: ServerConfig) -> Iterator[str]:
                     "`pqcity server nodes` lists them."
                 )
     labels, known = Labels(settings, names), lines.read(db)
-    continuing = (later for later, earlier in lines.by_rule(known, labels) if earlier)
-    joined = {each.sent.id for each in continuing if each.place[0] is not None}
+    pairs = list(lines.by_rule(known, labels))
+    joined = {later.sent.id for later, _ in pairs if later.place[0] is not None}
+    clashes = {later.sent.id: (later, old) for later, old in pairs if not later.fits(old)}
     derived = labels.derived(sent := [each.sent for each in known])
     with_reassigned = labels.with_reassigned(sent)
     for at, (rule, ids) in enumerate(labels.covered(sent)):
-        given = zip(("node", "source", "series"), patterns(rule), strict=True)
-        keys = ", ".join(f"{key} = {quote(value)}" for key, value in given if value is not None)
+        given = zip(KEYS, rule.terms(), strict=True)
+        keys = ", ".join(f"{key} = {_written(terms)}" for key, terms in given if terms)
         title = f"[[series]] number {at + 1}" + f" ({keys})" * bool(keys)
         if not (ids or derived[at]):
             yield f"{title} matches no series. `pqcity server series` lists them."
@@ -37,6 +38,13 @@ def find(db: Database, settings: ServerConfig) -> Iterator[str]:
             yield (
                 f"{title} does not apply to the sensor that got this id in a reset. Say which you "
                 'mean, with source = "NAME#1" for the earlier ids or "NAME#2" for the later.'
+            )
+        elif rule.continues is not None and (clashing := clashes.keys() & ids):
+            later, old = clashes[min(clashing)]
+            yield (
+                f"{title}: `continues` does not join a series in {quote(old.unit or '')} to one in "
+                f"{quote(later.unit or '')}. Give both the same `unit`, and a `calibration` if the "
+                "values need converting."
             )
         elif rule.continues is not None and joined.isdisjoint(ids):
             yield f"{title}: `continues` matches no earlier series, or goes round in a ring."
@@ -51,3 +59,8 @@ def find(db: Database, settings: ServerConfig) -> Iterator[str]:
             )
         elif not limit.unit and (unit := limits.first_unit(covered)):
             yield f"[[limit]] number {number} has no `unit`, and is taken to be in {quote(unit)}."
+
+
+def _written(terms: Terms) -> str:
+    listed = ", ".join(map(quote, terms))
+    return listed if len(terms) == 1 else f"[{listed}]"

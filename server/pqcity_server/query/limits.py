@@ -1,7 +1,5 @@
 """Which limits of `[[limit]]` each line has, and whether they are in its unit."""
 
-import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,6 +14,7 @@ from ..config.limits import Averaging, LimitRule
 from ..config.selection import SeriesIndex, fold, matches
 from ..store import Database
 from ..store.rollups import HOUR
+from ..store.units import plain_unit
 from . import restricted, series, window_lengths
 from .series import Series
 from .words import count, one_line, shortened, span
@@ -153,7 +152,7 @@ def _limits(
     rule: LimitRule, unit: str | None, line: Series, window: float | None
 ) -> Iterator[Limit]:
     odd = [part for part in line.parts() if part is line or part.unit]
-    odd = [part for part in odd if _plain(part.unit or "") != _plain(unit or "")]
+    odd = [part for part in odd if plain_unit(part.unit or "") != plain_unit(unit or "")]
     misfit = _misfit(rule, unit, odd[0], line) if odd else None
     if not misfit and window and window > _SECONDS[rule.averaging()]:
         misfit = (
@@ -181,10 +180,3 @@ def _misfit(rule: LimitRule, unit: str | None, odd: Series, line: Series) -> str
         f"It is not held to its limit: {who} {own}, but the limit {taken} in "
         f"{shortened(unit or '', 40)}. {mend}"
     )
-
-
-@lru_cache(1024)
-def _plain(unit: str) -> str:
-    """So that µg/m³, ug/m^3 and µg m-3 are one unit. Nothing is converted."""
-    text = unicodedata.normalize("NFKC", unit).casefold().replace("μ", "u")
-    return re.sub(r"m[-\u2212]3$", "/m3", re.sub(r"[\s.·*^()\[\]]", "", text))

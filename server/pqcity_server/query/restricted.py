@@ -7,6 +7,7 @@ A table or view with no entry in `_ROWS` is empty.
 A series is shown only together with the latest of its line, whose name and id the line has. A
 node's state, errors and troubles speak of all its series, so they are shown only if all those are.
 Likewise the troubles of a line's means, which count over all of the line.
+`restricted_overview` finds those afresh for a line that is shown in part.
 The public learns no node and no source, since a source is often an address or a path.
 """
 
@@ -73,7 +74,7 @@ _ROWS = _PUBLIC_ROWS | {
 _HIDDEN_FROM_PUBLIC = {"node": "''", "source": "''", "node_label": "CAST(NULL AS TEXT)"}
 _NAME_NODES = ("series", "trouble", "troubles")
 # Where series overlap, these leave out one's rows for another's. Each may read those before it.
-_OF_LINES = ("line_reading", "line_hourly", "line_figure")
+_OF_LINES = ("line_hourly", "line_reading", "line_figure")
 _OWN_WITH = re.compile(r"\s*WITH\b", re.IGNORECASE)
 
 
@@ -87,7 +88,7 @@ class Restricted(Database):
 
     def run(self, sql: str, values: Sequence[object]) -> tuple[list[Row], int]:
         named, lines = _named(sql), ""
-        if not named.isdisjoint(_OF_LINES) and self._shows_part_of_a_line:
+        if not named.isdisjoint(_OF_LINES) and self.shows_part_of_a_line:
             lines = _views_of_lines()
             named = (named | _named(lines)).difference(_OF_LINES)
         clause = _clause(self.dialect.name, self.share, len(self._districts), named) + lines
@@ -96,7 +97,7 @@ class Restricted(Database):
         return self.whole.run(f"WITH {clause} {rest}", (*self._districts, *values))
 
     @cached_property
-    def _shows_part_of_a_line(self) -> bool:
+    def shows_part_of_a_line(self) -> bool:
         query = "SELECT 1 FROM partly_shown p, shown_series s WHERE s.id = p.line LIMIT 1"
         return bool(self.row(query))
 

@@ -6,20 +6,23 @@ connection decides what is in it, so a series that is closed is gone before the 
 
 from collections import OrderedDict
 from copy import copy
+from datetime import tzinfo
 from threading import Lock
 from typing import NamedTuple
 
 from msgspec import structs
 
 from ..config.selection import fold, matches
-from . import overview, restricted, server
+from . import mutes, overview, restricted, server
 from .kinds import OF_MEANS
+from .limits import Limit
 from .namesakes import tell_apart
 from .overview import District, Overview
 from .restricted import SHOWN_TROUBLES, Restricted, Share
 from .search import Catalogue
 from .series import Series
-from .troubles import Trouble
+from .troubles import Trouble, in_order
+from .watch import exceedances
 
 KEPT = 16  # shares, whose parts serve again until the next survey
 
@@ -35,7 +38,7 @@ class RestrictedOverviews:
         self._kept = OrderedDict[Share, tuple[Overview, _Shown, Overview]]()
         self._lock = Lock()
 
-    def of(self, city: Overview, db: Restricted) -> Overview:
+    def of(self, city: Overview, db: Restricted, zone: tzinfo) -> Overview:
         nodes = () if db.share.is_public else db.rows("SELECT name FROM shown_node")
         partial = {line for (line,) in db.rows("SELECT line FROM partly_shown")}
         shown = _Shown(restricted.series_ids(db) or set(), {name for (name,) in nodes}, partial)
@@ -43,7 +46,7 @@ class RestrictedOverviews:
             kept = self._kept.get(db.share)
         if kept and kept[0] is city and kept[1] == shown:
             return kept[2]
-        part = _part(city, db, shown)
+        part = _part(city, db, shown, zone)
         with self._lock:
             self._kept[db.share] = city, shown, part
             if len(self._kept) > KEPT:
@@ -51,15 +54,22 @@ class RestrictedOverviews:
         return part
 
 
-def _part(city: Overview, db: Restricted, shown: _Shown) -> Overview:
+def _part(city: Overview, db: Restricted, shown: _Shown, zone: tzinfo) -> Overview:
     """Each field is named here, so that a new one cannot pass unasked."""
     public = db.share.is_public
     lines = [_line(each, shown, public) for each in city.series.items if each.id in shown.series]
     tell_apart(lines)
+    limits = {
+        id: [each for each in own if not each.misfit]  # whose words name other series
+        for id, own in city.limits.items()
+        if id in shown.series
+    }
+    partial = [each for each in lines if each.id in shown.partial_lines]
+    judged = _judge(db, partial, limits, zone, city.time)
     nodes = city.nodes.only(lambda node: node.node in shown.nodes)
     return Overview(
         time=city.time,
-        troubles=_troubles(city.troubles, shown, public),
+        troubles=in_order(_troubles(city.troubles, shown, public) + judged),
         nodes=nodes,
         series=overview.series_catalogue(lines, {node.node: node for node in nodes.items}),
         districts=_districts(city, db, shown, lines),
@@ -67,12 +77,28 @@ def _part(city: Overview, db: Restricted, shown: _Shown) -> Overview:
         readings=0 if public else server.readings_last_day(db, city.time),
         costs=[],
         forwarding=[],
-        limits={
-            id: [each for each in limits if not each.misfit]  # whose words name other series
-            for id, limits in city.limits.items()
-            if id in shown.series
-        },
+        limits=limits,
     )
+
+
+def _judge(
+    db: Restricted, lines: list[Series], limits: dict[int, list[Limit]], zone: tzinfo, now: float
+) -> list[Trouble]:
+    """The stored troubles of a line's means count its hidden series too. This gives each of these
+    lines those of the part that is shown, and returns them."""
+    held = {
+        line.id: line
+        for line in lines
+        if limits.get(line.id) and not line.retired and line.state != "revoked"
+    }
+    if not held:
+        return []
+    found = exceedances.afresh(db, ((line, limits[id]) for id, line in held.items()), zone, now)
+    mutes.set_muted(db.whole, found, now)
+    for each in found:
+        line = held[each.series_id or 0]
+        line.troubles = in_order([*line.troubles, each])
+    return found
 
 
 def _districts(

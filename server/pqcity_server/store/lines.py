@@ -8,8 +8,10 @@ from typing import NamedTuple
 from ..config.labels import Labels
 from ..config.selection import Candidate, SeriesIndex, before_resets
 from .database import Database
+from .units import plain_unit
 
-_SERIES = """SELECT s.id, n.name, o.name, s.series, s.name, s.property, s.unit, s.line, s.line_rank
+_SERIES = """SELECT s.id, n.name, o.name, s.series, s.name, s.property, s.unit, s.line, s.line_rank,
+        coalesce(s.set_unit, s.unit)
     FROM series_info s JOIN source o ON o.id = s.source JOIN node n ON n.id = o.node"""
 _NEAR_RESETS = """WHERE o.node IN (SELECT node FROM source WHERE name LIKE '%#%')
     OR s.line IS NOT NULL"""
@@ -21,6 +23,11 @@ class Member(NamedTuple):
     sent: Candidate
     measure: tuple[str | None, str | None]  # its property and unit
     place: tuple[int | None, int]  # the line, and its rank there
+    unit: str | None  # as it is shown
+
+    def fits(self, other: "Member") -> bool:
+        """Whether their values can stand under one unit."""
+        return not (self.unit and other.unit) or plain_unit(self.unit) == plain_unit(other.unit)
 
 
 def join(db: Database, labels: Labels) -> int:
@@ -28,7 +35,8 @@ def join(db: Database, labels: Labels) -> int:
     known = read(db, "" if labels.any_continues else _NEAR_RESETS)
     successors = dict(_after_resets(known))
     for later, earlier in by_rule(known, labels) if labels.any_continues else ():
-        successors |= {id: later.sent.id for id in earlier if id not in successors}
+        if later.fits(earlier):
+            successors.setdefault(earlier.sent.id, later.sent.id)
     wanted = _lines(successors)
     changes = [
         (*place, each.sent.id)
@@ -49,31 +57,30 @@ def joined(db: Database) -> dict[int, int]:
 
 def read(db: Database, where: str = "") -> list[Member]:
     return [
-        Member(Candidate(id, node, source, series, name), (property, unit), (line, rank))
-        for id, node, source, series, name, property, unit, line, rank in db.rows(
+        Member(Candidate(id, node, source, series, name), (property, unit), (line, rank), shown)
+        for id, node, source, series, name, property, unit, line, rank, shown in db.rows(
             f"{_SERIES} {where} ORDER BY s.id"
         )
     ]
 
 
-def by_rule(known: list[Member], labels: Labels) -> Iterator[tuple[Member, set[int]]]:
-    """Each series that has a `continues`, with the ids of those that it names."""
-    sent = {each.sent.id: each.sent for each in known}
-    covered, index = labels.covered([*sent.values()]), SeriesIndex(labels.nodes, sent.values())
+def by_rule(known: list[Member], labels: Labels) -> Iterator[tuple[Member, Member]]:
+    """Each series that has a `continues`, with each of those that it names."""
+    members, sent = {each.sent.id: each for each in known}, [each.sent for each in known]
+    covered, index = labels.covered(sent), SeriesIndex(labels.nodes, sent)
     rules = {id: rule for rule, ids in covered if rule.continues is not None for id in ids}
     for later in known:
         if rule := rules.get(later.sent.id):
-            earlier = index.select(rule.continued_by(later.sent)) - {later.sent.id}
-            if rule.continues_same_id():
-                earlier = {id for id in earlier if sent[id].series == later.sent.series}
-            yield later, earlier
+            for id in sorted(index.select(rule.continued_by(later.sent)) - {later.sent.id}):
+                if members[id].sent.series == later.sent.series or not rule.continues_same_id():
+                    yield later, members[id]
 
 
 def _after_resets(known: list[Member]) -> Iterator[tuple[int, int]]:
     """Pairs each series of `NAME` with its successor in `NAME#2`, and so on. A reset may hand a
     series' id to another sensor, so the description must agree, and the id only breaks a tie."""
     alike = defaultdict[object, dict[int, dict[str, int]]](lambda: defaultdict(dict))
-    for sent, measure, _ in known:
+    for sent, measure, *_ in known:
         source, number = before_resets(sent.source)
         alike[sent.node, source, sent.name, measure][number][sent.series] = sent.id
     for by_number in alike.values():

@@ -87,7 +87,8 @@ class Names:
 
     def described(self, source_id: int, source: str) -> None:
         """A section may choose a series by its name. After a reset of ids, its description
-        decides which one it continues."""
+        decides which one it continues. Its unit decides whether a `continues` holds."""
+        self._lines_are_stale |= bool(self._labels and self._labels.any_continues)
         self._lines_are_stale |= before_resets(source)[1] > 1
         self._described.add(source_id)
         if self._labels and self._labels.any_name_series:

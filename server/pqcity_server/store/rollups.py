@@ -134,12 +134,15 @@ def rebuild(db: Database, series: int, times: Iterable[float]) -> None:
 
 def note_expired(db: Database, readings: Iterable[Row]) -> None:
     """Each is the series, key and time of a current reading that retention is about to remove."""
-    hashes: dict[tuple[int, int], list[bytes]] = {}
+    hours = defaultdict[tuple[int, int], list[tuple[str, float]]](list)
     for series, key, time in readings:
-        hashes.setdefault((series, hour_of(time)), []).append(_hash(key))
-    rows = [(*at, b"".join({*more, *_expired_keys(db, *at)})) for at, more in hashes.items()]
-    update = "ON CONFLICT (series_id, hour) DO UPDATE SET hashes = excluded.hashes"
-    db.insert("expired_keys", rows, update)
+        hours[series, hour_of(time)].append((key, time))
+    rows = []
+    for at, own in hours.items():
+        hashes = {_hash(key) for key, _ in own} | _expired_keys(db, *at)
+        rows.append((*at, b"".join(hashes), min(time for _, time in own)))
+    update = merging("expired_keys", "series_id, hour", ["first_time"])
+    db.insert("expired_keys", rows, f"{update}, hashes = excluded.hashes")
 
 
 def add_traffic(db: Database, counts: Iterable[Row], now: float) -> None:

@@ -68,7 +68,7 @@ class Exceedances:
             if stamp != self._recent.get(id) and (id in troubled or _is_near(stamp[0], limits[id]))
         ]
         turns = sorted(limits, key=lambda id: (id <= self._last_turn, id))[:LINES]
-        since = min(start_of_year(local_time(hour - 1, zone).year, zone), now - RECENT_SECONDS)
+        since = _first_moment(zone, now)
         yearly = stamps([*urgent[:LINES], *turns], since - LEAD)
         for id, stamp in yearly.items():
             if id in urgent or stamp != self._yearly.get(id):
@@ -76,6 +76,21 @@ class Exceedances:
                 self._recent[id], self._yearly[id] = recent[id], stamp
         self._last_turn = turns[-1] if turns else 0
         return len(urgent) > LINES
+
+
+def afresh(
+    db: Database, lines: Iterable[tuple[Series, list[Limit]]], zone: tzinfo, now: float
+) -> list[Trouble]:
+    """The troubles that hold for these lines, by just the rows that `db` shows. None is stored."""
+    book = Book(db, "1 = 0")
+    for line, limits in lines:
+        _Line(db, book, line, _first_moment(zone, now), zone, now).judge(limits)
+    return list(book.open.values())
+
+
+def _first_moment(zone: tzinfo, now: float) -> float:
+    year = local_time(now // HOUR * HOUR - 1, zone).year
+    return min(start_of_year(year, zone), now - RECENT_SECONDS)
 
 
 def _revoked(db: Database) -> set[str]:

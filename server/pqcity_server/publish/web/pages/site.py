@@ -69,7 +69,7 @@ class Site:
         if (share := self._share()) is None:
             return self._survey()
         with self._connect() as db:
-            return self._restricted.of(self._survey(), Restricted(db, share))
+            return self._restricted.of(self._survey(), Restricted(db, share), self.zone)
 
     def _share(self) -> Share | None:
         """A series that server.toml has closed is not shown while the store takes no writes."""
@@ -83,9 +83,14 @@ class Site:
 
     def troubles(self, db: Database, now: float, node: str | None = None) -> list[Trouble]:
         """All, or those of one node and its series. Without a watcher, the survey finds them."""
-        if watch.is_watched(db, now):
-            return troubles.stored(db, node)
-        return [each for each in self.overview().troubles if node in (None, each.node)]
+        if not watch.is_watched(db, now):
+            return [each for each in self.overview().troubles if node in (None, each.node)]
+        found = troubles.stored(db, node)
+        if isinstance(db, Restricted) and db.shows_part_of_a_line:
+            unstored = (each for each in self.overview().troubles if each.series_id and not each.id)
+            held = {each.key for each in found}
+            found += [t for t in unstored if node in (None, t.node) and t.key not in held]
+        return troubles.in_order(found)
 
     def render(self, template: str, now: float, **content: object) -> str:
         """`now` is when the page's figures were read. Links are relative, for any proxy's sake."""

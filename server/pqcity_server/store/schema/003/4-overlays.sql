@@ -81,6 +81,9 @@ CREATE TABLE expired_sum (
     PRIMARY KEY (series_id, hour, part)
 ) {clustered};
 
+-- Of the hour's expired readings. NULL if all of them expired under schema 2.
+ALTER TABLE expired_keys ADD COLUMN first_time {real};
+
 -- The position at which a target began. It never had the readings up to there.
 ALTER TABLE forward ADD COLUMN first_position BIGINT NOT NULL DEFAULT 0;
 

@@ -14,15 +14,30 @@ JOIN source o ON o.id = s.source
 JOIN node n ON n.id = o.node
 JOIN batch b ON b.id = r.id / 65536;
 
--- A reading is left out if a later series of its line has one at the same time.
+-- In an hour that two series of a line share, only the later one counts. If the earlier had stopped
+-- before the later's first reading there, the hour has a row for each, so group by line and hour.
+{view} line_hourly AS
+SELECT coalesce(s.line, s.id) AS line, h.*
+FROM series_info s JOIN hourly h ON h.series_id = s.id
+WHERE s.line_rank = 0 OR NOT EXISTS (
+    SELECT 1 FROM series_info later CROSS JOIN hourly its
+    WHERE later.line = s.line AND later.line_rank < s.line_rank
+        AND its.series_id = later.id AND its.hour = h.hour AND its.readings > 0
+        AND (its.last_time <= h.last_time
+            OR EXISTS (SELECT 1 FROM reading kept WHERE kept.state = 1
+                AND kept.series_id = later.id AND kept.time >= h.hour AND kept.time <= h.last_time)
+            OR EXISTS (SELECT 1 FROM expired_keys gone WHERE gone.series_id = later.id
+                AND gone.hour = h.hour AND gone.first_time <= h.last_time)));
+
+-- The readings of those hours. The casts let PostgreSQL look the hour up.
 {view} line_reading AS
 SELECT coalesce(s.line, s.id) AS line, r.id, r.series_id, r.key, r.time,
     {value} AS value, r.zoneless, r.json, r.value AS raw_value
 FROM series_info s JOIN reading_text r ON r.series_id = s.id
-WHERE r.state = 1 AND (s.line_rank = 0 OR NOT EXISTS (
-    SELECT 1 FROM series_info later CROSS JOIN reading twin
-    WHERE later.line = s.line AND later.line_rank < s.line_rank
-        AND twin.state = 1 AND twin.series_id = later.id AND twin.time = r.time));
+WHERE r.state = 1 AND (s.line_rank = 0 OR r.time IS NULL OR (
+    SELECT 1 FROM line_hourly l WHERE l.series_id = s.id
+        AND l.hour BETWEEN CAST(r.time AS BIGINT) - 3601 AND CAST(r.time AS BIGINT) + 1
+        AND l.hour + 0 <= r.time AND r.time < l.hour + 3600) = 1);
 
 -- As `line_hourly`, for the series that have figures, and without their stale hours.
 {view} line_figure AS
