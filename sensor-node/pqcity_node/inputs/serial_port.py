@@ -47,6 +47,10 @@ class SerialInput(MappingRule, kw_only=True, frozen=True, tag="serial"):
         super().__post_init__()
         check_interval(self.interval)
 
+    @property
+    def poll_seconds(self) -> float:
+        return seconds(self.interval)
+
     def needs(self) -> Needs:
         return Needs.to_open(devices=[self.port])
 

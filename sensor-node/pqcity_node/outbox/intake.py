@@ -15,7 +15,7 @@ from ..readings.processing.crossings import Crossings
 from . import ids, processing, repeats, room, seen, series, undated, units
 from .file import OutboxFile
 from .packing import Packer
-from .processing import Processor, windows
+from .processing import Processor, new_enrolment, windows
 from .settings import OutboxConfig
 from .timesync import ClockTrust
 
@@ -35,6 +35,21 @@ class Intake:
         self.series_caps: dict[str, int] = {}
         self.clock, self.processor = ClockTrust(), Processor(delivered)
         self.processor.crossings = Crossings(read_thresholds(file.note("thresholds")))
+
+    def take_up_enrolment(self, epoch: int) -> None:
+        """Once for each enrolment, which its `epoch` stands for."""
+        if self._file.note("enrolment") == epoch:
+            return
+        self._file.set_note("enrolment", epoch)
+        for source, newest in self._delivered.items():
+            corrections, lost = new_enrolment.give_up_overtaken(self._file.db, source, newest)
+            self._append(source, corrections, False)
+            self._count_overtaken(source, lost)
+
+    def _count_overtaken(self, source: str, values: int) -> None:
+        if values:
+            cause = f"{source} gave values for a time that another card may have reported"
+            self._file.count_lost(values, cause)
 
     def capture(
         self, source: str, items: Iterable[Item], cursor: bytes | None
@@ -116,6 +131,7 @@ class Intake:
         self._append(source, done.records, done.is_urgent)
         if done.lost:
             self._file.count_lost(done.lost, f"{source} corrected a value of a forgotten window")
+        self._count_overtaken(source, done.spanning)
         if any(item.processing for item in items):
             self.queue_windows(now)
 
@@ -124,9 +140,7 @@ class Intake:
         while windows.any_due(db, now):
             for source, due in self.processor.due_windows(db, now, cap_bytes).items():
                 self._append(source, due.records, due.is_urgent)
-                if due.lost:
-                    cause = f"{source} gave values for a window that an earlier card may have sent"
-                    self._file.count_lost(due.lost, cause)
+                self._count_overtaken(source, due.lost)
 
     def _split_by_certainty_of_time(self, items: list[Item]) -> tuple[list[Item], list[Stamped]]:
         """Those whose time is certain, and those that must wait for the clock."""

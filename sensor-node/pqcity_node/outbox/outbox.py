@@ -95,6 +95,9 @@ class Outbox:
         self.clock = self._intake.clock
         with suppress(OutboxFull):  # the next start tries again
             undated.migrate(self._file)
+        if delivered:
+            with suppress(OutboxFull), self._file.use(write=True):
+                self._intake.take_up_enrolment(epoch)
 
     # The sources' side, as `Sink` describes it.
 

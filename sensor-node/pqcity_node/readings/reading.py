@@ -70,7 +70,14 @@ class SeriesSettings(Struct, frozen=True, kw_only=True):
         self.processing()
 
     def processing(self) -> Processing | None:
-        return processing_of(self.window, self.statistics, self.counters, self.position)
+        return processing_of(
+            self.window, self.statistics, self.counters, self.position, self.poll_seconds
+        )
+
+    @property
+    def poll_seconds(self) -> float:
+        """For how long a reading may exist before the source hands it over."""
+        return 0
 
     def no_data_of(self, reading: Reading) -> NoData:
         if not isinstance(self.no_data, dict):

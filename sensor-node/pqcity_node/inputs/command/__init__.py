@@ -15,6 +15,7 @@ from pqcity_core.errors import PqcityError
 
 from ...readings import clock
 from ...readings.decode import MAX_MESSAGE_BYTES, plain_json
+from ...readings.durations import seconds
 from ...readings.entry import MAX_VALUES
 from ...readings.mapping import map_message
 from ...readings.redaction import redact
@@ -50,6 +51,10 @@ class CommandInput(MappingRule, kw_only=True, frozen=True, tag="command"):
             raise ValueError(
                 'no shell reads command, so give it as a list: ["program", "argument"]'
             )
+
+    @property
+    def poll_seconds(self) -> float:
+        return seconds(self.interval)
 
     def needs(self) -> Needs:
         return Needs.to_open(self.devices, arguments.files(self.command))

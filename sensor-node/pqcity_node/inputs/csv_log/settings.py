@@ -1,5 +1,6 @@
 """The keys of a source of type "csv"."""
 
+from ...readings.durations import seconds
 from ...readings.table.rule import TableRule
 from ..base.keys import Name, Text, check_interval
 
@@ -12,3 +13,7 @@ class CsvSettings(TableRule, kw_only=True, frozen=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_interval(self.interval)
+
+    @property
+    def poll_seconds(self) -> float:
+        return seconds(self.interval)

@@ -63,7 +63,9 @@ class SensorThingsSettings(Struct, kw_only=True):
         self.processing()
 
     def processing(self) -> Processing | None:
-        return processing_of(self.window, self.statistics, self.counters, self.position)
+        return processing_of(
+            self.window, self.statistics, self.counters, self.position, self.poll_seconds
+        )
 
     def __repr__(self) -> str:
         return f"SensorThingsSettings(name={self.name!r}, ...)"  # the rest may hold secrets

@@ -4,6 +4,7 @@ All its state is in the outbox, and changes in the transaction that moves the so
 restart loses no window, and counts no value twice.
 """
 
+import math
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -29,6 +30,7 @@ class Processed(NamedTuple):
     records: list[Record]
     is_urgent: bool = False  # one of them has crossed a limit
     lost: int = 0  # values that no window can take without counting some twice
+    spanning: int = 0  # increases that are left out, since another card may have reported them
 
 
 def reported_as(source: str) -> str:
@@ -97,14 +99,15 @@ class Processor:
             else:
                 records.append(item.record)
         crossing: list[Record] = []
-        too_late = 0
+        too_late = spanning = 0
         for series, readings in by_series.items():
             done = self._process_series(db, source, series, readings, now, crossing)
             records += done.records
             too_late += done.lost
+            spanning += done.spanning
         is_watched = source in self.crossings.sources
         crossed = [one for one in records if self._crosses(source, one)] if is_watched else []
-        return Processed(records + crossing, bool(crossed or crossing), too_late)
+        return Processed(records + crossing, bool(crossed or crossing), too_late, spanning)
 
     def due_windows(
         self, db: sqlite3.Connection, now: float, cap_bytes: float
@@ -153,17 +156,20 @@ class Processor:
                     too_late += 1
                 else:
                     numbers.append((body, facts))
+        spanning = 0
         if plan.is_counter:
             counted = [body for body, facts in numbers if facts.value is not None]
-            increases = totals.increases(db, id, counted, plan.wraps_at)
+            delivered = self._delivered.get(source, -math.inf)
+            increases, spanning = totals.increases(db, id, counted, plan.wraps_at, delivered)
             if not plan.window:
                 name = plan.outputs[0].series
-                return Processed(records + [Record(Kind.READING, name, body) for body in increases])
+                records += [Record(Kind.READING, name, body) for body in increases]
+                return Processed(records, spanning=spanning)
             numbers = [(body, interpret(body)) for body in increases]
         windows.add(db, id, plan, [_sample(body, facts) for body, facts in numbers], now)
         self._since_forgetting += len(numbers)
         crossing += self._crossing(source, plan, numbers)
-        return Processed(records, lost=too_late)
+        return Processed(records, lost=too_late, spanning=spanning)
 
     def _crossing(
         self, source: str, plan: Plan, numbers: list[tuple[bytes, Facts]]

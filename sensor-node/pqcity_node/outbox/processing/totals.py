@@ -6,6 +6,7 @@ also corrects the increase of the next.
 
 import sqlite3
 from decimal import Decimal
+from itertools import pairwise
 from typing import NamedTuple
 
 from pqcity_core.observation import interpret
@@ -16,6 +17,7 @@ from ...readings.processing.counters import Total
 from ...readings.reading import number
 
 NEWEST, LAST_TO_ARRIVE = 100, 1_000  # of a series, which stay
+GAP = 2  # times the longest recent wait between totals
 
 
 class _Row(NamedTuple):
@@ -26,19 +28,30 @@ class _Row(NamedTuple):
 
 
 def increases(
-    db: sqlite3.Connection, series: int, bodies: list[bytes], wraps_at: float | None
-) -> list[bytes]:
+    db: sqlite3.Connection,
+    series: int,
+    bodies: list[bytes],
+    wraps_at: float | None,
+    delivered: float,
+) -> tuple[list[bytes], int]:
     """Observations that have an increase in place of a total. Each of `bodies` has a time and a
-    number. A counter's first total gives none."""
+    number. A counter's first total gives none.
+
+    With them comes how many are left out, since they span a gap that begins before the newest
+    reading that another card `delivered`. That card may have reported the gap.
+    """
     changed = dict(filter(None, (_store(db, series, one) for one in bodies)))
     affected: dict[int, _Row] = {}
     for id, time in changed.items():
         for row in _from(db, series, time, id):  # it, and the next
             if row.id == id or (row.counted_from or time) <= time:
                 affected[row.id] = row
-    found = []
+    found, left_out = [], 0
     for row in sorted(affected.values(), key=lambda row: (row.time, row.id)):
-        if earlier := _before(db, series, row):
+        earlier = _before(db, series, row)
+        if earlier and earlier[-1].time < delivered and _follows_gap(earlier, row.time):
+            left_out += 1
+        elif earlier:
             update = "UPDATE total SET counted_from = ? WHERE id = ?"
             db.execute(update, (earlier[-1].time, row.id))
             amount, doubt = counters.increase(earlier, _total(row.time, row.body), wraps_at)
@@ -48,7 +61,12 @@ def increases(
     (held,) = db.execute("SELECT count(*) FROM total WHERE series = ?", (series,)).fetchone()
     if held > LAST_TO_ARRIVE + 2 * NEWEST:
         _forget_oldest(db, series)
-    return found
+    return found, left_out
+
+
+def _follows_gap(earlier: list[Total], time: float) -> bool:
+    waits = [b.time - a.time for a, b in pairwise(earlier)]
+    return bool(waits) and time - earlier[-1].time > GAP * max(waits)
 
 
 def _store(db: sqlite3.Connection, series: int, body: bytes) -> tuple[int, float] | None:

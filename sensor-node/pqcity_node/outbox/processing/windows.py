@@ -5,16 +5,17 @@ that is late or corrected has the window sent again, under the same identity. A 
 after its window is forgotten starts a further window of the same interval, which replaces none.
 A correction that comes so late is left out, since the value that it corrects stays counted.
 
-A new card's first window of a series may be one that an earlier card has sent, and must not replace
-that. If this card has dated all its values itself, they are new, and go as a further window. If
-not, the window is left out.
+A window that another card may have sent must not be replaced by one that is this card's first of
+the series, or that lacks readings. If this card has dated all its values itself, they are new, and
+go as a further window. If not, the window is left out.
 """
 
 import math
 import sqlite3
 from collections.abc import Iterator
 from hashlib import blake2b
-from statistics import median_low
+from itertools import pairwise
+from statistics import median_high
 from typing import NamedTuple
 
 from msgspec import json
@@ -27,6 +28,7 @@ from ...readings.processing.rule import Output, Plan
 from ...readings.processing.statistics import Totals
 
 GRACE_SECONDS, GRACE_SHARE = 2, 0.05  # that a window waits past its end; the longer of the two
+LONGEST_POLL = 900  # seconds of its source's interval that a window waits besides
 KEPT_SAMPLES = 100_000  # and fewer under a small cap; those of unsent windows always stay
 SAMPLE_BYTES = 100
 USUAL_OF = 12  # earlier windows, whose counts say how many values to expect
@@ -80,7 +82,7 @@ def add(db: sqlite3.Connection, series: int, plan: Plan, samples: list[Sample], 
         )
         latest[window] = max(latest.get(window, sample.time), sample.time)
     # The wait is counted from the arrival, since a logger's times may lag the node's clock.
-    wait = max(GRACE_SECONDS, GRACE_SHARE * span)
+    wait = max(GRACE_SECONDS, GRACE_SHARE * span) + min(plan.poll_seconds, LONGEST_POLL)
     db.executemany(
         "UPDATE window SET outputs = ?, due = ? + until - ? WHERE id = ?",
         [(json.encode(plan.outputs), now + wait, time, id) for id, time in latest.items()],
@@ -112,8 +114,14 @@ def take_due(
         totals, shared = _summarise(db, id, (since + until) / 2)
         db.execute("UPDATE window SET due = NULL, count = ? WHERE id = ?", (totals.count, id))
         newest = delivered.get(source, -math.inf)
-        if since <= newest and not _has_earlier(db, series, since):
-            if not (first := _first_if_all_are_new(db, id)):
+        expected = _expected_count(db, id, series, since, until)
+        is_first = since <= newest and not _has_earlier(db, series, since)
+        if is_first or (since <= newest and totals.count < expected):
+            first = _first_if_all_are_new(db, id)
+            if not is_first and (not first or (earlier_count and not part)):
+                yield Closed(source, [], max(1, totals.count - earlier_count))
+                continue
+            if not first:
                 # If `newest` is the window's own time, the server has the window.
                 unsent = _count_after(db, id, newest) if since < newest else 0
                 yield Closed(source, [], max(0, min(unsent, totals.count - earlier_count)))
@@ -121,7 +129,6 @@ def take_due(
             part = part or _part_name(first)
             db.execute("UPDATE window SET part = ? WHERE id = ?", (part, id))
         interval, records = f"{iso(since)}/{iso(until)}", []
-        expected = _expected_count(db, id, series, since, until)
         for output in json.decode(outputs, type=list[Output]):
             fields: dict[str, object] = {"@iot.id": f"{interval}#{part}"} if part else {}
             parameters: dict[str, float] = {"count": totals.count}
@@ -204,10 +211,10 @@ def _may_be_forgotten(db: sqlite3.Connection, series: int, since: float) -> bool
 
 
 def _due(db: sqlite3.Connection, now: float, most: int) -> list[int]:
-    """A window that would wait longer than it lasts has seen the clock step back."""
+    """A window that would wait longer than any can has seen the clock step back."""
     query = (
         "SELECT id FROM window INDEXED BY unsent_window WHERE due IS NOT NULL"
-        f" AND (due <= ?1 OR due > ?1 + 2 * (until - since) + {GRACE_SECONDS})"
+        f" AND (due <= ?1 OR due > ?1 + 2 * (until - since) + {GRACE_SECONDS + LONGEST_POLL})"
         " ORDER BY series, since LIMIT ?2"
     )
     return [id for (id,) in db.execute(query, (now, most))]
@@ -233,16 +240,35 @@ def _expected_count(
     db: sqlite3.Connection, window: int, series: int, since: float, until: float
 ) -> int:
     """How many a whole window has, going by a usual one of those before it, or else by its own
-    pace. Where the pace does not divide the window, the lower of the two counts is whole."""
+    pace. Where the pace does not divide the window, the lower of the two counts is whole.
+
+    The usual one is the median of `USUAL_OF`. Those that a young series lacks count as its fullest,
+    so that a few short windows do not set the norm.
+    """
     query = (
         "SELECT count, id FROM window WHERE series = ? AND since < ? AND until - since = ?"
         " AND count > 0 ORDER BY since DESC LIMIT ?"
     )
     earlier = db.execute(query, (series, since, until - since, USUAL_OF)).fetchall()
-    usual, window = median_low(earlier) if earlier else (math.inf, window)
+    if not earlier:
+        return _count_at_pace(db, window, until - since)
+    usual, typical = sorted(earlier)[: USUAL_OF // 2][-1]
+    at_its_pace = _count_at_pace(db, typical, until - since) or usual
+    if len(earlier) == 1:  # the first may have begun late, so only its pace tells
+        usual = max(usual, _count_without_gaps(db, window, until - since))
+    return int(min(usual, at_its_pace))
+
+
+def _count_at_pace(db: sqlite3.Connection, window: int, span: float) -> int:
     query = "SELECT count(*), max(time) - min(time) FROM sample WHERE window = ?"
     count, seconds = db.execute(query, (window,)).fetchone()
-    return int(min(usual, (until - since) * (count - 1) / seconds + JITTER if seconds else count))
+    return int(span * (count - 1) / seconds + JITTER if seconds else count)
+
+
+def _count_without_gaps(db: sqlite3.Connection, window: int, span: float) -> int:
+    times = db.execute("SELECT DISTINCT time FROM sample WHERE window = ? ORDER BY time", (window,))
+    waits = [later - earlier for (earlier,), (later,) in pairwise(times)]
+    return int(span / median_high(waits) + JITTER) if waits else 0
 
 
 def _has_earlier(db: sqlite3.Connection, series: int, since: float) -> bool:

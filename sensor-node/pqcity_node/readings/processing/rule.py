@@ -50,6 +50,7 @@ class Plan(NamedTuple):
     window: float | None
     is_counter: bool = False
     wraps_at: float | None = None
+    poll_seconds: float = 0
 
 
 class Processing(Struct, frozen=True, omit_defaults=True):
@@ -57,6 +58,7 @@ class Processing(Struct, frozen=True, omit_defaults=True):
     statistics: Statistics = None
     counters: Counters = None
     position: Position = None
+    poll_seconds: float = 0  # by which a reading may reach the node after its time
 
     def __post_init__(self) -> None:
         if self.window is not None and (not self.span or self.span < 1 or DAY % self.span):
@@ -74,9 +76,8 @@ class Processing(Struct, frozen=True, omit_defaults=True):
         counters = (one for one in self.counters or () if matches(one, series, info))
         if counter := next(counters, None):
             wraps_at = self.counters[counter] if isinstance(self.counters, dict) else None
-            return Plan(
-                [Output(f"{series}/increase", "increase", "sum")], self.span, True, wraps_at
-            )
+            increase = Output(f"{series}/increase", "increase", "sum")
+            return Plan([increase], self.span, True, wraps_at, self.poll_seconds)
         by_field = self.statistics or _USUAL
         if not isinstance(by_field, dict):
             by_field = {"*": by_field}
@@ -86,16 +87,22 @@ class Processing(Struct, frozen=True, omit_defaults=True):
             Output(series, one, mean) if one == "mean" else Output(f"{series}/{one}", one, one)
             for one in dict.fromkeys(wanted)
         ]
-        return Plan(outputs, self.span) if self.span and outputs else Plan([], None)
+        if not (self.span and outputs):
+            return Plan([], None)
+        return Plan(outputs, self.span, poll_seconds=self.poll_seconds)
 
 
 def processing_of(
-    window: float | str | None, statistics: Statistics, counters: Counters, position: Position
+    window: float | str | None,
+    statistics: Statistics,
+    counters: Counters,
+    position: Position,
+    poll_seconds: float,
 ) -> Processing | None:
     """None if there is nothing to do. Raises `ValueError`."""
     if window is None and statistics is None and not counters and not position:
         return None
-    return Processing(window, statistics, counters, position)
+    return Processing(window, statistics, counters, position, poll_seconds)
 
 
 def matches(field: str, series: str, info: SeriesInfo) -> bool:

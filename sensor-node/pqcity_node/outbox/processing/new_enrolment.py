@@ -1,0 +1,82 @@
+"""Gives up the totals and open windows that another card may have overtaken.
+
+A card that enrols again learns only the time of each source's newest reading on the server. No
+increase may count from before that time. Batches that are already queued cannot change, so such an
+increase in one of them is corrected. Their windows keep their rank, below the other card's.
+"""
+
+import sqlite3
+
+from pqcity_core.protocol.records import Kind, Record
+
+from ...readings.processing.bodies import with_members
+
+SPANS = "left out: another card reported part of this increase"
+
+
+def give_up_overtaken(
+    db: sqlite3.Connection, source: str, delivered: float
+) -> tuple[list[Record], int]:
+    """The corrections to send, and how many values are left out."""
+    corrections, lost = list[Record](), 0
+    query = "SELECT id, series FROM processed WHERE source = ?"
+    for series, name in db.execute(query, (source,)).fetchall():
+        query = "SELECT max(time) FROM total WHERE series = ?"
+        (last_total,) = db.execute(query, (series,)).fetchone()
+        left_out, until = _leave_out_open_windows(db, series, delivered, last_total is not None)
+        lost += left_out
+        if last_total is None:
+            continue
+        query = "SELECT time, body FROM total WHERE series = ?1 AND counted_from < ?2 AND time > ?2"
+        for time, body in db.execute(query, (series, delivered)).fetchall():
+            if db.execute("SELECT 1 FROM window WHERE series = ?", (series,)).fetchone():
+                lost += _take_back(db, series, time, delivered)
+            else:
+                body = with_members(body, result=None, resultQuality=SPANS)
+                corrections.append(Record(Kind.READING, f"{name}/increase", body))
+                lost += 1
+        db.execute("DELETE FROM total WHERE series = ? AND time < ?", (series, until))
+        lost += last_total < until  # the next total gives no increase
+        db.execute(  # so that no late value sends an overtaken increase again
+            "DELETE FROM sample WHERE window IN"
+            " (SELECT id FROM window WHERE series = ? AND since <= ? AND due IS NULL)",
+            (series, delivered),
+        )
+    return corrections, lost
+
+
+def _leave_out_open_windows(
+    db: sqlite3.Connection, series: int, delivered: float, is_counter: bool
+) -> tuple[int, float]:
+    """How many values they held, and the time until which the other card has reported.
+
+    Values that this card dated itself are its own, and stay. Increases in the other card's last
+    window are not, since both cards read one meter.
+    """
+    lost, reported_until = 0, delivered
+    for window, until, unsent, keyed in db.execute(
+        "SELECT w.id, until, count(*) - w.count, count(key)"
+        " FROM window w JOIN sample s ON s.window = w.id"
+        " WHERE w.series = ? AND since <= ? AND due IS NOT NULL GROUP BY w.id",
+        (series, delivered),
+    ).fetchall():
+        if keyed or (is_counter and until > delivered):
+            db.execute("UPDATE window SET due = NULL WHERE id = ?", (window,))
+            lost, reported_until = lost + max(1, unsent), max(reported_until, until)
+    return lost, reported_until
+
+
+def _take_back(db: sqlite3.Connection, series: int, time: float, delivered: float) -> int:
+    """Removes the increase at `time` from a window that the other card has not sent."""
+    removed = db.execute(
+        "DELETE FROM sample WHERE time = ? AND window IN"
+        " (SELECT id FROM window WHERE series = ? AND since > ?) RETURNING window",
+        (time, series, delivered),
+    ).fetchall()
+    db.executemany("UPDATE window SET due = coalesce(due, 0) WHERE id = ?", removed)
+    db.executemany(
+        "DELETE FROM window WHERE id = ?1 AND count = 0"
+        " AND NOT EXISTS (SELECT 1 FROM sample WHERE window = ?1)",
+        removed,
+    )
+    return len(removed)
