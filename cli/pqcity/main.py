@@ -3,6 +3,7 @@
 import importlib
 import sqlite3
 import sys
+from contextlib import suppress
 
 import click
 
@@ -11,6 +12,7 @@ from pqcity_core.errors import PqcityError
 from pqcity_crypto import CryptoError
 
 COMMANDS = ("demo", "server", "node", "gateway", "algorithms", "bench", "verify", "release")
+ROLES = ("node", "gateway")
 
 
 class _Commands(click.Group):
@@ -31,7 +33,19 @@ def _show_version(context: click.Context, _: click.Parameter, is_asked: bool) ->
         from pqcity_core import machine
 
         click.echo(f"pqcity, version {machine.version()}")
+        if machine.build():
+            _show_kept_updates()
         context.exit()
+
+
+def _show_kept_updates() -> None:
+    """The package's command runs these for their roles."""
+    from pqcity_node.upkeep.versions.layout import Layout
+
+    for role in ROLES:
+        with suppress(OSError, PqcityError):
+            if (layout := Layout(role)).current.exists():
+                click.echo(f"pqcity {role}, version {layout.kept_build().version}, from an update")
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -43,9 +57,15 @@ def _show_version(context: click.Context, _: click.Parameter, is_asked: bool) ->
     callback=_show_version,
     help="Show the version and exit.",
 )
-def pqcity() -> None:
+@click.pass_context
+def pqcity(context: click.Context) -> None:
     """Post-quantum secure telemetry for smart cities."""
     logs.start()
+    if context.invoked_subcommand in ROLES:
+        from pqcity_node.readings.role import set_role
+
+        set_role(context.invoked_subcommand)
+        context.call_on_close(set_role)
 
 
 def main() -> None:

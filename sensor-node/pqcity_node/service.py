@@ -16,6 +16,7 @@ from .inputs.base.source import Source
 from .inputs.threads import SourceThreads
 from .outbox import Outbox, check_writable
 from .outbox.sink import OutboxFull
+from .readings.role import command
 from .settings.config import FILE, NodeConfig
 from .settings.reloading import ChooseSources, Reloader
 from .upkeep.account_watch import AccountWatch
@@ -252,7 +253,7 @@ class Service:
     def _unanswered(self) -> str:
         hinted = self.sender.hinted and f"it seems to refuse this node: {self.sender.hinted}"
         why = self.link.problem or hinted or "is it running?"
-        return f"No answer from the server ({why}). Readings wait here; try `pqcity node doctor`."
+        return f"No answer from the server ({why}). Readings wait here; try `{command('doctor')}`."
 
     def _captured(self, records: int) -> None:
         """A source that reads in bulk gives way, or it would starve the sender of the GIL."""

@@ -9,6 +9,7 @@ from msgspec import json
 from pqcity_core.disk.config import quote
 
 from ..readings.reading import Reading
+from ..readings.role import command
 from .base.sysfs import BusSettings
 from .types import Input
 
@@ -33,7 +34,7 @@ def describe(root: Path, saved: Sequence[Input], folder: Path) -> Iterator[list[
             ports.setdefault(path.resolve(), path)
     for port in ports.values():
         yield [
-            "# A serial port. Use this if the device prints lines, and `pqcity node try` to see",
+            f"# A serial port. Use this if the device prints lines, and `{command('try')}` to see",
             f'# them. For Modbus, use type = "modbus" and url = {quote(f"rtu://{port}")}.',
             "[[source]]",
             'type = "serial"',

@@ -59,7 +59,7 @@ TEMPLATE = """\
 
 # What to read. Repeat the section for each source, below all the keys above; a running node takes
 # up a change within seconds. Its `type` is w1, iio, hwmon, modbus, serial, command or csv, and
-# `pqcity node sensors` prints the lines for what is attached. With no type, the source is a
+# The command `sensors` prints the lines for what is attached. With no type, the source is a
 # SensorThings service, an Observations URL, a Datastream or a saved response.
 # [[source]]
 # url = "https://sensors.example.org/v1.1"

@@ -26,6 +26,7 @@ from ..readings import clock
 from ..readings.mapping import map_message
 from ..readings.reading import to_items
 from ..readings.redaction import redact
+from ..readings.role import command, set_role
 from ..readings.rule import MappingRule
 from ..settings.config import FILE, load
 from ..settings.merge import as_saved
@@ -47,6 +48,7 @@ class _Request(Struct):
     folder: str
     source: Input
     limit: int | None  # of readings; None for a check
+    role: str = "node"
 
 
 class _Warnings(logging.Handler):
@@ -107,7 +109,7 @@ def _section_for(folder: Path, word: str | None) -> Keys:
         return {"url": str(path)} if is_json else {"type": "csv", "path": str(path)}
     missing = f"no source or file called {word!r}" if word else "no [[source]]"
     raise PqcityError(
-        f"{folder / FILE} has {missing}. See `pqcity node sensors`, or give --message."
+        f"{folder / FILE} has {missing}. See `{command('sensors')}`, or give --message."
     )
 
 
@@ -115,6 +117,7 @@ def _as_service(role: str, request: _Request) -> Result:
     folder = Path(request.folder)
     if not sandbox.is_available(role, folder):
         return _here(request)
+    request.role = role
     try:
         result = json.decode(sandbox.run(role, folder, __name__, json.encode(request)), type=Result)
         result.rows = [json.format(row, indent=-1) for row in result.rows]  # for root's terminal
@@ -181,6 +184,7 @@ def _answer() -> None:
     """The service's side of `_as_service`."""
     request, warnings = json.decode(sys.stdin.buffer.read(), type=_Request), _Warnings()
     logging.getLogger().addHandler(warnings)
+    set_role(request.role)
     result = _here(request)
     if request.limit is not None:
         result.notes += warnings.lines

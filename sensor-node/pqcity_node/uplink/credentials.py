@@ -15,6 +15,7 @@ from pqcity_core.protocol.handover import Handover
 from pqcity_core.protocol.keys import DEFAULT_KEM, DEFAULT_SIGNATURE, PublicKey, Signer
 from pqcity_core.protocol.roots import Root
 
+from ..readings.role import command
 from .identities import Identities, identity_path, saved_key
 
 LOCK = "node.lock"  # held by a running node, and by whatever needs it stopped
@@ -74,7 +75,7 @@ class Credentials:
         self.folder = folder
         if not membership_path(folder).exists():
             raise PqcityError(
-                f"{folder} holds no enrolled node. Run `pqcity node enroll TOKEN` with this "
+                f"{folder} holds no enrolled node. Run `{command('enroll TOKEN')}` with this "
                 "--dir, or give the --dir where you enrolled."
             )
         self.membership = files.load(membership_path(folder), Membership)

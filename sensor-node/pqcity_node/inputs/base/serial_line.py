@@ -9,17 +9,13 @@ from msgspec import Meta
 
 from pqcity_core.errors import PqcityError
 
+from ...readings.role import command
+
 if TYPE_CHECKING:
     from serial import Serial
 
 Baud = Annotated[int, Meta(ge=50, le=4_000_000)]
 Parity = Literal["none", "even", "odd", "N", "E", "O"]
-_SANDBOX = "If the node is a service, run `sudo pqcity node install` again to grant it the port."
-_REMEDIES = {
-    errno.ENOENT: f"Plug it in, or see `pqcity node sensors`. {_SANDBOX}",
-    errno.EACCES: f"Join the group dialout. {_SANDBOX}",
-    errno.EPERM: _SANDBOX,
-}
 
 
 class PortInUse(PqcityError):
@@ -57,5 +53,14 @@ def open_port(path: Path, settings: LineSettings, timeout: float) -> "Serial":
         if code in (errno.EAGAIN, errno.EBUSY):
             raise PortInUse(f"{path} is in use by a running node or another program.") from None
         cause = getattr(error.__context__, "strerror", error)
-        remedy = _REMEDIES.get(code, "Check that it is a serial port, and its settings.")
-        raise PqcityError(f"Cannot open {path}: {cause}. {remedy}") from None
+        raise PqcityError(f"Cannot open {path}: {cause}. {_remedy(code)}") from None
+
+
+def _remedy(code: int) -> str:
+    grant = f"If the node is a service, run `sudo {command('install')}` again to grant it the port."
+    remedies = {
+        errno.ENOENT: f"Plug it in, or see `{command('sensors')}`. {grant}",
+        errno.EACCES: f"Join the group dialout. {grant}",
+        errno.EPERM: grant,
+    }
+    return remedies.get(code, "Check that it is a serial port, and its settings.")

@@ -11,6 +11,7 @@ from pqcity_core.protocol.remote_sources import KERNEL_PATHS
 
 from ...readings import clock
 from ...readings.reading import Reading, number
+from ...readings.role import command
 from ..base.keys import Text
 from ..base.sampling import Outcome, Read
 from ..base.sysfs import BusSettings, BusSource, attribute, numbers, read_channel
@@ -39,7 +40,7 @@ class IioSource(BusSource):
             raise PqcityError(
                 f"There is no IIO sensor in {self._path}. Check the wiring, and that config.txt "
                 "has its overlay, such as dtoverlay=i2c-sensor,bme280. Some chips are of the type "
-                "hwmon; see `pqcity node sensors`."
+                f"hwmon; see `{command('sensors')}`."
             )
         return found
 
