@@ -1,5 +1,7 @@
 """`pqcity release`: the city's release key, and its signature on a package."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -41,13 +43,15 @@ def keygen(file: Path, signature: str, replaces: Path | None) -> None:
     if not is_sound(scheme.name, "signature"):
         raise PqcityError(f"{scheme.name} is classical or broken. See `pqcity algorithms`.")
     secret = SecretKey.generate(scheme)
-    files.save(file, old.replaced_by(secret) if old else ReleaseKey(secret))
+    with _writing(file, "Choose another folder."):
+        files.save(file, old.replaced_by(secret) if old else ReleaseKey(secret))
     click.echo(fingerprint := secret.public.fingerprint.hex())
     if old:
         advice = "Sign the next release with it. A node that verifies that refuses the old key."
     else:
         advice = (
-            f"Pin it with `make deb RELEASE_KEY={fingerprint}`, or `node install --release-key`."
+            f"Pin it with `make deb RELEASE_KEY={fingerprint}`, or with `install --release-key` "
+            "on each node or gateway."
         )
     click.echo(f"Keep {file} offline: it can run anything on your nodes. {advice}", err=True)
 
@@ -74,12 +78,21 @@ def sign(key: Path, packages: tuple[Path, ...], probation: int, since: Path | No
         build = package.build
         out = path.with_name(f"pqcity_{build.version}_{build.architecture}.release")
         click.echo(f"Compressing {len(package.contents):,} files of {path}.", err=True)
-        manifest = release_file.write(
-            out, build, package.contents, package.links, signer, probation=probation
-        )
+        with _writing(out, "Copy the package to a writable folder, and sign it there."):
+            manifest = release_file.write(
+                out, build, package.contents, package.links, signer, probation=probation
+            )
         click.echo(out)
         if earlier:
             click.echo(_cost(out, manifest, earlier), err=True)
+
+
+@contextmanager
+def _writing(path: Path, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PqcityError(f"Cannot write {path}: {error.strerror or error}. {remedy}") from None
 
 
 def _load_key(path: Path) -> "ReleaseKey":

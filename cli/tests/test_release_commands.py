@@ -1,5 +1,6 @@
 """`pqcity release`, from a new key to a file that a node accepts."""
 
+import errno
 from contextlib import closing
 from pathlib import Path
 
@@ -89,3 +90,15 @@ def test_a_mistake_is_named_and_nothing_is_written(line, words):
     with pytest.raises(PqcityError, match=words):
         run(line)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("line", ["sign key new.deb", "keygen other"])
+def test_a_read_only_folder_is_named(monkeypatch, line):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system", "draft.part")
+
+    run("keygen key")
+    monkeypatch.setattr("pqcity_core.disk.release_file.write", refuse)
+    monkeypatch.setattr("pqcity_core.disk.files.save", refuse)
+    with pytest.raises(PqcityError, match=r"Cannot write \S+: Read-only file system\. \w+"):
+        run(line)
