@@ -151,7 +151,7 @@ def test_the_guides_to_running_a_city(city):
     for guide, expected in OPERATING.items():
         reader.follow(guide, expected)
         if guide == "security":  # as its rotation asks
-            reader.type("rm /media/stick/*; pqcity server next-root /media/stick")
+            reader.type("pqcity server next-root /media/stick")
 
 
 @pytest.mark.system

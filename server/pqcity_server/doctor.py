@@ -189,4 +189,5 @@ def _keys(folder: Path) -> Iterator[Finding]:
     if not problems:
         yield Finding("ok", "keys", f"the root is {current.key.fingerprint.hex()}")
     request = roots.next_root_request(folder)
-    yield Finding("warn" if request else "ok", "next root", request or "it has left this machine")
+    elsewhere = "it is not on this machine; make sure that you have it, since no backup does"
+    yield Finding("warn" if request else "ok", "next root", request or elsewhere)

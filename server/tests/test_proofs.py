@@ -17,6 +17,7 @@ from pqcity_core.protocol.keys import Purpose, SecretKey, Signer
 from pqcity_core.protocol.proof import Selection, Unproved, format1, format2, verify
 from pqcity_core.protocol.records import Kind, Record
 from pqcity_core.protocol.roots import Certificate, Root, Subject
+from pqcity_server.evidence.audit import Audit
 from pqcity_server.evidence.prove import NotYetProved, prove, prove_range
 from pqcity_server.recovery.restore import restore
 from pqcity_server.store import nodes
@@ -84,6 +85,27 @@ def test_a_proof_says_that_the_card_has_been_revoked_since(server, mode, tmp_pat
         revoked,
         None,
     ]
+
+
+def test_nobody_waits_for_the_checkpoint_of_a_replaced_card(server, tmp_path):
+    node = deliver(server, "channel")
+    node.capture(reading(20))
+    node.settle()
+    assert "1 reading awaits a checkpoint" in notes_of(server)
+    server.enrol("pi", tmp_path / "card", replace=True).drain()
+    assert notes_of(server).startswith("never to be proved: 'pi': 1 of its readings")
+    for attempt in (lambda: proof_of(server, 20), lambda: range_of(server, 20)):
+        with pytest.raises(PqcityError, match="revoked or replaced") as refusal:
+            attempt()
+        assert not isinstance(refusal.value, NotYetProved)
+    whole = prove_range(server.folder, "pi", Selection(None, None, 0, math.inf), as_it_is=False)
+    assert "never signed by their card" in check(server, whole).selection.gaps[0]
+
+
+def notes_of(server):
+    audit = Audit(server.folder)
+    assert not list(audit.findings())
+    return "\n".join(audit.notes())
 
 
 @MODES

@@ -15,8 +15,8 @@ from .output import json_option, print_json, print_table
 )
 @click.option(
     "--next-root",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="As --root, once that key has left this machine.",
+    type=click.Path(exists=True, path_type=Path),
+    help="As --root, once that key has left this machine: its file, or a folder that has it.",
 )
 @click.option("--erase-now", is_flag=True, help="Erase the old KEM secrets with no grace period.")
 @policy_option

@@ -48,6 +48,11 @@ def file_name(fingerprint: bytes) -> str:
     return f"root-{fingerprint[:8].hex()}.key"
 
 
+def within(path: Path, fingerprint: bytes) -> Path:
+    """The key's file, where the operator has named either that or its folder."""
+    return path / file_name(fingerprint) if path.is_dir() else path
+
+
 def place(folder: Path) -> Path:
     return Path(f"{folder.resolve()}-next-root")
 
@@ -127,7 +132,7 @@ def read(path: Path, fingerprint: bytes) -> NextRoot:
 
 def hand_over(folder: Path, fingerprint: bytes, file: Path) -> Path:
     """Writes it to `file`, or checks the one that is there, and then erases this machine's."""
-    file = file / file_name(fingerprint) if file.is_dir() else file
+    file = within(file, fingerprint)
     own = copies(folder, fingerprint)
     is_own = file.exists() and any(map(file.samefile, own))
     if is_own or any(map(file.resolve().is_relative_to, (folder.resolve(), place(folder)))):

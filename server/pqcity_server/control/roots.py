@@ -104,7 +104,11 @@ def roll_over(
             before()
         else:
             wanted = lineage.chain[-1].successor
-            key = next_root.read(file, wanted) if file else next_root.find(folder, wanted)
+            key = (
+                next_root.read(next_root.within(file, wanted), wanted)
+                if file
+                else next_root.find(folder, wanted)
+            )
             before()
             _extend(folder, lineage, key, algorithm or key.public.algorithm)
         erase_retired(folder, roots := Roots(folder))

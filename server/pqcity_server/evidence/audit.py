@@ -35,7 +35,8 @@ class Audit:
 
     def __init__(self, folder: Path) -> None:
         self.proved = 0  # readings, in every version, from batches with no finding
-        self.unproved: Counter[str] = Counter()  # by node: readings that await a checkpoint
+        self.unproved: Counter[str] = Counter()  # by node: readings in no checkpoint
+        self.never_proved: Counter[str] = Counter()  # those of them whose card is gone
         self.outlived = 0  # superseded readings whose current version retention has removed
         self.lost = 0  # batches and checkpoints that nodes signed for, and that a restore lost
         self.erased = 0  # records that `server erase` took
@@ -62,9 +63,12 @@ class Audit:
 
     def notes(self) -> Iterator[str]:
         """What is no finding, but explains the counts."""
-        for node, count in sorted(self.unproved.items(), key=str):
+        for node, count in sorted((self.unproved - self.never_proved).items(), key=str):
             waiting = "1 reading awaits" if count == 1 else f"{count:,} readings await"
             yield f"not yet proved: {node!r}: {waiting} a checkpoint"
+        for node, count in sorted(self.never_proved.items(), key=str):
+            why = "from a card that was revoked or replaced before its next checkpoint"
+            yield f"never to be proved: {node!r}: {count:,} of its readings, {why}"
         if self.lost:
             yield f"note: {self.lost:,} batches from before a restore have not come again"
         if self.erased:
@@ -102,6 +106,8 @@ class Audit:
         versions = sum(reading.state != REPEAT for reading in readings)
         if versions and not signed:
             self.unproved[batch.name] += versions
+            if not evidence.awaits_checkpoint(batch):
+                self.never_proved[batch.name] += versions
         elif not found:
             self.proved += versions
         return found

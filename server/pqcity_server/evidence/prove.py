@@ -29,6 +29,7 @@ from .stored import Evidence, StoredBatch
 _CURRENT = """SELECT r.id, n.name AS node, o.name AS source, s.series, r.time FROM reading_text r
     JOIN series_info s ON s.id = r.series_id JOIN source o ON o.id = s.source
     JOIN node n ON n.id = o.node WHERE r.state = 1"""
+_CARD_IS_GONE = "The card was revoked or replaced before its next checkpoint."
 
 
 class NotYetProved(PqcityError):
@@ -46,6 +47,8 @@ def prove(folder: Path, id: int) -> bytes:
             raise PqcityError(f"No reading has the id {id}. Take it from the `readings` view.")
         batch = evidence.batch_of(id)
         if not evidence.signed(batch):
+            if not evidence.awaits_checkpoint(batch):
+                raise PqcityError(f"Reading {id} cannot be proved. {_CARD_IS_GONE}")
             raise NotYetProved(
                 batch.name,
                 f"Reading {id} came on a channel and is not yet proved. Try again after its node's "
@@ -77,11 +80,14 @@ def prove_range(folder: Path, node: str, selection: Selection, *, as_it_is: bool
         for (id,) in sorted(rows):
             ids.setdefault(id // IDS_A_BATCH, []).append(id)
         wanted = [(evidence.batch_of(each[0]), each) for each in ids.values()]
-        if not as_it_is and any(batch.checkpoint is None for batch, _ in wanted):
+        is_awaited = any(evidence.awaits_checkpoint(batch) for batch, _ in wanted)
+        if is_awaited and not as_it_is:
             raise NotYetProved(node, "Some of these readings are in no checkpoint yet.")
         chain = _audit_node(evidence, node)
         gaps = list(_gaps(evidence, node, selection, wanted, chain))
         if not (signed := [(batch, each) for batch, each in wanted if evidence.signed(batch)]):
+            if not is_awaited:
+                raise PqcityError(f"None of these readings can be proved. {_CARD_IS_GONE}")
             raise NotYetProved(node, "None of these readings is proved yet. Try again later.")
         selection = structs.replace(selection, gaps=gaps, as_of=chain.as_of)
         proof = statement.countersigned(evidence, node, signed, selection, time.time())
@@ -127,7 +133,9 @@ def _gaps(
         if batch.id not in chain.batches:
             raise Unproved("a reading is in a batch of another node")
         if not evidence.signed(batch):
-            counts["are not yet proved, and are left out"] += len(ids)
+            is_awaited = evidence.awaits_checkpoint(batch)
+            why = "are not yet proved" if is_awaited else "were never signed by their card"
+            counts[f"{why}, and are left out"] += len(ids)
         elif not any(r.first <= batch.sequence <= r.last for r in spans.get(batch.epoch, ())):
             counts["are outside the node's chain of checkpoints"] += len(ids)
     yield from (f"{count} readings {what}" for what, count in counts.items())

@@ -153,6 +153,10 @@ class Evidence:
             raise Unproved("this server did not accept it from this node at that time")
         return card
 
+    def awaits_checkpoint(self, batch: StoredBatch) -> bool:
+        """No checkpoint can come from a card that was revoked or replaced."""
+        return batch.checkpoint is None and self.accepted_from(batch).revoked is None
+
     def signed(self, batch: StoredBatch) -> tuple[int, bytes] | None:
         """The count and Merkle root that the node signed, or None if it has not yet.
 
