@@ -16,7 +16,7 @@ from pqcity_core.protocol.opening import open_frame
 from pqcity_core.protocol.receipt import Outcome, Receipt, hinted_reason
 from pqcity_core.protocol.sync import open_terms, read_sync
 from pqcity_core.protocol.token import Token
-from pqcity_node.outbox.file import MIGRATIONS
+from pqcity_node.outbox.schema import MIGRATIONS
 from pqcity_server.control import erasures
 from pqcity_server.control.events import Enrolled
 from pqcity_server.evidence.audit import Audit
@@ -27,7 +27,6 @@ from support.simulator import Node, Server, reading
 FROZEN = Path(__file__).parent / "frozen"
 RELEASES = sorted(path.parent.name for path in FROZEN.glob("*/folders.tar.gz"))
 FRAMES_1 = json.loads((FROZEN / "1/frames.json").read_text())
-EXCHANGES_2 = json.loads((FROZEN / "2/exchanges.json").read_text())
 YEAR = 365 * 86400
 # The SHA-256 of each released migration, cut short. A change needs a new migration.
 RELEASED = {
@@ -40,8 +39,28 @@ RELEASED = {
     "002/5-settings-reports.sql": "09c4567f5aa5ca88",
     "002/6-erasures.sql": "7555d63d45ff3caa",
     "002/9-views.sql": "0629419ab4ceea44",
+    "003/0-about.sql": "5912ceb48305a04e",
+    "003/1-batches-1.sql": "7a3aaf0faa8124be",
+    "003/1-batches-2.postgres.sql": "ddaa14a3a9185857",
+    "003/1-batches-2.sqlite.sql": "15102789ad77b609",
+    "003/1-batches-3.sql": "7e722aa96d4d856d",
+    "003/1-readings.sql": "c7e54a3bccd98151",
+    "003/3-mutes.sql": "f3b80c1cfa33e727",
+    "003/3-troubles.sql": "4eff6dee170a01f5",
+    "003/4-overlays.sql": "244abc0e3baa55d9",
+    "003/4-public.sql": "cf30dbc3848a7795",
+    "003/5-overridden-settings.sql": "a98a15824000bfcf",
+    "003/6-ledger-copies.sql": "0f5966b57bd1bf48",
+    "003/7-policy.sql": "083afed9e514cda0",
+    "003/7-remote.sql": "6f4689b9ca151f32",
+    "003/7-thresholds.sql": "18761bd9ddef8821",
+    "003/7-trials.sql": "75cbfd0c8d647954",
+    "003/8-updates.sql": "76c20392ea2ed3d6",
+    "003/9-overlay-views.sql": "e11897505e253725",
+    "003/9-states.sql": "567bf2d139dd445e",
     "outbox 1": "852c3d38703f0fd4",
     "outbox 2": "f9e5a3797db8da5d",
+    "outbox 3": "2a313658fb3d05c8",
 }
 
 
@@ -69,9 +88,9 @@ def results(server, node):
 
 def test_no_released_migration_has_changed():
     schema = Path(resources.files("pqcity_server.store") / "schema")
-    paths = schema / "001.sql", *(schema / "002").iterdir()
+    paths = schema / "001.sql", *schema.glob("00[23]/*")
     scripts = {path.relative_to(schema).as_posix(): path.read_text() for path in paths}
-    scripts |= {f"outbox {number}": MIGRATIONS[number - 1] for number in (1, 2)}
+    scripts |= {f"outbox {number}": MIGRATIONS[number - 1] for number in (1, 2, 3)}
     found = {name: sha256(text.encode()).hexdigest()[:16] for name, text in scripts.items()}
     assert found == RELEASED
 
@@ -86,12 +105,11 @@ def test_the_database_opens_whole(server):
     assert server.db.rows("SELECT backlog, version FROM nodes WHERE node = 'pi'") == [(3, "1.0.0")]
 
 
-@pytest.mark.parametrize(
-    ("release", "expected"), [("1", {"9": 90}), ("2", {"20": 20, "21": 21, "9": 90})]
-)
-def test_a_node_delivers_and_proves_its_outbox_with_its_keys(server, expected):
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_node_delivers_and_proves_its_outbox_with_its_keys(server, release):
     Node(server, server.root / "waiting").drain()
-    assert results(server, "waiting") == expected
+    receipted = {} if release == "1" else {"20": 20, "21": 21}
+    assert results(server, "waiting") == receipted | {"9": 90}
     assert server.count("readings WHERE proved = 0") == 0
     assert list(Audit(server.folder).findings()) == []
 
@@ -127,9 +145,9 @@ def test_a_version_1_node_is_not_enrolled(server, caplog):
     assert Token.parse(FRAMES_1["token"]).root == server.authority.roots.current.key.fingerprint
 
 
-@pytest.mark.parametrize("release", ["2"])
-def test_each_exchange_holds_its_plain_values_and_gets_the_same_answer(server):
-    for name, recorded in EXCHANGES_2.items():
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_each_exchange_holds_its_plain_values_and_gets_the_same_answer(server, release):
+    for name, recorded in json.loads((FROZEN / release / "exchanges.json").read_text()).items():
         frames = [bytes.fromhex(frame) for frame in recorded["frames"]]
         assert_alike(server, frames, "pi")
         then, (now,) = bytes.fromhex(recorded["answer"]), server.handle(frames, "pi")
@@ -151,7 +169,7 @@ def test_each_exchange_holds_its_plain_values_and_gets_the_same_answer(server):
     assert server.db.rows(unproved) == [("12",)]
 
 
-@pytest.mark.parametrize("release", ["2"])
+@pytest.mark.parametrize("release", RELEASES[1:])
 def test_an_erasure_is_signed_and_still_holds(server):
     (erasure,) = server.authority.ledger.erasures
     assert erasures.recorded(server.db) == [erasure]

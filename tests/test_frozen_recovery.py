@@ -33,10 +33,11 @@ def test_its_proofs_verify_and_its_backup_restores(release, tmp_path):
         assert bool(again.readings[0].revoked) == (node == "message")
 
 
-def test_proofs_of_format_2_show_all_that_they_showed():
-    root = bytes.fromhex((FROZEN / "2/fingerprint").read_text())
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name)
+def test_proofs_of_format_2_show_all_that_they_showed(release):
+    root = bytes.fromhex((release / "fingerprint").read_text())
     for name in ("message", "channel", "range"):
-        proved = verify((FROZEN / f"2/{name}.proof").read_bytes(), root)
+        proved = verify((release / f"{name}.proof").read_bytes(), root)
         for each in proved.readings:
             assert (each.algorithm, each.name, each.unit) == ("ML-DSA-65", "Square", "°C")
             assert each.received <= proved.countersigned

@@ -5,7 +5,7 @@ The keys in these folders were made for them, and protect nothing.
 
 `folders.tar.gz` holds a server and a node. `exchanges.json` holds frames that this server has not
 seen, in order, with its answers and the plain values of both. The backup and the proofs are of a
-second server, whose first root is in `fingerprint`.
+second server, whose first root is in `fingerprint`. `grown_city.py` describes the third.
 """
 
 import json
@@ -15,6 +15,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from frozen.grown_city import freeze_grown_city
 from frozen.plain import read_exchange
 from pqcity_core.protocol import message
 from pqcity_core.protocol.batch import Batch
@@ -145,3 +146,5 @@ if __name__ == "__main__":
         freeze_exchanges(server, *freeze_folders(server, out), out)
     with tempfile.TemporaryDirectory() as root, closing(Server(Path(root))) as server:
         freeze_backup_and_proofs(server, out)
+    with tempfile.TemporaryDirectory() as root, closing(Server(Path(root))) as server:
+        freeze_grown_city(server, out / "grown")
