@@ -148,7 +148,9 @@ def _cross_build(pin: str, folder: Path, target: Target, python: str) -> None:
     include = headers / "usr/include"
     environment = os.environ | {
         "CC": f"{target.triplet}-gcc",
-        "LDSHARED": f"{target.triplet}-gcc -shared -Wl,-z,relro -L{headers / 'link'}",
+        # Debian's policy has every module name the C library, even one that calls none of it.
+        "LDSHARED": f"{target.triplet}-gcc -shared -Wl,-z,relro -L{headers / 'link'} "
+        "-Wl,--push-state,--no-as-needed -lc -Wl,--pop-state",
         "CFLAGS": f"-O2 -g0 -DNDEBUG -fwrapv -I{include}/python{python} "
         f"-idirafter {include} -idirafter {include / target.triplet}",
         "PKG_CONFIG": "false",
