@@ -16,9 +16,11 @@ from pqcity_core.protocol.frames import Type
 from pqcity_node.upkeep.versions.layout import Layout
 from pqcity_node.uplink import addresses
 from pqcity_server.config import accounts, announced
+from pqcity_server.control.examinations import Asked
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.recovery.restore import restore
-from support.remote import ask, reply_to
+from pqcity_server.store import examinations, nodes
+from support.remote import reply_to
 from support.signed_release import build_of, write_package
 from support.simulator import Node, Server
 from support.updating import install
@@ -88,7 +90,9 @@ def test_the_outbox_goes_on_with_its_window_its_counter_and_its_undated_reading(
 
 
 def test_the_frames_of_a_trial_an_update_and_an_examination_are_understood(frozen, server):
-    asked = ask(server, "pi")  # the request that is open
+    # Not asked anew: by the database's own clock, which no test can set, the node has been silent.
+    (request,) = examinations.of_node(server.db, nodes.id_of(server.db, "pi"))
+    asked = Asked("pi", request.node, request.id, 0)
     trial_messages = server.count("timings WHERE mode = 'trial'")
     for each in json.loads((frozen / "frames.json").read_text())["exchanges"]:
         answer = server.exchange(bytes.fromhex(each["frame"]))
