@@ -13,13 +13,14 @@ from frozen import grown_city
 from pqcity.main import pqcity
 from pqcity_core.disk.release_file import ReleaseFile
 from pqcity_core.protocol.frames import Type
+from pqcity_core.protocol.update_report import Stage
 from pqcity_node.upkeep.versions.layout import Layout
 from pqcity_node.uplink import addresses
 from pqcity_server.config import accounts, announced
 from pqcity_server.control.examinations import Asked
 from pqcity_server.evidence.audit import Audit
 from pqcity_server.recovery.restore import restore
-from pqcity_server.store import examinations, nodes
+from pqcity_server.store import examinations, nodes, updates
 from support.remote import reply_to
 from support.signed_release import build_of, write_package
 from support.simulator import Node, Server
@@ -99,8 +100,7 @@ def test_the_frames_of_a_trial_an_update_and_an_examination_are_understood(froze
         assert (answer and Type(answer[1]).name) == each["answer"]
     assert server.count("timings WHERE mode = 'trial'") == trial_messages + 1
     assert reply_to(server, asked).lines[0].endswith("A frozen line.")
-    server.run_for(30)
-    assert server.db.value("SELECT update_state FROM nodes WHERE node = 'pi'") == "switching"
+    assert updates.last_report(server.db, request.node)[1].stage == Stage.READY
 
 
 def test_the_pinned_key_takes_the_release_and_one_that_its_successor_signs_today(frozen, server):

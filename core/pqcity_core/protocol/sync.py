@@ -72,6 +72,9 @@ class Sync(Struct, array_like=True):
 
     # The keys of the server's settings for which the node's own win, `as_bits`; None if untold.
     overridden: Count | None = None
+    # Until a run's first grant, from a node with windows or counters: the epoch and sequence of
+    # the newest batch that its card can have sent.
+    sent_through: tuple[Count, Count] | None = None
 
 
 class Terms(Struct, array_like=True):
@@ -105,6 +108,8 @@ class Terms(Struct, array_like=True):
     update: UpdateOffer | None = None
     address: Announcement | None = None  # None leaves the node with the one that it holds
     request: Request | None = None  # repeated until it is answered
+    # If the store has a batch past `sent_through`, the card is an old image: when the newest came.
+    overtaken_until: float | None = None
 
 
 class SignedSync(NamedTuple):

@@ -12,10 +12,10 @@ from pqcity_core.protocol.thresholds import read_thresholds
 from ..readings import clock
 from ..readings.items import Item, Stamped, Withheld, in_parts
 from ..readings.processing.crossings import Crossings
-from . import ids, processing, repeats, room, seen, series, undated, units
+from . import ids, old_image, processing, repeats, room, seen, series, undated, units
 from .file import OutboxFile
 from .packing import Packer
-from .processing import Processor, new_enrolment, windows
+from .processing import Processor, overtaken, windows
 from .settings import OutboxConfig
 from .timesync import ClockTrust
 
@@ -35,14 +35,27 @@ class Intake:
         self.series_caps: dict[str, int] = {}
         self.clock, self.processor = ClockTrust(), Processor(delivered)
         self.processor.crossings = Crossings(read_thresholds(file.note("thresholds")))
+        self.processor.note_delivered(old_image.overtaken(file))
+        self.inherited = old_image.Inherited()  # until the first sync
 
     def take_up_enrolment(self, epoch: int) -> None:
         """Once for each enrolment, which its `epoch` stands for."""
         if self._file.note("enrolment") == epoch:
             return
         self._file.set_note("enrolment", epoch)
-        for source, newest in self._delivered.items():
-            corrections, lost = new_enrolment.give_up_overtaken(self._file.db, source, newest)
+        self._give_up_overtaken(self._delivered)
+
+    def take_up_old_image(self, overtaken_until: float) -> None:
+        by_source = old_image.note_overtaken(self._file, overtaken_until)
+        self.processor.note_delivered(by_source)
+        self._give_up_overtaken(by_source, self.inherited.total)
+
+    def _give_up_overtaken(
+        self, by_source: Mapping[str, float], last_imaged_total: int | None = None
+    ) -> None:
+        db = self._file.db
+        for source, newest in by_source.items():
+            corrections, lost = overtaken.give_up_overtaken(db, source, newest, last_imaged_total)
             self._append(source, corrections, False)
             self._count_overtaken(source, lost)
 
@@ -137,8 +150,8 @@ class Intake:
 
     def queue_windows(self, now: float) -> None:
         db, cap_bytes = self._file.db, self._limits().max_mb * room.MB
-        while windows.any_due(db, now):
-            for source, due in self.processor.due_windows(db, now, cap_bytes).items():
+        while windows.any_due(db, now, held := self.inherited.window):
+            for source, due in self.processor.due_windows(db, now, cap_bytes, held).items():
                 self._append(source, due.records, due.is_urgent)
                 self._count_overtaken(source, due.lost)
 

@@ -33,7 +33,7 @@ from ..readings import clock
 from ..readings.items import Item
 from ..readings.processing.crossings import Crossings
 from ..readings.redaction import redact
-from . import proving, room, seen, undated, units
+from . import old_image, proving, room, seen, undated, units
 from .activity import Activity
 from .file import OutboxFile, State, Summary, summary, total
 from .intake import Intake
@@ -98,6 +98,12 @@ class Outbox:
         if delivered:
             with suppress(OutboxFull), self._file.use(write=True):
                 self._intake.take_up_enrolment(epoch)
+        # For a sync, the epoch and sequence of the newest batch that earlier runs can have sent.
+        self.sent_through: tuple[int, int] | None = None
+        with suppress(OutboxFull), self._file.use() as db:
+            if any(inherited := old_image.inherited(db)):
+                self.sent_through = self._epoch, old_image.sent_through(self._file)
+                self._intake.inherited = inherited
 
     # The sources' side, as `Sink` describes it.
 
@@ -180,7 +186,8 @@ class Outbox:
         with suppress(OutboxFull):
             now = clock.now().clock
             with self._file.use() as db:
-                if not windows.any_due(db, math.inf if all_open else now):
+                until, held = (math.inf, 0) if all_open else (now, self._intake.inherited.window)
+                if not windows.any_due(db, until, held):
                     return
             with self._file.use(write=True) as db:
                 if all_open:
@@ -202,7 +209,7 @@ class Outbox:
             self._file.set_note("thresholds_version", version)
             self._intake.processor.crossings = crossings
 
-    def synced(self, epoch: int, store: bytes) -> bool:
+    def synced(self, epoch: int, store: bytes, overtaken_until: float | None = None) -> bool:
         """Takes up a new epoch. If the server's store is another, says so and queues all it kept.
 
         What this run captured before its first sync joins the new epoch: on a card restored from
@@ -214,6 +221,10 @@ class Outbox:
                 self._epoch = epoch
             self._epoch = max(self._epoch, epoch)
             self._file.set_note("epoch", self._epoch)
+            if self.sent_through and overtaken_until is not None:
+                log.warning("this card is an old image; what it has since reported is left out")
+                self._intake.take_up_old_image(overtaken_until)
+            old_image.note_synced(db)
             if self._before_sync is not None:
                 update = "UPDATE batch SET epoch = ? WHERE sequence >= ?"
                 db.execute(update, (self._epoch, self._before_sync))
@@ -225,6 +236,9 @@ class Outbox:
             if self._cited_through is not None:
                 self._file.set_note("cited_through", self._cited_through)
         self._before_sync, self._synced = None, True
+        if self.sent_through:
+            self.sent_through, self._intake.inherited = None, old_image.Inherited()
+            self.close_windows()
         return bool(restored)
 
     def receipted(self) -> tuple[bytes, list[Range]]:
@@ -371,8 +385,9 @@ class Outbox:
             seed = derive_seed(self.seed_key, batch.sequence)
             row = batch.sequence, state, source, self._epoch, seed, time.time(), readings, size
             db.execute("INSERT INTO batch VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)", (*row, packed))
-            if not self._synced and self._before_sync is None:
-                self._before_sync = batch.sequence
+            if not self._synced:
+                self._before_sync = self._before_sync or batch.sequence
+                old_image.note_unsynced(db, batch.sequence)
         self._count(state, readings, 0)
 
     def _write_own(self, record: Record, members: bytes | None = None) -> None:

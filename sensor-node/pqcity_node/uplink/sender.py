@@ -53,6 +53,7 @@ class Sender:
         self._sign_of_life_due = False
         self._news_seen: deque[bytes] = deque(maxlen=64)
         session.receipted, session.thresholds = outbox.receipted, ThresholdsExchange(outbox)
+        session.sent_through = lambda: outbox.sent_through
 
     def beat(self, status: bytes) -> None:
         """Replaces any heartbeat that is still waiting."""
@@ -201,7 +202,7 @@ class Sender:
 
     def _persist_terms(self) -> None:
         if terms := self._unsaved_terms:
-            if self._outbox.synced(terms.epoch, terms.store):
+            if self._outbox.synced(terms.epoch, terms.store, terms.overtaken_until):
                 self._window.forget_all()  # a receipt from the store that is gone proves nothing
             self._unsaved_terms = None
 

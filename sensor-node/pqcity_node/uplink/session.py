@@ -55,6 +55,7 @@ class Session:
         self.addresses, self.examination = AddressExchange(credentials), ExaminationExchange()
         self.clock: Callable[[], int | None] = timesync.trusted_time
         self.receipted: Callable[[], tuple[bytes, list[Range]]] = lambda: (b"", [])
+        self.sent_through: Callable[[], tuple[int, int] | None] = lambda: None
         self.trial_bytes: Callable[[float], int] = lambda now: 0  # that trials may still cost
         self.thresholds: ThresholdsExchange | None = None
         self.updates = UpdateExchange()
@@ -230,6 +231,7 @@ class Session:
             address=self.addresses.report(self._config),
             examinable=self.examination.is_served,
             answer=self.examination.report(on_channel=on_channel),
+            sent_through=self.sent_through(),
         )
 
     def _end_exchange(self) -> None:

@@ -65,6 +65,7 @@ class _Grant(NamedTuple):
     trial: Order | None = None
     update: UpdateOffer | None = None
     request: Request | None = None
+    overtaken_until: float | None = None
 
 
 class Syncs:
@@ -218,7 +219,8 @@ class Syncs:
         order = trials.order_for(authority, db, node.id, sync.trial_bytes)
         offer = answer_report(authority, db, node, identity, sync.update)
         request = examinations.exchange(authority, db, node.id, sync, on_channel=on_channel)
-        return _Grant(epoch, copy, wants_copy, order, offer, request)
+        overtaken = sync.sent_through and nodes.overtaken_until(db, node.id, sync.sent_through, now)
+        return _Grant(epoch, copy, wants_copy, order, offer, request, overtaken)
 
     def _exchange_copies(self, node: NodeRow, held: bytes | None) -> tuple[bytes | None, bool]:
         """The ledger copy to give the node, and whether it should first hand back its own."""

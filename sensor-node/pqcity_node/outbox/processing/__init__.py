@@ -45,6 +45,10 @@ class Processor:
         self.places = defaultdict[str, Places](Places)
         self._since_forgetting = FORGET_AFTER
 
+    def note_delivered(self, by_source: Mapping[str, float]) -> None:
+        for source, until in by_source.items():
+            self._delivered[source] = max(until, self._delivered.get(source, until))
+
     def describe(self, db: sqlite3.Connection, source: str, items: list[Item]) -> list[Item]:
         """The items, with each description replaced by those of the series that are sent."""
         found: list[Item] = []
@@ -110,12 +114,12 @@ class Processor:
         return Processed(records + crossing, bool(crossed or crossing), too_late, spanning)
 
     def due_windows(
-        self, db: sqlite3.Connection, now: float, cap_bytes: float
+        self, db: sqlite3.Connection, now: float, cap_bytes: float, after_id: int = 0
     ) -> dict[str, Processed]:
-        """Some of them, by source."""
+        """Some of them, by source. Those up to `after_id` wait."""
         by_source = defaultdict[str, list[Record]](list)
         lost = Counter[str]()
-        for closed in windows.take_due(db, now, self._delivered, WINDOWS_AT_ONCE):
+        for closed in windows.take_due(db, now, self._delivered, after_id, WINDOWS_AT_ONCE):
             by_source[closed.source] += closed.records
             lost[closed.source] += closed.lost
         if self._since_forgetting >= FORGET_AFTER:

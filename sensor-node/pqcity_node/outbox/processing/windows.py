@@ -97,15 +97,15 @@ def make_all_due(db: sqlite3.Connection) -> None:
     db.execute("UPDATE window SET due = 0 WHERE due IS NOT NULL")
 
 
-def any_due(db: sqlite3.Connection, now: float) -> bool:
-    return bool(_due(db, now, 1))
+def any_due(db: sqlite3.Connection, now: float, after_id: int) -> bool:
+    return bool(_due(db, now, after_id, 1))
 
 
 def take_due(
-    db: sqlite3.Connection, now: float, delivered: dict[str, float], most: int
+    db: sqlite3.Connection, now: float, delivered: dict[str, float], after_id: int, most: int
 ) -> Iterator[Closed]:
     """`delivered` is, by source, the time of the newest reading that earlier cards delivered."""
-    for id in _due(db, now, most):
+    for id in _due(db, now, after_id, most):
         source, series, since, until, part, outputs, earlier_count = db.execute(
             "SELECT source, p.id, since, until, part, outputs, count"
             " FROM window w JOIN processed p ON p.id = w.series WHERE w.id = ?",
@@ -210,14 +210,14 @@ def _may_be_forgotten(db: sqlite3.Connection, series: int, since: float) -> bool
     return bool(db.execute(query, (series, since)).fetchone())
 
 
-def _due(db: sqlite3.Connection, now: float, most: int) -> list[int]:
+def _due(db: sqlite3.Connection, now: float, after_id: int, most: int) -> list[int]:
     """A window that would wait longer than any can has seen the clock step back."""
     query = (
         "SELECT id FROM window INDEXED BY unsent_window WHERE due IS NOT NULL"
         f" AND (due <= ?1 OR due > ?1 + 2 * (until - since) + {GRACE_SECONDS + LONGEST_POLL})"
-        " ORDER BY series, since LIMIT ?2"
+        " AND id > ?2 ORDER BY series, since LIMIT ?3"
     )
-    return [id for (id,) in db.execute(query, (now, most))]
+    return [id for (id,) in db.execute(query, (now, after_id, most))]
 
 
 def _summarise(

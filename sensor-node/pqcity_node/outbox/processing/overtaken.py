@@ -1,8 +1,9 @@
 """Gives up the totals and open windows that another card may have overtaken.
 
-A card that enrols again learns only the time of each source's newest reading on the server. No
-increase may count from before that time. Batches that are already queued cannot change, so such an
-increase in one of them is corrected. Their windows keep their rank, below the other card's.
+A card that enrols again learns only the time of each source's newest reading on the server, and an
+old image that of the newest batch of its later life. No increase may count from before that time.
+Batches that are already queued cannot change, so such an increase in one of them is corrected.
+Their windows keep their rank, below the other card's.
 """
 
 import sqlite3
@@ -15,14 +16,20 @@ SPANS = "left out: another card reported part of this increase"
 
 
 def give_up_overtaken(
-    db: sqlite3.Connection, source: str, delivered: float
+    db: sqlite3.Connection, source: str, delivered: float, last_imaged_total: int | None = None
 ) -> tuple[list[Record], int]:
-    """The corrections to send, and how many values are left out."""
+    """The corrections to send, and how many values are left out. Only an old image has a
+    `last_imaged_total`, which is the id of the last that it held."""
     corrections, lost = list[Record](), 0
     query = "SELECT id, series FROM processed WHERE source = ?"
     for series, name in db.execute(query, (source,)).fetchall():
         query = "SELECT max(time) FROM total WHERE series = ?"
         (last_total,) = db.execute(query, (series,)).fetchone()
+        if last_imaged_total is not None:
+            if last_total is None:
+                lost += _drop_imaged_values(db, series, delivered)
+            if last_total is None or _has_read_again(db, series, delivered, last_imaged_total):
+                continue
         left_out, until = _leave_out_open_windows(db, series, delivered, last_total is not None)
         lost += left_out
         if last_total is None:
@@ -43,6 +50,28 @@ def give_up_overtaken(
             (series, delivered),
         )
     return corrections, lost
+
+
+def _drop_imaged_values(db: sqlite3.Connection, series: int, delivered: float) -> int:
+    """An old image shares with its later life the values that it dated itself. Those with a key
+    may be read again, and so stay: their window is left out only if it is still short when due."""
+    unsent = "SELECT id FROM window WHERE series = ?1 AND since <= ?2 AND due IS NOT NULL"
+    place = series, delivered
+    dropped = db.execute(
+        f"DELETE FROM sample WHERE window IN ({unsent}) AND key IS NULL AND time <= ?2", place
+    ).rowcount
+    db.execute(
+        f"UPDATE window SET due = NULL WHERE id IN ({unsent})"
+        " AND NOT EXISTS (SELECT 1 FROM sample WHERE sample.window = window.id)",
+        place,
+    )
+    return dropped
+
+
+def _has_read_again(db: sqlite3.Connection, series: int, delivered: float, after_id: int) -> bool:
+    """Then the source keeps its totals, as a file does, and both lives get the same increases."""
+    query = "SELECT 1 FROM total WHERE series = ? AND id > ? AND time <= ?"
+    return bool(db.execute(query, (series, after_id, delivered)).fetchone())
 
 
 def _leave_out_open_windows(

@@ -1,0 +1,132 @@
+"""A card that goes back to an old image, and is simply started, counts nothing twice."""
+
+import shutil
+
+import pytest
+
+from pqcity_node.readings import clock
+from pqcity_node.readings.reading import Reading, to_items
+from pqcity_node.readings.rule import MappingRule
+from support.simulator import Node
+
+WAIT, WINDOW = 60, 600  # seconds
+BEFORE_SYNC = pytest.mark.parametrize("offline", [0, 1, 25], ids="{} readings before sync".format)
+
+
+class Meter:
+    """It is read once in each step, and its total is the step's number."""
+
+    def __init__(self, server, monkeypatch, **keys):
+        self.server, self.rule = server, MappingRule(**keys)
+        self.start = (server.clocks.true_time() // WINDOW + 1) * WINDOW
+        monkeypatch.setattr(clock, "now", lambda: clock.Moment(server.clocks.true_time(), 0))
+        self.node = server.enrol("pi")
+        self.node.settle()
+
+    def read(self, steps, *, live=True, online=True):
+        """The node dates what it reads `live`. Otherwise it reads a logger's file."""
+        for step in steps:
+            time = self.start + WAIT * step + 1
+            self.server.clocks.passed += max(0, time + 1 - self.server.clocks.true_time())
+            self.node.outbox.clock.believed = True
+            value = step if self.rule.counters else 1
+            taken = Reading("m", value, clock.Moment(time, 0) if live else clock.iso(time))
+            self.node.outbox.capture("meter", to_items([taken], self.rule))
+        if online:
+            self.node.drain()
+
+    def take_image(self):
+        shutil.copytree(self.node.folder, self.server.root / "image")
+
+    def start_image(self):
+        self.node = Node(self.server, self.server.root / "image")
+
+    def total(self):
+        self.node.outbox.close_windows(all_open=True)
+        self.node.drain()
+        return self.server.db.value("SELECT sum(value) FROM readings")
+
+    def lost(self):
+        return self.node.outbox.summary().lost
+
+
+@BEFORE_SYNC
+def test_a_counters_span_is_not_counted_twice(server, monkeypatch, offline):
+    meter = Meter(server, monkeypatch, counters=["m"])
+    meter.read(range(5))
+    meter.take_image()
+    meter.read(range(5, 25))
+    meter.start_image()
+    meter.read(range(40, 40 + offline), online=False)
+    meter.node.drain()
+    meter.read(range(40 + offline, 70))
+    assert (meter.total(), meter.lost()) == (24 + 29, 1)
+
+
+@BEFORE_SYNC
+def test_nor_is_it_in_windows(server, monkeypatch, offline):
+    meter = Meter(server, monkeypatch, counters=["m"], window=WINDOW)
+    meter.read(range(15))
+    meter.take_image()
+    meter.read(range(15, 35))
+    meter.start_image()
+    meter.read(range(40, 40 + offline), online=False)
+    meter.node.drain()
+    meter.read(range(40 + offline, 70))
+    assert meter.total() == 29 + 29 and meter.lost()
+
+
+@BEFORE_SYNC
+@pytest.mark.parametrize("live", [True, False])
+def test_a_fuller_window_stays(server, monkeypatch, offline, live):
+    meter = Meter(server, monkeypatch, window=WINDOW, statistics=["sum"])
+    meter.read(range(15), live=live)
+    meter.take_image()
+    meter.read(range(15, 35), live=live)
+    meter.start_image()
+    meter.read(range(40, 40 + offline), live=live, online=False)
+    meter.node.drain()
+    meter.read(range(40 + offline, 70), live=live)
+    assert (meter.total(), meter.lost()) == (30 + 30, 5)
+
+
+@pytest.mark.parametrize("offline", [0, 1, 40])
+@pytest.mark.parametrize(
+    ("keys", "total"),
+    [({"counters": ["m"]}, 69), ({"window": WINDOW, "statistics": ["sum"]}, 70)],
+    ids=["counter", "window"],
+)
+def test_a_file_that_is_read_again_leaves_no_gap(server, monkeypatch, offline, keys, total):
+    meter = Meter(server, monkeypatch, **keys)
+    meter.read(range(15), live=False)
+    meter.take_image()
+    meter.read(range(15, 35), live=False)
+    meter.start_image()
+    meter.read(range(15, 15 + offline), live=False, online=False)
+    meter.node.drain()
+    meter.read(range(15 + offline, 70), live=False)
+    assert meter.total() == total
+
+
+def test_restarts_before_the_first_sync_do_not_hide_an_old_image(server, monkeypatch):
+    meter = Meter(server, monkeypatch, counters=["m"])
+    meter.read(range(5))
+    meter.take_image()
+    meter.read([5])
+    meter.start_image()
+    for step in range(6, 12):
+        meter.read([step], online=False)
+        meter.node.restart()
+    assert (meter.total(), meter.lost()) == (5 + 5, 1)
+
+
+@BEFORE_SYNC
+@pytest.mark.parametrize("keys", [{}, {"window": WINDOW}], ids=["counter", "window"])
+def test_a_card_that_has_only_been_off_loses_nothing(server, monkeypatch, offline, keys):
+    meter = Meter(server, monkeypatch, counters=["m"], **keys)
+    meter.read(range(15))
+    meter.node.restart()
+    meter.read(range(40, 40 + offline), online=False)
+    meter.node.restart()
+    meter.read(range(40 + offline, 70))
+    assert (meter.total(), meter.lost()) == (69, 0)
