@@ -81,6 +81,16 @@ def print_units(texts: Mapping[str, str]) -> None:
     click.echo("\n".join(f"# /{UNITS}/{name}\n{text}" for name, text in texts.items()), nl=False)
 
 
+def bypass_proxy_on_loopback() -> None:
+    """For this process and its children. A site's proxy cannot reach this machine's own ports."""
+    from urllib.request import getproxies_environment
+
+    proxies = getproxies_environment()
+    exempt = proxies.pop("no", "")
+    if proxies and exempt != "*":
+        os.environ["no_proxy"] = f"127.0.0.1,localhost,{exempt}".rstrip(",")
+
+
 def on_signal(stop: Callable[[], None]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:

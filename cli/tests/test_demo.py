@@ -14,6 +14,7 @@ import pytest
 from pqcity.demo import replay, weather
 from pqcity.demo.city import City, plan
 from pqcity_broker import apparmor, mosquitto
+from pqcity_core.errors import PqcityError
 from pqcity_core.tabular import timestamp
 from support.browser import Browser, refreshed
 from support.city import need, pqcity, wait_for, write_page
@@ -118,6 +119,18 @@ def test_where_apparmor_confines_mosquitto_it_says_so_and_runs_over_http(
         wait_for(lambda: rows(tmp_path, "SELECT count(*) FROM readings") == [(3,)])
     assert f"AppArmor closes {tmp_path}/server/broker." in capsys.readouterr().out
     assert rows(tmp_path, "SELECT DISTINCT transport FROM timings") == [("http",)]
+
+
+def test_a_process_that_does_not_answer_is_quoted_since_its_log_may_be_deleted(
+    tmp_path, monkeypatch
+):
+    def spawn(self, name, *_):
+        (tmp_path / f"{name}.log").write_text("starting\nwaiting for the disk\n")
+
+    monkeypatch.setattr("pqcity.demo.city.START_SECONDS", 0)
+    monkeypatch.setattr(City, "_spawn", spawn)
+    with ExitStack() as stack, pytest.raises(PqcityError, match="waiting for the disk"):
+        City(tmp_path, stack).start(plan(None, None, None, None))
 
 
 @pytest.mark.parametrize("start", [1_800_000_000, 1_800_001_234])

@@ -2,12 +2,14 @@
 
 import click
 
+from ..options import bypass_proxy_on_loopback
 from . import data, fleet, memory, pages, pipeline, store, studies
 
 
 @click.group(context_settings={"show_default": True})
 def bench() -> None:
     """Measure the algorithms and the system on this machine."""
+    bypass_proxy_on_loopback()
 
 
 for command in (

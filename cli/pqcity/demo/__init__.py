@@ -7,7 +7,7 @@ from threading import Event
 
 import click
 
-from ..options import on_signal
+from ..options import bypass_proxy_on_loopback, on_signal
 
 
 @click.command()
@@ -16,7 +16,7 @@ from ..options import on_signal
     "folder",
     envvar="PQCITY_DIR",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Keep the state here.  [default: a temporary folder]",
+    help="Keep the state here.  [default: $PQCITY_DIR, or a temporary folder]",
 )
 @click.option("--seconds", type=click.FloatRange(0), help="Stop after this long, not on Ctrl-C.")
 @click.option("--source", metavar="URL_OR_FILE", help="Have one node read this, not the replay.")
@@ -35,6 +35,7 @@ def demo(
     from . import city as demo_city
     from . import table as demo_table
 
+    bypass_proxy_on_loopback()
     stop = Event()
     on_signal(stop.set)
     nodes = demo_city.plan(source, since, kem, signature)

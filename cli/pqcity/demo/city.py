@@ -103,8 +103,8 @@ class City:
             self._spawn("feed", replay.__name__, "--port", feed_port, "--start", self._start_time())
             click.echo(f"{weather.CREDIT}.")
             click.echo(f"After 62 days of history, an hour takes {weather.STEP_SECONDS} seconds.")
-            self._await(f"{feed}/{nodes[0].name.upper()}/v1.1")
-        self._await(f"{settings.url}/healthz")
+            self._await("feed", f"{feed}/{nodes[0].name.upper()}/v1.1")
+        self._await("server", f"{settings.url}/healthz")
         for node in nodes:
             home = self.folder / node.name
             (token,) = registry.invite(self.server, [node.name], replace=True)
@@ -126,8 +126,11 @@ class City:
     def check(self) -> None:
         for name, process in self._processes.items():
             if process.poll() is not None:
-                last = (self.folder / f"{name}.log").read_text().strip().rpartition("\n")[2]
-                raise PqcityError(f"The demo's {name} ended: {last}")
+                raise PqcityError(f"The demo's {name} ended: {self._last_logged(name)}")
+
+    def _last_logged(self, name: str) -> str:
+        """For an error to quote, since a temporary folder is gone when the error is shown."""
+        return (self.folder / f"{name}.log").read_text().strip().rpartition("\n")[2]
 
     def _start_time(self) -> str:
         """That of the folder's first run, so that a later run goes on with the same readings."""
@@ -181,7 +184,7 @@ class City:
             )
         self._stack.callback(_stop, process)
 
-    def _await(self, url: str) -> None:
+    def _await(self, name: str, url: str) -> None:
         deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline:
             self.check()
@@ -189,7 +192,10 @@ class City:
                 if requests.get(url, timeout=5).ok:
                     return
             time.sleep(0.05)
-        raise PqcityError(f"{url} did not come up. The logs are in {self.folder}.")
+        raise PqcityError(
+            f"The demo's {name} did not answer at {url}. Give the demo a --dir to keep its logs. "
+            f"The last line was: {self._last_logged(name)}"
+        )
 
 
 def _node_section(node: Node) -> str:

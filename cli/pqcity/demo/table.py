@@ -33,7 +33,7 @@ _STEPS = [
 def watch(city: City, stop: Event, seconds: float | None) -> None:
     """Once every node has spoken, the first tries all their pairs. When that is over and each
     has delivered readings, the replay's proof is made, and `seconds` begin to count."""
-    end, patience, trial = math.inf, time.monotonic() + START_SECONDS, None
+    end, give_up_at, trial = math.inf, time.monotonic() + START_SECONDS, None
     needs_proof = city.is_replay
     console = Console(markup=False)
     with open_store(city.server) as db, Live(console=console, auto_refresh=False) as live:
@@ -53,7 +53,7 @@ def watch(city: City, stop: Event, seconds: float | None) -> None:
                 console.print(proof.write(city), soft_wrap=True, highlight=False)
                 needs_proof = False
             is_full = is_full and not needs_proof
-            if seconds is not None and (is_full or time.monotonic() > patience):
+            if seconds is not None and (is_full or time.monotonic() > give_up_at):
                 end = min(end, time.monotonic() + seconds)
         traffic = {node: timings.of_node(db, node, RECENT_FRAMES) for node in city.nodes}
         live.update(_table(db, traffic))
