@@ -83,10 +83,15 @@ def _setting(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals:
         raise click.BadParameter(f"{text!r} is not KEY=VALUE.", param_hint="--set")
+    key = key.strip()
     try:
-        return key.strip(), tomllib.loads(f"value = {value}")["value"]
+        parsed = tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:
-        return key.strip(), value.split(",") if key.strip() == "fields" else value
+        parsed = value
+    if key == "fields" and not isinstance(parsed, list):
+        names = parsed if isinstance(parsed, str) else value
+        return key, [name.strip() for name in names.split(",")]
+    return key, parsed
 
 
 def _rule(folder: Path, topic: str | None, has_settings: bool) -> "MappingRule":
