@@ -69,7 +69,7 @@ def serving(environment: Mapping[str, str] | None = None) -> Iterator[TemporaryS
             if process.poll() is not None or monotonic() > deadline:
                 process.kill()
                 last = log.read_text().strip().rpartition("\n")[2]
-                raise PqcityError(f"the temporary server did not start ({last}): try --dir")
+                raise PqcityError(f"the temporary server did not start ({last})")
             sleep(0.05)
         yield TemporaryServer(server, settings.url, process.pid)
 

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
 
 PAYLOAD_OBSERVATIONS = 100
+KEM, SIGNATURE = "ML-KEM-768", "ML-DSA-65"  # of pqcity and the prototype alike, in `pipeline`
 
 _FIRST_ID = 1_123_456
 _START = datetime(2026, 2, 16, 21, 55, tzinfo=UTC)

@@ -10,7 +10,7 @@ from pqcity_bench import postgres
 from pqcity_bench.fleet import report
 from pqcity_bench.fleet.members import Sealed
 from pqcity_bench.fleet.run import Cpu, Figures, Rate, Rates
-from pqcity_bench.fleet.traffic import Traffic, drive
+from pqcity_bench.fleet.traffic import drive
 from pqcity_broker import mosquitto
 from pqcity_core.protocol.frames import Refused
 from pqcity_core.protocol.receipt import Outcome, Receipt, Ticket
@@ -23,10 +23,11 @@ class Wire:
 
     def __init__(self, key, lost=0):
         self.key, self.lost, self.answers, self.most = key, lost, SimpleQueue(), 0
+        self.sent = 0
 
     def send(self, node, frame):
-        self.lost -= 1
-        if self.lost < 0:
+        self.sent += 1
+        if self.sent > self.lost:
             receipt = Ticket.of(self.key, frame).seal(Receipt(Outcome.STORED))
             self.answers.put((node, receipt, monotonic()))
             self.most = max(self.most, self.answers.qsize())
@@ -46,7 +47,7 @@ def test_a_lost_frame_goes_again_and_the_window_grows_as_a_nodes_does(monkeypatc
     monkeypatch.setattr(pace, "MIN_WAIT", 0.01)
     wire = Wire(b"key", lost=2)
     traffic = drive(wire, {"a": backlog(100)})
-    assert (traffic.frames, traffic.sent, wire.most) == (100, 102, pace.MAX_WINDOW)
+    assert (traffic.frames, wire.sent, wire.most) == (100, 102, pace.MAX_WINDOW)
 
 
 def test_only_an_authentic_receipt_counts():
@@ -54,15 +55,10 @@ def test_only_an_authentic_receipt_counts():
         drive(Wire(b"another key"), {"a": backlog(1)})
 
 
-def test_fairness_tells_taking_turns_from_one_after_the_other():
-    assert Traffic({"a": [1, 3], "b": [2, 4]}, 4).fairness() == 1
-    assert Traffic({"a": [1, 2], "b": [3, 4]}, 4).fairness() == 0.5
-
-
 def test_sizing_follows_from_the_cost_of_a_message():
-    cached, fetched = Rate(900, Cpu(0.001, 0.001, 0.0001, 0)), Rate(500, Cpu(0.002, 0.001, 6e-5, 0))
+    cached, fetched = Rate(900, Cpu(0.001, 0.001, 0.0001)), Rate(500, Cpu(0.002, 0.001, 6e-5))
     rates = [Rates(name, 1, cached, fetched, 10_000) for name in ("SQLite", "PostgreSQL")]
-    figures = Figures(0, 0, 60, None, {}, None, [], rates, {100: 0.03, 10_000: 0.25})
+    figures = Figures(0, 0, 60, {}, None, [], rates, 0.25)
     assert report.sizing(figures, 6_000) == ("6,000", "1", "1", "1%", "0.15 s", "86 GB")
     assert report.sizing(figures, 10**6) == (
         "1,000,000",
@@ -81,7 +77,7 @@ def test_a_small_fleet_runs_through_every_stage():
     need(mosquitto.find() and postgres.programs(), "Mosquitto or PostgreSQL")
     table = pqcity("bench", "fleet", "--nodes=100", "--connections=5", "--period=1").stdout
     assert "| 315 messages in " in table
-    assert "own connections: median, p99, worst" in table
+    assert "own connections: median, p99" in table
     for row in ("SQLite | 1 | cached", "PostgreSQL | 1 | fetched", "PostgreSQL | 2 | cached"):
         assert f"| {row} | " in table
     cpu = [line.split(" | ")[-1][:-2] for line in table.splitlines() if "| PostgreSQL | " in line]

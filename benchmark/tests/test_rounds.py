@@ -102,7 +102,7 @@ def test_each_turn_signs_new_messages_with_a_new_key_unless_it_only_verifies():
 
 
 def test_a_first_call_that_seeds_a_generator_does_not_make_an_operation_look_slow():
-    costs = itertools.chain([20 * timing.LONG], itertools.repeat(1000))
+    costs = itertools.chain([20 * timing.NO_WARM_UP_COST], itertools.repeat(1000))
     found = timing.estimate("Ed25519", "cryptography", lambda call: (next(costs), call()))
     assert found.costs["keygen"] == 1000
 

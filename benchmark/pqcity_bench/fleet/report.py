@@ -10,7 +10,7 @@ from pqcity_server.control.known_keys import CACHED
 from ..stats import percentile
 from .links import SHARED
 from .members import READINGS
-from .run import BACKLOG, WORKERS, Figures
+from .run import ACCOUNTS, BACKLOG, WORKERS, Figures
 
 FLEETS = (1_000, 10_000, 100_000, 1_000_000)
 BUSY = 0.5  # the rest of each core is for syncs, and for catching up after an outage
@@ -20,7 +20,7 @@ def lines(figures: Figures) -> Iterator[str]:
     yield from _table(("Measured", "Result"), list(_measured(figures)))
     yield ""
     heading = ("Store", "Workers", "Keys", f"Messages of {READINGS} readings a second")
-    cpu = "CPU ms a message: workers, PostgreSQL, Mosquitto, generator"
+    cpu = "CPU ms a message: workers, PostgreSQL, Mosquitto"
     yield from _table((*heading, cpu), list(_rates(figures)))
     yield ""
     yield f"Extrapolated, for one message of {READINGS} readings a minute from each node:"
@@ -61,25 +61,17 @@ def limits(figures: Figures) -> list[tuple[float, str]]:
 
 
 def _measured(figures: Figures) -> Iterator[tuple[str, str]]:
-    outage, sync = figures.outage, figures.sync
+    outage = figures.outage
     fleet = f"{figures.shared:,} nodes on {SHARED} connections and {figures.own} on their own"
     yield "Fleet", f"{fleet}; {WORKERS} workers on PostgreSQL"
     for kind, times in sorted(figures.latencies.items(), reverse=True):
-        spread = ", ".join(f"{1000 * percentile(times, p):,.0f}" for p in (50, 99, 100))
-        what = f"A message every {figures.period:g} s, {kind} connections: median, p99, worst"
+        spread = ", ".join(f"{1000 * percentile(times, p):,.0f}" for p in (50, 99))
+        what = f"A message every {figures.period:g} s, {kind} connections: median, p99"
         yield what, f"{spread} ms"
     drained = f"{outage.frames:,} messages in {outage.seconds:.1f} s"
     yield f"All return at once, with {BACKLOG} messages each", drained
-    yield "Sent again meanwhile", f"{outage.sent - outage.frames:,}"
-    yield "Fairness half way (Jain's index; 1 is even)", f"{outage.fairness():.2f}"
-    last = max(times[0] for times in outage.receipts.values())
-    yield "Every node has had a receipt after", f"{last:.1f} s"
     yield "Peak memory of each worker", ", ".join(f"{mb:.0f}" for mb in figures.megabytes) + " MB"
-    cost = f"{1000 * sync.workers:.2f}, {1000 * sync.database:.2f} ms"
-    yield "CPU for a sync: worker, PostgreSQL", cost
-    held = ", ".join(f"{count:,}" for count in figures.accounts)
-    seconds = ", ".join(f"{seconds:.2f}" for seconds in figures.accounts.values())
-    yield f"A new broker account, with {held} there", f"{seconds} s"
+    yield f"A new broker account, with {ACCOUNTS:,} there", f"{figures.account_seconds:.2f} s"
 
 
 def _rates(figures: Figures) -> Iterator[tuple[str, ...]]:
@@ -90,8 +82,8 @@ def _rates(figures: Figures) -> Iterator[tuple[str, ...]]:
 
 
 def _account_slope(figures: Figures) -> float:
-    held, seconds = max(figures.accounts.items())
-    return seconds / held
+    """The seconds that each account in the broker adds to making a new one."""
+    return figures.account_seconds / ACCOUNTS
 
 
 def _round(number: float) -> int:

@@ -3,7 +3,6 @@
 import logging
 import os
 import random
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -26,7 +25,7 @@ WORKERS = 2
 BACKLOG = 3  # messages that each node holds after the outage
 IN_FLIGHT = 1000  # keeps two workers' groups full
 WARM_UP, TIMED = 5, 10  # messages from each of the busy nodes, which are a tenth of the fleet
-ACCOUNTS = (100, 1_000, 10_000)
+ACCOUNTS = 10_000  # that the broker holds when a new one is timed
 Frames = Mapping[str, Sequence[Sealed]]
 
 
@@ -36,7 +35,6 @@ class Cpu(NamedTuple):
     workers: float
     database: float
     broker: float
-    generator: float
 
 
 class Rate(NamedTuple):
@@ -56,12 +54,11 @@ class Figures(NamedTuple):
     shared: int
     own: int
     period: float
-    sync: Cpu  # for each
     latencies: dict[str, list[float]]  # on "shared" connections, and on "own"
     outage: Traffic
     megabytes: list[float]  # each worker's peak
     rates: list[Rates]
-    accounts: dict[int, float]  # seconds for a new one, by how many the broker holds
+    account_seconds: float  # for a new one
 
 
 def measure(shared: int, own: int, period: float) -> Figures:
@@ -70,7 +67,7 @@ def measure(shared: int, own: int, period: float) -> Figures:
         with ExitStack() as stack:
             city = _City(stack, Path(temporary), shared, own)
             with city.serving(city.folder, WORKERS) as links:
-                sync, sealed = city.join(links)
+                sealed = city.join(links)
                 latencies = city.steady(links, {n: f[:1] for n, f in sealed.items()}, period)
             with city.serving(city.folder, WORKERS) as links:
                 log.info("all return at once, with %d messages each", BACKLOG)
@@ -81,11 +78,8 @@ def measure(shared: int, own: int, period: float) -> Figures:
                 for database, count in (("SQLite", 1), ("PostgreSQL", 1), ("PostgreSQL", 2))
             ]
         log.info("timing new accounts")
-        accounts = {
-            held: broker.account_seconds(Path(temporary, f"broker-{held}"), held)
-            for held in ACCOUNTS
-        }
-    return Figures(shared, own, period, sync, latencies, outage, city.megabytes, rates, accounts)
+        account = broker.account_seconds(Path(temporary, "full-broker"), ACCOUNTS)
+    return Figures(shared, own, period, latencies, outage, city.megabytes, rates, account)
 
 
 class _City:
@@ -113,16 +107,14 @@ class _City:
                 peak = machine.peak_kb(pid) * 1024 / 1e6
                 self.megabytes[number] = max(self.megabytes[number], peak)
 
-    def join(self, links: Links) -> tuple[Cpu, Frames]:
+    def join(self, links: Links) -> Frames:
         log.info("enrolling %d nodes", len(self._names))
         fleet = members.enrol_all(self.folder, self._names)
         log.info("syncing")
-        before = self._cpu()
         members.sync_all(links, fleet)
-        cost = self._each(before, len(fleet))
         log.info("sealing")
         counts = [WARM_UP + TIMED if n in self._busy_nodes else 1 + BACKLOG for n in self._names]
-        return cost, members.seal_all(fleet, counts)
+        return members.seal_all(fleet, counts)
 
     def steady(self, links: Links, frames: Frames, period: float) -> dict[str, list[float]]:
         """Timed from when each message was due, so that a late generator hides nothing."""
@@ -158,7 +150,7 @@ class _City:
     def _rate(self, links: Links, frames: Frames) -> Rate:
         before = self._cpu()
         traffic = drive(links, frames, at_once=IN_FLIGHT, window=1)
-        return Rate(traffic.frames / traffic.seconds, self._each(before, traffic.frames))
+        return Rate(traffic.frames / traffic.seconds, self._cpu_per_message(before, traffic.frames))
 
     def _cpu(self) -> Cpu:
         ours = machine.children(os.getpid())
@@ -168,10 +160,9 @@ class _City:
             workers=machine.cpu_seconds(*self._workers),
             database=machine.cpu_seconds(postgres, *machine.children(postgres)),
             broker=machine.cpu_seconds(*mosquitto),
-            generator=time.process_time(),
         )
 
-    def _each(self, before: Cpu, count: int) -> Cpu:
+    def _cpu_per_message(self, before: Cpu, count: int) -> Cpu:
         return Cpu(*((now - then) / count for now, then in zip(self._cpu(), before, strict=True)))
 
 

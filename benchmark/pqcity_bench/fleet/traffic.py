@@ -26,7 +26,6 @@ class Traffic(NamedTuple):
     """Times are seconds from the start."""
 
     receipts: dict[str, list[float]]  # each node's, in order
-    sent: int  # resends included
 
     @property
     def frames(self) -> int:
@@ -35,15 +34,6 @@ class Traffic(NamedTuple):
     @property
     def seconds(self) -> float:
         return max(times[-1] for times in self.receipts.values())
-
-    def fairness(self) -> float:
-        """Jain's index of the nodes' receipts at the moment when half of all have come.
-
-        It is 1 if all are equally far, and 0.5 if half the nodes are done and the rest wait.
-        """
-        half = sorted(at for times in self.receipts.values() for at in times)[self.frames // 2 - 1]
-        counts = [sum(at <= half for at in times) for times in self.receipts.values()]
-        return sum(counts) ** 2 / (len(counts) * sum(count**2 for count in counts))
 
 
 class _Node:
@@ -94,16 +84,14 @@ def drive(
     idle = deque((starts or dict.fromkeys(nodes, 0.0)).items())
     deadlines: list[tuple[float, str, bytes, float]] = []
     began = progress = time.monotonic()
-    working = sent = 0
+    working = 0
 
     def fill(name: str) -> None:
-        nonlocal sent
         node, now = nodes[name], time.monotonic()
         for frame, ticket in node.fill(now):
             deadline = now + node.pace.wait() + len(frame) / SLOW_BYTES_A_SECOND
             heapq.heappush(deadlines, (deadline, name, ticket.reference, now))
             links.send(name, frame)
-            sent += 1
 
     while idle or working:
         now = time.monotonic()
@@ -124,4 +112,4 @@ def drive(
             _, name, reference, left = heapq.heappop(deadlines)
             nodes[name].expire(reference, left)
             fill(name)
-    return Traffic(receipts, sent)
+    return Traffic(receipts)

@@ -13,7 +13,7 @@ from pqcity_server.store import IDS_A_BATCH
 
 from ..bulk import HOUR_OF_TIME, filling
 
-WAIT, FAST_BATCH = 900, 10
+PERIOD, FAST_BATCH = 900, 10
 MEASURES = (("NO₂", "µg/m³"), ("Air temperature", "°C"), ("Noise", "dB"))
 SOME_DISTRICTS = "District *[02468]", "District *[13]"  # 28 of the 40
 _PAIRS = (("X-Wing", "ML-DSA-65"), ("ML-KEM-768", "Falcon-512"))
@@ -28,12 +28,12 @@ _ON_A_BUS = (
 )
 
 
-def fill(path: Path, nodes: int, readings: int, now: float, wait: int = WAIT) -> None:
-    """`wait` is the seconds between a node's readings. The server must not be running."""
+def fill(path: Path, nodes: int, readings: int, now: float, period: int = PERIOD) -> None:
+    """`period` is the seconds between a node's readings. The server must not be running."""
     fast = readings // 10 // FAST_BATCH
     rounds = -(-(readings - fast * FAST_BATCH) // ((nodes - 1) * len(MEASURES)))
     with filling(path) as db:
-        for statement in _fleet(nodes, now) + _telemetry(nodes, rounds, fast, now, wait):
+        for statement in _fleet(nodes, now) + _telemetry(nodes, rounds, fast, now, period):
             db.execute(statement)
 
 
@@ -69,11 +69,12 @@ def _fleet(nodes: int, now: float) -> list[str]:
         SELECT id, 1, 1, last_seen, '1.0.0', (id % 100 = 2) * 900, 3600, 0, (id % 100 = 2) * 5, 0,
             0, iif(id % 100 = 3, 'invented: the service does not answer', NULL) FROM node""",
         f"""{_count("past", 7 * 6)} INSERT INTO backlog_history
-        SELECT n.id, {int(now) // WAIT * WAIT} - i * 4 * 3600, 0, 0 FROM node n CROSS JOIN past""",
+        SELECT n.id, {int(now) // PERIOD * PERIOD} - i * 4 * 3600, 0, 0
+        FROM node n CROSS JOIN past""",
     ]
 
 
-def _telemetry(nodes: int, rounds: int, fast: int, now: float, wait: int) -> list[str]:
+def _telemetry(nodes: int, rounds: int, fast: int, now: float, period: int) -> list[str]:
     """One batch of each node's day is a signed message."""
     into = """INSERT INTO batch (node, epoch, sequence, records, source, seed, time,
         elapsed, tag, profile, readings, payload_bytes, wire_bytes)"""
@@ -84,9 +85,9 @@ def _telemetry(nodes: int, rounds: int, fast: int, now: float, wait: int) -> lis
             n.id % 2 + 1 + 2 * {signed}, {readings}, 300, 100 + 5000 * {signed}"""
 
     steps = ", ".join(f"{20_000 * n} + abs(random() % 9000)" for n in range(1, len(STEPS) + 1))
-    slow_time = f"{now} - ({rounds - 1} - i) * {wait} - n.id % 60 - {_SILENT}"
+    slow_time = f"{now} - ({rounds - 1} - i) * {period} - n.id % 60 - {_SILENT}"
     return [
-        f"""{_count("round", rounds)} {into} {row(slow_time, len(MEASURES), 86400 // wait)}
+        f"""{_count("round", rounds)} {into} {row(slow_time, len(MEASURES), 86400 // period)}
         FROM round CROSS JOIN node n WHERE n.id < {nodes}""",
         f"""{_count("round", fast)} {into}
         {row(f"{now} - ({fast - 1} - i) * {FAST_BATCH}", FAST_BATCH, 86400 // FAST_BATCH)}

@@ -38,7 +38,7 @@ def measure(series: int, within: Path) -> str:
         with (folder / config.FILE).open("a", encoding="utf-8") as file:
             file.write(_LIMITS)
         readings = nodes * len(large_city.MEASURES) * MONTH // 60 * 10 // 9
-        large_city.fill(sqlite_path(folder), nodes + 1, readings, END - 1, wait=60)
+        large_city.fill(sqlite_path(folder), nodes + 1, readings, END - 1, period=60)
         with open_store(folder) as db, db.transaction():
             for months in range(1, 12):
                 db.change(_EARLIER, months * MONTH, END - MONTH)

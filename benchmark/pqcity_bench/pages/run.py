@@ -1,4 +1,4 @@
-"""Times a large city's pages and API while the server's own survey repeats, and then exports."""
+"""Times a large city's pages and API while the server's own survey repeats, and then an export."""
 
 import sqlite3
 import time
@@ -11,7 +11,6 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import requests
-from flask import Flask, Response, g
 from msgspec import structs
 
 from pqcity_core.machine import free_ports
@@ -55,59 +54,48 @@ def report(folder: Path, rounds: int) -> str:
     settings = structs.replace(settings, web=WebConfig(password=SHARED[1]), series=public)
     users.add(folder, *OWN, large_city.SOME_DISTRICTS, replace=True)
     prove, progress = Prover(folder).of_range, partial(moves.progress, Authority(folder))
-    watching = _watch(folder)
-    began = time.perf_counter()
+    _store_troubles(folder)
     app = web.create(web.Server(folder, lambda: settings, lambda: True, prove, progress, list, ""))
-    _report_processor_time(app)
     http.serve(app, http.bind("127.0.0.1", port, "web_port"), web.THREADS, web=True)
     get = partial(requests.get, timeout=600)
-    get(f"http://127.0.0.1:{port}/algorithms", auth=SHARED).raise_for_status()
-    first_survey = time.perf_counter() - began
-    times = defaultdict[str, list[tuple[float, float]]](list)
+    get(f"http://127.0.0.1:{port}/algorithms", auth=SHARED).raise_for_status()  # the first survey
+    times = defaultdict[str, list[float]](list)
     for _ in range(rounds):
         for name, path, login in _visits(*fast):
             with open_store(folder) as db:  # or the pages would do the watcher's work themselves
                 hearing.note_running(db, time.time())
             began = time.perf_counter()
-            (answer := get(f"http://127.0.0.1:{port}{path}", auth=login)).raise_for_status()
-            times[name].append((time.perf_counter() - began, float(answer.headers["Processor"])))
+            get(f"http://127.0.0.1:{port}{path}", auth=login).raise_for_status()
+            times[name].append(time.perf_counter() - began)
         time.sleep(PAUSE_SECONDS)
+    out = folder.with_name("export.csv")
     return "\n".join(
         [
-            "| Page | Median | Worst | Processor, median |",
-            "|---|--:|--:|--:|",
+            "| Page | Median | Worst |",
+            "|---|--:|--:|",
             *(row(name, each) for name, each in times.items()),
             "",
-            *exports.table(folder, fast[0]),
+            exports.HEADING.format("Export"),
+            exports.timed("All series, two hours", folder, out, "export", "--since", "2h"),
             "",
             "{:,} nodes, {:,} series and {:,} readings. ".format(*counts)
-            + f"Rounds: {rounds}, with no ingest. After a start, the first survey of the city took "
-            f"{units.duration(first_survey * 1e6)}. {watching} {hardware.cpu}, "
+            + f"Rounds: {rounds}, with no ingest. {hardware.cpu}, "
             f"{hardware.cores} cores, load {hardware.load} at the start, "
             f"SQLite {sqlite3.sqlite_version}.",
         ]
     )
 
 
-def _watch(folder: Path) -> str:
-    """Has the watcher store the troubles, and says what a further look costs."""
+def _store_troubles(folder: Path) -> None:
     with closing(Watcher(folder, lambda: "")) as watcher:
         for chore in watcher.chores:
             chore()
-        costs = []
-        for look in watcher.look_at_fleet, watcher.look_at_series:
-            began = time.process_time()
-            look()
-            costs.append(units.duration((time.process_time() - began) * 1e6))
         watcher.listen()
-    return "A look of the watcher computes for {} on the nodes and {} on the series.".format(*costs)
 
 
-def row(name: str, times: list[tuple[float, float]]) -> str:
-    """Each is the seconds that passed, and those that the request's thread computed."""
-    passed, computed = zip(*times, strict=True)
-    figures = (units.duration(s * 1e6) for s in (median(passed), max(passed), median(computed)))
-    return f"| {name} | {' | '.join(figures)} |"
+def row(name: str, seconds: list[float]) -> str:
+    usual, worst = (units.duration(each * 1e6) for each in (median(seconds), max(seconds)))
+    return f"| {name} | {usual} | {worst} |"
 
 
 def _visits(fast_node: str, fast_series: int) -> Iterator[tuple[str, str, tuple[str, str] | None]]:
@@ -153,14 +141,3 @@ def _pages(fast_node: str, fast_series: int) -> dict[str, str]:
         "The API, series": "/v1.1/Datastreams?$expand=Observations($top=1)",
         "Metrics, which is no page": "/metrics",
     }
-
-
-def _report_processor_time(app: Flask) -> None:
-    @app.before_request
-    def start() -> None:
-        g.began = time.thread_time()
-
-    @app.after_request
-    def end(response: Response) -> Response:
-        response.headers["Processor"] = str(time.thread_time() - g.began)
-        return response

@@ -19,7 +19,6 @@ from pqcity_broker.supervisor import tied
 from pqcity_core.machine import free_ports
 
 from .. import workload
-from ..machine import cpu_seconds
 
 NODES = 20
 TIMEOUT_SECONDS = 120
@@ -31,25 +30,11 @@ class Consumer(NamedTuple):
     wait_for: Callable[[int], None]  # until it has stored that many readings
 
 
-class Speed(NamedTuple):
-    readings_a_second: float
-    cpu_microseconds: float  # for each reading, in all of the program's threads
-
-
 Start = Callable[[Path, int], AbstractContextManager[Consumer]]  # takes a database and a port
 
 
-class Stopwatch:
-    def __init__(self, pid: int) -> None:
-        self._pid = pid
-        self._cpu, self._start = cpu_seconds(pid), perf_counter()
-
-    def speed(self, readings: int) -> Speed:
-        seconds, cpu = perf_counter() - self._start, cpu_seconds(self._pid) - self._cpu
-        return Speed(readings / seconds, 1e6 * cpu / readings)
-
-
-def measure(start: Start, messages: int, batch_size: int) -> Speed:
+def measure(start: Start, messages: int, batch_size: int) -> float:
+    """Readings a second."""
     (port,) = free_ports(1)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="pqcity-bench-")))
@@ -68,9 +53,9 @@ def measure(start: Start, messages: int, batch_size: int) -> Speed:
                 if n % 20 == 19 or n == messages - 1:
                     sent.wait_for_publish(TIMEOUT_SECONDS)
             client.disconnect()
-        stopwatch = Stopwatch(consumer.pid)
+        began = perf_counter()
         consumer.wait_for(1 + messages * batch_size)
-        return stopwatch.speed(messages * batch_size)
+        return messages * batch_size / (perf_counter() - began)
 
 
 @contextmanager

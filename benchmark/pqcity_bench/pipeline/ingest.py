@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from queue import SimpleQueue
 from threading import Event
+from time import perf_counter
 from typing import NamedTuple
 
 from pqcity_core.errors import PqcityError
@@ -27,8 +28,8 @@ from pqcity_server.store import open_store
 
 from .. import workload
 from ..testbed import TemporaryServer, serving
-from .baseline import NODES, TIMEOUT_SECONDS, Speed, Stopwatch, paused
-from .prototype import KEM, SIGNATURE
+from ..workload import KEM, SIGNATURE
+from .baseline import NODES, TIMEOUT_SECONDS, paused
 
 
 class Load(NamedTuple):
@@ -38,7 +39,7 @@ class Load(NamedTuple):
     count_stored: Callable[[bytes], int]
 
 
-def pqcity(messages: int, batch_size: int, *, channel: bool, compiled: bool = True) -> Speed:
+def pqcity(messages: int, batch_size: int, *, channel: bool, compiled: bool = True) -> float:
     answers: SimpleQueue[tuple[int, bytes]] = SimpleQueue()
     environment = None if compiled else os.environ | {"PQCITY_NATIVE": "0"}
     with serving(environment) as server, ExitStack() as stack:
@@ -56,16 +57,16 @@ def pqcity(messages: int, batch_size: int, *, channel: bool, compiled: bool = Tr
         with paused(server.pid):
             for link, load in zip(links, loads, strict=True):
                 link.send(*load.frames)
-        stopwatch, receipted = Stopwatch(server.pid), 0
+        began, receipted = perf_counter(), 0
         while receipted < messages:
             number, answer = answers.get(timeout=TIMEOUT_SECONDS)
             receipted += loads[number].count_stored(answer)
-        speed = stopwatch.speed(messages * batch_size)
+        rate = messages * batch_size / (perf_counter() - began)
         with open_store(server.folder, read_only=True) as db:
             stored = db.value("SELECT count(*) FROM readings")
     if stored != messages * batch_size + 2 * NODES * channel:
         raise RuntimeError(f"the server stored {stored} readings")
-    return speed
+    return rate
 
 
 def _seal(

@@ -15,9 +15,7 @@ from ..machine import peak_kb
 from ..stats import percentile
 from ..testbed import serving
 from . import baseline, disk, ingest, node, plaintext, prototype, telegraf
-from .baseline import Speed
 from .node import Job
-from .prototype import KEM, SIGNATURE
 
 HEADING = ["Measure", "pqcity", "Beside", "Result"]
 Line = list[str]
@@ -44,7 +42,7 @@ def _end_to_end(plan: Plan) -> Iterator[Line]:
         rates = []
         for _ in range(plan.runs):
             with serving() as server:
-                job = Job(KEM, SIGNATURE, plan.count(ours) * size, size)
+                job = Job(plan.count(ours) * size, size)
                 rate = job.readings / node.measure(server.enrol("node"), job).seconds
             with TemporaryDirectory(prefix="pqcity-bench-") as folder:
                 rates.append((rate, prototype.rate(Path(folder), plan.count(theirs) * size, size)))
@@ -58,8 +56,8 @@ def _ingest(plan: Plan) -> Iterator[Line]:
         ("Ingest, 100 a message", plan.count(2000), 100),
         ("Ingest, 1 a frame on a channel", plan.count(30_000), 1),
     ):
-        ours: Callable[..., Speed] = partial(ingest.pqcity, messages, size, channel=size == 1)
-        rivals: dict[str, Callable[[], Speed]] = {}
+        ours: Callable[..., float] = partial(ingest.pqcity, messages, size, channel=size == 1)
+        rivals: dict[str, Callable[[], float]] = {}
         if plan.telegraf:
             start = partial(telegraf.consumer, plan.telegraf)
             rivals["Telegraf"] = partial(baseline.measure, start, messages, size)
@@ -67,18 +65,9 @@ def _ingest(plan: Plan) -> Iterator[Line]:
         if not compiled.absence():
             rivals["no compiled core"] = partial(ours, compiled=False)
         turns = [[run() for run in (ours, *rivals.values())] for _ in range(plan.runs)]
-        own, *others = map(_median_speed, zip(*turns, strict=True))
+        own, *others = map(median, zip(*turns, strict=True))
         for name, other in zip(rivals, others, strict=True):
-            ratio = own.readings_a_second / other.readings_a_second
-            yield [title, _shown(own), f"{name} {_shown(other)}", f"{ratio:.2f} times"]
-
-
-def _median_speed(speeds: tuple[Speed, ...]) -> Speed:
-    return Speed(*map(median, zip(*speeds, strict=True)))
-
-
-def _shown(speed: Speed) -> str:
-    return f"{speed.readings_a_second:,.0f}/s ({speed.cpu_microseconds:.1f} µs of CPU)"
+            yield [title, f"{own:,.0f}/s", f"{name} {other:,.0f}/s", f"{own / other:.2f} times"]
 
 
 def _disk(plan: Plan) -> Iterator[Line]:
@@ -96,7 +85,7 @@ def _disk(plan: Plan) -> Iterator[Line]:
 
 def _latency(plan: Plan) -> Iterator[Line]:
     with serving() as server:
-        times = node.measure(server.enrol("node"), Job(KEM, SIGNATURE, plan.count(2000))).latencies
+        times = node.measure(server.enrol("node"), Job(plan.count(2000))).latencies
     p50, p99 = (1000 * percentile(sorted(times), percent) for percent in (50, 99))
     yield ["Capture to receipt, unbatched", f"median {p50:.1f} ms", "", f"p99 {p99:.1f} ms"]
 
@@ -107,7 +96,7 @@ def _growth(plan: Plan) -> Iterator[Line]:
 
     def deliver(readings: int) -> tuple[float, float]:
         nonlocal stored
-        result = node.measure(folder, Job(KEM, SIGNATURE, readings, 100, stored))
+        result = node.measure(folder, Job(readings, 100, stored))
         stored += readings
         return 1e6 * result.seconds / readings, (result.peak_kb + peak_kb(server.pid)) / 1024
 

@@ -24,8 +24,6 @@ PAGE = 1000
 
 
 class Job(msgspec.Struct):
-    kem: str
-    signature: str
     readings: int
     batch_size: int = 0  # 0 sends one at a time, each after the receipt of the last
     start: int = 0
@@ -71,7 +69,9 @@ class _OneAtATime:
 
 
 def _run(folder: Path, job: Job) -> Result:
-    config = NodeConfig(kem=job.kem, signature=job.signature, batch_size=job.batch_size or 1)
+    config = NodeConfig(
+        kem=workload.KEM, signature=workload.SIGNATURE, batch_size=job.batch_size or 1
+    )
     single = _OneAtATime(job)
     saved = SensorThingsInput(url="pages.jsonl", name="bench")
     source: Source = saved.open(folder) if job.batch_size else single

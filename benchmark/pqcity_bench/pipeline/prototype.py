@@ -22,8 +22,9 @@ from werkzeug.serving import make_server
 import pqcity_crypto as crypto
 
 from .. import workload
+from ..workload import KEM, SIGNATURE
 
-KEM, SIGNATURE, BACKEND = "ML-KEM-768", "ML-DSA-65", "pqclean"
+BACKEND = "pqclean"
 
 
 def rate(folder: Path, readings: int, batch_size: int) -> float:

@@ -18,7 +18,7 @@ from ..stats import percentile, welch
 from . import leak_subjects
 from .isolate import Failed, isolated
 from .leak_subjects import COMPARISONS, CONTROL, Experiment
-from .primitives import TIMEOUT_SECONDS, absent
+from .primitives import TIMEOUT_SECONDS, why_unavailable
 from .rows import Leak
 from .run import Run
 
@@ -48,7 +48,7 @@ _CROPS = (50, 75, 90, 99)  # percentiles, above which the times are mostly inter
 def measure(run: Run, kems: Sequence[Algorithm], seconds: float) -> list[Leak]:
     """`seconds` is for each t-test. The controls and pqcity's comparisons are always included."""
     jobs = [Leak(subject=subject, backend="python") for subject in COMPARISONS] + [
-        Leak(subject=row.name, backend=backend, problem=absent(row, backend))
+        Leak(subject=row.name, backend=backend, problem=why_unavailable(row, backend))
         for row in kems
         for backend in row.backends
     ]

@@ -81,7 +81,9 @@ def measure(
                 transport=over,
                 compression=compressed,
                 server=probe.server,
-                problem=primitives.absent(kem) or primitives.absent(signature) or probe.lacks(over),
+                problem=primitives.why_unavailable(kem)
+                or primitives.why_unavailable(signature)
+                or probe.lacks(over),
             )
             for kem, signature in pairs
             for over, compressed in _SETTINGS

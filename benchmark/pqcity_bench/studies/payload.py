@@ -22,7 +22,7 @@ from .clocks import Budget
 from .clocks import cpu_clock as clock
 from .folder import read
 from .isolate import Failed, isolated, peak_kb
-from .primitives import TIMEOUT_SECONDS, absent
+from .primitives import TIMEOUT_SECONDS, why_unavailable
 from .rows import Payload
 from .run import Run
 
@@ -41,7 +41,7 @@ def measure(
     cipher = crypto.cipher(cipher).name
     sizes = [*(size for size in SIZES if size < largest), largest]
     jobs = [
-        Payload(kem=row.name, cipher=cipher, size_bytes=size, problem=absent(row))
+        Payload(kem=row.name, cipher=cipher, size_bytes=size, problem=why_unavailable(row))
         for row in kems
         for size in sizes
     ]

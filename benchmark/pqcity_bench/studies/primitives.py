@@ -45,7 +45,7 @@ def select(names: Sequence[str], kind: str | None = None) -> list[Algorithm]:
     return list(dict.fromkeys(chosen or among))
 
 
-def absent(row: Algorithm, backend: str = "") -> str:
+def why_unavailable(row: Algorithm, backend: str = "") -> str:
     """Why the algorithm, or that back end of it, cannot be measured here; "" if it can."""
     if backend and backend not in row.available:
         return f"not installed: {BACKENDS[backend].remedy}"
@@ -61,7 +61,7 @@ def measure(run: Run, algorithms: Sequence[Algorithm], budget: Budget) -> list[P
             family=row.family,
             level=row.level,
             status=row.status,
-            problem=absent(row, backend),
+            problem=why_unavailable(row, backend),
         )
         for row in algorithms
         for backend in row.backends or ("",)

@@ -18,7 +18,7 @@ OPERATIONS = {
     "signature": ("keygen", "sign", "verify"),
     "cipher": ("encrypt", "decrypt"),
 }
-LONG = 50_000_000
+NO_WARM_UP_COST = 50_000_000
 """Nanoseconds, or instructions, beside which a cold start is too small to need a warm-up."""
 _KEPT = 16  # outputs for the second operation to work through; more would show as memory
 
@@ -38,7 +38,7 @@ class Calls(NamedTuple):
     @classmethod
     def of(cls, timed: int, cost: float) -> "Calls":
         """A process's first calls load code, fill caches and may seed a generator."""
-        return cls(0 if cost > LONG else 1 + timed // 10, timed)
+        return cls(0 if cost > NO_WARM_UP_COST else 1 + timed // 10, timed)
 
 
 class Timings(NamedTuple):
@@ -107,7 +107,7 @@ def estimate(name: str, backend: str, clock: Clock) -> Estimate:
             plan = {operation: Calls(0, calls)}
             material, timings = take_turn(name, backend, material, plan, clock)
             warm, costs[operation] = operation in costs, fmean(timings[operation].costs)
-            if costs[operation] > (LONG if warm else 100 * LONG):
+            if costs[operation] > (NO_WARM_UP_COST if warm else 100 * NO_WARM_UP_COST):
                 break
     both, peak = operations(chosen, material.keys), peak_kb()
     if kind == "signature" and both.prepare_second(b"another", material.outputs[0][1])[0]():

@@ -73,11 +73,11 @@ class _Suite:
         serve = "s_server -accept 127.0.0.1:0 -cert leaf.pem -key leaf.key -num_tickets 0 -www"
         server, said = stack.enter_context(_started(program, serve, folder)), b""
         while not (address := re.search(rb"ACCEPT (\S+)\n", said)):
-            said += _more(server)
+            said += _read_output(server)
         self._connect = f"-connect {address[1].decode()} -CAfile root.pem"
-        account = _openssl(program, f"s_client {self._connect} -verify_return_error", folder)
-        counts = re.search(r"handshake has read (\d+) bytes and written (\d+)", account)
-        if not counts or "TLSv1.3" not in account:
+        transcript = _openssl(program, f"s_client {self._connect} -verify_return_error", folder)
+        counts = re.search(r"handshake has read (\d+) bytes and written (\d+)", transcript)
+        if not counts or "TLSv1.3" not in transcript:
             raise Failed("OpenSSL reported no TLS 1.3 handshake")
         self._row = structs.replace(job, server_bytes=int(counts[1]), client_bytes=int(counts[2]))
 
@@ -105,19 +105,19 @@ def _certify(program: str, job: Handshake, folder: Path) -> None:
 
 def _intervals(client: int, budget: Budget) -> list[float]:
     """`s_time` writes a star after each handshake, so no time includes starting a process."""
-    while b"*" not in _more(client):
+    while b"*" not in _read_output(client):
         pass
     times: list[float] = []
     start = last = perf_counter_ns()
     while not times or (last - start < budget.seconds * 1e9 and len(times) < budget.runs):
-        if stars := _more(client).count(b"*"):
+        if stars := _read_output(client).count(b"*"):
             now = perf_counter_ns()
             times += [(now - last) / stars] * stars
             last = now
     return times[: budget.runs]
 
 
-def _more(output: int) -> bytes:
+def _read_output(output: int) -> bytes:
     said = os.read(output, 4096) if select.select([output], [], [], _TIMEOUT_SECONDS)[0] else b""
     if not said:
         raise Failed("OpenSSL stopped before the handshakes were done")

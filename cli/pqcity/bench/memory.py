@@ -9,7 +9,6 @@ import click
     type=click.IntRange(1, 2_000_000),
     multiple=True,
     default=(10_000, 1_000_000),
-    show_default=True,
     help="Repeat it for each size.",
 )
 def memory(readings: tuple[int, ...]) -> None:

@@ -9,7 +9,7 @@ import click
 
 @click.command()
 @click.option("--scale", type=click.FloatRange(0.001, 1), default=1.0, help="Of every count.")
-@click.option("--runs", type=click.IntRange(1, 99), default=3, show_default=True)
+@click.option("--runs", type=click.IntRange(1, 99), default=3)
 @click.option(
     "--telegraf",
     metavar="PROGRAM",
