@@ -57,7 +57,9 @@ def test_each_way_of_saving_gives_the_same_readings(csv, text, keys):
     assert csv.results() == RIGHT and csv.summary().lost == 0
 
 
-@pytest.mark.parametrize("mark", ["-999", "-999.0", "-9999.9", "-999999", "-9900", "-9990.0"])
+@pytest.mark.parametrize(
+    "mark", ["-99", "-99.9", "-999", "-999.0", "-9999.9", "-999999", "-9900", "-9990.0"]
+)
 @pytest.mark.parametrize("is_true", [False, True])
 def test_a_row_of_nines_stops_until_no_data_says_what_it_is(csv, mark, is_true):
     with pytest.raises(PqcityError, match=rf"line 3: .*no_data = \[-9999, {mark}\]"):
@@ -84,10 +86,11 @@ def test_99_alone_is_a_value(csv):
     assert csv.add(f"time,battery,rh\n{NOON},99,99.9\n") == [99, 99.9]
 
 
-def test_a_column_that_goes_as_low_passes_through_the_nines(csv):
-    csv.add(f"time,power\n{NOON},-870\n")
-    csv.add(f"{ONE},-999\n")
-    assert list(csv.results().values()) == [-870, -999]
+@pytest.mark.parametrize(("low", "nines"), [(-870, -999), (-75, -99)])
+def test_a_column_that_goes_as_low_passes_through_the_nines(csv, low, nines):
+    csv.add(f"time,power\n{NOON},{low}\n")
+    csv.add(f"{ONE},{nines}\n")
+    assert list(csv.results().values()) == [low, nines]
 
 
 def test_milliseconds_in_a_column_of_their_own(csv):

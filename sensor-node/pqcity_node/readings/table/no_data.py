@@ -1,4 +1,4 @@
-"""Stops at a number such as -999, -9900 or 999.9, which may stand for no value and may be true.
+"""Stops at a number such as -99, -9900 or 999.9, which may stand for no value and may be true.
 
 It is believed in a column whose true values have come near it.
 """
@@ -12,7 +12,8 @@ from ..reading import Reading, as_number
 from ..unusable import Ambiguous
 from .rule import USUAL_NO_DATA, TableRule
 
-LOW = -300  # a column that has gone below this may well pass through -999
+LOW = -60  # a column that has gone below this, as a signal's strength, may well pass through -99
+VERY_LOW = -300  # and one below this through -999
 NEAR = 0.8  # and one that has reached this share of 999 may well pass through that
 HIGH = NEAR * 99  # values between `LOW` and this are near no mark
 SHORT_NINES = 100  # 99 and 99.9 are suspect only in a table that has other marks
@@ -36,7 +37,8 @@ def check_marks(rule: TableRule, readings: list[Reading], known: Extremes) -> Ex
         if rule.is_no_data(one):
             continue
         digits, (lowest, highest) = bytes(one.result), known.get(one.property, (0, 0))
-        is_near = lowest < LOW if value < 0 else highest >= NEAR * value
+        low = LOW if value > -SHORT_NINES else VERY_LOW
+        is_near = lowest < low if value < 0 else highest >= NEAR * value
         if not is_near and _NINES.fullmatch(digits) and rule.no_data_of(one) == USUAL_NO_DATA:
             suspects[one.property] = digits.decode()
             is_padded = bool(_PADDED.fullmatch(digits)) and "%" not in (one.unit or "")
