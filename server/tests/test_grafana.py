@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -131,6 +132,11 @@ def test_the_committed_json_is_current(dialect):
     from pqcity_server.publish.grafana import generate
 
     assert provision.generated(dialect) == generate.files(dialect), "run `make dashboards`"
+
+
+@pytest.mark.parametrize("dialect", provision.PLUGINS)
+def test_no_text_holds_double_brackets_which_grafana_takes_for_a_variable(dialect):
+    assert re.findall(rb"\[\[\w+\]\]", b"".join(provision.generated(dialect).values())) == []
 
 
 def test_targets_have_the_shape_that_the_sqlite_plugin_reads(server):

@@ -11,8 +11,9 @@ import psycopg
 import pytest
 
 from pqcity_core.protocol.records import Kind, Record, SeriesInfo, Status
+from pqcity_core.tabular import timestamp
 from pqcity_server.publish.grafana.cryptography import STEPS
-from pqcity_server.query import costs
+from pqcity_server.query import costs, means, overview
 from support.grafana import DAY, DIALECTS, HOUR, Grafana, postgres_for_a_module, store_on
 from support.simulator import reading
 
@@ -198,10 +199,10 @@ def test_districts_come_from_raw_readings_then_from_roll_ups(store, grafana):
         rows = grafana.view(seconds, hour + HOUR, **choices)[title]
         return [(row["time"] - hour, row["line"], row["value"]) for row in rows]
 
-    means = [(0, "Docks", 3), (0, "St John's", 15.25)]  # each series counts once
-    assert lines("Measure by district", 30 * DAY) == means
+    hourly = [(0, "Docks", 3), (0, "St John's", 15.25)]  # each series counts once
+    assert lines("Measure by district", 30 * DAY) == hourly
     rest = [(start, "St John's", 10.5) for start in range(300, HOUR, 300)]
-    assert lines("Measure by district", 2 * HOUR) == means + rest
+    assert lines("Measure by district", 2 * HOUR) == hourly + rest
     assert len(lines("Measure by series", HOUR, district=["St John's"])) == 121
     assert [value for *_, value in lines("Measure by series", 7 * DAY, node=["a"])] == [10.5, 20]
     assert len(lines("Measure by series", 7 * DAY, series=["test 2 · a"])) == 1
@@ -212,7 +213,7 @@ def test_districts_come_from_raw_readings_then_from_roll_ups(store, grafana):
 
     store.configure("retention_days = 1")
     store.run_for(2 * DAY)
-    assert store.count() == 0 and lines("Measure by district", 2 * HOUR) == means
+    assert store.count() == 0 and lines("Measure by district", 2 * HOUR) == hourly
 
 
 def test_costs_agree_with_the_raw_timings(store, grafana, monkeypatch):
@@ -320,3 +321,76 @@ def test_a_quiet_default_fleet_fills_the_eight_steps(store, grafana):
             assert all(row[step] > 0 for step in STEPS)
             empty += 1
     assert empty
+
+
+def written(series, id, **members):
+    return Record(Kind.READING, series, msgspec.json.encode({"@iot.id": id, **members}))
+
+
+def test_the_map_leaves_out_the_series_of_a_revoked_node(store, grafana):
+    for name in ("kept", "stolen"):
+        info = about("1", name=name, latitude=53.5, longitude=10.0)
+        send(store.enrol(name), info, reading(1, 5, time.time() - 60))
+    store.revoke("stolen")
+    assert column(grafana.view()["Measure now"], "Series") == ["kept"]
+
+
+def test_the_map_puts_a_moving_sensor_where_the_pages_do(store, grafana):
+    def point(*coordinates):
+        return {"type": "Point", "coordinates": coordinates}
+
+    node, now = store.enrol("pi", batch_size=1000), time.time()
+    depot, stop, pier = {"latitude": 1.5, "longitude": 2.5}, point(9.1, 48.7), point(-9, 1e-7, 30)
+    area = {"type": "Polygon", "coordinates": [[[1, 1], [2, 1], [2, 2], [1, 1]]]}
+    journeys = {  # each series' own position, and its readings' features, three minutes apart
+        "bus": ({}, [pier, stop]),
+        "left its depot": (depot, [stop, {"type": "Feature", "geometry": pier}]),
+        "in a tunnel": ({}, [pier, stop, None]),
+        "in a long tunnel": ({}, [pier] * 9 + [stop] + [None] * 15),
+        "back at its depot": (depot, [stop, None]),
+        "area": (depot, [area]),
+        "no fix": (depot, [point(0, 0)]),
+        "off the globe": (depot, [point(9, 91)]),
+        "nowhere": ({}, [None]),
+    }
+    for name, (position, features) in journeys.items():
+        node.capture(about(name, name=name, **position))
+        for n, feature in enumerate(features):
+            own = {"FeatureOfInterest": {"feature": feature}} if feature else {}
+            at = timestamp(int(now) - 180 * (len(features) - n))
+            node.capture(written(name, n, phenomenonTime=at, result=n, **own))
+    node.drain()
+    lines = overview.survey(store.db, store.folder, now).series.items
+    on_pages = {each.name: each.place() for each in lines if each.place()}
+    assert on_pages["in a long tunnel"] == (48.7, 9.1) and len(on_pages) == len(journeys) - 1
+    rows = grafana.view()["Measure now"]
+    assert {row["Series"]: (row["latitude"], row["longitude"]) for row in rows} == on_pages
+
+
+def test_a_window_of_shifting_wind_weighs_less_than_a_steady_one(store, grafana):
+    hour = int(time.time()) // HOUR * HOUR - 2 * HOUR
+    node, wind = store.enrol("pi"), "wind/direction"
+    node.capture(about(wind, name="Wind", unit="°", statistic="direction"))
+    for n, (degrees, more) in enumerate([(0, {}), (90, {"resultant": 0.25})]):
+        window = f"{timestamp(hour + 60 * n)}/{timestamp(hour + 60 * n + 60)}"
+        parameters = {"count": 60, **more}
+        node.capture(written(wind, n, phenomenonTime=window, result=degrees, parameters=parameters))
+    node.drain()
+    store.upkeep()
+    mean = means.between(store.db, None, hour, hour + HOUR)[1].mean()
+    assert mean == pytest.approx(math.degrees(math.atan(0.25)))
+    for seconds in (2 * HOUR, 30 * DAY):
+        rows = grafana.view(seconds, hour + HOUR)["Measure by district"]
+        assert column(rows, "value") == [pytest.approx(mean)]
+
+
+def test_invalid_readings_are_listed_for_the_whole_of_a_continued_series(store, grafana):
+    hour = int(time.time()) // HOUR * HOUR - 5 * HOUR
+    send(store.enrol("old"), reading(1, 900, hour), reading(2, 901, hour + HOUR + 60))
+    send(store.enrol("new"), about("1", name="Square"), reading(1, 20, hour + HOUR))
+    append(store, '[[series]]\nnode = "old"\nvalid = [0, 500]\n')
+    append(store, '[[series]]\nnode = "new"\ncontinues = "old"\n')
+    rows = grafana.view()["Calibrated and invalid readings"]
+    assert column(rows, "Series", "Raw value", "Why", "Node") == [
+        ("Square", 900, "out_of_range", "old")
+    ]

@@ -4,7 +4,7 @@ from .model import Dashboard, Panel, Variable
 from .sql import AGO, DATE, FROM, NODES, TO, TRAFFIC, bars, chosen, real
 
 TROUBLES = 500
-_HERE = chosen("node", "node")
+_CHOSEN = chosen("node", "node")
 _IN_SERVICE = "state NOT IN ('revoked', 'retired')"
 _TROUBLED = "SELECT node FROM troubles WHERE ended IS NULL AND about = 'node'"
 _WHOSE = """coalesce(coalesce(name, source || ' ' || series) || ' · ', '')
@@ -33,7 +33,7 @@ FLEET = Dashboard(
                 {_total("backlog")} AS "Backlog", {_total("lost")} AS "Lost readings",
                 count(*) FILTER (WHERE node IN ({_TROUBLED} AND kind IN ('source', 'node.toml')))
                     AS "With failing sources"
-            FROM nodes WHERE {_HERE}""",
+            FROM nodes WHERE {_CHOSEN}""",
             width=24,
             height=4,
             alarms=["Silent", "Lost readings", "With failing sources"],
@@ -46,7 +46,7 @@ FLEET = Dashboard(
                 {real("since * 1000")} AS "Since", {real("ended * 1000")} AS "Ended",
                 CASE WHEN ended IS NULL AND muted = 1 THEN 'muted' ELSE '' END AS "Alarm"
             FROM troubles WHERE (ended IS NULL OR ended >= {FROM} AND since < {TO})
-                AND (node IS NULL OR {_HERE})
+                AND (node IS NULL OR {_CHOSEN})
             ORDER BY ended IS NOT NULL, node IS NOT NULL, since DESC LIMIT {TROUBLES}""",
             width=24,
             units={"Since": DATE, "Ended": DATE},
@@ -64,7 +64,7 @@ FLEET = Dashboard(
                 {real("lost")} AS "Lost", version AS "Version", device AS "Device",
                 kem || ' + ' || signature AS "Pair", {real("disk_free")} AS "Disk free",
                 {real("temperature")} AS "Temperature", {real("clock_offset")} AS "Clock offset"
-            FROM nodes WHERE {_HERE}
+            FROM nodes WHERE {_CHOSEN}
             ORDER BY NOT {_IN_SERVICE}, node NOT IN ({_TROUBLED}), state = 'active',
                 backlog DESC NULLS LAST, node""",
             width=24,
@@ -106,7 +106,7 @@ FLEET = Dashboard(
             "Versions",
             "Of the nodes that are neither revoked nor retired.",
             f"""SELECT coalesce(version, 'Unknown') AS "Version", count(*) AS "Nodes"
-            FROM nodes WHERE {_IN_SERVICE} AND {_HERE} GROUP BY 1 ORDER BY 2 DESC""",
+            FROM nodes WHERE {_IN_SERVICE} AND {_CHOSEN} GROUP BY 1 ORDER BY 2 DESC""",
             width=5,
         ),
     ],

@@ -3,10 +3,10 @@
 from pqcity_core.overlay import LARGEST, TURN
 
 from ...store.sums import LOUDEST, NO_DIRECTION, WEIGHTED
-from .sql import COUNT
+from .sql import COUNT, RESULTANT
 
 
-def counts(kind: str, value: str) -> str:
+def is_counted(kind: str, value: str) -> str:
     return f"abs({value}) < CASE {kind} WHEN 'energy' THEN {LOUDEST} ELSE {LARGEST} END"
 
 
@@ -17,11 +17,18 @@ def weight(statistic: str) -> str:
         WHEN {count} = 0 THEN 0 ELSE 1 END"""
 
 
-def of_values(kind: str, value: str, weight: str = "1") -> str:
+def resultant(kind: str, statistic: str) -> str:
+    """Of `reading_text r`: the length of the mean of its window's directions."""
+    return f"""CASE WHEN {kind} = 'vector' AND {statistic} IS NOT NULL
+        THEN coalesce({RESULTANT}, 1) ELSE 1 END"""
+
+
+def of_values(kind: str, value: str, weight: str = "1", length: str = "1") -> str:
+    """`length` is that of a direction's vector."""
     radians = f"radians(CASE WHEN abs({value}) > {1 / LARGEST} THEN {value} ELSE 0 END)"
     total = f"""sum({weight} * CASE {kind} WHEN 'arithmetic' THEN {value}
-        WHEN 'energy' THEN exp({value} * ln(10) / 10) ELSE cos({radians}) END)"""
-    across = f"sum({weight} * CASE {kind} WHEN 'vector' THEN sin({radians}) END)"
+        WHEN 'energy' THEN exp({value} * ln(10) / 10) ELSE {length} * cos({radians}) END)"""
+    across = f"sum({weight} * CASE {kind} WHEN 'vector' THEN {length} * sin({radians}) END)"
     return of_totals(kind, total, across, f"sum({weight})")
 
 

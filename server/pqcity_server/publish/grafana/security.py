@@ -53,7 +53,7 @@ SECURITY = Dashboard(
         Panel(
             "table",
             "Corrections",
-            f"The latest {CORRECTIONS} readings that came again with other content.",
+            f"The latest {CORRECTIONS} readings that came again with other content, as raw values.",
             f"""SELECT {real("c.time * 1000")} AS "Corrected", s.node AS "Node",
                 coalesce(s.name, s.series) AS "Series", later.key AS "Observation",
                 earlier.value AS "Was", later.value AS "Became", s.unit AS "Unit"

@@ -11,14 +11,45 @@ from ...store.database import Dialect
 HOUR = 3600
 FROM, TO = "($__from / 1000)", "($__to / 1000 + 1)"
 NOW, FLOOR = "@now", "@floor"
-COUNT = (
-    "@count"  # of the window of `reading_text r`; NULL if it has none. No text can make it fail.
-)
-_COUNTS = {
-    "sqlite": """CASE WHEN json_valid(r.json) THEN CASE
-        WHEN json_extract(r.json, '$.parameters.count') BETWEEN 0 AND 1e12
-        THEN json_extract(r.json, '$.parameters.count') END END""",
-    "postgres": """CAST(substring(r.json FROM '"count": *([0-9]{1,12})') AS FLOAT)""",
+# Numbers in `r.json`: of a window's parameters, and of the point that a reading brings as its
+# FeatureOfInterest. Each is NULL if it is missing, and no text can make one fail.
+COUNT, RESULTANT, LONGITUDE, LATITUDE = "@count", "@resultant", "@longitude", "@latitude"
+_NUMBER = "(-{0,1}[0-9]{1,3}([.][0-9]{1,30}){0,1}([eE]-[0-9]{1,2}){0,1})"
+_FEATURE = """split_part(r.json, '"FeatureOfInterest"', 2)"""
+_COORDINATES = r'"coordinates"\s*:\s*\[\s*'
+
+
+def _extracted(low: float, high: float, *paths: str) -> str:
+    """For SQLite: the first number at one of the paths that lies between the two."""
+    numbers = (f"json_extract(r.json, '$.{path}')" for path in paths)
+    cases = " ".join(f"WHEN {each} BETWEEN {low} AND {high} THEN {each}" for each in numbers)
+    return f"CASE WHEN json_valid(r.json) THEN CASE {cases} END END"
+
+
+def _coordinate(index: int) -> str:
+    """For SQLite: of a Point, or of a Feature that holds one."""
+    shapes = "FeatureOfInterest.feature.geometry", "FeatureOfInterest.feature"
+    return _extracted(-180, 180, *(f"{shape}.coordinates[{index}]" for shape in shapes))
+
+
+def _matched(text: str, pattern: str) -> str:
+    """For PostgreSQL, whose cast to JSON fails on some texts: the pattern's first group."""
+    return f"CAST(substring({text} FROM '{pattern}') AS FLOAT)"
+
+
+_IN_JSON = {
+    "sqlite": {
+        COUNT: _extracted(0, 10**12, "parameters.count"),
+        RESULTANT: _extracted(0, 1, "parameters.resultant"),
+        LONGITUDE: _coordinate(0),
+        LATITUDE: _coordinate(1),
+    },
+    "postgres": {
+        COUNT: _matched("r.json", '"count": *([0-9]{1,12})'),
+        RESULTANT: _matched("r.json", '"resultant": *(0[.][0-9]{1,30}|[01])'),
+        LONGITUDE: _matched(_FEATURE, rf"{_COORDINATES}{_NUMBER}\s*,"),
+        LATITUDE: _matched(_FEATURE, rf"{_COORDINATES}[^],[]+,\s*{_NUMBER}\s*[],]"),
+    },
 }
 AGO, DATE = "dateTimeFromNow", "dateTimeAsIso"
 RAW_HOURS = 3  # ranges up to this long are drawn from raw rows
@@ -30,11 +61,7 @@ COARSE = f"(($__interval_ms + {HOUR * 1000 - 1}) / {HOUR * 1000} * {HOUR})"
 
 def in_dialect(sql: str, dialect: Dialect) -> str:
     """Fills in the words that differ between the databases."""
-    words = {
-        NOW: dialect.whole_now,
-        FLOOR: dialect.floor,
-        COUNT: " ".join(_COUNTS[dialect.name].split()),
-    }
+    words = {NOW: dialect.whole_now, FLOOR: dialect.floor, **_IN_JSON[dialect.name]}
     for word, meaning in words.items():
         sql = sql.replace(word, meaning)
     return sql
