@@ -9,6 +9,7 @@ from urllib.parse import urljoin
 
 import pytest
 
+from pqcity_server.control import users
 from pqcity_server.publish.web import shared_survey
 from pqcity_server.publish.web.pages import front, lists
 from pqcity_server.store import Unavailable, cursors
@@ -228,6 +229,26 @@ def test_a_series_that_continues_another_is_one_with_it(server):
         assert "of 20 values" in page and "Continues old" in page and "Proof from old" in page
     with client.get("/series/2/readings.csv") as answer:
         assert [line[1:4] for line in answer.text.splitlines()[1:]] == ["old"] * 10 + ["new"] * 10
+
+
+@pytest.mark.parametrize(("shared", "offered"), [("old", "new"), ("new", "old")])
+def test_a_districts_account_is_offered_only_the_nodes_and_proofs_that_it_may_open(
+    server, shared, offered
+):
+    nodes = {name: server.enrol(name) for name in ("old", "new")}
+    hourly(nodes["old"], "river", range(10, 20), "River")
+    hourly(nodes["new"], "river", range(10), "River")
+    hourly(nodes[shared], "rain", range(3), "Rain")
+    server.configure("""series = [
+        {series = "river", district = "North"},
+        {series = "rain", district = "South"},
+        {node = "new", series = "river", continues = {node = "old"}},
+    ]""")
+    users.add(server.folder, "nora", "a long phrase", ["North"])
+    page = web_app(server).test_client().get("/series/2", auth=("nora", "a long phrase")).text
+    assert "Continues old" in text_of(page)
+    assert re.findall(r'href="../nodes/(\w+)"', page) == [offered]
+    assert re.findall(r'href="(\d+)/proof', page) == [{"old": "1", "new": "2"}[offered]]
 
 
 def test_a_slow_survey_keeps_nobody_waiting_and_its_failure_shows(monkeypatch):
