@@ -64,6 +64,6 @@ export class Clock {
   stretch(first, last) {
     const [from, to] = [first, last].map((time) => this.written(time, last - first < 60));
     const day = from.slice(0, from.indexOf(",") + 2);
-    return from === to ? from : `${from} to ${to.replace(day, "")}`;
+    return from === to ? from : `${from} to ${to.startsWith(day) ? to.slice(day.length) : to}`;
   }
 }
