@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
+import requests
 
 from pqcity_broker import tls
 from pqcity_core.tabular import timestamp
@@ -62,6 +63,64 @@ def test_influxdb(server, tmp_path):
         server.nodes[-1].capture(written("1", 8, timestamp(time.time()), 80))
         server.nodes[-1].drain()
         assert pump(server)[2:6] == (1, 8, 0, "")
+
+
+@pytest.mark.parametrize("path", ["/write?db=city", "/write?db=city&rp=other&precision=s"])
+def test_influxdb_loses_a_withdrawn_value_and_no_other_point(server, tmp_path, path):
+    def values(where, policy="other" if "rp=" in path else "autogen"):
+        points = influx.query(f"SELECT * FROM {policy}.readings WHERE {where}")
+        return [each["value"] for each in points]
+
+    def write(policy, line):
+        requests.post(f"{influx.url}/write?db=city&rp={policy}", line, timeout=30)
+
+    with closing(InfluxDb(tmp_path / "influx")) as influx:
+        influx.start().query("CREATE DATABASE city")
+        for policy in "other", "means":
+            influx.query(f"CREATE RETENTION POLICY {policy} ON city DURATION INF REPLICATION 1")
+        server.configure(forward(type="influx", url=influx.url + path))
+        for name in "pi", "next":
+            node = server.enrol(name)
+            node.capture(*(reading(n, n) for n in range(1, 6)), reading(9, 9, series=ODD))
+            node.drain()
+        pump(server)
+        own, tags = "other" if "rp=" in path else "autogen", "node=pi,series=1,source=test"
+        write(own, f"readings,{tags} value=21 1700000001999999999")
+        write(own, f"readings,{tags} value=22 1700000002000000001")
+        write(own, f"readings,{tags},copy=yes value=30 1700000003000000000")
+        write("means", f"readings,{tags} value=40 1700000004000000000")
+        mark(server, "pi", 1_700_000_002, None, "wasp")
+        node.capture(reading(1, "broken"))
+        node.drain()
+        assert pump(server)[3:6] == (0, 0, "")
+        # The points at 3 and 4 keep their values, since a delete would take their twins too.
+        assert values("node = 'pi' AND has_value = false") == [None, 3, 4, None, None]
+        assert values("node = 'pi' AND value > 20") == [21, 22, 30]
+        assert values("node = 'pi'", "means") == [40]
+        assert values("node = 'pi' AND has_value = true") == [1]
+        assert values("node = 'next'") == [None, 2, 3, 4, 5, 9]
+
+
+@pytest.mark.parametrize(("rights", "left"), [("ALL", None), ("WRITE", 20)])
+def test_influxdb_takes_a_mark_with_any_right_to_write(server, tmp_path, rights, left):
+    with closing(InfluxDb(tmp_path / "influx")) as influx:
+        influx.start().query("CREATE DATABASE city")
+        influx.query("CREATE USER boss WITH PASSWORD 'boss' WITH ALL PRIVILEGES")
+        influx.query("CREATE USER me WITH PASSWORD 'mine'")
+        influx.query(f"GRANT {rights} ON city TO me")
+        influx.close()
+        influx.http = "auth-enabled = true\n"
+        url = f"{influx.start().url}/write?db=city&u=me&p=mine"
+        server.configure(forward(type="influx", url=url))
+        (node := server.enrol("pi")).capture(reading(1, 10), reading(2, 20))
+        node.drain()
+        pump(server)
+        mark(server, "pi", 1_700_000_002, None, "wasp")
+        assert pump(server)[2:6] == (3, 0, 0, "")
+        asked = {"db": "city", "q": "SELECT has_value, value FROM readings"}
+        answer = requests.get(f"{influx.url}/query", asked, auth=("boss", "boss"), timeout=30)
+        rows = answer.json()["results"][0]["series"][0]["values"]
+        assert [row[1:] for row in rows] == [[True, 10], [False, left]]
 
 
 def test_influxdb_loses_nothing_while_the_url_lacks_its_s(server, tmp_path):
@@ -219,10 +278,7 @@ def test_a_calibration_and_a_mark_change_what_a_target_holds(server, tmp_path, k
             assert not pump(server).error
             if kind == "influx":
                 points = target.query("SELECT * FROM readings")
-                return [
-                    (p["value"] if p["has_value"] else None, p.get("mark_reason") or None)
-                    for p in points
-                ]
+                return [(p["value"], p.get("mark_reason") or None) for p in points]
             found = sorted(target.all("Observations"), key=lambda each: each["phenomenonTime"])
             return [(each["result"], each["parameters"].get("mark_reason")) for each in found]
 
