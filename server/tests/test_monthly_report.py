@@ -10,7 +10,9 @@ from zoneinfo import ZoneInfo
 import pytest
 from openpyxl import load_workbook
 
+from pqcity_server.config.selection import Selection
 from pqcity_server.query import report as reports
+from pqcity_server.query.restricted import Restricted, Share
 from pqcity_server.query.times import read_month
 from support import air
 from support.overlays import attempt, mark, say, work_out
@@ -193,3 +195,19 @@ def test_a_mistake_is_named_and_writes_nothing(city, monkeypatch, words, message
 
 def test_the_default_is_the_last_whole_month():
     assert read_month(None, ZONE, END) == read_month("2025-10", ZONE, 0) == (START, END)
+
+
+def test_a_visitor_is_told_of_a_limit_in_another_unit_but_not_which(server):
+    server.configure(
+        'series = [{series = "open", public = true}]\n'
+        'limit = [{property = "NO2", mean = "1h", high = 200}]'
+    )
+    node = server.enrol("pi")
+    for series, unit in ("hidden", "s3cret"), ("open", "ppb"):
+        node.capture(described(series, property="NO2", unit=unit), reading(1, 900, START, series))
+        node.drain()
+    db, october = Restricted(server.db, Share()), Selection(since=START, until=END)
+    (summary,) = reports.make(db, server.authority.config, october, END + DAY).summaries
+    ((standing, within),) = summary.counts
+    assert "not held to its limit" in standing.words and not within
+    assert "s3cret" not in repr(summary) and "[[" not in standing.words

@@ -23,6 +23,9 @@ ROUNDING = 1e-12  # of a mean, that sums of binary fractions may add
 _MEANS = {"1h": "hourly", "8h": "running 8-hour", "day": "daily", "year": "annual"}
 _SECONDS = {"1h": HOUR, "8h": 8 * HOUR}  # no window is longer than a day
 _COUNTED = {"1h": "hour", "8h": "day", "day": "day", "year": "year"}
+_MISFIT_FOR_VISITORS = (
+    "It is not held to its limit, which is in another unit, or for a mean that it does not give."
+)
 
 
 class Limit(NamedTuple):
@@ -104,7 +107,7 @@ def of_lines(
     """
     if (shown := restricted.series_ids(db)) is not None:  # a section means the same to everybody
         every = of_lines(restricted.whole(db), rules) if rules else {}
-        return {id: [x for x in every[id] if not x.misfit] for id in shown & every.keys()}
+        return {id: for_visitors(every[id]) for id in shown & every.keys()}
     fitting, others = defaultdict[int, dict[str, Limit]](dict), defaultdict[int, list[Limit]](list)
     for rule, covered_lines in covered(db, rules, lines):
         unit = rule.unit or first_unit(covered_lines)
@@ -122,6 +125,15 @@ def of_lines(
         held = {(each.mean, each.side) for each in found.setdefault(id, [])}
         found[id] += [each for each in limits if (each.mean, each.side) not in held]
     return found
+
+
+def for_visitors(limits: Sequence[Limit]) -> list[Limit]:
+    """The unit and the words of a limit that does not fit may come from a hidden series."""
+    shown = (
+        each._replace(unit=None, misfit=_MISFIT_FOR_VISITORS) if each.misfit else each
+        for each in limits
+    )
+    return list(dict.fromkeys(shown))
 
 
 def covered(

@@ -15,7 +15,7 @@ from msgspec import structs
 from ..config.selection import fold, matches
 from . import mutes, overview, restricted, server
 from .kinds import OF_MEANS
-from .limits import Limit
+from .limits import Limit, for_visitors
 from .namesakes import tell_apart
 from .overview import District, Overview
 from .restricted import SHOWN_TROUBLES, Restricted, Share
@@ -59,11 +59,7 @@ def _part(city: Overview, db: Restricted, shown: _Shown, zone: tzinfo) -> Overvi
     public = db.share.is_public
     lines = [_line(each, shown, public) for each in city.series.items if each.id in shown.series]
     tell_apart(lines)
-    limits = {
-        id: [each for each in own if not each.misfit]  # whose words name other series
-        for id, own in city.limits.items()
-        if id in shown.series
-    }
+    limits = {id: for_visitors(own) for id, own in city.limits.items() if id in shown.series}
     partial = [each for each in lines if each.id in shown.partial_lines]
     judged = _judge(db, partial, limits, zone, city.time)
     nodes = city.nodes.only(lambda node: node.node in shown.nodes)
@@ -93,7 +89,8 @@ def _judge(
     }
     if not held:
         return []
-    found = exceedances.afresh(db, ((line, limits[id]) for id, line in held.items()), zone, now)
+    fitting = ((line, [x for x in limits[id] if not x.misfit]) for id, line in held.items())
+    found = exceedances.afresh(db, fitting, zone, now)
     mutes.set_muted(db.whole, found, now)
     for each in found:
         line = held[each.series_id or 0]

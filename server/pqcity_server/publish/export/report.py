@@ -86,6 +86,8 @@ def _extreme(extreme: Extreme | None, zone: tzinfo) -> list[Cell]:
 def _notes(summary: Summary) -> Iterator[str]:
     if any(each.standing.is_breached for each in summary.counts):
         yield "a limit is breached"
+    if any(each.standing.limit.misfit for each in summary.counts):
+        yield "not held to a limit"
     yield from summary.notes()
     if any(each and not each.is_exact for each in (summary.lowest, summary.highest)):
         yield "retention has left only the hour of an extreme"
