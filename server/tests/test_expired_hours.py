@@ -25,8 +25,8 @@ def expire(server):
     assert server.count() == 0
 
 
-def gaps(server, since):
-    proof = prove_range(server.folder, "pi", Selection(None, None, since, 1e12), as_it_is=True)
+def gaps(server, since, node="pi"):
+    proof = prove_range(server.folder, node, Selection(None, None, since, 1e12), as_it_is=True)
     return verify(proof, server.authority.roots.fingerprints[-1]).selection.gaps
 
 
@@ -66,6 +66,39 @@ def test_an_edit_before_retention_makes_no_range_complete(server, edits):
     expire(server)
     send(node, START + DAY)
     assert "retention may have removed some of its readings" in gaps(server, START + HOUR)
+
+
+@pytest.mark.parametrize("mode", ["channel", "message"])
+@pytest.mark.parametrize(
+    "edits",
+    [
+        ["UPDATE reading SET time = 5 WHERE id = {id}"],
+        ["DELETE FROM reading WHERE id = {id}"],
+        ["DELETE FROM reading WHERE id = {id}", "DELETE FROM batch WHERE id = {id} / 65536"],
+        [
+            "DELETE FROM reading WHERE id = {id}",
+            "UPDATE batch SET tag = id WHERE id = {id} / 65536",
+        ],
+        [
+            "DELETE FROM reading WHERE id = {id}",
+            "DELETE FROM batch WHERE id >= {id} / 65536 AND id <= {last}",
+        ],
+    ],
+)
+def test_removing_a_reading_dated_after_its_receipt_makes_no_range_complete(server, edits, mode):
+    ahead = int(server.clocks.true_time()) + 100 * DAY
+    other, node = server.enrol("other"), send(send(server.enrol("pi", mode=mode), START), ahead)
+    id = server.db.value("SELECT max(id) FROM reading")
+    last = server.db.value("SELECT max(id) FROM batch")
+    send(node, START + 1)
+    send(other, START)
+    for edit in edits:
+        server.db.change(edit.format(id=id, last=last))
+    expire(server)
+    send(node, ahead + 1)
+    send(other, ahead + 1)
+    assert "retention may have removed some of its readings" in gaps(server, ahead)
+    assert gaps(server, ahead, "other") == []
 
 
 @pytest.mark.parametrize("minute", [10, 30])

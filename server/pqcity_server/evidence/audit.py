@@ -92,7 +92,7 @@ class Audit:
         readings, others = evidence.readings(batch), evidence.others(batch)
         if found := list(batches.compare(batch, readings, others, count, merkle_root)):
             return found
-        evidence.accepted_from(batch)
+        card = evidence.accepted_from(batch)
         found += self._erased(evidence, batch, others)
         for reading in readings:
             if reading.state != CURRENT:
@@ -106,7 +106,7 @@ class Audit:
         versions = sum(reading.state != REPEAT for reading in readings)
         if versions and not signed:
             self.unproved[batch.name] += versions
-            if not evidence.awaits_checkpoint(batch):
+            if not batch.awaits_checkpoint_from(card):
                 self.never_proved[batch.name] += versions
         elif not found:
             self.proved += versions

@@ -67,6 +67,10 @@ class StoredBatch(NamedTuple):
     def seal(self) -> Seal | None:
         return None if self.header is None else Seal(self.header, self.inner_hash, self.signature)
 
+    def awaits_checkpoint_from(self, card: Card) -> bool:
+        """No checkpoint can come from a card that was revoked or replaced."""
+        return self.checkpoint is None and card.revoked is None
+
     def with_records(self, records: dict[int, Record]) -> PartlyErased:
         ordered = [records[id] for id in sorted(records)]
         return PartlyErased(self.source_name, self.epoch, self.sequence, self.seed, ordered)
@@ -154,8 +158,7 @@ class Evidence:
         return card
 
     def awaits_checkpoint(self, batch: StoredBatch) -> bool:
-        """No checkpoint can come from a card that was revoked or replaced."""
-        return batch.checkpoint is None and self.accepted_from(batch).revoked is None
+        return batch.checkpoint is None and batch.awaits_checkpoint_from(self.accepted_from(batch))
 
     def signed(self, batch: StoredBatch) -> tuple[int, bytes] | None:
         """The count and Merkle root that the node signed, or None if it has not yet.

@@ -72,18 +72,15 @@ class Progress:
 
     def latest_expired(self, node: str, reached: Reached) -> float | None:
         """No reading that retention has taken from this node is later. None if it took none."""
-        known = self._expired()
-        unknown = reached.expired_until if known.horizon < reached.horizon else -FAR
-        latest = max(known.by_node.get(node, -FAR), known.of_any_node, unknown)
+        known = self._expired(reached)
+        latest = max(known.by_node.get(node, -FAR), known.of_any_node)
         return latest if latest > -FAR else None
 
     def note_times(self, horizon: int, by_node: Mapping[str, float], of_any_node: float) -> None:
-        """Before `expiring`. Where earlier removals went unnoted, as under an earlier release or
-        before a restore, `expired_until` stands for them."""
-        known, reached = self._expired(), self.read()
-        unknown = reached.expired_until if known.horizon < reached.horizon else -FAR
+        """Before `expiring`."""
+        known = self._expired(reached := self.read())
         known.horizon = max(horizon, reached.horizon)
-        known.of_any_node = max(known.of_any_node, of_any_node, unknown)
+        known.of_any_node = max(known.of_any_node, of_any_node)
         for node, time in by_node.items():
             known.by_node[node] = max(known.by_node.get(node, -FAR), time)
         files.write(self._expired_path, json.encode(known))
@@ -92,10 +89,15 @@ class Progress:
         """For a store with another history."""
         self._expired_path.unlink(missing_ok=True)
 
-    def _expired(self) -> _Expired:
+    def _expired(self, reached: Reached) -> _Expired:
+        """Where removals went unnoted, as under an earlier release or before a restore,
+        `expired_until` stands for them."""
+        known = _Expired()
         with suppress(FileNotFoundError, DecodeError, UnicodeDecodeError):
-            return json.decode(self._expired_path.read_bytes(), type=_Expired)
-        return _Expired()
+            known = json.decode(self._expired_path.read_bytes(), type=_Expired)
+        if known.horizon < reached.horizon:
+            known.of_any_node = max(known.of_any_node, reached.expired_until)
+        return known
 
     def expiring(self, horizon: int, until: float) -> None:
         """Before the removal."""

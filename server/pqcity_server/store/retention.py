@@ -18,10 +18,10 @@ from typing import NamedTuple
 from pqcity_core.observation import interpret
 from pqcity_core.overlay import FAR
 from pqcity_core.protocol.batch import Batch
-from pqcity_core.protocol.checkpoint import link
+from pqcity_core.protocol.checkpoint import chained_in, link
 from pqcity_core.protocol.frames import encode
 from pqcity_core.protocol.limits import FIRST_HEARTBEAT
-from pqcity_core.protocol.records import Kind
+from pqcity_core.protocol.records import NODE_SOURCE, Kind
 
 from ..config.forward import Target
 from . import arrivals, cursors, figures, members, rollups, troubles
@@ -101,13 +101,13 @@ def expire(
         counted = [row for row in db.rows(query, end) if row[2] is not None]
         latest = max(each.time for each in batches)
         until = max([latest] + [row[2] for row in counted])
+        _note_expired(db, acceptance, batches, end)
         by_node, are_all_known = _latest_times(db, acceptance, batches, progress.read().horizon)
         progress.note_times(horizon, by_node, -FAR if are_all_known else until)
         progress.expiring(horizon, until)
         figures.note_expiring(db, end)
         rollups.note_expired(db, counted)
         cursors.skip_expired(db, end)
-        _note_expired(db, acceptance, batches, end)
         for table, column in (
             ("reading", "id"),
             ("record", "id"),
@@ -201,21 +201,49 @@ def _latest_times(
     db: Database, acceptance: Acceptance, batches: list[_OldBatch], start: int
 ) -> tuple[dict[str, float], bool]:
     """The time of each node's latest reading in these batches, and whether they account for every
-    id from `start` on. Proofs believe this, so it is read only from what a batch's tag covers."""
+    id from `start` on. Proofs believe this, so it is read only from what a batch's tag covers.
+
+    What was taken out of the store may have had any date, so its node gets `FAR`. A gap in the ids
+    shows no such loss: a restore leaves one too, and so does a rollback in PostgreSQL.
+    """
     latest, unknown = dict[str, float](), batches[-1].id + 1 - max(start, 1)
     for old in batches:
+        time = FAR
         with suppress(*ILL_FORMED, IndexError):
-            if not (batch := load(db, old.id)) or batch.merkle_root() != old.merkle_root:
-                continue
-            erased = (each for each in batch.records if each.kind == ERASED)
-            if not all(is_erased_by_server(each, old.node_name, acceptance) for each in erased):
-                continue
-            for record in batch.records:
-                time = interpret(record.body).time if record.kind == Kind.READING else None
-                if time is not None:
-                    latest[old.node_name] = max(latest.get(old.node_name, -FAR), time)
-            unknown -= old.id >= start
+            if (batch := load(db, old.id)) and _is_whole(db, acceptance, old, batch):
+                bodies = (each.body for each in batch.records if each.kind == Kind.READING)
+                times = (interpret(body).time for body in bodies)
+                time = max((each for each in times if each is not None), default=-FAR)
+        if time > latest.get(old.node_name, -FAR):
+            latest[old.node_name] = time
+        unknown -= old.id >= start
     return latest, unknown <= 0
+
+
+def _is_whole(db: Database, acceptance: Acceptance, old: _OldBatch, batch: Batch) -> bool:
+    """Whether it is as it came or as the server erased it, and names nothing that is gone."""
+    erased = (each for each in batch.records if each.kind == ERASED)
+    return (
+        batch.merkle_root() == old.merkle_root
+        and all(is_erased_by_server(each, old.node_name, acceptance) for each in erased)
+        and not (batch.source == NODE_SOURCE and _shows_removal(db, acceptance, old, batch))
+    )
+
+
+def _shows_removal(db: Database, acceptance: Acceptance, old: _OldBatch, batch: Batch) -> bool:
+    """After `_note_expired`. What a checkpoint names was stored before it, so retention must have
+    taken that by now, unless ingest noted that something was lacking from the start."""
+    if not (batch.records and (checkpoint := chained_in(batch.records[0]))):
+        return False
+    id, own = old.id * IDS_A_BATCH, link(batch.records[0].body)
+    lacked = db.value("SELECT lacked FROM checkpoint WHERE id = ?", id)
+    if acceptance.is_row_tag(lacked, "lacked", old.node_name, own):
+        return False
+    covered = members.load(db, id, checkpoint)
+    named = filter(None, (checkpoint.previous, *(each.merkle_root for each in covered)))
+    return not checkpoint.covers(covered) or not all(
+        expired_rank(db, acceptance, old.node, old.node_name, digest) for digest in named
+    )
 
 
 def _note_expired(db: Database, acceptance: Acceptance, batches: list[_OldBatch], end: int) -> None:
