@@ -25,6 +25,7 @@ from pqcity_node.settings.reloading import Reloader
 from pqcity_node.upkeep import doctor, status
 from pqcity_node.upkeep.heartbeats import Heartbeats
 from pqcity_node.uplink.probe import Question
+from pqcity_server.doctor import examine
 from support.web import always_fresh, parts, web_app  # noqa: F401
 
 SECRET = "correct-horse-battery"
@@ -46,7 +47,8 @@ def sections(server, keys=None, top="", match="north-*"):
     section = "" if keys is None else f'[[node]]\nmatch = "{match}"\n{keys}'
     rewrite(server.folder / "server.toml", f'host = "127.0.0.1"\n{top}\n{section}\n')
     server.upkeep()
-    assert not server.authority.config_error
+    error = server.authority.config_error
+    assert not error or "which `allow` rules out" in error
 
 
 def state(server, name="north-1"):
@@ -188,7 +190,7 @@ def test_node_toml_wins_and_both_kinds_of_source_run(server):
     ("keys", "why"),
     [
         ('kem = "X25519"', "below this node's floor"),
-        ('signature = "ML-DSA-87"', "server does not accept ML-DSA-87"),
+        ('signature = "ML-DSA-87"', "[[node]] in server.toml names ML-DSA-87, which `allow`"),
         (f"{SOURCE}pasword = '{SECRET}'", "Source 1: unknown key 'source.pasword'"),
         (SOURCE * 2, "Two sources are called"),
         (f"{SOURCE}filter = '{'x' * 256_000}'", "more than 256,000 bytes"),
@@ -223,10 +225,23 @@ def test_a_pair_that_the_server_set_and_then_forbade_does_not_lock_the_node_out(
     sections(server, keys, 'allow = ["X-Wing", "ML-DSA-65"]')
     pi.restart()
     assert pi.settle().node.session.suite.kem.algorithm == "X-Wing" and pi.config.source
-    assert "does not accept ML-KEM-1024" in state(server)[1]
+    assert "[[node]] in server.toml names ML-KEM-1024" in state(server)[1]
     sections(server, keys)
     assert pi.exchange().node.session.suite.kem.algorithm == "ML-KEM-1024"
     assert state(server) == APPLIED
+
+
+def test_a_pair_that_the_server_rules_out_is_blamed_on_server_toml(server):
+    sections(server, 'kem = "ML-KEM-1024"', 'allow = ["X-Wing", "ML-DSA-65"]')
+    cause = "The [[node]] for north-* in server.toml names ML-KEM-1024, which `allow` rules out"
+    assert any(cause in each for each in server.troubles().values())
+    finding = next(examine(server.folder))
+    assert finding[0] == "FAIL" and cause in finding[2]
+    assert "ML-KEM-1024" not in server.authority.accepts
+    Pi(server).settle()
+    server.run_for(60)
+    (own,) = [t.cause for t in server.watch() if (t.node, t.kind) == ("north-1", "settings")]
+    assert "which `allow` there rules out" in own and "It refused" not in own
 
 
 def test_old_settings_cannot_be_replayed_or_read_on_another_channel(server):

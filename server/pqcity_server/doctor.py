@@ -41,8 +41,12 @@ RENEW_SECONDS = 14 * 86400
 def examine(folder: Path) -> Iterator[Finding]:
     """A part that cannot be tested fails, and the others are still tested."""
     try:
-        settings: ServerConfig | None = config.read(folder).settings
-        yield Finding("ok", "settings", f"{folder / config.FILE} is valid")
+        found = config.read(folder)
+        settings: ServerConfig | None = found.settings
+        if found.mistake:
+            yield Finding("FAIL", "settings", found.mistake)
+        else:
+            yield Finding("ok", "settings", f"{folder / config.FILE} is valid")
     except FAULTS as error:
         settings = None
         yield Finding("FAIL", "settings", str(error))

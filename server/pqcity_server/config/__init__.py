@@ -20,6 +20,7 @@ __all__ = ["NEED_RESTART", "ServerConfig", "address_words"]
 log = logging.getLogger(__name__)
 FILE = "server.toml"
 LAST_GOOD = "last-good.toml"  # beside it, and as private
+MEND_PAIR = "Take that out, or add it to `allow`."
 
 
 class InForce(NamedTuple):
@@ -27,7 +28,7 @@ class InForce(NamedTuple):
 
     settings: ServerConfig
     data: bytes
-    mistake: str | None = None  # of `server.toml`, if these are the last good ones
+    mistake: str | None = None  # of `server.toml`; these may then be the last good ones
 
 
 class FailedSave(PqcityError):
@@ -58,7 +59,8 @@ def require_server(folder: Path) -> None:
 
 
 def read(folder: Path) -> InForce:
-    """`server.toml` itself. Raises at any mistake."""
+    """`server.toml` itself. Raises at any mistake but a pair that `allow` rules out. That one is
+    only named, since what is struck from `allow` must be refused at once."""
     require_server(folder)
     path = folder / FILE
     try:
@@ -67,7 +69,9 @@ def read(folder: Path) -> InForce:
         raise FailedSave(f"{path} is missing.") from None
     except OSError as error:
         raise PqcityError(f"{path} cannot be read: {error.strerror}.") from None
-    return InForce(check(data, path, _last_good(folder)), data)
+    settings = check(data, path, _last_good(folder))
+    clash = settings.pair_outside_allow
+    return InForce(settings, data, clash and f"{clash}, which `allow` rules out. {MEND_PAIR}")
 
 
 def check(data: bytes, path: Path, last_good: bytes = b"") -> ServerConfig:

@@ -144,11 +144,14 @@ class ServerConfig(Struct, dict=True):
     def pair_outside_allow(self) -> str | None:
         """Names the first `[[node]]` that asks for an algorithm which `allow` rules out."""
         for section in self.node:
-            named = (crypto.algorithm(name) for name in (section.kem, section.signature) if name)
-            if outside := [row.name for row in named if not allows(self.allow, row)]:
+            if outside := self.outside_allow(section):
                 nodes = ", ".join(section.patterns)
                 return f"The [[node]] for {nodes} in server.toml names {' and '.join(outside)}"
         return None
+
+    def outside_allow(self, section: NodeSection) -> list[str]:
+        named = (crypto.algorithm(name) for name in (section.kem, section.signature) if name)
+        return [row.name for row in named if not allows(self.allow, row)]
 
     @cached_property
     def node_sections(self) -> NodeSections:

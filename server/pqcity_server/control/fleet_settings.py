@@ -20,6 +20,7 @@ class Wanted(NamedTuple):
     too_large: bool
     sets_anything: bool  # if only a key that stays on the server
     release: str | None  # the version of pqcity that the node should run
+    ruled_out: list[str]  # those of its pair that the server's own `allow` lacks
 
 
 class FleetSettings:
@@ -27,6 +28,7 @@ class FleetSettings:
 
     def __init__(self, config: ServerConfig, roots: Roots) -> None:
         self._sections, self._key = config.node_sections, roots.password(_KEY_NAME).encode()
+        self._outside_allow = config.outside_allow
         self._wanted: dict[str, Wanted] = {}
 
     def wanted(self, node: str) -> Wanted:
@@ -36,7 +38,8 @@ class FleetSettings:
             version = self.version_of(node, text)
             sets_anything = section != NodeSection(node, version=section.version)
             too_large, release = len(text) > MAX_SETTINGS_BYTES, section.version or None
-            self._wanted[node] = Wanted(version, too_large, sets_anything, release)
+            ruled_out = self._outside_allow(section)
+            self._wanted[node] = Wanted(version, too_large, sets_anything, release, ruled_out)
         return self._wanted[node]
 
     def version_of(self, node: str, text: bytes) -> bytes:

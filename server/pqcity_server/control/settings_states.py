@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pqcity_core.protocol.settings import MAX_SETTINGS_BYTES, keys_in
 from pqcity_core.protocol.sync import Sync
 
+from ..config import MEND_PAIR
 from ..store import Database, node_settings, nodes
 from ..store.node_settings import NodeSettings, State
 from .authority import Authority
@@ -87,4 +88,7 @@ def _state(node: NodeSettings, wanted: Wanted) -> State:
         return "refused", _TOO_LARGE
     if (node.version or b"") != wanted.version:
         return "pending", None
+    if names := " and ".join(name for name in wanted.ruled_out if name in (node.refusal or "")):
+        cause = f"Its [[node]] in server.toml names {names}, which `allow` there rules out."
+        return "refused", f"{cause} {MEND_PAIR}"
     return ("applied", None) if node.refusal is None else ("refused", node.refusal or None)

@@ -116,7 +116,9 @@ def _of_link(node: Node, has_never_run: bool, now: float) -> Iterator[Trouble]:
     elif has_never_run:
         yield Trouble("silent", "Enrolled, but it has never run.", min(node.since, now))
     if node.settings == "refused":
-        cause = f"It refused its settings: {one_line(node.settings_error or 'no reason given')}"
+        cause = (
+            f"Its settings are not applied: {one_line(node.settings_error or 'no reason given')}"
+        )
         yield Trouble("settings", cause, node.settings_since or now)
     if what := _FAILED_UPDATES.get(node.update_state or ""):
         version = node.update_version or ""
