@@ -65,6 +65,10 @@ def test_a_shown_mean_is_near_the_true_one_and_between_the_extremes(values):
     assert shown == pytest.approx(mean, rel=0.0051, abs=max(high, -low) * 1e-12)
 
 
+def test_a_mean_direction_outside_its_extremes_is_rounded_too():
+    assert figures.rounded(4.987654321, 20, 350) == 4.99
+
+
 def test_no_data_is_a_gap_and_not_a_value(server):
     node = server.enrol("pi")
     node.capture(described("1", no_data=-9999))

@@ -77,6 +77,7 @@ def build(server, nodes=8, measures=3, hours=30, wait=1800):
     forged = bytearray(fleet["pi-01"].seal(reading(1))[0])
     forged[len(forged) // 2] ^= 1
     frames = [bytes(forged), fleet["pi-06"].seal(reading(1))[0]]
+    beat(fleet["pi-06"], lost=5)
     server.revoke("pi-06")
     server.upkeep()
     server.handle(frames)

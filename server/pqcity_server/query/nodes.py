@@ -59,6 +59,10 @@ class Node(Struct, gc=False):
         return self.troubles[0].cause if self.troubles else None
 
     @property
+    def is_in_service(self) -> bool:
+        return self.revoked is None and self.retired is None
+
+    @property
     def update(self) -> str | None:
         """Such as `2.1.0 on probation`."""
         return self.update_state and f"{self.update_version} {self.update_state}"

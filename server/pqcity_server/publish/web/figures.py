@@ -19,7 +19,8 @@ def rounded(mean: float, low: float, high: float) -> float:
     if abs(mean) > max(abs(low), abs(high)) * 10**-DIGITS:  # less is what is left of adding floats
         decimals = max(decimals, LEAST_DIGITS - 1 - math.floor(math.log10(abs(mean))))
     finer = (round(mean, decimals + more) for more in range(DIGITS))
-    return next((each for each in finer if low <= each <= high), mean)
+    otherwise = mean if low <= mean <= high else round(mean, decimals)  # a direction around north
+    return next((each for each in finer if low <= each <= high), otherwise)
 
 
 def nanoseconds(ns: float) -> str:

@@ -62,7 +62,7 @@ def add_routes(blueprint: Blueprint, site: Site) -> None:
             past=past,
             apart={each.id: each.apart for each in city.series.items if each.apart},
             alike=ALIKE,
-            lost=[node.lost for node in city.nodes.items if node.lost],
+            lost=[node.lost for node in city.nodes.items if node.lost and node.is_in_service],
             cards=cards,
             costs=city.costs[:COSTS],
         )
