@@ -15,6 +15,7 @@ CHECKED = (SERVER, "cli/pqcity")
 ALLOWED = tuple(
     f"{SERVER}/{part}" for part in ("store", "query", "evidence", "recovery", "publish/grafana")
 )
+ALLOWED += (f"{SERVER}/publish/forward/influxql.py",)  # it asks InfluxDB, and never the store
 WORDS = re.compile(
     r"\b(SELECT|INSERT INTO|UPDATE \w+ SET|DELETE FROM|WHERE|JOIN|(GROUP|ORDER) BY|PRAGMA"
     r"|(CREATE|ALTER|DROP) (TABLE|VIEW|INDEX))\b"

@@ -92,7 +92,7 @@ class InfluxQl(Http):
         held = {
             (tags, row.get("time")) for tags, rows in zip(times, found, strict=True) for row in rows
         }
-        return [point for point in points if point in held]
+        return [point for point in points if (point.tags, point.nanoseconds) in held]
 
     def _rows(self, statements: Sequence[str]) -> list[list[dict[str, Any]]]:
         """Those of each statement."""
