@@ -140,6 +140,17 @@ def test_a_replaced_card_is_enrolled_until_it_has_run(server, pi, clock_error):
     assert (health(server).state, health(server).troubles) == ("active", [])
 
 
+def test_a_replaced_card_is_a_trouble_only_if_it_goes_on_trying(server, pi):
+    frames = [pi.seal(reading(n), sequence=n)[0] for n in (1, 2)]
+    beat(server.enrol("pi", server.root / "card", replace=True))
+    server.handle(frames[:1])
+    assert kinds(server.listen_for(0)) == []
+    server.run_for(120)
+    server.handle(frames[1:])
+    server.upkeep()
+    assert kinds(server.listen_for(0)) == [("pi", "revoked")]
+
+
 @pytest.mark.parametrize(
     ("fault", "kind"), [(HUNG_BROKER, "broker"), ("it does not answer", "ingest")]
 )

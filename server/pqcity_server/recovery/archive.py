@@ -24,8 +24,9 @@ MAGIC = b"pqcity backup "
 PREFIX = MAGIC + b"1\n"
 MAX_VALUE_BYTES = 1 << 29  # above a chunk of the largest rows
 HOLDS_NEXT_ROOT = (
-    "This backup holds the next root, so a thief of any copy could own the fleet for good. On the "
-    "server, run `pqcity server rotate --root`, and again once every node has been heard from."
+    "This backup holds the next root, so a thief of any copy could own the fleet for good. Unless "
+    "you have since done so, rotate the root twice with `pqcity server rotate --next-root KEY`, "
+    "the second time once `pqcity server nodes` shows that every node has been seen since."
 )
 _DIGEST_BYTES = 32
 _BLOCK = 1 << 20

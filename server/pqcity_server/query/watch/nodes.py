@@ -21,6 +21,7 @@ STALE_SECONDS = 600  # a backlog of any size is trouble at this age
 LARGE_BACKLOG, LARGE_SECONDS = 500, 60  # and a large one sooner
 CLOCK_SECONDS = 300
 LOW_DISK_BYTES = 200_000_000
+MAKE_WAY_SECONDS = 60  # in which a running node that enrols again may still use its old card
 # The kind of trouble that a suspicious refusal is, and for how long after the last one.
 _REFUSED = {
     Reason.CLONED.value: ("clone", DAY),
@@ -85,6 +86,9 @@ def _of_refusals(db: Database, nodes: Mapping[str, Node], now: float) -> Iterato
         node, since, frames = nodes.get(name), hours[0][0], sum(frames for _, frames in hours)
         kind = _REFUSED.get(reason, _OTHERWISE)[0] if node else "suspicious"
         if node and (node.retired or (node.revoked and kind in ("clone", "quota"))):
+            continue
+        is_replaced = kind == "revoked" and node and not node.revoked
+        if node and is_replaced and abs(hours[-1][0] - node.enrolled) < MAKE_WAY_SECONDS:
             continue
         cause = _refusal_cause(kind, node, reason, frames)
         trouble = Trouble(kind, cause, since, reason)
