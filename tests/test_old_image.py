@@ -130,3 +130,25 @@ def test_a_card_that_has_only_been_off_loses_nothing(server, monkeypatch, offlin
     meter.node.restart()
     meter.read(range(40 + offline, 70))
     assert (meter.total(), meter.lost()) == (69, 0)
+
+
+def test_an_outbox_that_has_lost_its_notes_is_no_old_image(server, monkeypatch):
+    meter = Meter(server, monkeypatch, counters=["m"])
+    meter.read(range(15))
+    meter.node.outbox._file.db.execute("DELETE FROM note")
+    meter.node.restart()
+    meter.read(range(20, 30))
+    assert (meter.total(), meter.lost()) == (29, 0)
+
+
+def test_a_single_run_waits_quietly_for_its_sync_and_then_sends_the_open_window(
+    server, monkeypatch
+):
+    meter = Meter(server, monkeypatch, window=WINDOW, statistics=["sum"])
+    meter.read(range(5))
+    meter.node.restart()
+    meter.node.outbox._on_capture = (wakes := []).append
+    meter.node.outbox.close_windows(all_open=True)
+    assert wakes == []
+    meter.node.drain()
+    assert list(server.values().values()) == [5]

@@ -15,8 +15,6 @@ from pqcity_node.settings.config import NodeConfig
 class Captured(Outbox):
     def __init__(self, folder):
         super().__init__(folder, NodeConfig())
-        if self.sent_through:  # so that the windows of earlier runs do not wait
-            self.synced(0, b"")
         self.folder = folder
 
     def once(self, url, **settings):

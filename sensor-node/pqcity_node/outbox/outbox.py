@@ -82,7 +82,7 @@ class Outbox:
         self._generation = self._file.generation
         self._epoch: int = max(self._file.note("epoch") or 0, epoch)
         self._before_sync: int | None = None  # the first batch captured before this run's sync
-        self._synced = False
+        self._synced = self._closes_all = False
         self._full: str | None = None
         self._unnoted_loss, self._loss = 0, ""
         self._unproved: int | None = None  # counted once, and then kept up
@@ -101,7 +101,8 @@ class Outbox:
         # For a sync, the epoch and sequence of the newest batch that earlier runs can have sent.
         self.sent_through: tuple[int, int] | None = None
         with suppress(OutboxFull), self._file.use() as db:
-            if any(inherited := old_image.inherited(db)):
+            # With no epoch, as after damage, its own batches would seem another's.
+            if self._file.note("epoch") and any(inherited := old_image.inherited(db)):
                 self.sent_through = self._epoch, old_image.sent_through(self._file)
                 self._intake.inherited = inherited
 
@@ -183,11 +184,12 @@ class Outbox:
     def close_windows(self, *, all_open: bool = False) -> None:
         """Queues the windows that have ended with no later reading. One that is sent early is
         sent again if it gets more."""
+        self._closes_all = all_open
         with suppress(OutboxFull):
             now = clock.now().clock
             with self._file.use() as db:
-                until, held = (math.inf, 0) if all_open else (now, self._intake.inherited.window)
-                if not windows.any_due(db, until, held):
+                held = self._intake.inherited.window
+                if not windows.any_due(db, math.inf if all_open else now, held):
                     return
             with self._file.use(write=True) as db:
                 if all_open:
@@ -238,7 +240,7 @@ class Outbox:
         self._before_sync, self._synced = None, True
         if self.sent_through:
             self.sent_through, self._intake.inherited = None, old_image.Inherited()
-            self.close_windows()
+            self.close_windows(all_open=self._closes_all)
         return bool(restored)
 
     def receipted(self) -> tuple[bytes, list[Range]]:
