@@ -106,3 +106,38 @@ def test_a_list_cannot_continue_one_series(tmp_path):
     (tmp_path / "server.toml").write_text('[[series]]\nseries = ["a", "b"]\ncontinues = "c"')
     with pytest.raises(PqcityError, match="`series` cannot be a list"):
         config.load(tmp_path)
+
+
+@pytest.mark.parametrize("overlay", ["", "valid = [0, 500]"])
+@pytest.mark.parametrize("last_minute", [40, 115])
+def test_history_resent_from_mid_hour_hides_no_exceedance(server, overlay, last_minute):
+    send(server, "old", 90, range(START, START + 60 * last_minute + 1, 300))
+    send(server, "new", 10, range(START + 40 * 60, START + 2 * HOUR, 300))
+    server.configure('limit = [{property = "NO2", mean = "1h", high = 50}]')
+    set_sections(server, JOIN, overlay, "public = true")
+    kept = 9 if last_minute == 40 else 12
+    wanted = [(kept, 90), (12, 10)]
+    assert sorted(float(row["value"]) for row in exported(server)) == [10] * 12 + [90] * kept
+    assert hourly(server.db) == hourly(Restricted(server.db, Share())) == wanted
+    day = Selection(since=START, until=START + DAY)
+    (summary,) = report.make(server.db, config.load(server.folder), day, START + 2 * DAY).summaries
+    assert len(summary.counts[0].within) == 1
+    server.configure("retention_days = 1")
+    server.run_for(2 * DAY)
+    assert server.count() == 0 and hourly(server.db) == wanted
+
+
+def test_an_hour_that_three_series_share_counts_once(server):
+    send(server, "old", 10, range(START, START + HOUR, 300))
+    send(server, "mid", 50, [START - HOUR, START + 1500, START + 1800])
+    send(server, "new", 90, range(START + 1200, START + HOUR, 300))
+    set_sections(server, 'node = "mid"\ncontinues = "old"', 'node = "new"\ncontinues = "mid"')
+    assert hourly(server.db) == [(8, 90)]
+
+
+def test_a_hidden_earlier_series_takes_no_hour_from_a_visitor(server):
+    send(server, "old", 10, range(START, START + HOUR, 300))
+    send(server, "new", 90, range(START + 2400, START + HOUR, 300))
+    set_sections(server, f"{JOIN}\npublic = true")
+    assert hourly(server.db) == [(12, 10)]
+    assert hourly(Restricted(server.db, Share())) == [(4, 90)]

@@ -83,8 +83,7 @@ def test_renamed_nodes_go_on_as_one_line_with_no_reading_twice(server, later):
     deliver(server.enrol("old-1"), *map(at, range(0, 140, 10)))
     deliver(server.enrol("old-2"), at(5))
     deliver(server.enrol("north-1"), *map(at, later))
-    shared = {60} if later[0] == 70 else set()  # an hour in which they overlap is the later one's
-    minutes = sorted({*range(0, 200, 10)} - shared)
+    minutes = list(range(0, 200, 10))
     assert lines(server) == {"north-1/test/1": minutes, "old-2/test/1": [5]}
     assert server.count() == 15 + len(later)
     sections(server, "")
@@ -101,7 +100,7 @@ def test_a_source_that_was_given_a_name_and_then_moved_is_one_line(server):
         """[[series]]\nsource = "air"\ncontinues = "https://*"
         [[series]]\nnode = "new"\ncontinues = { node = "pi", series = 1 }""",
     )
-    assert lines(server) == {"new/air/9": [2, 63, 64]}  # the overlap gives "air" its first hour
+    assert lines(server) == {"new/air/9": [1, 2, 63, 64]}
 
 
 def test_after_a_reset_of_ids_each_sensor_continues_itself(server):

@@ -56,14 +56,14 @@ def of_lines(
     db: Database, ids: Collection[int] | None, since: float | None, until: float | None
 ) -> Condition:
     """The readings of these whole lines, from `since` on and before `until`. Where a series
-    overlaps the one that continues it, the later one's readings count."""
+    overlaps the one that continues it, `line_reading` says whose readings count."""
     parts = [of_series(ids)]
     parts += [] if since is None else [compare("time", ">=", since)]
     parts += [] if until is None else [compare("time", "<", until)]
-    rows = db.rows("SELECT id FROM series_info WHERE line IS NOT NULL AND line_rank > 0")
-    if earlier := [id for (id,) in rows if ids is None or id in ids]:
+    rows = db.rows("SELECT id FROM series_info WHERE line IS NOT NULL")
+    if joined := [id for (id,) in rows if ids is None or id in ids]:
         kept = "(SELECT 1 FROM line_reading kept WHERE kept.id = r.id) = 1"
-        parts.append(Condition(f"(r.series_id + 0 NOT IN {id_list(earlier)} OR {kept})"))
+        parts.append(Condition(f"(r.series_id + 0 NOT IN {id_list(joined)} OR {kept})"))
     return all_of(*parts)
 
 

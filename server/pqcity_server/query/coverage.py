@@ -109,8 +109,8 @@ class LineWaits:
 
 
 def _counting(db: Database, ids: Collection[int], start: int, end: int) -> dict[int, list[int]]:
-    """Each series' hours in the range that count in its line, in order. Where a later series takes
-    an hour, the earlier one's pace does not say how many readings were due."""
+    """Each series' hours in the range that count in its line, in order. Where another series takes
+    an hour, this one's pace does not say how many readings were due."""
     query = (
         "SELECT series_id, hour FROM line_hourly WHERE hour > ? AND hour < ? AND readings > 0"
         f" AND series_id IN {id_list(ids)}"

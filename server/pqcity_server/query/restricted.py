@@ -46,7 +46,7 @@ _TROUBLE = (
 )
 _WITH_SERIES_ID = (
     "reading reading_text line_reading hourly line_hourly hourly_figure line_figure expired_sum"
-    " expired_keys overlay series_status"
+    " expired_keys line_overlap overlay series_status"
 )
 _HAS_SHOWN_SERIES = (
     "EXISTS (SELECT 1 FROM {{real}}source o, shown_series s WHERE o.node = {} AND s.source = o.id)"
@@ -74,7 +74,7 @@ _ROWS = _PUBLIC_ROWS | {
 _HIDDEN_FROM_PUBLIC = {"node": "''", "source": "''", "node_label": "CAST(NULL AS TEXT)"}
 _NAME_NODES = ("series", "trouble", "troubles")
 # Where series overlap, these leave out one's rows for another's. Each may read those before it.
-_OF_LINES = ("line_hourly", "line_reading", "line_figure")
+_OF_LINES = ("line_overlap", "line_hourly", "line_reading", "line_figure")
 _OWN_WITH = re.compile(r"\s*WITH\b", re.IGNORECASE)
 
 

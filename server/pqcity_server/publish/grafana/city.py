@@ -279,7 +279,8 @@ CITY = Dashboard(
                 SELECT id, title, {_NODE} AS node, no_data, overlaid, coalesce((
                     SELECT time FROM reading WHERE state = 1 AND series_id = series.id
                         AND {times("time")} ORDER BY time DESC LIMIT 1 OFFSET {RAW_ROWS - 1}),
-                    {FROM}) AS since, id = latest AS is_latest
+                    {FROM}) AS since,
+                    id IN (SELECT id FROM series_info WHERE line IS NOT NULL) AS joined
                 FROM series JOIN named ON line = latest WHERE overlaid = 1)
             SELECT * FROM (
                 SELECT s.title AS "Series", {real("r.time * 1000")} AS "Time",
@@ -287,7 +288,7 @@ CITY = Dashboard(
                     coalesce({MARK_REASON}, '') AS "Reason", s.node AS "Node"
                 FROM parts s CROSS JOIN reading r
                 WHERE r.state = 1 AND r.series_id = s.id AND r.time >= s.since AND r.time < {TO}
-                    AND (s.is_latest OR EXISTS (SELECT 1 FROM line_reading l WHERE l.id = r.id))
+                    AND (NOT s.joined OR EXISTS (SELECT 1 FROM line_reading l WHERE l.id = r.id))
             ) recent
             WHERE "Why" IS NOT NULL ORDER BY 2 DESC, 1""",
             width=24,

@@ -14,27 +14,52 @@ JOIN source o ON o.id = s.source
 JOIN node n ON n.id = o.node
 JOIN batch b ON b.id = r.id / 65536;
 
--- In an hour that two series of a line share, only the later one counts. If the earlier had stopped
--- before the later's first reading there, the hour has a row for each, so group by line and hour.
+-- The hours in which a series overlaps a later one of its line. The earlier wins only the later's
+-- very first hour, and only if its readings there begin sooner and span more time.
+{view} line_overlap AS
+SELECT s.line, h.series_id, later.id AS later_id, h.hour,
+    CASE WHEN EXISTS (SELECT 1 FROM hourly sooner
+        WHERE sooner.series_id = later.id AND sooner.hour < h.hour AND sooner.readings > 0) THEN 0
+    WHEN coalesce(
+            (SELECT first_time FROM expired_keys WHERE series_id = later.id AND hour = h.hour),
+            (SELECT min(time) FROM reading WHERE state = 1 AND series_id = later.id
+                AND time >= h.hour AND time <= its.last_time))
+        - coalesce(
+            (SELECT first_time FROM expired_keys WHERE series_id = s.id AND hour = h.hour),
+            (SELECT min(time) FROM reading WHERE state = 1 AND series_id = s.id
+                AND time >= h.hour AND time <= h.last_time))
+        > CASE WHEN its.last_time > h.last_time THEN its.last_time - h.last_time ELSE 0 END THEN 1
+    ELSE 0 END AS earlier_wins
+FROM series_info s CROSS JOIN hourly h CROSS JOIN series_info later CROSS JOIN hourly its
+WHERE h.series_id = s.id AND later.line = s.line AND later.line_rank < s.line_rank
+    AND its.series_id = later.id AND its.hour = h.hour AND its.readings > 0
+    AND (its.last_time <= h.last_time
+        OR EXISTS (SELECT 1 FROM reading kept WHERE kept.state = 1
+            AND kept.series_id = later.id AND kept.time >= h.hour AND kept.time <= h.last_time)
+        OR EXISTS (SELECT 1 FROM expired_keys gone WHERE gone.series_id = later.id
+            AND gone.hour = h.hour AND gone.first_time <= h.last_time));
+
+-- Of series that overlap in an hour, only the winner counts. One that loses to a later series
+-- displaces no other, so the hour always keeps a row. If the earlier had stopped before the later's
+-- first reading there, the hour has a row for each, so group by line and hour.
 {view} line_hourly AS
 SELECT coalesce(s.line, s.id) AS line, h.*
 FROM series_info s JOIN hourly h ON h.series_id = s.id
-WHERE s.line_rank = 0 OR NOT EXISTS (
-    SELECT 1 FROM series_info later CROSS JOIN hourly its
-    WHERE later.line = s.line AND later.line_rank < s.line_rank
-        AND its.series_id = later.id AND its.hour = h.hour AND its.readings > 0
-        AND (its.last_time <= h.last_time
-            OR EXISTS (SELECT 1 FROM reading kept WHERE kept.state = 1
-                AND kept.series_id = later.id AND kept.time >= h.hour AND kept.time <= h.last_time)
-            OR EXISTS (SELECT 1 FROM expired_keys gone WHERE gone.series_id = later.id
-                AND gone.hour = h.hour AND gone.first_time <= h.last_time)));
+WHERE s.line IS NULL OR (
+    NOT EXISTS (SELECT 1 FROM line_overlap o
+        WHERE o.series_id = s.id AND o.hour = h.hour AND o.earlier_wins = 0)
+    AND NOT EXISTS (SELECT 1 FROM line_overlap o
+        WHERE o.line = s.line AND o.later_id = s.id AND o.hour = h.hour AND o.earlier_wins = 1
+            AND NOT EXISTS (SELECT 1 FROM line_overlap lost
+                WHERE lost.series_id = o.series_id AND lost.hour = o.hour
+                    AND lost.earlier_wins = 0)));
 
 -- The readings of those hours. The casts let PostgreSQL look the hour up.
 {view} line_reading AS
 SELECT coalesce(s.line, s.id) AS line, r.id, r.series_id, r.key, r.time,
     {value} AS value, r.zoneless, r.json, r.value AS raw_value
 FROM series_info s JOIN reading_text r ON r.series_id = s.id
-WHERE r.state = 1 AND (s.line_rank = 0 OR r.time IS NULL OR (
+WHERE r.state = 1 AND (s.line IS NULL OR r.time IS NULL OR (
     SELECT 1 FROM line_hourly l WHERE l.series_id = s.id
         AND l.hour BETWEEN CAST(r.time AS BIGINT) - 3601 AND CAST(r.time AS BIGINT) + 1
         AND l.hour + 0 <= r.time AND r.time < l.hour + 3600) = 1);
