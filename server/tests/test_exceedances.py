@@ -162,7 +162,7 @@ def test_a_spike_a_mean_at_the_limit_and_a_sparse_hour_raise_nothing(server):
     assert station.send({-1: [900] * 4}) == {} and station.history() == []
     assert station.send({-1: [900] * 5}) == {
         "exceedance": "Its hourly mean from 2025-06-10 11:00 was 900 µg/m³, above its limit of "
-        "200 µg/m³. That makes 1 hour in 2025, of 2 allowed."
+        "200 µg/m³. That makes 1 hour in 2025, of 2 allowed, counted from 2025-05-24."
     }
 
 
@@ -178,7 +178,8 @@ def test_an_exceedance_lasts_until_a_period_that_counts_is_within(server, hook):
     station.send({-5: 210, -4: [1], -3: 230})
     assert told(operator) == [station.holding()["exceedance"]]
     assert station.send({-2: 250})["breach"] == (
-        "Its limit is breached (hourly mean above 200 µg/m³): 3 hours in 2025, of 2 allowed."
+        "Its limit is breached (hourly mean above 200 µg/m³): "
+        "3 hours in 2025, of 2 allowed, counted from 2025-05-24."
     )
     assert told(operator) == [station.holding()["breach"]]
     assert [*station.send({-1: 20})] == ["breach"]
@@ -231,9 +232,10 @@ def test_a_series_has_several_and_its_page_shows_each(server):
     station.send({hour: 130 + 100 * (hour == -3) for hour in range(-22, 0)})
     page = "/series/1?from=2025-06-01&to=2025-07-01"
     assert parts(web_app(server).test_client(), page, id="limit") == [
-        "Hourly mean above 200 µg/m³ 1 hour in 2025, of 2 allowed "
+        "Hourly mean above 200 µg/m³ 1 hour in 2025, of 2 allowed, counted from 2025-05-24 "
         "230 µg/m³ from 10 Jun 2025, 09:00",
-        "Running 8-hour mean above 120 µg/m³ 2 days in 2025, of 25 allowed "
+        "Running 8-hour mean above 120 µg/m³ 2 days in 2025, of 25 allowed, "
+        "counted from 2025-05-24 "
         "146.7 µg/m³ from 10 Jun 2025, 06:00",  # of six hours, which is enough
     ]
     assert "2 days in 2025" in station.holding()["exceedance"]

@@ -129,7 +129,7 @@ def test_the_page_says_the_same_and_needs_nothing_else(city):
         f"Availability {len(OCTOBER) * WAIT / (END - START):.1%}",
         f"Mean {fmean(OCTOBER.values()):.1f} µg/m³",
         "Highest 600 µg/m³ 2 Oct 2025, 00:30",
-        "2 hours in 2025, of 1 allowed breached",
+        "2 hours in 2025, of 1 allowed, counted from 2025-09-28 breached",
         "Calibrated from 11 Oct 2025, 00:00 on: gain 2, offset 0",
         f"until 4 Oct 2025, 00:00: {HOSTILE}",
     ):

@@ -1,5 +1,7 @@
 """`pqcity server erase`."""
 
+import glob
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +13,7 @@ from .options import selection_options, server_folder
 
 if TYPE_CHECKING:
     from pqcity_server.config.selection import Selection
+    from pqcity_server.query.series import Series
     from pqcity_server.store import Database
     from pqcity_server.store.marking import SeriesName
     from pqcity_server.store.scope import Scope
@@ -50,6 +53,7 @@ def erase(folder: Path, selection: "Selection", yes: bool) -> None:
         orders = [(node, series, start, until) for (node, start), series in groups.items()]
         clock = authority.clock
         total, hours = _list(db, [erasures.scope_of(clock, db, *each) for each in orders])
+        _name_the_earlier(folder, db, chosen, selection)
         if not yes:
             amount = _amount(total, hours)
             click.echo(f"Would erase {amount}. Add --yes to do it; it cannot be undone.")
@@ -97,6 +101,30 @@ def _list(db: "Database", scopes: list["Scope"]) -> tuple[int, int]:
     if listed > LISTED:
         click.echo(f"and {listed - LISTED:,} more series")
     return total, all_hours
+
+
+def _name_the_earlier(
+    folder: Path, db: "Database", chosen: list["Series"], selection: "Selection"
+) -> None:
+    from pqcity_core.tabular import timestamp
+    from pqcity_server.config.selection import before_resets
+    from pqcity_server.query import readings, series
+
+    if not (earlier := readings.continued_with_any(db, chosen, selection)):
+        return
+    click.echo(
+        "The chosen series continue earlier ones, whose readings in that range stay, and are "
+        "shown under the later name. To erase those too:"
+    )
+    ends = {"--since": selection.since, "--until": selection.until}
+    times = [word for flag, at in ends.items() if at is not None for word in (flag, timestamp(at))]
+    reset = {(s.node, before_resets(s.source)[0]) for s in series.load(db) if "#" in s.source}
+    for each in earlier:
+        # A bare name would also choose the series that came after a reset.
+        is_first = (each.node, each.source) in reset
+        source = f"{each.source}#1" if is_first else glob.escape(each.source)
+        terms = "--node", each.node, "--source", source, "--series", glob.escape(each.series)
+        click.echo(f"  pqcity server erase {shlex.join([*terms, *times, '--dir', str(folder)])}")
 
 
 def _name_the_copies(folder: Path, open_ended: bool) -> None:

@@ -33,9 +33,11 @@ def limits(folder: Path, year: int | None, as_json: bool, **terms: tuple[str, ..
     year = year or local_time(now, zone).year
     with open_store(folder, read_only=True) as db:
         by_line = of_lines(db, settings.limit)
+        lines = series.lines(db, series.chosen_ids(db, Selection(**terms)))  # type: ignore[arg-type]
+        series.fill_first_hours(db, lines)
         found = [
             (line, standing)
-            for line in series.lines(db, series.chosen_ids(db, Selection(**terms)))  # type: ignore[arg-type]
+            for line in lines
             if line.id in by_line
             for standing in exceedances.of_year(db, line, by_line[line.id], year, zone, now)
         ]
@@ -58,6 +60,7 @@ def _as_json(line: "Series", standing: "Standing") -> dict[str, Any]:
         "name": line.name,
         "limit": limit,
         "year": standing.year,
+        "counted_from": standing.counted_from and standing.counted_from.isoformat(),
         "exceedances": [each._asdict() for each in standing.exceedances],
         "annual": standing.annual and standing.annual._asdict(),
         "breached": standing.is_breached,

@@ -28,7 +28,8 @@ def mark(
 ) -> None:
     """Mark a stretch of readings as invalid.
 
-    The readings stay as they are. Without --until, the mark also covers all that are to come."""
+    The readings stay as they are. Without --until, the mark also covers all that are to come.
+    It covers the earlier series that are shown under a chosen one's name too."""
     from pqcity_server.control import marks
     from pqcity_server.control.authority import Authority
     from pqcity_server.query import overlays

@@ -63,11 +63,14 @@ def _is_one_line(text: str) -> bool:
 
 
 def _chosen(db: Database, selection: Selection) -> dict[str, set[SeriesName]]:
-    """By node. A whole node or source is named as such, which covers its series to come."""
+    """By node. A whole node or source is named as such, which covers its series to come.
+    A series that is only continued by a chosen one is named by itself."""
     terms, found = selection.terms().keys(), defaultdict[str, set[SeriesName]](set)
-    for each in series.chosen(db, selection):
+    for each in (chosen := series.chosen(db, selection)):
         name = each.source, None if terms <= {"node", "source"} else each.series
         found[each.node] |= set() if terms <= {"node"} else {name}
+    for each in series.continued_by(db, chosen):
+        found[each.node].add((each.source, each.series))
     return found
 
 
@@ -76,7 +79,7 @@ def _cuts(db: Database, selection: Selection, edge: float | None) -> dict[str, t
     mark holds them, so that neither retention nor another `window` changes what it covers."""
     if edge is None:
         return {}
-    chosen = series.chosen(db, selection)
+    chosen = series.chosen_as_shown(db, selection)
     window_starts, sent = window_lengths.starts(db, chosen, edge), series.as_sent(db, chosen)
     by_source = defaultdict[tuple[str, str], dict[str, float]](dict)
     for each in chosen:

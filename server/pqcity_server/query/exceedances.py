@@ -7,7 +7,7 @@ hour and belongs to the day on which it ends, and a day counts once, however man
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from datetime import tzinfo
+from datetime import date, tzinfo
 from functools import lru_cache
 from itertools import groupby, islice
 from typing import NamedTuple
@@ -43,6 +43,7 @@ class Standing(NamedTuple):
     year: int
     exceedances: list[Period]  # of a running mean, each day's worst
     annual: Period | None = None  # for a limit on the annual mean, even if it does not count
+    counted_from: date | None = None  # if the line, as the asker sees it, began after the year did
 
     @property
     def is_breached(self) -> bool:
@@ -57,7 +58,8 @@ class Standing(NamedTuple):
             return limit.misfit
         if limit.mean != "year":
             allowed = "" if limit.allowed is None else f", of {limit.allowed:,} allowed"
-            return f"{limit.times(len(self.exceedances))} in {self.year}{allowed}"
+            since = f", counted from {self.counted_from}" if self.counted_from else ""
+            return f"{limit.times(len(self.exceedances))} in {self.year}{allowed}{since}"
         if not annual:
             return f"no mean in {self.year}"
         covered = f"over {math.floor(round(annual.coverage * 100, 6))}% of {self.year}"
@@ -70,7 +72,8 @@ def counts(period: Period, limit: Limit) -> bool:
 
 
 class LineMeans:
-    """Of one line's periods that end after `since`, and are over by `until`."""
+    """Of one line's periods that end after `since`, and are over by `until`. For a
+    `standing`, the line needs `series.fill_first_hours`."""
 
     def __init__(
         self, db: Database, line: Series, since: float, until: float, zone: tzinfo
@@ -127,7 +130,9 @@ class LineMeans:
         for alike in self._beyond(limit, start, min(end, until)):
             periods = (self.period(*each) for each in alike)
             passed += islice((each for each in periods if each and counts(each, limit)), 1)
-        return Standing(limit, year, passed)
+        began = self._line.began() or start
+        since = local_time(began, self._zone).date() if start < began < end else None
+        return Standing(limit, year, passed, counted_from=since)
 
     def year_before(self, moment: float) -> int:
         """That of the periods that end at this moment."""

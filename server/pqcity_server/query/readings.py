@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from pqcity_core.overlay import Flag
+from pqcity_core.overlay import FAR, Flag
 
 from ..config.selection import Selection
 from ..store import IDS_A_BATCH, Database, placeholders
+from ..store.rollups import HOUR
 from ..store.values import FLAG, MARK_REASON, VALUE
 from . import paging, series
 from .conditions import FOR_VALUE, of_lines
@@ -81,6 +82,19 @@ def series_with_any(db: Database, ids: Collection[int] | None, selection: Select
     )
     among = "" if ids is None else f" AND s.id IN {id_list(ids)}"
     return {id for (id,) in db.rows(query + among, *given.values())}
+
+
+def continued_with_any(db: Database, some: Collection[Series], of: Selection) -> list[Series]:
+    """Those that these continue, and that have readings in the range, or means of expired ones."""
+    if not (earlier := series.continued_by(db, some)):
+        return []
+    ids = [each.id for each in earlier]
+    since = -FAR if of.since is None else of.since - HOUR
+    query = "SELECT DISTINCT series_id FROM expired_keys WHERE hour > ? AND hour < ?"
+    until = FAR if of.until is None else of.until
+    expired = db.rows(f"{query} AND series_id IN {id_list(ids)}", since, until)
+    found = series_with_any(db, ids, of) | {id for (id,) in expired}
+    return [each for each in earlier if each.id in found]
 
 
 def misdated(

@@ -54,7 +54,7 @@ class Summary(NamedTuple):
     def notes(self) -> Iterator[str]:
         """What went into the mean."""
         yield from {"energy": ["by energy"], "vector": ["as vectors"]}.get(self.figures.kind, [])
-        yield from ["calibrated"] * bool(self.calibrations)
+        yield from ["calibrated"] * bool(self.calibrations and self.figures.numbers)
         yield from overlays.notes(self.figures, ())
 
 
@@ -99,18 +99,21 @@ def make(
         limits.of_lines(db, settings.limit),
         Report(selection, since, until, zone, now, []),
     )
-    first_hours = series.first_hours(db, [id for line in lines for id in line.part_ids()])
+    series.fill_first_hours(db, lines)
+    calibrated = overlays.calibrations(db, lines, since, until)
     tell_apart(lines)
     lines.sort(key=lambda each: (alphabetical(each.title()), each.node, each.id))
     for line in lines:
-        summary = _summary(db, report, line, by_line.get(line.id, []))
-        began = min((first_hours[id] or since for id in line.part_ids()), default=since)
+        summary = _summary(db, report, line, by_line.get(line.id, []), calibrated[line.id])
+        began = min(part.first_hour or since for part in line.parts())
         if summary.figures.numbers or not (line.retired or began >= until):
             report.summaries.append(summary)
     return report
 
 
-def _summary(db: Database, report: Report, line: Series, own: list[Limit]) -> Summary:
+def _summary(
+    db: Database, report: Report, line: Series, own: list[Limit], calibrations: list[Calibration]
+) -> Summary:
     since, until, zone = report.since, report.until, report.zone
     years = range(local_time(since, zone).year, local_time(max(until - 1, since), zone).year + 1)
     stored = LineMeans(db, line, start_of_year(years[0], zone) if own else since, until, zone)
@@ -121,7 +124,6 @@ def _summary(db: Database, report: Report, line: Series, own: list[Limit]) -> Su
     figures = means.between(db, line.part_ids(), since, until).get(line.id, Figures())
     closed = stored.closed_until(report.made)
     standings = (stored.standing(limit, year, closed) for limit in own for year in years)
-    laid = overlays.of(db, [line]).values()
     hours = dict(stored.hours(since // HOUR * HOUR, until))
     lowest, highest = extremes.of(db, line, figures, since, until, hours)
     return Summary(
@@ -132,6 +134,6 @@ def _summary(db: Database, report: Report, line: Series, own: list[Limit]) -> Su
         highest,
         days,
         [Count(each, [p for p in each.exceedances if p.end > since]) for each in standings],
-        [each for overlay in laid for each in overlays.calibrations(overlay, since, until)],
+        calibrations,
         overlays.marked(db, line.parts(), since, until),
     )

@@ -89,6 +89,21 @@ class Series(Struct, gc=False):
     def part_ids(self) -> set[int]:
         return {part.id for part in self.parts()}
 
+    def whose(self, part: "Series") -> str:
+        """Tells one of its parts from the others, if it has any. The public knows of no node."""
+        if not self.earlier:
+            return ""
+        is_earlier = part.id != self.id
+        if not part.node:
+            return "an earlier series" if is_earlier else "the latest series"
+        source = f", {part.source}" * (part.node == self.node and part.source != self.source)
+        return f"{'earlier ' * is_earlier}series {part.series} of {part.node}{source}"
+
+    def began(self) -> int | None:
+        """The first hour of any of its parts, once `fill_first_hours` has set them."""
+        hours = (part.first_hour for part in self.parts())
+        return min((hour for hour in hours if hour is not None), default=None)
+
     def words(self) -> Iterator[str | None]:
         """All by which a search finds it."""
         for part in self.parts():
@@ -123,6 +138,13 @@ def first_hours(db: Database, ids: Collection[int]) -> dict[int, int | None]:
     """The start of the first hour in which each has a reading."""
     first = "(SELECT min(hour) FROM hourly WHERE series_id = s.id)"
     return dict(db.among(f"SELECT id, {first} FROM series_info s WHERE id IN {{}}", list(ids))[0])
+
+
+def fill_first_hours(db: Database, lines: Iterable[Series]) -> None:
+    parts = [part for line in lines for part in line.parts()]
+    found = first_hours(db, {part.id for part in parts}) if parts else {}
+    for part in parts:
+        part.first_hour = found.get(part.id)
 
 
 def whole_lines(db: Database, ids: Collection[int]) -> set[int]:
@@ -184,6 +206,18 @@ def chosen_ids(
 def chosen(db: Database, selection: Selection, *, strict: bool = True) -> list[Series]:
     """Each chosen series by itself, without the others of its line."""
     return load(db, chosen_ids(db, selection, strict=strict))
+
+
+def continued_by(db: Database, some: Collection[Series]) -> list[Series]:
+    """The other series whose readings are shown under the name of one of these."""
+    ids = {each.id for each in some}
+    return [each for each in load(db, whole_lines(db, ids) - ids) if each.line in ids]
+
+
+def chosen_as_shown(db: Database, selection: Selection) -> list[Series]:
+    """The chosen series, and the earlier ones that are shown under their names."""
+    some = chosen(db, selection)
+    return some + continued_by(db, some)
 
 
 def chosen_lines(db: Database, selection: Selection, *, strict: bool = True) -> set[int] | None:

@@ -59,8 +59,9 @@ def write_workbook(path: Path, report: Report, scratch: Path | None) -> None:
             sheet.fit_to_pages(1, 0)
 
 
-def _who(line: Series) -> list[Cell]:
-    return [line.title(), line.node, line.source, line.series]
+def _who(line: Series, part: Series | None = None) -> list[Cell]:
+    part = part or line
+    return [line.title(), part.node, part.source, part.series]
 
 
 def _summaries(report: Report) -> Rows:
@@ -124,11 +125,11 @@ def _overlays(report: Report) -> Rows:
         return [local_cells(each, report.zone)[0] for each in (since, until)]
 
     for each in report.summaries:
-        for since, until, gain, offset in each.calibrations:
-            yield [*_who(each.line), "calibration", *ends(since, until), gain, offset]
+        for since, until, gain, offset, part in each.calibrations:
+            yield [*_who(each.line, part), "calibration", *ends(since, until), gain, offset]
         for mark in each.marks:
             yield [
-                *_who(each.line),
+                *_who(each.line, mark.series[0]),
                 "invalid",
                 *ends(mark.since, mark.until),
                 None,

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date, timedelta, tzinfo
-from itertools import chain, groupby
+from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -65,7 +65,8 @@ def table_of_lines(
     lines = {part.id: line for line in series.lines(db, ids) for part in line.parts()}
     laid = overlays.of(db, lines.values())
     if layout.means:
-        return _of_means(Means(db, ids, selection, layout.means, layout.zone), lines, laid, layout)
+        means = Means(db, ids, selection, layout.means, layout.zone)
+        return _of_means(means, lines, laid, overlays.Applied(db, laid), layout)
     results = _results(db, selection, ids, lines, laid)
     when = [f"Time ({layout.zone})", "UTC offset"]
     if layout.wide:
@@ -85,7 +86,11 @@ def table_of_lines(
 
 
 def _of_means(
-    means: Means, lines: dict[int, Series], laid: dict[int, Overlay], layout: Layout
+    means: Means,
+    lines: dict[int, Series],
+    laid: dict[int, Overlay],
+    applied: overlays.Applied,
+    layout: Layout,
 ) -> Table:
     daily = layout.means == "day"
     title = "Daily means" if daily else "Hourly means"
@@ -97,8 +102,7 @@ def _of_means(
         return local_cells(time, layout.zone)
 
     def raw(line: Series, mean: Mean, since: int, until: int) -> Sequence[Cell]:
-        own = (laid[part.id].between(since, until) for part in line.parts() if part.id in laid)
-        notes = overlays.notes(mean.figures, chain.from_iterable(own))
+        notes = overlays.notes(mean.figures, applied.between(line, since, until))
         return rounded(mean.figures.raw_mean()), "; ".join(notes) or None
 
     def long_rows() -> Iterator[Sequence[Cell]]:

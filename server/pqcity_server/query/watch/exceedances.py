@@ -70,6 +70,7 @@ class Exceedances:
         turns = sorted(limits, key=lambda id: (id <= self._last_turn, id))[:LINES]
         since = _first_moment(zone, now)
         yearly = stamps([*urgent[:LINES], *turns], since - LEAD)
+        catalogue.fill_first_hours(db, (lines[id] for id in yearly))
         for id, stamp in yearly.items():
             if id in urgent or stamp != self._yearly.get(id):
                 _Line(db, book, lines[id], since, zone, now).judge(limits[id])
@@ -82,7 +83,8 @@ def afresh(
     db: Database, lines: Iterable[tuple[Series, list[Limit]]], zone: tzinfo, now: float
 ) -> list[Trouble]:
     """The troubles that hold for these lines, by just the rows that `db` shows. None is stored."""
-    book = Book(db, "1 = 0")
+    book, lines = Book(db, "1 = 0"), list(lines)
+    catalogue.fill_first_hours(db, (line for line, _ in lines))
     for line, limits in lines:
         _Line(db, book, line, _first_moment(zone, now), zone, now).judge(limits)
     return list(book.open.values())

@@ -120,6 +120,7 @@ def _standings(
     if not (site.server.settings().limit and (limits := site.overview().limits.get(series.id))):
         return []
     year = times.local(max(min(span.until - 1, now), 0), site.zone).year
+    stored.fill_first_hours(db, [series])
     return exceedances.of_year(db, series, limits, year, site.zone, now)
 
 
@@ -128,7 +129,7 @@ def _laid(db: Database, series: Series, span: Range) -> ShownOverlay:
     latest = by_id.get(series.id, Overlay()).at(span.until)
     return ShownOverlay(
         (latest.valid_low, latest.valid_high),
-        [each for overlay in by_id.values() for each in overlays.calibrations(overlay, *ends)],
+        overlays.calibrations(db, [series], *ends)[series.id],
         overlays.marked(db, series.parts(), *ends),
     )
 
