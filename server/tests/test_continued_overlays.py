@@ -9,7 +9,7 @@ import pytest
 from pqcity_server import config
 from pqcity_server.config.selection import Selection
 from pqcity_server.publish.web.pages.report import page
-from pqcity_server.query import report, series
+from pqcity_server.query import checks, report, series
 from pqcity_server.query.restricted import Restricted, Share
 from support.overlays import mark, say, set_sections, stretch, unmark
 from support.simulator import reading
@@ -88,3 +88,14 @@ def test_the_series_page_says_whose_calibration_and_from_when_it_counts(city):
     set_sections(city, JOIN, "public = true\ncalibration = [{gain = 2}]")
     shown = web_app(city).test_client().get(f"/series/{line.id}?from=2025-01-01&to=2025-01-05")
     assert "offset 0 (an earlier series)" in text_of(shown.text)
+
+
+def test_the_doctor_remarks_on_a_count_that_an_audience_sees_in_part(city):
+    def remarks():
+        found = checks.examine(city.db, city.folder, config.load(city.folder), MOVED + DAY)
+        return [(f.verdict, f.text.partition(",")[0]) for f in found if f.subject == "limits"]
+
+    set_sections(city, JOIN + '\ndistrict = "North"', 'node = "old"\ndistrict = "South"')
+    assert remarks() == [("ok", "For the public"), ("ok", "For accounts of 'North'")]
+    set_sections(city, JOIN, "public = true")
+    assert remarks() == []

@@ -9,7 +9,8 @@ import pqcity_crypto as crypto
 
 from ..config import ServerConfig
 from ..store import Database
-from . import idle_sections, inventory, server, watch
+from . import idle_sections, inventory, limits, restricted, series, server, watch
+from .restricted import Restricted, Share
 from .watch.server import BACK_UP
 from .words import count, size, span
 
@@ -44,13 +45,31 @@ def examine(
         yield Finding("ok", "backup", f"the last one is {span(now - backup)} old")
     for text in idle_sections.find(db, settings) if settings else ():
         yield Finding("warn", "settings", text)
+    for text in _counted_in_part(db, settings) if settings else ():
+        yield Finding("ok", "limits", text)
     yield from (Finding("warn", "algorithms", text) for text in _advisories(db, settings))
     if nodes := {each.node for each in troubles if each.about == "node"}:
         text = f"{count(len(nodes), 'node')} in trouble. See `pqcity server nodes --trouble`."
         yield Finding("warn", "nodes", text)
-    if series := {each.series_id for each in troubles if each.about == "series"}:
-        text = f"{len(series):,} series in trouble. See `pqcity server troubles`."
+    if troubled := {each.series_id for each in troubles if each.about == "series"}:
+        text = f"{len(troubled):,} series in trouble. See `pqcity server troubles`."
         yield Finding("warn", "series", text)
+
+
+def _counted_in_part(db: Database, settings: ServerConfig) -> Iterator[str]:
+    """A line for each audience that sees a series with a limit, but not all that it continues."""
+    limited = limits.of_lines(db, settings.limit)
+    joined = [line for line in series.lines(db, limited) if line.earlier]
+    districts = sorted({line.district for line in joined if line.district})
+    audiences = {f"accounts of {each!r}": Share((each,)) for each in districts}
+    for who, share in ({"the public": Share()} | audiences).items() if joined else ():
+        shown = restricted.series_ids(Restricted(db, share)) or set()
+        if cut := [line for line in joined if line.id in shown and line.part_ids() - shown]:
+            more = f" and {len(cut) - 1:,} more" * (len(cut) > 1)
+            yield (
+                f"For {who}, the exceedances of series {cut[0].series!r} of {cut[0].node}{more} "
+                "leave out an earlier series that they may not see."
+            )
 
 
 def _advisories(db: Database, settings: ServerConfig | None) -> Iterator[str]:
