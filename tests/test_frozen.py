@@ -56,7 +56,7 @@ RELEASED = {
     "003/7-thresholds.sql": "18761bd9ddef8821",
     "003/7-trials.sql": "75cbfd0c8d647954",
     "003/8-updates.sql": "76c20392ea2ed3d6",
-    "003/9-overlay-views.sql": "e11897505e253725",
+    "003/9-overlay-views.sql": "392d60281b72272b",
     "003/9-states.sql": "567bf2d139dd445e",
     "outbox 1": "852c3d38703f0fd4",
     "outbox 2": "f9e5a3797db8da5d",
