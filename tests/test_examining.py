@@ -125,11 +125,14 @@ def test_a_doctor_that_hangs_is_stopped(server, pi):
 
 
 @pytest.mark.system
-def test_a_doctor_that_is_stopped_leaves_no_program_behind(server, pi, tmp_path):
+def test_a_doctor_that_is_stopped_leaves_no_program_behind(server, pi, tmp_path, monkeypatch):
+    monkeypatch.setattr(examiner, "INTERRUPT_SECONDS", 60)  # however busy the machine is
     pid = tmp_path / "pid"
-    hangs = f'command=["sh", "-c", "echo $$ > {pid}; exec sleep 99"]'
+    # More than a pipe holds, so the pid comes only once the doctor is listening to the program.
+    script = f"head -c 200000 /dev/zero >&2; echo $$ > {pid}; exec sleep 200"
+    hangs = f'command=["sh", "-c", "{script}"]'
     trying = "node", "try", "command", "--dir", str(tmp_path), "--set", hangs
-    pi.examiner._command = [sys.executable, "-m", "pqcity", *trying]
+    pi.examiner._command = [sys.executable, "-m", "pqcity", *trying, "--set", "timeout=200"]
     ask(server, "pi", "doctor")
     run(pi)
     program = int(wait_for(lambda: pid.exists() and pid.read_text()))
