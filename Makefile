@@ -23,7 +23,7 @@ test: $(READY) lint mosquitto browser
 	$(BIN)/pytest -q -n 3 --dist worksteal
 	PQCITY_NATIVE=0 $(BIN)/pytest -q -n 3 --dist worksteal $(REFERENCE_TESTS)
 
-# Real processes and a real browser, feature by feature.
+# Real processes and a real browser, feature by feature, and the slower of the other tests.
 test-system: $(READY) mosquitto influxdb browser node-tools
 	$(BIN)/pytest -q -n 3 --dist worksteal -m 'system and not optional'
 

@@ -111,6 +111,7 @@ def small_port():
     thread.join()
 
 
+@pytest.mark.system
 def test_the_server_and_the_gateway_answer_through_a_crowd(city):
     usual_file_limit(city.start().server)
     (port,), node = free_ports(1), city.enrol("pi", 'transport = "http"')

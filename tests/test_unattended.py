@@ -25,6 +25,8 @@ from support.city import PQCITY, City, need, pqcity, prepend, wait_for, write_pa
 from support.sensorthings import Service
 from support.simulator import reading
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(scope="module")
 def city(tmp_path_factory):
@@ -99,7 +101,6 @@ def test_a_broker_with_another_certificate_is_refused(city, tmp_path):
     assert list(failures) == ["broker"] and "certificate" in failures["broker"]
 
 
-@pytest.mark.system
 def test_the_heartbeat_tells_a_dead_sensor_a_dead_source_and_a_dead_pi_apart(city, source):
     folder = enrol(city, "pi-heart", source)
     node = city.start_node(folder)

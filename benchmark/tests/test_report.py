@@ -244,6 +244,7 @@ def test_without_plots_the_page_says_so_and_keeps_names_as_text(tmp_path, monkey
     assert "| Falcon makes keys fastest | contradicted |" in page
 
 
+@pytest.mark.system
 def test_the_page_shows_each_plot_and_leaves_no_stale_one(tmp_path):
     out = tmp_path / "out"
     (out / "plots").mkdir(parents=True)

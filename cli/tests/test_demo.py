@@ -38,6 +38,7 @@ def running_in(folder):
     return found
 
 
+@pytest.mark.system
 def test_three_nodes_replay_the_weather_over_mosquitto_and_leave_nothing_running(tmp_path):
     need(mosquitto.find(), "Mosquitto")
     shown = pqcity("demo", "--dir", tmp_path, "--seconds", 3).stdout

@@ -31,6 +31,7 @@ def test_on_the_command_line(server, tmp_path, line):
     assert MISTAKES[line] in done.stderr
 
 
+@pytest.mark.system
 def test_a_typo_in_either_file_names_the_nearest_key(server):
     node = server.enrol("pi").folder
     prepend(node / "node.toml", 'signatur = "Falcon-512"')

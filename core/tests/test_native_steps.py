@@ -27,6 +27,7 @@ def test_the_merkle_root(batch):
     assert native.find("merkle_root")(batch) == reference_merkle_root(batch)
 
 
+@pytest.mark.system
 @settings(max_examples=300)
 @given(st.lists(tricky_observations, min_size=20, max_size=20))
 def test_splitting(bodies):

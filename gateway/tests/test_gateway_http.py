@@ -163,6 +163,7 @@ def test_a_devices_id_that_starts_over_or_is_its_name_replaces_nothing(sink, key
     assert sorted(sink.results().values()) == list(range(20))
 
 
+@pytest.mark.system
 def test_the_largest_message_takes_little_memory(sink):
     post, body = client(sink).post, json.dumps({f"f{n}": n + 0.5 for n in range(10_000)})
     tracemalloc.start()

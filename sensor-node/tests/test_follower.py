@@ -156,6 +156,7 @@ def test_a_pattern_with_no_file_says_so(kind):
         kind.read("days/*.txt")
 
 
+@pytest.mark.system
 def test_an_appended_row_costs_the_same_however_long_the_file(kind, monkeypatch):
     monkeypatch.setattr(follower, "COMPARED_AT_ONCE", 0)
     monkeypatch.setattr(follower, "COMPARED_PER_SECOND", 0.001)
@@ -198,6 +199,7 @@ def test_a_running_node_finds_an_edit_in_a_file_that_has_also_grown(kind, monkey
     assert sorted(kind.bench.results().values()) == sorted([*range(500), 777, *range(501, 1002)])
 
 
+@pytest.mark.system
 def test_a_window_of_days_that_is_rewritten_sends_only_its_new_row(csv):
     def window(start):
         rows = (f"{iso(10 * n)},{n}.125,{n}.25,{n}.5\n" for n in range(start, start + 5000))

@@ -23,6 +23,7 @@ def json_text(numbers):
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("rotate", [shutil.copy, shutil.move])
 @pytest.mark.parametrize("rows_first", [1, ROWS], ids=["in mid-read", "at the end of a read"])
 @pytest.mark.parametrize(

@@ -106,6 +106,7 @@ def sources(tmp_path):
             }
 
 
+@pytest.mark.system
 def test_every_type_reaches_the_server_and_a_fault_shows_in_status(city, sources, tmp_path):
     folder = city.start().enrol("pi")
     (folder / "node.toml").write_text("".join(sources.values()))

@@ -162,6 +162,7 @@ def test_commands_under_sudo_find_the_service_and_leave_it_its_files(city, image
     assert outside.stat().st_uid == 0
 
 
+@pytest.mark.system
 def test_the_units_take_a_card_from_a_token_to_a_watched_node(city, tmp_path):
     folder, boot = tmp_path / "state", tmp_path / "boot"
     texts = printed("node", "install", "--dir", folder, "--boot", boot)
@@ -194,6 +195,7 @@ def test_the_units_take_a_card_from_a_token_to_a_watched_node(city, tmp_path):
         assert node.wait(30) == 0
 
 
+@pytest.mark.system
 def test_a_node_needs_no_system_call_that_the_sandbox_forbids(city, tmp_path):
     need(shutil.which("strace"), "strace")
     unit = printed("node", "install")["pqcity-node.service"]

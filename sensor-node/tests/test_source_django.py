@@ -10,6 +10,8 @@ import pytest
 from pqcity_node.inputs.sensorthings import SensorThingsInput, client
 from support.captured import Captured
 
+pytestmark = pytest.mark.system
+
 SCRIPT = Path(__file__).parents[2] / "tests" / "support" / "django_service.py"
 
 

@@ -133,6 +133,7 @@ class Year:
         self.check(**how)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("zone", "spring", "autumn"),
     [

@@ -135,6 +135,7 @@ def test_it_is_erased_only_for_a_true_copy_elsewhere(server, tmp_path):
     assert len(roots.load_chain(server.folder)) == 1
 
 
+@pytest.mark.system
 def test_the_commands_take_it_away_and_bring_it_back(city, tmp_path):
     assert "warn  next root" in city.command("doctor", check=False).stdout
     (tmp_path / "stick").mkdir()

@@ -297,6 +297,7 @@ def test_a_public_client_reads_it(store):
         assert [each.result for each in latest.list()] == [41, 40]
 
 
+@pytest.mark.system
 def test_our_own_node_copies_it_to_another_deployment(store, city):
     city.start()
     with served(store) as url:

@@ -60,6 +60,7 @@ def views(folder):
     return rows | {name: [row[:width] for row in rows[name]] for name, width in widths.items()}
 
 
+@pytest.mark.system
 def test_a_crash_at_any_step_loses_nothing(old, tmp_path):
     before, step = views(old), 0
     while True:
