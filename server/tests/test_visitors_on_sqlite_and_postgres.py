@@ -196,6 +196,7 @@ def city(request, tmp_path, monkeypatch):
     return City(store_on(request.param, tmp_path, request))
 
 
+@pytest.mark.timeout(900)  # PostgreSQL plans each of its thousands of queries anew
 def test_no_visitor_finds_what_they_may_not_see(city):
     before, after = {visitor: city.ask(visitor) for visitor in VISITORS}, {}
     for stage in 1, 2, 3:
