@@ -10,7 +10,8 @@ from msgspec import UNSET, structs
 
 from pqcity_core.disk import release_file
 from pqcity_core.protocol import opening, release
-from pqcity_node.inputs.sensorthings import bookmark, cursor, feed, file, jsonlines
+from pqcity_node.inputs.base.files.follower import Follower
+from pqcity_node.inputs.sensorthings import bookmark, cursor, feed, jsonlines
 from pqcity_node.outbox import Outbox, room
 from pqcity_node.upkeep.updater import Updater
 from pqcity_node.upkeep.versions.layout import Layout
@@ -86,7 +87,7 @@ REMOVED = {
     "the place across an edit": [(cursor, "change_scope", start_afresh)],
     "the place across cards": [(Outbox, "delivered", lambda _: {})],
     "a log's name": [(bookmark.Bookmarks, "identify", name_by_all_rows)],
-    "a rotated log's tail": [(file._Reading, "_read_rotated", nothing)],
+    "a rotated log's tail": [(Follower, "_visit_listed", lambda *_, final: None)],
     "an old image's rank": [(Outbox, "_append", rank_as_captured)],
     "repeats": [(readings, "_hash", lambda _: object())],
     "the roll-ups' memory": [(rollups, "note_expired", nothing)],
