@@ -2,9 +2,13 @@
 
 import json
 import os
+import shutil
 import socket
+import tempfile
 import time
 from concurrent.futures import wait
+from functools import cache
+from pathlib import Path
 
 from msgspec import structs
 
@@ -29,7 +33,7 @@ from pqcity_server.ingest.pipeline import Ingest
 from pqcity_server.listen.inbox import Arrival
 from pqcity_server.query import watch
 from pqcity_server.recovery.upgrade import upgrade
-from pqcity_server.store import open_store
+from pqcity_server.store import connect, open_store
 from pqcity_server.store.trials import Plan
 from pqcity_server.watcher import Watcher
 
@@ -39,6 +43,14 @@ from .city import observation, prepend
 def reading(id, result=None, time=None, series="1", padding=0):
     more = {"parameters": os.urandom(padding).hex()} if padding else {}
     return Record(Kind.READING, series, json.dumps(observation(id, result, time) | more).encode())
+
+
+@cache
+def _blank_database():
+    """A folder to copy, since running the migrations takes longer than most tests do."""
+    folder = tempfile.TemporaryDirectory()
+    connect(Path(folder.name), None).close()
+    return folder
 
 
 class Clocks:
@@ -60,6 +72,8 @@ class Server:
     def __init__(self, root, **settings):
         self.root, self.folder, self.nodes, self.clocks = root, root / "server", [], Clocks()
         if not self.folder.exists():
+            if not settings.get("database"):
+                shutil.copytree(Path(_blank_database().name, "data"), self.folder / "data")
             registry.init(self.folder, ServerConfig(**settings))
         # Nodes are given a port that refuses, so a real command of theirs reaches nobody else.
         self._closed_port = socket.socket()
