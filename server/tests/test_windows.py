@@ -145,3 +145,11 @@ def test_an_erasure_takes_a_series_statistics_with_it(server, node):
     measure(node, {0: 5}, series="o3", window="1h", statistics=["max"])
     assert "Erased 2 readings" in say(server, "erase", "--node", "pi", "--series", "no2", "--yes")
     assert values_at(server, 0) == {"o3/max": 5}
+
+
+@pytest.mark.parametrize("choice", ['source = "air"', 'series = "rain*"'])
+def test_an_offset_misses_totals_however_a_section_chooses_them(server, node, choice):
+    measure(node, {-1: 100, 0: 107}, "rain", counters=["rain"])
+    measure(node, {0: 3, 30: 2}, "rainfall", window="1h", statistics=["mean", "sum"])
+    set_sections(server, f"{choice}\ncalibration = [{{gain = 2, offset = 1}}]\nvalid = [0, 9]")
+    assert values_at(server, 0) == {"rain/increase": 14, "rainfall": 6, "rainfall/sum": 5}

@@ -102,7 +102,9 @@ class Labels:
         for (rule, ids), derived in zip(self.covered(series), self.derived(series), strict=True):
             given = self._overlay_keys(rule) if ids or derived else {}
             for id in {*ids, *derived} if given else ():
-                own = given if id in ids else _passed_on(given, derived[id])
+                own = _passed_on(given, derived[id]) if id in derived else given
+                if id in ids and rule.mean:
+                    own = own | {"mean": rule.mean}
                 found[id] = found.get(id, OverlaySettings())._replace(**own)
         return found
 
