@@ -199,6 +199,14 @@ def test_silence_does_not_end_one_but_a_correction_does(server):
     assert "no longer does" in troubles.select(server.db, "kind = 'exceedance'")[0].outcome
 
 
+def test_early_in_january_a_correction_reaches_last_years_count(server):
+    station = Station(server)
+    station.send({-5: 300})
+    station.wait(205 * DAY)
+    assert "2 hours in 2025" in station.send({204 * 24 + 10: 300})["exceedance"]
+    assert "1 hour in 2025" in station.send({-5: 20})["exceedance"]
+
+
 def test_a_backlog_tells_of_one_that_came_and_went_just_once(server, hook):
     station, operator = Station(server, {"allowed": 9}), Operator(server, hook)
     station.send({-2: 20, -1: 300})

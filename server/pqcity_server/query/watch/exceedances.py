@@ -91,8 +91,8 @@ def afresh(
 
 
 def _first_moment(zone: tzinfo, now: float) -> float:
-    year = local_time(now // HOUR * HOUR - 1, zone).year
-    return min(start_of_year(year, zone), now - RECENT_SECONDS)
+    """A recent exceedance gives its year's count, which early in January is last year's."""
+    return start_of_year(local_time(now - RECENT_SECONDS, zone).year, zone)
 
 
 def _revoked(db: Database) -> set[str]:
