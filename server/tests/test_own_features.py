@@ -80,6 +80,12 @@ def test_filters_and_the_list_go_by_a_readings_own_place(dialect, tmp_path, requ
     }.items():
         assert listed(f"Observations?$top=2&$filter={test}", "result") == results, test
     assert listed(f"Datastreams(1)/Observations?$filter={there}", "result") == [2, 3]
+    assert listed("FeaturesOfInterest(1)/Observations", "result") == [0]
+    assert listed("FeaturesOfInterest(1)/Observations?$filter=result gt 0", "result") == []
+    expanded = listed("FeaturesOfInterest?$expand=Observations", "Observations")
+    assert [[one["result"] for one in each] for each in expanded] == [
+        [n] for n in (0, 9, 1, 2, 3, 4, 5)
+    ]
     names = ["Bus", "Mast", *(f"Stop {n}" for n in range(1, 6))]
     assert listed("FeaturesOfInterest?$top=3", "name") == names
     assert listed("FeaturesOfInterest?$top=3&$orderby=name desc", "name") == names[::-1]

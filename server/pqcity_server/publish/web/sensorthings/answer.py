@@ -11,10 +11,10 @@ from werkzeug.exceptions import BadRequest, NotFound
 
 from ....query.moving import Moving
 from ....store import Database
-from . import model, options
+from . import filters, model, options
 from .budget import Budget
 from .features import FeatureFinder
-from .model import KINDS, OWN_FEATURES, SINGLE, Entity, OwnFeature
+from .model import FEATURES, KINDS, OWN_FEATURES, SINGLE, Entity, OwnFeature
 from .observations import ObservationFinder
 from .options import Options
 from .series import SeriesFinder
@@ -38,7 +38,7 @@ class Answer:
         segments = path.removesuffix("/$ref").split("/")
         if len(segments) > MAX_SEGMENTS:
             raise BadRequest(f"The path has over {MAX_SEGMENTS} segments.")
-        kind, series_id = "", None
+        kind, owner_kind, series_id = "", "", None
         row: Entity | None = None
         owner: Entity | None = None
         for at, segment in enumerate(segments):
@@ -49,7 +49,7 @@ class Answer:
             if name not in (KINDS[kind].links if row else () if kind else KINDS):
                 raise NotFound(f"There is no {segment!r} here. See {self._root}")
             series_id = model.series_id(row) if row else None
-            owner, kind, row = row, SINGLE.get(name, name), None
+            owner, owner_kind, kind, row = row, kind, SINGLE.get(name, name), None
             if name in SINGLE and id is None and owner:
                 row = self._related(name, owner)
             elif id is not None:
@@ -61,7 +61,7 @@ class Answer:
             raise BadRequest("$resultFormat=dataArray is for a collection of Observations.")
         if row:
             return self._entity(kind, row, chosen)
-        page = self._page(kind, owner, chosen, path)
+        page = self._page(kind, owner_kind, owner, chosen, path)
         return {key or "value": value for key, value in page.items()}
 
     def _one(self, kind: str, written: str, series_id: int | None) -> Entity:
@@ -94,7 +94,7 @@ class Answer:
             if name in SINGLE:
                 fields[name] = self._entity(SINGLE[name], self._related(name, row), inner)
             else:
-                page = self._page(name, row, inner, f"{path}/{name}")
+                page = self._page(name, kind, row, inner, f"{path}/{name}")
                 fields |= {name + key: value for key, value in page.items()}
         if chosen.as_arrays:
             written = json.encode([fields.get(key) for key in chosen.select or _COMPONENTS])
@@ -103,11 +103,15 @@ class Answer:
         self._bytes = before + len(written)
         return Raw(written)
 
-    def _page(self, kind: str, owner: Entity | None, chosen: Options, path: str) -> dict[str, Any]:
+    def _page(
+        self, kind: str, owner_kind: str, owner: Entity | None, chosen: Options, path: str
+    ) -> dict[str, Any]:
         """The entities are under the empty key, to which the other keys are suffixes."""
         series_id = model.series_id(owner) if owner else None
         if kind == "Observations":
             only = owner.reading.id if isinstance(owner, OwnFeature) else None
+            if owner_kind == FEATURES and only is None:
+                chosen = _without_own_features(chosen, series_id)
             found = self._observations.page(series_id, chosen, only)
         else:
             found = self._series.page(kind, series_id, chosen)
@@ -141,6 +145,13 @@ class Answer:
             }
             for series_id, array in by_series.items()
         ]
+
+
+def _without_own_features(chosen: Options, series_id: int | None) -> Options:
+    """A reading that brings its own feature is no Observation of its series' feature."""
+    there = filters.parse("Observations", f"FeatureOfInterest/id eq {series_id}")
+    tests = [there, chosen.filter] if chosen.filter else [there]
+    return chosen._replace(filter=filters.joined("and", tests))
 
 
 def _property(kind: str, row: Entity, path: list[str]) -> object:
