@@ -108,6 +108,25 @@ def test_a_file_that_is_read_again_leaves_no_gap(server, monkeypatch, offline, k
     assert meter.total() == total
 
 
+@pytest.mark.parametrize(
+    ("keys", "total"),
+    [({"counters": ["m"]}, 69), ({"window": WINDOW, "statistics": ["sum"]}, 70 - 3)],
+    ids=["counter", "window"],
+)
+def test_a_backlog_keeps_what_the_later_life_never_reported(server, monkeypatch, keys, total):
+    """The logger's rows are days old when they are read, and those of step 52 to 54 are missing."""
+    meter = Meter(server, monkeypatch, **keys)
+    meter.start -= 1000 * WINDOW
+    meter.read(range(15), live=False)
+    meter.take_image()
+    meter.read(range(15, 35), live=False)
+    meter.start_image()
+    meter.read(range(15, 52), live=False)
+    meter.read(range(55, 70), live=False)
+    meter.node.restart()
+    assert meter.total() == total
+
+
 def test_restarts_before_the_first_sync_do_not_hide_an_old_image(server, monkeypatch):
     meter = Meter(server, monkeypatch, counters=["m"])
     meter.read(range(5))

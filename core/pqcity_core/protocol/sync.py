@@ -108,7 +108,8 @@ class Terms(Struct, array_like=True):
     update: UpdateOffer | None = None
     address: Announcement | None = None  # None leaves the node with the one that it holds
     request: Request | None = None  # repeated until it is answered
-    # If the store has a batch past `sent_through`, the card is an old image: when the newest came.
+    # If the store has a batch past `sent_through`, the card is an old image, and this is the last
+    # moment that the node's stored windows and increases may cover.
     overtaken_until: float | None = None
 
 

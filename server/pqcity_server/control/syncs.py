@@ -18,7 +18,7 @@ from pqcity_core.protocol.trial import Order
 from pqcity_core.protocol.update_report import UpdateOffer
 from pqcity_core.rate import Bucket
 
-from ..store import Database, keys, nodes, reports
+from ..store import Database, keys, nodes, old_image, reports
 from ..store.nodes import NodeRow
 from ..store.refusals import Refusals
 from . import (
@@ -219,7 +219,8 @@ class Syncs:
         order = trials.order_for(authority, db, node.id, sync.trial_bytes)
         offer = answer_report(authority, db, node, identity, sync.update)
         request = examinations.exchange(authority, db, node.id, sync, on_channel=on_channel)
-        overtaken = sync.sent_through and nodes.overtaken_until(db, node.id, sync.sent_through, now)
+        sent = sync.sent_through
+        overtaken = sent and old_image.overtaken_until(db, node, sent, erased_epoch, now)
         return _Grant(epoch, copy, wants_copy, order, offer, request, overtaken)
 
     def _exchange_copies(self, node: NodeRow, held: bytes | None) -> tuple[bytes | None, bool]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from pqcity_core.protocol.checkpoint import Range
-from pqcity_core.protocol.limits import FIRST_HEARTBEAT, MAX_CONTEXTS
+from pqcity_core.protocol.limits import MAX_CONTEXTS
 from pqcity_core.protocol.sync import Sync
 from pqcity_core.protocol.trial import Pair
 
@@ -148,21 +148,6 @@ def lacks(db: Database, node: int, receipted: Iterable[Range]) -> bool:
         if each.epoch >= expired[0] and held <= each.last - first:
             return True
     return False
-
-
-def overtaken_until(db: Database, node: int, rank: tuple[int, int], now: float) -> float | None:
-    """When the newest batch past this epoch and sequence came, or None if there is none. For one
-    that has expired it is `now`."""
-    stored = db.row(
-        "SELECT epoch, sequence, time FROM batch WHERE node = ? AND sequence < ?"
-        " ORDER BY epoch DESC, sequence DESC LIMIT 1",
-        node,
-        FIRST_HEARTBEAT,
-    )
-    if stored and (stored[0], stored[1]) > rank:
-        return min(float(stored[2]), now)
-    expired = db.rows("SELECT expired_epoch, expired_sequence FROM node WHERE id = ?", node)[0]
-    return now if tuple(expired) > rank else None
 
 
 def keep_frame(

@@ -1,7 +1,7 @@
 """Gives up the totals and open windows that another card may have overtaken.
 
 A card that enrols again learns only the time of each source's newest reading on the server, and an
-old image that of the newest batch of its later life. No increase may count from before that time.
+old image how far its later life has reported. No increase may count from before that time.
 Batches that are already queued cannot change, so such an increase in one of them is corrected.
 Their windows keep their rank, below the other card's.
 """
