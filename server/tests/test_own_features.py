@@ -6,6 +6,7 @@ import re
 import pytest
 
 from pqcity_core.protocol.records import Kind, Record
+from pqcity_server.publish.web.sensorthings import conditions
 from support.city import observation
 from support.grafana import DIALECTS, postgres_for_a_module, store_on
 from support.simulator import reading
@@ -40,7 +41,7 @@ def test_the_api_returns_each_readings_own_feature(server):
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
-def test_filters_and_the_list_go_by_a_readings_own_place(dialect, tmp_path, request):
+def test_filters_and_the_list_go_by_a_readings_own_place(dialect, tmp_path, request, monkeypatch):
     def send(first, *features):
         for n, feature in enumerate(features, first):
             own = {"FeatureOfInterest": {"name": f"Stop {n}", "feature": feature}}
@@ -80,7 +81,9 @@ def test_filters_and_the_list_go_by_a_readings_own_place(dialect, tmp_path, requ
     }.items():
         assert listed(f"Observations?$top=2&$filter={test}", "result") == results, test
     assert listed(f"Datastreams(1)/Observations?$filter={there}", "result") == [2, 3]
-    assert listed("FeaturesOfInterest(1)/Observations", "result") == [0]
+    with monkeypatch.context() as patch:  # as for a bus that has stood in very many places
+        patch.setattr(conditions, "MAX_LISTED", 2)
+        assert listed("FeaturesOfInterest(1)/Observations", "result") == [0]
     assert listed("FeaturesOfInterest(1)/Observations?$filter=result gt 0", "result") == []
     expanded = listed("FeaturesOfInterest?$expand=Observations", "Observations")
     assert [[one["result"] for one in each] for each in expanded] == [

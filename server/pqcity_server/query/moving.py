@@ -5,12 +5,17 @@ from threading import Lock
 
 from ..store import Database
 from . import feed, restricted
+from .conditions import Condition
 
 ROWS = 100_000  # a step
 _PLACE = """LIKE '%"FeatureOfInterest"%"feature"%'"""
 _MOVING = f"""SELECT DISTINCT series_id FROM reading r WHERE id > ? AND id <= ?
     AND CASE WHEN shape = 0 THEN own_shape
         ELSE (SELECT text FROM shape WHERE shape.id = r.shape) END {_PLACE}"""
+
+WITHOUT_OWN_PLACE = Condition(
+    f"(SELECT 1 FROM reading_text whole WHERE whole.id = r.id AND whole.json {_PLACE}) IS NULL"
+)
 
 
 class Moving:

@@ -9,9 +9,10 @@ from urllib.parse import quote, urlencode
 from msgspec import DecodeError, Raw, json
 from werkzeug.exceptions import BadRequest, NotFound
 
-from ....query.moving import Moving
+from ....query.conditions import Condition, compare
+from ....query.moving import WITHOUT_OWN_PLACE, Moving
 from ....store import Database
-from . import filters, model, options
+from . import model, options
 from .budget import Budget
 from .features import FeatureFinder
 from .model import FEATURES, KINDS, OWN_FEATURES, SINGLE, Entity, OwnFeature
@@ -109,10 +110,7 @@ class Answer:
         """The entities are under the empty key, to which the other keys are suffixes."""
         series_id = model.series_id(owner) if owner else None
         if kind == "Observations":
-            only = owner.reading.id if isinstance(owner, OwnFeature) else None
-            if owner_kind == FEATURES and only is None:
-                chosen = _without_own_features(chosen, series_id)
-            found = self._observations.page(series_id, chosen, only)
+            found = self._observations.page(series_id, chosen, _belonging(owner_kind, owner))
         else:
             found = self._series.page(kind, series_id, chosen)
         page: dict[str, Any] = {} if found.total is None else {"@iot.count": found.total}
@@ -147,11 +145,11 @@ class Answer:
         ]
 
 
-def _without_own_features(chosen: Options, series_id: int | None) -> Options:
-    """A reading that brings its own feature is no Observation of its series' feature."""
-    there = filters.parse("Observations", f"FeatureOfInterest/id eq {series_id}")
-    tests = [there, chosen.filter] if chosen.filter else [there]
-    return chosen._replace(filter=filters.joined("and", tests))
+def _belonging(owner_kind: str, owner: Entity | None) -> Condition:
+    """Of its series' readings. One that brings its own feature does not belong to the series'."""
+    if isinstance(owner, OwnFeature):
+        return compare("id", "=", owner.reading.id)
+    return WITHOUT_OWN_PLACE if owner_kind == FEATURES else Condition()
 
 
 def _property(kind: str, row: Entity, path: list[str]) -> object:

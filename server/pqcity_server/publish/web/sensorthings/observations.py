@@ -6,7 +6,7 @@ from msgspec import DecodeError, json
 from werkzeug.exceptions import BadRequest
 
 from ....query import paging, readings, restricted
-from ....query.conditions import all_of, compare, of_series
+from ....query.conditions import Condition, all_of, of_series
 from ....query.readings import Reading
 from ....query.slices import FAR
 from ....store import Database
@@ -32,14 +32,12 @@ class ObservationFinder:
         found = readings.load(self._db, ids, self._series.known)
         return (each for each in found if each.is_current and each.time is not None)
 
-    def page(self, series_id: int | None, chosen: Options, only: int | None) -> Found:
-        """`only` is a reading's id."""
+    def page(self, series_id: int | None, chosen: Options, only: Condition) -> Found:
         if chosen.skip > MAX_SKIP:
             raise BadRequest(f"$skip is at most {MAX_SKIP:,}. Follow @iot.nextLink.")
         db, check = self._db, self._budget.check
         where = of_series(restricted.series_ids(db) if series_id is None else [series_id])
-        if only is not None:
-            where = all_of(where, compare("id", "=", only))
+        where = all_of(where, only)
         if chosen.filter:
             passing = lambda test: (s.id for s in self._series.matching(test, series_id))  # noqa: E731
             scope = where
