@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from pqcity_core.protocol.thresholds import Threshold, write_thresholds
 from pqcity_node.readings import clock
 from pqcity_node.readings.reading import Reading, to_items
 from pqcity_node.readings.rule import MappingRule
@@ -113,18 +114,62 @@ def test_a_file_that_is_read_again_leaves_no_gap(server, monkeypatch, offline, k
     [({"counters": ["m"]}, 69), ({"window": WINDOW, "statistics": ["sum"]}, 70 - 3)],
     ids=["counter", "window"],
 )
-def test_a_backlog_keeps_what_the_later_life_never_reported(server, monkeypatch, keys, total):
+@pytest.mark.parametrize("beside", [[], ["live"]], ids=["alone", "beside a live counter"])
+def test_a_backlog_keeps_what_the_later_life_never_reported(
+    server, monkeypatch, keys, total, beside
+):
     """The logger's rows are days old when they are read, and those of step 52 to 54 are missing."""
     meter = Meter(server, monkeypatch, **keys)
     meter.start -= 1000 * WINDOW
     meter.read(range(15), live=False)
     meter.take_image()
+    for source in 2 * beside:
+        server.clocks.passed += WAIT
+        standing = Reading("m", 0, clock.now())
+        meter.node.outbox.capture(source, to_items([standing], MappingRule(counters=["m"])))
     meter.read(range(15, 35), live=False)
     meter.start_image()
     meter.read(range(15, 52), live=False)
     meter.read(range(55, 70), live=False)
     meter.node.restart()
     assert meter.total() == total
+
+
+@BEFORE_SYNC
+def test_a_counter_that_once_had_a_window_counts_nothing_twice(server, monkeypatch, offline):
+    meter = Meter(server, monkeypatch, counters=["m"], window=WINDOW)
+    meter.read(range(11))
+    assert meter.total() == 10
+    meter.rule = MappingRule(counters=["m"])
+    meter.read(range(11, 25))
+    meter.take_image()
+    meter.read(range(25, 35))
+    meter.start_image()
+    meter.read(range(40, 40 + offline), online=False)
+    meter.node.drain()
+    meter.read(range(40 + offline, 70))
+    assert (meter.total(), meter.lost()) == (34 + 29, 1)
+
+
+def test_a_fuller_window_stays_though_its_first_value_passed_a_limit(server, monkeypatch):
+    def read(steps):
+        for step in steps:
+            time = meter.start + WAIT * step
+            server.clocks.passed += max(0, time + 1 - server.clocks.true_time())
+            meter.node.outbox.clock.believed = True
+            taken = Reading("m", 101 if step == 20 else 1, clock.iso(time))
+            meter.node.outbox.capture("meter", to_items([taken], meter.rule))
+        meter.node.drain()
+
+    meter = Meter(server, monkeypatch, window=WINDOW)
+    meter.node.outbox.keep_thresholds(b"1", write_thresholds([Threshold("meter", "m", 50, None)]))
+    read(range(25))
+    meter.take_image()
+    read(range(25, 33))
+    meter.start_image()
+    read(range(40, 51))
+    query = "SELECT value FROM reading WHERE state = 1 AND time = ? ORDER BY value"
+    assert server.db.rows(query, meter.start + 2 * WINDOW) == [(11,), (101,)]
 
 
 def test_restarts_before_the_first_sync_do_not_hide_an_old_image(server, monkeypatch):

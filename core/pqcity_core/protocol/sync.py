@@ -108,9 +108,9 @@ class Terms(Struct, array_like=True):
     update: UpdateOffer | None = None
     address: Announcement | None = None  # None leaves the node with the one that it holds
     request: Request | None = None  # repeated until it is answered
-    # If the store has a batch past `sent_through`, the card is an old image, and this is the last
-    # moment that the node's stored windows and increases may cover.
-    overtaken_until: float | None = None
+    # If the store has a batch past `sent_through`, the card is an old image, and this has, by
+    # source, the last moment that the stored windows and increases may cover.
+    overtaken_until: dict[str, float] | None = None
 
 
 class SignedSync(NamedTuple):

@@ -45,8 +45,8 @@ class Intake:
         self._file.set_note("enrolment", epoch)
         self._give_up_overtaken(self._delivered)
 
-    def take_up_old_image(self, overtaken_until: float) -> None:
-        by_source = old_image.note_overtaken(self._file, overtaken_until)
+    def take_up_old_image(self, by_source: dict[str, float]) -> None:
+        old_image.note_overtaken(self._file, by_source)
         self.processor.note_delivered(by_source)
         self._give_up_overtaken(by_source, self.inherited.total)
 

@@ -42,8 +42,5 @@ def overtaken(file: OutboxFile) -> dict[str, float]:
     return json.decode(file.note("overtaken") or b"{}", type=dict[str, float])
 
 
-def note_overtaken(file: OutboxFile, until: float) -> dict[str, float]:
-    sources = file.db.execute("SELECT DISTINCT source FROM processed")
-    by_source = {source: until for (source,) in sources}
+def note_overtaken(file: OutboxFile, by_source: dict[str, float]) -> None:
     file.set_note("overtaken", json.encode(by_source))
-    return by_source

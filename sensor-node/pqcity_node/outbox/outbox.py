@@ -211,7 +211,9 @@ class Outbox:
             self._file.set_note("thresholds_version", version)
             self._intake.processor.crossings = crossings
 
-    def synced(self, epoch: int, store: bytes, overtaken_until: float | None = None) -> bool:
+    def synced(
+        self, epoch: int, store: bytes, overtaken_until: dict[str, float] | None = None
+    ) -> bool:
         """Takes up a new epoch. If the server's store is another, says so and queues all it kept.
 
         What this run captured before its first sync joins the new epoch: on a card restored from

@@ -65,7 +65,7 @@ class _Grant(NamedTuple):
     trial: Order | None = None
     update: UpdateOffer | None = None
     request: Request | None = None
-    overtaken_until: float | None = None
+    overtaken_until: dict[str, float] | None = None
 
 
 class Syncs:

@@ -36,7 +36,7 @@ def give_up_overtaken(
             continue
         query = "SELECT time, body FROM total WHERE series = ?1 AND counted_from < ?2 AND time > ?2"
         for time, body in db.execute(query, (series, delivered)).fetchall():
-            if db.execute("SELECT 1 FROM window WHERE series = ?", (series,)).fetchone():
+            if _went_into_a_window(db, series, time):
                 lost += _take_back(db, series, time, delivered)
             else:
                 body = with_members(body, result=None, resultQuality=SPANS)
@@ -93,6 +93,12 @@ def _leave_out_open_windows(
             db.execute("UPDATE window SET due = NULL WHERE id = ?", (window,))
             lost, reported_until = lost + max(1, unsent), max(reported_until, until)
     return lost, reported_until
+
+
+def _went_into_a_window(db: sqlite3.Connection, series: int, time: float) -> bool:
+    """A counter whose `window` was taken away still has its earlier windows."""
+    query = "SELECT 1 FROM window WHERE series = ? AND until > ?"
+    return bool(db.execute(query, (series, time)).fetchone())
 
 
 def _take_back(db: sqlite3.Connection, series: int, time: float, delivered: float) -> int:
