@@ -136,8 +136,12 @@ def test_a_backlog_keeps_what_the_later_life_never_reported(
 
 
 @BEFORE_SYNC
-def test_a_counter_that_once_had_a_window_counts_nothing_twice(server, monkeypatch, offline):
-    meter = Meter(server, monkeypatch, counters=["m"], window=WINDOW)
+@pytest.mark.parametrize("window", [WINDOW, "1d"], ids=["ended", "not ended"])
+def test_a_counter_that_once_had_a_window_counts_nothing_twice(
+    server, monkeypatch, offline, window
+):
+    meter = Meter(server, monkeypatch, counters=["m"], window=window)
+    meter.start += -meter.start % 86_400
     meter.read(range(11))
     assert meter.total() == 10
     meter.rule = MappingRule(counters=["m"])
@@ -149,6 +153,18 @@ def test_a_counter_that_once_had_a_window_counts_nothing_twice(server, monkeypat
     meter.node.drain()
     meter.read(range(40 + offline, 70))
     assert (meter.total(), meter.lost()) == (34 + 29, 1)
+
+
+def test_text_from_the_later_life_leaves_an_unsent_window_whole(server, monkeypatch):
+    meter = Meter(server, monkeypatch, window=WINDOW)
+    meter.read(range(18))
+    meter.take_image()
+    server.clocks.passed += WAIT
+    meter.node.outbox.capture("meter", to_items([Reading("m", "ERR", clock.now())], meter.rule))
+    meter.node.drain()
+    meter.start_image()
+    meter.read(range(20, 40))
+    assert (meter.total(), meter.lost()) == (4, 0)  # four windows, each with a mean of 1
 
 
 def test_a_fuller_window_stays_though_its_first_value_passed_a_limit(server, monkeypatch):

@@ -16,8 +16,8 @@ _SOURCES = "SELECT name FROM source WHERE node = ? ORDER BY id DESC"
 _WINDOWS_AND_INCREASES = """SELECT o.name, s.id, s.statistic
     FROM series_info s JOIN source o ON o.id = s.source
     WHERE o.node = ? AND (s.statistic IS NOT NULL OR s.series LIKE ?)"""
-_NEWEST_BEFORE = """SELECT time, json FROM reading_text WHERE state = 1 AND series_id = ? AND time =
-    (SELECT max(time) FROM reading WHERE state = 1 AND series_id = ? AND time < ?)"""
+_NEWEST_BEFORE = """SELECT time, value, json FROM reading_text WHERE state = 1 AND series_id = ?
+    AND time = (SELECT max(time) FROM reading WHERE state = 1 AND series_id = ? AND time < ?)"""
 
 
 def overtaken_until(
@@ -43,14 +43,15 @@ def overtaken_until(
 
 
 def _covered_until(db: Database, series: int, statistic: str | None) -> float:
-    """A reading that was sent ahead of its window, for passing a limit, covers nothing. A series
-    keeps its statistic when its `window` is taken away, and so may end in plain readings."""
+    """What is sent ahead of its window covers nothing: text, and a value that passes a limit. A
+    series keeps its statistic when its `window` is taken away, and so may end in plain numbers."""
     before = math.inf
     while rows := db.rows(_NEWEST_BEFORE, series, series, before):
         before = float(rows[0][0])
         if not statistic:
             return before
-        samples = (Sample.of_window(before, None, text, statistic) for _, text in rows)
-        if lengths := [each.seconds or 0 for each in samples if each.weight]:
+        samples = (Sample.of_window(before, value, text, statistic) for _, value, text in rows)
+        covering = (one for one in samples if one.seconds or (one.weight and one.raw is not None))
+        if lengths := [one.seconds or 0 for one in covering]:
             return max(before, math.nextafter(before + max(lengths), -math.inf))
     return 0.0

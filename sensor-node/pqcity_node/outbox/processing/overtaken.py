@@ -97,7 +97,9 @@ def _leave_out_open_windows(
 
 def _went_into_a_window(db: sqlite3.Connection, series: int, time: float) -> bool:
     """A counter whose `window` was taken away still has its earlier windows."""
-    query = "SELECT 1 FROM window WHERE series = ? AND until > ?"
+    query = (
+        "SELECT 1 FROM window w JOIN sample s ON s.window = w.id WHERE w.series = ? AND time = ?"
+    )
     return bool(db.execute(query, (series, time)).fetchone())
 
 
