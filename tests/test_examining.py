@@ -1,5 +1,6 @@
 """A simulated server asks a simulated node for its log and its doctor's findings."""
 
+import signal
 import sys
 from base64 import b64encode
 
@@ -124,7 +125,16 @@ def test_a_doctor_that_hangs_is_stopped(server, pi):
     assert reply_to(server, asked).result == "unfinished" and process.poll() is not None
 
 
+@pytest.fixture
+def interruptible():
+    """The service handles SIGINT. A script's background job ignores it, as would its children."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.system
+@pytest.mark.usefixtures("interruptible")
 def test_a_doctor_that_is_stopped_leaves_no_program_behind(server, pi, tmp_path, monkeypatch):
     monkeypatch.setattr(examiner, "INTERRUPT_SECONDS", 60)  # however busy the machine is
     pid = tmp_path / "pid"
