@@ -36,6 +36,12 @@ class Meter:
         if online:
             self.node.drain()
 
+    def read_around_first_sync(self, steps, offline, *, live=True):
+        """The first `offline` steps are read before the node reaches its server."""
+        self.read(steps[:offline], live=live, online=False)
+        self.node.drain()
+        self.read(steps[offline:], live=live)
+
     def take_image(self):
         shutil.copytree(self.node.folder, self.server.root / "image")
 
@@ -58,9 +64,7 @@ def test_a_counters_span_is_not_counted_twice(server, monkeypatch, offline):
     meter.take_image()
     meter.read(range(5, 25))
     meter.start_image()
-    meter.read(range(40, 40 + offline), online=False)
-    meter.node.drain()
-    meter.read(range(40 + offline, 70))
+    meter.read_around_first_sync(range(40, 70), offline)
     assert (meter.total(), meter.lost()) == (24 + 29, 1)
 
 
@@ -71,9 +75,7 @@ def test_nor_is_it_in_windows(server, monkeypatch, offline):
     meter.take_image()
     meter.read(range(15, 35))
     meter.start_image()
-    meter.read(range(40, 40 + offline), online=False)
-    meter.node.drain()
-    meter.read(range(40 + offline, 70))
+    meter.read_around_first_sync(range(40, 70), offline)
     assert meter.total() == 29 + 29 and meter.lost()
 
 
@@ -85,9 +87,7 @@ def test_a_fuller_window_stays(server, monkeypatch, offline, live):
     meter.take_image()
     meter.read(range(15, 35), live=live)
     meter.start_image()
-    meter.read(range(40, 40 + offline), live=live, online=False)
-    meter.node.drain()
-    meter.read(range(40 + offline, 70), live=live)
+    meter.read_around_first_sync(range(40, 70), offline, live=live)
     assert (meter.total(), meter.lost()) == (30 + 30, 5)
 
 
@@ -103,9 +103,7 @@ def test_a_file_that_is_read_again_leaves_no_gap(server, monkeypatch, offline, k
     meter.take_image()
     meter.read(range(15, 35), live=False)
     meter.start_image()
-    meter.read(range(15, 15 + offline), live=False, online=False)
-    meter.node.drain()
-    meter.read(range(15 + offline, 70), live=False)
+    meter.read_around_first_sync(range(15, 70), offline, live=False)
     assert meter.total() == total
 
 
@@ -149,9 +147,7 @@ def test_a_counter_that_once_had_a_window_counts_nothing_twice(
     meter.take_image()
     meter.read(range(25, 35))
     meter.start_image()
-    meter.read(range(40, 40 + offline), online=False)
-    meter.node.drain()
-    meter.read(range(40 + offline, 70))
+    meter.read_around_first_sync(range(40, 70), offline)
     assert (meter.total(), meter.lost()) == (34 + 29, 1)
 
 
