@@ -22,7 +22,7 @@ from .query import feed, server, troubles
 from .query.limits import settings_of
 from .query.watch import exceedances, fleet, limits, series, stuck
 from .query.watch.book import Book
-from .store import Database, hearing, mutes, reports
+from .store import Database, hearing, mutes, names, reports
 from .store import troubles as table
 
 HEARING_SECONDS, RETRY_SECONDS = 5, 1
@@ -113,13 +113,15 @@ class Watcher:
 
     def look_at_means(self) -> float:
         began, db, now = time.monotonic(), self._db("means"), self._wall()
-        if not (self._is_in_step(db, now) and (settings := settings_of(self._folder))):
+        if not (self._is_in_step(db, now) and (settings := self._settings_taken_up(db))):
             return SERIES_SECONDS
         book = Book(db, exceedances.TROUBLES)
         # What is in memory is kept only if the look is stored whole.
         kept, self._means = self._means, None
         means = kept[1] if kept and kept[0] == book.generation else exceedances.Exceedances()
         more = means.look(db, book, settings, now)
+        if settings_of(self._folder) is not settings:
+            return 0
         _save(db, book)
         self._means = book.generation, means
         return 0 if more else max(SERIES_SECONDS, min((time.monotonic() - began) / SHARE, 60))
@@ -153,6 +155,12 @@ class Watcher:
                 self._position_due = tick + POSITION_SECONDS
         self._limits = gauges
         return 0 if gauges.position < end else FEED_SECONDS
+
+    def _settings_taken_up(self, db: Database) -> ServerConfig | None:
+        """None until ingest has taken up a saved file. A limit that is saved together with a
+        calibration, a unit or `no_data` must not judge the values as they were before."""
+        settings = settings_of(self._folder)
+        return settings if settings and names.are_labelled(db, settings) else None
 
     def _is_in_step(self, db: Database, now: float) -> bool:
         """False from a step back of the clock until `listen` has taken it out of the silences."""

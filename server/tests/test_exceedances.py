@@ -19,10 +19,10 @@ from pqcity_server.query import idle_sections, means, series, troubles, watch
 from pqcity_server.query.exceedances import LineMeans
 from pqcity_server.query.kinds import OF_MEANS
 from pqcity_server.query.watch import exceedances as rules
-from pqcity_server.store import hearing
+from pqcity_server.store import hearing, lines
 from support import air
 from support.notices import Operator
-from support.overlays import mark, work_out
+from support.overlays import mark, set_sections, work_out, write_sections
 from support.simulator import reading
 from support.targets import Hook
 from support.web import always_fresh, described, parts, web_app  # noqa: F401
@@ -197,6 +197,64 @@ def test_silence_does_not_end_one_but_a_correction_does(server):
     assert station.send({-1: 300}) == station.wait(30 * DAY) != {}
     assert station.send({-1: 30}) == {}
     assert "no longer does" in troubles.select(server.db, "kind = 'exceedance'")[0].outcome
+
+
+def test_a_limit_that_is_saved_with_a_calibration_never_judges_the_values_before_it(server):
+    station = Station(server, {"high": 900})
+    set_sections(server, 'series = "1"\ncalibration = [{gain = 10}]')
+    station.send(dict.fromkeys(range(-4, 0), 50))
+    write_sections(server, 'series = "1"\ncalibration = [{gain = 2}]')
+    path = server.folder / config.FILE
+    path.write_text(path.read_text().replace("high = 900", "high = 200"))
+    assert station.holding() == {}  # the watcher has read the file before ingest has
+    server.upkeep()
+    assert station.holding() == {} and station.history() == []
+    assert [*station.send({-1: 150})] == ["exceedance"]
+
+
+def test_nor_does_one_that_is_taken_out_judge_the_values_after_it(server, monkeypatch):
+    def save_first(*given, look=rules.Exceedances.look):
+        monkeypatch.undo()
+        set_limits(server)
+        set_sections(server, 'series = "1"\ncalibration = [{gain = 10}]')
+        return look(*given)
+
+    station = Station(server)
+    station.send(dict.fromkeys(range(-4, 0), 50))
+    monkeypatch.setattr(rules.Exceedances, "look", save_first)
+    station.send({-5: 500})
+    assert station.history() == []
+
+
+def test_a_new_high_and_a_new_calibration_are_stored_as_one(server, monkeypatch):
+    def look_between(db, labels, join=lines.join):
+        between.append(db.row("SELECT high, max(gain) FROM series_info, overlay GROUP BY high"))
+        return join(db, labels)
+
+    Station(server)
+    set_sections(server, 'series = "1"\nhigh = 900\ncalibration = [{gain = 10}]')
+    between = []
+    monkeypatch.setattr(lines, "join", look_between)
+    set_sections(server, 'series = "1"\nhigh = 200\ncalibration = [{gain = 2}]')
+    assert between == [(200, 2)]
+
+
+def test_limits_are_judged_by_todays_calibration_after_the_database_goes_back(server):
+    station = Station(server)
+    set_sections(server, 'series = "1"\ncalibration = [{gain = 2}]')
+    with server.db.transaction(alone=True):
+        server.db.change("UPDATE overlay SET gain = 0.5")
+        server.db.set("labelled", "by earlier settings")
+        server.authority.take_new_store(server.db)
+    server.upkeep()
+    assert "was 300 µg/m³" in station.send({-1: 150})["exceedance"]
+
+
+def test_limits_are_judged_after_an_edit_that_means_the_same(server):
+    station = Station(server)
+    for same in "{gain = 2}", "{gain = 2, offset = 0}":
+        set_sections(server, f'series = "1"\ncalibration = [{same}]')
+    assert [*station.send({-1: 150})] == ["exceedance"]
 
 
 def test_early_in_january_a_correction_reaches_last_years_count(server):

@@ -147,6 +147,16 @@ def test_an_erasure_takes_a_series_statistics_with_it(server, node):
     assert values_at(server, 0) == {"o3/max": 5}
 
 
+@pytest.mark.parametrize("choice", ["rain*/*", ["rain/increase", "RAINFALL (sum)"]])
+def test_an_offset_misses_totals_that_are_chosen_without_their_series(server, node, choice):
+    measure(node, {-1: 100, 0: 107, 60: 207}, "rain", counters=["rain"])
+    measure(node, {0: 3, 30: 2}, "rainfall", window="1h", statistics=["sum"])
+    laid = "calibration = [{gain = 2, offset = 1}]\nvalid = [0, 50]"
+    set_sections(server, f"series = {json.dumps(choice)}\n{laid}")
+    assert values_at(server, 0) == {"rain/increase": 14, "rainfall/sum": 5}
+    assert values_at(server, 1) == {"rain/increase": None}  # a range of its own holds
+
+
 @pytest.mark.parametrize("choice", ['source = "air"', 'series = "rain*"'])
 def test_an_offset_misses_totals_however_a_section_chooses_them(server, node, choice):
     measure(node, {-1: 100, 0: 107}, "rain", counters=["rain"])

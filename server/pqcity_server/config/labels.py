@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence, Set
 from functools import lru_cache
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 from pqcity_core.means import KindOfMean
@@ -43,6 +44,12 @@ class OverlaySettings(NamedTuple):
     calibration: tuple[tuple[float, float, float], ...] = ()  # each since, gain and offset
     valid: tuple[float | None, float | None] = None, None
     mean: KindOfMean | None = None
+
+
+def digest_of(settings: ServerConfig) -> str:
+    """Of all that `Labels` gives to nodes and series. A source's password has no part in it."""
+    nodes = [(each.match, each.label, each.district, each.retired) for each in settings.node]
+    return sha256(repr((settings.series, nodes, settings.zone)).encode()).hexdigest()
 
 
 class Labels:
@@ -99,12 +106,15 @@ class Labels:
         found: dict[int, OverlaySettings] = {}
         if not self._any_overlay:
             return found
+        statistics = {each.id: origin_of(each).statistic for each in series}
         for (rule, ids), derived in zip(self.covered(series), self.derived(series), strict=True):
             given = self._overlay_keys(rule) if ids or derived else {}
             for id in {*ids, *derived} if given else ():
-                own = _passed_on(given, derived[id]) if id in derived else given
-                if id in ids and rule.mean:
-                    own = own | {"mean": rule.mean}
+                own = dict(given)
+                if id not in ids:
+                    own.pop("mean", None)
+                if statistics[id] in ("sum", "increase"):
+                    own = _for_total(own, statistics[id] == "sum", is_passed_on=id in derived)
                 found[id] = found.get(id, OverlaySettings())._replace(**own)
         return found
 
@@ -175,16 +185,14 @@ class Labels:
         return NodeIndex({name: self.of_node(name).label for name in nodes})
 
 
-def _passed_on(given: dict[str, Any], statistic: str) -> dict[str, Any]:
-    """What a statistic takes of that which is laid over the raw values. Totals are not of their
-    size, so they take no range. An offset cancels out of an increase. A sum would need it once
-    for each raw value, so it stays raw, and is not flagged as calibrated, while there is one."""
-    own: dict[str, Any] = {key: given[key] for key in ("calibration", "valid") if key in given}
-    if statistic in ("sum", "increase"):
-        own.pop("valid", None)
-        if "calibration" in own:
-            own["calibration"] = tuple(
-                (since, 1 if offset and statistic == "sum" else gain, 0)
-                for since, gain, offset in own["calibration"]
-            )
+def _for_total(given: dict[str, Any], is_sum: bool, *, is_passed_on: bool) -> dict[str, Any]:
+    """A sum or an increase is not of the raw values' size, so their range is not passed on to it.
+    An offset cancels out of an increase. A sum would need it once for each raw value, so it stays
+    raw, and is not flagged as calibrated, while there is one."""
+    own = {key: value for key, value in given.items() if not (is_passed_on and key == "valid")}
+    if "calibration" in own:
+        own["calibration"] = tuple(
+            (since, 1 if offset and is_sum else gain, 0)
+            for since, gain, offset in own["calibration"]
+        )
     return own

@@ -148,6 +148,8 @@ class Upkeep:
             authority.kem_keys.forget_erased()
             self._known.forget()
             self._writer.batches.forget()
+        if is_new_store:  # an older copy has the labels of its time
+            self._writer.batches.names.label_again()
         if self.on_fleet and (not self._followed or {Enrolled, Revoked} & set(map(type, new))):
             self.on_fleet(authority.passwords())
         authority.mirror(self._db)

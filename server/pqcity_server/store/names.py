@@ -4,7 +4,7 @@ import time
 from functools import lru_cache
 
 from ..config import ServerConfig
-from ..config.labels import Labels, SeriesLabels
+from ..config.labels import Labels, SeriesLabels, digest_of
 from ..config.selection import Candidate, before_resets
 from . import lines, nodes, overlays, rollups
 from .database import Database
@@ -47,6 +47,8 @@ class Names:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._labels: Labels | None = None
+        self._digested: ServerConfig | None = None
+        self._digest = ""
         self._labelled_nodes, self._lines_are_stale, self._join_due = 0, False, 0.0
         self._unlabelled: set[int] = set()  # sources with a series that is new, or newly named
         self._described: set[int] = set()  # sources with a series whose unit may have changed
@@ -64,7 +66,7 @@ class Names:
         db, labels = self._db, self._labels
         if not labels or not labels.are_from(settings):
             labels = self._labels = Labels(settings, self._fleet())
-            self._labelled_nodes, self._labels_are_stale = 0, True
+            self.label_again()
         if self._labelled_nodes != (count := db.value("SELECT count(*) FROM node")):
             self._label_nodes(labels, now)
             self._labelled_nodes = count
@@ -74,6 +76,8 @@ class Names:
             if changes := self._changes(labels, self._held("")):
                 with db.transaction(alone=True):
                     self._label_series(changes)
+                    # Or else a new `high` would meet values under the old calibration.
+                    overlays.apply(db, overlays.changes(db, labels))
             self._labels_are_stale, self._lines_are_stale, self._join_due = False, True, 0.0
             self._overlays_are_stale = True
         if self._lines_are_stale and time.monotonic() >= self._join_due:
@@ -84,6 +88,14 @@ class Names:
         if self._overlays_are_stale:
             overlays.follow(db, labels)
             self._overlays_are_stale = False
+        if self._digested is not settings:
+            self._digested, self._digest = settings, digest_of(settings)
+        if db.setting("labelled") != self._digest:
+            db.set("labelled", self._digest)
+
+    def label_again(self) -> None:
+        """Has the next `label` compare all the tables with the settings."""
+        self._labelled_nodes, self._labels_are_stale = 0, True
 
     def described(self, source_id: int, source: str) -> None:
         """A section may choose a series by its name. After a reset of ids, its description
@@ -168,6 +180,11 @@ class Names:
                 for name, wanted in changes.items():
                     update = "UPDATE node SET label = ?, district = ?, retired = ? WHERE name = ?"
                     db.change(update, *wanted, name)
+
+
+def are_labelled(db: Database, settings: ServerConfig) -> bool:
+    """Whether the tables have taken up these settings' labels, calibrations and ranges."""
+    return db.setting("labelled") == digest_of(settings)
 
 
 def delivered(db: Database, node: str) -> dict[str, float]:
