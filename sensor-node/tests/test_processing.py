@@ -242,6 +242,14 @@ def test_each_reading_gets_the_place_of_its_own_device(tmp_path):
     assert "degrees" in pi.outbox.errors()["s (position)"]
 
 
+def test_a_repeat_beside_a_new_position_does_not_undo_its_correction(tmp_path):
+    pi = Pi(tmp_path, position=("lat", "lon"), window=60)
+    rows = [{"pm": pm, "lat": 48, "lon": 9} for pm in (1, 1, 2)]
+    read = [Reading(name, value, clock.iso(NOON)) for row in rows for name, value in row.items()]
+    pi.outbox.capture("s", to_items(read, pi.rule))
+    assert pi.closed()["pm", FIRST] == 2
+
+
 def test_a_window_has_the_place_of_its_middle(tmp_path):
     pi = Pi(tmp_path, position=("lat", "lon"), time="t", window=60)
     for second in (0, 29, 59):

@@ -98,7 +98,7 @@ class Intake:
         if any(item.sent_as for item in items):
             items, note = repeats.drop_history_repeats(db, self._notes_id(source), items)
             notes.append(note)
-        items = ids.keep_apart(db, source_id, items, self._delivered.get(source))
+        items = read = ids.keep_apart(db, source_id, items, self._delivered.get(source))
         if any(item.processing and repeats.may_repeat(item) for item in items):
             items, note = repeats.drop_window_repeats(db, self._notes_id(source), items)
             notes.append(note)
@@ -106,8 +106,11 @@ class Intake:
             items = self.processor.describe(db, source, items)
         new = seen.fresh(db, source_id, items)
         admitted = [one for one in new.items if one.record.series not in refused]
-        if is_processed:
-            admitted = self._place(source, admitted)
+        lost = len(new.items) - len(admitted)
+        if is_processed and admitted:
+            admitted = self._in_context(
+                source, admitted, repeats.left_out(read, new.items, refused)
+            )
         dated, doubted = self._split_by_certainty_of_time(admitted)
         full = room.make_room(self._file, limits, self._packer) if new.items else None
         if doubted and undated.is_full(self._file, limits.max_mb * room.MB):
@@ -120,7 +123,7 @@ class Intake:
         self.queue(source, dated)
         if doubted:
             undated.hold(self._file, source, doubted)
-        if lost := len(new.items) - len(admitted):
+        if lost:
             self._file.count_lost(lost, f"{source} has more series than outbox.max_series")
         if offered:
             trouble = series.note(db, source_id, offered, admission, most)
@@ -131,8 +134,10 @@ class Intake:
     def _notes_id(self, source: str) -> int:
         return self._file.source_id(repeats.noted_as(source))
 
-    def _place(self, source: str, items: list[Item]) -> list[Item]:
-        items = self.processor.place(self._file.db, source, items)
+    def _in_context(self, source: str, items: list[Item], unchanged: list[Item]) -> list[Item]:
+        """Positions and counters go by what was read with the items, whether it is new or not."""
+        items, unchanged = self.processor.place(self._file.db, source, items, unchanged)
+        self.processor.recall_totals(self._file.db, source, items, unchanged)
         if places := self.processor.places.get(source):
             self._file.set_error(processing.reported_as(source), places.trouble)
         return items

@@ -5,7 +5,7 @@ and a value that goes into a window reaches the server with none.
 """
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from msgspec import structs
 
@@ -50,6 +50,17 @@ def drop_window_repeats(
     new = seen.fresh(db, noted, keyed)
     others = [item for item in items if not may_repeat(item)]
     return others + [structs.replace(item, key=None) for item in new.items], new
+
+
+def left_out(read: Sequence[Item], new: Sequence[Item], refused: Container[str]) -> list[Item]:
+    """The readings that were read and are not new, less those that were never to be sent."""
+    kept = {id(item.record) for item in new}
+    return [
+        item
+        for item in read
+        if id(item.record) not in kept and item.record.kind == Kind.READING
+        if not isinstance(item, Withheld) and item.record.series not in refused
+    ]
 
 
 def may_repeat(item: Item) -> bool:

@@ -14,7 +14,7 @@ from msgspec import structs
 from pqcity_core import native
 from pqcity_core.protocol.frames import encode
 
-from ..readings.items import Item, Withheld
+from ..readings.items import Item, Retaken, Withheld
 from .sink import Earlier
 
 CHUNK = 500  # keys in one statement
@@ -39,7 +39,7 @@ def fresh(db: sqlite3.Connection, source: int, items: Sequence[Item]) -> Fresh:
     for key, item, digest in zip(keys, items, _digests(items), strict=True):
         if key:
             last = rows.get(key) or stored.get(key)
-            if last and last[0] == digest:
+            if last and last[0] == digest and not isinstance(item, Retaken):
                 continue
             rows[key] = digest, item.time
             if last and item.processing:

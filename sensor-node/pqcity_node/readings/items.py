@@ -47,6 +47,10 @@ class Withheld(Item, frozen=True, gc=False):
     """Its key is remembered, but it is not sent."""
 
 
+class Retaken(Item, frozen=True, gc=False):
+    """It is taken as a correction, even if it is unchanged."""
+
+
 class Described(Item, frozen=True, kw_only=True, gc=False):
     """A series' description, ahead of some of its readings."""
 

@@ -24,6 +24,7 @@ from ..base.handover import CHUNK_BYTES, CHUNK_READINGS, hand_over
 from ..base.tally import count_unusable
 from .identity import Edits, Identities, Numbered
 from .losses import Losses
+from .overlap import Overlap
 from .progress import BAD_ROWS_KEPT, RELEASED, Progress, Span, settings_of
 from .stations import StationCheck
 
@@ -64,6 +65,7 @@ class FileReading:
         self._losses = Losses(self._progress, before if visit.rewritten else None)
         self._has_rows, self._met_known_row = goes_on, False
         self._edits: Edits | None = None
+        self._overlap = Overlap()
         self._stations = StationCheck(rule, self._progress, visit.others)
 
     def run(self) -> bool:
@@ -157,10 +159,12 @@ class FileReading:
             last = rows[-1]
             is_as_written = last.time.zoneless or (last.zone == "UTC" and not self._rule.zone)
             progress.zone = "" if is_as_written else last.zone
-        items = described
+        items = list[Item]()
         for row, one in zip(rows, numbered, strict=True):
             items += self._unsent(row, one)
-        return items
+        if self._is_again and self._rule.counters:
+            items = self._overlap.join(items, [was for one in numbered for was in one.was])
+        return described + items
 
     def _unsent(self, row: TimedRow, numbered: Numbered) -> list[Item]:
         """A row that was read before is sent again only where its value now differs."""

@@ -8,6 +8,7 @@ import math
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from msgspec import json, structs
@@ -18,7 +19,7 @@ from pqcity_core.protocol.records import Kind, Record, SeriesInfo
 from ...readings.items import Described, Item, Stamped, Withheld
 from ...readings.processing.bodies import member, with_members
 from ...readings.processing.crossings import Crossings
-from ...readings.processing.places import Placed, Places, feature_of_interest, place_in
+from ...readings.processing.places import Placed, Places, feature_of_interest, moved_by, place_in
 from ...readings.processing.rule import Plan
 from . import totals, windows
 
@@ -73,23 +74,44 @@ class Processor:
                 found.append(structs.replace(item, record=Record(Kind.SERIES, output.series, body)))
         return found
 
-    def place(self, db: sqlite3.Connection, source: str, items: list[Item]) -> list[Item]:
-        """The items, each reading with its FeatureOfInterest where its position is known."""
-        moving = {
-            at: Placed(item.record.series, interpret(item.record.body), item.processing.position)
-            for at, item in enumerate(items)
-            if item.processing and item.processing.position and item.record.kind == Kind.READING
-        }
-        if not moving:
-            return items
-        infos = {name: _row(db, source, name)[1] for name in {m.series for m in moving.values()}}
-        items, places = items.copy(), self.places[source].find(list(moving.values()), infos)
-        for at, place in zip(moving, places, strict=True):
-            if place:
-                record = items[at].record
-                body = with_members(record.body, FeatureOfInterest=feature_of_interest(place))
-                items[at] = structs.replace(items[at], record=structs.replace(record, body=body))
-        return items
+    def place(
+        self, db: sqlite3.Connection, source: str, items: list[Item], repeats: list[Item]
+    ) -> tuple[list[Item], list[Item]]:
+        """Both, each reading with its FeatureOfInterest where its position is known.
+
+        `repeats` were read with the items, and are unchanged. So a corrected value keeps its row's
+        position, and a repeat whose position is corrected becomes one of the items."""
+        if not (new := _moving(items)):
+            return items, repeats
+        items, repeats, old = items.copy(), repeats.copy(), _moving(repeats)
+        moving = [*old.values(), *new.values()]
+        infos = {name: _row(db, source, name)[1] for name in {m.series for m in moving}}
+        found = iter(self.places[source].find(moving, infos))
+        for some, indexes in (repeats, old), (items, new):
+            for at in indexes:
+                if place := next(found):
+                    record = some[at].record
+                    body = with_members(record.body, FeatureOfInterest=feature_of_interest(place))
+                    some[at] = structs.replace(some[at], record=structs.replace(record, body=body))
+        moved = compress(old, moved_by([*new.values()], [*old.values()], infos)) if old else ()
+        return items + [structs.replace(repeats[at], is_correction=True) for at in moved], repeats
+
+    def recall_totals(
+        self, db: sqlite3.Connection, source: str, items: list[Item], repeats: list[Item]
+    ) -> None:
+        """For the counters that the items correct, from the `repeats` that were read with them."""
+        corrected = defaultdict[str, list[Item]](list)
+        for item in items:
+            if item.is_correction and item.record.kind == Kind.READING:
+                corrected[item.record.series].append(item)
+        unchanged = defaultdict[str, list[bytes]](list)
+        for item in repeats if corrected else ():
+            unchanged[item.record.series].append(item.record.body)
+        for series in corrected.keys() & unchanged.keys():
+            (id, info), processing = _row(db, source, series), corrected[series][-1].processing
+            if processing and processing.plan(series, info).is_counter:
+                changed = {item.record.body for item in corrected[series]}
+                totals.recall(db, id, unchanged[series], changed, info.no_data)
 
     def process(
         self, db: sqlite3.Connection, source: str, items: Sequence[Item], now: float
@@ -201,6 +223,15 @@ class Processor:
         return is_sum and self._crosses(source, record)
 
 
+def _moving(items: list[Item]) -> dict[int, Placed]:
+    """The readings of a source that has a `position`, by their index."""
+    return {
+        at: Placed(item.record.series, interpret(item.record.body), item.processing.position)
+        for at, item in enumerate(items)
+        if item.processing and item.processing.position and item.record.kind == Kind.READING
+    }
+
+
 def _row(db: sqlite3.Connection, source: str, series: str) -> tuple[int, SeriesInfo]:
     query = "SELECT id, info FROM processed WHERE source = ? AND series = ?"
     if not (row := db.execute(query, (source, series)).fetchone()):
@@ -210,10 +241,8 @@ def _row(db: sqlite3.Connection, source: str, series: str) -> tuple[int, SeriesI
 
 
 def _can_correct(db: sqlite3.Connection, series: int, plan: Plan, sample: windows.Sample) -> bool:
-    """A counter's windows hold its increases, and not the values that are corrected."""
-    if plan.is_counter or not plan.window:
-        return True
-    return windows.can_correct(db, series, plan.window, sample)
+    """A counter's windows hold its increases, under the keys and times of its totals."""
+    return not plan.window or windows.can_correct(db, series, plan.window, sample)
 
 
 def _sample(body: bytes, facts: Facts) -> windows.Sample:

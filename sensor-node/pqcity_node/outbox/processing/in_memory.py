@@ -19,7 +19,7 @@ def process_in_memory(items: Sequence[tuple[str, Item]]) -> list[tuple[str, Item
         sqlite.migrate(db, MIGRATIONS, "the preview")
         for source in dict.fromkeys(source for source, _ in items):
             own = processor.describe(db, source, [item for of, item in items if of == source])
-            own = processor.place(db, source, own)
+            own, _ = processor.place(db, source, own, [])
             unchanged = {id(item.record): item for item in own}
             for record in processor.process(db, source, own, 0).records:
                 sent.append((source, unchanged.get(id(record)) or Item(record)))

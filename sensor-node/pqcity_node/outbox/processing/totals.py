@@ -64,6 +64,34 @@ def increases(
     return found, left_out
 
 
+def recall(
+    db: sqlite3.Connection,
+    series: int,
+    unchanged: list[bytes],
+    corrected: set[bytes],
+    no_data: float | None,
+) -> None:
+    """Puts back the `unchanged` neighbours of `corrected` totals, since they may be forgotten. A
+    correction would then count from whichever total is held, however far before it."""
+    in_order = sorted(
+        (time, key, body)
+        for body in {*unchanged, *corrected}
+        for key, time, value, _ in [interpret(body)]
+        if time is not None and value not in (None, no_data)
+    )
+    near = {
+        neighbour
+        for at, (_, _, body) in enumerate(in_order)
+        if body in corrected
+        for neighbour in range(max(0, at - counters.HISTORY), min(at + 2, len(in_order)))
+    }
+    insert = "INSERT OR IGNORE INTO total VALUES (NULL, ?, ?, ?, ?, ?)"
+    for at in sorted(near):
+        time, key, body = in_order[at]
+        if body not in corrected:
+            db.execute(insert, (series, key, time, body, in_order[max(0, at - 1)][0]))
+
+
 def _follows_gap(earlier: list[Total], time: float) -> bool:
     waits = [b.time - a.time for a, b in pairwise(earlier)]
     return bool(waits) and time - earlier[-1].time > GAP * max(waits)

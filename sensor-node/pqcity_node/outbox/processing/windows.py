@@ -66,10 +66,14 @@ def add(db: sqlite3.Connection, series: int, plan: Plan, samples: list[Sample], 
     """`series` is a row of `processed`. Marks the windows that have ended as due."""
     assert plan.window
     span, windows = plan.window, dict[float, int]()
-    latest: dict[int, float] = {}  # of each window that has changed
+    latest: dict[int, float] = {}  # of each window that has gained a value
     for sample in samples:
-        if sample.key is not None and not _take_back(db, series, sample):
+        former_window, former = _held(db, series, sample.key)
+        if former == sample:
             continue
+        if former:
+            db.execute("DELETE FROM sample WHERE series = ? AND key = ?", (series, sample.key))
+            db.execute("UPDATE window SET due = coalesce(due, 0) WHERE id = ?", (former_window,))
         if sample.value is None:
             continue
         start = _start_of_window(sample, span)
@@ -80,7 +84,8 @@ def add(db: sqlite3.Connection, series: int, plan: Plan, samples: list[Sample], 
             "INSERT INTO sample VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             (series, window, *sample[:4], *(sample.place or (None, None))),
         )
-        latest[window] = max(latest.get(window, sample.time), sample.time)
+        if window != former_window:  # a correction is no reason to wait for more
+            latest[window] = max(latest.get(window, sample.time), sample.time)
     # The wait is counted from the arrival, since a logger's times may lag the node's clock.
     wait = max(GRACE_SECONDS, GRACE_SHARE * span) + min(plan.poll_seconds, LONGEST_POLL)
     db.executemany(
@@ -163,16 +168,13 @@ def forget_oldest(db: sqlite3.Connection, cap_bytes: float) -> None:
     )
 
 
-def _take_back(db: sqlite3.Connection, series: int, sample: Sample) -> bool:
-    """Removes the value that `sample` corrects. False if it is only that value again."""
-    place = "FROM sample WHERE series = ? AND key = ?"
-    held = db.execute(f"SELECT window, time, value {place}", (series, sample.key)).fetchone()
-    if held and held[1:] == (sample.time, sample.value):
-        return False
-    if held:
-        db.execute(f"DELETE {place}", (series, sample.key))
-        db.execute("UPDATE window SET due = coalesce(due, 0) WHERE id = ?", held[:1])
-    return True
+def _held(db: sqlite3.Connection, series: int, key: str | None) -> tuple[int, Sample | None]:
+    """The sample with that key, after the id of its window."""
+    query = "SELECT * FROM sample WHERE series = ? AND key = ?"
+    if key is None or not (row := db.execute(query, (series, key)).fetchone()):
+        return 0, None
+    _, window, _, time, value, is_doubtful, *place = row
+    return window, Sample(key, time, value, is_doubtful, None if None in place else tuple(place))
 
 
 def _start_of_window(sample: Sample, span: float) -> float:

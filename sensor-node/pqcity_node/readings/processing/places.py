@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -60,7 +60,9 @@ class Places:
                     fixes[_device(series, field), axis].append(Fix(facts.time, facts.value))
         for key, found in fixes.items():
             latest = found[-1]
-            found += filter(None, [self._latest.pop(key, None)])
+            former = self._latest.pop(key, None)
+            if former and all(fix.time != former.time for fix in found):  # or it is corrected
+                found.append(former)
             found.sort()
             self._latest[key] = latest
         while len(self._latest) > 2 * MAX_DEVICES:
@@ -70,9 +72,7 @@ class Places:
     def _place(
         self, reading: Placed, fixes: Mapping[tuple[str, int], list[Fix]]
     ) -> tuple[float, float] | None:
-        device = reading.series
-        while device and (device, 0) not in self._latest:
-            device = device.rpartition("/")[0]
+        device = next((d for d in _possible_devices(reading.series) if (d, 0) in self._latest), "")
         axes = [(device, 0), (device, 1)]
         if not (reading.facts.time and all(key in self._latest for key in axes)):
             return None
@@ -84,6 +84,25 @@ class Places:
         in_degrees = abs(latitude) <= 90 and abs(longitude) <= 180
         self.trouble = None if in_degrees else NOT_DEGREES
         return (longitude, latitude) if in_degrees else None
+
+
+def moved_by(
+    new: Sequence[Placed], repeats: Sequence[Placed], infos: Mapping[str, SeriesInfo]
+) -> list[bool]:
+    """For each repeat, whether its device has a new position for just its time, and no new
+    reading takes its place."""
+    placed = {
+        (_device(series, field), facts.time)
+        for series, facts, position in new
+        for field in position
+        if matches(field, series, infos[series])
+    }
+    replaced = {(series, facts.key) for series, facts, _ in new}
+    return [
+        (series, facts.key) not in replaced
+        and any((device, facts.time) in placed for device in _possible_devices(series))
+        for series, facts, _ in repeats
+    ]
 
 
 def feature_of_interest(place: tuple[float, float]) -> dict[str, object]:
@@ -100,6 +119,14 @@ def place_in(body: bytes) -> tuple[float, float] | None:
 def _device(series: str, field: str) -> str:
     """A position that is named by its whole series holds for all of the source."""
     return "" if series == field else series.rpartition("/")[0]
+
+
+def _possible_devices(series: str) -> Iterator[str]:
+    """The series, and then each shorter start of its path, down to none."""
+    while series:
+        yield series
+        series = series.rpartition("/")[0]
+    yield ""
 
 
 def _nearest(fixes: Sequence[Fix], time: float) -> float | None:
