@@ -79,8 +79,9 @@ def test_the_last_position_can_be_corrected_again_and_again(tmp_path):
 
 def test_a_window_that_was_sent_is_corrected_at_once(tmp_path):
     logger = Logger(tmp_path, "pm", [1] * 130, window="1h", statistics=["sum"])
-    logger.edit({60: 6, 125: 6})
-    assert logger.results("pm/sum") == [60, 65]  # the third still waits for its end
+    for minute in 60, 125:  # the third window still waits for its end
+        logger.edit({minute: 6})
+        assert logger.results("pm/sum") == [60, 65]
 
 
 @pytest.mark.parametrize("window", [None, "1m"])
