@@ -1,6 +1,6 @@
 """What exchanges of frames cost on the wire, over each transport.
 
-The cost of one exchange depends only on its two sizes. So each pair of sizes is measured once, on
+The cost of one exchange depends only on its two sizes. So each pair of sizes is measured on
 loopback, between the node's own client and the server's own listener.
 """
 
@@ -128,9 +128,13 @@ def over_mqtt() -> Iterator[Link]:
                     answers.get(timeout=TIMEOUT_SECONDS)
             return meter.bytes() - before
 
+        def least(*exchanges: tuple[int, int]) -> int:
+            """On a busy machine TCP may repeat a segment, and the kernel counts it again."""
+            return min(metered(*exchanges) for _ in range(3))
+
         metered((1, 1))  # the first frame names its topic in full
-        connection, last_byte = meter.bytes() + SYN_BYTES, metered()
-        yield Link(cache(lambda up, down: metered((up, down)) - last_byte), connection, PING_BYTES)
+        connection, last_byte = meter.bytes() + SYN_BYTES, least()
+        yield Link(cache(lambda up, down: least((up, down)) - last_byte), connection, PING_BYTES)
 
 
 class _StandIn:
