@@ -2,7 +2,7 @@
 
 import json
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
@@ -54,6 +54,14 @@ def url(tmp_path_factory):
         server.configure('map = {file = "city.geojson", attribution = "<i>Surveyors</i>"}')
         with served(server) as url:
             yield url
+
+
+@contextmanager
+def visited(server, browser):
+    """The browser leaves before the server stops, or a page's next refresh would log an error."""
+    with served(server) as url:
+        yield url
+        browser.get("about:blank")
 
 
 def pins(browser):
@@ -116,7 +124,7 @@ def test_from_the_map_to_a_series_by_keyboard_alone(browser, url):
 def test_a_track_is_drawn_and_its_marker_follows_new_readings(server, browser):
     _, node = maps.build(server)
     server.configure('web = {password = "secret"}')  # which this visitor does not give
-    with served(server) as url:
+    with visited(server, browser) as url:
         show(browser, f"{url}/map?measure=noise")
         assert browser.js(PAINTED, "#map canvas") == [0, 0]
         browser.find_element("css selector", ".pin").click()
@@ -138,7 +146,7 @@ def test_a_group_that_is_all_past_a_limit_is_red_and_no_sea_is_made_up(server, b
         node.capture(about, reading(1, 50, time.time(), id))
     node.drain()
     server.upkeep()
-    with served(server) as url:
+    with visited(server, browser) as url:
         show(browser, f"{url}/map")
         assert browser.js("document.querySelector('.pin').className") == "pin many danger"
         behind = browser.js("getComputedStyle(document.getElementById('map')).backgroundColor")
@@ -154,7 +162,7 @@ def test_captions_stay_on_the_map(server, browser):
     node.drain()
     edges = """[...document.querySelectorAll(arguments[0])].map(e => e.getBoundingClientRect())
         .flatMap(box => [box.left, box.right])"""
-    with served(server) as url:
+    with visited(server, browser) as url:
         for width in (1100, 1130, 1160, 1190):  # the scale goes in steps
             browser.screen(width)
             show(browser, f"{url}/map")
@@ -166,7 +174,7 @@ def test_a_long_track_is_a_line_that_no_dots_hide(server, browser):
     node, now = server.enrol("pi"), time.time()
     node.capture(*(maps.at(n, n, now - 300 + n, "bus", 48.7, 9 + n / 999) for n in range(300)))
     node.drain()
-    with served(server) as url:
+    with visited(server, browser) as url:
         show(browser, f"{url}/map?at=1")
         # The share of the canvas's middle row that has the line's blue, and not a dot's white.
         blue = """(c => {
@@ -185,7 +193,7 @@ def test_many_series_become_few_markers_that_spread_out(server, browser):
         node.capture(described(str(n), property="Noise", **place), reading(1, n, now, str(n)))
     node.drain()
     browser.screen(390)
-    with served(server) as url:
+    with visited(server, browser) as url:
         show(browser, f"{url}/map")
         groups = pins(browser)
         assert len(groups) < 25
@@ -202,7 +210,7 @@ def test_a_pmtiles_file_is_drawn(server, browser, layers):
     tile = maps.vector_tile(layers[0]) if layers else maps.png()
     (server.folder / "city.pmtiles").write_bytes(maps.pmtiles(tile, layers))
     server.configure('map = {file = "city.pmtiles"}')
-    with served(server) as url:
+    with visited(server, browser) as url:
         browser.get(f"{url}/map")
         if layers:
             wait_for(lambda: browser.js(PAINTED, "canvas.leaflet-tile")[0] > 100_000)
@@ -226,7 +234,7 @@ def test_a_tile_service_learns_the_site_and_not_the_page(server, browser):
         Thread(target=tiles.serve_forever, args=[0.02], daemon=True).start()
         address = f"http://127.0.0.1:{tiles.server_port}/{{z}}/{{x}}/{{y}}.png"
         server.configure(f'map = {{tiles = "{address}", attribution = "Ours"}}')
-        with served(server) as url:
+        with visited(server, browser) as url:
             browser.get(f"{url}/map?district=Secret")
             wait_for(lambda: browser.js("document.querySelector('.leaflet-tile-loaded')"))
         tiles.shutdown()
@@ -291,7 +299,7 @@ def test_the_footer_ends_at_the_edge_with_a_user_s_name_in_it(server, browser):
     say(server, "user", "add", "ada", "--no-password")
     browser.execute_cdp_cmd("Network.enable", {})
     browser.execute_cdp_cmd("Network.setExtraHTTPHeaders", {"headers": {"X-User": "ada"}})
-    with served(server) as url:
+    with visited(server, browser) as url:
         browser.get(f"{url}/report")
         browser.execute_cdp_cmd("Network.setExtraHTTPHeaders", {"headers": {}})
         assert browser.js("document.getElementById('user').offsetWidth") < 200
